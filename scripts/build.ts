@@ -1,0 +1,45 @@
+import { execFileSync } from "node:child_process";
+import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { type BuildOptions, build } from "esbuild";
+import { configJsonSchema } from "../src/config/schema.ts";
+
+process.chdir(join(import.meta.dirname, ".."));
+rmSync("dist", { recursive: true, force: true });
+
+// CommonJS starts sooner: importing a built-in module from ESM loads everything that it exports.
+const program: BuildOptions = { format: "cjs", define: { "import.meta.dirname": "__dirname" } };
+const targets: BuildOptions[] = [
+  { ...program, entryPoints: ["src/cli/bin.ts"], outfile: "dist/deputy.cjs", external: ["./cli.cjs"] },
+  { ...program, entryPoints: ["src/cli/main.ts"], outfile: "dist/cli.cjs" },
+  { ...program, entryPoints: ["src/service/main.ts"], outfile: "dist/service.cjs" },
+  { format: "esm", entryPoints: ["src/client/index.ts"], outfile: "dist/index.js" },
+  // Named .ts so that Pi's loader binds the imports to the running Pi. As .js they could reach another copy.
+  { format: "esm", entryPoints: ["src/host/extension.ts"], outfile: "dist/host.ts", external: ["@earendil-works/*"] },
+];
+const results = await Promise.all(
+  targets.map((target) =>
+    build({
+      bundle: true,
+      platform: "node",
+      target: "node22",
+      mainFields: ["module", "main"],
+      metafile: true,
+      ...target,
+    }),
+  ),
+);
+
+const inputs = results.flatMap((result) => Object.keys(result.metafile?.inputs ?? {}));
+const bundled = new Set(inputs.flatMap((path) => path.match(/^.*node_modules\/(@[^/]+\/)?[^/]+/)?.[0] ?? []));
+const licences = [...bundled].sort().flatMap((folder) =>
+  readdirSync(folder)
+    .filter((name) => /^licen[sc]e/i.test(name))
+    .map((name) => `# ${folder.split("node_modules/").at(-1)}\n\n${readFileSync(join(folder, name), "utf8")}`),
+);
+writeFileSync("dist/BUNDLED-LICENSES.txt", licences.join("\n\n"));
+writeFileSync("dist/deputy.schema.json", `${JSON.stringify(configJsonSchema(), null, 2)}\n`);
+
+// `pi install git:…` builds without devDependencies, and has no use for type declarations.
+const tsc = "node_modules/.bin/tsc";
+if (existsSync(tsc)) execFileSync(tsc, ["--project", "tsconfig.types.json"], { stdio: "inherit" });

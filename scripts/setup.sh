@@ -1,0 +1,36 @@
+#!/bin/sh
+# Makes a fresh clone runnable: installs the packages (Node 24 among them) and builds.
+# Plain sh, because the machine's own Node may be too old for anything else in this repository.
+set -eu
+cd "$(dirname "$0")/.."
+
+installed=node_modules/.installed-lock.json
+if cmp -s package-lock.json "$installed"; then
+  npm run --silent build
+else
+  echo "Installing packages..." >&2
+  npm ci --include=dev --ignore-scripts=false --no-audit --no-fund --loglevel=error >&2
+  cp package-lock.json "$installed"
+fi
+
+[ "${1:-}" = --test-tools ] || exit 0
+
+has() { command -v "$1" >/dev/null 2>&1; }
+debian=""
+brew=""
+need() { debian="$debian $1"; brew="$brew $2"; }
+has git || need git git
+has rg || need ripgrep ripgrep
+has fd || has fdfind || need fd-find fd
+[ -n "$debian" ] || exit 0
+
+if has apt-get && [ "$(id -u)" = 0 ]; then
+  apt-get update -qq && apt-get install -y -qq $debian
+elif has apt-get && sudo -n true 2>/dev/null; then
+  sudo apt-get update -qq && sudo apt-get install -y -qq $debian
+elif has brew; then
+  brew install $brew
+else
+  echo "The tests need these system packages (Debian's names):$debian. Install them and run again." >&2
+  exit 1
+fi

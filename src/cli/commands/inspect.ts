@@ -1,0 +1,46 @@
+import type { Command } from "commander";
+import { connect } from "../../client/index.ts";
+import { describeEvent, runDetails, runTable } from "../describe.ts";
+import { jsonOption } from "../options.ts";
+import { type JsonFlag, note, paint, print, printJson, printText } from "../output.ts";
+
+export function addInspectCommands(program: Command): void {
+  program
+    .command("status")
+    .description("list the live runs and the 20 that ended last")
+    .argument("[run...]", "only these")
+    .option("--all", "list every run")
+    .addOption(jsonOption())
+    .action(async (references: string[], { all, json }: JsonFlag & { all?: boolean }) => {
+      const runs = await (references.length > 0 ? connect().get(references) : connect().list({ all }));
+      if (json) printJson(references.length === 1 ? runs[0] : runs);
+      else if (runs.length > 0) print(runTable(runs, process.stdout));
+      else note('No runs yet. Start one with: deputy run "your task"');
+    });
+
+  program
+    .command("show")
+    .description("show one run and its text")
+    .argument("<run>")
+    .addOption(jsonOption())
+    .action(async (reference: string, { json }: JsonFlag) => {
+      const run = await connect().wait(reference, { timeoutMs: 0 });
+      if (json) return printJson(run);
+      print(runDetails(run));
+      if (run.text !== "") print(["", ...(run.textIsPartial ? [paint("yellow", "Partial text:")] : [])]);
+      printText(run.text);
+    });
+
+  program
+    .command("logs")
+    .description("print what a run has done")
+    .argument("<run>")
+    .option("-f, --follow", "keep printing until the run ends")
+    .option("--json", "print the events as JSON lines")
+    .action(async (reference: string, { follow = false, json }: JsonFlag & { follow?: boolean }) => {
+      for await (const event of connect().events(reference, { follow })) {
+        if (json) printJson(event, 0);
+        else print(describeEvent(event));
+      }
+    });
+}

@@ -1,0 +1,132 @@
+import type { Command } from "commander";
+import { connect, type Deputy, type Preview, type ResumeSettings, type Run } from "../../client/index.ts";
+import type { RunSettings } from "../../core/api.ts";
+import { DeputyError } from "../../core/errors.ts";
+import { labelOf } from "../../core/run.ts";
+import { inert } from "../../core/text.ts";
+import { withBoard } from "../board.ts";
+import { readTask } from "../input.ts";
+import {
+  backgroundOption,
+  envOption,
+  jsonOption,
+  modelOption,
+  repeated,
+  thinkingOption,
+  timeoutOption,
+} from "../options.ts";
+import { note, paint, print, printJson, table, warn } from "../output.ts";
+import { attend, interruptSignal, reportResults, type WaitFlags } from "../results.ts";
+
+interface StartFlags extends WaitFlags {
+  bg?: boolean;
+}
+
+type RunFlags = StartFlags & Omit<RunSettings, "tools"> & { tools?: string[] | false; dryRun?: boolean };
+
+export function addRunCommands(program: Command): void {
+  program
+    .command("run")
+    .description("give a task to an agent and print its answer")
+    .argument("[task...]", "the task, and @files to send with it; piped input is added")
+    .option("--agent <name>", "who does it (default: general)")
+    .addOption(modelOption())
+    .addOption(thinkingOption())
+    .option("--tools <a,b>", "replace the agent's tools, or change them with +name and -name", (list) => [list])
+    .option("--no-tools", "text in, text out")
+    .option("--cwd <dir>", "the folder to work in")
+    .addOption(envOption())
+    .option("--name <name>", "a name to call the run by; the same run twice is one run")
+    .option("--after <run>", "start when that run is done, with its answer; repeatable", repeated)
+    .option("--own-process", "do not share a host with other runs")
+    .option("--dry-run", "show what would run, and start no run")
+    .addOption(backgroundOption())
+    .addOption(timeoutOption())
+    .addOption(jsonOption())
+    .action(run);
+
+  program
+    .command("resume")
+    .description("continue an ended run in the same Pi session, and print the new answer")
+    .argument("<run>")
+    .argument("[text...]", "the follow-up (default: carry on)")
+    .addOption(modelOption())
+    .addOption(thinkingOption())
+    .addOption(envOption())
+    .addOption(backgroundOption())
+    .addOption(timeoutOption())
+    .addOption(jsonOption())
+    .action(async (reference: string, words: string[], flags: StartFlags & ResumeSettings) => {
+      const { model, thinking, env } = flags;
+      const deputy = connect();
+      const signal = interruptSignal();
+      await follow(
+        deputy,
+        await deputy.resume(reference, { text: words.join(" "), model, thinking, env }),
+        flags,
+        signal,
+      );
+    });
+
+  program
+    .command("wait")
+    .description("wait for runs and print their answers")
+    .argument("[run...]")
+    .option("--all", "every live run, and this project's results that nobody has collected")
+    .addOption(timeoutOption())
+    .addOption(jsonOption())
+    .action(wait);
+}
+
+async function run(words: string[], flags: RunFlags): Promise<void> {
+  const { bg, timeout, json, dryRun, tools, ...settings } = flags;
+  const options = { ...settings, tools: tools === false ? [] : tools, ...(await readTask(words)) };
+  const deputy = connect();
+  if (dryRun) return printPreview(await deputy.preview(options), json);
+
+  const signal = interruptSignal();
+  const { existed, ...started } = await deputy.start({ ...options, signal });
+  if (existed)
+    note(`${labelOf(started)} is run ${started.id} from ${started.createdAt}. It is not started again.`, "yellow");
+  await follow(deputy, started, flags, signal);
+}
+
+async function follow(deputy: Deputy, started: Run, flags: StartFlags, signal: AbortSignal): Promise<void> {
+  if (!flags.json) warn(started.warnings);
+  if (flags.bg && !signal.aborted) return flags.json ? printJson(started) : print(started.id);
+  // Whoever captures stderr and then kills this process can still find the run.
+  if (!process.stderr.isTTY && !flags.json) note(`${started.id} started · ${started.agent} · ${started.model}`);
+  const [result = started] = await attend(deputy, [started.id], signal, flags.timeout);
+  reportResults(result, flags, started.warnings);
+}
+
+async function wait(references: string[], flags: WaitFlags & { all?: boolean }): Promise<void> {
+  if (references.length > 0 === Boolean(flags.all)) throw new DeputyError("Name the runs to wait for, or pass --all.");
+  const deputy = connect();
+  const wanted = flags.all ? await deputy.outstanding() : references;
+  if (wanted.length === 0) note("There is nothing to wait for.");
+  const runs = await withBoard(deputy, wanted, deputy.wait(wanted, { timeoutMs: flags.timeout }));
+  reportResults(references.length === 1 && runs[0] ? runs[0] : runs, flags);
+}
+
+function printPreview(preview: Preview, json: boolean | undefined): void {
+  if (json) {
+    printJson(preview);
+    return;
+  }
+  warn(preview.warnings);
+  const rows = [
+    ["agent", preview.agent],
+    ["model", preview.thinking ? `${preview.model}:${preview.thinking}` : preview.model],
+    ["tools", preview.tools.join(", ") || "none"],
+    ["folder", preview.cwd],
+    ["host", preview.ownProcess ? "its own" : "shared"],
+  ];
+  print(table(rows.map(([label = "", value = ""]) => [paint("dim", label), value])));
+  const sections = {
+    variables: preview.variables.join(" "),
+    instructions: preview.instructions,
+    prompt: preview.prompt,
+  };
+  for (const [title, text] of Object.entries(sections)) print(["", paint("dim", title), inert(text)]);
+}

@@ -1,0 +1,35 @@
+import { isatty } from "node:tty";
+import { readBounded } from "../client/attachments.ts";
+import { decodeText } from "../core/text.ts";
+import { note } from "./output.ts";
+
+const SILENCE_MS = 2000;
+
+/** Splits the arguments of `deputy run`, and adds piped input to the task. */
+export async function readTask(words: string[]): Promise<{ task: string; attach: string[] }> {
+  const isFile = (word: string): boolean => /^@./.test(word);
+  const parts = [words.filter((word) => !isFile(word)).join(" "), await readPipe()];
+  return {
+    task: parts.filter((part) => part.trim() !== "").join("\n\n"),
+    attach: words.filter(isFile).map((word) => word.slice(1)),
+  };
+}
+
+async function readPipe(): Promise<string> {
+  if (isatty(0)) return "";
+  const silence = setTimeout(
+    () => note("deputy: Waiting for standard input to end. If you have nothing to send, add </dev/null."),
+    SILENCE_MS,
+  );
+  async function* chunks(): AsyncGenerator<Buffer> {
+    for await (const chunk of process.stdin) {
+      clearTimeout(silence);
+      yield chunk;
+    }
+  }
+  try {
+    return decodeText(await readBounded(chunks()), "The piped input");
+  } finally {
+    clearTimeout(silence);
+  }
+}

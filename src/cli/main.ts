@@ -1,0 +1,45 @@
+import { Command, CommanderError } from "commander";
+import { DeputyError, messageOf } from "../core/errors.ts";
+import { currentRelease } from "../core/release.ts";
+import { addControlCommands } from "./commands/control.ts";
+import { addDemoCommand } from "./commands/demo.ts";
+import { addInspectCommands } from "./commands/inspect.ts";
+import { addRunCommands } from "./commands/run.ts";
+import { addSetupCommands } from "./commands/setup.ts";
+import { EXIT, note } from "./output.ts";
+
+const AFTERWORD = `
+RUN is an id, a unique prefix of one, or a name.
+Exit status: 0 done, 1 ended otherwise, 2 bad usage or input, 124 the wait ran out and the run goes on.`;
+
+async function main(args: string[]): Promise<void> {
+  const program = new Command("deputy")
+    .description("Hands tasks to Pi coding agents and brings back results that you can trust.")
+    .version(currentRelease().version)
+    .enablePositionalOptions()
+    .addHelpText("after", AFTERWORD)
+    .configureOutput({ outputError: (message) => complain(message.replace(/^error: /, "")) })
+    .exitOverride();
+  for (const add of [addRunCommands, addInspectCommands, addControlCommands, addSetupCommands, addDemoCommand])
+    add(program);
+
+  const isBare = args.every((arg) => arg === "--all" || arg === "--json");
+  await program.parseAsync(isBare ? ["status", ...args] : args, { from: "user" });
+}
+
+function complain(message: string): void {
+  note(`deputy: ${message}`);
+}
+
+// A reader such as `head` has had all it wants.
+process.stdout.on("error", () => process.exit());
+process.stderr.on("error", () => {});
+
+main(process.argv.slice(2)).catch((error) => {
+  if (error instanceof CommanderError) {
+    process.exitCode = error.exitCode === 0 ? EXIT.done : EXIT.usage;
+    return;
+  }
+  complain(messageOf(error));
+  process.exitCode = error instanceof DeputyError && error.kind === "usage" ? EXIT.usage : EXIT.notDone;
+});

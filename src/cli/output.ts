@@ -1,0 +1,66 @@
+import { stripVTControlCharacters, styleText } from "node:util";
+import { inert, oneLine } from "../core/text.ts";
+
+export const EXIT = { done: 0, notDone: 1, usage: 2, stillGoing: 124 } as const;
+
+export type Colour = "green" | "yellow" | "red" | "cyan" | "dim" | "bold";
+
+export interface JsonFlag {
+  json?: boolean;
+}
+
+export function paint(colour: Colour, text: string, stream: NodeJS.WriteStream = process.stdout): string {
+  return styleText(colour, text, { stream });
+}
+
+/** For lines that Deputy has composed, and whose foreign parts are already inert. */
+export function print(lines: string | string[]): void {
+  process.stdout.write(
+    [lines]
+      .flat()
+      .map((line) => `${line}\n`)
+      .join(""),
+  );
+}
+
+/** A pipe gets a worker's text exactly. A terminal gets it without the codes that it would obey. */
+export function printText(text: string): void {
+  if (text !== "") print((process.stdout.isTTY ? inert(text) : text).replace(/\n$/, ""));
+}
+
+export function printJson(value: unknown, indent = 2): void {
+  // JSON leaves the C1 controls as they are, and terminals obey some of them.
+  print(
+    JSON.stringify(value, null, indent).replace(
+      /[\u007f-\u009f]/g,
+      (code) => `\\u00${code.charCodeAt(0).toString(16)}`,
+    ),
+  );
+}
+
+/** One line on stderr. */
+export function note(text: string, colour?: Colour): void {
+  const line = oneLine(text, 2000);
+  process.stderr.write(`${colour ? paint(colour, line, process.stderr) : line}\n`);
+}
+
+export function warn(warnings: Iterable<string>): void {
+  for (const warning of new Set(warnings)) note(`warning: ${warning}`, "yellow");
+}
+
+const widthOf = (cell: string): number => stripVTControlCharacters(cell).length;
+
+/** Aligns cells in columns. With `width`, the last column is cut to fit, so it must hold plain text. */
+export function table(rows: string[][], width = Infinity): string[] {
+  const widths = (rows[0] ?? []).map((_, column) =>
+    rows.reduce((most, row) => Math.max(most, widthOf(row[column] ?? "")), 0),
+  );
+  return rows.map((row) => {
+    const cells = row.slice(0, -1).map((cell, column) => cell + " ".repeat((widths[column] ?? 0) - widthOf(cell)));
+    const start = cells
+      .filter((_, column) => widths[column] !== 0)
+      .map((cell) => `${cell}  `)
+      .join("");
+    return (start + oneLine(row.at(-1) ?? "", Math.min(2000, Math.max(12, width - widthOf(start))))).trimEnd();
+  });
+}

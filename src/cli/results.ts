@@ -1,0 +1,45 @@
+import type { Deputy, Run } from "../client/index.ts";
+import { labelOf } from "../core/run.ts";
+import { withBoard } from "./board.ts";
+import { colourOf, standingOf, summaryOf } from "./describe.ts";
+import { EXIT, type JsonFlag, note, print, printJson, printText, warn } from "./output.ts";
+
+export interface WaitFlags extends JsonFlag {
+  timeout?: number;
+}
+
+/** Answers go to stdout, all else to stderr, and the exit status says how the runs stand. */
+export function reportResults(result: Run | Run[], { json }: JsonFlag, alreadyWarned: string[] = []): void {
+  const runs = [result].flat();
+  if (json) printJson(result);
+  else warn(runs.flatMap((run) => run.warnings).filter((warning) => !alreadyWarned.includes(warning)));
+
+  for (const run of json ? [] : runs) {
+    if (Array.isArray(result)) print(`${run === runs[0] ? "" : "\n"}==> ${labelOf(run)}: ${standingOf(run)} <==`);
+    if (run.state === "ended") printText(run.text);
+    if (run.state === "ended" && run.textIsPartial) note("The text above is partial.", "yellow");
+    note(summaryOf(run), colourOf(run));
+  }
+
+  const going = runs.filter((run) => run.state !== "ended");
+  if (going.length > 0) note(`The wait ran out, and the work goes on: deputy wait ${going.map(labelOf).join(" ")}`);
+  const failed = runs.some((run) => run.state === "ended" && run.outcome !== "done");
+  process.exitCode = going.length > 0 ? EXIT.stillGoing : failed ? EXIT.notDone : EXIT.done;
+}
+
+/** Ctrl-C aborts the signal. A second one leaves at once. Other signals end this process and not its runs. */
+export function interruptSignal(): AbortSignal {
+  const interrupted = new AbortController();
+  process.once("SIGINT", () => interrupted.abort(new Error("Interrupted.")));
+  return interrupted.signal;
+}
+
+/** Waits for runs that this command started, and cancels them if it is interrupted. */
+export async function attend(deputy: Deputy, ids: string[], signal: AbortSignal, timeoutMs?: number): Promise<Run[]> {
+  try {
+    return await withBoard(deputy, ids, deputy.wait(ids, { signal, timeoutMs }));
+  } catch (error) {
+    if (!signal.aborted) throw error;
+    return await deputy.cancel(ids);
+  }
+}

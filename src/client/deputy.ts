@@ -1,0 +1,222 @@
+import type { IncomingMessage } from "node:http";
+import { resolve } from "node:path";
+import { createInterface } from "node:readline";
+import {
+  type Caller,
+  type Check,
+  checkInputSize,
+  type EventsParams,
+  type Preview,
+  type Result,
+  type ResumeSettings,
+  type RunSettings,
+  type ServiceStatus,
+  type SteerReceipt,
+  type Submission,
+} from "../core/api.ts";
+import { codeOf, DeputyError } from "../core/errors.ts";
+import type { RunEvent } from "../core/events.ts";
+import { parseJsonLine } from "../core/json-lines.ts";
+import { agentDirOf } from "../core/paths.ts";
+import type { EndedRun, Run } from "../core/run.ts";
+import { pick } from "../core/variables.ts";
+import { readAttachments, WHOLE_INPUT } from "./attachments.ts";
+import { Transport } from "./transport.ts";
+
+export interface ConnectOptions {
+  /** Pi's agent folder. Default: `PI_CODING_AGENT_DIR`, or `~/.pi/agent`. */
+  agentDir?: string;
+  /** Where runs work, and what relative paths start from. Default: the current folder. */
+  cwd?: string;
+  /** The environment that travels with each run. Default: `process.env`, as it is now. */
+  env?: Record<string, string | undefined>;
+  /** The Pi to run workers on, unless `DEPUTY_PI` names another. */
+  pi?: string;
+}
+
+export interface RunOptions extends RunSettings {
+  task: string;
+  /** Text files and images to send with the task. */
+  attach?: string[];
+  signal?: AbortSignal;
+}
+
+export interface WaitOptions {
+  /** When it runs out the runs are returned as they are, and go on. */
+  timeoutMs?: number;
+  /** Ends the wait, not the runs. */
+  signal?: AbortSignal;
+}
+
+export interface EventOptions {
+  /** The `seq` of the last event that you have. */
+  after?: number;
+  /** Default: true, which goes on until the run ends. */
+  follow?: boolean;
+  signal?: AbortSignal;
+}
+
+/** A run, its id, a unique prefix of its id, or its name. */
+export type RunRef = string | { id: string };
+
+const referenceTo = (run: RunRef): string => String(typeof run === "string" ? run : run?.id);
+const newKey = (): string => `${Date.now().toString(36)}${Math.random().toString(36).slice(2)}`;
+
+export class Deputy {
+  readonly #caller: Caller;
+  readonly #transport: Transport;
+
+  constructor(options: ConnectOptions = {}) {
+    const cwd = resolve(options.cwd ?? ".");
+    const env = pick(options.env ?? process.env, () => true);
+    this.#caller = { cwd, env, pi: options.pi };
+    this.#transport = new Transport(
+      options.agentDir ? resolve(cwd, options.agentDir) : agentDirOf(env, cwd),
+      this.#caller,
+    );
+  }
+
+  /** Starts a run and waits for it. It resolves whatever the outcome. Aborting `signal` cancels the run. */
+  async run(options: string | RunOptions): Promise<EndedRun> {
+    const signal = typeof options === "string" ? undefined : options.signal;
+    const run = await this.start(options);
+    try {
+      return await this.wait(run, { signal });
+    } catch (error) {
+      if (!signal?.aborted) throw error;
+      return await this.cancel(run);
+    }
+  }
+
+  /**
+   * Starts a run that outlives this program. `existed` is set when its name was taken by this very run.
+   * `signal` is heeded only until the run is submitted: a run must never exist without its caller learning the id.
+   */
+  async start(options: string | RunOptions): Promise<Run & { existed?: true }> {
+    const submission = await this.#submissionOf(options);
+    const { run, existed } = await this.#transport.call("start", { key: newKey(), submission });
+    return existed ? { ...run, existed } : run;
+  }
+
+  /** What `start` would do. It starts no run and sends no model request. */
+  async preview(options: string | RunOptions): Promise<Preview> {
+    return await this.#transport.call("preview", { submission: await this.#submissionOf(options) });
+  }
+
+  wait(run: RunRef, options?: WaitOptions & { timeoutMs?: undefined }): Promise<EndedRun>;
+  wait(runs: RunRef[], options?: WaitOptions & { timeoutMs?: undefined }): Promise<EndedRun[]>;
+  wait(run: RunRef, options?: WaitOptions): Promise<Run>;
+  wait(runs: RunRef[], options?: WaitOptions): Promise<Run[]>;
+  wait(which: RunRef | RunRef[], { timeoutMs, signal }: WaitOptions = {}): Promise<Run | Run[]> {
+    const deadline = Date.now() + (timeoutMs ?? Infinity);
+    const left = (): number | undefined => (Number.isFinite(deadline) ? Math.max(0, deadline - Date.now()) : undefined);
+    return oneOrMany(which, (runs) => this.#transport.call("wait", () => ({ runs, timeoutMs: left() }), { signal }));
+  }
+
+  /** Runs as they are now. Unlike `wait`, it does not count as collecting their results. */
+  get(run: RunRef): Promise<Run>;
+  get(runs: RunRef[]): Promise<Run[]>;
+  get(which: RunRef | RunRef[]): Promise<Run | Run[]> {
+    return oneOrMany(which, (runs) => this.#transport.call("get", { runs }));
+  }
+
+  /** The 20 runs that ended last, or with `all` every one, followed by the live ones. */
+  list(options: { all?: boolean } = {}): Promise<Run[]> {
+    return this.#transport.call("list", options);
+  }
+
+  /** The ids of all live runs, and of this project's ended runs that nobody has waited for. */
+  outstanding(): Promise<string[]> {
+    return this.#transport.call("outstanding", {});
+  }
+
+  /** Tells a worker something. `now` also ends the command that it is running. An ended run gets a new attempt. */
+  async steer(run: RunRef, text: string, options: { now?: boolean } = {}): Promise<SteerReceipt> {
+    checkInputSize(Buffer.byteLength(text), "The steer");
+    return await this.#transport.call("steer", { key: newKey(), run: referenceTo(run), text, now: options.now });
+  }
+
+  /** Has the worker finish its current tool and answer with what it has. */
+  wrap(run: RunRef): Promise<Run> {
+    return this.#transport.call("wrap", { run: referenceTo(run) });
+  }
+
+  /** Resolves once the runs have ended. One that had ended already keeps its outcome. */
+  cancel(run: RunRef): Promise<EndedRun>;
+  cancel(runs: RunRef[]): Promise<EndedRun[]>;
+  cancel(which: RunRef | RunRef[]): Promise<Run | Run[]> {
+    return oneOrMany(which, (runs) => this.#transport.call("cancel", { runs }));
+  }
+
+  /** Starts a new attempt of an ended run, in the same Pi session. Follow it with `wait`. */
+  async resume(run: RunRef, followUp: string | ResumeSettings = {}): Promise<Run> {
+    const settings = typeof followUp === "string" ? { text: followUp } : followUp;
+    checkInputSize(Buffer.byteLength(settings.text ?? ""), "The follow-up");
+    return await this.#transport.call("resume", { key: newKey(), run: referenceTo(run), settings });
+  }
+
+  /** A run's events from its start, each once and in order, even across a restart of the service. */
+  async *events(run: RunRef, { after = 0, follow = true, signal }: EventOptions = {}): AsyncGenerator<RunEvent> {
+    const params: EventsParams = { run: referenceTo(run), after, follow };
+    const open = async (response: IncomingMessage): Promise<IncomingMessage> => response;
+    for (let complete = false; !complete; ) {
+      const response = await this.#transport.send("events", () => params, open, { signal });
+      try {
+        for await (const line of createInterface({ input: response, crlfDelay: Infinity })) {
+          const event = parseJsonLine<RunEvent>(line);
+          if (!event) continue;
+          params.after = event.seq;
+          yield event;
+        }
+        complete = response.complete;
+      } catch (error) {
+        signal?.throwIfAborted();
+        if (codeOf(error) !== "ECONNRESET") throw error;
+      } finally {
+        response.destroy();
+      }
+    }
+  }
+
+  agents(): Promise<Result<"agents">> {
+    return this.#transport.call("agents", {});
+  }
+
+  /** Checks Pi, its logins, the config and the agents. */
+  doctor(): Promise<Check[]> {
+    return this.#transport.call("doctor", {});
+  }
+
+  /** Does not start a service. */
+  serviceStatus(): Promise<ServiceStatus> {
+    return this.#transport.call("status", {}, { otherwise: { pid: null, hosts: [] } });
+  }
+
+  /** Runs that are working pause, and go on when the service next starts. */
+  async stopService(): Promise<{ interrupted: number }> {
+    const result = await this.#transport.call("stop", {}, { otherwise: { interrupted: 0 } });
+    // The old service turns this away until it has exited.
+    await this.serviceStatus();
+    return result;
+  }
+
+  async #submissionOf(options: string | RunOptions): Promise<Submission> {
+    const {
+      task = "",
+      attach = [],
+      signal,
+      ...settings
+    } = typeof options === "string" ? { task: options } : { ...options };
+    if (typeof task !== "string") throw new DeputyError("Bad option task: expected a string.");
+    const taskBytes = Buffer.byteLength(task);
+    checkInputSize(taskBytes, WHOLE_INPUT);
+    const attachments = await readAttachments([attach].flat(), this.#caller, taskBytes);
+    signal?.throwIfAborted();
+    return { ...settings, task, attachments };
+  }
+}
+
+async function oneOrMany(which: RunRef | RunRef[], fetch: (runs: string[]) => Promise<Run[]>): Promise<Run | Run[]> {
+  const runs = await fetch([which].flat().map(referenceTo));
+  return Array.isArray(which) ? runs : (runs[0] as Run);
+}

@@ -1,0 +1,113 @@
+import { Agent, type IncomingMessage, request } from "node:http";
+import { json } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
+import { type Caller, type Method, type Params, type Result, STATUS_ASK_AGAIN } from "../core/api.ts";
+import { codeOf, DeputyError, type ErrorKind, messageOf } from "../core/errors.ts";
+import { launchService } from "../core/launch.ts";
+import { openStatePaths, type StatePaths } from "../core/paths.ts";
+import { currentRelease, type Release } from "../core/release.ts";
+import { WORKER_VARIABLE } from "../core/variables.ts";
+
+const NOBODY_LISTENS = ["ENOENT", "ECONNREFUSED"];
+const CONNECTION_LOST = ["ECONNRESET", "EPIPE", "EAGAIN", "ENOTCONN"];
+/** How long a service may stay out of reach, which covers a handover that waits for running commands. */
+const PATIENCE_MS = 30_000;
+
+export interface SendOptions {
+  signal?: AbortSignal;
+  /** What to return where no service runs, instead of starting one. */
+  otherwise?: unknown;
+}
+
+/** Talks to the service of one agent folder. It starts the service when there is none, and outlasts its restarts. */
+export class Transport {
+  readonly #agentDir: string;
+  readonly #caller: Caller;
+  readonly #agent = new Agent({ keepAlive: true });
+  #place: { paths: StatePaths; release: Release } | undefined;
+  #launching: Promise<void> | undefined;
+
+  constructor(agentDir: string, caller: Caller) {
+    this.#agentDir = agentDir;
+    this.#caller = caller;
+  }
+
+  /** `params` may be a function, for a value that changes between tries. */
+  call<M extends Method>(
+    method: M,
+    params: Params<M> | (() => Params<M>),
+    options: SendOptions = {},
+  ): Promise<Result<M>> {
+    const read = (response: IncomingMessage): Promise<Result<M>> => json(response) as Promise<Result<M>>;
+    return this.send(method, typeof params === "function" ? (params as () => object) : () => params, read, options);
+  }
+
+  async send<T>(
+    method: string,
+    params: () => object,
+    read: (response: IncomingMessage) => Promise<T>,
+    options: SendOptions,
+  ): Promise<T> {
+    if (this.#caller.env[WORKER_VARIABLE]) {
+      throw new DeputyError("A worker cannot delegate or control runs. Do the task yourself.");
+    }
+    let failingSince = 0;
+    let lastFailure = 0;
+    for (let pause = 1; ; pause = Math.min(pause * 2, 100)) {
+      let cause: string;
+      try {
+        const response = await this.#post(method, params(), options.signal);
+        if (response.statusCode === 200) return await read(response);
+        const { error, kind } = (await json(response)) as { error: string; kind: ErrorKind };
+        if (response.statusCode !== STATUS_ASK_AGAIN) throw new DeputyError(error, kind);
+        cause = "it is stopping";
+      } catch (error) {
+        options.signal?.throwIfAborted();
+        const code = codeOf(error) ?? "";
+        if (NOBODY_LISTENS.includes(code)) {
+          if ("otherwise" in options) return options.otherwise as T;
+          await this.#launch();
+        } else if (!CONNECTION_LOST.includes(code)) {
+          throw error instanceof DeputyError
+            ? error
+            : new DeputyError(`Cannot reach the service: ${messageOf(error)}`, "service");
+        }
+        cause = code;
+      }
+
+      // A wait that held for a good while before it broke is a new failure, not more of the last one.
+      if (Date.now() - lastFailure > 5000) failingSince = Date.now();
+      lastFailure = Date.now();
+      if (lastFailure - failingSince > PATIENCE_MS) {
+        throw new DeputyError(`Cannot reach the service (${cause}). See ${this.#locate().paths.log}.`, "service");
+      }
+      await sleep(pause);
+    }
+  }
+
+  #locate(): { paths: StatePaths; release: Release } {
+    this.#place ??= { paths: openStatePaths(this.#agentDir), release: currentRelease() };
+    return this.#place;
+  }
+
+  #post(method: string, params: object, signal: AbortSignal | undefined): Promise<IncomingMessage> {
+    const { paths, release } = this.#locate();
+    return new Promise((resolve, reject) => {
+      request(
+        { socketPath: paths.serviceSocket, path: `/${method}`, method: "POST", agent: this.#agent, signal },
+        resolve,
+      )
+        .on("error", reject)
+        .end(JSON.stringify({ caller: this.#caller, release, params }));
+    });
+  }
+
+  #launch(): Promise<void> {
+    this.#place = undefined;
+    const { paths, release } = this.#locate();
+    this.#launching ??= launchService(release, paths).finally(() => {
+      this.#launching = undefined;
+    });
+    return this.#launching;
+  }
+}

@@ -1,0 +1,160 @@
+import { basename, dirname, resolve } from "node:path";
+import { DeputyError } from "../core/errors.ts";
+import { type Plan, type Selection, selectsAny } from "../core/plan.ts";
+import { type Access, THINKING_LEVELS, type ThinkingLevel } from "../core/run.ts";
+import { didYouMean, nearest } from "../core/suggest.ts";
+import { type Frontmatter, parseFrontmatter } from "./frontmatter.ts";
+import { PI_TOOLS, readDeniedTools, readTools, splitNames, toolsBeyond } from "./tools.ts";
+
+type Role = Pick<
+  Plan,
+  "instructions" | "promptMode" | "projectContext" | "tools" | "extensionToolsExcept" | "extensions" | "skills"
+>;
+
+export interface AgentFile extends Role {
+  name: string;
+  aliases: string[];
+  description: string;
+  model?: string;
+  thinking?: ThinkingLevel;
+  enabled: boolean;
+  /** Keys and tools that have no effect, each with the reason. */
+  ignored: string[];
+  /** The part of `ignored` that changes what a worker does, and so is repeated on each run. */
+  warnings: string[];
+}
+
+/** Each setting, with its spellings in the dialects of pi-subagents, tintinweb's fork, picopi and Claude Code. */
+const SPELLINGS = {
+  name: ["name"],
+  aliases: ["aliases", "alias"],
+  description: ["description"],
+  tools: ["tools", "allowedTools"],
+  denied: ["excludeTools", "disallowedTools"],
+  access: ["access"],
+  permissionMode: ["permissionMode"],
+  model: ["model"],
+  thinking: ["thinking", "effort"],
+  promptMode: ["systemPromptMode", "promptMode"],
+  projectContext: ["inheritProjectContext"],
+  skills: ["skills"],
+  inheritSkills: ["inheritSkills"],
+  extensions: ["extensions"],
+  enabled: ["enabled"],
+  disabled: ["disabled"],
+} as const;
+type Setting = keyof typeof SPELLINGS;
+
+/** Keys of those dialects that would change a run, and that Deputy does not act on. */
+const UNSUPPORTED = ["fallbackModels", "defaultContext", "inheritContext", "timeoutMs", "maxTurns", "isolation"];
+
+const plainKey = (key: string): string => key.toLowerCase().replace(/[-_ ]/g, "");
+const SETTING_OF = new Map(
+  Object.entries(SPELLINGS).flatMap(([setting, keys]) => keys.map((key) => [plainKey(key), setting as Setting])),
+);
+const isUnsupported = (key: string): boolean => UNSUPPORTED.some((known) => plainKey(known) === plainKey(key));
+const isKey = (key: string): boolean => SETTING_OF.has(plainKey(key)) || isUnsupported(key);
+
+/** Undefined for a Markdown file that is not an agent. Where the dialects disagree, the reading with less authority wins. */
+export function parseAgentFile(text: string, path: string): AgentFile | undefined {
+  const frontmatter = parseFrontmatter(text, isKey);
+  if (!frontmatter) return undefined;
+  const { values, unknownKeys } = sortEntries(frontmatter);
+  const warnings = unknownKeys.filter(isUnsupported).map((key) => `key "${key}": Deputy does not support it.`);
+  const unknown = unknownKeys.filter((key) => !isUnsupported(key));
+
+  const word = (setting: Setting): string | undefined => {
+    const value = values.get(setting);
+    if (typeof value === "object" && value !== null) throw new DeputyError(`"${setting}" must be a single value.`);
+    return String(value ?? "").trim() || undefined;
+  };
+  const choice = <T extends string>(setting: Setting, options: readonly T[], given = word(setting)): T | undefined => {
+    const chosen = options.find((option) => option === given?.toLowerCase());
+    if (given && !chosen) throw new DeputyError(`"${setting}" is "${given}", not one of ${options.join(", ")}.`);
+    return chosen;
+  };
+  const flag = (setting: Setting): boolean | undefined => {
+    const given = choice(setting, ["true", "false", "yes", "no"]);
+    return given && (given === "true" || given === "yes");
+  };
+
+  const extensions = selectionOf(values.get("extensions"), dirname(path));
+  const access = word("permissionMode") === "plan" ? "read" : choice<Access>("access", ["none", "read", "write"]);
+  const denied = [...readDeniedTools(namesIn(values.get("denied"))), ...toolsBeyond(access ?? "write")];
+  const doubt = values.has("tools") ? undefined : doubtAboutTools(frontmatter.head, unknown);
+  const listed = values.has("tools") || doubt ? namesIn(values.get("tools")) : ["all"];
+  const { tools, refused } = readTools(listed, selectsAny(extensions));
+  const takesAll = listed.some((name) => /^(all|\*)$/i.test(name)) && access !== "none" && access !== "read";
+  checkDenyList(denied, unknown);
+  warnings.push(...refused, ...(doubt ? [doubt] : []));
+
+  const model = word("model");
+  const thinking = word("thinking")?.replace(/^false$/i, "off");
+  return {
+    name: word("name") ?? basename(path).replace(/\.md$/i, ""),
+    aliases: listOf(values.get("aliases")),
+    description: typeof values.get("description") === "string" ? (word("description") ?? "") : "",
+    instructions: frontmatter.body,
+    promptMode: choice("promptMode", ["replace", "append"]) ?? "replace",
+    projectContext: flag("projectContext") ?? true,
+    tools: tools.filter((tool) => access !== "none" && !denied.includes(tool)),
+    extensionToolsExcept: takesAll && selectsAny(extensions) ? denied : undefined,
+    extensions,
+    skills: flag("inheritSkills") ? "all" : selectionOf(values.get("skills"), dirname(path)),
+    model: model?.toLowerCase() === "inherit" ? undefined : model,
+    thinking: /^(true|inherit)$/i.test(thinking ?? "") ? undefined : choice("thinking", THINKING_LEVELS, thinking),
+    enabled: flag("enabled") !== false && flag("disabled") !== true,
+    ignored: [...warnings, ...unknown.map((key) => `key "${key}".${didYouMean(key, Object.values(SPELLINGS).flat())}`)],
+    warnings,
+  };
+}
+
+function sortEntries({ entries }: Frontmatter): { values: Map<Setting, unknown>; unknownKeys: string[] } {
+  const values = new Map<Setting, unknown>();
+  const unknownKeys: string[] = [];
+  for (const [key, value] of entries) {
+    const setting = SETTING_OF.get(plainKey(key));
+    if (!setting) unknownKeys.push(key);
+    else if (!values.has(setting)) values.set(setting, value);
+    else if (setting === "aliases" || setting === "denied") values.set(setting, [values.get(setting), value].flat());
+    else if (JSON.stringify(values.get(setting)) !== JSON.stringify(value)) {
+      throw new DeputyError(`"${key}" is set twice, differently. Remove one.`);
+    }
+  }
+  return { values, unknownKeys };
+}
+
+/** Leaving `tools` out gives every tool, so a `tools` line that failed to count must not look like none at all. */
+function doubtAboutTools(head: string, unknownKeys: string[]): string | undefined {
+  const misspelt = unknownKeys.find((key) => nearest(plainKey(key), ["tools", "allowedtools"], 2));
+  const stray = misspelt ?? /^[ \t"'-]*(?:allowed[-_]?)?tools?["']?[ \t]*[:=].*/im.exec(head)?.[0].trim();
+  return stray && `"${stray}": it looks meant as "tools:" at the start of a line. The agent has no tools until it is.`;
+}
+
+/** A deny list that misses its mark would leave the agent with the very tool that it was meant to lose. */
+function checkDenyList(denied: string[], unknownKeys: string[]): void {
+  const key = unknownKeys.find((unknown) => nearest(plainKey(unknown), SPELLINGS.denied, 3));
+  if (key) throw new DeputyError(`"${key}" is not a key.${didYouMean(key, SPELLINGS.denied)}`);
+  const tool = denied.find((name) => !PI_TOOLS.includes(name) && name.length > 3 && nearest(name, PI_TOOLS, 1));
+  if (tool) throw new DeputyError(`the denied tool "${tool}" does not exist.${didYouMean(tool, PI_TOOLS)}`);
+}
+
+function listOf(value: unknown): string[] {
+  const items = [value ?? []].flat().flatMap((item) => String(item ?? "").split(/[,\n]/));
+  return items.map((item) => item.trim()).filter((item) => item !== "");
+}
+
+function namesIn(value: unknown): string[] {
+  if (value === true) return ["all"];
+  if (value === false || value === null || value === undefined) return [];
+  if (typeof value !== "object" || Array.isArray(value)) {
+    return splitNames([value].flat().map(String)).filter((name) => name !== "-");
+  }
+  return Object.entries(value).flatMap(([name, allowed]) => (allowed === true ? [name] : []));
+}
+
+function selectionOf(value: unknown, folder: string): Selection {
+  const items = listOf(value).filter((item) => !/^(false|none)$/i.test(item));
+  if (items.some((item) => /^(true|all|\*)$/i.test(item))) return "all";
+  return items.map((item) => (/^\.\.?\//.test(item) ? resolve(folder, item) : item));
+}

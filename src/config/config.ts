@@ -1,0 +1,92 @@
+import { join } from "node:path";
+import { findNodeAtLocation, type Node, type ParseError, parseTree, printParseErrorCode } from "jsonc-parser";
+import { DeputyError } from "../core/errors.ts";
+import { cachedReader, stampOf } from "./files.ts";
+import { type ConfigFile, validateConfig } from "./schema.ts";
+import { firstProblem } from "./strict-object.ts";
+import { howToTrust } from "./trust.ts";
+import type { Whereabouts } from "./whereabouts.ts";
+
+const DEFAULTS = { maxConcurrent: 64, maxQueued: 10_000 };
+
+export type Config = ConfigFile & typeof DEFAULTS;
+
+export interface LoadedConfig {
+  config: Config;
+  /** The files that went into it, the user's first. */
+  layers: { path: string; project?: string; values: ConfigFile }[];
+  warnings: string[];
+}
+
+export function parseConfig(text: string, path: string): ConfigFile {
+  const mistake = (offset: number, message: string): DeputyError =>
+    new DeputyError(`${path}:${text.slice(0, offset).split(/\r\n?|\n/).length}: ${message}`);
+
+  const errors: ParseError[] = [];
+  const tree = parseTree(text, errors, { allowTrailingComma: true, allowEmptyContent: true });
+  if (errors[0]) {
+    const words = printParseErrorCode(errors[0].error).replace(/\B[A-Z]/g, " $&");
+    throw mistake(errors[0].offset, `not valid JSON: ${words.toLowerCase()}.`);
+  }
+  if (!tree) return {};
+
+  const result = validateConfig(plainValue(tree, mistake));
+  if (result.success) return result.data;
+  const problem = firstProblem(result.error);
+  const node = findNodeAtLocation(tree, problem.path) ?? tree;
+  const where = node.parent?.type === "property" ? node.parent : node;
+  throw mistake(where.offset, `${problem.path.join(".") || "the file"}: ${problem.message}`);
+}
+
+/** Leaves out `_comment` keys and nulls, which mean "not set". */
+function plainValue(node: Node, mistake: (offset: number, message: string) => Error): unknown {
+  if (node.type === "array") return node.children?.map((child) => plainValue(child, mistake));
+  if (node.type !== "object") return node.value;
+  const entries = new Map<string, unknown>();
+  for (const property of node.children ?? []) {
+    const [key, value] = property.children ?? [];
+    if (!key || !value || key.value.startsWith("_comment") || value.type === "null") continue;
+    if (entries.has(key.value)) throw mistake(key.offset, `${key.value}: the key is there twice. Remove one.`);
+    entries.set(key.value, plainValue(value, mistake));
+  }
+  return Object.fromEntries(entries);
+}
+
+const readConfig = cachedReader(parseConfig);
+
+export function loadUserConfig(agentDir: string): Config {
+  return { ...DEFAULTS, ...readConfig(join(agentDir, "deputy.json")) };
+}
+
+export function loadConfig(where: Whereabouts): LoadedConfig {
+  const layers: LoadedConfig["layers"] = [];
+  const warnings: string[] = [];
+  const add = (path: string, project?: string): void => {
+    const values = readConfig(path);
+    if (values) layers.push({ path, project, values });
+  };
+
+  add(join(where.agentDir, "deputy.json"));
+  for (const { folder, trusted } of where.projectFolders.toReversed()) {
+    const path = join(folder, ".pi", "deputy.json");
+    if (stampOf(path) === "") continue;
+    if (trusted()) add(path, folder);
+    else warnings.push(`Ignored ${path}: ${howToTrust(folder)}`);
+  }
+  const config = layers.reduce<Config>((base, layer) => overlay(base, layer.values), DEFAULTS);
+  return { config, layers, warnings };
+}
+
+/** Objects merge key by key. Anything else, a list included, is replaced. */
+export function overlay<T extends object>(base: T, over: object): T {
+  const merged = new Map<string, unknown>(Object.entries(base));
+  for (const [key, value] of Object.entries(over)) {
+    const below = merged.get(key);
+    merged.set(key, isSection(below) && isSection(value) ? overlay(below, value) : value);
+  }
+  return Object.fromEntries(merged) as T;
+}
+
+function isSection(value: unknown): value is object {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}

@@ -1,0 +1,141 @@
+import { DeputyError } from "./errors.ts";
+import type { Attachment } from "./plan.ts";
+import type { Access, Run, ThinkingLevel } from "./run.ts";
+import type { Variables } from "./variables.ts";
+
+/** The most that a task and its attached files may hold together, and the most for one steer or follow-up. */
+export const MAX_INPUT_BYTES = 32 * 1024 * 1024;
+
+export function checkInputSize(bytes: number, what: string): void {
+  if (bytes <= MAX_INPUT_BYTES) return;
+  const limit = MAX_INPUT_BYTES / 1024 / 1024;
+  throw new DeputyError(
+    `${what} is above the limit of ${limit} MB. Put the bulk in a file and have the worker read it.`,
+  );
+}
+
+/** Who is asking. It is sent with every request and is held in memory only. */
+export interface Caller {
+  cwd: string;
+  env: Variables;
+  /** The Pi that the caller runs in, if it is one. */
+  pi?: string;
+}
+
+/** What the caller may choose about a run. */
+export interface RunSettings {
+  /** Default: `general`. */
+  agent?: string;
+  /** What Pi's `--model` takes, or an alias from the config. */
+  model?: string;
+  thinking?: ThinkingLevel;
+  /** Replaces the agent's tools, or changes them with `+name` and `-name`. An empty list is text in, text out. */
+  tools?: string[];
+  /** Default: the caller's folder. */
+  cwd?: string;
+  /** Added to the caller's environment, for the worker's shell. */
+  env?: Variables;
+  /** Submitting the same run under the same name again gives the run that exists. */
+  name?: string;
+  /** Runs that must be `done` first. The worker is handed their answers. */
+  after?: string[];
+  /** Gives the run a host to itself. */
+  ownProcess?: boolean;
+}
+
+export interface Submission extends RunSettings {
+  task: string;
+  attachments: Attachment[];
+}
+
+export interface ResumeSettings {
+  /** The follow-up. Without one the worker is told to carry on. */
+  text?: string;
+  model?: string;
+  thinking?: ThinkingLevel;
+  env?: Variables;
+}
+
+/** What a run would be, without starting it. */
+export interface Preview {
+  agent: string;
+  model: string;
+  thinking?: ThinkingLevel;
+  access: Access;
+  tools: string[];
+  cwd: string;
+  ownProcess: boolean;
+  instructions: string;
+  prompt: string;
+  /** The names in the worker's environment. Never the values. */
+  variables: string[];
+  warnings: string[];
+}
+
+export interface SteerReceipt {
+  /** `queued`: the worker has yet to read it. `delivered`: it has. `resumed`: it began a new attempt. */
+  delivery: "queued" | "delivered" | "resumed";
+  run: Run;
+}
+
+export interface AgentListing {
+  name: string;
+  aliases: string[];
+  description: string;
+  scope: "built-in" | "user" | "project";
+  source: string;
+  model?: string;
+  access: Access;
+  tools: string[];
+  /** Keys and tools in the file that have no effect, each with the reason. */
+  ignored: string[];
+  /** Why the file cannot be used. */
+  error?: string;
+}
+
+export interface Check {
+  name: string;
+  status: "ok" | "warning" | "error";
+  detail: string;
+}
+
+export interface ServiceStatus {
+  /** Null when no service is running. */
+  pid: number | null;
+  version?: string;
+  hosts: { pid: number; runs: number }[];
+}
+
+/** Each call is `POST /<name>`. A `key` makes a repeated request harmless after a lost reply. */
+export interface Api {
+  start(params: { key: string; submission: Submission }): { run: Run; existed: boolean };
+  preview(params: { submission: Submission }): Preview;
+  get(params: { runs: string[] }): Run[];
+  list(params: { all?: boolean }): Run[];
+  /** Live runs, and those of the caller's project whose result nobody has collected. */
+  outstanding(params: object): string[];
+  wait(params: { runs: string[]; timeoutMs?: number }): Run[];
+  steer(params: { key: string; run: string; text: string; now?: boolean }): SteerReceipt;
+  resume(params: { key: string; run: string; settings: ResumeSettings }): Run;
+  wrap(params: { run: string }): Run;
+  cancel(params: { runs: string[] }): Run[];
+  agents(params: object): { agents: AgentListing[]; warnings: string[] };
+  doctor(params: object): Check[];
+  status(params: object): ServiceStatus;
+  stop(params: object): { interrupted: number };
+}
+
+export type Method = keyof Api;
+export type Params<M extends Method> = Parameters<Api[M]>[0];
+export type Result<M extends Method> = ReturnType<Api[M]>;
+
+/** `POST /events` answers with JSON lines. */
+export interface EventsParams {
+  run: string;
+  /** The last `seq` that the caller has. */
+  after: number;
+  follow: boolean;
+}
+
+/** The status with which a service that is stopping tells a client to ask again. */
+export const STATUS_ASK_AGAIN = 503;

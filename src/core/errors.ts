@@ -1,0 +1,21 @@
+/** `usage`: the request was wrong and nothing was started. `service`: Deputy itself could not do its part. */
+export type ErrorKind = "usage" | "service";
+
+/** Its message is one line that names the cause and the cure. */
+export class DeputyError extends Error {
+  override readonly name = "DeputyError";
+  readonly kind: ErrorKind;
+
+  constructor(message: string, kind: ErrorKind = "usage") {
+    super(message);
+    this.kind = kind;
+  }
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+export function codeOf(error: unknown): string | undefined {
+  return (error as NodeJS.ErrnoException | undefined)?.code;
+}

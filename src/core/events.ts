@@ -1,0 +1,38 @@
+import type { Usage, Verdict } from "./run.ts";
+import { oneLine } from "./text.ts";
+
+/** Why an attempt exists. Only `resume` begins a new answer; the others add to the one there is. */
+export type AttemptCause = "start" | "resume" | "steer" | "recovery";
+
+/** How a reply ended: as an answer, with tool calls, at the length limit, in an error, or stopped by Deputy. */
+export type ReplyStop = "answer" | "tools" | "length" | "error" | "aborted";
+
+/** What a host sees a worker do. Tool arguments and output are previews: the Pi session has them whole. */
+export type WorkerEvent =
+  | { type: "delivered"; message: string }
+  | { type: "reply"; model: string; stop: ReplyStop; text: string; error?: string; usage: Usage }
+  | { type: "tool_start"; call: string; tool: string; args: Record<string, unknown> }
+  | { type: "tool_end"; call: string; tool: string; isError: boolean; output: string }
+  | { type: "retry"; delayMs: number; error: string }
+  | { type: "compaction"; model: string; usage: Usage; error?: string }
+  | { type: "dialog"; method: string; title: string }
+  | { type: "warning"; text: string };
+
+export type EventBody =
+  | WorkerEvent
+  | { type: "queued"; attempt: number; cause: AttemptCause }
+  | { type: "started"; attempt: number; model: string; host: number }
+  | { type: "message"; id: string; text: string }
+  | { type: "wrap" }
+  | ({ type: "ended"; attempt: number } & Verdict);
+
+/** One line of a run's `events.jsonl`. `seq` counts from 1, and `at` is in milliseconds since the epoch. */
+export type RunEvent = { seq: number; at: number } & EventBody;
+
+/** The id under which the delivery of the task itself is reported. */
+export const TASK_MESSAGE = "task";
+
+export function describeToolCall(tool: string, args: Record<string, unknown>): string {
+  const subject = args.command ?? args.pattern ?? args.path ?? Object.values(args)[0];
+  return oneLine(typeof subject === "string" ? `${tool} ${subject}` : tool, 200);
+}

@@ -1,0 +1,71 @@
+import { existsSync, lstatSync, mkdirSync, realpathSync } from "node:fs";
+import { homedir } from "node:os";
+import { dirname, join, resolve } from "node:path";
+import { DeputyError } from "./errors.ts";
+import type { Variables } from "./variables.ts";
+
+/** macOS allows 104 bytes for the path of a socket, and Linux 108. */
+const LONGEST_SOCKET_FOLDER = 104 - "/service.sock".length - 1;
+
+export function homeOf(env: Variables): string {
+  return env.HOME || homedir();
+}
+
+export function expandHome(path: string, env: Variables): string {
+  return path.replace(/^~(?=$|\/)/, () => homeOf(env));
+}
+
+export function agentDirOf(env: Variables, cwd: string): string {
+  return resolve(cwd, expandHome(env.PI_CODING_AGENT_DIR || "~/.pi/agent", env));
+}
+
+export interface StatePaths {
+  agentDir: string;
+  state: string;
+  log: string;
+  serviceSocket: string;
+  hostSocket: string;
+}
+
+/** Creates the state folder. Every spelling of an agent folder leads to the same service. */
+export function openStatePaths(agentDir: string): StatePaths {
+  mkdirSync(join(agentDir, "deputy"), { recursive: true, mode: 0o700 });
+  const state = realpathSync(join(agentDir, "deputy"));
+  const sockets = Buffer.byteLength(state) <= LONGEST_SOCKET_FOLDER ? state : shortSocketFolder(state);
+  return {
+    agentDir,
+    state,
+    log: join(state, "service.log"),
+    serviceSocket: join(sockets, "service.sock"),
+    hostSocket: join(sockets, "hosts.sock"),
+  };
+}
+
+/** Always under /tmp, whatever TMPDIR says: callers with different environments must agree on it. */
+function shortSocketFolder(state: string): string {
+  const digest = process.getBuiltinModule("node:crypto").hash("sha256", state).slice(0, 16);
+  const folder = `/tmp/deputy-${process.getuid?.()}-${digest}`;
+  mkdirSync(folder, { recursive: true, mode: 0o700 });
+  const stats = lstatSync(folder);
+  if (!stats.isDirectory() || stats.uid !== process.getuid?.() || (stats.mode & 0o077) !== 0) {
+    throw new DeputyError(`${folder} is needed for the service's socket, but is not private to you. Remove it.`);
+  }
+  return folder;
+}
+
+/** A folder, then each folder above it. */
+export function ancestors(folder: string): string[] {
+  const parent = dirname(folder);
+  return parent === folder ? [folder] : [folder, ...ancestors(parent)];
+}
+
+/** The root of the git working tree that holds a folder. Outside git, the folder itself. */
+export function projectOf(folder: string): string {
+  return ancestors(folder).find((candidate) => existsSync(join(candidate, ".git"))) ?? folder;
+}
+
+export function packageRoot(): string {
+  const root = ancestors(import.meta.dirname).find((folder) => existsSync(join(folder, "package.json")));
+  if (!root) throw new DeputyError("Deputy's package.json is missing. Install pi-deputy again.", "service");
+  return root;
+}

@@ -1,0 +1,84 @@
+export type Outcome = "done" | "partial" | "blocked" | "failed" | "cancelled";
+
+export type EndReason =
+  | "idle"
+  | "wrapped"
+  | "wrap-ignored"
+  | "cancelled"
+  | "model-error"
+  | "empty-reply"
+  | "cut-off"
+  | "prompt-rejected"
+  | "after-failed"
+  | "pi-exited"
+  | "service-stopped"
+  | "internal-error";
+
+/** How an attempt ended. `error` is the cause, in words, of any outcome but `done` and `cancelled`. */
+export interface Verdict {
+  outcome: Outcome;
+  endReason: EndReason;
+  error?: string;
+}
+
+export interface Usage {
+  input: number;
+  output: number;
+  cacheRead: number;
+  cacheWrite: number;
+  /** US dollars, at the prices in Pi's catalogue. */
+  cost: number;
+}
+
+export const THINKING_LEVELS = ["off", "minimal", "low", "medium", "high", "xhigh", "max"] as const;
+export type ThinkingLevel = (typeof THINKING_LEVELS)[number];
+
+export type Access = "none" | "read" | "write";
+
+interface RunFacts {
+  id: string;
+  name?: string;
+  agent: string;
+  task: string;
+  /** The folder that the worker works in. */
+  cwd: string;
+  /** `provider/id` of the model that replied last, or that is going to be asked. */
+  model: string;
+  /** The worker's whole answer. */
+  text: string;
+  /** Set when `text` is not a finished answer, only what the worker had said so far. */
+  textIsPartial?: true;
+  attempt: number;
+  turns: number;
+  toolCalls: number;
+  usage: Usage;
+  /** What the caller should know: ignored settings, declined dialogs, recoveries. */
+  warnings: string[];
+  /** Holds the run's events, its Pi session and its attempt records. */
+  folder: string;
+  createdAt: string;
+  /** Time spent running, over all attempts. Waiting in the queue does not count. */
+  elapsedMs: number;
+}
+
+export type QueuedRun = RunFacts & { state: "queued"; waitingFor: string };
+export type RunningRun = RunFacts & { state: "running"; activity: string };
+export type EndedRun = RunFacts & Verdict & { state: "ended"; endedAt: string };
+export type Run = QueuedRun | RunningRun | EndedRun;
+
+export const NO_USAGE: Usage = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0, cost: 0 };
+
+export function addUsage(a: Usage, b: Usage): Usage {
+  return {
+    input: a.input + b.input,
+    output: a.output + b.output,
+    cacheRead: a.cacheRead + b.cacheRead,
+    cacheWrite: a.cacheWrite + b.cacheWrite,
+    cost: a.cost + b.cost,
+  };
+}
+
+/** How messages refer to a run. */
+export function labelOf(run: { id: string; name?: string }): string {
+  return run.name ?? run.id;
+}

@@ -1,0 +1,28 @@
+export type Variables = Record<string, string>;
+
+/** Set in every worker's shell, to the id of its run. */
+export const WORKER_VARIABLE = "DEPUTY_RUN";
+
+const SECRET_NAME =
+  /(^|_)(API_?)?(KEY|TOKEN|SECRET|PASS(WORD|WD|PHRASE)?|CREDENTIALS?|AUTH|PAT|COOKIE|DSN)S?(_|$)|PASSWORD|SECRET/i;
+const URL_WITH_PASSWORD = /:\/\/[^/\s:@]*:[^/\s@]+@/;
+
+/** Says where a shell is and what it runs in, and differs between two windows of the same user. */
+const INCIDENTAL =
+  /^(_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|STY|INIT_CWD|COLOR(TERM|FGBG)|(FORCE|NO)_COLOR|TERM.*|TMUX.*|ZELLIJ.*|KITTY_.*|ITERM_.*|WEZTERM_.*|GHOSTTY_.*|ALACRITTY_.*|VSCODE_.*|VTE_.*|WT_.*|STARSHIP_.*|ATUIN_.*|SSH_(AUTH_SOCK|CLIENT|CONNECTION|TTY)|GPG_TTY|XDG_SESSION_.*|OSC7577_TOKEN|npm_.*|AI_AGENT|PI_(CODING_AGENT|SESSION_ID|SESSION_FILE|PROVIDER|MODEL|REASONING_LEVEL))$/;
+
+export function looksSecret(name: string, value: string): boolean {
+  return SECRET_NAME.test(name) || URL_WITH_PASSWORD.test(value);
+}
+
+export function isIncidental(name: string): boolean {
+  return INCIDENTAL.test(name);
+}
+
+export function pick(variables: Partial<Variables>, keep: (name: string, value: string) => boolean): Variables {
+  const kept: Variables = {};
+  for (const [name, value] of Object.entries(variables)) {
+    if (value !== undefined && keep(name, value)) kept[name] = value;
+  }
+  return kept;
+}

@@ -1,0 +1,82 @@
+import type { Api, Model } from "@earendil-works/pi-ai";
+import { type ModelRuntime, resolveCliModel } from "@earendil-works/pi-coding-agent";
+import type { ModelAnswer } from "../core/host-protocol.ts";
+import type { ThinkingLevel } from "../core/run.ts";
+import { didYouMean } from "../core/suggest.ts";
+import type { HostPi } from "./pi.ts";
+
+type AnyModel = Model<Api>;
+
+const LOG_IN = "Start pi and enter /login, or set the provider's API key in the environment.";
+
+export const nameOf = (model: AnyModel): string => `${model.provider}/${model.id}`;
+
+/** Provider ids can hold slashes too, so every split is tried. */
+export function findModel(runtime: ModelRuntime, name: string): AnyModel | undefined {
+  const splits = [...name.matchAll(/\//g)].map(({ index }) => [name.slice(0, index), name.slice(index + 1)] as const);
+  return splits.map(([provider, id]) => runtime.getModel(provider, id)).find((model) => model !== undefined);
+}
+
+/** Resolves as Pi's `--model` does, but refuses where Pi would guess. No `wanted` means Pi's default. */
+export function resolveModel(pi: HostPi, wanted: string | undefined): ModelAnswer {
+  const { runtime } = pi;
+  if (wanted === undefined) {
+    const model = pi.defaultModel;
+    if (!model || !runtime.hasConfiguredAuth(model.provider)) return { error: `Pi has no login. ${LOG_IN}` };
+    return describe(runtime, model, pi.defaultThinking);
+  }
+
+  const usable = runtime.getAvailableSnapshot();
+  const { model, thinkingLevel, error } = resolveCliModel({ cliModel: wanted, modelRuntime: runtime });
+  if (error?.includes("ambiguous")) {
+    return { error: usable.length === 0 ? `Pi has no login. ${LOG_IN}` : error.replace("--provider or ", "") };
+  }
+  // For an unknown id of a known provider, Pi makes up a model that is in no catalogue.
+  if (!model || !runtime.getModel(model.provider, model.id)) return unknown(wanted, usable);
+  if (!runtime.hasConfiguredAuth(model.provider)) {
+    return { error: `Pi has no login for ${model.provider}, the provider of ${nameOf(model)}. ${LOG_IN}` };
+  }
+
+  const spelled = (thinkingLevel ? wanted.replace(/:\w+\s*$/, "") : wanted).trim().toLowerCase();
+  const prefix = `${model.provider.toLowerCase()}/`;
+  const fragment = spelled.startsWith(prefix) ? spelled.slice(prefix.length) : spelled;
+  if ([fragment, spelled].includes(model.id.toLowerCase())) return describe(runtime, model, thinkingLevel);
+
+  if (!matches(model, fragment)) return unknown(wanted, usable);
+  const inScope = usable.filter((other) => fragment === spelled || other.provider === model.provider);
+  const rivals = inScope.filter((other) => matches(other, fragment) && !isVariantOf(other, model));
+  if (rivals.length === 0) return describe(runtime, model, thinkingLevel);
+  const names = [model, ...rivals].map(nameOf);
+  const listed = `${names.slice(0, 6).join(", ")}${names.length > 6 ? ", …" : ""}`;
+  return { error: `Model "${wanted}" is ambiguous: ${listed}. Name one of them.` };
+}
+
+/** A number must match whole: `m-1` is not a way to say `m-10`. */
+function matches(model: AnyModel, fragment: string): boolean {
+  return [model.id, model.name].some((text) => {
+    const index = text.toLowerCase().indexOf(fragment);
+    return index >= 0 && !/^\d\d$/.test(`${fragment.at(-1)}${text[index + fragment.length]}`);
+  });
+}
+
+/** Another version or flavour of the same model, so that `sonnet` can mean the newest plain Sonnet as it does in Pi. */
+function isVariantOf(other: AnyModel, model: AnyModel): boolean {
+  const words = (id: string): string[] => id.toLowerCase().match(/[a-z]+/g) ?? [];
+  return words(model.id).every((word) => word === "latest" || words(other.id).includes(word));
+}
+
+function unknown(wanted: string, usable: readonly AnyModel[]): ModelAnswer {
+  const names = usable.flatMap((model) => [nameOf(model), model.id]);
+  const hint = usable.length === 0 ? ` Pi has no login. ${LOG_IN}` : didYouMean(wanted, names);
+  return { error: `There is no model "${wanted}".${hint || ' "pi --list-models" lists them.'}` };
+}
+
+function describe(runtime: ModelRuntime, model: AnyModel, thinking: ThinkingLevel | undefined): ModelAnswer {
+  const login = runtime.getProviderAuthStatus(model.provider);
+  // The label names the variables, or at least their namespace, as in "AWS access keys".
+  const named = login.source === "environment" ? (login.label?.match(/\w+/g) ?? []) : [];
+  const loginVariables = Object.keys(process.env).filter((variable) =>
+    named.some((name) => variable === name || variable.startsWith(`${name}_`)),
+  );
+  return { model: nameOf(model), thinking, vision: model.input.includes("image"), loginVariables };
+}

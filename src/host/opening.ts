@@ -1,0 +1,51 @@
+import type { AssistantMessage } from "@earendil-works/pi-ai";
+import type { AgentSession } from "@earendil-works/pi-coding-agent";
+import { TASK_MESSAGE, type WorkerEvent } from "../core/events.ts";
+import type { AttemptSpec, Message } from "../core/host-protocol.ts";
+import type { Image } from "../core/plan.ts";
+import { replyOf } from "./translate.ts";
+
+const CARRY_ON = "Carry on with the task from where you stopped, and end with your complete answer.";
+const INTERRUPTED =
+  "You were interrupted and have been restarted. Your last tool call may not have run, or may have run only in part: check before you repeat it.";
+
+/** A caller's message as the session stores it. The id is how a later attempt knows that it was delivered. */
+export interface Tagged {
+  deputyMessage?: string;
+}
+
+export interface Opening {
+  /** What the service missed of the session, because of a crash. */
+  missed: WorkerEvent[];
+  /** Unset when the worker has already answered and has nothing more to read. */
+  first?: { id?: string; text: string; images?: Image[] };
+  rest: Message[];
+}
+
+/** Decides what an attempt says first. The session is the judge of what the worker has already been told. */
+export function openingOf(session: AgentSession, spec: AttemptSpec, inbox: Message[]): Opening {
+  const waiting = new Set([...(spec.prompt ? [TASK_MESSAGE] : []), ...inbox.map((message) => message.id)]);
+  const missed: WorkerEvent[] = [];
+  let replies = 0;
+  let unansweredReply: AssistantMessage | undefined;
+  for (const entry of session.sessionManager.getEntries()) {
+    if (entry.type !== "message") continue;
+    const { message } = entry;
+    if (message.role === "assistant") {
+      unansweredReply = message;
+      if (++replies > spec.repliesSeen) missed.push(replyOf(message));
+    } else if (message.role === "user") {
+      unansweredReply = undefined;
+      const id = (message as Tagged).deputyMessage;
+      if (id !== undefined && waiting.delete(id)) missed.push({ type: "delivered", message: id });
+    }
+  }
+
+  const unread = inbox.filter((message) => waiting.has(message.id));
+  if (spec.prompt && waiting.has(TASK_MESSAGE))
+    return { missed, first: { id: TASK_MESSAGE, ...spec.prompt }, rest: unread };
+  const answered = unansweredReply !== undefined && replyOf(unansweredReply).stop === "answer";
+  if (spec.recovering && !answered) return { missed, first: { text: `${INTERRUPTED} ${CARRY_ON}` }, rest: unread };
+  const [first = spec.recovering ? undefined : { text: CARRY_ON }, ...rest] = unread;
+  return { missed, first, rest };
+}

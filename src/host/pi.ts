@@ -1,0 +1,47 @@
+import {
+  type ExtensionContext,
+  type ExtensionUIContext,
+  type ModelRuntime,
+  SettingsManager,
+  VERSION,
+} from "@earendil-works/pi-coding-agent";
+import type { ThinkingLevel } from "../core/run.ts";
+import { compareVersions, OLDEST_PI } from "../core/versions.ts";
+
+/** What workers share with the Pi that hosts them. */
+export interface HostPi {
+  agentDir: string;
+  runtime: ModelRuntime;
+  ui: ExtensionUIContext;
+  defaultModel: ExtensionContext["model"];
+  defaultThinking: ThinkingLevel | undefined;
+  /** The user's settings for one session. Nothing written to them reaches the disk. */
+  settings(): SettingsManager;
+}
+
+export function borrowPi(context: ExtensionContext, agentDir: string): HostPi {
+  if (compareVersions(VERSION, OLDEST_PI) < 0) {
+    throw new Error(`This is Pi ${VERSION}, and Deputy needs ${OLDEST_PI} or newer. Run "pi update".`);
+  }
+  // A private field, and the only way to the providers of extensions that Pi does not export, such as llama.cpp.
+  const { runtime } = context.modelRegistry as unknown as { runtime?: ModelRuntime };
+  if (!runtime) throw new Error(`Pi ${VERSION} hides its model runtime from this Deputy. Update pi-deputy.`);
+
+  const trust = { projectTrusted: context.isProjectTrusted() };
+  const saved = SettingsManager.create(context.cwd, agentDir, trust);
+  // Warming a cache spends money on a worker that is about to end, and steers should arrive together.
+  const forWorkers = { cacheWarming: "off", steeringMode: "all" };
+  const texts = {
+    global: JSON.stringify({ ...saved.getGlobalSettings(), ...forWorkers }),
+    project: JSON.stringify({ ...saved.getProjectSettings(), ...forWorkers }),
+  };
+
+  return {
+    agentDir,
+    runtime,
+    ui: context.ui,
+    defaultModel: context.model,
+    defaultThinking: context.thinkingLevel,
+    settings: () => SettingsManager.fromStorage({ withLock: (scope, use) => void use(texts[scope]) }, trust),
+  };
+}

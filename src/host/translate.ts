@@ -1,0 +1,63 @@
+import type { AssistantMessage, Usage as PiUsage } from "@earendil-works/pi-ai";
+import type { AgentSessionEvent } from "@earendil-works/pi-coding-agent";
+import type { ReplyStop, WorkerEvent } from "../core/events.ts";
+import type { Usage } from "../core/run.ts";
+import { clip } from "../core/text.ts";
+
+const PREVIEW_CHARS = 2000;
+
+/** Pi's events in Deputy's words. Nothing outside the host knows Pi's. */
+export function translate(event: AgentSessionEvent, model: string): WorkerEvent | undefined {
+  switch (event.type) {
+    case "message_end":
+      return event.message.role === "assistant" ? replyOf(event.message) : undefined;
+    case "tool_execution_start":
+      return { type: "tool_start", call: event.toolCallId, tool: event.toolName, args: previewOf(event.args) };
+    case "tool_execution_end": {
+      const output = clip(textIn(event.result?.content ?? []), PREVIEW_CHARS);
+      return { type: "tool_end", call: event.toolCallId, tool: event.toolName, isError: event.isError, output };
+    }
+    case "auto_retry_start":
+      return { type: "retry", delayMs: event.delayMs, error: clip(event.errorMessage, PREVIEW_CHARS) };
+    case "compaction_end":
+      return { type: "compaction", model, usage: usageOf(event.result?.usage), error: event.errorMessage };
+    default:
+      return undefined;
+  }
+}
+
+export function replyOf(message: AssistantMessage): WorkerEvent & { type: "reply" } {
+  return {
+    type: "reply",
+    model: `${message.provider}/${message.model}`,
+    stop: stopOf(message),
+    text: textIn(message.content),
+    error: message.errorMessage && clip(message.errorMessage, PREVIEW_CHARS),
+    usage: usageOf(message.usage),
+  };
+}
+
+/** Some providers say "stop" after tool calls, and Pi runs them all the same. */
+function stopOf({ stopReason, content }: AssistantMessage): ReplyStop {
+  if (stopReason === "length" || stopReason === "aborted") return stopReason;
+  if (stopReason !== "stop" && stopReason !== "toolUse") return "error";
+  return stopReason === "toolUse" || content.some((block) => block.type === "toolCall") ? "tools" : "answer";
+}
+
+export function textIn(content: string | { type: string; text?: string }[]): string {
+  if (typeof content === "string") return content;
+  return content.flatMap((block) => (block.type === "text" ? [block.text ?? ""] : [])).join("\n");
+}
+
+function usageOf(usage: PiUsage | undefined): Usage {
+  const { input = 0, output = 0, cacheRead = 0, cacheWrite = 0, cost } = usage ?? {};
+  return { input, output, cacheRead, cacheWrite, cost: cost?.total ?? 0 };
+}
+
+function previewOf(args: unknown): Record<string, unknown> {
+  const shorten = (value: unknown): unknown => {
+    const text = typeof value === "string" ? value : (JSON.stringify(value) ?? "");
+    return text.length > PREVIEW_CHARS ? clip(text, PREVIEW_CHARS) : value;
+  };
+  return Object.fromEntries(Object.entries(Object(args)).map(([name, value]) => [name, shorten(value)]));
+}

@@ -1,0 +1,135 @@
+import { loadConfig } from "../config/config.ts";
+import { wantedModels } from "../config/planning.ts";
+import { locate } from "../config/whereabouts.ts";
+import type { Caller, ResumeSettings, SteerReceipt } from "../core/api.ts";
+import { DeputyError } from "../core/errors.ts";
+import type { Message } from "../core/host-protocol.ts";
+import { labelOf } from "../core/run.ts";
+import { pick } from "../core/variables.ts";
+import { resolveChain } from "./chain.ts";
+import type { Engine } from "./engine.ts";
+import { imprintOf } from "./imprint.ts";
+import { splitSecrets } from "./intake.ts";
+import type { RunRecord } from "./record.ts";
+import { CANCELLED } from "./supervisor.ts";
+
+/** Ending a command takes a moment, and the receipt should not say "queued" about a steer that is as good as read. */
+const DELIVERY_WAIT_MS = 2000;
+const KEYS_REMEMBERED = 20;
+
+export interface Order {
+  engine: Engine;
+  caller: Caller;
+  id: string;
+  /** The same for a request that is sent again. */
+  key: string;
+}
+
+export async function steer(order: Order, text: string, now: boolean): Promise<SteerReceipt["delivery"]> {
+  const { engine, id, key } = order;
+  const { ledger } = engine.workshop;
+  if (text.trim() === "") throw new DeputyError("There is nothing to say. Give the text of the steer.");
+  const message = { id: key, text };
+
+  if (!ledger.get(id).handled.includes(key)) {
+    if (ledger.get(id).order === "cancel") await untilEnded(engine, id);
+    if (ledger.get(id).status.state === "ended" && (await reopen(order, "steer", { text }))) return "resumed";
+    const record = ledger.get(id);
+    post(engine, record, key, message);
+    ledger.save(record);
+    engine.supervisors.get(id)?.steer(message, now);
+  }
+
+  const record = ledger.get(id);
+  const isRead = (): boolean => !record.inbox.some((unread) => unread.id === key);
+  if (now && record.progress.openTools.length > 0)
+    await ledger.until(id, isRead, AbortSignal.timeout(DELIVERY_WAIT_MS));
+  return isRead() ? "delivered" : "queued";
+}
+
+export async function resume(order: Order, settings: ResumeSettings): Promise<void> {
+  const record = order.engine.workshop.ledger.get(order.id);
+  if (record.handled.includes(order.key)) return;
+  if (record.status.state === "ended" && (await reopen(order, "resume", settings))) return;
+  throw new DeputyError(`Run ${labelOf(record)} has not ended. To tell it something, steer it.`);
+}
+
+export function wrap(engine: Engine, record: RunRecord): void {
+  if (record.status.state === "ended" || record.order) return;
+  if (!record.progress.taskDelivered && !engine.supervisors.has(record.id)) {
+    throw new DeputyError(`Run ${labelOf(record)} has not started, so it has nothing to wrap up. Cancel it instead.`);
+  }
+  record.order = "wrap";
+  engine.workshop.ledger.note(record, { type: "wrap" });
+  engine.workshop.ledger.save(record);
+  engine.supervisors.get(record.id)?.wrap();
+}
+
+export async function cancel(engine: Engine, record: RunRecord): Promise<void> {
+  if (record.status.state === "ended") return;
+  const supervisor = engine.supervisors.get(record.id);
+  record.order = "cancel";
+  if (!supervisor) return engine.endAttempt(record, CANCELLED);
+  try {
+    engine.workshop.ledger.save(record);
+  } finally {
+    supervisor.stop(CANCELLED);
+  }
+  await untilEnded(engine, record.id);
+}
+
+export function untilEnded(engine: Engine, id: string, signal = new AbortController().signal): Promise<void> {
+  const { ledger } = engine.workshop;
+  return ledger.until(id, () => (ledger.live.get(id)?.status.state ?? "ended") === "ended", signal);
+}
+
+function post(engine: Engine, record: RunRecord, key: string, message?: Message): void {
+  record.handled = [...record.handled, key].slice(-KEYS_REMEMBERED);
+  if (!message) return;
+  engine.workshop.ledger.note(record, { type: "message", ...message });
+  record.inbox = [...record.inbox, message];
+}
+
+/** Gives an ended run another attempt, in the environment of whoever asks. False if someone else did so first. */
+async function reopen(
+  { engine, caller, id, key }: Order,
+  cause: "steer" | "resume",
+  settings: ResumeSettings,
+): Promise<boolean> {
+  const { ledger, paths } = engine.workshop;
+  const { plan } = ledger.get(id);
+  const where = locate(paths.agentDir, caller, plan.cwd);
+  const wanted = settings.model
+    ? wantedModels(loadConfig(where).config, [settings])
+    : {
+        candidates: plan.chain.map(({ model, thinking }) => (thinking ? `${model}:${thinking}` : model)),
+        thinking: settings.thinking,
+      };
+  const { chain, loginVariables } = await resolveChain(engine.workshop, caller, plan, wanted);
+
+  const record = ledger.get(id);
+  if (record.status.state !== "ended") return false;
+  const { plain, secrets } = splitSecrets(settings.env);
+  const given = { ...caller.env, ...settings.env };
+  const lost = record.secretVariables.filter((name) => !(name in given));
+  record.plan = { ...plan, chain };
+  record.loginVariables = loginVariables;
+  record.variables = { ...pick(record.variables, (name) => !(name in secrets)), ...plain };
+  record.secretVariables = [...new Set([...record.secretVariables, ...Object.keys(secrets)])];
+  record.order = undefined;
+  record.hostDeaths = 0;
+  record.progress.warnings = [];
+
+  const environment = { caller, secrets };
+  ledger.folderOf(id).create();
+  ledger.store.saveImprint(id, imprintOf(environment));
+  post(engine, record, key, settings.text?.trim() ? { id: key, text: settings.text } : undefined);
+  engine.environments.set(id, environment);
+  engine.reopen(record, cause);
+  if (lost.length > 0) {
+    ledger.note(record, { type: "warning", text: `Secrets are not stored, so this attempt lacks ${lost.join(", ")}.` });
+  }
+  engine.checkPredecessors(record);
+  engine.dispatch();
+  return true;
+}

@@ -1,0 +1,71 @@
+import { loadConfig } from "../config/config.ts";
+import { listAgents, wantedModels } from "../config/planning.ts";
+import { ACTIVE_KEYS } from "../config/schema.ts";
+import { locate } from "../config/whereabouts.ts";
+import type { Caller, Check } from "../core/api.ts";
+import { messageOf } from "../core/errors.ts";
+import { plural } from "../core/text.ts";
+import { resolveChain } from "./chain.ts";
+import { hostNeedsOf } from "./host-needs.ts";
+import type { Workshop } from "./supervisor.ts";
+
+/** Checks what a run from this caller would depend on. One failure does not hide the others. */
+export async function diagnose(workshop: Workshop, caller: Caller): Promise<Check[]> {
+  const where = locate(workshop.paths.agentDir, caller);
+  const plan = { cwd: where.cwd, offline: false, ownProcess: false };
+  const checks: Check[] = [];
+  const check = async (
+    name: string,
+    examine: (also: (status: Check["status"], detail: string) => void) => Promise<string>,
+  ): Promise<boolean> => {
+    const findings: Check[] = [];
+    try {
+      const detail = await examine((status, finding) => findings.push({ name, status, detail: finding }));
+      checks.push({ name, status: "ok", detail }, ...findings);
+      return true;
+    } catch (error) {
+      checks.push({ name, status: "error", detail: messageOf(error) });
+      return false;
+    }
+  };
+
+  let logins: string[] = [];
+  const hasPi = await check("pi", async () => {
+    const { host, release } = await workshop.hosts.lease(hostNeedsOf(workshop.paths, caller, plan), false);
+    release();
+    logins = host.hello?.logins ?? [];
+    return `${host.hello?.piVersion} at ${host.needs.pi}`;
+  });
+  const hasLogin =
+    hasPi &&
+    (await check("logins", async () => {
+      const { chain } = await resolveChain(workshop, caller, plan, { candidates: [] });
+      return `${logins.join(", ")}; the default model is ${chain[0].model}`;
+    }));
+
+  const hasConfig = await check("config", async (also) => {
+    const { layers } = loadConfig(where);
+    for (const { path, values } of layers) {
+      const idle = Object.keys(values).filter((key) => !ACTIVE_KEYS.includes(key));
+      if (idle.length > 0) also("warning", `${path}: accepted, but without effect: ${idle.join(", ")}`);
+    }
+    return layers.map((layer) => layer.path).join(", ") || "none, so the defaults apply";
+  });
+  if (!hasConfig) return checks;
+
+  await check("agents", async (also) => {
+    const { agents, warnings } = listAgents(where);
+    const { config } = loadConfig(where);
+    for (const warning of warnings) also("warning", warning);
+    for (const { name, error, ignored, model } of agents) {
+      if (error) also("error", error);
+      if (ignored.length > 0) also("warning", `${name}: ignored ${ignored.join(" ")}`);
+      if (!model || !hasLogin) continue;
+      await resolveChain(workshop, caller, plan, wantedModels(config, [{ model }])).catch((failure) =>
+        also("error", `${name}: ${messageOf(failure)}`),
+      );
+    }
+    return `${plural(agents.length, "agent")}, ${agents.filter((agent) => agent.scope === "built-in").length} built in`;
+  });
+  return checks;
+}

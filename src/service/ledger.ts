@@ -1,0 +1,105 @@
+import { EventEmitter } from "node:events";
+import { DeputyError } from "../core/errors.ts";
+import type { EventBody, RunEvent } from "../core/events.ts";
+import { advance } from "../core/progress.ts";
+import { didYouMean } from "../core/suggest.ts";
+import { endedViewOf, type RunRecord, type Surroundings } from "./record.ts";
+import { RunFolder } from "./run-folder.ts";
+import type { Store } from "./store.ts";
+
+/** Writes down what happens to runs, finds them again, and tells those who are watching one. */
+export class Ledger {
+  readonly store: Store;
+  /** Runs that have not ended. Their records here are ahead of the store's. */
+  readonly live = new Map<string, RunRecord>();
+  readonly #stateFolder: string;
+  readonly #changes = new EventEmitter().setMaxListeners(0);
+
+  constructor(store: Store, stateFolder: string) {
+    this.store = store;
+    this.#stateFolder = stateFolder;
+  }
+
+  folderOf(id: string): RunFolder {
+    return new RunFolder(this.#stateFolder, id);
+  }
+
+  surroundingsOf(id: string): Surroundings {
+    return { task: this.store.task(id), folder: this.folderOf(id).path };
+  }
+
+  get(id: string): RunRecord {
+    const record = this.live.get(id) ?? this.store.get(id);
+    if (!record) throw new DeputyError(`There is no run "${id}". "deputy status --all" lists them.`);
+    return record;
+  }
+
+  /** `reference` is an id, a name (the caller's project first) or a unique prefix of an id. */
+  find(reference: string, origin: string): RunRecord {
+    const exact = this.live.get(reference) ?? this.store.get(reference);
+    if (exact) return exact;
+    const own = this.store.idByName(reference, origin);
+    const named = own ? [own] : this.store.idsByName(reference);
+    const [id, ...others] = named.length > 0 || reference === "" ? named : this.store.idsByPrefix(reference);
+    if (id === undefined) {
+      const hint = didYouMean(reference, this.store.recentNames()) || ' "deputy status --all" lists them.';
+      throw new DeputyError(`There is no run "${reference}".${hint}`);
+    }
+    if (others.length > 0) {
+      throw new DeputyError(`"${reference}" could mean ${[id, ...others].join(" or ")}. Give the whole id.`);
+    }
+    return this.get(id);
+  }
+
+  /** The event is on disk before anything acts on it. */
+  note(record: RunRecord, body: EventBody): void {
+    const event: RunEvent = { seq: record.progress.seq + 1, at: Date.now(), ...body };
+    this.folderOf(record.id).append(event);
+    absorb(record, event);
+    this.announce(record.id);
+  }
+
+  /** Catches a stored record up with the events that a dead service wrote after it. */
+  replay(record: RunRecord): RunEvent[] {
+    const folder = this.folderOf(record.id);
+    folder.create();
+    const events = folder.recoverEvents(record.progress.seq);
+    for (const event of events) absorb(record, event);
+    return events;
+  }
+
+  recordAttempt(record: RunRecord, end: Parameters<typeof endedViewOf>[1]): void {
+    this.folderOf(record.id).recordAttempt(endedViewOf(record, end, this.surroundingsOf(record.id)));
+  }
+
+  save(record: RunRecord): void {
+    this.store.save(record);
+    if (record.status.state === "ended") this.live.delete(record.id);
+    else this.live.set(record.id, record);
+    this.announce(record.id);
+  }
+
+  announce(id: string): void {
+    this.#changes.emit(`run:${id}`);
+  }
+
+  /** Resolves when `holds` does, or when `signal` aborts. It is tested now, and after each change to the run. */
+  until(id: string, holds: () => boolean, signal: AbortSignal): Promise<void> {
+    return new Promise((resolve) => {
+      const test = (): void => {
+        if (!signal.aborted && !holds()) return;
+        this.#changes.off(`run:${id}`, test);
+        signal.removeEventListener("abort", test);
+        resolve();
+      };
+      this.#changes.on(`run:${id}`, test);
+      signal.addEventListener("abort", test);
+      test();
+    });
+  }
+}
+
+function absorb(record: RunRecord, event: RunEvent): void {
+  advance(record.progress, event);
+  if (event.type === "delivered") record.inbox = record.inbox.filter((message) => message.id !== event.message);
+}

@@ -1,0 +1,39 @@
+import { chmodSync, closeSync, statSync, truncateSync, writeSync } from "node:fs";
+import { json } from "node:stream/consumers";
+import { messageOf } from "../core/errors.ts";
+import { SERVICE_READY, SERVICE_TAKEN } from "../core/launch.ts";
+import { openStatePaths } from "../core/paths.ts";
+import { takeLock } from "./lock.ts";
+import { type Handover, startService } from "./service.ts";
+
+const MAX_LOG_BYTES = 5 * 1024 * 1024;
+
+/** Tells whoever started this process how it went. That one may be gone by now. */
+function report(outcome: string): void {
+  try {
+    writeSync(1, outcome);
+  } catch {
+    console.error(outcome);
+  }
+  closeSync(1);
+}
+
+async function main(agentDir: string): Promise<void> {
+  process.title = "deputy service";
+  const paths = openStatePaths(agentDir);
+  const handover = (await json(process.stdin).catch(() => ({}))) as Handover;
+  const lock = takeLock(paths.state);
+  if (!lock) return report(SERVICE_TAKEN);
+  chmodSync(paths.state, 0o700);
+  if ((statSync(paths.log, { throwIfNoEntry: false })?.size ?? 0) > MAX_LOG_BYTES) truncateSync(paths.log);
+  // The log shares a disk with everything else, and failing to write it must not end the service.
+  process.stderr.on("error", () => {});
+  await startService(paths, lock.release, handover);
+  report(SERVICE_READY);
+}
+
+main(process.argv[2] ?? "").catch((error) => {
+  console.error(error);
+  report(`The service could not start: ${messageOf(error)}`);
+  process.exit(1);
+});

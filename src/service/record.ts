@@ -1,0 +1,94 @@
+import type { AttemptCause } from "../core/events.ts";
+import type { Message } from "../core/host-protocol.ts";
+import type { Plan } from "../core/plan.ts";
+import { type Progress, textOf } from "../core/progress.ts";
+import type { EndedRun, Run, Verdict } from "../core/run.ts";
+import type { Variables } from "../core/variables.ts";
+
+export type Status = { state: "queued" } | { state: "running" } | { state: "ended"; verdict: Verdict; endedAt: number };
+
+/** A run as the store keeps it. Changing this shape changes the store's format. */
+export interface RunRecord {
+  id: string;
+  name?: string;
+  /** The project that the caller was in. Names are unique within one. */
+  origin: string;
+  /** Tells the same submission from another under the same name. */
+  fingerprint: string;
+  plan: Plan;
+  /** The caller's `--env`, less whatever looks secret. */
+  variables: Variables;
+  /** The names of the rest of `--env`. */
+  secretVariables: string[];
+  /** The variables that the models' logins come from. */
+  loginVariables: string[];
+  after: string[];
+  createdAt: number;
+  status: Status;
+  attempt: number;
+  cause: AttemptCause;
+  /** Messages that the worker has yet to read. */
+  inbox: Message[];
+  /** The keys of the latest steers and resumes, so that a repeated request does nothing. */
+  handled: string[];
+  /** Saved before the host is told, so that a crash cannot undo it. */
+  order?: "wrap" | "cancel";
+  /** Hosts that have died under this run since the caller last started or resumed it. */
+  hostDeaths: number;
+  progress: Progress;
+}
+
+export interface Surroundings {
+  task: string;
+  folder: string;
+  waitingFor?: string;
+}
+
+export function viewOf(record: RunRecord, surroundings: Surroundings): Run {
+  const { status, progress } = record;
+  if (status.state === "ended") return endedViewOf(record, status, surroundings);
+  const state =
+    status.state === "queued"
+      ? { state: status.state, waitingFor: surroundings.waitingFor ?? "a host" }
+      : { state: status.state, activity: progress.openTools[0]?.label ?? "thinking" };
+  return { ...identityOf(record, surroundings), ...state, ...workOf(record, surroundings, false) };
+}
+
+export function endedViewOf(
+  record: RunRecord,
+  end: { verdict: Verdict; endedAt: number },
+  around: Surroundings,
+): EndedRun {
+  return {
+    ...identityOf(record, around),
+    state: "ended",
+    ...end.verdict,
+    ...workOf(record, around, end.verdict.outcome === "done"),
+    endedAt: new Date(end.endedAt).toISOString(),
+  };
+}
+
+type Identity = Pick<Run, "id" | "name" | "agent" | "task">;
+
+function identityOf({ id, name, plan }: RunRecord, { task }: Surroundings): Identity {
+  return { id, name, agent: plan.agent, task };
+}
+
+function workOf(record: RunRecord, { folder }: Surroundings, done: boolean): Omit<Run, keyof Identity | "state"> {
+  const { progress, plan } = record;
+  const text = textOf(progress);
+  return {
+    text,
+    textIsPartial: !done && text !== "" ? true : undefined,
+    model: progress.model ?? plan.chain[0].model,
+    attempt: record.attempt,
+    turns: progress.turns,
+    toolCalls: progress.toolCalls,
+    usage: progress.usage,
+    warnings: progress.warnings,
+    cwd: plan.cwd,
+    folder,
+    createdAt: new Date(record.createdAt).toISOString(),
+    elapsedMs: progress.elapsedMs + (progress.runningSince === undefined ? 0 : Date.now() - progress.runningSince),
+  };
+}

@@ -1,0 +1,59 @@
+import {
+  appendFileSync,
+  existsSync,
+  mkdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  truncateSync,
+  writeFileSync,
+} from "node:fs";
+import { join } from "node:path";
+import type { RunEvent } from "../core/events.ts";
+import { parseJsonLine, toJsonLine } from "../core/json-lines.ts";
+import type { EndedRun } from "../core/run.ts";
+
+/** A run's files: its events, its Pi session, and a record of each attempt. */
+export class RunFolder {
+  readonly path: string;
+
+  constructor(stateFolder: string, id: string) {
+    this.path = join(stateFolder, "runs", id);
+  }
+
+  get events(): string {
+    return join(this.path, "events.jsonl");
+  }
+
+  get session(): string {
+    return join(this.path, "session.jsonl");
+  }
+
+  create(): void {
+    mkdirSync(this.path, { recursive: true, mode: 0o700 });
+  }
+
+  append(event: RunEvent): void {
+    appendFileSync(this.events, toJsonLine(event), { mode: 0o600 });
+  }
+
+  /** The events after `seq`. A last line that a crash tore is cut off, so that the next event starts a line. */
+  recoverEvents(seq: number): RunEvent[] {
+    if (!existsSync(this.events)) return [];
+    const bytes = readFileSync(this.events);
+    const whole = bytes.lastIndexOf("\n") + 1;
+    if (whole < bytes.length) truncateSync(this.events, whole);
+    const lines = bytes.toString("utf8", 0, whole).split("\n");
+    return lines.flatMap((line) => parseJsonLine<RunEvent>(line) ?? []).filter((event) => event.seq > seq);
+  }
+
+  /** The record appears whole or not at all, and one that exists is never replaced. */
+  recordAttempt(run: EndedRun): void {
+    const path = join(this.path, `attempt-${run.attempt}.json`);
+    if (existsSync(path)) return;
+    const draft = `${path}.tmp`;
+    rmSync(draft, { force: true });
+    writeFileSync(draft, `${JSON.stringify(run, null, 2)}\n`, { mode: 0o400 });
+    renameSync(draft, path);
+  }
+}
