@@ -53,7 +53,10 @@ const SETTING_OF = new Map(
   Object.entries(SPELLINGS).flatMap(([setting, keys]) => keys.map((key) => [plainKey(key), setting as Setting])),
 );
 const isUnsupported = (key: string): boolean => UNSUPPORTED.some((known) => plainKey(known) === plainKey(key));
-const isKey = (key: string): boolean => SETTING_OF.has(plainKey(key)) || isUnsupported(key);
+const resembles = (key: string, setting: Setting): boolean =>
+  nearest(plainKey(key), SPELLINGS[setting], 2) !== undefined;
+const isKey = (key: string): boolean =>
+  SETTING_OF.has(plainKey(key)) || isUnsupported(key) || resembles(key, "tools") || resembles(key, "denied");
 
 /** Undefined for a Markdown file that is not an agent. Where the dialects disagree, the reading with less authority wins. */
 export function parseAgentFile(text: string, path: string): AgentFile | undefined {
@@ -126,16 +129,19 @@ function sortEntries({ entries }: Frontmatter): { values: Map<Setting, unknown>;
 
 /** Leaving `tools` out gives every tool, so a `tools` line that failed to count must not look like none at all. */
 function doubtAboutTools(head: string, unknownKeys: string[]): string | undefined {
-  const misspelt = unknownKeys.find((key) => nearest(plainKey(key), ["tools", "allowedtools"], 2));
+  const misspelt = unknownKeys.find((key) => resembles(key, "tools"));
   const stray = misspelt ?? /^[ \t"'-]*(?:allowed[-_]?)?tools?["']?[ \t]*[:=].*/im.exec(head)?.[0].trim();
   return stray && `"${stray}": it looks meant as "tools:" at the start of a line. The agent has no tools until it is.`;
 }
 
 /** A deny list that misses its mark would leave the agent with the very tool that it was meant to lose. */
 function checkDenyList(denied: string[], unknownKeys: string[]): void {
-  const key = unknownKeys.find((unknown) => nearest(plainKey(unknown), SPELLINGS.denied, 3));
+  const key = unknownKeys.find((unknown) => resembles(unknown, "denied"));
   if (key) throw new DeputyError(`"${key}" is not a key.${didYouMean(key, SPELLINGS.denied)}`);
-  const tool = denied.find((name) => !PI_TOOLS.includes(name) && name.length > 3 && nearest(name, PI_TOOLS, 1));
+  const letters = (name: string): string => [...name.toLowerCase()].sort().join("");
+  const isSlip = (name: string): boolean =>
+    nearest(name, PI_TOOLS, 1) !== undefined || PI_TOOLS.some((real) => letters(real) === letters(name));
+  const tool = denied.find((name) => !PI_TOOLS.includes(name) && name.length > 3 && isSlip(name));
   if (tool) throw new DeputyError(`the denied tool "${tool}" does not exist.${didYouMean(tool, PI_TOOLS)}`);
 }
 

@@ -1,0 +1,75 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { delimiter, dirname, join } from "node:path";
+import { text } from "node:stream/consumers";
+import { type Script, startScriptedModel } from "../src/demo/scripted-model.ts";
+import { watchMemory } from "./memory.ts";
+
+export const ROOT = join(import.meta.dirname, "..");
+export const PI = join(ROOT, "node_modules", ".bin", "pi");
+export const DEPUTY = join(ROOT, "dist", "deputy.cjs");
+export const ANSWER = "The note says hello.";
+
+/** Reads a small file twice and answers: three turns. */
+export const threeTurns: Script = ({ turn }) => (turn < 2 ? { calls: [["read", { path: "note.txt" }]] } : ANSWER);
+
+export interface Measurement {
+  ms: number;
+  megabytes: number;
+  finished: number;
+}
+
+export interface Lab {
+  agentDir: string;
+  /** Runs a program to its end. `onOutput` is called when it first prints. */
+  execute(command: string, args: string[], onOutput?: () => void): Promise<string>;
+  /** `work` gives the output of all its workers. */
+  measure(work: (sample: () => void) => Promise<string>): Promise<Measurement>;
+  stopService(): Promise<unknown>;
+  close(): Promise<void>;
+}
+
+/** A throwaway home and project with a scripted model, which runs in this process and is not counted. */
+export async function openLab(script: Script = threeTurns, config: object = {}): Promise<Lab> {
+  const home = mkdtempSync(join(tmpdir(), "deputy-bench-"));
+  const agentDir = join(home, ".pi", "agent");
+  const project = join(home, "project");
+  const model = await startScriptedModel(script);
+  for (const folder of [agentDir, project]) mkdirSync(folder, { recursive: true });
+  writeFileSync(join(agentDir, "models.json"), JSON.stringify({ providers: { lab: model.provider(["main"]) } }));
+  writeFileSync(join(agentDir, "settings.json"), JSON.stringify({ defaultProvider: "lab", defaultModel: "main" }));
+  writeFileSync(join(agentDir, "deputy.json"), JSON.stringify(config));
+  writeFileSync(join(project, "note.txt"), "hello\n");
+  const PATH = [dirname(process.execPath), dirname(PI), "/usr/local/bin", "/usr/bin", "/bin"].join(delimiter);
+
+  const execute: Lab["execute"] = async (command, args, onOutput) => {
+    const child = spawn(command, args, {
+      cwd: project,
+      env: { HOME: home, PATH, PI_OFFLINE: "1" },
+      stdio: ["ignore", "pipe", "ignore"],
+    });
+    if (onOutput) child.stdout.once("readable", onOutput);
+    const [output] = await Promise.all([text(child.stdout), once(child, "close")]);
+    return output;
+  };
+  const stopService = (): Promise<string> => execute(DEPUTY, ["service", "stop"]);
+
+  return {
+    agentDir,
+    execute,
+    stopService,
+    async measure(work) {
+      const memory = watchMemory(home);
+      const start = performance.now();
+      const output = await work(memory.sample);
+      return { ms: performance.now() - start, megabytes: memory.stop(), finished: output.split(ANSWER).length - 1 };
+    },
+    async close() {
+      await stopService();
+      model.close();
+      rmSync(home, { recursive: true, force: true });
+    },
+  };
+}

@@ -1,0 +1,12 @@
+import { defineConfig } from "vitest/config";
+
+export default defineConfig({
+  test: {
+    include: ["test/**/*.test.ts"],
+    setupFiles: ["test/support/seed.ts"],
+    // These only end a hang: most tests start a real service and a real Pi, on a machine that may be busy.
+    testTimeout: 90_000,
+    hookTimeout: 60_000,
+    maxWorkers: "100%",
+  },
+});
