@@ -11,13 +11,16 @@ import type { Release } from "./release.ts";
 export const SERVICE_READY = "ready";
 export const SERVICE_TAKEN = "taken";
 
+/** Node 22 warns about `node:sqlite`, and by default keeps 30 MB more garbage than this small process needs to. */
+const NODE_FLAGS = ["--disable-warning=ExperimentalWarning", "--max-semi-space-size=2"];
+
 /**
  * Starts a service and waits until it listens, or has found that another one holds the folder.
  * It inherits no environment: each caller's travels with that caller's runs.
  */
 export async function launchService(release: Release, paths: StatePaths, handover: unknown = {}): Promise<void> {
   const log = openSync(paths.log, "a", 0o600);
-  const child = spawn(release.node, ["--disable-warning=ExperimentalWarning", release.service, paths.agentDir], {
+  const child = spawn(release.node, [...NODE_FLAGS, release.service, paths.agentDir], {
     cwd: paths.state,
     env: { NODE_COMPILE_CACHE: join(paths.state, "cache") },
     detached: true,

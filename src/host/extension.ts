@@ -2,6 +2,7 @@ import { type ExtensionAPI, type ExtensionContext, getAgentDir, VERSION } from "
 import { HOST_VARIABLE } from "../core/host-protocol.ts";
 import { decliningDialogs } from "./dialogs.ts";
 import { watchEnvironment } from "./environment-watch.ts";
+import { keepHeapSmall } from "./heap.ts";
 import { borrowPi } from "./pi.ts";
 import { serve } from "./serve.ts";
 
@@ -17,6 +18,7 @@ export default function hostExtension(api: ExtensionAPI): void {
   // A stray timer in one extension would otherwise end every run in this host.
   process.on("uncaughtException", (error) => console.error("Uncaught in a host:", error));
 
+  keepHeapSmall();
   const stopWatching = watchEnvironment();
 
   // Extensions named with -e load first, so this runs before any other extension can open a dialog.
