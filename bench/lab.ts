@@ -15,6 +15,11 @@ export const ANSWER = "The note says hello.";
 /** Reads a small file twice and answers: three turns. */
 export const threeTurns: Script = ({ turn }) => (turn < 2 ? { calls: [["read", { path: "note.txt" }]] } : ANSWER);
 
+/** The library as it is shipped. */
+export function loadLibrary(): Promise<typeof import("../src/client/index.ts")> {
+  return import(join(ROOT, "dist", "index.js"));
+}
+
 export interface Measurement {
   ms: number;
   megabytes: number;
@@ -23,6 +28,8 @@ export interface Measurement {
 
 export interface Lab {
   agentDir: string;
+  project: string;
+  env: Record<string, string>;
   /** Runs a program to its end. `onOutput` is called when it first prints. */
   execute(command: string, args: string[], onOutput?: () => void): Promise<string>;
   /** `work` gives the output of all its workers. */
@@ -43,11 +50,12 @@ export async function openLab(script: Script = threeTurns, config: object = {}):
   writeFileSync(join(agentDir, "deputy.json"), JSON.stringify(config));
   writeFileSync(join(project, "note.txt"), "hello\n");
   const PATH = [dirname(process.execPath), dirname(PI), "/usr/local/bin", "/usr/bin", "/bin"].join(delimiter);
+  const env = { HOME: home, PATH, PI_OFFLINE: "1" };
 
   const execute: Lab["execute"] = async (command, args, onOutput) => {
     const child = spawn(command, args, {
       cwd: project,
-      env: { HOME: home, PATH, PI_OFFLINE: "1" },
+      env,
       stdio: ["ignore", "pipe", "ignore"],
     });
     if (onOutput) child.stdout.once("readable", onOutput);
@@ -58,6 +66,8 @@ export async function openLab(script: Script = threeTurns, config: object = {}):
 
   return {
     agentDir,
+    project,
+    env,
     execute,
     stopService,
     async measure(work) {

@@ -20,6 +20,7 @@ debian=""
 brew=""
 need() { debian="$debian $1"; brew="$brew $2"; }
 has git || need git git
+has ps || need procps procps
 has rg || need ripgrep ripgrep
 has fd || has fdfind || need fd-find fd
 [ -n "$debian" ] || exit 0

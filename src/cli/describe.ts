@@ -1,8 +1,8 @@
 import { formatDuration } from "../core/duration.ts";
 import { describeToolCall, type RunEvent, TASK_MESSAGE } from "../core/events.ts";
-import { labelOf, type Outcome, type Run } from "../core/run.ts";
+import { labelOf, type Outcome, type Run, type RunProcess } from "../core/run.ts";
 import { inert, oneLine, plural } from "../core/text.ts";
-import { type Colour, paint, table } from "./output.ts";
+import { type Colour, fields, paint, table } from "./output.ts";
 
 const COLOURS: Record<Outcome | "queued" | "running", Colour> = {
   queued: "dim",
@@ -59,7 +59,7 @@ export function runTable(runs: Run[], stream: NodeJS.WriteStream): string[] {
   return [paint("dim", header, stream), ...lines];
 }
 
-export function runDetails(run: Run): string[] {
+export function runDetails(run: Run, processes: RunProcess[]): string[] {
   const { input, output, cacheRead, cacheWrite, cost } = run.usage;
   const rows = [
     ["run", run.name ? `${run.id} (${run.name})` : run.id],
@@ -72,11 +72,27 @@ export function runDetails(run: Run): string[] {
       `${plural(run.turns, "turn")}, ${plural(run.toolCalls, "tool call")}, ${formatDuration(run.elapsedMs)}, attempt ${run.attempt}`,
     ],
     ["usage", `${input} in, ${output} out, ${cacheRead} cache read, ${cacheWrite} cache write, ${formatCost(cost)}`],
+    ...(run.waitedMs > 0 ? [["waited", formatDuration(run.waitedMs)]] : []),
+    ...leftModelsOf(run).map((line) => ["model", line]),
+    ...(run.state === "running" ? run.openTools : []).map(({ tool, forMs }) => [
+      "tool",
+      `for ${formatDuration(forMs)}: ${tool}`,
+    ]),
+    ["quiet", run.state === "running" ? `for ${formatDuration(run.quietForMs)}` : ""],
+    ...processes.map(({ pid, state, ageMs, command }) => [
+      "process",
+      `${pid} ${state} for ${formatDuration(ageMs)}: ${oneLine(command, 200)}`,
+    ]),
     ["folder", run.folder],
     ...run.warnings.map((warning) => ["warning", warning]),
   ];
-  return table(
-    rows.filter(([, value]) => value !== "").map(([label = "", value = ""]) => [paint("dim", label), value]),
+  return fields(rows);
+}
+
+/** The models that the run moved on from. */
+export function leftModelsOf({ models, model }: Run): string[] {
+  return models.flatMap((use) =>
+    use.left && use.model !== model ? [`Left ${use.model} (${use.left.cause}): ${oneLine(use.left.error, 300)}`] : [],
   );
 }
 
@@ -118,7 +134,16 @@ function wordsFor(event: RunEvent): [label: string, text: string] | undefined {
       ];
     }
     case "retry":
-      return ["retry", `in ${formatDuration(event.delayMs)}`];
+      return ["retry", `${event.cause}, after ${formatDuration(event.delayMs)}: ${oneLine(event.error, 200)}`];
+    case "left":
+      return [
+        "left",
+        `${event.model}${event.to ? ` for ${event.to}` : ""} (${event.cause}): ${oneLine(event.error, 200)}`,
+      ];
+    case "waited":
+      return event.ms < 1000 ? undefined : ["waited", formatDuration(event.ms)];
+    case "spent":
+      return undefined;
     case "compaction":
       return ["compact", event.error ?? "the conversation was summarised"];
     case "dialog":

@@ -1,6 +1,6 @@
 import { isatty } from "node:tty";
 import { readBounded } from "../client/attachments.ts";
-import { decodeText } from "../core/text.ts";
+import { DeputyError } from "../core/errors.ts";
 import { note } from "./output.ts";
 
 const SILENCE_MS = 2000;
@@ -28,7 +28,11 @@ async function readPipe(): Promise<string> {
     }
   }
   try {
-    return decodeText(await readBounded(chunks()), "The piped input");
+    // A diff or a log often holds a few bytes in some other encoding, and is still worth reading.
+    const text = new TextDecoder().decode(await readBounded(chunks()));
+    if (text.includes("\0"))
+      throw new DeputyError("The piped input is binary or UTF-16. Pipe UTF-8 text, and pass an image as @file.");
+    return text;
   } finally {
     clearTimeout(silence);
   }

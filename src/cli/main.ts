@@ -1,8 +1,9 @@
 import { Command, CommanderError } from "commander";
-import { DeputyError, messageOf } from "../core/errors.ts";
+import { codeOf, DeputyError, messageOf } from "../core/errors.ts";
 import { currentRelease } from "../core/release.ts";
 import { addControlCommands } from "./commands/control.ts";
 import { addDemoCommand } from "./commands/demo.ts";
+import { addFleetCommands } from "./commands/fleet.ts";
 import { addInspectCommands } from "./commands/inspect.ts";
 import { addRunCommands } from "./commands/run.ts";
 import { addSetupCommands } from "./commands/setup.ts";
@@ -20,7 +21,14 @@ async function main(args: string[]): Promise<void> {
     .addHelpText("after", AFTERWORD)
     .configureOutput({ outputError: (message) => complain(message.replace(/^error: /, "")) })
     .exitOverride();
-  for (const add of [addRunCommands, addInspectCommands, addControlCommands, addSetupCommands, addDemoCommand])
+  for (const add of [
+    addRunCommands,
+    addInspectCommands,
+    addControlCommands,
+    addFleetCommands,
+    addSetupCommands,
+    addDemoCommand,
+  ])
     add(program);
 
   const isBare = args.every((arg) => arg === "--all" || arg === "--json");
@@ -31,8 +39,12 @@ function complain(message: string): void {
   note(`deputy: ${message}`);
 }
 
-// A reader such as `head` has had all it wants.
-process.stdout.on("error", () => process.exit());
+process.stdout.on("error", (error) => {
+  // A reader such as `head` has had all it wants.
+  if (codeOf(error) === "EPIPE") process.exit();
+  complain(`Cannot write the output: ${error.message}. Runs keep their results: see "deputy show".`);
+  process.exit(EXIT.notDone);
+});
 process.stderr.on("error", () => {});
 
 main(process.argv.slice(2)).catch((error) => {

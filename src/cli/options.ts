@@ -1,4 +1,5 @@
-import { InvalidArgumentError, Option } from "commander";
+import { type Command, InvalidArgumentError, Option } from "commander";
+import type { Budget } from "../core/budget.ts";
 import { parseDuration } from "../core/duration.ts";
 import { THINKING_LEVELS } from "../core/run.ts";
 import type { Variables } from "../core/variables.ts";
@@ -28,4 +29,23 @@ export const envOption = (): Option =>
 
 export function repeated(value: string, before: string[] = []): string[] {
   return [...before, value];
+}
+
+export function parseAmount(text: string): number {
+  if (!/^\$?\d+(\.\d+)?$|^\$?\.\d+$/.test(text)) throw new InvalidArgumentError("Give a number of 0 or more.");
+  return Number(text.replace("$", ""));
+}
+
+export type BudgetFlags = Pick<Budget, "maxTurns" | "maxToolCalls" | "maxCost"> & {
+  maxTime?: number;
+  maxSilence?: number;
+};
+
+export function withBudgetOptions(command: Command): Command {
+  return command
+    .option("--max-turns <n>", "end as partial after so many turns; 0 is no limit", parseAmount)
+    .option("--max-tool-calls <n>", "the same for tool calls", parseAmount)
+    .option("--max-time <duration>", "the same for working time", parseDuration)
+    .option("--max-cost <usd>", "the same for cost", parseAmount)
+    .option("--max-silence <duration>", "ask again when no token comes for so long (default: 10m)", parseDuration);
 }

@@ -64,3 +64,8 @@ export function table(rows: string[][], width = Infinity): string[] {
     return (start + oneLine(row.at(-1) ?? "", Math.min(2000, Math.max(12, width - widthOf(start))))).trimEnd();
   });
 }
+
+/** Labelled values, one to a line. An empty value is left out. */
+export function fields(rows: string[][]): string[] {
+  return table(rows.filter(([, value]) => value).map(([label = "", value = ""]) => [paint("dim", label), value]));
+}

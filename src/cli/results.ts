@@ -1,7 +1,7 @@
 import type { Deputy, Run } from "../client/index.ts";
 import { labelOf } from "../core/run.ts";
 import { withBoard } from "./board.ts";
-import { colourOf, standingOf, summaryOf } from "./describe.ts";
+import { colourOf, leftModelsOf, standingOf, summaryOf } from "./describe.ts";
 import { EXIT, type JsonFlag, note, print, printJson, printText, warn } from "./output.ts";
 
 export interface WaitFlags extends JsonFlag {
@@ -18,6 +18,7 @@ export function reportResults(result: Run | Run[], { json }: JsonFlag, alreadyWa
     if (Array.isArray(result)) print(`${run === runs[0] ? "" : "\n"}==> ${labelOf(run)}: ${standingOf(run)} <==`);
     if (run.state === "ended") printText(run.text);
     if (run.state === "ended" && run.textIsPartial) note("The text above is partial.", "yellow");
+    for (const line of leftModelsOf(run)) note(line, "yellow");
     note(summaryOf(run), colourOf(run));
   }
 

@@ -6,6 +6,11 @@ import {
   type Check,
   checkInputSize,
   type EventsParams,
+  type KindStats,
+  type Overdue,
+  type PoolChange,
+  type PoolStatus,
+  type Presets,
   type Preview,
   type Result,
   type ResumeSettings,
@@ -18,8 +23,8 @@ import { codeOf, DeputyError } from "../core/errors.ts";
 import type { RunEvent } from "../core/events.ts";
 import { parseJsonLine } from "../core/json-lines.ts";
 import { agentDirOf } from "../core/paths.ts";
-import type { EndedRun, Run } from "../core/run.ts";
-import { pick } from "../core/variables.ts";
+import type { EndedRun, Run, RunProcess } from "../core/run.ts";
+import { looksSecret, pick, type Variables } from "../core/variables.ts";
 import { readAttachments, WHOLE_INPUT } from "./attachments.ts";
 import { Transport } from "./transport.ts";
 
@@ -32,6 +37,8 @@ export interface ConnectOptions {
   env?: Record<string, string | undefined>;
   /** The Pi to run workers on, unless `DEPUTY_PI` names another. */
   pi?: string;
+  /** Callers take turns in the queues. Default: each `connect` is a caller of its own. */
+  caller?: string;
 }
 
 export interface RunOptions extends RunSettings {
@@ -69,7 +76,7 @@ export class Deputy {
   constructor(options: ConnectOptions = {}) {
     const cwd = resolve(options.cwd ?? ".");
     const env = pick(options.env ?? process.env, () => true);
-    this.#caller = { cwd, env, pi: options.pi };
+    this.#caller = { id: options.caller ?? newKey(), cwd, env, pi: options.pi };
     this.#transport = new Transport(
       options.agentDir ? resolve(cwd, options.agentDir) : agentDirOf(env, cwd),
       this.#caller,
@@ -94,6 +101,7 @@ export class Deputy {
    */
   async start(options: string | RunOptions): Promise<Run & { existed?: true }> {
     const submission = await this.#submissionOf(options);
+    this.#remember(submission.env);
     const { run, existed } = await this.#transport.call("start", { key: newKey(), submission });
     return existed ? { ...run, existed } : run;
   }
@@ -108,8 +116,7 @@ export class Deputy {
   wait(run: RunRef, options?: WaitOptions): Promise<Run>;
   wait(runs: RunRef[], options?: WaitOptions): Promise<Run[]>;
   wait(which: RunRef | RunRef[], { timeoutMs, signal }: WaitOptions = {}): Promise<Run | Run[]> {
-    const deadline = Date.now() + (timeoutMs ?? Infinity);
-    const left = (): number | undefined => (Number.isFinite(deadline) ? Math.max(0, deadline - Date.now()) : undefined);
+    const left = countDown(timeoutMs);
     return oneOrMany(which, (runs) => this.#transport.call("wait", () => ({ runs, timeoutMs: left() }), { signal }));
   }
 
@@ -132,6 +139,7 @@ export class Deputy {
 
   /** Tells a worker something. `now` also ends the command that it is running. An ended run gets a new attempt. */
   async steer(run: RunRef, text: string, options: { now?: boolean } = {}): Promise<SteerReceipt> {
+    if (typeof text !== "string") throw new DeputyError("There is nothing to say. Give the text of the steer.");
     checkInputSize(Buffer.byteLength(text), "The steer");
     return await this.#transport.call("steer", { key: newKey(), run: referenceTo(run), text, now: options.now });
   }
@@ -152,6 +160,7 @@ export class Deputy {
   async resume(run: RunRef, followUp: string | ResumeSettings = {}): Promise<Run> {
     const settings = typeof followUp === "string" ? { text: followUp } : followUp;
     checkInputSize(Buffer.byteLength(settings.text ?? ""), "The follow-up");
+    this.#remember(settings.env);
     return await this.#transport.call("resume", { key: newKey(), run: referenceTo(run), settings });
   }
 
@@ -178,6 +187,35 @@ export class Deputy {
     }
   }
 
+  /** What a live run's shell has running. */
+  processes(run: RunRef): Promise<RunProcess[]> {
+    return this.#transport.call("processes", { run: referenceTo(run) });
+  }
+
+  pools(): Promise<PoolStatus[]> {
+    return this.#transport.call("pools", {});
+  }
+
+  /** Takes effect at once, and lasts until the pool is reset. */
+  changePool(name: string, change: PoolChange): Promise<PoolStatus[]> {
+    return this.#transport.call("changePool", { name, change });
+  }
+
+  /** With a name, makes that the preset of this project. `null` switches presets off. */
+  preset(name?: string | null): Promise<Presets> {
+    return this.#transport.call("preset", { name });
+  }
+
+  stats(): Promise<KindStats[]> {
+    return this.#transport.call("stats", {});
+  }
+
+  /** Waits until some runs have taken unusually long for their agent and model. Empty if the time runs out first. */
+  watch({ timeoutMs, signal }: WaitOptions = {}): Promise<Overdue[]> {
+    const left = countDown(timeoutMs);
+    return this.#transport.call("watch", () => ({ timeoutMs: left() }), { signal });
+  }
+
   agents(): Promise<Result<"agents">> {
     return this.#transport.call("agents", {});
   }
@@ -193,11 +231,15 @@ export class Deputy {
   }
 
   /** Runs that are working pause, and go on when the service next starts. */
-  async stopService(): Promise<{ interrupted: number }> {
-    const result = await this.#transport.call("stop", {}, { otherwise: { interrupted: 0 } });
+  async stopService(options: { onlyIfIdle?: boolean } = {}): Promise<{ interrupted: number }> {
+    const result = await this.#transport.call("stop", options, { otherwise: { interrupted: 0 } });
     // The old service turns this away until it has exited.
     await this.serviceStatus();
     return result;
+  }
+
+  #remember(env: Variables = {}): void {
+    this.#caller.passed = { ...this.#caller.passed, ...pick(env, looksSecret) };
   }
 
   async #submissionOf(options: string | RunOptions): Promise<Submission> {
@@ -219,4 +261,10 @@ export class Deputy {
 async function oneOrMany(which: RunRef | RunRef[], fetch: (runs: string[]) => Promise<Run[]>): Promise<Run | Run[]> {
   const runs = await fetch([which].flat().map(referenceTo));
   return Array.isArray(which) ? runs : (runs[0] as Run);
+}
+
+/** What is left of a wait, for each time that it is asked for. */
+function countDown(timeoutMs = Infinity): () => number | undefined {
+  const deadline = Date.now() + timeoutMs;
+  return () => (Number.isFinite(deadline) ? Math.max(0, deadline - Date.now()) : undefined);
 }

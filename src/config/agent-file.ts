@@ -1,4 +1,6 @@
 import { basename, dirname, resolve } from "node:path";
+import { type Budget, budgetOf } from "../core/budget.ts";
+import { parseDuration } from "../core/duration.ts";
 import { DeputyError } from "../core/errors.ts";
 import { type Plan, type Selection, selectsAny } from "../core/plan.ts";
 import { type Access, THINKING_LEVELS, type ThinkingLevel } from "../core/run.ts";
@@ -17,6 +19,9 @@ export interface AgentFile extends Role {
   description: string;
   model?: string;
   thinking?: ThinkingLevel;
+  fallbackModels: string[];
+  pool?: string;
+  budget: Budget;
   enabled: boolean;
   /** Keys and tools that have no effect, each with the reason. */
   ignored: string[];
@@ -40,13 +45,21 @@ const SPELLINGS = {
   skills: ["skills"],
   inheritSkills: ["inheritSkills"],
   extensions: ["extensions"],
+  fallbackModels: ["fallbackModels"],
+  pool: ["pool"],
+  maxTurns: ["maxTurns"],
+  maxToolCalls: ["maxToolCalls"],
+  maxCost: ["maxCost"],
+  maxTime: ["maxTime"],
+  timeoutMs: ["timeoutMs"],
+  maxSilence: ["maxSilence"],
   enabled: ["enabled"],
   disabled: ["disabled"],
 } as const;
 type Setting = keyof typeof SPELLINGS;
 
 /** Keys of those dialects that would change a run, and that Deputy does not act on. */
-const UNSUPPORTED = ["fallbackModels", "defaultContext", "inheritContext", "timeoutMs", "maxTurns", "isolation"];
+const UNSUPPORTED = ["defaultContext", "inheritContext", "isolation"];
 
 const plainKey = (key: string): string => key.toLowerCase().replace(/[-_ ]/g, "");
 const SETTING_OF = new Map(
@@ -54,7 +67,7 @@ const SETTING_OF = new Map(
 );
 const isUnsupported = (key: string): boolean => UNSUPPORTED.some((known) => plainKey(known) === plainKey(key));
 const resembles = (key: string, setting: Setting): boolean =>
-  nearest(plainKey(key), SPELLINGS[setting], 2) !== undefined;
+  !SETTING_OF.has(plainKey(key)) && nearest(plainKey(key), SPELLINGS[setting], 2) !== undefined;
 const isKey = (key: string): boolean =>
   SETTING_OF.has(plainKey(key)) || isUnsupported(key) || resembles(key, "tools") || resembles(key, "denied");
 
@@ -80,15 +93,23 @@ export function parseAgentFile(text: string, path: string): AgentFile | undefine
     const given = choice(setting, ["true", "false", "yes", "no"]);
     return given && (given === "true" || given === "yes");
   };
+  const amount = (setting: Setting, read: (text: string) => number = Number): number | undefined => {
+    const given = word(setting);
+    if (given === undefined) return undefined;
+    if (!(read(given) >= 0)) throw new DeputyError(`"${setting}" is "${given}", not a number of 0 or more.`);
+    return read(given);
+  };
 
   const extensions = selectionOf(values.get("extensions"), dirname(path));
-  const access = word("permissionMode") === "plan" ? "read" : choice<Access>("access", ["none", "read", "write"]);
+  const access =
+    word("permissionMode")?.toLowerCase() === "plan" ? "read" : choice<Access>("access", ["none", "read", "write"]);
   const denied = [...readDeniedTools(namesIn(values.get("denied"))), ...toolsBeyond(access ?? "write")];
-  const doubt = values.has("tools") ? undefined : doubtAboutTools(frontmatter.head, unknown);
+  const doubt = values.has("tools") ? undefined : doubtAboutTools(frontmatter.doubtful, unknown);
   const listed = values.has("tools") || doubt ? namesIn(values.get("tools")) : ["all"];
   const { tools, refused } = readTools(listed, selectsAny(extensions));
   const takesAll = listed.some((name) => /^(all|\*)$/i.test(name)) && access !== "none" && access !== "read";
   checkDenyList(denied, unknown);
+  checkNoStrayLimit(frontmatter.doubtful, values);
   warnings.push(...refused, ...(doubt ? [doubt] : []));
 
   const model = word("model");
@@ -106,6 +127,17 @@ export function parseAgentFile(text: string, path: string): AgentFile | undefine
     skills: flag("inheritSkills") ? "all" : selectionOf(values.get("skills"), dirname(path)),
     model: model?.toLowerCase() === "inherit" ? undefined : model,
     thinking: /^(true|inherit)$/i.test(thinking ?? "") ? undefined : choice("thinking", THINKING_LEVELS, thinking),
+    fallbackModels: listOf(values.get("fallbackModels")),
+    pool: word("pool"),
+    budget: budgetOf([
+      {
+        maxTurns: amount("maxTurns"),
+        maxToolCalls: amount("maxToolCalls"),
+        maxCost: amount("maxCost"),
+        maxTimeMs: amount("maxTime", parseDuration) ?? amount("timeoutMs"),
+        maxSilenceMs: amount("maxSilence", parseDuration),
+      },
+    ]),
     enabled: flag("enabled") !== false && flag("disabled") !== true,
     ignored: [...warnings, ...unknown.map((key) => `key "${key}".${didYouMean(key, Object.values(SPELLINGS).flat())}`)],
     warnings,
@@ -143,6 +175,18 @@ function checkDenyList(denied: string[], unknownKeys: string[]): void {
     nearest(name, PI_TOOLS, 1) !== undefined || PI_TOOLS.some((real) => letters(real) === letters(name));
   const tool = denied.find((name) => !PI_TOOLS.includes(name) && name.length > 3 && isSlip(name));
   if (tool) throw new DeputyError(`the denied tool "${tool}" does not exist.${didYouMean(tool, PI_TOOLS)}`);
+}
+
+/** A line that limits the agent, and that was read as part of something else. */
+function checkNoStrayLimit(head: string, values: Map<Setting, unknown>): void {
+  for (const [line, key = ""] of head.matchAll(/^[ \t]*(?=access:\s*(?:read|none)\s*$|[dep])([\w-]+)[ \t]*[:=].*/gim)) {
+    const setting = SETTING_OF.get(plainKey(key));
+    if (setting && ["denied", "access", "permissionMode"].includes(setting) && !values.has(setting)) {
+      throw new DeputyError(
+        `"${line.trim()}" is not read as a key. Put it at the start of a line, inside the frontmatter.`,
+      );
+    }
+  }
 }
 
 function listOf(value: unknown): string[] {

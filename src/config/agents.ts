@@ -1,11 +1,11 @@
-import { readdirSync, realpathSync, statSync } from "node:fs";
+import { readdirSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { basename, join } from "node:path";
 import type { AgentListing } from "../core/api.ts";
 import { DeputyError, messageOf } from "../core/errors.ts";
 import { packageRoot } from "../core/paths.ts";
 import { didYouMean } from "../core/suggest.ts";
 import { type AgentFile, parseAgentFile } from "./agent-file.ts";
-import { cachedReader, readSmallFile, stampOf } from "./files.ts";
+import { cachedReader, stampOf } from "./files.ts";
 import { howToTrust } from "./trust.ts";
 import type { Whereabouts } from "./whereabouts.ts";
 
@@ -46,12 +46,17 @@ export function nameKey(name: string): string {
 export function loadRoster(where: Whereabouts): Roster {
   const roster: Roster = { agents: [], untrusted: [], skipped: [] };
   const byName = new Map<string, Agent>();
+  /** Files without frontmatter. One that has another agent's name was meant to replace it. */
+  const unreadable = new Map<string, Agent>();
   const add = (folder: string, scope: Found["scope"]): void => {
     for (const source of markdownFilesIn(folder)) {
-      const agent = readAgent(source, scope);
+      const found = readAgent(source, scope);
+      const agent = (found && unreadable.get(nameKey(found.name))) ?? found;
       const winner = agent && byName.get(nameKey(agent.name));
       if (!agent) {
-        if (!/^readme\.md$/i.test(basename(source))) roster.skipped.push(`${source} has no frontmatter.`);
+        const error = `${source} has no frontmatter.`;
+        unreadable.set(nameKey(stemOf(source)), { name: stemOf(source), aliases: [], scope, source, error });
+        if (!/^readme\.md$/i.test(basename(source))) roster.skipped.push(error);
       } else if (!winner) byName.set(nameKey(agent.name), agent);
       else if (scope === "built-in") winner.aliases = [...new Set([...winner.aliases, ...agent.aliases])];
       else if (winner.scope === scope) roster.skipped.push(`${source} has the same name as ${winner.source}.`);
@@ -80,21 +85,22 @@ function readAgent(source: string, scope: Found["scope"]): Agent | undefined {
   } catch (error) {
     const cause = messageOf(error);
     const explained = cause.includes(source) ? cause : `${source}: ${cause}`;
-    return {
-      name: declaredName(source) ?? basename(source).slice(0, -3),
-      aliases: [],
-      scope,
-      source,
-      error: explained,
-    };
+    const [name = stemOf(source), ...aliases] = declaredNames(source);
+    return { name, aliases, scope, source, error: explained };
   }
 }
 
-function declaredName(source: string): string | undefined {
+const stemOf = (source: string): string => basename(source).slice(0, -".md".length);
+
+/** The name and aliases that a broken file seems to claim, in whatever encoding it has. */
+function declaredNames(source: string): [name?: string, ...aliases: string[]] {
   try {
-    return /^name:[ \t]*["']?([^"'\r\n]+)/im.exec(readSmallFile(source) ?? "")?.[1]?.trim();
+    const isSmallFile = statSync(source).isFile() && statSync(source).size < 2 ** 24;
+    const text = isSmallFile ? readFileSync(source, "latin1").replace(/[\0\r"']/g, "") : "";
+    const aliases = /^alias(?:es)?:(.*(?:\n\s*- .*)*)/im.exec(text)?.[1]?.match(/\w[\w-]*/g) ?? [];
+    return [/^name:[ \t]*([^#\n]+)/im.exec(text)?.[1]?.trim(), ...aliases];
   } catch {
-    return undefined;
+    return [];
   }
 }
 

@@ -1,13 +1,21 @@
 import { join } from "node:path";
 import { findNodeAtLocation, type Node, type ParseError, parseTree, printParseErrorCode } from "jsonc-parser";
 import { DeputyError } from "../core/errors.ts";
+import { EVERY_RUN, LOCAL, type PoolRules, type ProjectLimits } from "../core/plan.ts";
 import { cachedReader, stampOf } from "./files.ts";
 import { type ConfigFile, validateConfig } from "./schema.ts";
 import { firstProblem } from "./strict-object.ts";
 import { howToTrust } from "./trust.ts";
 import type { Whereabouts } from "./whereabouts.ts";
 
-const DEFAULTS = { maxConcurrent: 64, maxQueued: 10_000 };
+const DEFAULTS = {
+  maxConcurrent: 64,
+  maxLocalConcurrent: 1,
+  maxQueued: 10_000,
+  minFreeMemoryMb: 256,
+  maxHostMemoryMb: 768,
+  retry: { maxRetries: 6, baseDelayMs: 1000 },
+};
 
 export type Config = ConfigFile & typeof DEFAULTS;
 
@@ -54,8 +62,30 @@ function plainValue(node: Node, mistake: (offset: number, message: string) => Er
 
 const readConfig = cachedReader(parseConfig);
 
-export function loadUserConfig(agentDir: string): Config {
-  return { ...DEFAULTS, ...readConfig(join(agentDir, "deputy.json")) };
+const readUserConfig = cachedReader((text, path): Config => overlay(DEFAULTS, parseConfig(text, path)));
+
+/** The same object for as long as the file is unchanged. Without a folder, the defaults. */
+export function loadUserConfig(agentDir: string | undefined): Config {
+  return (agentDir && readUserConfig(join(agentDir, "deputy.json"))) || DEFAULTS;
+}
+
+export function configuredPools({ maxConcurrent, maxLocalConcurrent, pools }: Config): PoolRules {
+  return overlay({ [EVERY_RUN]: { runs: maxConcurrent }, [LOCAL]: { runs: maxLocalConcurrent } }, pools ?? {});
+}
+
+export function projectLimitsOf({ layers }: LoadedConfig): ProjectLimits | undefined {
+  const own = layers.filter((layer) => layer.project);
+  const { maxConcurrent, maxLocalConcurrent, pools } = own.reduce<ConfigFile>(
+    (base, layer) => overlay(base, layer.values),
+    {},
+  );
+  const path = own.at(-1)?.project;
+  if (!path || !(maxConcurrent || maxLocalConcurrent || pools)) return undefined;
+  return {
+    path,
+    maxConcurrent,
+    pools: maxLocalConcurrent ? { [LOCAL]: { runs: maxLocalConcurrent }, ...pools } : pools,
+  };
 }
 
 export function loadConfig(where: Whereabouts): LoadedConfig {

@@ -4,18 +4,21 @@ import { DeputyError } from "../core/errors.ts";
 export interface Frontmatter {
   /** In file order. A key can occur twice. */
   entries: [key: string, value: unknown][];
-  head: string;
+  /** The head, and what would be in it too if its closing line is really a rule inside a description. */
+  doubtful: string;
   body: string;
 }
 
 const OPENING = /^(?:\s|<!--.*?-->)*---[ \t]*\n/s;
-const CLOSING = /^(?:---+|\.\.\.)[ \t]*$/m;
+const CLOSING = /^---+[ \t]*$/m;
 const KEY_LINE = /^["']?([A-Za-z][\w -]{0,40}?)["']?[ \t]*:(.*)$/;
 
 /** Undefined for a file with no frontmatter. `isKey` tells keys from prose in a head that is not valid YAML. */
 export function parseFrontmatter(source: string, isKey: (key: string) => boolean): Frontmatter | undefined {
   const text = source.replace(/\r\n?/g, "\n");
   const opening = OPENING.exec(text);
+  if (!opening && /^---[ \t]*\n[\w-]+:/m.test(text))
+    throw new DeputyError("its frontmatter is not at the top of the file.");
   if (!opening) return undefined;
   const rest = text.slice(opening[0].length);
   const closing = CLOSING.exec(rest);
@@ -25,7 +28,11 @@ export function parseFrontmatter(source: string, isKey: (key: string) => boolean
 
   const whole = readYaml(head);
   const isMapping = typeof whole === "object" && whole !== null && !Array.isArray(whole);
-  return { entries: isMapping ? Object.entries(whole) : readLoosely(head, isKey), head, body };
+  return {
+    entries: isMapping ? Object.entries(whole) : readLoosely(head, isKey),
+    doubtful: head + body.slice(0, CLOSING.exec(body)?.index ?? 0),
+    body,
+  };
 }
 
 function readYaml(text: string): unknown {

@@ -1,24 +1,14 @@
 import type { AgentListing, RunSettings } from "../core/api.ts";
+import { type Budget, budgetOf } from "../core/budget.ts";
 import { type Plan, selectsAny } from "../core/plan.ts";
-import { THINKING_LEVELS, type ThinkingLevel } from "../core/run.ts";
 import { didYouMean } from "../core/suggest.ts";
 import type { AgentFile } from "./agent-file.ts";
 import { type Agent, loadRoster, lookUpAgent, namesOf, type Roster, requireAgent } from "./agents.ts";
-import { type Config, type LoadedConfig, loadConfig } from "./config.ts";
+import { type Config, type LoadedConfig, loadConfig, projectLimitsOf } from "./config.ts";
+import { type WantedModels, wantedModels } from "./models.ts";
 import type { RoleConfig } from "./schema.ts";
 import { accessOf, chooseTools, DELEGATING_TOOLS, readTools, splitNames } from "./tools.ts";
 import type { Whereabouts } from "./whereabouts.ts";
-
-/** The models that were asked for, as written. Only Pi can say what they name. */
-export interface WantedModels {
-  /** Empty for the caller's model, or Pi's default. */
-  candidates: string[];
-  alias?: string;
-  /** Wins over a level in a candidate's `:suffix`. */
-  thinking?: ThinkingLevel;
-  /** Applies where neither of those sets a level. */
-  defaultThinking?: ThinkingLevel;
-}
 
 export interface Draft {
   plan: Omit<Plan, "chain">;
@@ -28,7 +18,7 @@ export interface Draft {
 }
 
 /** The call wins over the config, and the config over the agent's file. */
-export function draftPlan(where: Whereabouts, call: RunSettings): Draft {
+export function draftPlan(where: Whereabouts, call: RunSettings, preset?: string): Draft {
   const loaded = loadConfig(where);
   const roster = loadRoster(where);
   const agent = requireAgent(roster, call.agent ?? "general");
@@ -38,7 +28,11 @@ export function draftPlan(where: Whereabouts, call: RunSettings): Draft {
   const hasExtensions = selectsAny(file.extensions);
   const tools = call.tools ? chooseTools(configured.tools, splitNames(call.tools), hasExtensions) : configured.tools;
   const takesExtensionTools = file.extensionToolsExcept && !call.tools && role.tools === undefined;
-  const limiting = loaded.layers.findLast((layer) => layer.project && layer.values.maxConcurrent);
+  const usersRole = roleOf(
+    { ...loaded, layers: loaded.layers.filter((layer) => !layer.project) },
+    roster.agents,
+    agent.name,
+  );
 
   return {
     plan: {
@@ -57,11 +51,12 @@ export function draftPlan(where: Whereabouts, call: RunSettings): Draft {
       cwd: where.cwd,
       ownProcess: call.ownProcess === true || hasExtensions,
       offline: role.offline === true,
-      projectLimit: limiting?.project
-        ? { project: limiting.project, maxConcurrent: loaded.config.maxConcurrent }
-        : undefined,
+      budget: plannedBudget(loaded, [role, usersRole], file, call),
+      retry: loaded.config.retry,
+      pool: call.pool ?? role.pool ?? file.pool,
+      project: projectLimitsOf(loaded),
     },
-    models: wantedModels(loaded.config, [call, role, file]),
+    models: wantedModels(loaded.config, preset, [call, role, file]),
     config: loaded.config,
     warnings: [
       ...loaded.warnings,
@@ -73,22 +68,20 @@ export function draftPlan(where: Whereabouts, call: RunSettings): Draft {
   };
 }
 
-type ModelSource = { model?: string; thinking?: ThinkingLevel };
-
-/** `sources` go from the strongest to the weakest. A `:level` on a model outranks the `thinking` of weaker sources only. */
-export function wantedModels(config: Config, sources: ModelSource[]): WantedModels {
-  const index = sources.findIndex((source) => source.model !== undefined);
-  const levelAmong = (some: ModelSource[]): ThinkingLevel | undefined => some.find((one) => one.thinking)?.thinking;
-  const model = sources[index]?.model;
-  if (model === undefined) return { candidates: [], thinking: levelAmong(sources) };
-
-  const thinking = levelAmong(sources.slice(0, index + 1));
-  const defaultThinking = levelAmong(sources);
-  const suffix = THINKING_LEVELS.find((level) => model.endsWith(`:${level}`));
-  const alias = suffix ? model.slice(0, -suffix.length - 1) : model;
-  const chain = Object.hasOwn(config.aliases ?? {}, alias) ? config.aliases?.[alias] : undefined;
-  if (!chain) return { candidates: [model], thinking, defaultThinking };
-  return { candidates: [chain].flat(), alias, thinking: thinking ?? suffix, defaultThinking };
+/** The call, the config for the agent, its file, then the config for all. A project cannot raise the user's `maxCost`. */
+function plannedBudget(
+  loaded: LoadedConfig,
+  roles: [merged: RoleConfig, users: RoleConfig],
+  file: AgentFile,
+  call: Budget,
+): Budget {
+  const [role, usersRole] = roles;
+  const { budget: general, hardTimeoutMs } = loaded.config;
+  const seconds = role.timeout === undefined ? undefined : { maxSilenceMs: role.timeout * 1000 };
+  const budget = budgetOf([call, role, seconds, file.budget, general, { maxTimeMs: hardTimeoutMs || undefined }]);
+  const usersCap = usersRole.maxCost ?? loaded.layers.find((layer) => !layer.project)?.values.budget?.maxCost;
+  if (call.maxCost === undefined && usersCap) budget.maxCost = Math.min(budget.maxCost || Infinity, usersCap);
+  return budget;
 }
 
 /** The config may call an agent by any of its names. */

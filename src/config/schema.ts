@@ -11,12 +11,31 @@ export const thinkingLevel = z.enum(THINKING_LEVELS);
 
 const names = z.union([z.array(text), z.string()], { error: "expected a list of names" });
 
+export const budgetShape = {
+  maxTurns: z.int().min(0).describe("0 is no limit. Default: from the agent's history."),
+  maxToolCalls: z.int().min(0),
+  maxTimeMs: amount,
+  maxSilenceMs: amount.describe("How long a reply may go without a token. Default: 600000."),
+  maxCost: amount.describe("US dollars for one run."),
+};
+
+export const poolRule = section({
+  requests: count.describe("Model requests in flight."),
+  runs: count.describe("Runs that work at once."),
+  spill: z.boolean().describe("When it is full, new runs take the next model of their chain."),
+  timeFactor: z.number().positive().describe("Stretches the limits on time and silence."),
+  dailyCost: amount.describe("US dollars in a UTC day."),
+});
+
 const role = section({
   model: text.describe("A model as Pi's --model takes it, or an alias."),
   thinking: thinkingLevel,
   tools: names.describe("Replaces the agent's tools."),
   offline: z.boolean().describe("Skips Pi's start-up network calls."),
-  timeout: amount.describe("Seconds of silence."),
+  fallbackModels: z.union([z.array(text), text], { error: "expected a model, or a list of models" }),
+  pool: text.describe("A named pool that its runs wait for."),
+  ...budgetShape,
+  timeout: amount.describe("The same as maxSilenceMs, in seconds."),
 });
 
 const configSchema = section({
@@ -28,14 +47,21 @@ const configSchema = section({
   maxConcurrent: count.describe("Runs that work at once. Default: 64."),
   maxQueued: z.int().min(0).describe("Runs that may wait. Default: 10000."),
   maxTaskChars: count.describe("The longest task. Default: no limit below 32 MB."),
+  maxLocalConcurrent: count.describe("Runs that work on local models at once. Default: 1."),
+  pools: z.record(z.string(), poolRule).describe("Limits by model, by pattern such as provider/*, or by name."),
+  fallback: section({
+    maxHops: z.int().min(0).describe("How many times a run may change its model."),
+    retrigger: z.boolean(),
+  }),
+  retry: section({
+    maxRetries: z.int().min(0).describe("Default: 6."),
+    baseDelayMs: amount.describe("Default: 1000."),
+  }),
+  budget: section(budgetShape).describe("For runs whose call and agent set none."),
+  hardTimeoutMs: amount.describe("The same as budget.maxTimeMs."),
+  minFreeMemoryMb: amount.describe("No run starts while less is free. Default: 256."),
+  maxHostMemoryMb: count.describe("A host that grows past this is replaced. Default: 768."),
 
-  maxLocalConcurrent: count,
-  hardTimeoutMs: amount,
-  pools: z.record(
-    z.string(),
-    section({ requests: count, runs: count, spill: z.boolean(), timeFactor: z.number().positive(), dailyCost: amount }),
-  ),
-  fallback: section({ maxHops: z.int().min(0), retrigger: z.boolean() }),
   defaultTimeoutMs: amount,
   maxTimeoutMs: amount,
   checkIntervalMs: amount,
@@ -56,8 +82,18 @@ const configSchema = section({
 export type ConfigFile = z.infer<typeof configSchema>;
 export type RoleConfig = z.infer<typeof role>;
 
-/** The top-level keys that Deputy acts on. The rest are accepted so that other tools' files load as they are. */
-export const ACTIVE_KEYS = ["$schema", "agents", "aliases", "maxConcurrent", "maxQueued", "maxTaskChars"];
+/** Accepted so that other tools' files load as they are. Deputy does not act on them. */
+export const IDLE_KEYS = [
+  "defaultTimeoutMs",
+  "maxTimeoutMs",
+  "checkIntervalMs",
+  "maxOutputBytes",
+  "composition",
+  "orchestrator",
+  "compaction",
+  "webSearch",
+  "cleanup",
+];
 
 export function validateConfig(value: unknown): z.ZodSafeParseResult<ConfigFile> {
   return configSchema.safeParse(value);

@@ -1,6 +1,7 @@
+import type { Budget } from "./budget.ts";
 import { DeputyError } from "./errors.ts";
-import type { Attachment } from "./plan.ts";
-import type { Access, Run, ThinkingLevel } from "./run.ts";
+import type { Attachment, PoolRule } from "./plan.ts";
+import type { Access, Run, RunningRun, RunProcess, ThinkingLevel } from "./run.ts";
 import type { Variables } from "./variables.ts";
 
 /** The most that a task and its attached files may hold together, and the most for one steer or follow-up. */
@@ -16,14 +17,18 @@ export function checkInputSize(bytes: number, what: string): void {
 
 /** Who is asking. It is sent with every request and is held in memory only. */
 export interface Caller {
+  /** Callers take turns in the queues. */
+  id: string;
   cwd: string;
   env: Variables;
+  /** The secrets that it has passed to runs, which a restarted service needs again. */
+  passed?: Variables;
   /** The Pi that the caller runs in, if it is one. */
   pi?: string;
 }
 
 /** What the caller may choose about a run. */
-export interface RunSettings {
+export interface RunSettings extends Budget {
   /** Default: `general`. */
   agent?: string;
   /** What Pi's `--model` takes, or an alias from the config. */
@@ -41,6 +46,8 @@ export interface RunSettings {
   after?: string[];
   /** Gives the run a host to itself. */
   ownProcess?: boolean;
+  /** A named pool from the config, such as one for GPUs. */
+  pool?: string;
 }
 
 export interface Submission extends RunSettings {
@@ -48,7 +55,7 @@ export interface Submission extends RunSettings {
   attachments: Attachment[];
 }
 
-export interface ResumeSettings {
+export interface ResumeSettings extends Budget {
   /** The follow-up. Without one the worker is told to carry on. */
   text?: string;
   model?: string;
@@ -61,6 +68,9 @@ export interface Preview {
   agent: string;
   model: string;
   thinking?: ThinkingLevel;
+  fallbacks: string[];
+  budget: Budget;
+  pool?: string;
   access: Access;
   tools: string[];
   cwd: string;
@@ -106,6 +116,46 @@ export interface ServiceStatus {
   hosts: { pid: number; runs: number }[];
 }
 
+/** A configured pool, or a model that has been used. A limit that is not there is no limit. */
+export interface PoolStatus {
+  name: string;
+  runs: number;
+  runLimit?: number;
+  requests: number;
+  requestLimit?: number;
+  /** How many requests the model has been found to serve at once. */
+  learnedLimit?: number;
+  /** Queued runs and waiting requests. */
+  waiting: number;
+  /** Since the service started. */
+  refusals?: number;
+  cooldown?: { cause: string; error: string; until: string };
+  spentToday: number;
+  dailyCost?: number;
+}
+
+/** `clear` ends cooldowns. `reset` also drops the limits that were set or learned. */
+export type PoolChange = PoolRule | "clear" | "reset";
+
+export interface Presets {
+  active?: string;
+  presets: string[];
+}
+
+/** The ended runs of one agent on one model. */
+export interface KindStats {
+  agent: string;
+  model: string;
+  runs: number;
+  successRate: number;
+  turns: { median: number; p95: number };
+  elapsedMs: { median: number; p95: number };
+  cost: number;
+}
+
+/** `usual` is the 90th percentile of the finished runs of its agent and model. */
+export type Overdue = RunningRun & { usual: { turns: number; elapsedMs: number } };
+
 /** Each call is `POST /<name>`. A `key` makes a repeated request harmless after a lost reply. */
 export interface Api {
   start(params: { key: string; submission: Submission }): { run: Run; existed: boolean };
@@ -119,10 +169,17 @@ export interface Api {
   resume(params: { key: string; run: string; settings: ResumeSettings }): Run;
   wrap(params: { run: string }): Run;
   cancel(params: { runs: string[] }): Run[];
+  processes(params: { run: string }): RunProcess[];
+  pools(params: object): PoolStatus[];
+  changePool(params: { name: string; change: PoolChange }): PoolStatus[];
+  /** `null` switches presets off. */
+  preset(params: { name?: string | null }): Presets;
+  stats(params: object): KindStats[];
+  watch(params: { timeoutMs?: number }): Overdue[];
   agents(params: object): { agents: AgentListing[]; warnings: string[] };
   doctor(params: object): Check[];
   status(params: object): ServiceStatus;
-  stop(params: object): { interrupted: number };
+  stop(params: { onlyIfIdle?: boolean }): { interrupted: number };
 }
 
 export type Method = keyof Api;

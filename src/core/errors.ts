@@ -3,7 +3,7 @@ export type ErrorKind = "usage" | "service";
 
 /** Its message is one line that names the cause and the cure. */
 export class DeputyError extends Error {
-  override readonly name = "DeputyError";
+  override readonly name: string = "DeputyError";
   readonly kind: ErrorKind;
 
   constructor(message: string, kind: ErrorKind = "usage") {

@@ -1,3 +1,4 @@
+import type { FailureCause } from "./failure.ts";
 import type { Usage, Verdict } from "./run.ts";
 import { oneLine } from "./text.ts";
 
@@ -13,8 +14,7 @@ export type WorkerEvent =
   | { type: "reply"; model: string; stop: ReplyStop; text: string; error?: string; usage: Usage }
   | { type: "tool_start"; call: string; tool: string; args: Record<string, unknown> }
   | { type: "tool_end"; call: string; tool: string; isError: boolean; output: string }
-  | { type: "retry"; delayMs: number; error: string }
-  | { type: "compaction"; model: string; usage: Usage; error?: string }
+  | { type: "compaction"; error?: string }
   | { type: "dialog"; method: string; title: string }
   | { type: "warning"; text: string };
 
@@ -24,6 +24,11 @@ export type EventBody =
   | { type: "started"; attempt: number; model: string; host: number }
   | { type: "message"; id: string; text: string }
   | { type: "wrap" }
+  | { type: "retry"; model: string; cause: FailureCause; error: string; delayMs: number }
+  | { type: "left"; model: string; cause: string; error: string; to?: string }
+  | { type: "waited"; ms: number }
+  /** Usage that is part of no reply: a summary's, or a failed request's. */
+  | { type: "spent"; model: string; usage: Usage }
   | ({ type: "ended"; attempt: number } & Verdict);
 
 /** One line of a run's `events.jsonl`. `seq` counts from 1, and `at` is in milliseconds since the epoch. */

@@ -1,5 +1,8 @@
+import type { Budget, Limit, Spent } from "./budget.ts";
 import type { WorkerEvent } from "./events.ts";
+import type { Failure } from "./failure.ts";
 import type { ModelChoice, Plan, Prompt } from "./plan.ts";
+import type { Usage } from "./run.ts";
 import type { Variables } from "./variables.ts";
 
 /** Tells a host where to connect, and which host it is: `<id>:<socket path>`. */
@@ -13,12 +16,18 @@ export interface Message {
 
 export interface AttemptSpec {
   plan: Plan;
+  /** The place in the chain of the model to begin on. */
+  choice: number;
+  budget: Budget;
+  spent: Spent;
   sessionFile: string;
   /** Left out once the session is known to hold the task. */
   prompt?: Prompt;
   inbox: Message[];
   /** The whole environment of the worker's shell. */
   env: Variables;
+  /** The names of variables that a crash took out of it. */
+  lostVariables: string[];
   /** How many of the session's replies the service has seen. A crash can leave it behind. */
   repliesSeen: number;
   /** The last attempt was cut short, so this one carries on where it stopped. */
@@ -28,26 +37,50 @@ export interface AttemptSpec {
 
 export interface Stop {
   /** `idle`: the worker stopped by itself. `halted`: the service told it to. */
-  reason: "idle" | "halted" | "wrap-ignored" | "prompt-rejected";
+  reason: "idle" | "halted" | "wrap-ignored" | "prompt-rejected" | Limit;
   error?: string;
 }
 
 export interface ResolvedModel extends ModelChoice {
   vision: boolean;
-  /** The provider's login comes from the caller's environment, and is gone when that is. */
-  loginVariables: string[];
 }
 
 export type ModelAnswer = ResolvedModel | { error: string };
+
+/** Each `request`, and each failure after it, is answered with one of these. */
+export type RequestOrder =
+  { type: "send"; ask: number; choice: number; silenceMs: number } | { type: "refuse"; ask: number; error: string };
+
+export type RequestNews =
+  /** `routed` is the model that it goes to, where that is not the chain's own. */
+  | { type: "request"; ask: number; summary: boolean; routed?: string }
+  /** Tokens are coming. At most once a second. */
+  | { type: "heard"; ask: number }
+  | { type: "settled"; ask: number; result: "served" | "dropped" | Failure; usage: Usage };
+
+export type AttemptOrder =
+  | RequestOrder
+  | { type: "steer"; message: Message; now: boolean }
+  | { type: "wrap" }
+  | { type: "time-is-short" }
+  | { type: "halt" }
+  /** Like `halt`, once the tools that are running have finished. */
+  | { type: "pause" };
+
+export type AttemptNews = RequestNews | { type: "event"; event: WorkerEvent } | { type: "stopped"; stop: Stop };
 
 export type ToHost =
   /** No `model` asks for Pi's default. */
   | { type: "resolve"; ask: number; model?: string }
   | { type: "start"; run: string; spec: AttemptSpec }
-  | { type: "steer"; run: string; message: Message; now: boolean }
-  | { type: "wrap"; run: string }
-  /** `halt` stops at once. `pause` lets running tools finish first. */
-  | { type: "halt" | "pause"; run: string };
+  | ({ run: string } & AttemptOrder);
+
+/** Also the sign that a busy host is alive. */
+export interface HostLoad {
+  type: "load";
+  saturated: boolean;
+  megabytes: number;
+}
 
 export interface HostHello {
   type: "hello";
@@ -58,11 +91,9 @@ export interface HostHello {
   logins: string[];
   /** The variables that Pi and its extensions read while they started. */
   consulted: string[];
+  /** A login comes from a command, which may read any variable. */
+  consultsAll: boolean;
 }
 
 export type FromHost =
-  | HostHello
-  | { type: "resolved"; ask: number; answer: ModelAnswer }
-  | { type: "event"; run: string; event: WorkerEvent }
-  | { type: "stopped"; run: string; stop: Stop }
-  | { type: "load"; saturated: boolean };
+  HostHello | HostLoad | { type: "resolved"; ask: number; answer: ModelAnswer } | ({ run: string } & AttemptNews);

@@ -1,5 +1,6 @@
+import { NOTHING_SPENT, type Spent } from "./budget.ts";
 import { describeToolCall, type ReplyStop, type RunEvent, TASK_MESSAGE } from "./events.ts";
-import { addUsage, NO_USAGE, type Usage } from "./run.ts";
+import { addUsage, type ModelUse, NO_USAGE, type Usage } from "./run.ts";
 
 const MAX_WARNINGS = 20;
 
@@ -8,7 +9,13 @@ export interface Progress {
   seq: number;
   lastEventAt: number;
   runningSince?: number;
+  /** Working and waiting together. */
   elapsedMs: number;
+  waitedMs: number;
+  /** The totals at the last resume, from which the budget counts. */
+  baseline: Spent;
+  /** The last attempt whose end is among the events. */
+  endedAttempt: number;
   taskDelivered: boolean;
   /** Every reply in the session, failed ones included. */
   replies: number;
@@ -16,15 +23,18 @@ export interface Progress {
   toolCalls: number;
   usage: Usage;
   model?: string;
+  models: ModelUse[];
   /** The first answer, then the reply to each steer that came after it. */
   answers: string[];
   /** One of `answers` broke off at the length limit. */
   cutOff: boolean;
+  /** The text before the last resume, which stands until the worker has answered again. */
+  earlierText?: string;
   /** What the worker has said since its last answer. */
   remarks: string[];
   /** Unset while the newest message to the worker has no reply. */
   lastReply?: { stop: ReplyStop; empty: boolean; error?: string };
-  openTools: { call: string; label: string }[];
+  openTools: { call: string; label: string; since: number }[];
   warnings: string[];
 }
 
@@ -33,6 +43,10 @@ export function newProgress(): Progress {
     seq: 0,
     lastEventAt: 0,
     elapsedMs: 0,
+    waitedMs: 0,
+    baseline: NOTHING_SPENT,
+    endedAttempt: 0,
+    models: [],
     taskDelivered: false,
     replies: 0,
     turns: 0,
@@ -58,12 +72,28 @@ export function advance(progress: Progress, event: RunEvent): void {
 
   switch (event.type) {
     case "queued":
-      if (event.cause === "resume") Object.assign(progress, { answers: [], remarks: [], cutOff: false });
-      if (event.cause === "resume") progress.lastReply = undefined;
+      if (event.cause === "resume") {
+        Object.assign(progress, {
+          earlierText: textOf(progress),
+          answers: [],
+          remarks: [],
+          cutOff: false,
+          lastReply: undefined,
+        });
+      }
+      if (event.cause !== "recovery") progress.baseline = totalsOf(progress);
       break;
     case "started":
       progress.runningSince = event.at;
       progress.model = event.model;
+      useOf(progress, event.model).left = undefined;
+      break;
+    case "left":
+      useOf(progress, event.model).left = { cause: event.cause, error: event.error };
+      if (event.to) progress.model = event.to;
+      break;
+    case "waited":
+      progress.waitedMs += event.ms;
       break;
     case "delivered":
       if (event.message === TASK_MESSAGE) progress.taskDelivered = true;
@@ -75,13 +105,13 @@ export function advance(progress: Progress, event: RunEvent): void {
       break;
     case "tool_start":
       progress.toolCalls++;
-      progress.openTools.push({ call: event.call, label: describeToolCall(event.tool, event.args) });
+      progress.openTools.push({ call: event.call, label: describeToolCall(event.tool, event.args), since: event.at });
       break;
     case "tool_end":
       progress.openTools = progress.openTools.filter((tool) => tool.call !== event.call);
       break;
-    case "compaction":
-      progress.usage = addUsage(progress.usage, event.usage);
+    case "spent":
+      addSpending(progress, event);
       break;
     case "dialog":
       warn(progress, `Declined an extension's ${event.method} dialog: ${event.title}`);
@@ -91,22 +121,22 @@ export function advance(progress: Progress, event: RunEvent): void {
       break;
     case "ended":
       progress.openTools = [];
+      progress.endedAttempt = event.attempt;
       break;
   }
 }
 
 function addReply(progress: Progress, reply: RunEvent & { type: "reply" }): void {
   const empty = reply.text.trim() === "";
-  // A retry says again what the failed request had begun to say.
-  if (progress.lastReply?.stop === "error" && !progress.lastReply.empty && !empty) progress.remarks.pop();
   progress.replies++;
   if (reply.stop !== "error" && reply.stop !== "aborted") progress.turns++;
-  progress.usage = addUsage(progress.usage, reply.usage);
+  addSpending(progress, reply);
   progress.model = reply.model;
   progress.lastReply = { stop: reply.stop, empty, error: reply.error };
   if (empty) return;
   if (reply.stop === "answer") {
     progress.answers.push(reply.text);
+    progress.earlierText = undefined;
     progress.remarks = [];
   } else {
     progress.remarks.push(reply.text);
@@ -120,10 +150,41 @@ function keepCutOffAnswer(progress: Progress): void {
   progress.cutOff = true;
 }
 
+function useOf(progress: Progress, model: string): ModelUse {
+  const known = progress.models.find((use) => use.model === model);
+  if (known) return known;
+  const use = { model, usage: NO_USAGE };
+  progress.models.push(use);
+  return use;
+}
+
+function addSpending(progress: Progress, { model, usage }: { model: string; usage: Usage }): void {
+  const use = useOf(progress, model);
+  use.usage = addUsage(use.usage, usage);
+  progress.usage = addUsage(progress.usage, usage);
+}
+
+function totalsOf({ turns, toolCalls, usage, elapsedMs, waitedMs }: Progress): Spent {
+  return { turns, toolCalls, cost: usage.cost, timeMs: Math.max(0, elapsedMs - waitedMs) };
+}
+
+/** What counts against the budget, as of the start of the current attempt. */
+export function spentOf(progress: Progress): Spent {
+  const [now, then] = [totalsOf(progress), progress.baseline];
+  return {
+    turns: now.turns - then.turns,
+    toolCalls: now.toolCalls - then.toolCalls,
+    cost: now.cost - then.cost,
+    timeMs: now.timeMs - then.timeMs,
+  };
+}
+
 function warn(progress: Progress, text: string): void {
   if (progress.warnings.length < MAX_WARNINGS && !progress.warnings.includes(text)) progress.warnings.push(text);
 }
 
 export function textOf(progress: Progress): string {
-  return [...progress.answers, ...progress.remarks].join("\n\n");
+  return [...(progress.earlierText ? [progress.earlierText] : []), ...progress.answers, ...progress.remarks].join(
+    "\n\n",
+  );
 }

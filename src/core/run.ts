@@ -10,6 +10,13 @@ export type EndReason =
   | "cut-off"
   | "prompt-rejected"
   | "after-failed"
+  | "turn-cap"
+  | "tool-call-cap"
+  | "cost-cap"
+  | "wall-clock"
+  | "silence"
+  | "daily-cost"
+  | "disk-full"
   | "pi-exited"
   | "service-stopped"
   | "internal-error";
@@ -35,6 +42,21 @@ export type ThinkingLevel = (typeof THINKING_LEVELS)[number];
 
 export type Access = "none" | "read" | "write";
 
+/** One model that a run has used or passed over. */
+export interface ModelUse {
+  model: string;
+  usage: Usage;
+  /** Why the run left it. */
+  left?: { cause: string; error: string };
+}
+
+export interface RunProcess {
+  pid: number;
+  command: string;
+  ageMs: number;
+  state: string;
+}
+
 interface RunFacts {
   id: string;
   name?: string;
@@ -52,17 +74,27 @@ interface RunFacts {
   turns: number;
   toolCalls: number;
   usage: Usage;
+  models: ModelUse[];
   /** What the caller should know: ignored settings, declined dialogs, recoveries. */
   warnings: string[];
   /** Holds the run's events, its Pi session and its attempt records. */
   folder: string;
   createdAt: string;
-  /** Time spent running, over all attempts. Waiting in the queue does not count. */
+  /** Time spent working, over all attempts. */
   elapsedMs: number;
+  /** Time lost after starting: to full pools, failed requests and compaction. */
+  waitedMs: number;
 }
 
 export type QueuedRun = RunFacts & { state: "queued"; waitingFor: string };
-export type RunningRun = RunFacts & { state: "running"; activity: string };
+export type RunningRun = RunFacts & {
+  state: "running";
+  /** The open tool call, or what the worker waits for, or "thinking". */
+  activity: string;
+  openTools: { tool: string; forMs: number }[];
+  /** Since the last token or event. */
+  quietForMs: number;
+};
 export type EndedRun = RunFacts & Verdict & { state: "ended"; endedAt: string };
 export type Run = QueuedRun | RunningRun | EndedRun;
 

@@ -3,16 +3,19 @@ export type Variables = Record<string, string>;
 /** Set in every worker's shell, to the id of its run. */
 export const WORKER_VARIABLE = "DEPUTY_RUN";
 
-const SECRET_NAME =
-  /(^|_)(API_?)?(KEY|TOKEN|SECRET|PASS(WORD|WD|PHRASE)?|CREDENTIALS?|AUTH|PAT|COOKIE|DSN)S?(_|$)|PASSWORD|SECRET/i;
+const SECRET_PART =
+  /TOKEN(?!S|IZER)|SECRET|PASS(WORD|WD|PHRASE)|(API|PRIVATE|ACCESS|LICEN[SC]E)KEY|CREDENTIAL|AUTHORIZATION|WEBHOOK|COOKIE/i;
+const SECRET_WORD = /(^|_)(KEYS?|PASS|PW|AUTH|PAT|DSN|JWT|CREDS)(_|$)|_PWD$/i;
+const SECRET_VALUE =
+  /^(Bearer|Basic) \S+$|PRIVATE KEY-----|^(sk|pk|rk|xox[a-z]|gh[pousr]|github_pat|glpat|npm|hf)[-_][\w-]{16,}$|^eyJ[\w-]+\.[\w-]+\./;
 const URL_WITH_PASSWORD = /:\/\/[^/\s:@]*:[^/\s@]+@/;
 
 /** Says where a shell is and what it runs in, and differs between two windows of the same user. */
 const INCIDENTAL =
-  /^(_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|STY|INIT_CWD|COLOR(TERM|FGBG)|(FORCE|NO)_COLOR|TERM.*|TMUX.*|ZELLIJ.*|KITTY_.*|ITERM_.*|WEZTERM_.*|GHOSTTY_.*|ALACRITTY_.*|VSCODE_.*|VTE_.*|WT_.*|STARSHIP_.*|ATUIN_.*|SSH_(AUTH_SOCK|CLIENT|CONNECTION|TTY)|GPG_TTY|XDG_SESSION_.*|OSC7577_TOKEN|npm_.*|AI_AGENT|PI_(CODING_AGENT|SESSION_ID|SESSION_FILE|PROVIDER|MODEL|REASONING_LEVEL))$/;
+  /^(_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|STY|INIT_CWD|COLOR(TERM|FGBG)|(FORCE|NO)_COLOR|TERM.*|TMUX.*|ZELLIJ.*|KITTY_.*|ITERM_.*|WEZTERM_.*|GHOSTTY_.*|ALACRITTY_.*|VSCODE_.*|VTE_.*|WT_.*|STARSHIP_.*|ATUIN_.*|SSH_(AUTH_SOCK|CLIENT|CONNECTION|TTY)|GPG_TTY|XDG_SESSION_.*|OSC7577_TOKEN|npm_.*|AI_AGENT|PI_(FALLBACK_DISABLE|CODING_AGENT|SESSION_ID|SESSION_FILE|PROVIDER|MODEL|REASONING_LEVEL))$/;
 
 export function looksSecret(name: string, value: string): boolean {
-  return SECRET_NAME.test(name) || URL_WITH_PASSWORD.test(value);
+  return SECRET_PART.test(name) || SECRET_WORD.test(name) || SECRET_VALUE.test(value) || URL_WITH_PASSWORD.test(value);
 }
 
 export function isIncidental(name: string): boolean {

@@ -3,6 +3,7 @@ import { HOST_VARIABLE } from "../core/host-protocol.ts";
 import { decliningDialogs } from "./dialogs.ts";
 import { watchEnvironment } from "./environment-watch.ts";
 import { keepHeapSmall } from "./heap.ts";
+import { logsInByCommand } from "./logins.ts";
 import { borrowPi } from "./pi.ts";
 import { serve } from "./serve.ts";
 
@@ -46,6 +47,7 @@ export default function hostExtension(api: ExtensionAPI): void {
       piVersion: VERSION,
       logins,
       consulted,
+      consultsAll: logins.some((provider) => logsInByCommand(pi.runtime, provider)),
     });
   }
 }

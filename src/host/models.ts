@@ -3,6 +3,7 @@ import { type ModelRuntime, resolveCliModel } from "@earendil-works/pi-coding-ag
 import type { ModelAnswer } from "../core/host-protocol.ts";
 import type { ThinkingLevel } from "../core/run.ts";
 import { didYouMean } from "../core/suggest.ts";
+import { loginVariablesOf } from "./logins.ts";
 import type { HostPi } from "./pi.ts";
 
 type AnyModel = Model<Api>;
@@ -72,11 +73,10 @@ function unknown(wanted: string, usable: readonly AnyModel[]): ModelAnswer {
 }
 
 function describe(runtime: ModelRuntime, model: AnyModel, thinking: ThinkingLevel | undefined): ModelAnswer {
-  const login = runtime.getProviderAuthStatus(model.provider);
-  // The label names the variables, or at least their namespace, as in "AWS access keys".
-  const named = login.source === "environment" ? (login.label?.match(/\w+/g) ?? []) : [];
-  const loginVariables = Object.keys(process.env).filter((variable) =>
-    named.some((name) => variable === name || variable.startsWith(`${name}_`)),
-  );
-  return { model: nameOf(model), thinking, vision: model.input.includes("image"), loginVariables };
+  return {
+    model: nameOf(model),
+    thinking,
+    vision: model.input.includes("image"),
+    login: loginVariablesOf(runtime, model.provider),
+  };
 }

@@ -29,8 +29,12 @@ export function borrowPi(context: ExtensionContext, agentDir: string): HostPi {
 
   const trust = { projectTrusted: context.isProjectTrusted() };
   const saved = SettingsManager.create(context.cwd, agentDir, trust);
-  // Warming a cache spends money on a worker that is about to end, and steers should arrive together.
-  const forWorkers = { cacheWarming: "off", steeringMode: "all" };
+  // Warming a cache spends money on a worker that is about to end, steers should arrive together, and Deputy retries.
+  const forWorkers = {
+    cacheWarming: "off",
+    steeringMode: "all",
+    retry: { ...saved.getGlobalSettings().retry, enabled: false },
+  };
   const texts = {
     global: JSON.stringify({ ...saved.getGlobalSettings(), ...forWorkers }),
     project: JSON.stringify({ ...saved.getProjectSettings(), ...forWorkers }),

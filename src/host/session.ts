@@ -17,7 +17,7 @@ export interface Worker {
 /** Opens the run's Pi session, or creates it on the first attempt. */
 export async function openWorker(pi: HostPi, spec: AttemptSpec, emit: (event: WorkerEvent) => void): Promise<Worker> {
   const { plan } = spec;
-  const [choice] = plan.chain;
+  const choice = plan.chain[spec.choice] ?? plan.chain[0];
   const model = findModel(pi.runtime, choice.model);
   if (!model) throw new Error(`Pi no longer has the model ${choice.model}.`);
 

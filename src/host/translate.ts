@@ -7,7 +7,7 @@ import { clip } from "../core/text.ts";
 const PREVIEW_CHARS = 2000;
 
 /** Pi's events in Deputy's words. Nothing outside the host knows Pi's. */
-export function translate(event: AgentSessionEvent, model: string): WorkerEvent | undefined {
+export function translate(event: AgentSessionEvent): WorkerEvent | undefined {
   switch (event.type) {
     case "message_end":
       return event.message.role === "assistant" ? replyOf(event.message) : undefined;
@@ -17,10 +17,8 @@ export function translate(event: AgentSessionEvent, model: string): WorkerEvent 
       const output = clip(textIn(event.result?.content ?? []), PREVIEW_CHARS);
       return { type: "tool_end", call: event.toolCallId, tool: event.toolName, isError: event.isError, output };
     }
-    case "auto_retry_start":
-      return { type: "retry", delayMs: event.delayMs, error: clip(event.errorMessage, PREVIEW_CHARS) };
     case "compaction_end":
-      return { type: "compaction", model, usage: usageOf(event.result?.usage), error: event.errorMessage };
+      return event.aborted ? undefined : { type: "compaction", error: event.errorMessage };
     default:
       return undefined;
   }
@@ -49,7 +47,7 @@ export function textIn(content: string | { type: string; text?: string }[]): str
   return content.flatMap((block) => (block.type === "text" ? [block.text ?? ""] : [])).join("\n");
 }
 
-function usageOf(usage: PiUsage | undefined): Usage {
+export function usageOf(usage: PiUsage | undefined): Usage {
   const { input = 0, output = 0, cacheRead = 0, cacheWrite = 0, cost } = usage ?? {};
   return { input, output, cacheRead, cacheWrite, cost: cost?.total ?? 0 };
 }

@@ -1,44 +1,73 @@
-import type { WantedModels } from "../config/planning.ts";
+import type { WantedModels } from "../config/models.ts";
 import type { Caller } from "../core/api.ts";
 import { DeputyError } from "../core/errors.ts";
-import type { ResolvedModel } from "../core/host-protocol.ts";
+import type { ModelAnswer } from "../core/host-protocol.ts";
 import type { Plan } from "../core/plan.ts";
+import { HostLost } from "./host.ts";
 import { hostNeedsOf } from "./host-needs.ts";
-import type { Workshop } from "./supervisor.ts";
+import type { Workshop } from "./workshop.ts";
 
-export interface Chain {
-  chain: Plan["chain"];
-  loginVariables: string[];
-  vision: boolean;
-}
+const TRIES = 4;
 
-/** Asks the caller's Pi which models are meant. An alias skips those that are unknown or have no login. */
+/**
+ * Asks the caller's Pi which models are meant. An alias or a fallback that is unknown, has no login or cannot see the
+ * run's `image` is skipped. A model that was named outright never is.
+ */
 export async function resolveChain(
-  { paths, hosts }: Workshop,
+  workshop: Workshop,
   caller: Caller,
   plan: Pick<Plan, "cwd" | "offline">,
   wanted: WantedModels,
-): Promise<Chain> {
+  image?: string,
+): Promise<{ chain: Plan["chain"]; warnings: string[] }> {
   // Pi tells the commands that it runs which model it is on.
-  const { PI_PROVIDER, PI_MODEL } = caller.env;
+  const { PI_PROVIDER, PI_MODEL, PI_FALLBACK_DISABLE = "" } = caller.env;
   const callersModel = PI_PROVIDER && PI_MODEL ? `${PI_PROVIDER}/${PI_MODEL}` : undefined;
   const candidates = wanted.candidates.length > 0 ? wanted.candidates : [callersModel];
 
-  const { host, release } = await hosts.lease(hostNeedsOf(paths, caller, { ...plan, ownProcess: false }), false);
-  const answers = await Promise.all(candidates.map((model) => host.resolveModel(model))).finally(release);
-  const [first, ...others] = answers.filter((answer) => "model" in answer);
-  if (!first) {
-    const errors = answers.flatMap((answer) => ("error" in answer ? [answer.error] : [])).join(" ");
-    throw new DeputyError(wanted.alias ? `No model of the alias "${wanted.alias}" can be used. ${errors}` : errors);
-  }
+  const answers = (await askHost(workshop, caller, plan, [...candidates, ...wanted.fallbacks])).map(
+    (answer): ModelAnswer =>
+      image && "model" in answer && !answer.vision
+        ? { error: `${answer.model} cannot see images such as ${image}. Choose another model.` }
+        : answer,
+  );
+  const errorsIn = (some: ModelAnswer[]): string[] =>
+    some.flatMap((answer) => ("error" in answer ? [answer.error] : []));
+  const choices = answers
+    .filter((answer) => "model" in answer)
+    .map(({ model, thinking, login }) => ({
+      model,
+      thinking: wanted.thinking ?? thinking ?? wanted.defaultThinking,
+      login,
+    }));
+  const [first, ...others] = choices.filter(
+    ({ model }, index) => choices.findIndex((other) => other.model === model) === index,
+  );
 
-  const choiceOf = ({ model, thinking }: ResolvedModel): Plan["chain"][0] => ({
-    model,
-    thinking: wanted.thinking ?? thinking ?? wanted.defaultThinking,
-  });
-  return {
-    chain: [choiceOf(first), ...others.map(choiceOf)],
-    loginVariables: first.loginVariables,
-    vision: first.vision,
-  };
+  const errors = errorsIn(answers.slice(0, candidates.length));
+  if (!first || errors.length === candidates.length) {
+    const cause = errors.join(" ");
+    throw new DeputyError(wanted.alias ? `No model of the alias "${wanted.alias}" can be used. ${cause}` : cause);
+  }
+  const hops = /^(true|1|yes)$/i.test(PI_FALLBACK_DISABLE) ? 0 : wanted.maxHops;
+  const warnings = errorsIn(answers.slice(candidates.length)).map((error) => `Skipped a fallback model. ${error}`);
+  return { chain: [first, ...others.slice(0, hops)], warnings };
+}
+
+async function askHost(
+  { paths, hosts }: Workshop,
+  caller: Caller,
+  plan: Pick<Plan, "cwd" | "offline">,
+  models: (string | undefined)[],
+): Promise<ModelAnswer[]> {
+  for (let tries = 1; ; tries++) {
+    const { host, release } = await hosts.lease(hostNeedsOf(paths, caller, { ...plan, ownProcess: false }), false);
+    try {
+      return await Promise.all(models.map((model) => host.resolveModel(model)));
+    } catch (error) {
+      if (!(error instanceof HostLost) || tries === TRIES) throw error;
+    } finally {
+      release();
+    }
+  }
 }

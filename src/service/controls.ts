@@ -1,9 +1,11 @@
 import { loadConfig } from "../config/config.ts";
-import { wantedModels } from "../config/planning.ts";
+import { wantedModels } from "../config/models.ts";
 import { locate } from "../config/whereabouts.ts";
 import type { Caller, ResumeSettings, SteerReceipt } from "../core/api.ts";
+import { budgetOf } from "../core/budget.ts";
 import { DeputyError } from "../core/errors.ts";
 import type { Message } from "../core/host-protocol.ts";
+import { projectOf } from "../core/paths.ts";
 import { labelOf } from "../core/run.ts";
 import { pick } from "../core/variables.ts";
 import { resolveChain } from "./chain.ts";
@@ -11,7 +13,7 @@ import type { Engine } from "./engine.ts";
 import { imprintOf } from "./imprint.ts";
 import { splitSecrets } from "./intake.ts";
 import type { RunRecord } from "./record.ts";
-import { CANCELLED } from "./supervisor.ts";
+import { CANCELLED } from "./verdicts.ts";
 
 /** Ending a command takes a moment, and the receipt should not say "queued" about a steer that is as good as read. */
 const DELIVERY_WAIT_MS = 2000;
@@ -37,7 +39,7 @@ export async function steer(order: Order, text: string, now: boolean): Promise<S
     const record = ledger.get(id);
     post(engine, record, key, message);
     ledger.save(record);
-    engine.supervisors.get(id)?.steer(message, now);
+    engine.supervisors.get(id)?.send({ type: "steer", message, now });
   }
 
   const record = ledger.get(id);
@@ -62,7 +64,7 @@ export function wrap(engine: Engine, record: RunRecord): void {
   record.order = "wrap";
   engine.workshop.ledger.note(record, { type: "wrap" });
   engine.workshop.ledger.save(record);
-  engine.supervisors.get(record.id)?.wrap();
+  engine.supervisors.get(record.id)?.send({ type: "wrap" });
 }
 
 export async function cancel(engine: Engine, record: RunRecord): Promise<void> {
@@ -100,20 +102,23 @@ async function reopen(
   const { plan } = ledger.get(id);
   const where = locate(paths.agentDir, caller, plan.cwd);
   const wanted = settings.model
-    ? wantedModels(loadConfig(where).config, [settings])
+    ? wantedModels(loadConfig(where).config, engine.workshop.settings.get("preset", projectOf(where.cwd)), [settings])
     : {
         candidates: plan.chain.map(({ model, thinking }) => (thinking ? `${model}:${thinking}` : model)),
+        fallbacks: [],
         thinking: settings.thinking,
       };
-  const { chain, loginVariables } = await resolveChain(engine.workshop, caller, plan, wanted);
+  const { chain } = await resolveChain(engine.workshop, caller, plan, wanted);
 
   const record = ledger.get(id);
   if (record.status.state !== "ended") return false;
+  if (ledger.live.has(id))
+    throw new DeputyError(`The end of run ${labelOf(record)} is not on disk yet. Free some space first.`, "service");
   const { plain, secrets } = splitSecrets(settings.env);
   const given = { ...caller.env, ...settings.env };
   const lost = record.secretVariables.filter((name) => !(name in given));
-  record.plan = { ...plan, chain };
-  record.loginVariables = loginVariables;
+  record.plan = { ...plan, chain, budget: budgetOf([settings, plan.budget]) };
+  record.choice = 0;
   record.variables = { ...pick(record.variables, (name) => !(name in secrets)), ...plain };
   record.secretVariables = [...new Set([...record.secretVariables, ...Object.keys(secrets)])];
   record.order = undefined;
@@ -129,7 +134,6 @@ async function reopen(
   if (lost.length > 0) {
     ledger.note(record, { type: "warning", text: `Secrets are not stored, so this attempt lacks ${lost.join(", ")}.` });
   }
-  engine.checkPredecessors(record);
-  engine.dispatch();
+  engine.dispatcher.now();
   return true;
 }

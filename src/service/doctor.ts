@@ -1,13 +1,15 @@
 import { loadConfig } from "../config/config.ts";
-import { listAgents, wantedModels } from "../config/planning.ts";
-import { ACTIVE_KEYS } from "../config/schema.ts";
+import { wantedModels } from "../config/models.ts";
+import { listAgents } from "../config/planning.ts";
+import { IDLE_KEYS } from "../config/schema.ts";
 import { locate } from "../config/whereabouts.ts";
 import type { Caller, Check } from "../core/api.ts";
 import { messageOf } from "../core/errors.ts";
+import { projectOf } from "../core/paths.ts";
 import { plural } from "../core/text.ts";
 import { resolveChain } from "./chain.ts";
 import { hostNeedsOf } from "./host-needs.ts";
-import type { Workshop } from "./supervisor.ts";
+import type { Workshop } from "./workshop.ts";
 
 /** Checks what a run from this caller would depend on. One failure does not hide the others. */
 export async function diagnose(workshop: Workshop, caller: Caller): Promise<Check[]> {
@@ -39,14 +41,14 @@ export async function diagnose(workshop: Workshop, caller: Caller): Promise<Chec
   const hasLogin =
     hasPi &&
     (await check("logins", async () => {
-      const { chain } = await resolveChain(workshop, caller, plan, { candidates: [] });
+      const { chain } = await resolveChain(workshop, caller, plan, { candidates: [], fallbacks: [] });
       return `${logins.join(", ")}; the default model is ${chain[0].model}`;
     }));
 
   const hasConfig = await check("config", async (also) => {
     const { layers } = loadConfig(where);
     for (const { path, values } of layers) {
-      const idle = Object.keys(values).filter((key) => !ACTIVE_KEYS.includes(key));
+      const idle = Object.keys(values).filter((key) => IDLE_KEYS.includes(key));
       if (idle.length > 0) also("warning", `${path}: accepted, but without effect: ${idle.join(", ")}`);
     }
     return layers.map((layer) => layer.path).join(", ") || "none, so the defaults apply";
@@ -61,9 +63,12 @@ export async function diagnose(workshop: Workshop, caller: Caller): Promise<Chec
       if (error) also("error", error);
       if (ignored.length > 0) also("warning", `${name}: ignored ${ignored.join(" ")}`);
       if (!model || !hasLogin) continue;
-      await resolveChain(workshop, caller, plan, wantedModels(config, [{ model }])).catch((failure) =>
-        also("error", `${name}: ${messageOf(failure)}`),
-      );
+      await resolveChain(
+        workshop,
+        caller,
+        plan,
+        wantedModels(config, workshop.settings.get("preset", projectOf(where.cwd)), [{ model }]),
+      ).catch((failure) => also("error", `${name}: ${messageOf(failure)}`));
     }
     return `${plural(agents.length, "agent")}, ${agents.filter((agent) => agent.scope === "built-in").length} built in`;
   });

@@ -1,57 +1,90 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { loadUserConfig } from "../config/config.ts";
-import { messageOf } from "../core/errors.ts";
 import type { AttemptCause } from "../core/events.ts";
+import { textOf } from "../core/progress.ts";
 import { labelOf, type Run, type Verdict } from "../core/run.ts";
-import { unfinished } from "../core/verdict.ts";
-import { type Candidate, type RunPool, schedule, waitingFor } from "../scheduler/schedule.ts";
+import { oneLine } from "../core/text.ts";
+import type { Variables } from "../core/variables.ts";
+import type { Decision } from "../scheduler/scheduler.ts";
+import { Dispatcher, demandOf, type RunDemand } from "./dispatcher.ts";
 import type { Environment } from "./imprint.ts";
-import { type RunRecord, viewOf } from "./record.ts";
-import { CANCELLED, interrupted, Supervisor, type Workshop } from "./supervisor.ts";
+import { choiceOf, essentialVariablesOf, type RunRecord, viewOf } from "./record.ts";
+import { Supervisor } from "./supervisor.ts";
+import { brokenBy, finalVerdict, interrupted, nextCause } from "./verdicts.ts";
+import type { Workshop } from "./workshop.ts";
 
-const HOST_DEATHS_TO_FAIL = 4;
 /** How long running commands get to finish when the service stops. */
 const PAUSE_GRACE_MS = 5000;
 
 /** Moves runs from the queue, through their attempts, to their end. */
 export class Engine {
   readonly workshop: Workshop;
+  readonly dispatcher: Dispatcher;
   /** Of live runs. One that has none came from a dead service, and waits until a caller brings it. */
   readonly environments = new Map<string, Environment>();
   readonly supervisors = new Map<string, Supervisor>();
-  readonly #queue = new Set<RunRecord>();
-  readonly #load = new Map<string, number>();
+  readonly #queued = new Set<RunRecord>();
+  /** Of the runs that the scheduler has. It never sees one that waits for another run or for its environment. */
+  readonly #demands = new Map<string, RunDemand>();
+  /** A run keeps its place in the order through its recoveries. */
+  readonly #tickets = new Map<string, number>();
+  #lastTicket = 0;
   /** For each run, the queued runs that come after it. */
   readonly #followers = new Map<string, Set<RunRecord>>();
-  #everyone: RunPool = { key: "all", limit: 1, setting: "maxConcurrent" };
-  #suspended = false;
 
   constructor(workshop: Workshop) {
     this.workshop = workshop;
+    this.dispatcher = new Dispatcher(workshop, (decision) => this.#act(decision));
   }
 
   get queueLength(): number {
-    return this.#queue.size;
+    return this.#queued.size;
   }
 
   view(record: RunRecord): Run {
-    const reason = this.#queue.has(record) ? waitingFor(this.#candidateOf(record), this.#load) : undefined;
-    return viewOf(record, { ...this.workshop.ledger.surroundingsOf(record.id), waitingFor: reason });
+    const supervisor = this.supervisors.get(record.id);
+    const demand = this.#demands.get(record.id);
+    return viewOf(record, {
+      ...this.workshop.ledger.surroundingsOf(record.id),
+      waitingFor: demand ? this.dispatcher.scheduler.waitingFor(demand, Date.now()) : this.#holdOn(record),
+      waitingForMs: supervisor?.waitingForMs,
+      lastHeardAt: supervisor?.lastHeardAt,
+    });
   }
 
-  wouldWait(record: RunRecord): boolean {
-    this.dispatch();
-    return waitingFor(this.#candidateOf(record, true), this.#load) !== undefined;
+  /** Whether a new run would have to queue. */
+  wouldWait(record: RunRecord, env: Variables): boolean {
+    this.dispatcher.now();
+    return Boolean(
+      this.#livePredecessorOf(record) ?? this.dispatcher.scheduler.waitingFor(demandOf(record, env), Date.now()),
+    );
   }
 
-  /** Puts a run at the back of the queue. The caller has saved it, and calls `dispatch`. */
+  /** Puts a run that has been saved in the queue. */
   enqueue(record: RunRecord): void {
-    const { ledger } = this.workshop;
-    ledger.live.set(record.id, record);
-    this.#queue.add(record);
-    for (const id of this.#predecessorsOf(record)) {
-      if (ledger.live.has(id)) this.#followers.set(id, (this.#followers.get(id) ?? new Set()).add(record));
+    const { live } = this.workshop.ledger;
+    live.set(record.id, record);
+    this.#queued.add(record);
+    if (!this.#tickets.has(record.id)) this.#tickets.set(record.id, ++this.#lastTicket);
+    for (const id of record.awaited) {
+      if (live.has(id)) this.#followers.set(id, (this.#followers.get(id) ?? new Set()).add(record));
     }
+    this.review(record);
+  }
+
+  /** Hands a queued run to the scheduler if nothing holds it, or ends it if a run that it comes after is not done. */
+  review(record: RunRecord): void {
+    if (!this.#queued.has(record) || this.#demands.has(record.id)) return;
+    const failure = this.#collectEarlierResults(record);
+    if (failure) {
+      this.endAttempt(record, failure);
+      return;
+    }
+    const environment = this.environments.get(record.id);
+    if (!environment || this.#livePredecessorOf(record)) return;
+    const demand = demandOf(record, environment.caller.env);
+    this.#demands.set(record.id, demand);
+    this.dispatcher.scheduler.enqueue(demand, this.#tickets.get(record.id) ?? 0);
+    this.dispatcher.soon();
   }
 
   /** Queues the run's next attempt. */
@@ -63,55 +96,35 @@ export class Engine {
     this.enqueue(record);
   }
 
-  /** Ends a queued run if a run that it comes after has ended without being done. */
-  checkPredecessors(record: RunRecord): void {
-    for (const id of this.#predecessorsOf(record)) {
-      const earlier = this.workshop.ledger.get(id);
-      if (earlier.status.state !== "ended" || earlier.status.verdict.outcome === "done") continue;
-      const error = `It comes after ${labelOf(earlier)}, which ended as ${earlier.status.verdict.outcome}. Resume that run, then this one.`;
-      this.endAttempt(record, { outcome: "blocked", endReason: "after-failed", error });
-      return;
-    }
-  }
-
-  dispatch(): void {
-    if (this.#suspended) return;
-    this.#readLimit();
-    const candidates = this.#queue.values().map((record) => ({ record, ...this.#candidateOf(record) }));
-    for (const { record, pools } of schedule(candidates, this.#load, this.#everyone)) this.#start(record, pools);
-  }
-
   /** Ends the current attempt, then the run, unless there is reason for another attempt. */
-  endAttempt(record: RunRecord, verdict: Verdict, alreadyNoted = false): void {
+  endAttempt(record: RunRecord, reason: Verdict): void {
     const { ledger } = this.workshop;
-    this.#queue.delete(record);
+    const demand = this.#demands.get(record.id);
+    if (demand) this.dispatcher.scheduler.remove(demand);
+    this.#demands.delete(record.id);
+    this.#queued.delete(record);
+    this.dispatcher.soon();
+
+    const verdict = finalVerdict(record, reason);
+    const next = nextCause(record, verdict);
     try {
-      const end = { verdict: this.#finalVerdict(record, verdict), endedAt: Date.now() };
-      if (!alreadyNoted) ledger.note(record, { type: "ended", attempt: record.attempt, ...end.verdict });
-      ledger.recordAttempt(record, end);
-      const next = nextCause(record, end.verdict);
-      if (next) {
-        this.reopen(record, next);
-        return;
-      }
-      if (record.inbox.length > 0)
-        record.progress.warnings.push("The worker did not read the last steer. A resume delivers it.");
-      record.status = { state: "ended", ...end };
-      ledger.save(record);
+      ledger.closeAttempt(record, verdict, next === undefined);
+      if (next) this.reopen(record, next);
     } catch (error) {
-      this.#endUnrecorded(record, error);
+      ledger.endUnrecorded(record, brokenBy(record, error));
     }
+    if (record.status.state !== "ended") return;
+
     this.environments.delete(record.id);
-    const followers = this.#followers.get(record.id) ?? [];
-    this.#followers.delete(record.id);
+    this.#tickets.delete(record.id);
     // Deferred, so that a long chain of runs does not end by recursion.
-    for (const follower of followers)
-      queueMicrotask(() => this.#queue.has(follower) && this.checkPredecessors(follower));
+    for (const follower of this.#followers.get(record.id) ?? []) queueMicrotask(() => this.review(follower));
+    this.#followers.delete(record.id);
   }
 
   /** Stops all work so that another service can take it up. Returns how many runs were working. */
   async suspend(): Promise<number> {
-    this.#suspended = true;
+    this.dispatcher.stop();
     const supervisors = [...this.supervisors.values()];
     const reason = interrupted("service-stopped", "The service stopped.");
     const allStopped = Promise.all(supervisors.map((supervisor) => supervisor.verdict));
@@ -122,86 +135,69 @@ export class Engine {
     return supervisors.length;
   }
 
-  #start(record: RunRecord, pools: RunPool[]): void {
+  #act(decision: Decision<RunDemand>): void {
+    const { demand } = decision;
+    const { record } = demand;
+    if (this.#demands.get(record.id) !== demand) return;
+    record.choice = demand.choice;
+    if (decision.type === "start") this.#start(demand);
+    else if (decision.type !== "fallback") this.supervisors.get(record.id)?.follow(decision);
+    else {
+      const { cause, error } = decision.leaving;
+      this.supervisors
+        .get(record.id)
+        ?.note({ type: "left", model: decision.from, cause, error, to: choiceOf(record).model });
+    }
+  }
+
+  #start(demand: RunDemand): void {
+    const { record } = demand;
     const environment = this.environments.get(record.id);
     if (!environment) return;
-    this.#queue.delete(record);
-    const occupy = (slots: number): void => {
-      for (const { key } of pools) this.#load.set(key, (this.#load.get(key) ?? 0) + slots);
-    };
-    occupy(1);
-    const supervisor = new Supervisor(this.workshop, record, environment);
+    this.#queued.delete(record);
+    const supervisor = new Supervisor(this.workshop, this.dispatcher, demand, environment);
     this.supervisors.set(record.id, supervisor);
     void supervisor.verdict.then((verdict) => {
-      occupy(-1);
       this.supervisors.delete(record.id);
-      if (verdict.endReason === "pi-exited") record.hostDeaths++;
       this.endAttempt(record, verdict);
-      // After the runs that this one blocks have been ended.
-      setImmediate(() => this.dispatch());
     });
   }
 
-  #finalVerdict(record: RunRecord, verdict: Verdict): Verdict {
-    if (!isInterruption(verdict)) return verdict;
-    if (record.order === "cancel") return CANCELLED;
-    if (record.hostDeaths < HOST_DEATHS_TO_FAIL) return verdict;
-    return {
-      ...verdict,
-      outcome: "failed",
-      error: `${verdict.error} That is ${record.hostDeaths} times under this run.`,
-    };
-  }
-
-  /** The run stays in memory, ended, so that whoever waits for it gets its text and the cause. */
-  #endUnrecorded(record: RunRecord, error: unknown): void {
-    console.error(`Cannot record the end of run ${record.id}:`, error);
-    const verdict = unfinished(record.progress, "internal-error", `Cannot record the run: ${messageOf(error)}`);
-    record.status = { state: "ended", verdict, endedAt: Date.now() };
-    record.progress.runningSince = undefined;
-    this.workshop.ledger.announce(record.id);
-  }
-
-  /** Once the worker has the task, and the earlier results with it, those runs no longer matter. */
-  #predecessorsOf(record: RunRecord): string[] {
-    return record.progress.taskDelivered ? [] : record.after;
-  }
-
-  #candidateOf(record: RunRecord, isNew = false): Candidate {
-    const { live } = this.workshop.ledger;
-    const { projectLimit } = record.plan;
-    const pools = [this.#everyone];
-    if (projectLimit) {
-      const { project, maxConcurrent } = projectLimit;
-      pools.push({ key: `project:${project}`, limit: maxConcurrent, setting: `maxConcurrent in ${project}` });
-    }
-    const earlier = this.#predecessorsOf(record)
-      .map((id) => live.get(id))
-      .find((run) => run !== undefined);
-    if (earlier) return { pools, heldBy: `run ${labelOf(earlier)}` };
-    if (isNew || this.environments.has(record.id)) return { pools };
-    const names = record.loginVariables.join(", ");
-    const where = `run any deputy command where ${names} has the value that it had`;
-    return { pools, heldBy: names === "" ? "its caller to reconnect" : `its caller's credentials: ${where}` };
-  }
-
-  /** A config that is being edited does not stop the queue. The next submission reports the mistake. */
-  #readLimit(): void {
+  /** A result is taken as soon as its run is done, so that resuming that run later changes nothing here. */
+  #collectEarlierResults(record: RunRecord): Verdict | undefined {
+    const { ledger } = this.workshop;
     try {
-      this.#everyone = { ...this.#everyone, limit: loadUserConfig(this.workshop.paths.agentDir).maxConcurrent };
-    } catch {
-      // The last good limit stays.
+      for (const earlier of record.awaited.map((id) => ledger.get(id))) {
+        if (earlier.status.state !== "ended") continue;
+        const [label, { outcome }] = [labelOf(earlier), earlier.status.verdict];
+        if (outcome !== "done") {
+          const error = `It comes after ${label}, which ended as ${outcome}. Resume that run, then this one.`;
+          return { outcome: "blocked", endReason: "after-failed", error };
+        }
+        ledger.store.saveEarlierResult(record.id, record.after.indexOf(earlier.id), {
+          label,
+          text: textOf(earlier.progress),
+        });
+        record.awaited = record.awaited.filter((id) => id !== earlier.id);
+        ledger.save(record);
+      }
+      return undefined;
+    } catch (error) {
+      return brokenBy(record, error);
     }
   }
-}
 
-function isInterruption({ endReason, outcome }: Verdict): boolean {
-  return outcome === "partial" && (endReason === "pi-exited" || endReason === "service-stopped");
-}
+  #livePredecessorOf(record: RunRecord): RunRecord | undefined {
+    const live = record.awaited.map((id) => this.workshop.ledger.live.get(id));
+    return live.find((run) => run !== undefined && run.status.state !== "ended");
+  }
 
-function nextCause(record: RunRecord, verdict: Verdict): AttemptCause | undefined {
-  // An attempt that never began has interrupted nothing, so the next one has the same job.
-  if (isInterruption(verdict)) return record.status.state === "running" ? "recovery" : record.cause;
-  // A steer can cross with the worker's last word.
-  return verdict.outcome === "done" && record.inbox.length > 0 && record.order !== "cancel" ? "steer" : undefined;
+  #holdOn(record: RunRecord): string | undefined {
+    if (!this.#queued.has(record)) return undefined;
+    const earlier = this.#livePredecessorOf(record);
+    if (earlier) return `run ${labelOf(earlier)}`;
+    const names = oneLine(essentialVariablesOf(record).join(", "), 200);
+    if (names === "") return "its caller to reconnect";
+    return `its caller's credentials: run any deputy command with the values that it had for ${names}`;
+  }
 }

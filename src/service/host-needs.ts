@@ -40,11 +40,14 @@ export function hostNeedsOf(
   const cwd = trusted || plan.ownProcess ? plan.cwd : paths.state;
 
   const models = JSON.stringify(readPiJson(join(paths.agentDir, "models.json")) ?? {});
+  // A header or a key that comes from a command may depend on any variable.
+  const runsCommands = models.includes('":"!');
   const credentials = pick(
     env,
     (name, value) =>
       !isIncidental(name) &&
-      (looksSecret(name, value) ||
+      (runsCommands ||
+        looksSecret(name, value) ||
         SHAPES_REQUESTS.test(name) ||
         models.includes(`$${name}`) ||
         models.includes(`\${${name}}`)),

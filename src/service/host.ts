@@ -3,14 +3,13 @@ import { randomBytes } from "node:crypto";
 import type { Socket } from "node:net";
 import { join } from "node:path";
 import { DeputyError } from "../core/errors.ts";
-import type { WorkerEvent } from "../core/events.ts";
 import {
+  type AttemptNews,
   type AttemptSpec,
   type FromHost,
   HOST_VARIABLE,
   type HostHello,
   type ModelAnswer,
-  type Stop,
   type ToHost,
 } from "../core/host-protocol.ts";
 import { jsonLineWriter } from "../core/json-lines.ts";
@@ -23,11 +22,17 @@ import type { HostNeeds } from "./host-needs.ts";
 const START_LIMIT_MS = 120_000;
 const EXIT_GRACE_MS = 5000;
 
+/** A busy host reports every two seconds. Counted in ticks, so that a machine's sleep is not taken for silence. */
+const WATCH_TICK_MS = 10_000;
+const SILENT_TICKS_TO_KILL = 12;
+
 export interface AttemptListener {
-  onEvent(event: WorkerEvent): void;
-  onStop(stop: Stop): void;
+  onNews(news: AttemptNews): void;
   onHostDeath(cause: string): void;
 }
+
+/** A host was ended from outside, so trying again on another is likely to work. */
+export class HostLost extends DeputyError {}
 
 /** The service's handle on one host process. */
 export class Host {
@@ -38,12 +43,14 @@ export class Host {
   readonly exited: Promise<void>;
   hello: HostHello | undefined;
   saturated = false;
+  megabytes = 0;
   stopping = false;
 
   readonly #child: ChildProcess;
   readonly #greeted = Promise.withResolvers<HostHello>();
   readonly #models = new Map<string | undefined, Promise<ModelAnswer>>();
-  readonly #asks = new Map<number, (answer: ModelAnswer) => void>();
+  readonly #asks = new Map<number, PromiseWithResolvers<ModelAnswer>>();
+  #silentTicks = 0;
   #lastAsk = 0;
   #socket: Socket | undefined;
   #send: (order: ToHost) => void = () => {};
@@ -74,6 +81,11 @@ export class Host {
         setTimeout(report, 100);
       });
     }).then((cause) => this.#died(cause));
+
+    const watch = setInterval(() => {
+      if (this.attempts.size + this.#asks.size > 0 && ++this.#silentTicks > SILENT_TICKS_TO_KILL) this.kill();
+    }, WATCH_TICK_MS);
+    void this.exited.then(() => clearInterval(watch));
   }
 
   get pid(): number {
@@ -89,24 +101,27 @@ export class Host {
   }
 
   receive(message: FromHost): void {
-    if (message.type === "load") this.saturated = message.saturated;
-    else if (message.type === "resolved") this.#asks.get(message.ask)?.(message.answer);
-    else if (message.type === "event") this.attempts.get(message.run)?.onEvent(message.event);
-    else if (message.type === "stopped") this.attempts.get(message.run)?.onStop(message.stop);
+    this.#silentTicks = 0;
+    if (message.type === "load") [this.saturated, this.megabytes] = [message.saturated, message.megabytes];
+    else if (message.type === "resolved") this.#asks.get(message.ask)?.resolve(message.answer);
+    else if (message.type !== "hello") this.attempts.get(message.run)?.onNews(message);
   }
 
   /** Whether the host would have started the same under another environment. Its `PATH` only led to Pi. */
   suits(env: Variables): boolean {
     const matters = (name: string): boolean => name !== "PATH" && name !== "PI_CODING_AGENT_DIR" && !isIncidental(name);
-    const names = this.hello?.consulted ?? Object.keys({ ...env, ...this.needs.env });
+    const names = this.hello?.consultsAll === false ? this.hello.consulted : Object.keys({ ...env, ...this.needs.env });
     return env === this.needs.env || names.every((name) => env[name] === this.needs.env[name] || !matters(name));
   }
 
   resolveModel(model: string | undefined): Promise<ModelAnswer> {
     const known = this.#models.get(model);
     if (known) return known;
+    if (this.stopping) return Promise.reject(new HostLost("Pi exited. Try again.", "service"));
     const ask = ++this.#lastAsk;
-    const answered = new Promise<ModelAnswer>((resolve) => this.#asks.set(ask, resolve)).then((answer) => {
+    const pending = Promise.withResolvers<ModelAnswer>();
+    this.#asks.set(ask, pending);
+    const answered = pending.promise.then((answer) => {
       this.#asks.delete(ask);
       // Pi may still be fetching its catalogue, so a miss is asked again next time.
       if ("error" in answer) this.#models.delete(model);
@@ -149,8 +164,8 @@ export class Host {
     const complaint = /^\s*(?:\w*Error|FATAL ERROR): (.*)/m.exec(this.#stderr)?.[1] ?? this.#stderr;
     const said = complaint.trim() === "" ? "" : `: ${oneLine(complaint, 300)}`;
     const failure = `Pi (${this.needs.pi}) did not start (${cause})${said.replace(/\.$/, "")}. Check that it runs by itself.`;
-    this.#greeted.reject(new DeputyError(failure));
-    for (const answer of this.#asks.values()) answer({ error: `Pi exited (${cause}). Try again.` });
+    this.#greeted.reject(/^SIG(KILL|TERM)$/.test(cause) ? new HostLost(failure) : new DeputyError(failure));
+    for (const ask of this.#asks.values()) ask.reject(new HostLost(`Pi exited (${cause}). Try again.`, "service"));
     for (const listener of [...this.attempts.values()]) listener.onHostDeath(cause);
   }
 }

@@ -1,13 +1,15 @@
 import type { Socket } from "node:net";
 import { availableParallelism } from "node:os";
+import { DeputyError } from "../core/errors.ts";
 import type { FromHost } from "../core/host-protocol.ts";
 import { onJsonLine } from "../core/json-lines.ts";
 import type { StatePaths } from "../core/paths.ts";
-import { Host } from "./host.ts";
+import { Host, HostLost } from "./host.ts";
 import type { HostNeeds } from "./host-needs.ts";
 
 const SPARE_HOST_IDLE_MS = 60_000;
 const MAX_IDLE_HOSTS = 3;
+const TRIES_TO_START = 5;
 
 interface Entry {
   host: Host;
@@ -24,8 +26,11 @@ export interface Lease {
 
 /** Starts, shares and retires hosts. */
 export class Hosts {
+  /** A host that has grown past this takes no more runs, and goes when it has finished those that it has. */
+  maxMegabytes = Infinity;
   readonly #paths: StatePaths;
   readonly #entries = new Map<string, Entry>();
+  #closed = false;
   #retirement: NodeJS.Timeout | undefined;
 
   constructor(paths: StatePaths) {
@@ -48,39 +53,54 @@ export class Hosts {
   }
 
   async lease(needs: HostNeeds, ownProcess: boolean): Promise<Lease> {
-    const entry = ownProcess ? this.#spawn(needs, false) : await this.#share(needs);
-    const release = (): void => {
-      entry.users--;
-      entry.lastUsedAt = Date.now();
-      if (!entry.shared) entry.host.stop();
-      else if (entry.users === 0) this.#retireSpares();
-    };
-    if (ownProcess) entry.users++;
-    await entry.host.ready;
-    return { host: entry.host, release };
+    for (let tries = 1; ; tries++) {
+      const entry = await this.#take(needs, ownProcess);
+      try {
+        await entry.host.ready;
+        if (!entry.host.stopping) return { host: entry.host, release: () => this.#release(entry) };
+      } catch (error) {
+        if (!(error instanceof HostLost) || tries >= TRIES_TO_START) throw error;
+      }
+    }
   }
 
   async stopAll(): Promise<void> {
+    this.#closed = true;
     const hosts = [...this.#entries.values()].map((entry) => entry.host);
     for (const host of hosts) host.stop();
     await Promise.all(hosts.map((host) => host.exited));
   }
 
-  async #share(needs: HostNeeds): Promise<Entry> {
+  #release(entry: Entry): void {
+    entry.lastUsedAt = Date.now();
+    if (--entry.users > 0) return;
+    if (!entry.shared || this.#isOutgrown(entry)) entry.host.stop();
+    else this.#retireSpares();
+  }
+
+  #isOutgrown({ host }: Entry): boolean {
+    return host.megabytes > this.maxMegabytes;
+  }
+
+  async #take(needs: HostNeeds, ownProcess: boolean): Promise<Entry> {
     for (;;) {
-      const alike = [...this.#entries.values()].filter(
-        ({ host, shared }) => shared && !host.stopping && host.needs.key === needs.key,
+      if (this.#closed) throw new DeputyError("The service is stopping. Try again.", "service");
+      const entries = [...this.#entries.values()].filter(({ host }) => !host.stopping);
+      const alike = entries.filter(
+        (entry) => !ownProcess && entry.shared && entry.host.needs.key === needs.key && !this.#isOutgrown(entry),
       );
       const suitable = alike.filter(({ host }) => host.suits(needs.env));
+      const starting = entries.filter(({ host }) => !host.hello);
+      // Pis that start together fight over the lock on Pi's settings, and the losers exit.
+      const mayStart = starting.length < availableParallelism();
       // Until a host is up, nobody knows which variables matter to it.
-      const undecided = suitable.length === 0 ? alike.find(({ host }) => !host.hello) : undefined;
-      if (undecided) {
-        await undecided.host.ready.catch(() => {});
+      if (suitable.length === 0 && (!mayStart || alike.some(({ host }) => !host.hello))) {
+        await Promise.race(starting.map(({ host }) => host.ready)).catch(() => {});
         continue;
       }
 
       const full = suitable.every(({ host }) => host.saturated) && suitable.length < availableParallelism();
-      const started = full ? [this.#spawn(needs, true)] : [];
+      const started = full && mayStart ? [this.#spawn(needs, !ownProcess)] : [];
       const cost = ({ host, users }: Entry): number => (host.hello ? users : Number.MAX_SAFE_INTEGER);
       const entry = [...suitable, ...started].reduce((best, other) => (cost(other) < cost(best) ? other : best));
       entry.users++;

@@ -10,6 +10,8 @@ export interface Environment {
   caller: Caller;
   /** The part of `--env` that looks secret. */
   secrets: Variables;
+  /** The names of variables that a crash took away. */
+  lost?: string[];
 }
 
 /**

@@ -1,15 +1,18 @@
 import { hash, randomInt } from "node:crypto";
+import { rmSync } from "node:fs";
 import * as z from "zod";
 import { type Draft, draftPlan } from "../config/planning.ts";
-import { thinkingLevel } from "../config/schema.ts";
+import { budgetShape, thinkingLevel } from "../config/schema.ts";
 import { firstProblem, strictObject } from "../config/strict-object.ts";
 import { locate } from "../config/whereabouts.ts";
 import type { Caller, Preview, Submission } from "../core/api.ts";
-import { DeputyError } from "../core/errors.ts";
+import { DeputyError, messageOf } from "../core/errors.ts";
 import { projectOf } from "../core/paths.ts";
-import { composePrompt, type Plan } from "../core/plan.ts";
+import { composePrompt, EVERY_RUN, LOCAL, type Plan } from "../core/plan.ts";
 import { newProgress } from "../core/progress.ts";
+import { didYouMean } from "../core/suggest.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
+import { namesModels } from "../scheduler/pools.ts";
 import { resolveChain } from "./chain.ts";
 import type { Engine } from "./engine.ts";
 import { imprintOf } from "./imprint.ts";
@@ -22,7 +25,7 @@ const word = z.string().trim().min(1, "must not be empty");
 const variables = z.record(z.string().regex(/^[A-Za-z_]\w*$/), z.string().regex(/^[^\0]*$/), {
   error: (issue) => (issue.code === "invalid_key" ? "not a name that a variable can have" : undefined),
 });
-const resumable = { model: word, thinking: thinkingLevel, env: variables };
+const resumable = { model: word, thinking: thinkingLevel, env: variables, ...budgetShape };
 
 export const resumeSchema = strictObject({ ...resumable, text: z.string() }).partial();
 
@@ -36,6 +39,7 @@ const submissionSchema = strictObject({
   name: z.string().regex(/^[A-Za-z0-9][\w.-]{0,99}$/, "use up to 100 letters, digits, dots, hyphens and underscores"),
   after: z.array(word),
   ownProcess: z.boolean(),
+  pool: word,
 })
   .partial()
   .required({ task: true, attachments: true });
@@ -53,18 +57,19 @@ export function splitSecrets(env: Variables = {}): { plain: Variables; secrets: 
 
 interface Prepared extends Omit<Draft, "plan"> {
   plan: Plan;
-  loginVariables: string[];
   after: RunRecord[];
 }
 
 /** Every check that can refuse a submission comes here, before anything is stored. */
 async function prepare(engine: Engine, caller: Caller, submission: Submission): Promise<Prepared> {
-  const { paths, ledger } = engine.workshop;
+  const { paths, ledger, settings } = engine.workshop;
   const { task, attachments } = submission;
   if (task.trim() === "" && attachments.length === 0) {
     throw new DeputyError('There is no task. Give one, as in: deputy run "explain src/main.ts"');
   }
-  const draft = draftPlan(locate(paths.agentDir, caller, submission.cwd), submission);
+  const where = locate(paths.agentDir, caller, submission.cwd);
+  const draft = draftPlan(where, submission, settings.get("preset", projectOf(where.cwd)));
+  checkPool(engine, draft.plan);
   const { maxTaskChars = Infinity } = draft.config;
   if (task.length > maxTaskChars) {
     throw new DeputyError(
@@ -73,11 +78,23 @@ async function prepare(engine: Engine, caller: Caller, submission: Submission): 
   }
   const after = (submission.after ?? []).map((reference) => ledger.find(reference, projectOf(caller.cwd)));
 
-  const { chain, loginVariables, vision } = await resolveChain(engine.workshop, caller, draft.plan, draft.models);
-  const image = attachments.find((file) => "image" in file);
-  if (image && !vision)
-    throw new DeputyError(`${chain[0].model} cannot see images such as ${image.path}. Choose another model.`);
-  return { ...draft, plan: { ...draft.plan, chain }, loginVariables, after };
+  const image = attachments.find((file) => "image" in file)?.path;
+  const { chain, warnings } = await resolveChain(engine.workshop, caller, draft.plan, draft.models, image);
+  return { ...draft, plan: { ...draft.plan, chain }, warnings: [...draft.warnings, ...warnings], after };
+}
+
+/** A misspelt pool would be no limit at all. */
+function checkPool({ dispatcher }: Engine, { pool, project }: Draft["plan"]): void {
+  if (pool === undefined) return;
+  dispatcher.refresh();
+  const pools = dispatcher.scheduler.capacity.poolsIn(project);
+  const names = pools
+    .map(({ name }) => name)
+    .filter((name) => !namesModels(name) && name !== EVERY_RUN && name !== LOCAL);
+  if (names.includes(pool)) return;
+  throw new DeputyError(
+    `There is no named pool "${pool}".${didYouMean(pool, names) || ' Add it to "pools" in deputy.json.'}`,
+  );
 }
 
 export async function preview(engine: Engine, caller: Caller, request: unknown): Promise<Preview> {
@@ -86,7 +103,11 @@ export async function preview(engine: Engine, caller: Caller, request: unknown):
   const earlier = after.map((run) => ({ label: run.name ?? run.id, text: "(its answer)" }));
   return {
     agent: plan.agent,
-    ...plan.chain[0],
+    model: plan.chain[0].model,
+    thinking: plan.chain[0].thinking,
+    fallbacks: plan.chain.slice(1).map(({ model }) => model),
+    budget: plan.budget,
+    pool: plan.pool,
     access: plan.access,
     tools: plan.tools,
     cwd: plan.cwd,
@@ -129,6 +150,7 @@ export async function submit(
   const meanwhile = earlier();
   if (meanwhile) return meanwhile;
 
+  const after = [...new Set(prepared.after.map((run) => run.id))];
   const record: RunRecord = {
     id: newId((id) => ledger.store.get(id) === undefined),
     name: submission.name,
@@ -137,8 +159,10 @@ export async function submit(
     plan: prepared.plan,
     variables: plain,
     secretVariables: Object.keys(secrets),
-    loginVariables: prepared.loginVariables,
-    after: [...new Set(prepared.after.map((run) => run.id))],
+    caller: `${origin} ${caller.id}`,
+    choice: 0,
+    after,
+    awaited: after,
     createdAt: Date.now(),
     status: { state: "queued" },
     attempt: 1,
@@ -149,21 +173,28 @@ export async function submit(
     progress: newProgress(),
   };
   const { maxQueued } = prepared.config;
-  if (engine.queueLength >= maxQueued && engine.wouldWait(record) && engine.queueLength >= maxQueued) {
+  if (engine.queueLength >= maxQueued && engine.wouldWait(record, caller.env) && engine.queueLength >= maxQueued) {
     throw new DeputyError(
       `The queue is full: maxQueued is ${maxQueued}. Wait for some runs, or raise it in deputy.json.`,
     );
   }
 
   const environment = { caller, secrets };
-  ledger.folderOf(record.id).create();
-  ledger.store.insert(record, key, submission, imprintOf(environment));
+  try {
+    ledger.folderOf(record.id).create();
+    ledger.note(record, { type: "queued", attempt: 1, cause: "start" });
+    for (const text of prepared.warnings) ledger.note(record, { type: "warning", text });
+    ledger.store.insert(record, key, submission, imprintOf(environment));
+  } catch (error) {
+    rmSync(ledger.folderOf(record.id).path, { recursive: true, force: true });
+    throw new DeputyError(
+      `Cannot store the run in ${paths.state}, so it was not started: ${messageOf(error)}`,
+      "service",
+    );
+  }
   engine.environments.set(record.id, environment);
   engine.enqueue(record);
-  ledger.note(record, { type: "queued", attempt: 1, cause: "start" });
-  for (const text of prepared.warnings) ledger.note(record, { type: "warning", text });
-  engine.checkPredecessors(record);
-  engine.dispatch();
+  engine.dispatcher.now();
   return { record, existed: false };
 }
 

@@ -2,20 +2,29 @@ import { EventEmitter } from "node:events";
 import { DeputyError } from "../core/errors.ts";
 import type { EventBody, RunEvent } from "../core/events.ts";
 import { advance } from "../core/progress.ts";
+import type { Verdict } from "../core/run.ts";
 import { didYouMean } from "../core/suggest.ts";
+import type { History } from "./history.ts";
 import { endedViewOf, type RunRecord, type Surroundings } from "./record.ts";
 import { RunFolder } from "./run-folder.ts";
 import type { Store } from "./store.ts";
+
+const CATCH_UP_MS = 2000;
 
 /** Writes down what happens to runs, finds them again, and tells those who are watching one. */
 export class Ledger {
   readonly store: Store;
   /** Runs that have not ended. Their records here are ahead of the store's. */
   readonly live = new Map<string, RunRecord>();
+  readonly #history: History;
   readonly #stateFolder: string;
+  /** Runs that have ended, and whose end could not be written. They stay in `live` until it is. */
+  readonly #unrecorded = new Set<RunRecord>();
+  readonly #catchUpTimer = setTimeout(() => this.catchUp(), CATCH_UP_MS).unref();
   readonly #changes = new EventEmitter().setMaxListeners(0);
 
-  constructor(store: Store, stateFolder: string) {
+  constructor(store: Store, history: History, stateFolder: string) {
+    this.#history = history;
     this.store = store;
     this.#stateFolder = stateFolder;
   }
@@ -59,6 +68,14 @@ export class Ledger {
     this.announce(record.id);
   }
 
+  noteIfPossible(record: RunRecord, body: EventBody): void {
+    try {
+      this.note(record, body);
+    } catch (error) {
+      console.error(`Cannot record an event of run ${record.id}:`, error);
+    }
+  }
+
   /** Catches a stored record up with the events that a dead service wrote after it. */
   replay(record: RunRecord): RunEvent[] {
     const folder = this.folderOf(record.id);
@@ -68,8 +85,46 @@ export class Ledger {
     return events;
   }
 
-  recordAttempt(record: RunRecord, end: Parameters<typeof endedViewOf>[1]): void {
-    this.folderOf(record.id).recordAttempt(endedViewOf(record, end, this.surroundingsOf(record.id)));
+  /** Each step can be done again, so a crash between two of them is mended by doing all of them. */
+  closeAttempt(record: RunRecord, verdict: Verdict, endsRun: boolean): void {
+    const { id, attempt, progress } = record;
+    if (progress.endedAttempt < attempt) {
+      const unread = "The worker did not read the last steer. A resume delivers it.";
+      if (endsRun && record.inbox.length > 0) this.note(record, { type: "warning", text: unread });
+      this.note(record, { type: "ended", attempt, ...verdict });
+    }
+    const end = { verdict, endedAt: progress.lastEventAt };
+    const run = endedViewOf(record, end, this.surroundingsOf(id));
+    this.folderOf(id).recordAttempt(run);
+    if (!endsRun) return;
+    if (progress.taskDelivered) this.#history.add({ ...run, ms: run.elapsedMs, cost: run.usage.cost });
+    record.status = { state: "ended", ...end };
+    this.save(record);
+  }
+
+  /** Whoever waits for the run still gets its text and the cause. */
+  endUnrecorded(record: RunRecord, verdict: Verdict): void {
+    const endedAt = Date.now();
+    record.status = { state: "ended", verdict, endedAt };
+    // Stops its clock, though the event itself has to wait.
+    const { seq, endedAttempt } = record.progress;
+    advance(record.progress, { seq, at: endedAt, type: "ended", attempt: endedAttempt, ...verdict });
+    this.live.set(record.id, record);
+    this.#catchUpTimer.refresh();
+    this.#unrecorded.add(record);
+    this.announce(record.id);
+  }
+
+  /** Writes the ends that could not be written, if there is room by now. */
+  catchUp(): void {
+    try {
+      for (const record of this.#unrecorded) {
+        if (record.status.state === "ended") this.closeAttempt(record, record.status.verdict, true);
+        this.#unrecorded.delete(record);
+      }
+    } catch {
+      this.#catchUpTimer.refresh();
+    }
   }
 
   save(record: RunRecord): void {

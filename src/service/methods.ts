@@ -1,13 +1,20 @@
+import { loadConfig } from "../config/config.ts";
+import { presetsOf } from "../config/models.ts";
 import { listAgents } from "../config/planning.ts";
 import { locate } from "../config/whereabouts.ts";
 import type { Caller, Method, Params, Result } from "../core/api.ts";
 import { LONGEST_TIMER_MS } from "../core/duration.ts";
+import { DeputyError } from "../core/errors.ts";
 import { projectOf } from "../core/paths.ts";
 import type { Run } from "../core/run.ts";
+import { didYouMean } from "../core/suggest.ts";
 import { cancel, resume, steer, untilEnded, wrap } from "./controls.ts";
 import { diagnose } from "./doctor.ts";
 import type { Engine } from "./engine.ts";
 import { preview, resumeSchema, submit, validate } from "./intake.ts";
+import { watchForOverdue } from "./overdue.ts";
+import { changePool, showPools } from "./pool-board.ts";
+import { processesOf } from "./processes.ts";
 import type { RunRecord } from "./record.ts";
 
 const RECENT_RUNS = 20;
@@ -22,7 +29,7 @@ export type Methods = { [M in Method]: (params: Params<M>, call: Call) => Result
 
 /** The calls of the API that concern runs. */
 export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
-  const { ledger, paths } = engine.workshop;
+  const { ledger, paths, history, settings } = engine.workshop;
   const find = (reference: string, { caller }: Call): RunRecord => ledger.find(reference, projectOf(caller.cwd));
   const findAll = (references: string[], call: Call): string[] =>
     references.map((reference) => find(reference, call).id);
@@ -52,12 +59,9 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
 
     async wait({ runs, timeoutMs }, call) {
       const ids = findAll(runs, call);
-      const isBounded = timeoutMs !== undefined && timeoutMs <= LONGEST_TIMER_MS;
-      const timeout = new AbortController();
-      const timer = isBounded ? setTimeout(() => timeout.abort(), timeoutMs) : undefined;
-      const signal = isBounded ? AbortSignal.any([call.signal, timeout.signal]) : call.signal;
-      for (const id of ids) await untilEnded(engine, id, signal);
-      clearTimeout(timer);
+      await within(timeoutMs, call.signal, async (signal) => {
+        for (const id of ids) await untilEnded(engine, id, signal);
+      });
       return call.signal.aborted ? [] : ids.map(collect);
     },
 
@@ -67,9 +71,9 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
       return { delivery, run: view(id) };
     },
 
-    async resume({ key, run, settings }, call) {
+    async resume({ key, run, settings: wishes }, call) {
       const { id } = find(run, call);
-      await resume({ engine, caller: call.caller, id, key }, validate(resumeSchema, settings));
+      await resume({ engine, caller: call.caller, id, key }, validate(resumeSchema, wishes));
       return view(id);
     },
 
@@ -85,8 +89,47 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
       return ids.map(collect);
     },
 
+    processes({ run }, call) {
+      const { id } = find(run, call);
+      return processesOf(new Set([id])).get(id) ?? [];
+    },
+
+    pools: (_params, { caller }) => showPools(engine, caller),
+
+    changePool(params, { caller }) {
+      changePool(engine, caller, params);
+      return showPools(engine, caller);
+    },
+
+    preset({ name }, { caller }) {
+      const where = locate(paths.agentDir, caller);
+      const presets = presetsOf(loadConfig(where).config);
+      if (typeof name === "string" && !presets.includes(name)) {
+        const hint = didYouMean(name, presets) || ` Define it with an alias such as "cheap@${name}" in deputy.json.`;
+        throw new DeputyError(`There is no preset "${name}".${hint}`);
+      }
+      if (name !== undefined) settings.set("preset", projectOf(where.cwd), name ?? undefined);
+      return { active: settings.get("preset", projectOf(where.cwd)), presets };
+    },
+
+    stats: () => history.stats(),
+
+    watch: ({ timeoutMs }, call) => within(timeoutMs, call.signal, (signal) => watchForOverdue(engine, signal)),
+
     agents: (_params, { caller }) => listAgents(locate(paths.agentDir, caller)),
 
     doctor: (_params, { caller }) => diagnose(engine.workshop, caller),
   };
+}
+
+/** Gives `work` a signal that also aborts when the time is up. */
+async function within<T>(
+  timeoutMs: number | undefined,
+  gone: AbortSignal,
+  work: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  if (timeoutMs === undefined || timeoutMs > LONGEST_TIMER_MS) return await work(gone);
+  const timeout = new AbortController();
+  const timer = setTimeout(() => timeout.abort(), timeoutMs);
+  return await work(AbortSignal.any([gone, timeout.signal])).finally(() => clearTimeout(timer));
 }

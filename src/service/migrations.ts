@@ -17,7 +17,20 @@ export const MIGRATIONS: readonly string[] = [
    CREATE INDEX runs_by_end ON runs (ended_at);
    CREATE INDEX runs_uncollected ON runs (origin) WHERE collected = 0;
    CREATE TABLE inputs (id TEXT PRIMARY KEY, task TEXT NOT NULL, attachments TEXT NOT NULL) STRICT;
-   CREATE TABLE environments (id TEXT PRIMARY KEY, imprint TEXT NOT NULL) STRICT;`,
+   CREATE TABLE earlier_results (id TEXT, place INTEGER, result TEXT NOT NULL, PRIMARY KEY (id, place)) STRICT;
+   CREATE TABLE environments (id TEXT PRIMARY KEY, imprint TEXT NOT NULL) STRICT;
+   CREATE TABLE settings (kind TEXT, name TEXT, value TEXT NOT NULL, PRIMARY KEY (kind, name)) STRICT;
+   CREATE TABLE spend (day TEXT, model TEXT, pool TEXT, cost REAL NOT NULL, PRIMARY KEY (day, model, pool)) STRICT;
+   CREATE TABLE history (
+     id TEXT PRIMARY KEY,
+     agent TEXT NOT NULL,
+     model TEXT NOT NULL,
+     outcome TEXT NOT NULL,
+     turns INTEGER NOT NULL,
+     ms INTEGER NOT NULL,
+     cost REAL NOT NULL
+   ) STRICT;
+   CREATE INDEX history_by_turns ON history (agent, outcome, turns);`,
 ];
 
 export function inTransaction(database: DatabaseSync, work: () => void): void {

@@ -1,6 +1,6 @@
 import type { AttemptCause } from "../core/events.ts";
 import type { Message } from "../core/host-protocol.ts";
-import type { Plan } from "../core/plan.ts";
+import type { ModelChoice, Plan } from "../core/plan.ts";
 import { type Progress, textOf } from "../core/progress.ts";
 import type { EndedRun, Run, Verdict } from "../core/run.ts";
 import type { Variables } from "../core/variables.ts";
@@ -20,9 +20,13 @@ export interface RunRecord {
   variables: Variables;
   /** The names of the rest of `--env`. */
   secretVariables: string[];
-  /** The variables that the models' logins come from. */
-  loginVariables: string[];
+  /** Who submitted it, so that callers can take turns. */
+  caller: string;
+  /** The place in the chain of the model that it is on. */
+  choice: number;
+  /** The runs that it comes after, and those of them whose results it has yet to get. */
   after: string[];
+  awaited: string[];
   createdAt: number;
   status: Status;
   attempt: number;
@@ -42,6 +46,18 @@ export interface Surroundings {
   task: string;
   folder: string;
   waitingFor?: string;
+  /** How long a running worker has been waiting, in its current stretch. */
+  waitingForMs?: number;
+  lastHeardAt?: number;
+}
+
+/** A run does not go on without these: its model's login, and the secrets that its caller passed by name. */
+export function essentialVariablesOf(record: RunRecord): string[] {
+  return [...new Set([...choiceOf(record).login, ...record.secretVariables])];
+}
+
+export function choiceOf({ plan, choice }: RunRecord): ModelChoice {
+  return plan.chain[choice] ?? plan.chain[0];
 }
 
 export function viewOf(record: RunRecord, surroundings: Surroundings): Run {
@@ -50,7 +66,14 @@ export function viewOf(record: RunRecord, surroundings: Surroundings): Run {
   const state =
     status.state === "queued"
       ? { state: status.state, waitingFor: surroundings.waitingFor ?? "a host" }
-      : { state: status.state, activity: progress.openTools[0]?.label ?? "thinking" };
+      : {
+          state: status.state,
+          activity:
+            progress.openTools[0]?.label ??
+            (surroundings.waitingFor ? `waiting for ${surroundings.waitingFor}` : "thinking"),
+          openTools: progress.openTools.map(({ label, since }) => ({ tool: label, forMs: Date.now() - since })),
+          quietForMs: Date.now() - (surroundings.lastHeardAt ?? progress.lastEventAt),
+        };
   return { ...identityOf(record, surroundings), ...state, ...workOf(record, surroundings, false) };
 }
 
@@ -74,21 +97,29 @@ function identityOf({ id, name, plan }: RunRecord, { task }: Surroundings): Iden
   return { id, name, agent: plan.agent, task };
 }
 
-function workOf(record: RunRecord, { folder }: Surroundings, done: boolean): Omit<Run, keyof Identity | "state"> {
+function workOf(
+  record: RunRecord,
+  { folder, waitingForMs = 0 }: Surroundings,
+  done: boolean,
+): Omit<Run, keyof Identity | "state"> {
   const { progress, plan } = record;
   const text = textOf(progress);
+  const waitedMs = progress.waitedMs + waitingForMs;
+  const runningMs = progress.runningSince === undefined ? 0 : Date.now() - progress.runningSince;
   return {
     text,
     textIsPartial: !done && text !== "" ? true : undefined,
-    model: progress.model ?? plan.chain[0].model,
+    model: progress.model ?? choiceOf(record).model,
     attempt: record.attempt,
     turns: progress.turns,
     toolCalls: progress.toolCalls,
     usage: progress.usage,
+    models: progress.models,
     warnings: progress.warnings,
     cwd: plan.cwd,
     folder,
     createdAt: new Date(record.createdAt).toISOString(),
-    elapsedMs: progress.elapsedMs + (progress.runningSince === undefined ? 0 : Date.now() - progress.runningSince),
+    elapsedMs: Math.max(0, progress.elapsedMs + runningMs - waitedMs),
+    waitedMs,
   };
 }

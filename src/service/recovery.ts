@@ -1,8 +1,10 @@
 import type { Caller } from "../core/api.ts";
+import type { Variables } from "../core/variables.ts";
 import type { Engine } from "./engine.ts";
 import { type Environment, restore } from "./imprint.ts";
-import type { RunRecord } from "./record.ts";
-import { interrupted } from "./supervisor.ts";
+import { endProcessesOf } from "./processes.ts";
+import { essentialVariablesOf, type RunRecord } from "./record.ts";
+import { interrupted } from "./verdicts.ts";
 
 /** Clients that were waiting are back well within this, and they bring the whole of their runs' environments. */
 const RECONNECT_GRACE_MS = 1000;
@@ -11,14 +13,20 @@ const RECONNECT_GRACE_MS = 1000;
 export class Recovery {
   readonly #engine: Engine;
   /** Runs without an environment, each with the values that callers have brought back so far. */
-  readonly #orphans = new Map<string, Record<string, string>>();
+  readonly #orphans = new Map<string, Variables>();
+  #lastOffer = "";
   #graceIsOver = false;
 
-  /** `handedOver` holds the environments from a service that stopped in good order. */
-  constructor(engine: Engine, handedOver: Record<string, Environment>) {
+  constructor(engine: Engine) {
     this.#engine = engine;
+  }
+
+  /** `handedOver` holds the environments from a service that stopped in good order. */
+  async begin(handedOver: Record<string, Environment>): Promise<void> {
+    const engine = this.#engine;
     const { ledger } = engine.workshop;
     const records = ledger.store.unfinished();
+    await Promise.all(records.map(({ id }) => endProcessesOf(id)));
     for (const record of records) ledger.live.set(record.id, record);
     for (const record of records) {
       const environment = handedOver[record.id];
@@ -26,52 +34,63 @@ export class Recovery {
       else this.#orphans.set(record.id, {});
       this.#reconcile(record);
     }
-    for (const record of records) if (record.status.state === "queued") engine.checkPredecessors(record);
-    engine.dispatch();
 
     if (this.#orphans.size === 0) return;
     setTimeout(() => {
       this.#graceIsOver = true;
-      this.offer({ cwd: "/", env: {} });
+      this.#lastOffer = "";
+      this.offer({ env: {} });
     }, RECONNECT_GRACE_MS);
   }
 
   /** Every request brings its caller's environment, which may be what some runs are waiting for. */
-  offer(caller: Caller): void {
+  offer(caller: Pick<Caller, "env" | "passed">): void {
     if (this.#orphans.size === 0) return;
+    const offer = JSON.stringify([caller.env, caller.passed]);
+    if (offer === this.#lastOffer) return;
+    this.#lastOffer = offer;
     const { ledger } = this.#engine.workshop;
     for (const [id, gathered] of this.#orphans) {
       const record = ledger.live.get(id);
-      if (!record || this.#engine.environments.has(id) || this.#adopt(record, gathered, caller))
-        this.#orphans.delete(id);
+      const isSettled = !record || record.status.state === "ended" || this.#engine.environments.has(id);
+      if (isSettled || this.#adopt(record, gathered, caller)) this.#orphans.delete(id);
     }
-    this.#engine.dispatch();
   }
 
-  #adopt(record: RunRecord, gathered: Record<string, string>, caller: Caller): boolean {
+  #adopt(record: RunRecord, gathered: Variables, caller: Pick<Caller, "env" | "passed">): boolean {
     const { ledger } = this.#engine.workshop;
     const imprint = ledger.store.imprint(record.id);
-    Object.assign(gathered, restore(imprint, caller.env).env);
+    Object.assign(gathered, restore(imprint, caller.env).env, restore(imprint, caller.passed ?? {}).env);
     const { env, missing } = restore(imprint, gathered);
     if (missing.length > 0) {
-      if (!this.#graceIsOver || missing.some((name) => record.loginVariables.includes(name))) return false;
+      if (!this.#graceIsOver || missing.some((name) => essentialVariablesOf(record).includes(name))) return false;
       const text = `The service restarted, and the run went on without these variables of its caller: ${missing.join(", ")}.`;
-      ledger.note(record, { type: "warning", text });
+      ledger.noteIfPossible(record, { type: "warning", text });
     }
-    this.#engine.environments.set(record.id, { caller: { cwd: record.origin, env, pi: imprint.pi }, secrets: {} });
+    this.#engine.environments.set(record.id, {
+      caller: { id: "", cwd: record.origin, env, pi: imprint.pi },
+      secrets: {},
+      lost: missing,
+    });
+    this.#engine.review(record);
     return true;
   }
 
   /** The events say how far the run really got, whatever the store was last told. */
   #reconcile(record: RunRecord): void {
-    const events = this.#engine.workshop.ledger
-      .replay(record)
-      .filter((event) => "attempt" in event && event.attempt === record.attempt);
-    if (events.some((event) => event.type === "started")) record.status = { state: "running" };
-    const ended = events.find((event) => event.type === "ended");
+    const events = this.#engine.workshop.ledger.replay(record);
+    const own = events.filter((event) => "attempt" in event && event.attempt === record.attempt);
+    if (own.some((event) => event.type === "started")) record.status = { state: "running" };
+    const moved = events.findLast((event) => event.type === "left");
+    record.choice = Math.max(
+      record.choice,
+      record.plan.chain.findIndex(({ model }) => model === moved?.to),
+    );
+
+    const ended = own.find((event) => event.type === "ended");
     if (ended) {
       const { outcome, endReason, error } = ended;
-      this.#engine.endAttempt(record, { outcome, endReason, error }, true);
+      this.#engine.endAttempt(record, { outcome, endReason, error });
     } else if (record.status.state === "running" || record.order === "cancel") {
       this.#engine.endAttempt(record, interrupted("service-stopped", "The service died."));
     } else {

@@ -5,6 +5,7 @@ import {
   readFileSync,
   renameSync,
   rmSync,
+  statSync,
   truncateSync,
   writeFileSync,
 } from "node:fs";
@@ -34,7 +35,22 @@ export class RunFolder {
   }
 
   append(event: RunEvent): void {
-    appendFileSync(this.events, toJsonLine(event), { mode: 0o600 });
+    try {
+      appendFileSync(this.events, toJsonLine(event), { mode: 0o600 });
+    } catch (error) {
+      // A full disk takes part of a line.
+      this.recoverEvents(Infinity);
+      throw error;
+    }
+  }
+
+  /** A session that a crash or a full disk cut off before the task was in it is removed: Pi would refuse to open it. */
+  hasSession(): boolean {
+    if (!existsSync(this.session)) return false;
+    if (statSync(this.session).size > 2 ** 24 || /"role":"user".*\n/.test(readFileSync(this.session, "latin1")))
+      return true;
+    rmSync(this.session);
+    return false;
   }
 
   /** The events after `seq`. A last line that a crash tore is cut off, so that the next event starts a line. */

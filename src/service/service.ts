@@ -7,12 +7,15 @@ import { launchService } from "../core/launch.ts";
 import type { StatePaths } from "../core/paths.ts";
 import { currentRelease, isNewer, type Release } from "../core/release.ts";
 import { Engine } from "./engine.ts";
+import { History } from "./history.ts";
 import { Hosts } from "./hosts.ts";
 import type { Environment } from "./imprint.ts";
 import { Ledger } from "./ledger.ts";
 import { type Methods, runMethods } from "./methods.ts";
 import { Recovery } from "./recovery.ts";
 import { type Envelope, respond } from "./server.ts";
+import { Settings } from "./settings.ts";
+import { Sql } from "./sql.ts";
 import { Store } from "./store.ts";
 
 const IDLE_EXIT_MS = 30 * 60_000;
@@ -25,15 +28,19 @@ export interface Handover {
 /** Serves until it is stopped, replaced or long idle. The caller holds the folder's lock. */
 export async function startService(paths: StatePaths, releaseLock: () => void, handover: Handover): Promise<void> {
   const release = currentRelease();
-  const ledger = new Ledger(new Store(join(paths.state, "deputy.db")), paths.state);
+  const sql = new Sql(join(paths.state, "deputy.db"));
+  const history = new History(sql);
+  const ledger = new Ledger(new Store(sql), history, paths.state);
   const hosts = new Hosts(paths);
-  const engine = new Engine({ paths, ledger, hosts });
+  const engine = new Engine({ paths, ledger, hosts, history, settings: new Settings(sql) });
   await listen(
     createServer((socket) => hosts.accept(socket)),
     paths.hostSocket,
   );
-  const recovery = new Recovery(engine, handover.environments ?? {});
+  const recovery = new Recovery(engine);
+  await recovery.begin(handover.environments ?? {});
 
+  let openRequests = 0;
   let leaving: Promise<number> | undefined;
   /** Requests that change something, and so must be finished before the store is given up. */
   const changing = new Set<Promise<void>>();
@@ -43,7 +50,8 @@ export async function startService(paths: StatePaths, releaseLock: () => void, h
     const working = await engine.suspend();
     await Promise.all([...changing]);
     await hosts.stopAll();
-    ledger.store.close();
+    ledger.catchUp();
+    sql.close();
     releaseLock();
     const environments = Object.fromEntries(engine.environments);
     if (successor) await launchService(successor, paths, { environments } satisfies Handover).catch(console.error);
@@ -59,14 +67,16 @@ export async function startService(paths: StatePaths, releaseLock: () => void, h
       version: release.version,
       hosts: hosts.live.map((host) => ({ pid: host.pid, runs: host.attempts.size })),
     }),
-    stop: async () => {
+    stop: async ({ onlyIfIdle }) => {
+      if (onlyIfIdle && (ledger.live.size > 0 || openRequests > 1)) return { interrupted: 0 };
       leaving ??= leave();
       return { interrupted: await leaving };
     },
   };
 
   const idleExit = setTimeout(() => {
-    if (engine.supervisors.size > 0) idleExit.refresh();
+    // A run that waits for its credentials waits just as well on disk.
+    if (engine.environments.size > 0 || openRequests > 0) idleExit.refresh();
     else leaving ??= leave();
   }, IDLE_EXIT_MS);
 
@@ -75,15 +85,19 @@ export async function startService(paths: StatePaths, releaseLock: () => void, h
     if (method !== "status" && isNewer(envelope.release, release)) leaving ??= leave(envelope.release);
     if (leaving) return false;
     idleExit.refresh();
+    ledger.catchUp();
     recovery.offer(envelope.caller);
     return true;
   }
 
   const server = createHttpServer({ keepAliveTimeout: 60_000 }, (request, response) => {
     const responded = respond({ methods, ledger, admit }, request, response);
-    if (!/^\/(start|steer|resume)$/.test(request.url ?? "")) return;
-    changing.add(responded);
-    void responded.finally(() => changing.delete(responded));
+    openRequests++;
+    if (/^\/(start|steer|resume)$/.test(request.url ?? "")) changing.add(responded);
+    void responded.finally(() => {
+      openRequests--;
+      changing.delete(responded);
+    });
   });
   await listen(server, paths.serviceSocket);
 

@@ -1,48 +1,41 @@
-import { DatabaseSync, type SQLInputValue, type StatementSync } from "node:sqlite";
-import type { Attachment } from "../core/plan.ts";
+import type { SQLInputValue } from "node:sqlite";
+import type { Attachment, EarlierResult } from "../core/plan.ts";
 import type { Imprint } from "./imprint.ts";
-import { inTransaction, migrate } from "./migrations.ts";
 import type { RunRecord } from "./record.ts";
+import type { Sql } from "./sql.ts";
 
 /** The runs, in SQLite. What is large and never changes, the task and its files, is kept apart from what does. */
 export class Store {
-  readonly #database: DatabaseSync;
-  readonly #statements = new Map<string, StatementSync>();
+  readonly #sql: Sql;
 
-  constructor(path: string) {
-    this.#database = new DatabaseSync(path, { timeout: 5000 });
-    this.#database.exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL");
-    migrate(this.#database);
-  }
-
-  close(): void {
-    this.#database.close();
+  constructor(sql: Sql) {
+    this.#sql = sql;
   }
 
   insert(record: RunRecord, key: string, input: { task: string; attachments: Attachment[] }, imprint: Imprint): void {
-    inTransaction(this.#database, () => {
+    this.#sql.transaction(() => {
       const columns = [record.id, key, record.name ?? null, record.origin, JSON.stringify(record)];
-      this.#run("INSERT INTO runs (id, request_key, name, origin, record) VALUES (?, ?, ?, ?, ?)", ...columns);
-      this.#run("INSERT INTO inputs VALUES (?, ?, ?)", record.id, input.task, JSON.stringify(input.attachments));
+      this.#sql.run("INSERT INTO runs (id, request_key, name, origin, record) VALUES (?, ?, ?, ?, ?)", ...columns);
+      this.#sql.run("INSERT INTO inputs VALUES (?, ?, ?)", record.id, input.task, JSON.stringify(input.attachments));
       this.saveImprint(record.id, imprint);
     });
   }
 
   save(record: RunRecord): void {
     const endedAt = record.status.state === "ended" ? record.status.endedAt : null;
-    inTransaction(this.#database, () => {
+    this.#sql.transaction(() => {
       const sql = "UPDATE runs SET record = ?, ended_at = ?, collected = 0 WHERE id = ?";
-      this.#run(sql, JSON.stringify(record), endedAt, record.id);
-      if (endedAt !== null) this.#run("DELETE FROM environments WHERE id = ?", record.id);
+      this.#sql.run(sql, JSON.stringify(record), endedAt, record.id);
+      if (endedAt !== null) this.#sql.run("DELETE FROM environments WHERE id = ?", record.id);
     });
   }
 
   saveImprint(id: string, imprint: Imprint): void {
-    this.#run("INSERT OR REPLACE INTO environments VALUES (?, ?)", id, JSON.stringify(imprint));
+    this.#sql.run("INSERT OR REPLACE INTO environments VALUES (?, ?)", id, JSON.stringify(imprint));
   }
 
   markCollected(id: string): void {
-    this.#run("UPDATE runs SET collected = 1 WHERE id = ? AND collected = 0", id);
+    this.#sql.run("UPDATE runs SET collected = 1 WHERE id = ? AND collected = 0", id);
   }
 
   get(id: string): RunRecord | undefined {
@@ -50,35 +43,45 @@ export class Store {
   }
 
   task(id: string): string {
-    return this.#column("SELECT task FROM inputs WHERE id = ?", id)[0] ?? "";
+    return this.#sql.column("SELECT task FROM inputs WHERE id = ?", id)[0] ?? "";
   }
 
   attachments(id: string): Attachment[] {
-    return JSON.parse(this.#column("SELECT attachments FROM inputs WHERE id = ?", id)[0] ?? "[]");
+    return JSON.parse(this.#sql.column("SELECT attachments FROM inputs WHERE id = ?", id)[0] ?? "[]");
+  }
+
+  saveEarlierResult(id: string, place: number, result: EarlierResult): void {
+    this.#sql.run("INSERT OR IGNORE INTO earlier_results VALUES (?, ?, ?)", id, place, JSON.stringify(result));
+  }
+
+  earlierResults(id: string): EarlierResult[] {
+    return this.#sql
+      .column("SELECT result FROM earlier_results WHERE id = ? ORDER BY place", id)
+      .map((json) => JSON.parse(json));
   }
 
   imprint(id: string): Imprint {
-    return JSON.parse(this.#column("SELECT imprint FROM environments WHERE id = ?", id)[0] ?? "null");
+    return JSON.parse(this.#sql.column("SELECT imprint FROM environments WHERE id = ?", id)[0] ?? "null");
   }
 
   idByKey(key: string): string | undefined {
-    return this.#column("SELECT id FROM runs WHERE request_key = ?", key)[0];
+    return this.#sql.column("SELECT id FROM runs WHERE request_key = ?", key)[0];
   }
 
   idByName(name: string, origin: string): string | undefined {
-    return this.#column("SELECT id FROM runs WHERE name = ? AND origin = ?", name, origin)[0];
+    return this.#sql.column("SELECT id FROM runs WHERE name = ? AND origin = ?", name, origin)[0];
   }
 
   idsByName(name: string): string[] {
-    return this.#column("SELECT id FROM runs WHERE name = ? LIMIT 6", name);
+    return this.#sql.column("SELECT id FROM runs WHERE name = ? LIMIT 6", name);
   }
 
   idsByPrefix(prefix: string): string[] {
-    return this.#column("SELECT id FROM runs WHERE id >= ? AND id < ? LIMIT 6", prefix, `${prefix}~`);
+    return this.#sql.column("SELECT id FROM runs WHERE id >= ? AND id < ? LIMIT 6", prefix, `${prefix}~`);
   }
 
   recentNames(): string[] {
-    return this.#column("SELECT name FROM runs WHERE name IS NOT NULL ORDER BY position DESC LIMIT 200");
+    return this.#sql.column("SELECT name FROM runs WHERE name IS NOT NULL ORDER BY position DESC LIMIT 200");
   }
 
   unfinished(): RunRecord[] {
@@ -95,25 +98,10 @@ export class Store {
 
   outstanding(origin: string): string[] {
     const sql = "SELECT id FROM runs WHERE ended_at IS NULL OR (origin = ? AND collected = 0) ORDER BY position";
-    return this.#column(sql, origin);
-  }
-
-  #statement(sql: string): StatementSync {
-    const statement = this.#statements.get(sql) ?? this.#database.prepare(sql);
-    this.#statements.set(sql, statement);
-    return statement;
-  }
-
-  #run(sql: string, ...values: SQLInputValue[]): void {
-    this.#statement(sql).run(...values);
-  }
-
-  #column(sql: string, ...values: SQLInputValue[]): string[] {
-    const rows = this.#statement(sql).all(...values);
-    return rows.map((row) => Object.values(row)[0] as string);
+    return this.#sql.column(sql, origin);
   }
 
   #records(sql: string, ...values: SQLInputValue[]): RunRecord[] {
-    return this.#column(sql, ...values).map((json) => JSON.parse(json));
+    return this.#sql.column(sql, ...values).map((json) => JSON.parse(json));
   }
 }

@@ -36,9 +36,12 @@ test("bad input gets one line with the cause and the cure, exit 2, and no run", 
     [["run", "t", "--after", "ghost"], /no run "ghost"/],
     [["run", "t", "--timeout", "soon"], /not a duration/],
     [["run", "t", "--modle", "x"], /Did you mean --model/],
+    [["run", "t", "--no-tools", "--tools", "bash"], /contradict/],
+    [["run", "t", "--pool", "gpu"], /no named pool "gpu"/],
+    [["run", "t", "--max-turns", "many"], /number of 0 or more/],
     [["wait"], /Name the runs/],
     [["show", ""], /no run ""/],
-    [["stauts"], /Did you mean status/],
+    [["resme"], /Did you mean resume/],
   ];
   for (const [args, pattern] of cases) await expectRefused(world.cli(args), pattern);
   await expectRefused(world.cli(["run"], { input: Buffer.alloc(33 * 1024 * 1024, "a") }), /above the limit of 32 MB/);

@@ -2,7 +2,7 @@ import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
 import { readJsonLines, writeFiles } from "../support/files.ts";
-import { bash, createWorld, heldReply, lastResult, PI, refusal } from "../support/world.ts";
+import { bash, createWorld, DEPUTY, heldReply, lastResult, PI, refusal } from "../support/world.ts";
 
 const PNG = Buffer.from(
   "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==",
@@ -46,6 +46,7 @@ test("the run's folder holds its events, a session that Pi opens, and the same J
   expect(
     readJsonLines(join(run.folder, "events.jsonl"))
       .map((event) => event.type)
+      .filter((type) => type !== "waited")
       .join(" "),
   ).toBe("queued started delivered reply tool_start tool_end reply ended");
   expect(statSync(join(world.agentDir, "deputy")).mode & 0o777).toBe(0o700);
@@ -139,6 +140,7 @@ test("--dry-run prints the resolved run with variable names only, and starts non
     prompt: "find it",
     access: "read",
   });
+  expect((await world.deputy.serviceStatus()).pid).toBeNull();
   expect(await world.deputy.list()).toEqual([]);
   expect(world.requests).toEqual([]);
 });
@@ -219,4 +221,10 @@ test("control codes from a model reach a pipe as they are, and never a listing o
     expect(stdout).toContain("plain");
     expect(stdout).not.toMatch(/[^\P{Cc}\n]/u);
   }
+});
+
+test.runIf(process.platform === "linux")("an answer that cannot be written is an error", async () => {
+  const world = await createWorld();
+  const result = await world.launch("sh", ["-c", `node ${DEPUTY} run t > /dev/full`]);
+  expect(result).toMatchObject({ status: 1, stderr: expect.stringContaining("Cannot write the output") });
 });

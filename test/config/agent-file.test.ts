@@ -30,6 +30,8 @@ describe("tools", () => {
     ["tools: read, edit\naccess: read", ["read"]],
     ["tools: Read, Write\npermissionMode: plan", ["read"]],
     ["access: none", []],
+    ["tools: Read, Write\npermissionMode: Plan", ["read"]],
+    ["description: Use when: x\n...\ntools: Read", ["read"]],
   ])("%j gives %j", (head, tools) => {
     expect(parse(head)).toMatchObject({ tools, warnings: [] });
   });
@@ -39,6 +41,7 @@ describe("tools", () => {
     ["tools: Read, Agent(a, bash), Task", ["read"], /"Agent\(a, bash\)": no agent can delegate/],
     ["tools: Read, Bash(git diff:*)", ["read"], /cannot be limited/],
     ["tools: mcp__db__query, read", ["read"], /mcp__db__query/],
+    ["description: Use when: x\n---\ntools: Read", [], /looks meant as "tools:"/],
     ["tool: read", [], /looks meant as "tools:"/],
     ["description: Use when: x\n tools: read", [], /looks meant as "tools:"/],
     ["description: Use when: x\ntoosl: read", [], /looks meant as "tools:"/],
@@ -52,6 +55,7 @@ describe("tools", () => {
     ["disallowedTool: Bash", /Did you mean "disallowedTools"/],
     ["description: Use when: x\ndisalowedTools: Bash", /Did you mean "disallowedTools"/],
     ["disallowedTools: Wirte", /Did you mean "write"/],
+    ["description: Use when: x\n  disallowedTools: Bash, Write", /is not read as a key/],
     ["access: readonly", /not one of none, read, write/],
     ["thinking: lots", /not one of off/],
   ])("%j is refused", (head, reason) => {
@@ -121,11 +125,12 @@ test("a head that is not YAML loads with exactly its tools, however the file was
 });
 
 test("a file without frontmatter is no agent, and one whose frontmatter never closes is broken", () => {
-  expect(parseAgentFile("# Notes\n\n---\ntools: all\n---", "/a.md")).toBeUndefined();
+  expect(parseAgentFile("# Notes\n\n---\nMore notes", "/a.md")).toBeUndefined();
+  expect(() => parseAgentFile("# Title\n\n---\ntools: all\n---", "/a.md")).toThrow(/not at the top/);
   expect(() => parseAgentFile("---\nname: x\nYou are…", "/a.md")).toThrow(/no closing/);
 });
 
-test("whatever else a head holds, a file that says `tools: read` never gets another tool", () => {
+test("whatever else a head holds, a file that says `tools: read` never gets another tool", async () => {
   const pieces = fc.constantFrom(
     "description:",
     "name:",
@@ -152,7 +157,7 @@ test("whatever else a head holds, a file that says `tools: read` never gets anot
     fc.array(pieces, { maxLength: 5 }).map((parts) => parts.join("")),
     { maxLength: 4 },
   );
-  fc.assert(
+  await fc.assert(
     fc.property(lines, lines, (before, after) => {
       const rest = after.length > 0 ? ["color: red", ...after] : [];
       let tools = [];

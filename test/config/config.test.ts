@@ -21,12 +21,12 @@ test("comments, trailing commas and an empty file are fine", () => {
   expect(parseConfig(" // nothing yet\n", "c.json")).toEqual({});
 });
 
-test("any JSON is either accepted, or refused with a line", () => {
+test("any JSON is either accepted, or refused with a line", async () => {
   const key = fc.constantFrom("agents", "aliases", "pools", "model", "maxQueued", "__proto__", "constructor", "x");
   const { value } = fc.letrec((tie) => ({
     value: fc.oneof({ maxDepth: 3 }, fc.jsonValue({ maxDepth: 1 }), fc.dictionary(key, tie("value"))),
   }));
-  fc.assert(
+  await fc.assert(
     fc.property(value, (config) => {
       try {
         expect(parseConfig(JSON.stringify(config, null, 1), "c.json")).toBeTypeOf("object");

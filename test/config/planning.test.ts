@@ -81,17 +81,20 @@ test("a file that cannot be read is an error for its own name only, never anothe
   const { draft, list } = machine({
     "home/.pi/agent/agents/mine.md": "---\nname: fixer\ntools: read\n",
     "home/.pi/agent/agents/wide.md": Buffer.from(`\uFEFF${agentFile("tools: read")}`, "utf16le"),
+    "home/.pi/agent/agents/latin.md": Buffer.from(agentFile("name: reviewer\naliases: [scout]", "caf\u00e9"), "latin1"),
+    "home/.pi/agent/agents/oracle.md": "Only a prompt.",
     "home/.pi/agent/agents/good.md": agentFile("tools: ls"),
   });
   for (const agent of ["fixer", "implement"])
     expect(() => draft({ agent })).toThrow(/mine\.md: its frontmatter has no closing/);
-  expect(() => draft({ agent: "wide" })).toThrow(/not UTF-8/);
+  for (const agent of ["wide", "reviewer", "scout"]) expect(() => draft({ agent })).toThrow(/not UTF-8/);
+  expect(() => draft({ agent: "oracle" })).toThrow(/no frontmatter/);
   expect(draft({ agent: "good" }).plan.tools).toEqual(["ls"]);
   expect(
     list()
       .agents.filter((agent) => agent.error)
       .map((agent) => agent.tools),
-  ).toEqual([[], []]);
+  ).toEqual([[], [], [], []]);
 });
 
 test("a call's model wins over the project's config, the user's config and the file, in that order", () => {
@@ -103,6 +106,7 @@ test("a call's model wins over the project's config, the user's config and the f
   const modelsWith = (from, call) =>
     machine(Object.fromEntries(files.slice(from))).draft({ agent: "mine", ...call }).models;
   expect(modelsWith(0, { model: "call:max" })).toEqual({
+    fallbacks: [],
     candidates: ["call:max"],
     thinking: undefined,
     defaultThinking: "low",

@@ -10,8 +10,8 @@ const hostile = fc.string({
   unit: fc.constantFrom("\x1b", "[", "]", "2J", "\x07", "\x9b", "\r", "\n", "\u2028", "\u202e", "😀", "a", " ", '"'),
 });
 
-test("inert text holds nothing that a terminal obeys, and one line is one well-formed line", () => {
-  fc.assert(
+test("inert text holds nothing that a terminal obeys, and one line is one well-formed line", async () => {
+  await fc.assert(
     fc.property(hostile, (text) => {
       expect(inert(text)).not.toMatch(/[^\P{Cc}\t\n]|\u202e/u);
       expect(oneLine(text, 5)).toMatch(/^.{0,5}$/);
@@ -22,7 +22,7 @@ test("inert text holds nothing that a terminal obeys, and one line is one well-f
 
 test("JSON lines survive any text and any split into chunks", async () => {
   await fc.assert(
-    fc.asyncProperty(fc.array(hostile), fc.nat(200), async (values, cut) => {
+    fc.property(fc.array(hostile), fc.nat(200), async (values, cut) => {
       const bytes = Buffer.from(values.map(toJsonLine).join(""));
       const input = Readable.from([bytes.subarray(0, cut), bytes.subarray(cut), Buffer.from('{"torn')]);
       const received = [];
@@ -33,8 +33,8 @@ test("JSON lines survive any text and any split into chunks", async () => {
   );
 });
 
-test("durations add up from their parts, and a bare number is seconds", () => {
-  fc.assert(
+test("durations add up from their parts, and a bare number is seconds", async () => {
+  await fc.assert(
     fc.property(fc.nat(99), fc.nat(99), fc.nat(999), (hours, minutes, ms) => {
       expect(parseDuration(`${hours}h${minutes}M${ms}ms`)).toBe(hours * 3_600_000 + minutes * 60_000 + ms);
     }),

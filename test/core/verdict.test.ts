@@ -23,8 +23,8 @@ function progressOf(events) {
   return progress;
 }
 
-test("a run is done only when its last word is a whole answer, and any other verdict names a cause", () => {
-  fc.assert(
+test("a run is done only when its last word is a whole answer, and any other verdict names a cause", async () => {
+  await fc.assert(
     fc.property(steps, (events) => {
       const verdict = judge(progressOf(events), false);
       const last = events.at(-1);
@@ -36,8 +36,8 @@ test("a run is done only when its last word is a whole answer, and any other ver
   );
 });
 
-test("no later event takes an answer away or reorders it, and usage counts every reply", () => {
-  fc.assert(
+test("no later event takes an answer away or reorders it, and usage counts every reply", async () => {
+  await fc.assert(
     fc.property(steps, (events) => {
       const progress = progressOf(events);
       const answers = events

@@ -1,9 +1,19 @@
-import { readFileSync } from "node:fs";
+import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { filesHolding } from "../support/files.ts";
 import { bash, createWorld, heldReply, lastResult, refusal } from "../support/world.ts";
 
+const SECRET_NAMES = [
+  "DEPLOY_TOKEN",
+  "AUTHORIZATION",
+  "MYSQL_PWD",
+  "DB_PW",
+  "GITHUBTOKEN",
+  "PRIVATEKEY",
+  "npm_config__authToken",
+  "SLACK_WEBHOOK_URL",
+];
 const heard = ({ said, toolResults }) => `said: ${said.join(" | ")}; result: ${toolResults.at(-1)}`;
 
 test("a steer during a long command is queued, and is read when the command has finished", async () => {
@@ -154,12 +164,44 @@ test("--env is kept for a resume, except secrets, which are never stored", async
   const caller = world.client({ env: { AMBIENT: "ambient-value" } });
   const run = await caller.run({ task: "t", env: { STAGE: "test", DEPLOY_TOKEN: "" }, tools: ["bash"] });
   expect(run.text).toBe("test::ambient-value\n");
-  await caller.run({ task: "t", tools: [], env: { DEPLOY_TOKEN: "dummy-secret-value" } });
+  await caller.run({
+    task: "t",
+    tools: [],
+    env: Object.fromEntries(SECRET_NAMES.map((name) => [name, "dummy-secret-value"])),
+  });
   expect(filesHolding(world.agentDir, "dummy-secret-value")).toEqual([]);
 
   await world.deputy.resume(run, "again");
   expect(await world.deputy.wait(run)).toMatchObject({
     text: "test::\n",
     warnings: [expect.stringContaining("lacks DEPLOY_TOKEN")],
+  });
+});
+
+test("steer --now during a reply keeps the command of that reply from starting", async () => {
+  const reply = heldReply();
+  const world = await createWorld([reply, lastResult]);
+  const run = await world.deputy.start("task");
+  await reply.asked;
+  await world.deputy.steer(run, "stop", { now: true });
+  // The host has had the steer by the time that it has served another run.
+  await world.deputy.preview({ task: "t", model: "other" });
+  reply.give(bash("touch too-late"));
+  expect((await world.deputy.wait(run)).text).toMatch(/^Not run/);
+  expect(() => world.read("too-late")).toThrow(/ENOENT/);
+});
+
+test("a resume that fails keeps the earlier text, and one whose session is gone begins with the task", async () => {
+  const world = await createWorld(({ said }) => (said.includes("fail") ? refusal(400, "no") : said.join("|")));
+  const run = await world.deputy.run("task");
+  await world.deputy.resume(run, "fail");
+  expect(await world.deputy.wait(run)).toMatchObject({ outcome: "failed", text: "task", textIsPartial: true });
+
+  rmSync(run.folder, { recursive: true });
+  await world.deputy.resume(run, "and?");
+  expect(await world.deputy.wait(run)).toMatchObject({
+    outcome: "done",
+    text: "task|and?",
+    warnings: [expect.stringContaining("session was gone")],
   });
 });

@@ -107,3 +107,15 @@ test("Pi is found through DEPUTY_PI, behind a wrapper script too, or else beside
   expect(world.read("used")).toBe("used\n");
   expect((await world.client({ env: { PATH: "/nonexistent" } }).run("t")).outcome).toBe("done");
 });
+
+test.each(["models.json", "auth.json"])("a key that a command in %s prints is each caller's own", async (file) => {
+  const world = await createWorld(keyOf, {
+    apiKey: file === "models.json" ? "!sh $HOME/key.sh" : undefined,
+    home: { "key.sh": "echo key-of-$ACCOUNT" },
+  });
+  if (file === "auth.json")
+    writeFiles(world.agentDir, { [file]: { lab: { type: "api_key", key: "!sh $HOME/key.sh" } } });
+  for (const ACCOUNT of ["work", "personal"]) {
+    expect((await world.client({ env: { ACCOUNT } }).run("t")).text).toBe(`Bearer key-of-${ACCOUNT}`);
+  }
+});

@@ -159,3 +159,24 @@ test("stopping the service lets a running command finish, and the run goes on at
   expect(await world.deputy.wait(run)).toMatchObject({ outcome: "done", text: "finished whole" });
   expect(readdirSync(run.folder)).toContain("attempt-1.json");
 });
+
+test("a run does not go on without a secret that was passed to it, which its own client brings back", async () => {
+  const stuck = heldReply();
+  const world = await createWorld((request) =>
+    world.requests.length === 1
+      ? stuck(request)
+      : request.turn === 0
+        ? bash('test "$API_TOKEN" = dummy-abc && echo same')
+        : lastResult(request),
+  );
+  const owner = world.client();
+  const run = await owner.start({ task: "task", env: { API_TOKEN: "dummy-abc" } });
+  await stuck.asked;
+  await world.killService();
+
+  expect(await world.deputy.wait(run, { timeoutMs: 1500 })).toMatchObject({
+    state: "queued",
+    waitingFor: expect.stringContaining("API_TOKEN"),
+  });
+  expect(await owner.wait(run)).toMatchObject({ outcome: "done", text: "same\n" });
+});

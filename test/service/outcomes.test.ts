@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { createWorld, refusal } from "../support/world.ts";
+import { createWorld, QUICK_RETRIES, refusal } from "../support/world.ts";
 
 const looking = { text: "looking", calls: [["ls", {}]] };
 
@@ -36,10 +36,13 @@ test("an error, an empty reply and a cut-off reply are not done, and what was sa
 });
 
 test("a stream that ends in mid-sentence is not done", async () => {
-  const world = await createWorld(({ response }) => {
-    response.writeHead(200, { "content-type": "text/event-stream" });
-    response.end(`data: ${JSON.stringify({ choices: [{ index: 0, delta: { content: "Half a sen" } }] })}\n\n`);
-  });
+  const world = await createWorld(
+    ({ response }) => {
+      response.writeHead(200, { "content-type": "text/event-stream" });
+      response.end(`data: ${JSON.stringify({ choices: [{ index: 0, delta: { content: "Half a sen" } }] })}\n\n`);
+    },
+    { config: QUICK_RETRIES },
+  );
   expect(await world.deputy.run("t")).toMatchObject({
     outcome: "failed",
     endReason: "model-error",

@@ -95,3 +95,19 @@ test("the same named run submitted again is one run; another task under that nam
   expect([(await elsewhere.get("job")).id, (await world.deputy.get("job")).id]).toEqual([namesake.id, ended.id]);
   await expect(world.client({ cwd: world.root }).get("job")).rejects.toThrow(/could mean/);
 });
+
+test("a run gets the result that satisfied --after, whatever becomes of that run while it waits", async () => {
+  const slow = heldReply();
+  const world = await createWorld((request) => (request.said[0] === "slow" ? slow(request) : `reply ${request.turn}`), {
+    config: { maxConcurrent: 1 },
+  });
+  await world.deputy.run({ task: "first", name: "first" });
+  await world.deputy.start("slow");
+  const follower = await world.deputy.start({ task: "next", after: ["first"] });
+  await world.deputy.resume("first", "more");
+  await world.deputy.cancel("first");
+  slow.give("ok");
+
+  expect(await world.deputy.wait(follower)).toMatchObject({ outcome: "done" });
+  expect(world.requests.at(-1).said).toEqual(['<result run="first">\nreply 0\n</result>\n\nnext']);
+});

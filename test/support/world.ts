@@ -42,7 +42,7 @@ export async function createWorld(
   ];
   writeFiles(agentDir, {
     "models.json": { providers: { lab: model.provider(models, options.apiKey), ...options.providers?.(model) } },
-    "settings.json": { defaultProvider: "lab", defaultModel: "main", retry: { baseDelayMs: 1 }, ...options.settings },
+    "settings.json": { defaultProvider: "lab", defaultModel: "main", ...options.settings },
     ...(options.config && { "deputy.json": options.config }),
     ...(options.trusted && { "trust.json": { [project]: true } }),
   });
@@ -151,6 +151,9 @@ export function isAlive(pid) {
     return false;
   }
 }
+
+/** For tests of failures that are retried. */
+export const QUICK_RETRIES = { retry: { baseDelayMs: 1 } };
 
 export const bash = (command) => ({ calls: [["bash", { command }]] });
 export const refusal = (status, message, headers) => ({ status, headers, body: { error: { message } } });

@@ -24,9 +24,11 @@ export function addInspectCommands(program: Command): void {
     .argument("<run>")
     .addOption(jsonOption())
     .action(async (reference: string, { json }: JsonFlag) => {
-      const run = await connect().wait(reference, { timeoutMs: 0 });
-      if (json) return printJson(run);
-      print(runDetails(run));
+      const deputy = connect();
+      const run = await deputy.wait(reference, { timeoutMs: 0 });
+      const processes = run.state === "running" ? await deputy.processes(run) : undefined;
+      if (json) return printJson({ ...run, processes });
+      print(runDetails(run, processes ?? []));
       if (run.text !== "") print(["", ...(run.textIsPartial ? [paint("yellow", "Partial text:")] : [])]);
       printText(run.text);
     });

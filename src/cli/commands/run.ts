@@ -1,12 +1,21 @@
 import type { Command } from "commander";
-import { connect, type Deputy, type Preview, type ResumeSettings, type Run } from "../../client/index.ts";
+import {
+  connect,
+  type Deputy,
+  type Preview,
+  type ResumeSettings,
+  type Run,
+  type RunOptions,
+} from "../../client/index.ts";
 import type { RunSettings } from "../../core/api.ts";
+import type { Budget } from "../../core/budget.ts";
 import { DeputyError } from "../../core/errors.ts";
 import { labelOf } from "../../core/run.ts";
 import { inert } from "../../core/text.ts";
 import { withBoard } from "../board.ts";
 import { readTask } from "../input.ts";
 import {
+  type BudgetFlags,
   backgroundOption,
   envOption,
   jsonOption,
@@ -14,19 +23,19 @@ import {
   repeated,
   thinkingOption,
   timeoutOption,
+  withBudgetOptions,
 } from "../options.ts";
-import { note, paint, print, printJson, table, warn } from "../output.ts";
+import { fields, note, paint, print, printJson, warn } from "../output.ts";
 import { attend, interruptSignal, reportResults, type WaitFlags } from "../results.ts";
 
-interface StartFlags extends WaitFlags {
+interface StartFlags extends WaitFlags, BudgetFlags {
   bg?: boolean;
 }
 
 type RunFlags = StartFlags & Omit<RunSettings, "tools"> & { tools?: string[] | false; dryRun?: boolean };
 
 export function addRunCommands(program: Command): void {
-  program
-    .command("run")
+  withBudgetOptions(program.command("run"))
     .description("give a task to an agent and print its answer")
     .argument("[task...]", "the task, and @files to send with it; piped input is added")
     .option("--agent <name>", "who does it (default: general)")
@@ -34,10 +43,16 @@ export function addRunCommands(program: Command): void {
     .addOption(thinkingOption())
     .option("--tools <a,b>", "replace the agent's tools, or change them with +name and -name", (list) => [list])
     .option("--no-tools", "text in, text out")
+    .hook("preAction", () => {
+      if (process.argv.includes("--no-tools") && process.argv.some((arg) => /^--tools(=|$)/.test(arg))) {
+        throw new DeputyError("--tools and --no-tools contradict each other. Give one.");
+      }
+    })
     .option("--cwd <dir>", "the folder to work in")
     .addOption(envOption())
     .option("--name <name>", "a name to call the run by; the same run twice is one run")
     .option("--after <run>", "start when that run is done, with its answer; repeatable", repeated)
+    .option("--pool <name>", "wait for a slot in a named pool of the config")
     .option("--own-process", "do not share a host with other runs")
     .option("--dry-run", "show what would run, and start no run")
     .addOption(backgroundOption())
@@ -45,8 +60,7 @@ export function addRunCommands(program: Command): void {
     .addOption(jsonOption())
     .action(run);
 
-  program
-    .command("resume")
+  withBudgetOptions(program.command("resume"))
     .description("continue an ended run in the same Pi session, and print the new answer")
     .argument("<run>")
     .argument("[text...]", "the follow-up (default: carry on)")
@@ -57,12 +71,14 @@ export function addRunCommands(program: Command): void {
     .addOption(timeoutOption())
     .addOption(jsonOption())
     .action(async (reference: string, words: string[], flags: StartFlags & ResumeSettings) => {
-      const { model, thinking, env } = flags;
-      const deputy = connect();
+      if (words.some((word) => /^@\S+$/.test(word))) {
+        throw new DeputyError("A follow-up takes no @file. Name the file in it, and the worker reads it.");
+      }
+      const deputy = connectAsShell();
       const signal = interruptSignal();
       await follow(
         deputy,
-        await deputy.resume(reference, { text: words.join(" "), model, thinking, env }),
+        await deputy.resume(reference, { ...settingsOf(flags), text: words.join(" ") }),
         flags,
         signal,
       );
@@ -78,11 +94,29 @@ export function addRunCommands(program: Command): void {
     .action(wait);
 }
 
+/** The commands of one shell or script are one caller, so a loop of them cannot crowd out another terminal. */
+function connectAsShell(): Deputy {
+  return connect({ caller: `shell ${process.ppid}` });
+}
+
+type Settings<Flags> = Omit<Flags, "bg" | "timeout" | "json" | "maxTime" | "maxSilence"> & Budget;
+
+function settingsOf<Flags extends StartFlags>({
+  bg,
+  timeout,
+  json,
+  maxTime,
+  maxSilence,
+  ...rest
+}: Flags): Settings<Flags> {
+  return { ...rest, maxTimeMs: maxTime, maxSilenceMs: maxSilence };
+}
+
 async function run(words: string[], flags: RunFlags): Promise<void> {
-  const { bg, timeout, json, dryRun, tools, ...settings } = flags;
+  const { dryRun, tools, ...settings } = settingsOf(flags);
   const options = { ...settings, tools: tools === false ? [] : tools, ...(await readTask(words)) };
-  const deputy = connect();
-  if (dryRun) return printPreview(await deputy.preview(options), json);
+  const deputy = connectAsShell();
+  if (dryRun) return printPreview(await previewWithoutTrace(deputy, options), flags.json);
 
   const signal = interruptSignal();
   const { existed, ...started } = await deputy.start({ ...options, signal });
@@ -109,6 +143,12 @@ async function wait(references: string[], flags: WaitFlags & { all?: boolean }):
   reportResults(references.length === 1 && runs[0] ? runs[0] : runs, flags);
 }
 
+/** Only Pi can say which model is meant. If a service had to start to ask it, that service goes again. */
+async function previewWithoutTrace(deputy: Deputy, options: RunOptions): Promise<Preview> {
+  const { pid } = await deputy.serviceStatus();
+  return await deputy.preview(options).finally(() => pid ?? deputy.stopService({ onlyIfIdle: true }));
+}
+
 function printPreview(preview: Preview, json: boolean | undefined): void {
   if (json) {
     printJson(preview);
@@ -118,11 +158,19 @@ function printPreview(preview: Preview, json: boolean | undefined): void {
   const rows = [
     ["agent", preview.agent],
     ["model", preview.thinking ? `${preview.model}:${preview.thinking}` : preview.model],
+    ["then", preview.fallbacks.join(", ")],
+    [
+      "budget",
+      Object.entries(preview.budget)
+        .map(([limit, amount]) => `${limit} ${amount}`)
+        .join(", "),
+    ],
+    ["pool", preview.pool ?? ""],
     ["tools", preview.tools.join(", ") || "none"],
     ["folder", preview.cwd],
     ["host", preview.ownProcess ? "its own" : "shared"],
   ];
-  print(table(rows.map(([label = "", value = ""]) => [paint("dim", label), value])));
+  print(fields(rows));
   const sections = {
     variables: preview.variables.join(" "),
     instructions: preview.instructions,

@@ -1,0 +1,108 @@
+import { hash } from "node:crypto";
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Deputy, EndedRun, RunEvent } from "../src/client/index.ts";
+import type { ModelReply, ModelRequest } from "../src/demo/scripted-model.ts";
+import { loadLibrary, openLab } from "./lab.ts";
+
+const STEPS = 3;
+const FAULTS = { "429": 0.08, "500": 0.04, dropped: 0.03, stalled: 0.005 };
+
+export interface ChaosOptions {
+  runs: number;
+  seed: number;
+  /** How many times a host or the service is killed. They take turns, at even intervals of the work. */
+  kills: number;
+}
+
+export interface ChaosReport {
+  faults: Record<string, number>;
+  /** Attempts beyond each run's first. */
+  recoveries: number;
+  violations: string[];
+}
+
+/** Each run appends numbered steps to a file of its own, while the provider and the processes fail around it. */
+export async function chaos({ runs, seed, kills }: ChaosOptions): Promise<ChaosReport> {
+  const faults: Record<string, number> = {};
+  const count = (fault: string): void => {
+    faults[fault] = (faults[fault] ?? 0) + 1;
+  };
+  const tries = new Map<string, number>();
+  let served = 0;
+  let killing = Promise.resolve();
+
+  function script({ said, turn, response }: ModelRequest): ModelReply | undefined {
+    // The dice depend on the request and not on the order of arrival, so a seed gives each request the same fate.
+    const key = `${said[0]} ${turn}`;
+    tries.set(key, (tries.get(key) ?? 0) + 1);
+    let dice = Number.parseInt(hash("sha256", `${seed} ${key} ${tries.get(key)}`).slice(0, 8), 16) / 2 ** 32;
+    const [fault] =
+      Object.entries(FAULTS).find(([, share]) => {
+        dice -= share;
+        return dice < 0;
+      }) ?? [];
+    if (fault) count(fault);
+    if (fault === "429" || fault === "500") return { status: Number(fault), body: { error: { message: "chaos" } } };
+    if (fault) {
+      const half = `data: ${JSON.stringify({ choices: [{ index: 0, delta: { content: "Half" } }] })}\n\n`;
+      response
+        .writeHead(200, { "content-type": "text/event-stream" })
+        .write(half, () => fault === "dropped" && response.destroy());
+      return undefined;
+    }
+
+    const interval = Math.floor((runs * (STEPS + 1)) / (kills + 1));
+    const kill = ++served / interval;
+    if (Number.isInteger(kill) && kill <= kills)
+      killing = killing.then(() => killOne(deputy, kill % 2 === 1 ? "host" : "service")).then(count);
+    return turn < STEPS
+      ? { calls: [["bash", { command: `echo ${turn} >> ${said[0]}.steps` }]] }
+      : `finished ${said[0]}`;
+  }
+
+  const lab = await openLab(script, { retry: { baseDelayMs: 20 }, budget: { maxSilenceMs: 5000 } });
+  const deputy = (await loadLibrary()).connect({ cwd: lab.project, env: lab.env });
+  try {
+    const ended = await Promise.all(Array.from({ length: runs }, (_, index) => deputy.run(`run-${index}`)));
+    await killing;
+    const stored = await deputy.list({ all: true });
+    const violations = ended.flatMap((run) => violationsOf(run, lab.project).map((what) => `${run.task}: ${what}`));
+    if (stored.length !== runs) violations.push(`${stored.length} runs are stored`);
+    return { faults, recoveries: ended.reduce((sum, run) => sum + run.attempt - 1, 0), violations };
+  } finally {
+    await lab.close();
+  }
+}
+
+async function killOne(deputy: Deputy, victim: "host" | "service"): Promise<string> {
+  for (let looks = 0; looks < 100; looks++) {
+    const { pid, hosts } = await deputy.serviceStatus();
+    const target = victim === "service" ? pid : hosts.find((host) => host.runs > 0)?.pid;
+    if (target && process.kill(target, "SIGKILL")) return `killed ${victim}`;
+    await sleep(50);
+  }
+  return `found no ${victim} to kill`;
+}
+
+function violationsOf(run: EndedRun, project: string): string[] {
+  const lines = (path: string): string[] => (existsSync(path) ? readFileSync(path, "utf8").trimEnd().split("\n") : []);
+  const events = lines(join(run.folder, "events.jsonl")).map((line): RunEvent => JSON.parse(line));
+  const ends = events.filter((event) => event.type === "ended");
+  const steps = lines(join(project, `${run.task}.steps`));
+  const checks = {
+    [`ended as ${run.outcome}: ${run.error}`]: run.outcome === "done",
+    [`has the text "${run.text}"`]: run.text === `finished ${run.task}`,
+    "did not end exactly once":
+      ends.filter((end) => end.outcome !== "partial").length === 1 && events.at(-1) === ends.at(-1),
+    "lacks an end or a record for an attempt":
+      ends.length === run.attempt && ends.every((end) => existsSync(join(run.folder, `attempt-${end.attempt}.json`))),
+    "has a gap in its events": events.every((event, index) => event.seq === index + 1),
+    [`repeated a step: ${steps}`]: new Set(steps).size === steps.length,
+    // A kill can fall between a command being asked for and being run. The worker is told, and this one does not look.
+    [`skipped more steps than it had recoveries: ${steps}`]: STEPS - steps.length <= run.attempt - 1,
+    [`counted ${run.turns} turns`]: run.turns === STEPS + 1,
+  };
+  return Object.entries(checks).flatMap(([violation, holds]) => (holds ? [] : [violation]));
+}

@@ -1,0 +1,129 @@
+import type { Command } from "commander";
+import { connect, type KindStats, type Overdue, type PoolStatus } from "../../client/index.ts";
+import { formatDuration } from "../../core/duration.ts";
+import type { PoolRule } from "../../core/plan.ts";
+import { labelOf } from "../../core/run.ts";
+import { oneLine, plural } from "../../core/text.ts";
+import { formatCost } from "../describe.ts";
+import { jsonOption, parseAmount, timeoutOption } from "../options.ts";
+import { EXIT, type JsonFlag, note, paint, print, printJson, table } from "../output.ts";
+import type { WaitFlags } from "../results.ts";
+
+export function addFleetCommands(program: Command): void {
+  const pools = program
+    .command("pools")
+    .description("show each pool's use, limit, queue, cooldown and spend, or change one")
+    .addOption(jsonOption())
+    .action(async (flags: JsonFlag) => printPools(await connect().pools(), flags));
+  pools
+    .command("set")
+    .description("set a pool's limits now, over the config's, until it is reset")
+    .argument("<pool>", "a name, a model, a pattern such as provider/*, all or local")
+    .option("--runs <n>", "runs at once", parseAmount)
+    .option("--requests <n>", "model requests at once", parseAmount)
+    .option("--daily-cost <usd>", "spend in a UTC day", parseAmount)
+    .addOption(jsonOption())
+    .action(async (name: string, { json, ...limits }: JsonFlag & PoolRule) =>
+      printPools(await connect().changePool(name, limits), { json }),
+    );
+  pools
+    .command("clear")
+    .description("end the cooldowns of a pool's models")
+    .argument("[pool]", "", "all")
+    .addOption(jsonOption())
+    .action(async (name: string, flags: JsonFlag) => printPools(await connect().changePool(name, "clear"), flags));
+  pools
+    .command("reset")
+    .description("also drop the limits that were set or learned")
+    .argument("<pool>")
+    .addOption(jsonOption())
+    .action(async (name: string, flags: JsonFlag) => printPools(await connect().changePool(name, "reset"), flags));
+
+  program
+    .command("preset")
+    .description("show or choose which alias@preset variants this project uses")
+    .argument("[name]")
+    .option("--clear", "go back to the plain aliases")
+    .addOption(jsonOption())
+    .action(async (name: string | undefined, { clear, json }: JsonFlag & { clear?: boolean }) => {
+      const result = await connect().preset(clear ? null : name);
+      if (json) return printJson(result);
+      print(oneLine(result.active ? `The preset is ${result.active}.` : "No preset is active."));
+      print(
+        oneLine(
+          result.presets.length > 0
+            ? `Presets: ${result.presets.join(", ")}`
+            : 'An alias such as "cheap@local" defines one.',
+        ),
+      );
+    });
+
+  program
+    .command("stats")
+    .description("sum up the ended runs of each agent and model")
+    .addOption(jsonOption())
+    .action(async ({ json }: JsonFlag) => {
+      const stats = await connect().stats();
+      if (json) printJson(stats);
+      else if (stats.length === 0) note("No run has ended yet.");
+      else
+        printTable(
+          ["AGENT", "MODEL", "RUNS", "DONE", "TURNS p50", "p95", "TIME p50", "p95", "COST"],
+          stats.map(statsRow),
+        );
+    });
+
+  program
+    .command("watch")
+    .description("block until a run takes longer than nine in ten of its kind, and name it")
+    .addOption(timeoutOption())
+    .addOption(jsonOption())
+    .action(async ({ timeout, json }: WaitFlags) => {
+      const overdue = await connect().watch({ timeoutMs: timeout });
+      if (json) printJson(overdue);
+      else print(overdue.map(describeOverdue));
+      if (overdue.length === 0) process.exitCode = EXIT.stillGoing;
+    });
+}
+
+function printTable(head: string[], rows: string[][]): void {
+  const [header = "", ...lines] = table(
+    [head, ...rows.map((row) => row.map((cell) => oneLine(cell)))],
+    process.stdout.columns,
+  );
+  print([paint("dim", header), ...lines]);
+}
+
+function printPools(pools: PoolStatus[], { json }: JsonFlag): void {
+  if (json) printJson(pools);
+  else printTable(["POOL", "RUNS", "REQUESTS", "WAITING", "REFUSED", "TODAY", "COOLDOWN"], pools.map(poolRow));
+}
+
+function poolRow(pool: PoolStatus): string[] {
+  const { learnedLimit = Infinity, requestLimit = Infinity, cooldown } = pool;
+  const outOf = (used: number | string, limit: number | string | undefined): string =>
+    limit === undefined ? `${used}` : `${used} of ${limit}`;
+  return [
+    pool.name,
+    outOf(pool.runs, pool.runLimit),
+    outOf(pool.requests, learnedLimit < requestLimit ? `${learnedLimit} (learned)` : pool.requestLimit),
+    String(pool.waiting),
+    String(pool.refusals ?? ""),
+    outOf(formatCost(pool.spentToday), pool.dailyCost === undefined ? undefined : formatCost(pool.dailyCost)),
+    cooldown
+      ? `${formatDuration(Date.parse(cooldown.until) - Date.now())} left, ${cooldown.cause}: ${oneLine(cooldown.error, 100)}`
+      : "",
+  ];
+}
+
+function statsRow({ agent, model, runs, successRate, turns, elapsedMs, cost }: KindStats): string[] {
+  const figures = [runs, `${Math.floor(successRate * 100)}%`, turns.median, turns.p95].map(String);
+  return [agent, model, ...figures, formatDuration(elapsedMs.median), formatDuration(elapsedMs.p95), formatCost(cost)];
+}
+
+function describeOverdue(run: Overdue): string {
+  const figures = ({ turns, elapsedMs }: Overdue["usual"]): string =>
+    `${plural(turns, "turn")} and ${formatDuration(elapsedMs)}`;
+  const usual = `nine in ten ${run.agent} runs on ${run.model} are done within ${figures(run.usual)}`;
+  return oneLine(`${labelOf(run)} is at ${figures(run)}; ${usual}. Now: ${run.activity}`);
+}

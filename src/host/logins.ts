@@ -1,0 +1,24 @@
+import { type ModelRuntime, readStoredCredential } from "@earendil-works/pi-coding-agent";
+import { isIncidental, WORKER_VARIABLE } from "../core/variables.ts";
+
+function storedKeyOf(provider: string): string {
+  const credential = readStoredCredential(provider);
+  return (credential?.type === "api_key" && credential.key) || "";
+}
+
+/** Such as `!pass show key`. The command may pick its account by any variable. */
+export function logsInByCommand(runtime: ModelRuntime, provider: string): boolean {
+  return (
+    runtime.getProviderAuthStatus(provider).source === "models_json_command" || storedKeyOf(provider).startsWith("!")
+  );
+}
+
+/** The variables of the host's environment that a provider's login depends on. */
+export function loginVariablesOf(runtime: ModelRuntime, provider: string): string[] {
+  const present = Object.keys(process.env).filter((name) => !isIncidental(name) && name !== WORKER_VARIABLE);
+  if (logsInByCommand(runtime, provider)) return present;
+  const { source, label = "" } = runtime.getProviderAuthStatus(provider);
+  // The label names the variables, or at least their namespace, as in "AWS access keys".
+  const named = (source === "environment" ? label.match(/\w+/g) : storedKeyOf(provider).match(/(?<=\$\{?)\w+/g)) ?? [];
+  return present.filter((variable) => named.some((name) => variable === name || variable.startsWith(`${name}_`)));
+}

@@ -1,0 +1,110 @@
+import { EVERY_RUN, LOCAL, type PoolRules, type ProjectLimits, type Retry } from "../core/plan.ts";
+import { plural } from "../core/text.ts";
+import { ModelHealth } from "./model-health.ts";
+import { type Claim, type Pool, poolsOf, Tally } from "./pools.ts";
+
+/** A run, as far as the scheduler cares. */
+export interface Demand {
+  caller: string;
+  /** Equal for runs that log in to their providers with the same credentials. */
+  account: string;
+  chain: string[];
+  /** The place in the chain of the model that it is on. It only moves forward. */
+  choice: number;
+  pool?: string;
+  project?: ProjectLimits;
+  retry: Retry;
+}
+
+/** Why a run is not on a model of its chain. */
+export interface Leaving {
+  cause: string;
+  error: string;
+}
+
+/** The limits, and all that is in use. */
+export class Capacity {
+  readonly runs = new Tally();
+  readonly requests = new Tally();
+  spend = new Tally();
+  readonly models = new Map<string, ModelHealth>();
+  /** Why no run may start, such as a lack of memory. */
+  shortage: string | undefined;
+  #configured: PoolRules = {};
+  #set: PoolRules = {};
+  #pools = new Map<string, Pool[]>();
+
+  setRules(configured: PoolRules, setByCommand: PoolRules): void {
+    this.#configured = configured;
+    this.#set = setByCommand;
+    this.#pools = new Map();
+  }
+
+  health(model: string): ModelHealth {
+    const health = this.models.get(model) ?? new ModelHealth();
+    this.models.set(model, health);
+    return health;
+  }
+
+  poolsIn(project: ProjectLimits | undefined): Pool[] {
+    const key = JSON.stringify(project ?? null);
+    const pools = this.#pools.get(key) ?? poolsOf(this.#configured, this.#set, project);
+    this.#pools.set(key, pools);
+    return pools;
+  }
+
+  poolsFor(demand: Demand, model: string): Pool[] {
+    const claim = claimOf(demand, model);
+    return this.poolsIn(demand.project).filter((pool) => pool.covers(claim));
+  }
+
+  /** What a run would wait for, to get a place in each of these pools. */
+  lackOfPlace(pools: Pool[]): string | undefined {
+    const full = pools.find((pool) => pool.runs !== undefined && this.runs.sum(pool) >= pool.runs);
+    return full && `a free slot: ${settingOf(full)} allows ${plural(full.runs ?? 0, "run")} at once`;
+  }
+
+  spentBudget(pools: Pool[]): Leaving | undefined {
+    const spent = pools.find((pool) => pool.dailyCost !== undefined && this.spend.sum(pool) >= pool.dailyCost);
+    return (
+      spent && { cause: "daily-cost", error: `pool ${spent.name} has spent its $${spent.dailyCost} for today (UTC)` }
+    );
+  }
+
+  /** The first model from `from` on that nothing speaks against. */
+  firstSoundChoice(demand: Demand, from: number, now: number): number | undefined {
+    const index = demand.chain.findIndex((model, place) => place >= from && !this.objection(demand, model, now));
+    return index < 0 ? undefined : index;
+  }
+
+  /** The model to take from `from` on: a sound one, or else one that is merely cooling down. */
+  bestChoice(demand: Demand, from: number, now: number): number | undefined {
+    const affordable = (): number =>
+      demand.chain.findIndex((model, place) => place >= from && !this.spentBudget(this.poolsFor(demand, model)));
+    const index = this.firstSoundChoice(demand, from, now) ?? affordable();
+    return index < 0 ? undefined : index;
+  }
+
+  objection(demand: Demand, model: string, now: number): Leaving | undefined {
+    return this.spentBudget(this.poolsFor(demand, model)) ?? this.models.get(model)?.cooldown(now, demand.account);
+  }
+}
+
+export function claimOf(demand: Demand, model: string): Claim {
+  return { model, pool: demand.pool, project: demand.project?.path };
+}
+
+export function modelOf(demand: Demand, choice = demand.choice): string {
+  return demand.chain[choice] ?? "";
+}
+
+/** Equal for demands that the same things hold up. */
+export function laneOf({ account, chain, choice, pool, project }: Demand): string {
+  return JSON.stringify([account, chain, choice, pool, project]);
+}
+
+function settingOf({ name }: Pool): string {
+  if (name === EVERY_RUN) return "maxConcurrent";
+  if (name === LOCAL) return "maxLocalConcurrent";
+  return name.startsWith("/") ? `maxConcurrent in ${name}` : `pool ${name}`;
+}

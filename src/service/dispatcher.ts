@@ -1,0 +1,131 @@
+import { hash } from "node:crypto";
+import { type Config, configuredPools, loadUserConfig } from "../config/config.ts";
+import type { Variables } from "../core/variables.ts";
+import { claimOf, type Demand } from "../scheduler/capacity.ts";
+import { ModelHealth } from "../scheduler/model-health.ts";
+import { Tally } from "../scheduler/pools.ts";
+import { type Decision, Scheduler } from "../scheduler/scheduler.ts";
+import { availableMegabytes } from "./machine.ts";
+import type { RunRecord } from "./record.ts";
+import type { Workshop } from "./workshop.ts";
+
+/** Nothing announces an edited config, freed memory or midnight, so they are looked for while something waits. */
+const RECHECK_MS = 1000;
+
+export interface RunDemand extends Demand {
+  record: RunRecord;
+}
+
+export function demandOf(record: RunRecord, env: Variables): RunDemand {
+  const { chain, pool, project, retry } = record.plan;
+  const credentials = chain.flatMap(({ login }) => login).map((name) => env[name]);
+  return {
+    record,
+    caller: record.caller,
+    account: credentials.length > 0 ? hash("sha256", JSON.stringify(credentials)) : "",
+    chain: chain.map(({ model }) => model),
+    choice: record.choice,
+    pool,
+    project,
+    retry,
+  };
+}
+
+/** Gives the scheduler the time, the config and the machine, and keeps what it learns. */
+export class Dispatcher {
+  readonly scheduler = new Scheduler<RunDemand>();
+  /** The user's, as last read without a mistake. */
+  config: Config;
+  readonly #workshop: Workshop;
+  readonly #act: (decision: Decision<RunDemand>) => void;
+  readonly #remembered: Record<string, number | undefined>;
+  #day = "";
+  #isDue = false;
+  #timer: NodeJS.Timeout | undefined;
+  #stopped = false;
+
+  constructor(workshop: Workshop, act: (decision: Decision<RunDemand>) => void) {
+    this.#workshop = workshop;
+    this.#act = act;
+    this.config = loadUserConfig(undefined);
+    this.#remembered = workshop.settings.all("learned-limit");
+    for (const [model, limit] of Object.entries(this.#remembered))
+      this.scheduler.capacity.models.set(model, new ModelHealth(limit));
+    this.applyRules();
+    this.refresh();
+  }
+
+  /** Decides once for all that happens in this turn of the event loop. */
+  soon(): void {
+    if (this.#isDue) return;
+    this.#isDue = true;
+    setImmediate(() => {
+      this.#isDue = false;
+      this.now();
+    });
+  }
+
+  now(): void {
+    if (this.#stopped) return;
+    this.refresh();
+    for (const decision of this.scheduler.decide(Date.now())) this.#act(decision);
+    this.#remember();
+    clearTimeout(this.#timer);
+    if (this.scheduler.isIdle) return;
+    this.#timer = setTimeout(() => this.now(), Math.min(RECHECK_MS, this.scheduler.wakeAt - Date.now()));
+  }
+
+  stop(): void {
+    this.#stopped = true;
+  }
+
+  spend(demand: Demand, model: string, cost: number): void {
+    if (cost <= 0) return;
+    this.#turnDay();
+    const claim = { ...claimOf(demand, model), project: undefined };
+    this.scheduler.capacity.spend.add(claim, cost);
+    this.#workshop.history.addSpend(this.#day, claim, cost);
+  }
+
+  applyRules(): void {
+    this.scheduler.capacity.setRules(configuredPools(this.config), this.#workshop.settings.all("pool"));
+    this.#workshop.hosts.maxMegabytes = this.config.maxHostMemoryMb;
+  }
+
+  refresh(): void {
+    const before = this.config;
+    try {
+      this.config = loadUserConfig(this.#workshop.paths.agentDir);
+    } catch {
+      // A config that is being edited does not stop the queue. The next submission reports the mistake.
+    }
+    if (this.config !== before) this.applyRules();
+    this.#turnDay();
+    const { minFreeMemoryMb } = this.config;
+    const isShort = availableMegabytes() < minFreeMemoryMb;
+    this.scheduler.capacity.shortage = isShort
+      ? `memory: less than ${minFreeMemoryMb} MB is free (minFreeMemoryMb)`
+      : undefined;
+  }
+
+  #turnDay(): void {
+    const today = new Date().toISOString().slice(0, 10);
+    if (today === this.#day) return;
+    this.#day = today;
+    const spend = new Tally();
+    for (const { cost, ...claim } of this.#workshop.history.spendOn(today)) spend.add(claim, cost);
+    this.scheduler.capacity.spend = spend;
+  }
+
+  #remember(): void {
+    for (const [model, { slots }] of this.scheduler.capacity.models) {
+      if (slots.limit === this.#remembered[model]) continue;
+      this.#remembered[model] = slots.limit;
+      try {
+        this.#workshop.settings.set("learned-limit", model, slots.limit);
+      } catch (error) {
+        console.error("Cannot remember a learned limit:", error);
+      }
+    }
+  }
+}

@@ -1,0 +1,89 @@
+import type { KindStats } from "../core/api.ts";
+import type { Outcome } from "../core/run.ts";
+import type { Claim } from "../scheduler/pools.ts";
+import type { Sql } from "./sql.ts";
+
+/** Fewer finished runs than this say nothing about what is usual. */
+const ENOUGH_RUNS = 5;
+const RECENT_RUNS = 1000;
+
+export interface PastRun {
+  id: string;
+  agent: string;
+  model: string;
+  outcome: Outcome;
+  turns: number;
+  ms: number;
+  cost: number;
+}
+
+/** Figures about ended runs and about spending. They are small, and outlive the runs themselves. */
+export class History {
+  readonly #sql: Sql;
+
+  constructor(sql: Sql) {
+    this.#sql = sql;
+  }
+
+  /** A run that is resumed counts once, as it last ended. */
+  add({ id, agent, model, outcome, turns, ms, cost }: PastRun): void {
+    this.#sql.run(
+      "INSERT OR REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?, ?)",
+      id,
+      agent,
+      model,
+      outcome,
+      turns,
+      Math.round(ms),
+      cost,
+    );
+  }
+
+  mostTurns(agent: string): number | undefined {
+    const sql = "SELECT max(turns) FROM history WHERE agent = ? AND outcome = 'done'";
+    return this.#sql.column<number | null>(sql, agent)[0] ?? undefined;
+  }
+
+  /** The 90th percentiles of the latest finished runs of an agent on a model. */
+  usualMost(agent: string, model: string): { turns: number; ms: number } | undefined {
+    const sql =
+      "SELECT turns, ms FROM history WHERE agent = ? AND model = ? AND outcome = 'done' ORDER BY rowid DESC LIMIT ?";
+    const runs = this.#sql.rows<PastRun>(sql, agent, model, RECENT_RUNS);
+    return runs.length < ENOUGH_RUNS
+      ? undefined
+      : { turns: percentile(runs, "turns", 90), ms: percentile(runs, "ms", 90) };
+  }
+
+  stats(): KindStats[] {
+    const all = this.#sql.rows<PastRun>("SELECT * FROM history ORDER BY agent, model");
+    return [...Map.groupBy(all, (run) => `${run.agent}\n${run.model}`).values()].map((runs) => ({
+      agent: runs[0]?.agent ?? "",
+      model: runs[0]?.model ?? "",
+      runs: runs.length,
+      successRate: runs.filter((run) => run.outcome === "done").length / runs.length,
+      turns: { median: percentile(runs, "turns", 50), p95: percentile(runs, "turns", 95) },
+      elapsedMs: { median: percentile(runs, "ms", 50), p95: percentile(runs, "ms", 95) },
+      cost: runs.reduce((total, run) => total + run.cost, 0),
+    }));
+  }
+
+  addSpend(day: string, { model, pool = "" }: Claim, cost: number): void {
+    this.#sql.run(
+      "INSERT INTO spend VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET cost = cost + excluded.cost",
+      day,
+      model,
+      pool,
+      cost,
+    );
+  }
+
+  spendOn(day: string): (Claim & { cost: number })[] {
+    return this.#sql.rows("SELECT model, pool, cost FROM spend WHERE day = ?", day);
+  }
+}
+
+/** By nearest rank, so it is always a value that occurred. */
+function percentile(runs: PastRun[], figure: "turns" | "ms", percent: number): number {
+  const sorted = runs.map((run) => run[figure]).sort((a, b) => a - b);
+  return sorted[Math.ceil((sorted.length * percent) / 100) - 1] ?? 0;
+}

@@ -1,0 +1,94 @@
+import { DEFAULT_SILENCE_MS } from "../core/budget.ts";
+import type { EventBody } from "../core/events.ts";
+import type { RequestNews, RequestOrder } from "../core/host-protocol.ts";
+import type { Leaving } from "../scheduler/capacity.ts";
+import { type Request, targetOf } from "../scheduler/request.ts";
+import type { Decision } from "../scheduler/scheduler.ts";
+import type { Dispatcher, RunDemand } from "./dispatcher.ts";
+import type { RunClock } from "./run-clock.ts";
+
+export interface DeskLinks {
+  demand: RunDemand;
+  dispatcher: Dispatcher;
+  clock: RunClock;
+  note(event: EventBody): void;
+  send(order: RequestOrder): void;
+}
+
+interface Ask {
+  number: number;
+  request: Request;
+  summary: boolean;
+  sentAt: number;
+}
+
+/** Carries one attempt's model requests between its host and the scheduler. */
+export class RequestDesk {
+  /** Why the worker's last request for a turn came to nothing. */
+  gaveUp: Leaving | undefined;
+  readonly #links: DeskLinks;
+  readonly #asks = new Map<number, Ask>();
+
+  constructor(links: DeskLinks) {
+    this.#links = links;
+  }
+
+  hear(news: RequestNews): void {
+    const { demand, dispatcher, clock } = this.#links;
+    const ask = this.#asks.get(news.ask);
+    if (news.type === "request") {
+      clock.pause();
+      const request = dispatcher.scheduler.ask(demand, Date.now(), news.routed);
+      this.#asks.set(news.ask, { number: news.ask, request, summary: news.summary, sentAt: 0 });
+      dispatcher.soon();
+    } else if (ask && news.type === "heard") {
+      dispatcher.scheduler.heard(ask.request);
+    } else if (ask && news.type === "settled") {
+      this.#settle(ask, news);
+    }
+  }
+
+  follow(decision: Decision<RunDemand> & { type: "send" | "retry" | "give-up" }): void {
+    const { demand, clock, note, send } = this.#links;
+    const ask = this.#asks.values().find(({ request }) => request === decision.request);
+    if (!ask) return;
+    if (decision.type === "retry") {
+      const { model, cause, error, delayMs } = decision;
+      note({ type: "retry", model, cause, error, delayMs });
+    } else if (decision.type === "send") {
+      if (!ask.summary) clock.resume(decision.timeFactor);
+      ask.sentAt = Date.now();
+      const silenceMs = (demand.record.plan.budget.maxSilenceMs ?? DEFAULT_SILENCE_MS) * decision.timeFactor;
+      send({ type: "send", ask: ask.number, choice: demand.choice, silenceMs });
+    } else {
+      const { leaving } = decision;
+      if (!ask.summary) this.gaveUp = leaving;
+      if (leaving.cause !== "overflow")
+        note({ type: "left", model: targetOf(ask.request), cause: leaving.cause, error: leaving.error });
+      this.#close(ask);
+      send({ type: "refuse", ask: ask.number, error: leaving.error });
+    }
+  }
+
+  #settle(ask: Ask, { result, usage }: RequestNews & { type: "settled" }): void {
+    const { demand, dispatcher, clock, note } = this.#links;
+    const { request } = ask;
+    const model = request.sent?.model ?? targetOf(request);
+    if (result === "served") dispatcher.scheduler.succeeded(request, usage.cost);
+    else if (result === "dropped") dispatcher.scheduler.drop(request);
+    else dispatcher.scheduler.failed(request, result, Date.now(), Math.random());
+    if (typeof result === "string") this.#close(ask);
+    else clock.pause(ask.sentAt);
+    dispatcher.soon();
+
+    // A turn's usage comes with its reply.
+    const isReply = result === "served" && !ask.summary;
+    if (!isReply && Object.values(usage).some((amount) => amount > 0)) note({ type: "spent", model, usage });
+    dispatcher.spend(demand, model, usage.cost);
+  }
+
+  #close(ask: Ask): void {
+    this.#asks.delete(ask.number);
+    if (this.#asks.size === 0) this.#links.clock.resume();
+  }
+}

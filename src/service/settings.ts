@@ -1,0 +1,38 @@
+import type { PoolRule } from "../core/plan.ts";
+import type { Sql } from "./sql.ts";
+
+interface Kinds {
+  /** By model. */
+  "learned-limit": number;
+  /** By pool: what `deputy pools set` has set. */
+  pool: PoolRule;
+  /** By project. */
+  preset: string;
+}
+
+/** What the service has learned or been told, apart from runs. */
+export class Settings {
+  readonly #sql: Sql;
+
+  constructor(sql: Sql) {
+    this.#sql = sql;
+  }
+
+  all<K extends keyof Kinds>(kind: K): Record<string, Kinds[K]> {
+    const rows = this.#sql.rows<{ name: string; value: string }>(
+      "SELECT name, value FROM settings WHERE kind = ?",
+      kind,
+    );
+    return Object.fromEntries(rows.map(({ name, value }) => [name, JSON.parse(value)]));
+  }
+
+  get<K extends keyof Kinds>(kind: K, name: string): Kinds[K] | undefined {
+    const [value] = this.#sql.column("SELECT value FROM settings WHERE kind = ? AND name = ?", kind, name);
+    return value === undefined ? undefined : JSON.parse(value);
+  }
+
+  set<K extends keyof Kinds>(kind: K, name: string, value: Kinds[K] | undefined): void {
+    if (value === undefined) this.#sql.run("DELETE FROM settings WHERE kind = ? AND name = ?", kind, name);
+    else this.#sql.run("INSERT OR REPLACE INTO settings VALUES (?, ?, ?)", kind, name, JSON.stringify(value));
+  }
+}

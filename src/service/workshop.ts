@@ -1,0 +1,14 @@
+import type { StatePaths } from "../core/paths.ts";
+import type { History } from "./history.ts";
+import type { Hosts } from "./hosts.ts";
+import type { Ledger } from "./ledger.ts";
+import type { Settings } from "./settings.ts";
+
+/** The parts of the service that all the others use. */
+export interface Workshop {
+  paths: StatePaths;
+  ledger: Ledger;
+  hosts: Hosts;
+  history: History;
+  settings: Settings;
+}

@@ -1,0 +1,78 @@
+import { Scheduler } from "../../src/scheduler/scheduler.ts";
+
+export const BUSY = { status: 429, text: "429 Too many requests" };
+
+/**
+ * Plays runs through the scheduler in simulated time. A run makes `requests` requests with `pauseMs` between them.
+ * `provider` says what a model does with a request: `{ ms, failure?, cost? }`.
+ */
+export function simulate({ pools = {}, runs, provider, check = () => {}, scheduler = new Scheduler() }) {
+  scheduler.capacity.setRules(pools, {});
+  let now = 1_000_000;
+  const agenda = [];
+  const at = (ms, act) =>
+    agenda.splice(agenda.findLastIndex((item) => item.time <= now + ms) + 1, 0, { time: now + ms, act });
+  const clock = () => now - 1_000_000;
+  const serving = new Map();
+  const inFlight = new Map();
+  const log = [];
+
+  const end = (demand, outcome) => {
+    if (demand.outcome) return;
+    Object.assign(demand, { outcome, endedAt: clock(), working: false });
+    inFlight.delete(demand);
+    scheduler.remove(demand);
+  };
+  const ask = (demand) => demand.outcome || scheduler.ask(demand, now);
+  const demands = runs.map((run, ticket) => {
+    const demand = {
+      caller: "a",
+      account: "",
+      choice: 0,
+      retry: { maxRetries: 3, baseDelayMs: 1000 },
+      requests: 1,
+      pauseMs: 0,
+      served: 0,
+      ...run,
+    };
+    at(run.arrivesAt ?? 0, () => demand.outcome || scheduler.enqueue(demand, ticket));
+    if (run.cancelledAt !== undefined) at(run.cancelledAt, () => end(demand, "cancelled"));
+    return demand;
+  });
+
+  function send(demand, request) {
+    const model = demand.chain[demand.choice];
+    const { ms, failure, cost = 0 } = provider({ model, serving: serving.get(model) ?? 0, now: clock(), demand });
+    log.push({ at: clock(), model, failure, demand });
+    inFlight.set(demand, model);
+    if (!failure) serving.set(model, (serving.get(model) ?? 0) + 1);
+    at(ms, () => {
+      if (!failure) serving.set(model, serving.get(model) - 1);
+      if (demand.outcome) return;
+      inFlight.delete(demand);
+      if (failure) return scheduler.failed(request, failure, now, 0.5);
+      scheduler.succeeded(request, cost);
+      scheduler.capacity.spend.add({ model, pool: demand.pool }, cost);
+      if (++demand.served === demand.requests) end(demand, "done");
+      else at(demand.pauseMs, () => ask(demand));
+    });
+  }
+
+  while (agenda.length > 0 || scheduler.wakeAt < Infinity) {
+    now = Math.min(agenda[0]?.time ?? Infinity, scheduler.wakeAt);
+    if (agenda[0]?.time === now) agenda.shift().act();
+    for (const decision of scheduler.decide(now)) {
+      const { demand } = decision;
+      if (decision.type === "start") {
+        Object.assign(demand, { startedAt: clock(), working: true });
+        at(0, () => ask(demand));
+      } else if (decision.type === "send") send(demand, decision.request);
+      else if (decision.type === "give-up" || decision.type === "park")
+        at(0, () => end(demand, decision.leaving.cause));
+    }
+    check({ scheduler, demands, inFlight, now });
+  }
+  return { demands, log, scheduler, endedAt: Math.max(...demands.map((demand) => demand.endedAt ?? 0)) };
+}
+
+export const times = (count, run) => Array.from({ length: count }, () => run);
