@@ -35,7 +35,8 @@ export async function chaos({ runs, seed, kills }: ChaosOptions): Promise<ChaosR
 
   function script({ said, turn, response }: ModelRequest): ModelReply | undefined {
     // The dice depend on the request and not on the order of arrival, so a seed gives each request the same fate.
-    const key = `${said[0]} ${turn}`;
+    const task = said[0]?.split("\n")[0];
+    const key = `${task} ${turn}`;
     tries.set(key, (tries.get(key) ?? 0) + 1);
     let dice = Number.parseInt(hash("sha256", `${seed} ${key} ${tries.get(key)}`).slice(0, 8), 16) / 2 ** 32;
     const [fault] =
@@ -57,15 +58,18 @@ export async function chaos({ runs, seed, kills }: ChaosOptions): Promise<ChaosR
     const kill = ++served / interval;
     if (Number.isInteger(kill) && kill <= kills)
       killing = killing.then(() => killOne(deputy, kill % 2 === 1 ? "host" : "service")).then(count);
-    return turn < STEPS
-      ? { calls: [["bash", { command: `echo ${turn} >> ${said[0]}.steps` }]] }
-      : `finished ${said[0]}`;
+    return turn < STEPS ? { calls: [["bash", { command: `echo ${turn} >> ${task}/steps` }]] } : `finished ${task}`;
   }
 
   const lab = await openLab(script, { retry: { baseDelayMs: 20 }, budget: { maxSilenceMs: 5000 } });
   const deputy = (await loadLibrary()).connect({ cwd: lab.project, env: lab.env });
   try {
-    const ended = await Promise.all(Array.from({ length: runs }, (_, index) => deputy.run(`run-${index}`)));
+    const ended = await Promise.all(
+      Array.from(
+        { length: runs },
+        (_, index) => deputy.run({ task: `run-${index}`, files: [`run-${index}/`] }) as Promise<EndedRun>,
+      ),
+    );
     await killing;
     const stored = await deputy.list({ all: true });
     const violations = ended.flatMap((run) => violationsOf(run, lab.project).map((what) => `${run.task}: ${what}`));
@@ -90,7 +94,7 @@ function violationsOf(run: EndedRun, project: string): string[] {
   const lines = (path: string): string[] => (existsSync(path) ? readFileSync(path, "utf8").trimEnd().split("\n") : []);
   const events = lines(join(run.folder, "events.jsonl")).map((line): RunEvent => JSON.parse(line));
   const ends = events.filter((event) => event.type === "ended");
-  const steps = lines(join(project, `${run.task}.steps`));
+  const steps = lines(join(project, run.task, "steps"));
   const checks = {
     [`ended as ${run.outcome}: ${run.error}`]: run.outcome === "done",
     [`has the text "${run.text}"`]: run.text === `finished ${run.task}`,
@@ -102,6 +106,8 @@ function violationsOf(run: EndedRun, project: string): string[] {
     [`repeated a step: ${steps}`]: new Set(steps).size === steps.length,
     // A kill can fall between a command being asked for and being run. The worker is told, and this one does not look.
     [`skipped more steps than it had recoveries: ${steps}`]: STEPS - steps.length <= run.attempt - 1,
+    "has the wrong changes":
+      run.changed?.map(({ path }) => path).join() === (steps.length > 0 ? `${run.task}/steps` : ""),
     [`counted ${run.turns} turns`]: run.turns === STEPS + 1,
   };
   return Object.entries(checks).flatMap(([violation, holds]) => (holds ? [] : [violation]));

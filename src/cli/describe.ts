@@ -1,10 +1,13 @@
 import { formatDuration } from "../core/duration.ts";
 import { describeToolCall, type RunEvent, TASK_MESSAGE } from "../core/events.ts";
-import { labelOf, type Outcome, type Run, type RunProcess } from "../core/run.ts";
+import { type Change, labelOf, type Outcome, type Run, type RunProcess } from "../core/run.ts";
 import { inert, oneLine, plural } from "../core/text.ts";
 import { type Colour, fields, paint, table } from "./output.ts";
 
-const COLOURS: Record<Outcome | "queued" | "running", Colour> = {
+const MAX_CHANGES_SHOWN = 20;
+
+const COLOURS: Record<Outcome | "queued" | "running" | "asking", Colour> = {
+  asking: "yellow",
   queued: "dim",
   running: "cyan",
   done: "green",
@@ -29,6 +32,7 @@ export function formatCost(dollars: number): string {
 /** What the run is doing or waiting for, or what went wrong. */
 export function detailOf(run: Run): string | undefined {
   if (run.state === "queued") return `waiting for ${run.waitingFor}`;
+  if (run.state === "asking") return run.question;
   return run.state === "running" ? run.activity : run.error;
 }
 
@@ -83,10 +87,30 @@ export function runDetails(run: Run, processes: RunProcess[]): string[] {
       "process",
       `${pid} ${state} for ${formatDuration(ageMs)}: ${oneLine(command, 200)}`,
     ]),
+    ...evidenceOf(run),
     ["folder", run.folder],
     ...run.warnings.map((warning) => ["warning", warning]),
   ];
   return fields(rows);
+}
+
+export function describeChange({ path, status }: Change): string {
+  return `${status.padEnd(8)} ${oneLine(path)}`;
+}
+
+/** What Deputy saw, as labelled lines. */
+export function evidenceOf({ changed = [], verification, contradictions, worktree, branch }: Run): string[][] {
+  const more =
+    changed.length > MAX_CHANGES_SHOWN ? [["changed", `and ${changed.length - MAX_CHANGES_SHOWN} more`]] : [];
+  return [
+    ...changed.slice(0, MAX_CHANGES_SHOWN).map(({ path, status }) => [status, path]),
+    ...more,
+    ...verification.map(({ command, exitCode }) =>
+      exitCode === 0 ? ["passed", command] : ["failed", `${command} (exit status ${exitCode})`],
+    ),
+    ...contradictions.map((claim) => ["untrue", claim]),
+    ...Object.entries({ worktree, branch }).flatMap(([label, value]) => (value ? [[label, value]] : [])),
+  ];
 }
 
 /** The models that the run moved on from. */
@@ -142,6 +166,19 @@ function wordsFor(event: RunEvent): [label: string, text: string] | undefined {
       ];
     case "waited":
       return event.ms < 1000 ? undefined : ["waited", formatDuration(event.ms)];
+    case "question":
+      return ["asks", event.text];
+    case "report":
+      return ["report", event.text];
+    case "verifying":
+      return ["verify", event.command];
+    case "verified":
+      return [
+        "verified",
+        event.results.map(({ command, exitCode }) => `exit status ${exitCode}: ${command}`).join("\n"),
+      ];
+    case "mend":
+      return ["mend", "the worker is shown what failed"];
     case "spent":
       return undefined;
     case "compaction":

@@ -1,6 +1,11 @@
+import { readFileSync, statSync } from "node:fs";
 import { isatty } from "node:tty";
+import { getNodeValue } from "jsonc-parser";
 import { readBounded } from "../client/attachments.ts";
-import { DeputyError } from "../core/errors.ts";
+import { checkInputSize } from "../core/api.ts";
+import { DeputyError, messageOf } from "../core/errors.ts";
+import { parseJsonc } from "../core/jsonc.ts";
+import { decodeText } from "../core/text.ts";
 import { note } from "./output.ts";
 
 const SILENCE_MS = 2000;
@@ -36,4 +41,15 @@ async function readPipe(): Promise<string> {
   } finally {
     clearTimeout(silence);
   }
+}
+
+export function readJsonFile(path: string): unknown {
+  let bytes: Buffer;
+  try {
+    checkInputSize(statSync(path).size, path);
+    bytes = readFileSync(path);
+  } catch (error) {
+    throw new DeputyError(`Cannot read ${path}: ${messageOf(error)}`);
+  }
+  return getNodeValue(parseJsonc(decodeText(bytes, path), path) ?? { type: "null", offset: 0, length: 0, value: null });
 }

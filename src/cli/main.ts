@@ -1,6 +1,7 @@
 import { Command, CommanderError } from "commander";
 import { codeOf, DeputyError, messageOf } from "../core/errors.ts";
 import { currentRelease } from "../core/release.ts";
+import { addChangeCommands } from "./commands/changes.ts";
 import { addControlCommands } from "./commands/control.ts";
 import { addDemoCommand } from "./commands/demo.ts";
 import { addFleetCommands } from "./commands/fleet.ts";
@@ -11,7 +12,7 @@ import { EXIT, note } from "./output.ts";
 
 const AFTERWORD = `
 RUN is an id, a unique prefix of one, or a name.
-Exit status: 0 done, 1 ended otherwise, 2 bad usage or input, 124 the wait ran out and the run goes on.`;
+Exit status: 0 done, 1 ended otherwise, 2 bad usage or input, 124 the run goes on (the wait ran out, or it asks something).`;
 
 async function main(args: string[]): Promise<void> {
   const program = new Command("deputy")
@@ -25,6 +26,7 @@ async function main(args: string[]): Promise<void> {
     addRunCommands,
     addInspectCommands,
     addControlCommands,
+    addChangeCommands,
     addFleetCommands,
     addSetupCommands,
     addDemoCommand,

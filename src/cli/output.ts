@@ -23,9 +23,9 @@ export function print(lines: string | string[]): void {
   );
 }
 
-/** A pipe gets a worker's text exactly. A terminal gets it without the codes that it would obey. */
+/** Whatever reads it, a terminal or another agent, gets no control codes. JSON has the text exactly. */
 export function printText(text: string): void {
-  if (text !== "") print((process.stdout.isTTY ? inert(text) : text).replace(/\n$/, ""));
+  if (text !== "") print(text.split("\r\n").map(inert).join("\r\n").replace(/\n$/, ""));
 }
 
 export function printJson(value: unknown, indent = 2): void {

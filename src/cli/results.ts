@@ -1,7 +1,8 @@
 import type { Deputy, Run } from "../client/index.ts";
 import { labelOf } from "../core/run.ts";
+import { inert } from "../core/text.ts";
 import { withBoard } from "./board.ts";
-import { colourOf, leftModelsOf, standingOf, summaryOf } from "./describe.ts";
+import { colourOf, evidenceOf, leftModelsOf, standingOf, summaryOf } from "./describe.ts";
 import { EXIT, type JsonFlag, note, print, printJson, printText, warn } from "./output.ts";
 
 export interface WaitFlags extends JsonFlag {
@@ -18,12 +19,19 @@ export function reportResults(result: Run | Run[], { json }: JsonFlag, alreadyWa
     if (Array.isArray(result)) print(`${run === runs[0] ? "" : "\n"}==> ${labelOf(run)}: ${standingOf(run)} <==`);
     if (run.state === "ended") printText(run.text);
     if (run.state === "ended" && run.textIsPartial) note("The text above is partial.", "yellow");
+    for (const { exitCode, tail } of run.verification)
+      if (exitCode !== 0) process.stderr.write(`${inert(tail).trimEnd()}\n`);
+    for (const [label, value] of evidenceOf(run))
+      note(`${label}: ${value}`, label === "untrue" || label === "failed" ? "red" : undefined);
+    if (run.state === "ended" && run.branch) note(`To take the changes: deputy apply ${labelOf(run)}`);
+    if (run.state === "asking") printText(run.question);
+    if (run.state === "asking") note(`The worker asks this. To answer: deputy steer ${labelOf(run)} "…"`, "yellow");
     for (const line of leftModelsOf(run)) note(line, "yellow");
     note(summaryOf(run), colourOf(run));
   }
 
   const going = runs.filter((run) => run.state !== "ended");
-  if (going.length > 0) note(`The wait ran out, and the work goes on: deputy wait ${going.map(labelOf).join(" ")}`);
+  if (going.length > 0) note(`The work goes on: deputy wait ${going.map(labelOf).join(" ")}`);
   const failed = runs.some((run) => run.state === "ended" && run.outcome !== "done");
   process.exitCode = going.length > 0 ? EXIT.stillGoing : failed ? EXIT.notDone : EXIT.done;
 }

@@ -4,14 +4,19 @@ import { createInterface } from "node:readline";
 import {
   type Caller,
   type Check,
+  type Cleaned,
+  type CleanSettings,
   checkInputSize,
   type EventsParams,
   type KindStats,
+  type Landing,
   type Overdue,
   type PoolChange,
   type PoolStatus,
   type Presets,
   type Preview,
+  type Reservation,
+  type ReserveSettings,
   type Result,
   type ResumeSettings,
   type RunSettings,
@@ -23,7 +28,7 @@ import { codeOf, DeputyError } from "../core/errors.ts";
 import type { RunEvent } from "../core/events.ts";
 import { parseJsonLine } from "../core/json-lines.ts";
 import { agentDirOf } from "../core/paths.ts";
-import type { EndedRun, Run, RunProcess } from "../core/run.ts";
+import type { AskingRun, EndedRun, Run, RunProcess } from "../core/run.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
 import { readAttachments, WHOLE_INPUT } from "./attachments.ts";
 import { Transport } from "./transport.ts";
@@ -42,7 +47,8 @@ export interface ConnectOptions {
 }
 
 export interface RunOptions extends RunSettings {
-  task: string;
+  /** With a packet it may be left out. */
+  task?: string;
   /** Text files and images to send with the task. */
   attach?: string[];
   signal?: AbortSignal;
@@ -83,8 +89,8 @@ export class Deputy {
     );
   }
 
-  /** Starts a run and waits for it. It resolves whatever the outcome. Aborting `signal` cancels the run. */
-  async run(options: string | RunOptions): Promise<EndedRun> {
+  /** Starts a run and waits until it ends, whatever the outcome, or asks a question. Aborting `signal` cancels the run. */
+  async run(options: string | RunOptions): Promise<EndedRun | AskingRun> {
     const signal = typeof options === "string" ? undefined : options.signal;
     const run = await this.start(options);
     try {
@@ -111,8 +117,7 @@ export class Deputy {
     return await this.#transport.call("preview", { submission: await this.#submissionOf(options) });
   }
 
-  wait(run: RunRef, options?: WaitOptions & { timeoutMs?: undefined }): Promise<EndedRun>;
-  wait(runs: RunRef[], options?: WaitOptions & { timeoutMs?: undefined }): Promise<EndedRun[]>;
+  wait(run: RunRef, options?: WaitOptions & { timeoutMs?: undefined }): Promise<EndedRun | AskingRun>;
   wait(run: RunRef, options?: WaitOptions): Promise<Run>;
   wait(runs: RunRef[], options?: WaitOptions): Promise<Run[]>;
   wait(which: RunRef | RunRef[], { timeoutMs, signal }: WaitOptions = {}): Promise<Run | Run[]> {
@@ -185,6 +190,30 @@ export class Deputy {
         response.destroy();
       }
     }
+  }
+
+  /** What an ended run changed, as a patch. It is bytes, because files need not be UTF-8. */
+  async diff(run: RunRef): Promise<Buffer> {
+    return Buffer.from(await this.#transport.call("diff", { run: referenceTo(run) }), "base64");
+  }
+
+  /** Merges a worktree run's changes into the checkout that it came from. With a conflict nothing is changed. */
+  apply(run: RunRef): Promise<Landing> {
+    return this.#transport.call("land", { run: referenceTo(run), direction: "apply" });
+  }
+
+  /** Takes a run's changes back. If a file has changed since, nothing is changed. */
+  undo(run: RunRef): Promise<Landing> {
+    return this.#transport.call("land", { run: referenceTo(run), direction: "undo" });
+  }
+
+  /** Claims a name and a worktree for a run that is started later under that name. */
+  reserve(name: string, settings: ReserveSettings = {}): Promise<Reservation> {
+    return this.#transport.call("reserve", { key: newKey(), settings: { ...settings, name } });
+  }
+
+  clean(settings: CleanSettings = {}): Promise<Cleaned[]> {
+    return this.#transport.call("clean", settings);
   }
 
   /** What a live run's shell has running. */

@@ -3,12 +3,18 @@ import { type ConnectOptions, Deputy } from "./deputy.ts";
 export type {
   AgentListing,
   Check,
+  Cleaned,
+  CleanSettings,
   KindStats,
+  Landing,
   Overdue,
+  Packet,
   PoolChange,
   PoolStatus,
   Presets,
   Preview,
+  Reservation,
+  ReserveSettings,
   ResumeSettings,
   ServiceStatus,
   SteerReceipt,
@@ -16,7 +22,10 @@ export type {
 export type { Budget } from "../core/budget.ts";
 export { DeputyError } from "../core/errors.ts";
 export type { RunEvent } from "../core/events.ts";
+export type { Report } from "../core/report.ts";
 export type {
+  AskingRun,
+  Change,
   EndedRun,
   EndReason,
   ModelUse,
@@ -27,6 +36,7 @@ export type {
   RunProcess,
   ThinkingLevel,
   Usage,
+  Verification,
 } from "../core/run.ts";
 export type { ConnectOptions, Deputy, EventOptions, RunOptions, RunRef, WaitOptions } from "./deputy.ts";
 

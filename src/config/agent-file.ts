@@ -21,6 +21,9 @@ export interface AgentFile extends Role {
   thinking?: ThinkingLevel;
   fallbackModels: string[];
   pool?: string;
+  escalate?: string;
+  network: boolean;
+  worktree: boolean;
   budget: Budget;
   enabled: boolean;
   /** Keys and tools that have no effect, each with the reason. */
@@ -47,6 +50,9 @@ const SPELLINGS = {
   extensions: ["extensions"],
   fallbackModels: ["fallbackModels"],
   pool: ["pool"],
+  escalate: ["escalate"],
+  network: ["network"],
+  isolation: ["isolation"],
   maxTurns: ["maxTurns"],
   maxToolCalls: ["maxToolCalls"],
   maxCost: ["maxCost"],
@@ -59,7 +65,7 @@ const SPELLINGS = {
 type Setting = keyof typeof SPELLINGS;
 
 /** Keys of those dialects that would change a run, and that Deputy does not act on. */
-const UNSUPPORTED = ["defaultContext", "inheritContext", "isolation"];
+const UNSUPPORTED = ["defaultContext", "inheritContext"];
 
 const plainKey = (key: string): string => key.toLowerCase().replace(/[-_ ]/g, "");
 const SETTING_OF = new Map(
@@ -129,6 +135,9 @@ export function parseAgentFile(text: string, path: string): AgentFile | undefine
     thinking: /^(true|inherit)$/i.test(thinking ?? "") ? undefined : choice("thinking", THINKING_LEVELS, thinking),
     fallbackModels: listOf(values.get("fallbackModels")),
     pool: word("pool"),
+    escalate: word("escalate"),
+    network: flag("network") ?? true,
+    worktree: choice("isolation", ["worktree", "none", "off"]) === "worktree",
     budget: budgetOf([
       {
         maxTurns: amount("maxTurns"),
@@ -179,9 +188,15 @@ function checkDenyList(denied: string[], unknownKeys: string[]): void {
 
 /** A line that limits the agent, and that was read as part of something else. */
 function checkNoStrayLimit(head: string, values: Map<Setting, unknown>): void {
-  for (const [line, key = ""] of head.matchAll(/^[ \t]*(?=access:\s*(?:read|none)\s*$|[dep])([\w-]+)[ \t]*[:=].*/gim)) {
+  for (const [line, key = ""] of head.matchAll(
+    /^[ \t]*(?=(?:access:\s*(?:read|none)|network:\s*false|isolation:\s*worktree)\s*$|[dep])([\w-]+)[ \t]*[:=].*/gim,
+  )) {
     const setting = SETTING_OF.get(plainKey(key));
-    if (setting && ["denied", "access", "permissionMode"].includes(setting) && !values.has(setting)) {
+    if (
+      setting &&
+      ["denied", "access", "permissionMode", "network", "isolation"].includes(setting) &&
+      !values.has(setting)
+    ) {
       throw new DeputyError(
         `"${line.trim()}" is not read as a key. Put it at the start of a line, inside the frontmatter.`,
       );

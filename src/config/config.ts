@@ -1,8 +1,8 @@
 import { join } from "node:path";
-import { findNodeAtLocation, type Node, type ParseError, parseTree, printParseErrorCode } from "jsonc-parser";
-import { DeputyError } from "../core/errors.ts";
+import { findNodeAtLocation, type Node } from "jsonc-parser";
+import { cachedReader, stampOf } from "../core/files.ts";
+import { mistakeAt, parseJsonc } from "../core/jsonc.ts";
 import { EVERY_RUN, LOCAL, type PoolRules, type ProjectLimits } from "../core/plan.ts";
-import { cachedReader, stampOf } from "./files.ts";
 import { type ConfigFile, validateConfig } from "./schema.ts";
 import { firstProblem } from "./strict-object.ts";
 import { howToTrust } from "./trust.ts";
@@ -14,6 +14,8 @@ const DEFAULTS = {
   maxQueued: 10_000,
   minFreeMemoryMb: 256,
   maxHostMemoryMb: 768,
+  verify: { rounds: 2, timeoutMs: 30 * 60_000 },
+  askTimeoutMs: 10 * 60_000,
   retry: { maxRetries: 6, baseDelayMs: 1000 },
 };
 
@@ -27,15 +29,8 @@ export interface LoadedConfig {
 }
 
 export function parseConfig(text: string, path: string): ConfigFile {
-  const mistake = (offset: number, message: string): DeputyError =>
-    new DeputyError(`${path}:${text.slice(0, offset).split(/\r\n?|\n/).length}: ${message}`);
-
-  const errors: ParseError[] = [];
-  const tree = parseTree(text, errors, { allowTrailingComma: true, allowEmptyContent: true });
-  if (errors[0]) {
-    const words = printParseErrorCode(errors[0].error).replace(/\B[A-Z]/g, " $&");
-    throw mistake(errors[0].offset, `not valid JSON: ${words.toLowerCase()}.`);
-  }
+  const mistake = (offset: number, message: string): Error => mistakeAt(text, path, offset, message);
+  const tree = parseJsonc(text, path);
   if (!tree) return {};
 
   const result = validateConfig(plainValue(tree, mistake));

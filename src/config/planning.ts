@@ -1,24 +1,30 @@
 import type { AgentListing, RunSettings } from "../core/api.ts";
 import { type Budget, budgetOf } from "../core/budget.ts";
+import { DeputyError } from "../core/errors.ts";
 import { type Plan, selectsAny } from "../core/plan.ts";
+import { REPORT_TOOL } from "../core/report.ts";
 import { didYouMean } from "../core/suggest.ts";
 import type { AgentFile } from "./agent-file.ts";
 import { type Agent, loadRoster, lookUpAgent, namesOf, type Roster, requireAgent } from "./agents.ts";
 import { type Config, type LoadedConfig, loadConfig, projectLimitsOf } from "./config.ts";
+import { guardSettingsOf } from "./guard-settings.ts";
 import { type WantedModels, wantedModels } from "./models.ts";
 import type { RoleConfig } from "./schema.ts";
-import { accessOf, chooseTools, DELEGATING_TOOLS, readTools, splitNames } from "./tools.ts";
+import { readScope } from "./scope.ts";
+import { accessOf, chooseTools, DELEGATING_TOOLS, readTools, splitNames, toolsBeyond } from "./tools.ts";
 import type { Whereabouts } from "./whereabouts.ts";
 
 export interface Draft {
   plan: Omit<Plan, "chain">;
   models: WantedModels;
+  escalation: WantedModels | undefined;
+  wantsWorktree: boolean;
   config: Config;
   warnings: string[];
 }
 
 /** The call wins over the config, and the config over the agent's file. */
-export function draftPlan(where: Whereabouts, call: RunSettings, preset?: string): Draft {
+export function draftPlan(where: Whereabouts, call: RunSettings & { readOnly?: boolean }, preset?: string): Draft {
   const loaded = loadConfig(where);
   const roster = loadRoster(where);
   const agent = requireAgent(roster, call.agent ?? "general");
@@ -26,8 +32,20 @@ export function draftPlan(where: Whereabouts, call: RunSettings, preset?: string
   const role = roleOf(loaded, roster.agents, agent.name);
   const configured = configuredTools(file, role);
   const hasExtensions = selectsAny(file.extensions);
-  const tools = call.tools ? chooseTools(configured.tools, splitNames(call.tools), hasExtensions) : configured.tools;
-  const takesExtensionTools = file.extensionToolsExcept && !call.tools && role.tools === undefined;
+  const chosen = call.tools ? chooseTools(configured.tools, splitNames(call.tools), hasExtensions) : configured.tools;
+  const reports = call.packet !== undefined || call.schema !== undefined;
+  const tools = [
+    ...new Set([
+      ...chosen.filter((tool) => !(call.readOnly && toolsBeyond("read").includes(tool))),
+      ...(reports ? [REPORT_TOOL] : []),
+    ]),
+  ];
+  const { guard, warnings } = guardSettingsOf(loaded, !file.network || role.network === false);
+  const verify = [...new Set(call.verify ?? [])];
+  if (call.escalate && verify.length === 0)
+    throw new DeputyError("There is nothing to escalate on. Give a command to verify the work with.");
+  const escalate = verify.length > 0 ? (call.escalate ?? role.escalate ?? file.escalate) : undefined;
+  const takesExtensionTools = file.extensionToolsExcept && !call.tools && !call.readOnly && role.tools === undefined;
   const usersRole = roleOf(
     { ...loaded, layers: loaded.layers.filter((layer) => !layer.project) },
     roster.agents,
@@ -39,7 +57,7 @@ export function draftPlan(where: Whereabouts, call: RunSettings, preset?: string
       agent: agent.name,
       instructions: file.instructions,
       // Pi's own prompt is all about tools, so a worker without any is spared it.
-      promptMode: tools.length === 0 && file.instructions !== "" ? "replace" : file.promptMode,
+      promptMode: accessOf(tools) === "none" && file.instructions !== "" ? "replace" : file.promptMode,
       projectContext: file.projectContext,
       access: accessOf(tools),
       tools,
@@ -55,11 +73,23 @@ export function draftPlan(where: Whereabouts, call: RunSettings, preset?: string
       retry: loaded.config.retry,
       pool: call.pool ?? role.pool ?? file.pool,
       project: projectLimitsOf(loaded),
+      guard,
+      scope: accessOf(tools) === "write" ? readScope(call.files ?? [], where.cwd) : undefined,
+      base: call.base,
+      setup: loaded.config.worktree?.setup,
+      verify,
+      mendRounds: loaded.config.verify.rounds,
+      checkTimeoutMs: loaded.config.verify.timeoutMs,
+      schema: call.schema && (call.schema.properties ? { type: "object", ...call.schema } : call.schema),
+      askTimeoutMs: loaded.config.askTimeoutMs,
     },
     models: wantedModels(loaded.config, preset, [call, role, file]),
+    escalation: escalate ? wantedModels(loaded.config, preset, [{ model: escalate }]) : undefined,
+    wantsWorktree: call.worktree ?? (call.base !== undefined || file.worktree),
     config: loaded.config,
     warnings: [
       ...loaded.warnings,
+      ...warnings,
       ...roster.untrusted,
       ...misspeltRoles(loaded, roster),
       ...file.warnings.map((warning) => `${agent.source}: ignored ${warning}`),

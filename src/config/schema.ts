@@ -34,8 +34,22 @@ const role = section({
   offline: z.boolean().describe("Skips Pi's start-up network calls."),
   fallbackModels: z.union([z.array(text), text], { error: "expected a model, or a list of models" }),
   pool: text.describe("A named pool that its runs wait for."),
+  escalate: text.describe("The model that takes over when verification still fails."),
+  network: z.boolean().describe("false closes the network to its shell."),
   ...budgetShape,
   timeout: amount.describe("The same as maxSilenceMs, in seconds."),
+});
+
+const sandbox = section({
+  network: z.boolean().describe("false closes the network to workers' shells."),
+  write: z.array(text).describe("More paths that writers may write."),
+  read: z.array(text).describe("Credential files and sockets that workers may use after all."),
+  hide: z.array(text).describe("More paths that workers may not read."),
+  gpu: z.boolean().describe("Opens the GPU devices."),
+  devices: z.array(text.startsWith("/dev/")),
+  memoryMb: count,
+  cpus: z.number().positive(),
+  processes: count,
 });
 
 const configSchema = section({
@@ -59,6 +73,14 @@ const configSchema = section({
   }),
   budget: section(budgetShape).describe("For runs whose call and agent set none."),
   hardTimeoutMs: amount.describe("The same as budget.maxTimeMs."),
+  sandbox: z.union([z.literal("off"), sandbox], { error: 'expected "off" or an object' }),
+  secrets: section({ pass: z.array(text).describe("Variables that workers' shells keep. Their values stay masked.") }),
+  worktree: section({ setup: text.describe("A command that runs in each new worktree, such as npm ci.") }),
+  verify: section({
+    rounds: z.int().min(0).describe("How often a worker may try to mend a failed verification. Default: 2."),
+    timeoutMs: count.max(2 ** 31 - 1).describe("For each verification or set-up command. Default: 1800000."),
+  }),
+  askTimeoutMs: count.max(2 ** 31 - 1).describe("How long a worker's question waits for an answer. Default: 600000."),
   minFreeMemoryMb: amount.describe("No run starts while less is free. Default: 256."),
   maxHostMemoryMb: count.describe("A host that grows past this is replaced. Default: 768."),
 
@@ -76,7 +98,9 @@ const configSchema = section({
     summaryModel: z.string(),
     apiKeys: section({ exa: z.string(), perplexity: z.string(), brave: z.string() }),
   }),
-  cleanup: section({ checkpointMaxAgeDays: amount }),
+  cleanup: section({
+    checkpointMaxAgeDays: amount.describe("The age at which deputy clean removes a run. Default: 30."),
+  }),
 });
 
 export type ConfigFile = z.infer<typeof configSchema>;
@@ -92,7 +116,6 @@ export const IDLE_KEYS = [
   "orchestrator",
   "compaction",
   "webSearch",
-  "cleanup",
 ];
 
 export function validateConfig(value: unknown): z.ZodSafeParseResult<ConfigFile> {

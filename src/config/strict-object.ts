@@ -13,8 +13,15 @@ export function strictObject<Shape extends z.ZodRawShape>(shape: Shape): z.ZodOb
 
 /** The first thing wrong with a value: where it is, and what to say about it. */
 export function firstProblem(error: z.ZodError): { path: (string | number)[]; message: string } {
-  const [issue] = error.issues;
+  const issue = innermost(error.issues[0]);
   const path = (issue?.path ?? []).filter((part) => typeof part !== "symbol");
   const message = (issue?.message ?? error.message).replace(/^Invalid (input|option): /, "");
   return { path: issue?.code === "unrecognized_keys" ? [...path, issue.keys[0] ?? ""] : path, message };
+}
+
+/** Where a value is of the right kind for one side of a union, that side knows best what is wrong inside it. */
+function innermost(issue: z.core.$ZodIssue | undefined): z.core.$ZodIssue | undefined {
+  if (issue?.code !== "invalid_union") return issue;
+  const inner = issue.errors.flat().find(({ path, code }) => path.length > 0 || code === "unrecognized_keys");
+  return inner ? innermost({ ...inner, path: [...issue.path, ...inner.path] }) : issue;
 }

@@ -1,14 +1,18 @@
 import { DeputyError } from "../core/errors.ts";
+import { ASK_TOOL, REPORT_TOOL } from "../core/report.ts";
 import type { Access } from "../core/run.ts";
 import { didYouMean } from "../core/suggest.ts";
 
 export const PI_TOOLS = ["read", "bash", "edit", "write", "grep", "find", "ls"];
+/** An agent has these only if it names them. They give no access to anything. */
+const CALLER_TOOLS = [ASK_TOOL, REPORT_TOOL];
 const WRITING_TOOLS = ["edit", "write"];
 
 /** Claude Code's names, where they differ from Pi's by more than their case. */
 const OTHER_NAMES = new Map([
   ["glob", "find"],
   ["multiedit", "edit"],
+  ["askuserquestion", ASK_TOOL],
 ]);
 
 /** The tools through which this and other packages delegate. No worker gets them, whatever it loads. */
@@ -22,7 +26,7 @@ export function splitNames(value: string | string[]): string[] {
 
 function piName(name: string): string | undefined {
   const lower = name.toLowerCase();
-  return PI_TOOLS.includes(lower) ? lower : OTHER_NAMES.get(lower);
+  return PI_TOOLS.includes(lower) || CALLER_TOOLS.includes(lower) ? lower : OTHER_NAMES.get(lower);
 }
 
 export interface ToolReading {
@@ -78,5 +82,5 @@ export function toolsBeyond(access: Access): string[] {
 
 export function accessOf(tools: string[]): Access {
   if (tools.some((tool) => WRITING_TOOLS.includes(tool))) return "write";
-  return tools.length > 0 ? "read" : "none";
+  return tools.some((tool) => !CALLER_TOOLS.includes(tool)) ? "read" : "none";
 }

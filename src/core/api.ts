@@ -1,7 +1,7 @@
 import type { Budget } from "./budget.ts";
 import { DeputyError } from "./errors.ts";
 import type { Attachment, PoolRule } from "./plan.ts";
-import type { Access, Run, RunningRun, RunProcess, ThinkingLevel } from "./run.ts";
+import type { Access, Change, Run, RunningRun, RunProcess, ThinkingLevel } from "./run.ts";
 import type { Variables } from "./variables.ts";
 
 /** The most that a task and its attached files may hold together, and the most for one steer or follow-up. */
@@ -48,6 +48,69 @@ export interface RunSettings extends Budget {
   ownProcess?: boolean;
   /** A named pool from the config, such as one for GPUs. */
   pool?: string;
+  /** Paths and globs that a writer may change. Default: its whole folder. */
+  files?: string[];
+  /** Work in a git worktree, and leave the changes on a branch. */
+  worktree?: boolean;
+  /** The revision that the worktree starts from. Default: what the caller sees, uncommitted work included. */
+  base?: string;
+  /** Commands that Deputy runs when the worker has finished. The run is done only if all pass. */
+  verify?: string[];
+  /** The model that takes over if they still fail after the worker's rounds to mend it. */
+  escalate?: string;
+  /** A JSON Schema that the result must fit. It comes back as `report`. */
+  schema?: Record<string, unknown>;
+  packet?: Packet;
+}
+
+/** A version 1 work packet. */
+export interface Packet {
+  version?: 1;
+  workstreamId?: string;
+  goal: string;
+  context?: { summary?: string; files?: string[]; findings?: string[]; decisions?: string[] };
+  scope?: { files?: string[]; nonGoals?: string[]; edits?: string };
+  expected?: { deliverable?: string; verification?: string[] };
+  budget?: { maxTurns?: number; maxToolCalls?: number; timeoutSec?: number };
+}
+
+/** The result of an apply or an undo. With a conflict, nothing was changed. */
+export interface Landing {
+  changed: Change[];
+  conflicts: string[];
+}
+
+export interface ReserveSettings {
+  cwd?: string;
+  base?: string;
+  env?: Variables;
+  note?: string;
+  log?: string;
+}
+
+export interface Reservation {
+  /** The id that its run will have. */
+  id: string;
+  name: string;
+  worktree: string;
+  branch: string;
+  note: string;
+  log: string;
+  variables: Variables;
+}
+
+export interface CleanSettings {
+  run?: string;
+  olderThanMs?: number;
+  /** Also deletes the named run's work. */
+  discard?: boolean;
+}
+
+export interface Cleaned {
+  run: string;
+  removed: ("worktree" | "branch" | "run")[];
+  /** What was left, and why. */
+  left?: string;
 }
 
 export interface Submission extends RunSettings {
@@ -74,6 +137,11 @@ export interface Preview {
   access: Access;
   tools: string[];
   cwd: string;
+  files: string[];
+  /** A reserved one is named. */
+  worktree: boolean | string;
+  verify: string[];
+  escalate?: string;
   ownProcess: boolean;
   instructions: string;
   prompt: string;
@@ -169,6 +237,11 @@ export interface Api {
   resume(params: { key: string; run: string; settings: ResumeSettings }): Run;
   wrap(params: { run: string }): Run;
   cancel(params: { runs: string[] }): Run[];
+  /** The patch, in base64. */
+  diff(params: { run: string }): string;
+  land(params: { run: string; direction: "apply" | "undo" }): Landing;
+  reserve(params: { key: string; settings: ReserveSettings & { name: string } }): Reservation;
+  clean(params: CleanSettings): Cleaned[];
   processes(params: { run: string }): RunProcess[];
   pools(params: object): PoolStatus[];
   changePool(params: { name: string; change: PoolChange }): PoolStatus[];

@@ -1,9 +1,9 @@
 import type { FailureCause } from "./failure.ts";
-import type { Usage, Verdict } from "./run.ts";
+import type { Usage, Verdict, Verification } from "./run.ts";
 import { oneLine } from "./text.ts";
 
-/** Why an attempt exists. Only `resume` begins a new answer; the others add to the one there is. */
-export type AttemptCause = "start" | "resume" | "steer" | "recovery";
+/** Why an attempt exists. `resume` and `escalation` begin a new answer; the others add to the one there is. */
+export type AttemptCause = "start" | "resume" | "steer" | "recovery" | "requeue" | "escalation";
 
 /** How a reply ended: as an answer, with tool calls, at the length limit, in an error, or stopped by Deputy. */
 export type ReplyStop = "answer" | "tools" | "length" | "error" | "aborted";
@@ -15,6 +15,12 @@ export type WorkerEvent =
   | { type: "tool_start"; call: string; tool: string; args: Record<string, unknown> }
   | { type: "tool_end"; call: string; tool: string; isError: boolean; output: string }
   | { type: "compaction"; error?: string }
+  | { type: "question"; text: string }
+  | { type: "report"; report: unknown; text: string; replacesAnswer?: true }
+  | { type: "verifying"; command: string }
+  | { type: "verified"; results: Verification[] }
+  /** The worker is sent back to mend what failed, so its answer no longer stands. */
+  | { type: "mend" }
   | { type: "dialog"; method: string; title: string }
   | { type: "warning"; text: string };
 

@@ -50,7 +50,9 @@ export function classify(failure: Failure, othersServed: boolean): FailureCause 
   if (status === 404 || NO_MODEL.test(text)) return "no-model";
   if (status !== undefined) return [408, 409, 425, 499].includes(status) ? "transient" : "rejected";
   if (BUSY.test(text)) return LONG_PERIOD.test(text) ? "quota" : "capacity";
-  return failure.piSays === "retry" ? "transient" : "rejected";
+  // A stream that was accepted and then broke is worth another try, unless the provider objects to what was said.
+  const broke = failure.status === 200 && !/content.?(filter|policy)|safety|refusal|invalid.?request/i.test(text);
+  return broke || failure.piSays === "retry" ? "transient" : "rejected";
 }
 
 function classifyRefusal(

@@ -3,6 +3,7 @@ import type { WorkerEvent } from "./events.ts";
 import type { Failure } from "./failure.ts";
 import type { ModelChoice, Plan, Prompt } from "./plan.ts";
 import type { Usage } from "./run.ts";
+import type { Scope } from "./scope.ts";
 import type { Variables } from "./variables.ts";
 
 /** Tells a host where to connect, and which host it is: `<id>:<socket path>`. */
@@ -14,7 +15,41 @@ export interface Message {
   text: string;
 }
 
+/** The places that matter to a run's guard. All are absolute. */
+export interface Territory {
+  cwd: string;
+  /** The folder that the caller named. For a run in a worktree it is not `cwd`. */
+  origin: string;
+  workspace: string;
+  worktree: boolean;
+  agentDir: string;
+  /** The run's private folder, which holds its temp folder. */
+  scratch: string;
+  /** Unset for a reader. */
+  scope?: Scope;
+  /** For a writer, beside its scope. */
+  writable: string[];
+  readOnly: string[];
+  /** Writable even for a reader: a reservation's note and log. */
+  shared: string[];
+  hidden: string[];
+}
+
+/** `systemd` is the command that puts a process under the configured caps. */
+export type Confinement = { systemd?: string[] } & (
+  | { kind: "bubblewrap" | "seatbelt"; program: string }
+  | { kind: "off" }
+  | { kind: "unavailable"; cause: string }
+);
+
 export interface AttemptSpec {
+  run: string;
+  territory: Territory;
+  confinement: Confinement;
+  /** The host says `changing` before the first tool that can change a file, and waits for `checkpointed`. */
+  needsCheckpoint: boolean;
+  mendRoundsLeft: number;
+  hasReported: boolean;
   plan: Plan;
   /** The place in the chain of the model to begin on. */
   choice: number;
@@ -24,14 +59,18 @@ export interface AttemptSpec {
   /** Left out once the session is known to hold the task. */
   prompt?: Prompt;
   inbox: Message[];
-  /** The whole environment of the worker's shell. */
+  /** The caller's, secrets and all. */
   env: Variables;
+  /** The names that the caller set for this run, which the shell keeps. */
+  given: string[];
   /** The names of variables that a crash took out of it. */
   lostVariables: string[];
   /** How many of the session's replies the service has seen. A crash can leave it behind. */
   repliesSeen: number;
   /** The last attempt was cut short, so this one carries on where it stopped. */
   recovering: boolean;
+  /** It was cut short in a way that may have caught a command half done. */
+  crashed: boolean;
   wrapping: boolean;
 }
 
@@ -63,16 +102,18 @@ export type AttemptOrder =
   | { type: "steer"; message: Message; now: boolean }
   | { type: "wrap" }
   | { type: "time-is-short" }
+  | { type: "checkpointed" }
   | { type: "halt" }
   /** Like `halt`, once the tools that are running have finished. */
   | { type: "pause" };
 
-export type AttemptNews = RequestNews | { type: "event"; event: WorkerEvent } | { type: "stopped"; stop: Stop };
+export type AttemptNews =
+  RequestNews | { type: "changing" } | { type: "event"; event: WorkerEvent } | { type: "stopped"; stop: Stop };
 
 export type ToHost =
   /** No `model` asks for Pi's default. */
   | { type: "resolve"; ask: number; model?: string }
-  | { type: "start"; run: string; spec: AttemptSpec }
+  | { type: "start"; spec: AttemptSpec }
   | ({ run: string } & AttemptOrder);
 
 /** Also the sign that a busy host is alive. */

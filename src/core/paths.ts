@@ -31,7 +31,7 @@ export interface StatePaths {
 export function openStatePaths(agentDir: string): StatePaths {
   mkdirSync(join(agentDir, "deputy"), { recursive: true, mode: 0o700 });
   const state = realpathSync(join(agentDir, "deputy"));
-  const sockets = Buffer.byteLength(state) <= LONGEST_SOCKET_FOLDER ? state : shortSocketFolder(state);
+  const sockets = Buffer.byteLength(state) <= LONGEST_SOCKET_FOLDER ? state : scratchRootOf(state);
   return {
     agentDir,
     state,
@@ -41,16 +41,24 @@ export function openStatePaths(agentDir: string): StatePaths {
   };
 }
 
-/** Always under /tmp, whatever TMPDIR says: callers with different environments must agree on it. */
-function shortSocketFolder(state: string): string {
+/**
+ * A private folder with a short path, for sockets and for workers' temp folders. It is under /tmp whatever TMPDIR says:
+ * callers with different environments must agree on it.
+ */
+export function scratchRootOf(state: string): string {
   const digest = process.getBuiltinModule("node:crypto").hash("sha256", state).slice(0, 16);
-  const folder = `/tmp/deputy-${process.getuid?.()}-${digest}`;
+  const folder = `${realpathSync("/tmp")}/deputy-${process.getuid?.()}-${digest}`;
   mkdirSync(folder, { recursive: true, mode: 0o700 });
   const stats = lstatSync(folder);
   if (!stats.isDirectory() || stats.uid !== process.getuid?.() || (stats.mode & 0o077) !== 0) {
-    throw new DeputyError(`${folder} is needed for the service's socket, but is not private to you. Remove it.`);
+    throw new DeputyError(`${folder} is needed by the service, but is not private to you. Remove it.`);
   }
   return folder;
+}
+
+/** Whether `path` is `folder` or lies below it. Neither is resolved. */
+export function isWithin(folder: string, path: string): boolean {
+  return path === folder || (path.startsWith(folder) && (folder.endsWith("/") || path[folder.length] === "/"));
 }
 
 /** A folder, then each folder above it. */

@@ -1,8 +1,10 @@
 import { NOTHING_SPENT, type Spent } from "./budget.ts";
 import { describeToolCall, type ReplyStop, type RunEvent, TASK_MESSAGE } from "./events.ts";
-import { addUsage, type ModelUse, NO_USAGE, type Usage } from "./run.ts";
+import { ASK_TOOL, type Evidence, REPORT_TOOL } from "./report.ts";
+import { addUsage, type ModelUse, NO_USAGE, type Usage, type Verification } from "./run.ts";
 
 const MAX_WARNINGS = 20;
+const COMMANDS_KEPT = 30;
 
 /** All that is known of a run's work. It follows from the events alone, so a crash loses none of it. */
 export interface Progress {
@@ -28,13 +30,22 @@ export interface Progress {
   answers: string[];
   /** One of `answers` broke off at the length limit. */
   cutOff: boolean;
-  /** The text before the last resume, which stands until the worker has answered again. */
+  /** The text before the last resume or mend, which stands until the worker has answered again. */
   earlierText?: string;
   /** What the worker has said since its last answer. */
   remarks: string[];
   /** Unset while the newest message to the worker has no reply. */
   lastReply?: { stop: ReplyStop; empty: boolean; error?: string };
-  openTools: { call: string; label: string; since: number }[];
+  openTools: { call: string; label: string; since: number; command?: string }[];
+  question?: string;
+  report?: unknown;
+  /** The worker's last try at a report, valid or not. */
+  rawReport?: unknown;
+  verification: Verification[];
+  /** Nothing has been said to the worker since `verification`. */
+  isVerified: boolean;
+  mendRounds: number;
+  commands: Evidence["commands"];
   warnings: string[];
 }
 
@@ -56,6 +67,10 @@ export function newProgress(): Progress {
     cutOff: false,
     remarks: [],
     openTools: [],
+    verification: [],
+    isVerified: false,
+    mendRounds: 0,
+    commands: [],
     warnings: [],
   };
 }
@@ -72,16 +87,9 @@ export function advance(progress: Progress, event: RunEvent): void {
 
   switch (event.type) {
     case "queued":
-      if (event.cause === "resume") {
-        Object.assign(progress, {
-          earlierText: textOf(progress),
-          answers: [],
-          remarks: [],
-          cutOff: false,
-          lastReply: undefined,
-        });
-      }
-      if (event.cause !== "recovery") progress.baseline = totalsOf(progress);
+      if (event.cause === "resume" || event.cause === "escalation") withdrawAnswer(progress);
+      if (event.cause !== "recovery" && event.cause !== "requeue") progress.mendRounds = 0;
+      if (event.cause === "resume" || event.cause === "steer") progress.baseline = totalsOf(progress);
       break;
     case "started":
       progress.runningSince = event.at;
@@ -99,16 +107,52 @@ export function advance(progress: Progress, event: RunEvent): void {
       if (event.message === TASK_MESSAGE) progress.taskDelivered = true;
       if (progress.lastReply?.stop === "length" && !progress.lastReply.empty) keepCutOffAnswer(progress);
       progress.lastReply = undefined;
+      progress.isVerified = false;
       break;
     case "reply":
       addReply(progress, event);
       break;
-    case "tool_start":
+    case "tool_start": {
       progress.toolCalls++;
-      progress.openTools.push({ call: event.call, label: describeToolCall(event.tool, event.args), since: event.at });
+      const command = event.tool === "bash" ? String(event.args.command).slice(0, 500) : undefined;
+      progress.openTools.push({
+        call: event.call,
+        label: describeToolCall(event.tool, event.args),
+        since: event.at,
+        command,
+      });
+      if (event.tool === REPORT_TOOL) progress.rawReport = event.args;
       break;
-    case "tool_end":
+    }
+    case "tool_end": {
+      const command = progress.openTools.find((tool) => tool.call === event.call)?.command;
+      if (command)
+        progress.commands = [...progress.commands.slice(1 - COMMANDS_KEPT), { command, failed: event.isError }];
+      if (event.tool === ASK_TOOL) progress.question = undefined;
       progress.openTools = progress.openTools.filter((tool) => tool.call !== event.call);
+      break;
+    }
+    case "question":
+      progress.question = event.text;
+      break;
+    case "report":
+      progress.answers = [...(event.replacesAnswer ? [] : progress.answers), event.text];
+      Object.assign(progress, {
+        report: event.report,
+        remarks: [],
+        earlierText: undefined,
+        lastReply: { stop: "answer", empty: false },
+      });
+      break;
+    case "verifying":
+      progress.openTools = [{ call: "", label: describeToolCall("verifying", event), since: event.at }];
+      break;
+    case "verified":
+      Object.assign(progress, { verification: event.results, isVerified: true, openTools: [] });
+      break;
+    case "mend":
+      progress.mendRounds++;
+      withdrawAnswer(progress);
       break;
     case "spent":
       addSpending(progress, event);
@@ -121,9 +165,23 @@ export function advance(progress: Progress, event: RunEvent): void {
       break;
     case "ended":
       progress.openTools = [];
+      progress.question = undefined;
       progress.endedAttempt = event.attempt;
       break;
   }
+}
+
+function withdrawAnswer(progress: Progress): void {
+  const earlierText = textOf(progress);
+  const withdrawn = {
+    answers: [],
+    remarks: [],
+    cutOff: false,
+    lastReply: undefined,
+    report: undefined,
+    rawReport: undefined,
+  };
+  Object.assign(progress, { ...withdrawn, earlierText, isVerified: false });
 }
 
 function addReply(progress: Progress, reply: RunEvent & { type: "reply" }): void {

@@ -15,7 +15,11 @@ export type EndReason =
   | "cost-cap"
   | "wall-clock"
   | "silence"
-  | "daily-cost"
+  | "requeued"
+  | "verification-failed"
+  | "reported"
+  | "no-report"
+  | "unanswered"
   | "disk-full"
   | "pi-exited"
   | "service-stopped"
@@ -57,6 +61,19 @@ export interface RunProcess {
   state: string;
 }
 
+export interface Change {
+  /** Relative to the run's folder. */
+  path: string;
+  status: "added" | "modified" | "deleted";
+}
+
+export interface Verification {
+  command: string;
+  exitCode: number;
+  /** The end of its output. */
+  tail: string;
+}
+
 interface RunFacts {
   id: string;
   name?: string;
@@ -70,6 +87,19 @@ interface RunFacts {
   text: string;
   /** Set when `text` is not a finished answer, only what the worker had said so far. */
   textIsPartial?: true;
+  /** The worker's claim: a `Report`, or with a schema a value of that shape. */
+  report?: unknown;
+  /** From git, once the run has ended. Unset if the changes could not be tracked. */
+  changed?: Change[];
+  /** What Deputy ran itself. */
+  verification: Verification[];
+  /** Claims that the evidence contradicts. */
+  contradictions: string[];
+  /** Set while the worktree exists. */
+  worktree?: string;
+  /** Holds the work of a run in a worktree, which began at the commit `base`. */
+  branch?: string;
+  base?: string;
   attempt: number;
   turns: number;
   toolCalls: number;
@@ -96,7 +126,8 @@ export type RunningRun = RunFacts & {
   quietForMs: number;
 };
 export type EndedRun = RunFacts & Verdict & { state: "ended"; endedAt: string };
-export type Run = QueuedRun | RunningRun | EndedRun;
+export type AskingRun = RunFacts & { state: "asking"; question: string };
+export type Run = QueuedRun | RunningRun | AskingRun | EndedRun;
 
 export const NO_USAGE: Usage = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0, cost: 0 };
 

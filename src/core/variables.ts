@@ -15,6 +15,8 @@ const INCIDENTAL =
   /^(_|(OLD)?PWD|SHLVL|COLUMNS|LINES|WINDOWID|STY|INIT_CWD|COLOR(TERM|FGBG)|(FORCE|NO)_COLOR|TERM.*|TMUX.*|ZELLIJ.*|KITTY_.*|ITERM_.*|WEZTERM_.*|GHOSTTY_.*|ALACRITTY_.*|VSCODE_.*|VTE_.*|WT_.*|STARSHIP_.*|ATUIN_.*|SSH_(AUTH_SOCK|CLIENT|CONNECTION|TTY)|GPG_TTY|XDG_SESSION_.*|OSC7577_TOKEN|npm_.*|AI_AGENT|PI_(FALLBACK_DISABLE|CODING_AGENT|SESSION_ID|SESSION_FILE|PROVIDER|MODEL|REASONING_LEVEL))$/;
 
 export function looksSecret(name: string, value: string): boolean {
+  // Git takes settings from numbered pairs of variables, and fails if one of a pair is missing.
+  if (/^GIT_CONFIG_(KEY|VALUE)_\d+$/.test(name)) return false;
   return SECRET_PART.test(name) || SECRET_WORD.test(name) || SECRET_VALUE.test(value) || URL_WITH_PASSWORD.test(value);
 }
 
@@ -28,4 +30,8 @@ export function pick(variables: Partial<Variables>, keep: (name: string, value: 
     if (value !== undefined && keep(name, value)) kept[name] = value;
   }
   return kept;
+}
+
+export function splitSecrets(env: Variables = {}): { plain: Variables; secrets: Variables } {
+  return { plain: pick(env, (name, value) => !looksSecret(name, value)), secrets: pick(env, looksSecret) };
 }

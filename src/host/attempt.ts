@@ -3,15 +3,20 @@ import type { AgentSessionEvent } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../core/errors.ts";
 import type { WorkerEvent } from "../core/events.ts";
 import type { AttemptNews, AttemptOrder, AttemptSpec, Message, Stop } from "../core/host-protocol.ts";
+import type { Image } from "../core/plan.ts";
+import { ASK_TOOL, REPORT_TOOL } from "../core/report.ts";
+import { CallerTools } from "./caller-tools.ts";
+import { describeProcesses, Finish } from "./finish.ts";
 import { RequestGate } from "./gate.ts";
 import { openingOf, type Tagged } from "./opening.ts";
 import type { HostPi } from "./pi.ts";
 import { Reins } from "./reins.ts";
-import { closeWorker, openWorker, type Worker } from "./session.ts";
+import { closeSession, openWorker, type Worker } from "./session.ts";
 import { translate } from "./translate.ts";
 
 /** A tool can ignore its abort signal, and Pi would wait for it for ever. */
 const ABORT_GRACE_MS = 1000;
+const HARMLESS_TOOLS = ["read", "grep", "find", "ls", ASK_TOOL, REPORT_TOOL];
 
 /** One attempt, as one Pi session. */
 export class Attempt {
@@ -20,6 +25,10 @@ export class Attempt {
   readonly #emit: (event: WorkerEvent) => void;
   readonly #gate: RequestGate;
   readonly #reins: Reins;
+  readonly #tell: (news: AttemptNews) => void;
+  readonly #caller: CallerTools;
+  readonly #halted = new AbortController();
+  #checkpoint: PromiseWithResolvers<void> | undefined;
   readonly #abandoned = Promise.withResolvers<void>();
   #worker: Worker | undefined;
   /** Holds steers until the session takes them. */
@@ -27,14 +36,23 @@ export class Attempt {
   #openingId: string | undefined;
   /** While this steer is unread, no tool starts. */
   #urgentSteer: string | undefined;
-  #hasAnswered = false;
+  /** The worker's last word, if that was an answer or a report. */
+  #answer: string | undefined;
   #stop: Stop | undefined;
   #pausing = false;
 
   constructor(pi: HostPi, spec: AttemptSpec, tell: (news: AttemptNews) => void) {
     this.#pi = pi;
     this.#spec = spec;
-    this.#emit = (event) => tell({ type: "event", event });
+    this.#tell = tell;
+    this.#emit = (event) => {
+      if (event.type === "reply")
+        this.#answer = event.stop === "answer" && event.text.trim() !== "" ? event.text : undefined;
+      if (event.type === "report") this.#answer = event.text;
+      tell({ type: "event", event });
+    };
+    this.#caller = new CallerTools(spec.plan, this.#emit);
+    this.#caller.hasReported = spec.hasReported;
     this.#gate = new RequestGate(pi.runtime, spec, tell);
     this.#reins = new Reins(spec, this.#emit);
     this.#inbox = [...spec.inbox];
@@ -48,8 +66,15 @@ export class Attempt {
       this.#stop ??= { reason: "prompt-rejected", error: messageOf(error) };
     }
     this.#stop ??= { reason: "idle" };
-    if (this.#worker) await withinGrace(closeWorker(this.#worker).catch(console.error));
+    if (this.#worker) await this.#close(this.#worker).catch(console.error);
     return this.#stop;
+  }
+
+  async #close(worker: Worker): Promise<void> {
+    const leftovers = describeProcesses((await withinGrace(worker.guard.sandbox?.leftovers())) ?? []);
+    if (leftovers !== "") this.#emit({ type: "warning", text: `Ended what the worker had left running: ${leftovers}` });
+    await worker.guard.close();
+    await withinGrace(closeSession(worker));
   }
 
   receive(order: AttemptOrder): void {
@@ -57,19 +82,24 @@ export class Attempt {
       case "steer":
         if (this.#inbox) this.#inbox.push(order.message);
         else this.#say(order.message.text, order.message.id);
+        this.#caller.endQuestion();
         if (!order.now) break;
         this.#urgentSteer = order.message.id;
         this.#worker?.shell.interrupt();
         break;
       case "wrap":
         this.#reins.wrap();
+        this.#caller.endQuestion();
+        break;
+      case "checkpointed":
+        this.#checkpoint?.resolve();
         break;
       case "time-is-short":
         this.#reins.timeIsShort();
         break;
       case "pause":
         this.#pausing = true;
-        if (!this.#worker?.session.agent.state.pendingToolCalls.size) this.#halt();
+        if (this.#caller.isAsking || !this.#worker?.session.agent.state.pendingToolCalls.size) this.#halt();
         break;
       case "halt":
         this.#halt();
@@ -82,30 +112,49 @@ export class Attempt {
   #halt(stop: Stop = { reason: "halted" }): void {
     if (this.#stop) return;
     this.#stop = stop;
+    this.#halted.abort();
     this.#worker?.session.abort().catch(console.error);
     setTimeout(this.#abandoned.resolve, ABORT_GRACE_MS).unref();
   }
 
   async #work(): Promise<void> {
-    this.#worker = await openWorker({ ...this.#pi, runtime: this.#gate.runtime }, this.#spec, this.#emit);
-    const { session } = this.#worker;
+    const spec = this.#spec;
+    this.#worker = await openWorker({ ...this.#pi, runtime: this.#gate.runtime }, spec, this.#caller, this.#emit);
+    const { session, guard } = this.#worker;
     this.#gate.session = session;
-    const { missed, first, rest } = openingOf(session, this.#spec, this.#inbox ?? []);
+    const { missed, first, rest, answer } = openingOf(session, spec, this.#inbox ?? []);
     this.#inbox = undefined;
     for (const event of missed) this.#emit(event);
-    if (!first) return;
-    this.#stop ??= this.#reins.reasonNotToStart();
+    this.#answer = answer;
+    if (first) this.#stop ??= this.#reins.reasonNotToStart();
     if (this.#stop) return;
 
-    this.#openingId = first.id;
+    this.#openingId = first?.id;
     for (const message of rest) this.#say(message.text, message.id);
     session.subscribe((event) => this.#observe(event));
     this.#supervise(this.#worker);
-    const images = first.images?.map((image) => ({ type: "image" as const, ...image }));
-    const lost = this.#spec.lostVariables.join(", ");
-    const caveat =
-      lost && `\n\nA restart took these variables out of your shell, so do nothing that depends on them: ${lost}`;
-    await session.prompt(first.text + caveat, { images, expandPromptTemplates: false, source: "rpc" });
+    const prompt = (text: string, images: Image[] = []): Promise<void> =>
+      session.prompt(text, {
+        images: images.map((image) => ({ type: "image", ...image })),
+        expandPromptTemplates: false,
+        source: "rpc",
+      });
+    if (first) await prompt(first.text, first.images);
+
+    const links = { spec, guard, caller: this.#caller, signal: this.#halted.signal, emit: this.#emit };
+    const finish = new Finish({ ...links, beforeChange: () => this.#beforeChange() });
+    while (!this.#stop && this.#answer !== undefined) {
+      const more = await finish.next(this.#answer, this.#reins.mayGoOn);
+      if (more === undefined || this.#stop) return;
+      await prompt(more);
+    }
+  }
+
+  #beforeChange(): Promise<void> {
+    if (!this.#spec.needsCheckpoint) return Promise.resolve();
+    if (!this.#checkpoint) this.#tell({ type: "changing" });
+    this.#checkpoint ??= Promise.withResolvers();
+    return this.#checkpoint.promise;
   }
 
   /** Goes round `session.steer`, which would run a text that starts with a slash as a command. */
@@ -119,19 +168,20 @@ export class Attempt {
     // An abort is lost if it comes between `prompt` and the start of the run.
     if (event.type === "agent_start" && this.#stop) session?.abort().catch(console.error);
     // Pi would pay for a summary that nobody may read. A resume compacts by itself.
-    if (event.type === "compaction_start" && this.#hasAnswered) session?.abortCompaction();
+    if (event.type === "compaction_start" && this.#answer !== undefined && !session?.agent.hasQueuedMessages())
+      session?.abortCompaction();
     if (event.type === "tool_execution_start") this.#reins.countToolCall();
     if (event.type === "message_end" && event.message.role === "user") {
       // Pi stores the message after this listener has run, and the tag with it.
       const message = event.message as Tagged;
       message.deputyMessage ??= this.#openingId;
       this.#openingId = undefined;
+      this.#answer = undefined;
       if (message.deputyMessage === this.#urgentSteer) this.#urgentSteer = undefined;
       if (message.deputyMessage) this.#emit({ type: "delivered", message: message.deputyMessage });
     }
     const translated = translate(event);
-    if (translated?.type === "reply")
-      this.#hasAnswered = translated.stop === "answer" && !session?.agent.hasQueuedMessages();
+
     if (translated) this.#emit(translated);
   }
 
@@ -139,24 +189,29 @@ export class Attempt {
     const { beforeToolCall, finishTurn } = agent;
     agent.beforeToolCall = async (call, signal) => {
       const reason = this.#urgentSteer ? "Not run: read the next message first." : this.#reins.reasonToRefuseTools();
-      return reason ? { block: true, reason } : await beforeToolCall?.(call, signal);
+      if (reason && call.toolCall.name !== REPORT_TOOL) return { block: true, reason };
+      if (!HARMLESS_TOOLS.includes(call.toolCall.name)) await this.#beforeChange();
+      return await beforeToolCall?.(call, signal);
     };
 
     agent.finishTurn = async (turn, signal) => {
       const decision = await finishTurn?.(turn, signal);
-      const goesOn = turn.toolResults.length > 0;
+      const hasReported = turn.toolResults.length > 0 && this.#answer !== undefined;
+      const goesOn = turn.toolResults.length > 0 && !hasReported;
       const counts = turn.message.stopReason !== "error" && turn.message.stopReason !== "aborted";
       const next = counts ? this.#reins.afterTurn(goesOn, this.#gate.cost) : undefined;
       if (goesOn && this.#pausing) this.#halt();
       if (typeof next === "string") this.#say(next);
       else if (next) this.#halt(next);
-      return this.#stop ? { action: "end" } : (decision ?? undefined);
+      return this.#stop || hasReported ? { action: "end" } : (decision ?? undefined);
     };
   }
 }
 
-async function withinGrace(work: Promise<unknown>): Promise<void> {
+async function withinGrace<T>(work: Promise<T> | undefined): Promise<T | undefined> {
+  if (!work) return undefined;
   const over = new AbortController();
-  await Promise.race([work, sleep(ABORT_GRACE_MS, undefined, { signal: over.signal })]);
-  over.abort();
+  return await Promise.race([work, sleep(ABORT_GRACE_MS, undefined, { signal: over.signal })]).finally(() =>
+    over.abort(),
+  );
 }

@@ -1,5 +1,6 @@
 import { type ModelRuntime, readStoredCredential } from "@earendil-works/pi-coding-agent";
 import { isIncidental, WORKER_VARIABLE } from "../core/variables.ts";
+import type { Secret } from "../guard/secrets.ts";
 
 function storedKeyOf(provider: string): string {
   const credential = readStoredCredential(provider);
@@ -21,4 +22,21 @@ export function loginVariablesOf(runtime: ModelRuntime, provider: string): strin
   // The label names the variables, or at least their namespace, as in "AWS access keys".
   const named = (source === "environment" ? label.match(/\w+/g) : storedKeyOf(provider).match(/(?<=\$\{?)\w+/g)) ?? [];
   return present.filter((variable) => named.some((name) => variable === name || variable.startsWith(`${name}_`)));
+}
+
+let known: Promise<Secret[]> | undefined;
+
+/** The keys that the providers get, wherever they come from: a file, a variable, a command or an extension. */
+export function providerSecrets(runtime: ModelRuntime): Promise<Secret[]> {
+  const keyOf = async (provider: string): Promise<Secret[]> => {
+    // Asking for an OAuth token could refresh it. Those are read from auth.json.
+    const key = runtime.isUsingOAuth(provider)
+      ? undefined
+      : (await runtime.getAuth(provider).catch(() => undefined))?.auth.apiKey;
+    return key ? [["LOGIN", key]] : [];
+  };
+  known ??= Promise.all([...new Set(runtime.getAvailableSnapshot().map((model) => model.provider))].map(keyOf)).then(
+    (all) => all.flat(),
+  );
+  return known;
 }

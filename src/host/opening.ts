@@ -20,10 +20,19 @@ export interface Opening {
   /** Unset when the worker has already answered and has nothing more to read. */
   first?: { id?: string; text: string; images?: Image[] };
   rest: Message[];
+  /** The answer that it had given, where there is no `first`. */
+  answer?: string;
 }
 
 /** Decides what an attempt says first. The session is the judge of what the worker has already been told. */
 export function openingOf(session: AgentSession, spec: AttemptSpec, inbox: Message[]): Opening {
+  const opening = readSession(session, spec, inbox);
+  if (!opening.first || spec.lostVariables.length === 0) return opening;
+  const caveat = `A restart took these variables out of your shell, so do nothing that depends on them: ${spec.lostVariables.join(", ")}`;
+  return { ...opening, first: { ...opening.first, text: `${opening.first.text}\n\n${caveat}` } };
+}
+
+function readSession(session: AgentSession, spec: AttemptSpec, inbox: Message[]): Opening {
   const waiting = new Set([...(spec.prompt ? [TASK_MESSAGE] : []), ...inbox.map((message) => message.id)]);
   const missed: WorkerEvent[] = [];
   let replies = 0;
@@ -45,7 +54,8 @@ export function openingOf(session: AgentSession, spec: AttemptSpec, inbox: Messa
   if (spec.prompt && waiting.has(TASK_MESSAGE))
     return { missed, first: { id: TASK_MESSAGE, ...spec.prompt }, rest: unread };
   const answered = unansweredReply !== undefined && replyOf(unansweredReply).stop === "answer";
-  if (spec.recovering && !answered) return { missed, first: { text: `${INTERRUPTED} ${CARRY_ON}` }, rest: unread };
+  if (spec.recovering && !answered)
+    return { missed, first: { text: spec.crashed ? `${INTERRUPTED} ${CARRY_ON}` : CARRY_ON }, rest: unread };
   const [first = spec.recovering ? undefined : { text: CARRY_ON }, ...rest] = unread;
-  return { missed, first, rest };
+  return { missed, first, rest, answer: first || !unansweredReply ? undefined : replyOf(unansweredReply).text };
 }

@@ -38,10 +38,14 @@ export class Reins {
     this.#spent.toolCalls++;
   }
 
-  /** A run can be at its limit already when it is recovered. */
+  /** For a turn that does not follow a tool call: after a recovery, or to mend something. */
   reasonNotToStart(): Stop | undefined {
     const limit = limitReached(this.#spent, this.#spec.budget);
     return limit && { reason: limit };
+  }
+
+  get mayGoOn(): boolean {
+    return !this.#wrapping && !this.reasonNotToStart();
   }
 
   reasonToRefuseTools(): string | undefined {

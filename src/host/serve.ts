@@ -14,7 +14,8 @@ export function serve(pi: HostPi, socketPath: string, hello: HostHello): void {
   const send = jsonLineWriter<FromHost>(socket);
   const setBusy = watchLoad(send);
 
-  async function start(run: string, spec: AttemptSpec): Promise<void> {
+  async function start(spec: AttemptSpec): Promise<void> {
+    const { run } = spec;
     const tell = (news: AttemptNews): void => {
       if (attempts.get(run) === attempt) send({ ...news, run });
     };
@@ -37,7 +38,7 @@ export function serve(pi: HostPi, socketPath: string, hello: HostHello): void {
 
   onJsonLine<ToHost>(socket, (order) => {
     if (order.type === "resolve") send({ type: "resolved", ask: order.ask, answer: answer(order.model) });
-    else if (order.type === "start") void start(order.run, order.spec);
+    else if (order.type === "start") void start(order.spec);
     else attempts.get(order.run)?.receive(order);
   });
 

@@ -1,29 +1,64 @@
-import { type AgentSession, createAgentSession, SessionManager } from "@earendil-works/pi-coding-agent";
+import {
+  type AgentSession,
+  createAgentSession,
+  SessionManager,
+  type ToolDefinition,
+} from "@earendil-works/pi-coding-agent";
 import type { WorkerEvent } from "../core/events.ts";
 import type { AttemptSpec } from "../core/host-protocol.ts";
+import { ASK_TOOL, REPORT_TOOL } from "../core/report.ts";
+import { FileGate } from "../guard/file-gate.ts";
+import { Guard } from "../guard/guard.ts";
+import type { CallerTools } from "./caller-tools.ts";
 import { decliningDialogs } from "./dialogs.ts";
+import { FILE_TOOLS } from "./file-tools.ts";
+import { providerSecrets } from "./logins.ts";
 import { findModel } from "./models.ts";
 import type { HostPi } from "./pi.ts";
 import { loadResources } from "./resources.ts";
 import { createShell, type Shell } from "./shell.ts";
 
-const BUILT_IN_TOOLS = ["read", "bash", "edit", "write", "grep", "find", "ls", "powershell"];
+const BUILT_IN_TOOLS = [...Object.keys(FILE_TOOLS), "bash", "powershell"];
 
 export interface Worker {
   session: AgentSession;
+  guard: Guard;
   shell: Shell;
 }
 
-/** Opens the run's Pi session, or creates it on the first attempt. */
-export async function openWorker(pi: HostPi, spec: AttemptSpec, emit: (event: WorkerEvent) => void): Promise<Worker> {
-  const { plan } = spec;
+/** Opens the run's Pi session, or creates it on the first attempt, with every tool under the run's guard. */
+export async function openWorker(
+  pi: HostPi,
+  spec: AttemptSpec,
+  caller: CallerTools,
+  emit: (event: WorkerEvent) => void,
+): Promise<Worker> {
+  const { plan, run, territory, confinement, env, given } = spec;
   const choice = plan.chain[spec.choice] ?? plan.chain[0];
   const model = findModel(pi.runtime, choice.model);
   if (!model) throw new Error(`Pi no longer has the model ${choice.model}.`);
 
   const warn = (text: string): void => emit({ type: "warning", text });
   const settings = pi.settings();
-  const shell = createShell(plan.cwd, spec.env, pi.agentDir, settings);
+  const secrets = plan.access === "none" ? [] : await providerSecrets(pi.runtime);
+  const guard = new Guard({
+    run,
+    territory,
+    settings: plan.guard,
+    confinement,
+    env,
+    given,
+    secrets,
+    shell: settings.getShellPath(),
+  });
+  const shell = createShell(plan.cwd, guard, settings.getShellCommandPrefix());
+  const files = { cwd: plan.cwd, gate: new FileGate(guard), autoResizeImages: settings.getImageAutoResize() };
+  const toolNamed = (name: string): ToolDefinition | undefined => {
+    if (name === ASK_TOOL) return caller.askTool(() => session.agent.hasQueuedMessages());
+    if (name === REPORT_TOOL) return caller.reportTool();
+    return name === "bash" ? shell.tool : Object.hasOwn(FILE_TOOLS, name) ? FILE_TOOLS[name]?.(files) : undefined;
+  };
+
   const { session } = await createAgentSession({
     cwd: plan.cwd,
     agentDir: pi.agentDir,
@@ -33,9 +68,18 @@ export async function openWorker(pi: HostPi, spec: AttemptSpec, emit: (event: Wo
     settingsManager: settings,
     sessionManager: SessionManager.open(spec.sessionFile, undefined, plan.cwd),
     resourceLoader: await loadResources({ plan, agentDir: pi.agentDir, settings, warn }),
-    customTools: [shell.tool],
+    customTools: plan.tools.flatMap((name) => toolNamed(name) ?? []),
     ...toolOptions(spec),
   });
+
+  const { afterToolCall } = session.agent;
+  session.agent.afterToolCall = async (call, signal) => {
+    const { content, details, structuredContent, ...rest } = {
+      ...call.result,
+      ...(await afterToolCall?.(call, signal)),
+    };
+    return { ...rest, ...guard.masker().maskAll({ content, details, structuredContent }) };
+  };
 
   await session.bindExtensions({
     mode: "rpc",
@@ -46,20 +90,24 @@ export async function openWorker(pi: HostPi, spec: AttemptSpec, emit: (event: Wo
     // MCP tools register later, once their server has answered.
     if (!name.startsWith("mcp__") && !session.getToolDefinition(name)) warn(`No extension has a tool "${name}".`);
   }
-  return { session, shell };
+  return { session, guard, shell };
 }
 
 function toolOptions({ plan }: AttemptSpec): { tools: string[]; excludeTools: string[] } {
+  // Pi's own, unguarded versions of the tools that the worker lacks.
+  const withheld = BUILT_IN_TOOLS.filter((name) => !plan.tools.includes(name) || name === "powershell");
   if (plan.extensionToolsExcept) {
-    const withheld = BUILT_IN_TOOLS.filter((name) => !plan.tools.includes(name));
     return { tools: plan.tools.map((name) => `+${name}`), excludeTools: [...withheld, ...plan.extensionToolsExcept] };
   }
   // A list of tools leaves Pi's MCP tools callable unless it names one of them.
-  return { tools: plan.tools, excludeTools: plan.tools.some((name) => name.startsWith("mcp__")) ? [] : ["mcp__*"] };
+  return {
+    tools: plan.tools,
+    excludeTools: plan.tools.some((name) => name.startsWith("mcp__")) ? withheld : [...withheld, "mcp__*"],
+  };
 }
 
 /** `dispose` alone would leave the MCP servers of extensions running. */
-export async function closeWorker({ session }: Worker): Promise<void> {
+export async function closeSession({ session }: Worker): Promise<void> {
   try {
     await session.extensionRunner.emit({ type: "session_shutdown", reason: "quit" });
   } finally {

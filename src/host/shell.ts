@@ -1,9 +1,11 @@
-import { delimiter, join } from "node:path";
-import { createBashToolDefinition, type SettingsManager, type ToolDefinition } from "@earendil-works/pi-coding-agent";
-import { pick, type Variables } from "../core/variables.ts";
+import { type BashOperations, createBashToolDefinition, type ToolDefinition } from "@earendil-works/pi-coding-agent";
+import { LONGEST_TIMER_MS } from "../core/duration.ts";
+import { pick } from "../core/variables.ts";
+import type { Guard } from "../guard/guard.ts";
+import { asAnyTool } from "./file-tools.ts";
 
 /** What Pi tells each command about the session that runs it. */
-const SESSION_VARIABLE = /^(AI_AGENT|PI_(CODING_AGENT|SESSION_ID|SESSION_FILE|PROVIDER|MODEL|REASONING_LEVEL))$/;
+const SESSION_VARIABLE = /^(AI_AGENT|PI_(CODING_AGENT|SESSION_ID|PROVIDER|MODEL|REASONING_LEVEL))$/;
 
 export interface Shell {
   tool: ToolDefinition;
@@ -11,29 +13,34 @@ export interface Shell {
   interrupt(): void;
 }
 
-/** Pi's bash tool, in the caller's environment instead of the host's. */
-export function createShell(cwd: string, env: Variables, agentDir: string, settings: SettingsManager): Shell {
-  const callers = {
-    ...pick(env, (name) => !SESSION_VARIABLE.test(name)),
-    PATH: [join(agentDir, "bin"), env.PATH ?? "/usr/local/bin:/usr/bin:/bin"].join(delimiter),
-  };
-  const bash = createBashToolDefinition(cwd, {
-    commandPrefix: settings.getShellCommandPrefix(),
-    shellPath: settings.getShellPath(),
-    spawnHook: (spawn) => ({
-      ...spawn,
-      env: { ...callers, ...pick(spawn.env, (name) => SESSION_VARIABLE.test(name)) },
-    }),
-  });
-
+/** Pi's bash tool, with its commands run in the run's sandbox. */
+export function createShell(cwd: string, guard: Guard, commandPrefix: string | undefined): Shell {
   let interruption = new AbortController();
-  const tool: typeof bash = {
-    ...bash,
-    execute: (call, input, signal, ...rest) =>
-      bash.execute(call, input, AbortSignal.any([interruption.signal, ...(signal ? [signal] : [])]), ...rest),
+
+  // Pi tells an abort and a timeout from other failures by these messages.
+  const exec: BashOperations["exec"] = async (command, _cwd, { onData, signal, timeout, env = {} }) => {
+    const [mask] = command.includes("[secret:") ? (guard.masker().masksIn(command)[0] ?? []) : [];
+    if (mask)
+      throw new Error(
+        `Refused: ${mask} only stands for a secret, so the command would use or save the wrong text. The edit tool can keep it in its file.`,
+      );
+    const stopped = AbortSignal.any([interruption.signal, ...(signal ? [signal] : [])]);
+    const overdue = new AbortController();
+    const timer =
+      timeout && timeout > 0
+        ? setTimeout(() => overdue.abort(), Math.min(timeout * 1000, LONGEST_TIMER_MS))
+        : undefined;
+    const variables = pick(env, (name) => SESSION_VARIABLE.test(name));
+    const exitCode = await guard
+      .run(command, { onData, variables, signal: AbortSignal.any([stopped, overdue.signal]) })
+      .finally(() => clearTimeout(timer));
+    if (stopped.aborted) throw new Error("aborted");
+    if (overdue.signal.aborted) throw new Error(`timeout:${timeout}`);
+    return { exitCode };
   };
+
   return {
-    tool: tool as unknown as ToolDefinition,
+    tool: asAnyTool(createBashToolDefinition(cwd, { commandPrefix, operations: { exec } })),
     interrupt: () => {
       interruption.abort();
       interruption = new AbortController();

@@ -32,6 +32,12 @@ export class ModelHealth {
   /** The dearest request so far, as a guess at those in flight. */
   dearestRequest: number | undefined;
   refusals = 0;
+  /** How often it has been heard to answer. */
+  answers = 0;
+  /** The first refusal since it was last heard to answer. */
+  unheardSince: number | undefined;
+  /** The requests that have found it unreachable since then. */
+  readonly turnedAway = new Set<object>();
   #spell: { since: number; pauses: number } | undefined;
   readonly #cooldowns = new Map<string, Cooldown>();
 
@@ -61,6 +67,9 @@ export class ModelHealth {
 
   /** The model has begun to answer a request. */
   served(account: string): void {
+    this.answers++;
+    this.unheardSince = undefined;
+    this.turnedAway.clear();
     this.#spell = undefined;
     this.#cooldowns.delete(EVERY_ACCOUNT);
     this.#cooldowns.delete(account);
@@ -68,7 +77,7 @@ export class ModelHealth {
 
   /** `alone`: the model is serving nobody, so there is no freed slot to wait for. `jitter` is between 0 and 1. */
   refused(refusal: { error: string; waitMs?: number; alone: boolean }, now: number, jitter: number): void {
-    this.refusals++;
+    this.unheardSince ??= now;
     if (now - this.pausedUntil > SPELL_GAP_MS) this.#spell = undefined;
     let backoff = 0;
     if (refusal.alone) {

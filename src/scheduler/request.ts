@@ -1,12 +1,14 @@
 import { classify, type Failure, type FailureCause, LONGEST_WAIT_MS, waitOf } from "../core/failure.ts";
 import { type Capacity, type Demand, type Leaving, modelOf } from "./capacity.ts";
 import type { Departure } from "./learned-limit.ts";
-import { PATIENCE_WITH_FALLBACK_MS } from "./model-health.ts";
+import { type ModelHealth, PATIENCE_WITH_FALLBACK_MS } from "./model-health.ts";
 
 const LONGEST_BACKOFF_MS = 60_000;
 /** Each silent try has already cost a whole silence budget. */
 const MAX_SILENT_RETRIES = 2;
 const REFUSALS_TO_GIVE_UP = 10;
+/** A request that is refused this often, by a model that has served others meanwhile, is itself what is refused. */
+const REFUSALS_TO_SINGLE_OUT = 4;
 
 /** One reply that a worker wants, through all the tries and models that it takes. */
 export interface Request {
@@ -20,7 +22,7 @@ export interface Request {
   retries: number;
   silences: number;
   refusals: number;
-  firstFailureAt?: number;
+  firstFailure?: { at: number; answers: number };
   notBefore: number;
   /** Set while it is in flight. */
   sent?: { model: string; departure: Departure };
@@ -34,7 +36,7 @@ export type Ruling =
   | { type: "send" }
   | { type: "wait"; waitingFor: string; until?: number }
   | { type: "leave"; choice: number; leaving: Leaving }
-  /** Every model's budget is spent, so the run goes back to the queue. */
+  /** The run goes back to the queue, where it holds nothing: its budgets are spent, or its next model has no place. */
   | { type: "park"; leaving: Leaving }
   | { type: "give-up"; leaving: Leaving };
 
@@ -59,11 +61,19 @@ export function rule(request: Request, seated: boolean, capacity: Capacity, now:
   const lackOfPlace = seated
     ? undefined
     : capacity.lackOfPlace(capacity.poolsFor(demand, modelOf(demand)).filter((pool) => pool.byModel));
-  if (lackOfPlace) return { type: "wait", waitingFor: lackOfPlace };
+  if (lackOfPlace) return { type: "park", leaving: { cause: "no-place", error: `It waits for ${lackOfPlace}` } };
   if (health.pausedUntil > now)
     return { type: "wait", waitingFor: `${model}, which is refusing requests`, until: health.pausedUntil };
-  if (health.slots.isFull)
-    return { type: "wait", waitingFor: `a request slot: ${model} serves ${health.slots.limit} at once` };
+  if (health.slots.isFull) {
+    const waitingFor = `a request slot: ${model} serves ${health.slots.limit} at once`;
+    // The requests that hold the slots may have stalled.
+    const choice =
+      health.unheardSince === undefined ? undefined : capacity.firstSoundChoice(demand, demand.choice + 1, now);
+    if (choice === undefined) return { type: "wait", waitingFor };
+    const until = Math.max(health.unheardSince ?? 0, request.since) + PATIENCE_WITH_FALLBACK_MS;
+    const stalled = { cause: "capacity", error: "It refused requests, and sent no token to any other." };
+    return now < until ? { type: "wait", waitingFor, until } : { type: "leave", choice, leaving: stalled };
+  }
 
   for (const pool of pools) {
     if (pool.requests !== undefined && capacity.requests.sum(pool) >= pool.requests) {
@@ -93,26 +103,36 @@ export function react(
   const { model, departure, othersServed, failure } = failed;
   const { demand } = request;
   const health = capacity.health(model);
-  const cause = classify(failure, othersServed > 0);
+  const cause = isOutage(request, failure, health) ? "capacity" : classify(failure, othersServed > 0);
   const leaving = { cause: failure.silent ? "silence" : cause, error: failure.text };
   const waitMs = waitOf(failure);
-  request.firstFailureAt ??= now;
-  const failingFor = now - request.firstFailureAt;
+  request.firstFailure ??= { at: now, answers: health.answers };
+  const failingFor = now - request.firstFailure.at;
+
+  const hasFallback = capacity.firstSoundChoice(demand, demand.choice + 1, now) !== undefined;
 
   // Pi compacts the conversation and asks again.
   if (cause === "overflow") return { type: "give-up", leaving };
 
   if (cause === "capacity") {
-    health.slots.refused(departure, othersServed, Boolean(waitMs));
-    health.refused({ error: failure.text, waitMs, alone: othersServed === 0 }, now, jitter);
-    if (++request.refusals < REFUSALS_TO_GIVE_UP || failingFor < LONGEST_WAIT_MS) {
-      return { type: "retry", cause, delayMs: Math.round(Math.max(0, health.pausedUntil - now)) };
+    health.refusals++;
+    const isSingledOut = ++request.refusals >= REFUSALS_TO_SINGLE_OUT && health.answers > request.firstFailure.answers;
+    if (isSingledOut) {
+      request.notBefore =
+        now +
+        Math.max(waitMs ?? 0, Math.min(LONGEST_BACKOFF_MS, 250 * 2 ** (request.refusals - REFUSALS_TO_SINGLE_OUT)));
+    } else {
+      health.slots.refused(departure, othersServed, Boolean(waitMs));
+      health.refused({ error: failure.text, waitMs, alone: othersServed === 0 }, now, jitter);
+    }
+    const patience = isSingledOut && hasFallback ? PATIENCE_WITH_FALLBACK_MS : LONGEST_WAIT_MS;
+    if (request.refusals < REFUSALS_TO_GIVE_UP || failingFor < patience) {
+      return { type: "retry", cause, delayMs: Math.round(Math.max(now, health.pausedUntil, request.notBefore) - now) };
     }
   } else if (cause === "transient") {
     const { maxRetries, baseDelayMs } = demand.retry;
     const backoff = Math.min(LONGEST_BACKOFF_MS, baseDelayMs * 2 ** request.retries) * (1 - jitter / 2);
     const delayMs = Math.round(Math.max(backoff, waitMs ?? 0));
-    const hasFallback = capacity.firstSoundChoice(demand, demand.choice + 1, now) !== undefined;
     const tooSlow = hasFallback && failingFor + delayMs > PATIENCE_WITH_FALLBACK_MS;
     if (failure.silent) request.silences++;
     if (request.retries++ < maxRetries && request.silences <= MAX_SILENT_RETRIES && !tooSlow) {
@@ -126,6 +146,13 @@ export function react(
   // If other requests have succeeded meanwhile, the fault lies with this one.
   if (othersServed === health.slots.inFlight) health.coolDown(cause, failure.text, demand.account, now, waitMs);
   return leaveOrGiveUp(request, leaving, capacity, now);
+}
+
+/** A model that was working and now turns several requests away at its gateway is down for a while, not broken. */
+function isOutage(request: Request, { status }: Failure, health: ModelHealth): boolean {
+  if (![502, 503, 504].includes(status ?? 0) || health.answers === 0) return false;
+  if (health.turnedAway.size < 2) health.turnedAway.add(request);
+  return health.turnedAway.size >= 2;
 }
 
 function leaveOrGiveUp(

@@ -193,8 +193,9 @@ export class Scheduler<D extends Demand> {
         timeFactor: factors.length > 0 ? Math.max(...factors) : 1,
       });
     } else if (next.type === "retry") {
-      if (next.cause === "capacity") this.#wait(request);
-      else this.#resting.add(request);
+      // One that is refused again and again lets others try first.
+      if (request.refusals > 1) request.ticket = ++this.#tickets;
+      this.#resting.add(request);
       this.#decisions.push({ ...next, demand, request, model, error });
     } else if (next.type === "leave") {
       const from = modelOf(demand);
@@ -217,7 +218,7 @@ export class Scheduler<D extends Demand> {
         retries: 0,
         silences: 0,
         refusals: 0,
-        firstFailureAt: undefined,
+        firstFailure: undefined,
       });
     }
     this.#resting.delete(request);

@@ -1,41 +1,67 @@
 import { defaultTurnCap } from "../core/budget.ts";
 import type { AttemptSpec } from "../core/host-protocol.ts";
-import { composePrompt, type Prompt } from "../core/plan.ts";
+import { composePrompt, type Prompt, termsOf } from "../core/plan.ts";
 import { spentOf } from "../core/progress.ts";
-import { WORKER_VARIABLE } from "../core/variables.ts";
+import type { Variables } from "../core/variables.ts";
 import type { Environment } from "./imprint.ts";
-import type { RunRecord } from "./record.ts";
+import { givenVariablesOf, type RunRecord } from "./record.ts";
+import { scopeInPlace } from "./turns.ts";
 import type { Workshop } from "./workshop.ts";
+
+export function shellEnvOf(record: RunRecord, { caller, secrets }: Environment): Variables {
+  return { ...caller.env, ...record.variables, ...secrets };
+}
 
 /** All that a host needs to carry out a run's current attempt. */
 export function specOf(
   { ledger, history }: Workshop,
   record: RunRecord,
-  { caller, secrets, lost = [] }: Environment,
+  environment: Environment,
+  ground: Pick<AttemptSpec, "territory" | "confinement">,
 ): AttemptSpec {
-  const { id, plan, progress } = record;
+  const { id, plan, progress, cause } = record;
+  const warn = (text: string): void => ledger.note(record, { type: "warning", text });
+  const terms = termsOf(plan, record.worktree !== undefined);
   const prompt = (): Prompt =>
-    composePrompt(ledger.store.task(id), ledger.store.attachments(id), ledger.store.earlierResults(id));
+    composePrompt(ledger.store.task(id), ledger.store.attachments(id), ledger.store.earlierResults(id), terms);
   const folder = ledger.folderOf(id);
   const hasTask = record.attempt > 1 && folder.hasSession() && progress.taskDelivered;
-  if (progress.taskDelivered && !hasTask) {
-    ledger.note(record, {
-      type: "warning",
-      text: "The run's Pi session was gone, so the worker began again from the task.",
-    });
-  }
+  if (progress.taskDelivered && !hasTask)
+    warn("The run's Pi session was gone, so the worker began again from the task.");
+
+  const { confinement } = ground;
+  const lacksShell = confinement.kind === "unavailable" && plan.tools.includes("bash");
+  if (lacksShell) warn(`The worker has no shell. ${confinement.cause}`);
+  // Without a shell it needs the search tools, which that would have stood in for.
+  const tools = lacksShell
+    ? [
+        ...new Set([
+          ...plan.tools.filter((tool) => tool !== "bash"),
+          ...(plan.tools.includes("read") ? ["grep", "find", "ls"] : []),
+        ]),
+      ]
+    : plan.tools;
+  const recovering = cause === "recovery" || cause === "requeue";
+
   return {
-    plan,
-    lostVariables: lost,
+    ...ground,
+    run: id,
+    plan: { ...plan, cwd: ground.territory.cwd, tools },
+    given: givenVariablesOf(record),
     choice: record.choice,
     sessionFile: folder.session,
     prompt: hasTask ? undefined : prompt(),
     inbox: record.inbox,
-    env: { ...caller.env, ...record.variables, ...secrets, [WORKER_VARIABLE]: id },
+    env: shellEnvOf(record, environment),
+    lostVariables: environment.lost ?? [],
     budget: { ...plan.budget, maxTurns: plan.budget.maxTurns ?? defaultTurnCap(history.mostTurns(plan.agent)) },
     spent: spentOf(progress),
     repliesSeen: progress.replies,
-    recovering: record.cause === "recovery",
+    needsCheckpoint: scopeInPlace(record) !== undefined && !record.checkpoint,
+    mendRoundsLeft: plan.mendRounds - progress.mendRounds,
+    hasReported: progress.report !== undefined,
+    recovering,
+    crashed: cause === "recovery",
     wrapping: record.order === "wrap",
   };
 }

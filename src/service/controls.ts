@@ -1,3 +1,4 @@
+import { setMaxListeners } from "node:events";
 import { loadConfig } from "../config/config.ts";
 import { wantedModels } from "../config/models.ts";
 import { locate } from "../config/whereabouts.ts";
@@ -7,12 +8,12 @@ import { DeputyError } from "../core/errors.ts";
 import type { Message } from "../core/host-protocol.ts";
 import { projectOf } from "../core/paths.ts";
 import { labelOf } from "../core/run.ts";
-import { pick } from "../core/variables.ts";
+import { pick, splitSecrets } from "../core/variables.ts";
+import { inTurn } from "../workspace/serial.ts";
 import { resolveChain } from "./chain.ts";
 import type { Engine } from "./engine.ts";
 import { imprintOf } from "./imprint.ts";
-import { splitSecrets } from "./intake.ts";
-import type { RunRecord } from "./record.ts";
+import { questionOf, type RunRecord } from "./record.ts";
 import { CANCELLED } from "./verdicts.ts";
 
 /** Ending a command takes a moment, and the receipt should not say "queued" about a steer that is as good as read. */
@@ -44,7 +45,7 @@ export async function steer(order: Order, text: string, now: boolean): Promise<S
 
   const record = ledger.get(id);
   const isRead = (): boolean => !record.inbox.some((unread) => unread.id === key);
-  if (now && record.progress.openTools.length > 0)
+  if ((now && record.progress.openTools.length > 0) || record.progress.question !== undefined)
     await ledger.until(id, isRead, AbortSignal.timeout(DELIVERY_WAIT_MS));
   return isRead() ? "delivered" : "queued";
 }
@@ -71,18 +72,34 @@ export async function cancel(engine: Engine, record: RunRecord): Promise<void> {
   if (record.status.state === "ended") return;
   const supervisor = engine.supervisors.get(record.id);
   record.order = "cancel";
-  if (!supervisor) return engine.endAttempt(record, CANCELLED);
   try {
     engine.workshop.ledger.save(record);
   } finally {
-    supervisor.stop(CANCELLED);
+    if (supervisor) supervisor.stop(CANCELLED);
+    else engine.endAttempt(record, CANCELLED);
   }
   await untilEnded(engine, record.id);
 }
 
-export function untilEnded(engine: Engine, id: string, signal = new AbortController().signal): Promise<void> {
+const hasEnded = ({ workshop }: Engine, id: string): boolean =>
+  (workshop.ledger.live.get(id)?.status.state ?? "ended") === "ended";
+
+function untilEnded(engine: Engine, id: string): Promise<void> {
+  return engine.workshop.ledger.until(id, () => hasEnded(engine, id), new AbortController().signal);
+}
+
+/** Until all the runs have ended, or any one has a question. */
+export async function untilEndedOrAsked(engine: Engine, ids: string[], signal: AbortSignal): Promise<void> {
   const { ledger } = engine.workshop;
-  return ledger.until(id, () => (ledger.live.get(id)?.status.state ?? "ended") === "ended", signal);
+  const asked = new AbortController();
+  const over = AbortSignal.any([signal, asked.signal]);
+  setMaxListeners(0, over);
+  const isOver = (id: string): boolean => {
+    const record = ledger.live.get(id);
+    if (record && questionOf(record) !== undefined) asked.abort();
+    return over.aborted || hasEnded(engine, id);
+  };
+  await Promise.all(ids.map((id) => ledger.until(id, () => isOver(id), over)));
 }
 
 function post(engine: Engine, record: RunRecord, key: string, message?: Message): void {
@@ -93,7 +110,11 @@ function post(engine: Engine, record: RunRecord, key: string, message?: Message)
 }
 
 /** Gives an ended run another attempt, in the environment of whoever asks. False if someone else did so first. */
-async function reopen(
+function reopen(order: Order, cause: "steer" | "resume", settings: ResumeSettings): Promise<boolean> {
+  return inTurn(`run ${order.id}`, () => reopenAlone(order, cause, settings));
+}
+
+async function reopenAlone(
   { engine, caller, id, key }: Order,
   cause: "steer" | "resume",
   settings: ResumeSettings,

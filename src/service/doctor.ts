@@ -1,4 +1,5 @@
 import { loadConfig } from "../config/config.ts";
+import { guardSettingsOf } from "../config/guard-settings.ts";
 import { wantedModels } from "../config/models.ts";
 import { listAgents } from "../config/planning.ts";
 import { IDLE_KEYS } from "../config/schema.ts";
@@ -7,8 +8,11 @@ import type { Caller, Check } from "../core/api.ts";
 import { messageOf } from "../core/errors.ts";
 import { projectOf } from "../core/paths.ts";
 import { plural } from "../core/text.ts";
+import { describeConfinement, findConfinement } from "../guard/confinement.ts";
+import { Git } from "../workspace/git.ts";
 import { resolveChain } from "./chain.ts";
 import { hostNeedsOf } from "./host-needs.ts";
+import { gitEnvOf } from "./reservations.ts";
 import type { Workshop } from "./workshop.ts";
 
 /** Checks what a run from this caller would depend on. One failure does not hide the others. */
@@ -54,6 +58,18 @@ export async function diagnose(workshop: Workshop, caller: Caller): Promise<Chec
     return layers.map((layer) => layer.path).join(", ") || "none, so the defaults apply";
   });
   if (!hasConfig) return checks;
+
+  await check("sandbox", async (also) => {
+    const { guard, warnings } = guardSettingsOf(loadConfig(where), false);
+    const confinement = await findConfinement(guard, caller.env, where.cwd);
+    if (confinement.kind === "unavailable") throw new Error(`${confinement.cause} Until then workers have no shell.`);
+    const { detail, gaps } = describeConfinement(confinement, guard);
+    for (const gap of [...gaps, ...warnings, ...(guard.sandbox ? [] : ["Workers' shells can do whatever you can."])])
+      also("warning", gap);
+    return detail;
+  });
+
+  await check("git", async () => await new Git(where.cwd, gitEnvOf(caller)).text(["version"]));
 
   await check("agents", async (also) => {
     const { agents, warnings } = listAgents(where);

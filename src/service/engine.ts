@@ -1,14 +1,15 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { AttemptCause } from "../core/events.ts";
-import { textOf } from "../core/progress.ts";
-import { labelOf, type Run, type Verdict } from "../core/run.ts";
-import { oneLine } from "../core/text.ts";
+import type { Run, Verdict } from "../core/run.ts";
 import type { Variables } from "../core/variables.ts";
+import { describeFailures } from "../core/verdict.ts";
 import type { Decision } from "../scheduler/scheduler.ts";
 import { Dispatcher, demandOf, type RunDemand } from "./dispatcher.ts";
+import { collectEarlierResults, describeHold } from "./holds.ts";
 import type { Environment } from "./imprint.ts";
-import { choiceOf, essentialVariablesOf, type RunRecord, viewOf } from "./record.ts";
+import { choiceOf, type RunRecord, viewOf } from "./record.ts";
 import { Supervisor } from "./supervisor.ts";
+import { Turns } from "./turns.ts";
 import { brokenBy, finalVerdict, interrupted, nextCause } from "./verdicts.ts";
 import type { Workshop } from "./workshop.ts";
 
@@ -22,13 +23,16 @@ export class Engine {
   /** Of live runs. One that has none came from a dead service, and waits until a caller brings it. */
   readonly environments = new Map<string, Environment>();
   readonly supervisors = new Map<string, Supervisor>();
+  readonly turns = new Turns();
+  /** Runs whose changes are being saved, before they end. */
+  readonly #settling = new Map<RunRecord, Promise<void>>();
   readonly #queued = new Set<RunRecord>();
   /** Of the runs that the scheduler has. It never sees one that waits for another run or for its environment. */
   readonly #demands = new Map<string, RunDemand>();
   /** A run keeps its place in the order through its recoveries. */
   readonly #tickets = new Map<string, number>();
   #lastTicket = 0;
-  /** For each run, the queued runs that come after it. */
+  /** For each run, the queued runs that wait for its end. */
   readonly #followers = new Map<string, Set<RunRecord>>();
 
   constructor(workshop: Workshop) {
@@ -55,7 +59,9 @@ export class Engine {
   wouldWait(record: RunRecord, env: Variables): boolean {
     this.dispatcher.now();
     return Boolean(
-      this.#livePredecessorOf(record) ?? this.dispatcher.scheduler.waitingFor(demandOf(record, env), Date.now()),
+      this.#livePredecessorOf(record) ??
+        this.turns.ahead(record) ??
+        this.dispatcher.scheduler.waitingFor(demandOf(record, env), Date.now()),
     );
   }
 
@@ -66,7 +72,7 @@ export class Engine {
     this.#queued.add(record);
     if (!this.#tickets.has(record.id)) this.#tickets.set(record.id, ++this.#lastTicket);
     for (const id of record.awaited) {
-      if (live.has(id)) this.#followers.set(id, (this.#followers.get(id) ?? new Set()).add(record));
+      if (live.has(id)) this.#waitFor(id, record);
     }
     this.review(record);
   }
@@ -74,13 +80,23 @@ export class Engine {
   /** Hands a queued run to the scheduler if nothing holds it, or ends it if a run that it comes after is not done. */
   review(record: RunRecord): void {
     if (!this.#queued.has(record) || this.#demands.has(record.id)) return;
-    const failure = this.#collectEarlierResults(record);
+    let failure: Verdict | undefined;
+    try {
+      failure = collectEarlierResults(this.workshop.ledger, record);
+    } catch (error) {
+      failure = brokenBy(record, error);
+    }
     if (failure) {
       this.endAttempt(record, failure);
       return;
     }
     const environment = this.environments.get(record.id);
     if (!environment || this.#livePredecessorOf(record)) return;
+    const writer = this.turns.join(record);
+    if (writer) {
+      this.#waitFor(writer.id, record);
+      return;
+    }
     const demand = demandOf(record, environment.caller.env);
     this.#demands.set(record.id, demand);
     this.dispatcher.scheduler.enqueue(demand, this.#tickets.get(record.id) ?? 0);
@@ -98,23 +114,50 @@ export class Engine {
 
   /** Ends the current attempt, then the run, unless there is reason for another attempt. */
   endAttempt(record: RunRecord, reason: Verdict): void {
-    const { ledger } = this.workshop;
+    const { workspaces } = this.workshop;
+    if (this.#settling.has(record)) return;
     const demand = this.#demands.get(record.id);
     if (demand) this.dispatcher.scheduler.remove(demand);
     this.#demands.delete(record.id);
     this.#queued.delete(record);
     this.dispatcher.soon();
 
+    const endsRun = nextCause(record, finalVerdict(record, reason)) === undefined;
+    if (!endsRun || !workspaces.needsSettling(record)) {
+      this.#close(record, reason);
+      return;
+    }
+    const settled = workspaces.settle(record).then(() => {
+      this.#settling.delete(record);
+      this.#close(record, reason);
+    });
+    this.#settling.set(record, settled);
+  }
+
+  #close(record: RunRecord, reason: Verdict): void {
+    const { ledger, workspaces } = this.workshop;
     const verdict = finalVerdict(record, reason);
     const next = nextCause(record, verdict);
     try {
+      if (next === "escalation" && verdict.error && record.plan.escalation) {
+        ledger.note(record, {
+          type: "left",
+          model: choiceOf(record).model,
+          cause: "verification",
+          error: verdict.error,
+          to: record.plan.escalation[0].model,
+        });
+      }
       ledger.closeAttempt(record, verdict, next === undefined);
+      if (next === "escalation" && record.plan.escalation) escalate(record);
       if (next) this.reopen(record, next);
     } catch (error) {
       ledger.endUnrecorded(record, brokenBy(record, error));
     }
     if (record.status.state !== "ended") return;
 
+    this.turns.leave(record);
+    workspaces.tidy(record);
     this.environments.delete(record.id);
     this.#tickets.delete(record.id);
     // Deferred, so that a long chain of runs does not end by recursion.
@@ -132,6 +175,7 @@ export class Engine {
     await Promise.race([allStopped, sleep(PAUSE_GRACE_MS)]);
     for (const supervisor of this.supervisors.values()) supervisor.stop(reason);
     await allStopped;
+    await Promise.all(this.#settling.values());
     return supervisors.length;
   }
 
@@ -163,41 +207,28 @@ export class Engine {
     });
   }
 
-  /** A result is taken as soon as its run is done, so that resuming that run later changes nothing here. */
-  #collectEarlierResults(record: RunRecord): Verdict | undefined {
-    const { ledger } = this.workshop;
-    try {
-      for (const earlier of record.awaited.map((id) => ledger.get(id))) {
-        if (earlier.status.state !== "ended") continue;
-        const [label, { outcome }] = [labelOf(earlier), earlier.status.verdict];
-        if (outcome !== "done") {
-          const error = `It comes after ${label}, which ended as ${outcome}. Resume that run, then this one.`;
-          return { outcome: "blocked", endReason: "after-failed", error };
-        }
-        ledger.store.saveEarlierResult(record.id, record.after.indexOf(earlier.id), {
-          label,
-          text: textOf(earlier.progress),
-        });
-        record.awaited = record.awaited.filter((id) => id !== earlier.id);
-        ledger.save(record);
-      }
-      return undefined;
-    } catch (error) {
-      return brokenBy(record, error);
-    }
-  }
-
   #livePredecessorOf(record: RunRecord): RunRecord | undefined {
     const live = record.awaited.map((id) => this.workshop.ledger.live.get(id));
     return live.find((run) => run !== undefined && run.status.state !== "ended");
   }
 
+  #waitFor(other: string, record: RunRecord): void {
+    this.#followers.set(other, (this.#followers.get(other) ?? new Set()).add(record));
+  }
+
   #holdOn(record: RunRecord): string | undefined {
     if (!this.#queued.has(record)) return undefined;
-    const earlier = this.#livePredecessorOf(record);
-    if (earlier) return `run ${labelOf(earlier)}`;
-    const names = oneLine(essentialVariablesOf(record).join(", "), 200);
-    if (names === "") return "its caller to reconnect";
-    return `its caller's credentials: run any deputy command with the values that it had for ${names}`;
+    const writer = this.environments.has(record.id) ? this.turns.ahead(record) : undefined;
+    return describeHold(record, this.#livePredecessorOf(record), writer);
   }
+}
+
+/** The dearer chain takes over in the same session, and is shown what failed. */
+function escalate(record: RunRecord): void {
+  record.plan = { ...record.plan, chain: record.plan.escalation ?? record.plan.chain, escalation: undefined };
+  record.choice = 0;
+  record.inbox = [
+    ...record.inbox,
+    { id: `escalation-${record.attempt}`, text: describeFailures(record.progress.verification) },
+  ];
 }

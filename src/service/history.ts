@@ -1,5 +1,5 @@
 import type { KindStats } from "../core/api.ts";
-import type { Outcome } from "../core/run.ts";
+import type { EndedRun, Outcome } from "../core/run.ts";
 import type { Claim } from "../scheduler/pools.ts";
 import type { Sql } from "./sql.ts";
 
@@ -7,11 +7,11 @@ import type { Sql } from "./sql.ts";
 const ENOUGH_RUNS = 5;
 const RECENT_RUNS = 1000;
 
-export interface PastRun {
+interface PastRun {
   id: string;
   agent: string;
   model: string;
-  outcome: Outcome;
+  outcome: Outcome | "left";
   turns: number;
   ms: number;
   cost: number;
@@ -25,18 +25,20 @@ export class History {
     this.#sql = sql;
   }
 
-  /** A run that is resumed counts once, as it last ended. */
-  add({ id, agent, model, outcome, turns, ms, cost }: PastRun): void {
-    this.#sql.run(
-      "INSERT OR REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?, ?)",
-      id,
-      agent,
-      model,
-      outcome,
-      turns,
-      Math.round(ms),
-      cost,
-    );
+  /** A run that is resumed counts once, as it last ended. For a model that it used and left, it counts as not done. */
+  add({ id, agent, model, models, outcome, turns, elapsedMs }: EndedRun): void {
+    for (const use of models.filter((one) => one.model === model || one.usage.output > 0)) {
+      const row = [
+        id,
+        agent,
+        use.model,
+        use.model === model ? outcome : "left",
+        turns,
+        Math.round(elapsedMs),
+        use.usage.cost,
+      ];
+      this.#sql.run("INSERT OR REPLACE INTO history VALUES (?, ?, ?, ?, ?, ?, ?)", ...row);
+    }
   }
 
   mostTurns(agent: string): number | undefined {

@@ -132,9 +132,9 @@ export class Host {
     return answered;
   }
 
-  start(run: string, spec: AttemptSpec, listener: AttemptListener): void {
-    this.attempts.set(run, listener);
-    this.send({ type: "start", run, spec });
+  start(spec: AttemptSpec, listener: AttemptListener): void {
+    this.attempts.set(spec.run, listener);
+    this.send({ type: "start", spec });
   }
 
   send(order: ToHost): void {

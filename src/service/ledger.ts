@@ -1,3 +1,4 @@
+import { randomInt } from "node:crypto";
 import { EventEmitter } from "node:events";
 import { DeputyError } from "../core/errors.ts";
 import type { EventBody, RunEvent } from "../core/events.ts";
@@ -10,6 +11,8 @@ import { RunFolder } from "./run-folder.ts";
 import type { Store } from "./store.ts";
 
 const CATCH_UP_MS = 2000;
+/** No vowels, so that an id spells no word, and nothing that looks like another character. */
+const ID_ALPHABET = "23456789bcdfghjkmnpqrstvwxz";
 
 /** Writes down what happens to runs, finds them again, and tells those who are watching one. */
 export class Ledger {
@@ -27,6 +30,11 @@ export class Ledger {
     this.#history = history;
     this.store = store;
     this.#stateFolder = stateFolder;
+  }
+
+  newId(): string {
+    const id = Array.from({ length: 6 }, () => ID_ALPHABET[randomInt(ID_ALPHABET.length)]).join("");
+    return this.store.get(id) ? this.newId() : id;
   }
 
   folderOf(id: string): RunFolder {
@@ -97,7 +105,7 @@ export class Ledger {
     const run = endedViewOf(record, end, this.surroundingsOf(id));
     this.folderOf(id).recordAttempt(run);
     if (!endsRun) return;
-    if (progress.taskDelivered) this.#history.add({ ...run, ms: run.elapsedMs, cost: run.usage.cost });
+    if (progress.taskDelivered) this.#history.add(run);
     record.status = { state: "ended", ...end };
     this.save(record);
   }

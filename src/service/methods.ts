@@ -8,14 +8,19 @@ import { DeputyError } from "../core/errors.ts";
 import { projectOf } from "../core/paths.ts";
 import type { Run } from "../core/run.ts";
 import { didYouMean } from "../core/suggest.ts";
-import { cancel, resume, steer, untilEnded, wrap } from "./controls.ts";
+import { processesOf } from "../guard/processes.ts";
+import { clean } from "./cleaning.ts";
+import { cancel, resume, steer, untilEndedOrAsked, wrap } from "./controls.ts";
 import { diagnose } from "./doctor.ts";
 import type { Engine } from "./engine.ts";
-import { preview, resumeSchema, submit, validate } from "./intake.ts";
+import { submit } from "./intake.ts";
+import { diffOf, land, withEndedRun } from "./landing.ts";
 import { watchForOverdue } from "./overdue.ts";
 import { changePool, showPools } from "./pool-board.ts";
-import { processesOf } from "./processes.ts";
+import { preview } from "./preparation.ts";
 import type { RunRecord } from "./record.ts";
+import { reserve } from "./reservations.ts";
+import { reserveSchema, resumeSchema, validate } from "./submission.ts";
 
 const RECENT_RUNS = 20;
 
@@ -59,9 +64,7 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
 
     async wait({ runs, timeoutMs }, call) {
       const ids = findAll(runs, call);
-      await within(timeoutMs, call.signal, async (signal) => {
-        for (const id of ids) await untilEnded(engine, id, signal);
-      });
+      await within(timeoutMs, call.signal, (signal) => untilEndedOrAsked(engine, ids, signal));
       return call.signal.aborted ? [] : ids.map(collect);
     },
 
@@ -88,6 +91,19 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
       await Promise.all(ids.map((id) => cancel(engine, ledger.get(id))));
       return ids.map(collect);
     },
+
+    diff: ({ run }, call) =>
+      withEndedRun(engine, find(run, call).id, async (record) => (await diffOf(engine, record)).toString("base64")),
+
+    land: ({ run, direction }, call) =>
+      withEndedRun(engine, find(run, call).id, (record) => land(engine, record, direction)),
+
+    reserve({ key, settings: wishes }, { caller }) {
+      const { name, ...rest } = validate(reserveSchema, wishes);
+      return reserve(engine.workshop, caller, key, name, rest);
+    },
+
+    clean: (params, { caller }) => clean(engine, caller, params),
 
     processes({ run }, call) {
       const { id } = find(run, call);

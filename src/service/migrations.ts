@@ -22,13 +22,14 @@ export const MIGRATIONS: readonly string[] = [
    CREATE TABLE settings (kind TEXT, name TEXT, value TEXT NOT NULL, PRIMARY KEY (kind, name)) STRICT;
    CREATE TABLE spend (day TEXT, model TEXT, pool TEXT, cost REAL NOT NULL, PRIMARY KEY (day, model, pool)) STRICT;
    CREATE TABLE history (
-     id TEXT PRIMARY KEY,
+     id TEXT NOT NULL,
      agent TEXT NOT NULL,
      model TEXT NOT NULL,
      outcome TEXT NOT NULL,
      turns INTEGER NOT NULL,
      ms INTEGER NOT NULL,
-     cost REAL NOT NULL
+     cost REAL NOT NULL,
+     PRIMARY KEY (id, model)
    ) STRICT;
    CREATE INDEX history_by_turns ON history (agent, outcome, turns);`,
 ];

@@ -7,7 +7,7 @@ import { DeputyError } from "../core/errors.ts";
 import { didYouMean } from "../core/suggest.ts";
 import { type Pool, poolOf } from "../scheduler/pools.ts";
 import type { Engine } from "./engine.ts";
-import { validate } from "./intake.ts";
+import { validate } from "./submission.ts";
 
 /** The configured pools, as the caller's project sees them, then each model that has been used. */
 function poolsSeenBy({ dispatcher, workshop }: Engine, caller: Caller): Pool[] {

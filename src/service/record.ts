@@ -1,9 +1,13 @@
+import { join, relative } from "node:path";
 import type { AttemptCause } from "../core/events.ts";
 import type { Message } from "../core/host-protocol.ts";
 import type { ModelChoice, Plan } from "../core/plan.ts";
 import { type Progress, textOf } from "../core/progress.ts";
-import type { EndedRun, Run, Verdict } from "../core/run.ts";
+import { contradictions, REPORT_TOOL, type Report, reportFromEvidence } from "../core/report.ts";
+import type { Change, EndedRun, Run, Verdict } from "../core/run.ts";
 import type { Variables } from "../core/variables.ts";
+import type { Checkpoint, SavedChanges } from "../workspace/checkpoint.ts";
+import type { Worktree } from "../workspace/worktree.ts";
 
 export type Status = { state: "queued" } | { state: "running" } | { state: "ended"; verdict: Verdict; endedAt: number };
 
@@ -40,6 +44,27 @@ export interface RunRecord {
   /** Hosts that have died under this run since the caller last started or resumed it. */
   hostDeaths: number;
   progress: Progress;
+  /** What git needs of the caller's environment. */
+  gitEnv: Variables;
+  /** Unset if the changes could not be tracked. */
+  changed?: Change[];
+  /** For a writer in place: its folder before its first change, until its changes are recorded. */
+  checkpoint?: Checkpoint & { head?: string };
+  saved?: SavedChanges;
+  undone?: boolean;
+  worktree?: Worktree;
+  /** A reservation's note and log. */
+  reservedFiles?: string[];
+}
+
+/** The folder that the worker works in: the run's own, or the same place in its worktree. */
+export function workFolderOf({ plan, worktree }: RunRecord): string {
+  return worktree ? join(worktree.path, relative(worktree.repository.root, plan.cwd)) : plan.cwd;
+}
+
+/** A question that has an answer on its way is no longer open. */
+export function questionOf({ status, progress, inbox, order }: RunRecord): string | undefined {
+  return status.state === "running" && inbox.length === 0 && !order ? progress.question : undefined;
 }
 
 export interface Surroundings {
@@ -51,9 +76,16 @@ export interface Surroundings {
   lastHeardAt?: number;
 }
 
-/** A run does not go on without these: its model's login, and the secrets that its caller passed by name. */
+/** A run does not go on without these: its models' logins, and the secrets that its caller passed by name. */
 export function essentialVariablesOf(record: RunRecord): string[] {
-  return [...new Set([...choiceOf(record).login, ...record.secretVariables])];
+  return [
+    ...new Set([...record.plan.chain.slice(record.choice).flatMap(({ login }) => login), ...record.secretVariables]),
+  ];
+}
+
+/** What the caller set for this run by name. The shell keeps these, whatever they look like. */
+export function givenVariablesOf({ variables, secretVariables }: RunRecord): string[] {
+  return [...Object.keys(variables), ...secretVariables];
 }
 
 export function choiceOf({ plan, choice }: RunRecord): ModelChoice {
@@ -63,6 +95,9 @@ export function choiceOf({ plan, choice }: RunRecord): ModelChoice {
 export function viewOf(record: RunRecord, surroundings: Surroundings): Run {
   const { status, progress } = record;
   if (status.state === "ended") return endedViewOf(record, status, surroundings);
+  const question = questionOf(record);
+  if (question !== undefined)
+    return { ...identityOf(record, surroundings), state: "asking", question, ...workOf(record, surroundings) };
   const state =
     status.state === "queued"
       ? { state: status.state, waitingFor: surroundings.waitingFor ?? "a host" }
@@ -74,7 +109,7 @@ export function viewOf(record: RunRecord, surroundings: Surroundings): Run {
           openTools: progress.openTools.map(({ label, since }) => ({ tool: label, forMs: Date.now() - since })),
           quietForMs: Date.now() - (surroundings.lastHeardAt ?? progress.lastEventAt),
         };
-  return { ...identityOf(record, surroundings), ...state, ...workOf(record, surroundings, false) };
+  return { ...identityOf(record, surroundings), ...state, ...workOf(record, surroundings) };
 }
 
 export function endedViewOf(
@@ -86,7 +121,7 @@ export function endedViewOf(
     ...identityOf(record, around),
     state: "ended",
     ...end.verdict,
-    ...workOf(record, around, end.verdict.outcome === "done"),
+    ...workOf(record, around, end.verdict),
     endedAt: new Date(end.endedAt).toISOString(),
   };
 }
@@ -100,15 +135,31 @@ function identityOf({ id, name, plan }: RunRecord, { task }: Surroundings): Iden
 function workOf(
   record: RunRecord,
   { folder, waitingForMs = 0 }: Surroundings,
-  done: boolean,
+  verdict?: Verdict,
 ): Omit<Run, keyof Identity | "state"> {
   const { progress, plan } = record;
   const text = textOf(progress);
+  const hasAnswer =
+    verdict?.outcome === "done" || /^(reported|verification-failed|no-report)$/.test(verdict?.endReason ?? "");
+  const evidence = { changed: record.changed, verification: progress.verification, commands: progress.commands };
+  const claim = plan.schema ? undefined : (progress.report as Report | undefined);
+  const owesReport = verdict && !plan.schema && plan.tools.includes(REPORT_TOOL);
+  const status = verdict?.outcome === "cancelled" ? "partial" : verdict?.outcome;
+  const { worktree } = record;
   const waitedMs = progress.waitedMs + waitingForMs;
   const runningMs = progress.runningSince === undefined ? 0 : Date.now() - progress.runningSince;
   return {
     text,
-    textIsPartial: !done && text !== "" ? true : undefined,
+    textIsPartial: !hasAnswer && text !== "" ? true : undefined,
+    report:
+      progress.report ??
+      (owesReport && status ? reportFromEvidence(status, text, evidence, progress.rawReport) : undefined),
+    changed: record.changed,
+    verification: progress.verification,
+    contradictions: verdict ? contradictions(text, claim, evidence, workFolderOf(record)) : [],
+    worktree: worktree?.gitDir && worktree.path,
+    branch: worktree?.base && worktree.branch,
+    base: worktree?.base,
     model: progress.model ?? choiceOf(record).model,
     attempt: record.attempt,
     turns: progress.turns,

@@ -1,8 +1,8 @@
 import type { Caller } from "../core/api.ts";
 import type { Variables } from "../core/variables.ts";
+import { endProcessesOf } from "../guard/processes.ts";
 import type { Engine } from "./engine.ts";
 import { type Environment, restore } from "./imprint.ts";
-import { endProcessesOf } from "./processes.ts";
 import { essentialVariablesOf, type RunRecord } from "./record.ts";
 import { interrupted } from "./verdicts.ts";
 
@@ -28,6 +28,8 @@ export class Recovery {
     const records = ledger.store.unfinished();
     await Promise.all(records.map(({ id }) => endProcessesOf(id)));
     for (const record of records) ledger.live.set(record.id, record);
+    // A writer that had begun keeps its turn.
+    for (const record of records) if (record.checkpoint ?? record.status.state === "running") engine.turns.join(record);
     for (const record of records) {
       const environment = handedOver[record.id];
       if (environment) engine.environments.set(record.id, environment);

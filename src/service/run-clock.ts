@@ -18,7 +18,8 @@ export class RunClock {
   #usedMs: number;
   #runningSince: number | undefined = Date.now();
   #waitingSince: number | undefined;
-  #factor = 1;
+  /** Not known until the first request is sent. */
+  #factor = Infinity;
   #timers: NodeJS.Timeout[] = [];
 
   constructor(limitMs: number | undefined, usedMs: number, listener: ClockListener) {

@@ -30,6 +30,11 @@ export class RunFolder {
     return join(this.path, "session.jsonl");
   }
 
+  /** A git repository with both versions of each file that the run changed in place. */
+  get changes(): string {
+    return join(this.path, "changes.git");
+  }
+
   create(): void {
     mkdirSync(this.path, { recursive: true, mode: 0o700 });
   }

@@ -1,10 +1,10 @@
 import { once } from "node:events";
-import { rmSync } from "node:fs";
+import { rmdir, rmSync } from "node:fs";
 import { createServer as createHttpServer } from "node:http";
 import { createServer, type Server } from "node:net";
 import { join } from "node:path";
 import { launchService } from "../core/launch.ts";
-import type { StatePaths } from "../core/paths.ts";
+import { type StatePaths, scratchRootOf } from "../core/paths.ts";
 import { currentRelease, isNewer, type Release } from "../core/release.ts";
 import { Engine } from "./engine.ts";
 import { History } from "./history.ts";
@@ -17,6 +17,7 @@ import { type Envelope, respond } from "./server.ts";
 import { Settings } from "./settings.ts";
 import { Sql } from "./sql.ts";
 import { Store } from "./store.ts";
+import { Workspaces } from "./workspaces.ts";
 
 const IDLE_EXIT_MS = 30 * 60_000;
 
@@ -32,7 +33,14 @@ export async function startService(paths: StatePaths, releaseLock: () => void, h
   const history = new History(sql);
   const ledger = new Ledger(new Store(sql), history, paths.state);
   const hosts = new Hosts(paths);
-  const engine = new Engine({ paths, ledger, hosts, history, settings: new Settings(sql) });
+  const engine = new Engine({
+    paths,
+    ledger,
+    hosts,
+    history,
+    settings: new Settings(sql),
+    workspaces: new Workspaces(paths, ledger),
+  });
   await listen(
     createServer((socket) => hosts.accept(socket)),
     paths.hostSocket,
@@ -52,6 +60,7 @@ export async function startService(paths: StatePaths, releaseLock: () => void, h
     await hosts.stopAll();
     ledger.catchUp();
     sql.close();
+    rmdir(scratchRootOf(paths.state), () => {});
     releaseLock();
     const environments = Object.fromEntries(engine.environments);
     if (successor) await launchService(successor, paths, { environments } satisfies Handover).catch(console.error);
@@ -93,7 +102,7 @@ export async function startService(paths: StatePaths, releaseLock: () => void, h
   const server = createHttpServer({ keepAliveTimeout: 60_000 }, (request, response) => {
     const responded = respond({ methods, ledger, admit }, request, response);
     openRequests++;
-    if (/^\/(start|steer|resume)$/.test(request.url ?? "")) changing.add(responded);
+    if (/^\/(start|steer|resume|land|reserve|clean)$/.test(request.url ?? "")) changing.add(responded);
     void responded.finally(() => {
       openRequests--;
       changing.delete(responded);

@@ -1,4 +1,5 @@
 import type { PoolRule } from "../core/plan.ts";
+import type { Claimed } from "./reservations.ts";
 import type { Sql } from "./sql.ts";
 
 interface Kinds {
@@ -8,6 +9,8 @@ interface Kinds {
   pool: PoolRule;
   /** By project. */
   preset: string;
+  /** By project and name. `key` is that of the request that made it. */
+  reservation: Claimed & { key: string };
 }
 
 /** What the service has learned or been told, apart from runs. */

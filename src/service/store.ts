@@ -24,9 +24,15 @@ export class Store {
   save(record: RunRecord): void {
     const endedAt = record.status.state === "ended" ? record.status.endedAt : null;
     this.#sql.transaction(() => {
-      const sql = "UPDATE runs SET record = ?, ended_at = ?, collected = 0 WHERE id = ?";
-      this.#sql.run(sql, JSON.stringify(record), endedAt, record.id);
+      const sql = "UPDATE runs SET record = ?, ended_at = ?, collected = collected AND ? WHERE id = ?";
+      this.#sql.run(sql, JSON.stringify(record), endedAt, Number(endedAt !== null), record.id);
       if (endedAt !== null) this.#sql.run("DELETE FROM environments WHERE id = ?", record.id);
+    });
+  }
+
+  delete(id: string): void {
+    this.#sql.transaction(() => {
+      for (const table of ["runs", "inputs", "earlier_results"]) this.#sql.run(`DELETE FROM ${table} WHERE id = ?`, id);
     });
   }
 

@@ -1,16 +1,18 @@
 import { realFolder } from "../config/whereabouts.ts";
+import { formatDuration } from "../core/duration.ts";
 import type { EventBody } from "../core/events.ts";
 import type { AttemptNews, AttemptOrder, AttemptSpec } from "../core/host-protocol.ts";
+import { ASK_TOOL } from "../core/report.ts";
 import type { Verdict } from "../core/run.ts";
-import { oneLine } from "../core/text.ts";
+import { findConfinement } from "../guard/confinement.ts";
+import { endProcessesOf } from "../guard/processes.ts";
 import { modelOf } from "../scheduler/capacity.ts";
 import type { Decision } from "../scheduler/scheduler.ts";
-import { specOf } from "./attempt-spec.ts";
+import { shellEnvOf, specOf } from "./attempt-spec.ts";
 import type { Dispatcher, RunDemand } from "./dispatcher.ts";
 import { hostNeedsOf } from "./host-needs.ts";
 import type { Lease } from "./hosts.ts";
 import type { Environment } from "./imprint.ts";
-import { endProcessesOf } from "./processes.ts";
 import type { RunRecord } from "./record.ts";
 import { RequestDesk } from "./request-desk.ts";
 import { RunClock } from "./run-clock.ts";
@@ -44,7 +46,11 @@ export class Supervisor {
   readonly #record: RunRecord;
   readonly #decided = Promise.withResolvers<Verdict>();
   #work: Work | undefined;
-  #usedShell = false;
+  /** Aborts what is being done to make the workspace ready. */
+  readonly #stopped = new AbortController();
+  /** The attempt is not over until these are. */
+  readonly #chores: Promise<unknown>[] = [];
+  #questionLimit: NodeJS.Timeout | undefined;
   /** The first reason to stop wins. */
   #reasonToStop: Verdict | undefined;
   #haltLimit: NodeJS.Timeout | undefined;
@@ -54,7 +60,7 @@ export class Supervisor {
     this.#dispatcher = dispatcher;
     this.#demand = demand;
     this.#record = demand.record;
-    this.verdict = this.#decided.promise.then((verdict) => this.#tidy().then(() => verdict));
+    this.verdict = this.#decided.promise.then((verdict) => Promise.allSettled(this.#chores).then(() => verdict));
     this.#begin(environment).catch((error) => this.#end(brokenBy(this.#record, error, "prompt-rejected")));
   }
 
@@ -68,8 +74,12 @@ export class Supervisor {
   }
 
   follow(decision: Decision<RunDemand> & { type: "send" | "retry" | "give-up" | "park" }): void {
-    if (decision.type === "park") this.stop(interrupted("daily-cost", `It waits because ${decision.leaving.error}.`));
-    else this.#work?.desk.follow(decision);
+    if (decision.type !== "park") this.#work?.desk.follow(decision);
+    else {
+      // Any model of the chain may be the first to have budget again.
+      if (decision.leaving.cause === "daily-cost") this.#record.choice = 0;
+      this.stop(interrupted("requeued", decision.leaving.error));
+    }
   }
 
   /** `pause` lets running tools finish. */
@@ -95,10 +105,15 @@ export class Supervisor {
   async #begin(environment: Environment): Promise<void> {
     const { ledger } = this.#workshop;
     const record = this.#record;
+    realFolder(record.plan.cwd);
+    const opening = this.#openWorkspace(environment);
+    this.#chores.push(opening);
+    const ground = await opening;
+    if (this.#reasonToStop) return;
     const lease = await this.#leaseHost(environment);
     try {
       if (this.#reasonToStop) return;
-      const spec = specOf(this.#workshop, record, environment);
+      const spec = specOf(this.#workshop, record, environment, ground);
       record.status = { state: "running" };
       ledger.note(record, {
         type: "started",
@@ -113,10 +128,23 @@ export class Supervisor {
     }
   }
 
+  async #openWorkspace(environment: Environment): Promise<Pick<AttemptSpec, "territory" | "confinement">> {
+    const record = this.#record;
+    const { guard, cwd, tools, verify } = record.plan;
+    const env = shellEnvOf(record, environment);
+    const runsCommands = tools.includes("bash") || verify.length > 0 || record.worktree !== undefined;
+    const confinement = runsCommands
+      ? await findConfinement(guard, environment.caller.env, cwd)
+      : { kind: "unavailable" as const, cause: "" };
+    return {
+      confinement,
+      territory: await this.#workshop.workspaces.open(record, { env, confinement, signal: this.#stopped.signal }),
+    };
+  }
+
   async #leaseHost({ caller }: Environment): Promise<Lease> {
     const { paths, hosts } = this.#workshop;
     const { id, plan, hostDeaths } = this.#record;
-    realFolder(plan.cwd);
     const ownProcess = plan.ownProcess || hostDeaths >= DEATHS_TO_ISOLATE;
     const needs = hostNeedsOf(paths, caller, { ...plan, ownProcess });
     const group = hostDeaths >= DEATHS_TO_SPLIT ? ` suspects ${Number.parseInt(id, 36) % SUSPECT_HOSTS}` : "";
@@ -135,29 +163,54 @@ export class Supervisor {
     const desk = new RequestDesk({ demand: this.#demand, dispatcher: this.#dispatcher, clock, note: this.note, send });
     const work = { lease, spec, clock, desk };
     this.#work = work;
-    lease.host.start(record.id, spec, {
+    lease.host.start(spec, {
       onNews: (news) => this.#hear(news, work),
       onHostDeath: (cause) => {
         record.hostDeaths = (record.progress.turns - turnsAtStart >= TURNS_TO_CLEAR ? 0 : record.hostDeaths) + 1;
-        // The news of its last command may have died with the host.
-        this.#usedShell = true;
+        // Nothing of this attempt may be running when the next begins.
+        this.#chores.push(endProcessesOf(record.id));
         this.#end(interrupted("pi-exited", `The host died (${cause}).`));
       },
     });
   }
 
-  #hear(news: AttemptNews, { spec, desk }: Work): void {
+  #hear(news: AttemptNews, { spec, desk, clock }: Work): void {
     this.lastHeardAt = Date.now();
     if (news.type === "stopped") this.#end(verdictOn(this.#record, news.stop, spec.budget, desk.gaveUp));
+    else if (news.type === "changing") this.#chores.push(this.#checkpoint());
     else if (news.type !== "event") this.#guarded(() => desk.hear(news));
     else {
-      this.#usedShell ||= news.event.type === "tool_start" && news.event.tool === "bash";
       this.note(news.event);
+      this.#mindQuestion(news.event, clock);
+    }
+  }
+
+  async #checkpoint(): Promise<void> {
+    await this.#workshop.workspaces.checkpoint(this.#record).then(
+      () => this.send({ type: "checkpointed" }),
+      (error) => this.stop(brokenBy(this.#record, error)),
+    );
+  }
+
+  #mindQuestion(event: EventBody, clock: RunClock): void {
+    if (event.type === "question") {
+      const { askTimeoutMs } = this.#record.plan;
+      const error = `Its question had no answer in ${formatDuration(askTimeoutMs)}. Resume it with one: ${event.text}`;
+      clock.pause();
+      this.#questionLimit = setTimeout(
+        () => this.stop({ outcome: "blocked", endReason: "unanswered", error }),
+        askTimeoutMs,
+      );
+    } else if (event.type === "tool_end" && event.tool === ASK_TOOL) {
+      clearTimeout(this.#questionLimit);
+      clock.resume();
     }
   }
 
   #end(verdict: Verdict): void {
     this.#reasonToStop ??= verdict;
+    this.#stopped.abort();
+    clearTimeout(this.#questionLimit);
     clearTimeout(this.#haltLimit);
     const work = this.#work;
     this.#work = undefined;
@@ -165,16 +218,5 @@ export class Supervisor {
     work?.lease.host.attempts.delete(this.#record.id);
     work?.lease.release();
     this.#decided.resolve(this.#reasonToStop);
-  }
-
-  /** Nothing of an attempt is left running when the next begins, or when its pool's slot goes to another run. */
-  async #tidy(): Promise<void> {
-    const ended = this.#usedShell ? await endProcessesOf(this.#record.id).catch(() => []) : [];
-    const commands = [...new Set(ended.map(({ command }) => oneLine(command, 80)))].filter((command) => command !== "");
-    if (commands.length > 0)
-      this.note({
-        type: "warning",
-        text: `Ended what the worker had left running: ${commands.slice(0, 10).join("; ")}`,
-      });
   }
 }

@@ -4,11 +4,11 @@ import { messageOf } from "../core/errors.ts";
 import type { AttemptCause } from "../core/events.ts";
 import type { Stop } from "../core/host-protocol.ts";
 import type { EndReason, Verdict } from "../core/run.ts";
-import { judge, unfinished } from "../core/verdict.ts";
+import { judge, unfinished, weigh } from "../core/verdict.ts";
 import type { Leaving } from "../scheduler/capacity.ts";
 import type { RunRecord } from "./record.ts";
 
-const INTERRUPTIONS = ["pi-exited", "service-stopped", "daily-cost"] as const;
+const INTERRUPTIONS = ["pi-exited", "service-stopped", "requeued"] as const;
 const HOST_DEATHS_TO_FAIL = 5;
 const DISK_FULL = /\bENOSPC\b|\bEDQUOT\b|disk is full/;
 
@@ -65,7 +65,7 @@ export function verdictOn(record: RunRecord, stop: Stop, budget: Budget, gaveUp:
       return atLimit(stop.reason, budget);
   }
   const verdict = judge(record.progress, record.order === "wrap");
-  if (verdict.endReason !== "model-error") return verdict;
+  if (verdict.endReason !== "model-error") return weigh(verdict, record.progress, record.plan);
   // Pi turns its own failure to write the session into an error reply.
   if (!gaveUp || gaveUp.error !== verdict.error) return brokenBy(record, verdict.error, "model-error");
   if (gaveUp.cause === "silence") return { outcome: "partial", endReason: "silence", error: gaveUp.error };
@@ -87,7 +87,9 @@ export function finalVerdict(record: RunRecord, verdict: Verdict): Verdict {
 /** Why the run gets another attempt, if it does. */
 export function nextCause(record: RunRecord, verdict: Verdict): AttemptCause | undefined {
   // An attempt that never began has interrupted nothing, so the next one has the same job.
-  if (isInterruption(verdict)) return record.status.state === "running" ? "recovery" : record.cause;
+  if (isInterruption(verdict) && record.status.state !== "running") return record.cause;
+  if (isInterruption(verdict)) return verdict.endReason === "requeued" ? "requeue" : "recovery";
+  if (verdict.endReason === "verification-failed" && record.plan.escalation && !record.order) return "escalation";
   // A steer can cross with the worker's last word.
   return verdict.outcome === "done" && record.inbox.length > 0 && record.order !== "cancel" ? "steer" : undefined;
 }

@@ -3,6 +3,7 @@ import type { History } from "./history.ts";
 import type { Hosts } from "./hosts.ts";
 import type { Ledger } from "./ledger.ts";
 import type { Settings } from "./settings.ts";
+import type { Workspaces } from "./workspaces.ts";
 
 /** The parts of the service that all the others use. */
 export interface Workshop {
@@ -11,4 +12,5 @@ export interface Workshop {
   hosts: Hosts;
   history: History;
   settings: Settings;
+  workspaces: Workspaces;
 }

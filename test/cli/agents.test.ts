@@ -53,7 +53,7 @@ test("an untrusted repository cannot redefine an agent; once trusted it can, and
   const untrusted = await world.cli(["run", "t", "--agent", "auditor"]);
   expect(untrusted.stderr).toMatch(/Ignored the agents in .*start pi there and enter \/trust/);
   expect(untrusted.stderr).toMatch(/Ignored .*deputy\.json/);
-  expect(world.requests[0].tools).toEqual(["read", "grep", "find", "ls"]);
+  expect(world.requests[0].tools).toEqual(["read", "grep", "find", "ls", "ask_caller"]);
 
   git(world.project, "add", ".pi/agents");
   git(world.project, "commit", "-m", "agents");

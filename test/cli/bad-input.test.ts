@@ -96,6 +96,8 @@ test("a mistake in the config names its file, line and key, and mending it appli
     "pi ok",
     "logins ok",
     "config ok",
+    "sandbox ok",
+    "git ok",
     "agents ok",
     "service ok",
   ]);

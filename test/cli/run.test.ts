@@ -27,7 +27,7 @@ test("runs a task with no config on Pi's real tools, prints only the answer, and
   expect(stderr).toMatch(/done · lab\/main · 4 turns/);
   expect(world.requests[0].said).toEqual(["make a file"]);
   expect(world.requests[0].system).toContain("Always mind the gap.");
-  expect(world.requests[0].tools).toEqual(["read", "bash", "edit", "write"]);
+  expect(world.requests[0].tools).toEqual(["read", "bash", "edit", "write", "ask_caller"]);
   expect(readFileSync(join(world.agentDir, "settings.json"))).toEqual(settings);
   expect(
     existsSync(join(world.agentDir, "sessions")) && readdirSync(join(world.agentDir, "sessions")).length,
@@ -110,13 +110,13 @@ test("--no-tools, --tools, --thinking, --cwd and --env shape the run", async () 
   await world.cli(["run", "t", "--tools", "Read,grep", "--model", "lab/main:low"]);
   expect(world.requests.at(-1)).toMatchObject({ tools: ["read", "grep"], body: { reasoning_effort: "low" } });
   await world.cli(["run", "t", "--tools=-bash,-write,+ls"]);
-  expect(world.requests.at(-1).tools).toEqual(["read", "edit", "ls"]);
+  expect(world.requests.at(-1).tools).toEqual(["read", "edit", "ask_caller", "ls"]);
   const { stdout } = await world.cli(["run", "t", "--cwd", "sub", "--env", "GREETING=a=b $(c)"]);
   expect(stdout).toBe(`${world.project}/sub a=b $(c) main\n`);
 });
 
 test("--dry-run prints the resolved run with variable names only, and starts none", async () => {
-  const world = await createWorld(undefined, { env: { SOME_TOKEN: "hidden-one" } });
+  const world = await createWorld(undefined, { env: { SOME_SETTING: "hidden-one" } });
   const args = ["run", "find it", "--agent", "scout", "--model", "oth", "--env", "EXTRA=hidden-two", "--dry-run"];
 
   const { status, stdout } = await world.cli(args);
@@ -128,7 +128,7 @@ test("--dry-run prints the resolved run with variable names only, and starts non
     "read, grep, find, ls, bash",
     world.project,
     "find it",
-    "SOME_TOKEN",
+    "SOME_SETTING",
     "EXTRA",
   ]) {
     expect(stdout).toContain(part);
@@ -211,11 +211,11 @@ test("a killed caller loses nothing: a new process finds both its runs whole, ev
   expect(world.requests).toHaveLength(2);
 });
 
-test("control codes from a model reach a pipe as they are, and never a listing or a log", async () => {
+test("control codes from a model reach no answer, listing or log", async () => {
   const text = "\x1b]0;title\x07\x1b[2Jplain\x9b";
   const world = await createWorld(() => text);
   writeFiles(world.project, { "t.txt": "x" });
-  expect((await world.cli(["run", text, "--name", "odd"])).stdout).toBe(`${text}\n`);
+  expect((await world.cli(["run", text, "--name", "odd"])).stdout).toBe("plain\n");
   for (const args of [["status"], ["logs", "odd"], ["show", "odd", "--json"]]) {
     const { stdout } = await world.cli(args);
     expect(stdout).toContain("plain");

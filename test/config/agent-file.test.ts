@@ -89,7 +89,7 @@ test("reads the four dialects", () => {
 
   expect(parse("name: fixer\ntools: read, edit, subagent_report")).toMatchObject({
     name: "fixer",
-    tools: ["read", "edit"],
+    tools: ["read", "edit", "subagent_report"],
     instructions: "You are a test agent.",
   });
 

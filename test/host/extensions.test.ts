@@ -58,7 +58,7 @@ test("a worker gets extension tools only if its agent asks, and never one that d
   );
 
   const plain = await world.deputy.run("t");
-  expect(world.requests.at(-1).tools).toEqual(["read", "bash", "edit", "write"]);
+  expect(world.requests.at(-1).tools).toEqual(["read", "bash", "edit", "write", "ask_caller"]);
   const everything = await world.deputy.run({ task: "t", agent: "everything" });
   expect(world.requests.at(-1).tools.sort()).toEqual(["ask", "edit", "find", "grep", "ls", "read", "write"]);
 

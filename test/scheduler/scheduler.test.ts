@@ -245,3 +245,42 @@ test("a crowd of requests overshoots a daily budget by less than one request", (
   expect(log.filter(({ model }) => model === "a/x")).toHaveLength(4);
   expect(log).toHaveLength(100);
 });
+
+test("a request that is always refused holds up no other", () => {
+  const { demands } = simulate({
+    runs: [{ chain: ["a/x"], isTooBig: true }, ...times(2, { chain: ["a/x"], requests: 20, arrivesAt: 2000 })],
+    provider: ({ demand }) => (demand.isTooBig ? { ms: 10, failure: BUSY } : { ms: 500 }),
+  });
+  expect(demands.map(({ outcome }) => outcome)).toEqual(["capacity", "done", "done"]);
+  expect(Math.max(demands[1].endedAt, demands[2].endedAt)).toBeLessThan(20_000);
+});
+
+test("a stalled request does not keep others from their fallback", () => {
+  const { demands } = simulate({
+    runs: [{ chain: ["a/x", "b/x"] }, ...times(4, { chain: ["a/x", "b/x"], arrivesAt: 100 })],
+    provider: ({ model, now }) =>
+      model === "b/x" ? { ms: 100 } : now === 0 ? { ms: 600_000, stalls: true } : { ms: 10, failure: BUSY },
+  });
+  expect(demands.slice(1).filter(({ endedAt }) => endedAt > 30_000)).toEqual([]);
+});
+
+test("a batch outlasts an outage of its model's gateway, and a lone run still gives up", () => {
+  const provider = ({ now }) =>
+    now > 700 && now < 300_000 ? { ms: 10, failure: { status: 503, text: "Service Unavailable" } } : { ms: 500 };
+  const outcomesOf = (count) =>
+    simulate({ runs: times(count, { chain: ["a/x"], requests: 4 }), provider }).demands.map(({ outcome }) => outcome);
+  expect([outcomesOf(12), outcomesOf(1)]).toEqual([times(12, "done"), ["transient"]]);
+});
+
+test("runs that fall back to a full local model give way to hosted runs", () => {
+  const { demands } = simulate({
+    pools: { all: { runs: 4 }, local: { runs: 1 } },
+    runs: [...times(4, { chain: ["a/x", "ollama/z"] }), { chain: ["b/x"], arrivesAt: 100 }],
+    provider: ({ model }) =>
+      ({ "a/x": { ms: 10, failure: { status: 402, text: "pay" } }, "ollama/z": { ms: 60_000 }, "b/x": { ms: 10 } })[
+        model
+      ],
+  });
+  expect(demands.map(({ outcome }) => outcome)).toEqual(times(5, "done"));
+  expect(demands[4].endedAt).toBeLessThan(1000);
+});

@@ -42,10 +42,16 @@ export function simulate({ pools = {}, runs, provider, check = () => {}, schedul
 
   function send(demand, request) {
     const model = demand.chain[demand.choice];
-    const { ms, failure, cost = 0 } = provider({ model, serving: serving.get(model) ?? 0, now: clock(), demand });
+    const {
+      ms,
+      failure,
+      cost = 0,
+      stalls,
+    } = provider({ model, serving: serving.get(model) ?? 0, now: clock(), demand });
     log.push({ at: clock(), model, failure, demand });
     inFlight.set(demand, model);
     if (!failure) serving.set(model, (serving.get(model) ?? 0) + 1);
+    if (!failure && !stalls) at(Math.min(ms, 1000) / 2, () => scheduler.heard(request));
     at(ms, () => {
       if (!failure) serving.set(model, serving.get(model) - 1);
       if (demand.outcome) return;
@@ -64,11 +70,17 @@ export function simulate({ pools = {}, runs, provider, check = () => {}, schedul
     for (const decision of scheduler.decide(now)) {
       const { demand } = decision;
       if (decision.type === "start") {
-        Object.assign(demand, { startedAt: clock(), working: true });
+        Object.assign(demand, { startedAt: demand.startedAt ?? clock(), working: true });
         at(0, () => ask(demand));
       } else if (decision.type === "send") send(demand, decision.request);
-      else if (decision.type === "give-up" || decision.type === "park")
-        at(0, () => end(demand, decision.leaving.cause));
+      else if (decision.type === "give-up") at(0, () => end(demand, decision.leaving.cause));
+      else if (decision.type === "park") {
+        at(0, () => {
+          demand.working = false;
+          scheduler.remove(demand);
+          if (!demand.outcome) scheduler.enqueue(demand, demands.indexOf(demand));
+        });
+      }
     }
     check({ scheduler, demands, inFlight, now });
   }

@@ -139,4 +139,7 @@ test("overflow compacts and does not fall back, and usage is exact for each mode
   ]);
   expect(once.usage).toMatchObject({ input: 54_321, cost: expect.closeTo(0.054_321, 9) });
   expect(twice).toEqual(once);
+  expect((await world.deputy.stats()).map(({ model, cost }) => [model, cost])).toEqual(
+    once.models.map(({ model, usage }) => [model, usage.cost]),
+  );
 });

@@ -67,7 +67,6 @@ test("the reply to a late steer is added to the answer, whether it comes before 
   );
   expect(await world.deputy.wait(run)).toMatchObject({
     outcome: "done",
-    attempt: 2,
     text: "The answer.\n\nNoted.\n\nAlso noted.",
   });
 

@@ -30,7 +30,7 @@ test("watch names only a run that is past what is usual for its kind, and show s
   );
   const [held, unknownKind] = [world.heldCommand(), world.heldCommand("other")];
   for (let count = 0; count < 5; count++) await world.deputy.run("quick");
-  await world.deputy.start({ task: "no history", agent: "fixer" });
+  await world.deputy.start({ task: "no history", agent: "explorer" });
   await unknownKind.begun();
   expect(await world.cli(["watch", "--timeout", "300ms"])).toEqual({ status: 124, stdout: "", stderr: "" });
 

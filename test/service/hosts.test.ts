@@ -13,7 +13,7 @@ test("many runs share one warm host, and --own-process gets one that ends with t
     [{ calls: [["read", { path: "a.txt" }]] }, (request) => `${request.said[0]}: ${lastResult(request)}`],
     { project: { "a.txt": "A" } },
   );
-  const runs = await Promise.all(Array.from({ length: 20 }, (_, index) => world.deputy.run(`task ${index}`)));
+  const runs = await Promise.all(Array.from({ length: 20 }, (_, index) => world.readers.run(`task ${index}`)));
   expect(runs.map((run) => run.text)).toEqual(runs.map((_, index) => `task ${index}: A`));
   const { hosts } = await world.json(["service", "status"]);
   expect(new Set(runs.map(hostOf))).toEqual(new Set([hosts[0].pid]));
@@ -45,7 +45,7 @@ test("callers with other credentials get another host, whatever their variable i
       ".pi/agent/extensions/acme.ts": `export default (pi) => pi.registerProvider("acme", { ...${JSON.stringify(providerFor(model, "rocket"))}, apiKey: process.env.WHO });`,
     }),
   });
-  const as = (LAB, WHO, model) => world.client({ env: { LAB, WHO } }).run({ task: "t", model });
+  const as = (LAB, WHO, model) => world.client({ env: { LAB, WHO } }).run({ task: "t", model, tools: [] });
 
   const runs = await Promise.all([
     as("one", "x", "main"),

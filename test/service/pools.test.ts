@@ -25,7 +25,7 @@ test("with no config, every run finishes on a provider that allows 2 requests, a
     { config: { retry: { maxRetries: 0 } } },
   );
 
-  const runs = await Promise.all(Array.from({ length: 12 }, () => world.deputy.run("t")));
+  const runs = await Promise.all(Array.from({ length: 12 }, () => world.readers.run("t")));
 
   expect(runs.map(({ outcome, turns }) => `${outcome} ${turns}`)).toEqual(Array(12).fill("done 2"));
   const { learnedLimit, refusals } = await poolOf(world, "lab/main");
@@ -42,7 +42,7 @@ test("Retry-After is obeyed", async () => {
   const world = await createWorld(() =>
     arrivals.push(Date.now()) === 1 ? refusal(429, "later", { "retry-after": "1" }) : "fine",
   );
-  expect(await world.deputy.run("t")).toMatchObject({ outcome: "done", turns: 1 });
+  expect(await world.readers.run("t")).toMatchObject({ outcome: "done", turns: 1 });
   expect(arrivals[1] - arrivals[0]).toBeGreaterThanOrEqual(1000);
 });
 
@@ -54,11 +54,11 @@ test("a slot is held for a request, so a worker that runs a command leaves it to
     { config: { pools: { "lab/*": { requests: 1 } } } },
   );
   const build = world.heldCommand();
-  const builder = await world.deputy.start("build");
+  const builder = await world.readers.start("build");
   await build.begun();
-  expect(await world.deputy.run("quick")).toMatchObject({ outcome: "done" });
+  expect(await world.readers.run("quick")).toMatchObject({ outcome: "done" });
 
-  await world.deputy.start("held");
+  await world.readers.start("held");
   await thinking.asked;
   await build.release();
   await expect
@@ -78,11 +78,11 @@ test("a local model keeps its one run to the end, while hosted runs go past thos
     },
   );
   const build = world.heldCommand();
-  await world.deputy.start({ task: "build", model: "small" });
+  await world.readers.start({ task: "build", model: "small" });
   await build.begun();
 
-  const second = await world.deputy.start({ task: "second", model: "tiny" });
-  expect(await world.deputy.run("hosted")).toMatchObject({ outcome: "done" });
+  const second = await world.readers.start({ task: "second", model: "tiny" });
+  expect(await world.readers.run("hosted")).toMatchObject({ outcome: "done" });
   expect(await world.deputy.get(second)).toMatchObject({
     state: "queued",
     waitingFor: "a free slot: maxLocalConcurrent allows 1 run at once",
@@ -97,13 +97,13 @@ test("a named pool is shared by callers, and is freed by runs that nobody collec
   const world = await createWorld(holding(held), {
     config: { pools: { gpu: { runs: 1 } }, agents: { fixer: { pool: "gpu" } } },
   });
-  await world.cli(["run", "held", "--pool", "gpu", "--bg"]);
-  const second = await world.deputy.start({ task: "second", agent: "fixer" });
+  await world.cli(["run", "held", "--pool", "gpu", "--no-tools", "--bg"]);
+  const second = await world.readers.start({ task: "second", agent: "fixer" });
   expect(second.waitingFor).toBe("a free slot: pool gpu allows 1 run at once");
 
   held.give("ok");
   await world.event(second, "ended");
-  expect(await world.deputy.run({ task: "third", pool: "gpu" })).toMatchObject({ outcome: "done" });
+  expect(await world.readers.run({ task: "third", pool: "gpu" })).toMatchObject({ outcome: "done" });
   expect(await poolOf(world, "gpu")).toMatchObject({ runs: 0, waiting: 0 });
 });
 
@@ -114,8 +114,8 @@ test("a full pool with spill sends new runs to the next model, and a project can
     project: { ".pi/deputy.json": { pools: { "lab/main": { runs: 50 } } } },
     trusted: true,
   });
-  await world.deputy.start({ task: "held", model: "any" });
-  const spilled = await world.deputy.run({ task: "t", model: "any" });
+  await world.readers.start({ task: "held", model: "any" });
+  const spilled = await world.readers.run({ task: "t", model: "any" });
   expect(spilled).toMatchObject({
     text: "other",
     models: [{ model: "lab/main", left: { cause: "spill" } }, { model: "lab/other" }],
@@ -134,20 +134,20 @@ test("a spent daily budget moves runs to the next model, or holds them until it 
     state: "queued",
     waitingFor: expect.stringContaining("pool lab/main has spent its $0.002"),
   });
-  expect(await world.deputy.run({ task: "t", model: "any" })).toMatchObject({ outcome: "done", text: "other" });
+  expect(await world.readers.run({ task: "t", model: "any" })).toMatchObject({ outcome: "done", text: "other" });
   expect(await poolOf(world, "lab/main")).toMatchObject({ spentToday: expect.closeTo(0.002), dailyCost: 0.002 });
 
   await world.cli(["pools", "set", "lab/main", "--daily-cost", "5"]);
   expect(await world.deputy.wait(parked)).toMatchObject({ outcome: "done", text: "main" });
-  expect(world.read("steps")).toBe("step\nstep\n");
+  expect(world.read("steps")).toBe("step\n");
 });
 
 test("one caller's batch does not starve another's single run", async () => {
   const held = heldReply();
   const world = await createWorld(holding(held), { config: { maxConcurrent: 1 } });
-  await world.deputy.start("held");
-  await Promise.all(Array.from({ length: 1000 }, () => world.deputy.start("batch")));
-  const single = await world.client().start("single");
+  await world.readers.start("held");
+  await Promise.all(Array.from({ length: 1000 }, () => world.readers.start("batch")));
+  const single = await world.client().start({ task: "single", agent: "explorer" });
 
   held.give("ok");
   await world.deputy.wait(single);
@@ -156,7 +156,7 @@ test("one caller's batch does not starve another's single run", async () => {
 
 test("no run starts while memory is short", async () => {
   const world = await createWorld(undefined, { config: { minFreeMemoryMb: 1e9 } });
-  const run = await world.deputy.start("t");
+  const run = await world.readers.start("t");
   expect(run).toMatchObject({ state: "queued", waitingFor: expect.stringMatching(/^memory/) });
   writeFiles(world.agentDir, { "deputy.json": {} });
   expect(await world.deputy.wait(run)).toMatchObject({ outcome: "done" });

@@ -71,6 +71,8 @@ const SHAPES = {
     qwen: openai(429, "insufficient_quota", "Allocated quota exceeded, please increase your quota limit."),
   },
   transient: {
+    "broken-event": inStream("openai", 'data: {"id":"x","choi\n\n'),
+    "unknown-error-in-stream": inStream("openai", 'data: {"error":{"message":"Something went wrong"}}\n\n'),
     "openrouter-down": openrouter(502, "Your chosen model is down"),
     "openrouter-no-provider": openrouter(
       503,

@@ -1,18 +1,14 @@
-import { execFileSync, spawn } from "node:child_process";
+import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
 import { expect, onTestFinished, test } from "vitest";
 import { readJsonLines } from "../support/files.ts";
-import { bash, createWorld, DEPUTY, heldReply, isAlive, lastResult, untilGone } from "../support/world.ts";
+import { bash, createWorld, DEPUTY, heldReply, isAlive, lastResult, sleepers, untilGone } from "../support/world.ts";
 
 const hostsOf = (run) =>
   readJsonLines(join(run.folder, "events.jsonl")).flatMap((event) => (event.type === "started" ? [event.host] : []));
-const sleepers = (mark) =>
-  execFileSync("ps", ["-A", "-o", "args="], { encoding: "utf8" })
-    .split("\n")
-    .filter((line) => line.startsWith(`sleep ${mark}`));
 
 test("when a host dies its run resumes on another, with its processes gone and a word of warning", async () => {
   const mark = `300.${process.pid}`;
@@ -47,8 +43,8 @@ test("a run that keeps killing hosts is isolated, then failed, and takes no othe
     process.kill(hostsOf(poison).at(-1), "SIGKILL");
     return "never heard";
   });
-  const others = await Promise.all(Array.from({ length: 3 }, () => world.deputy.start("innocent")));
-  const poison = await world.deputy.start("poison");
+  const others = await Promise.all(Array.from({ length: 3 }, () => world.readers.start("innocent")));
+  const poison = await world.readers.start("poison");
 
   const failed = await world.deputy.wait(poison);
   released.resolve("fine");

@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, readdirSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { dirname, join } from "node:path";
+import { dirname, join, relative } from "node:path";
 import { onTestFinished } from "vitest";
 
 export const ROOT = join(import.meta.dirname, "..", "..");
@@ -40,4 +40,18 @@ export function filesHolding(folder, text) {
     .filter((entry) => entry.isFile())
     .map((entry) => join(entry.parentPath, entry.name))
     .filter((path) => readFileSync(path).includes(text));
+}
+
+export function commitAll(folder) {
+  git(folder, "add", ".");
+  git(folder, "commit", "--allow-empty", "-m", "start");
+}
+
+/** Every file outside .git, with its bytes one to a character. */
+export function contentsOf(folder) {
+  const files = readdirSync(folder, { recursive: true, withFileTypes: true }).filter((entry) => entry.isFile());
+  const names = files
+    .map((entry) => relative(folder, join(entry.parentPath, entry.name)))
+    .filter((name) => !name.startsWith(".git/"));
+  return Object.fromEntries(names.map((name) => [name, readFileSync(join(folder, name), "latin1")]));
 }

@@ -55,6 +55,13 @@ export async function createWorld(
   const children = [];
   const client = (more = {}) => connect({ cwd: project, ...more, env: { ...env, ...more.env } });
   const deputy = client();
+  // Writers in one folder take turns, so runs that must overlap are readers.
+  const asReader = (start) => (options) =>
+    start({ agent: "explorer", ...(typeof options === "string" ? { task: options } : options) });
+  const readers = {
+    start: asReader((options) => deputy.start(options)),
+    run: asReader((options) => deputy.run(options)),
+  };
 
   /** Without `input` there is no standard input. With `input: null` it stays open. */
   function launch(command, args, { input, cwd = project, env: more } = {}) {
@@ -94,6 +101,7 @@ export async function createWorld(
     model,
     requests,
     deputy,
+    readers,
     client,
     launch,
     cli,
@@ -159,3 +167,18 @@ export const bash = (command) => ({ calls: [["bash", { command }]] });
 export const refusal = (status, message, headers) => ({ status, headers, body: { error: { message } } });
 export const lastResult = ({ toolResults }) => toolResults.at(-1);
 export const agentFile = (head, body = "You are a test agent.") => `---\n${head}\n---\n${body}\n`;
+
+/** A model that makes these replies in turn, then answers with all the tool results as JSON. */
+export const doing =
+  (...replies) =>
+  ({ turn, toolResults }) =>
+    replies[turn] ?? JSON.stringify(toolResults);
+
+/** A model that runs the first line of what it was last told as a command, then says "done". */
+export const obeying = ({ said, body }) =>
+  body.messages.at(-1).role === "user" ? bash(said.at(-1).split("\n")[0]) : "done";
+
+export const sleepers = (mark) =>
+  execFileSync("ps", ["-A", "-o", "args="], { encoding: "utf8" })
+    .split("\n")
+    .filter((line) => line.startsWith(`sleep ${mark}`));

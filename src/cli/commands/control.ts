@@ -56,5 +56,5 @@ function describeReceipt({ delivery, run }: SteerReceipt): string {
   if (run.state === "ended")
     return `Queued, but ${label} ended before reading it. To deliver it: deputy resume ${label}`;
   if (run.state === "queued") return `Queued: ${label} reads it when it starts.`;
-  return `Queued: ${label} reads it after its current step (${run.activity}).`;
+  return `Queued: ${label} reads it after its current step${run.state === "running" ? ` (${run.activity})` : ""}.`;
 }

@@ -13,7 +13,7 @@ import { DeputyError } from "../../core/errors.ts";
 import { labelOf } from "../../core/run.ts";
 import { inert } from "../../core/text.ts";
 import { withBoard } from "../board.ts";
-import { readTask } from "../input.ts";
+import { readJsonFile, readTask } from "../input.ts";
 import {
   type BudgetFlags,
   backgroundOption,
@@ -52,6 +52,13 @@ export function addRunCommands(program: Command): void {
     .addOption(envOption())
     .option("--name <name>", "a name to call the run by; the same run twice is one run")
     .option("--after <run>", "start when that run is done, with its answer; repeatable", repeated)
+    .option("--files <glob>", "what a writer may change; repeatable", repeated)
+    .option("--worktree", "work in a git worktree, and leave the changes for deputy apply")
+    .option("--base <rev>", "start the worktree from this revision instead of what you see")
+    .option("--verify <command>", "the run is done only if this passes; repeatable", repeated)
+    .option("--escalate <model>", "the model that takes over if it still fails")
+    .option("--schema <file>", "a JSON Schema that the answer must fit", readJsonFile)
+    .option("--packet <file>", "a work packet, instead of or beside the task", readJsonFile)
     .option("--pool <name>", "wait for a slot in a named pool of the config")
     .option("--own-process", "do not share a host with other runs")
     .option("--dry-run", "show what would run, and start no run")
@@ -168,6 +175,10 @@ function printPreview(preview: Preview, json: boolean | undefined): void {
     ["pool", preview.pool ?? ""],
     ["tools", preview.tools.join(", ") || "none"],
     ["folder", preview.cwd],
+    ["may change", preview.files.join(", ")],
+    ["worktree", preview.worktree === true ? "a new one" : preview.worktree || ""],
+    ["verify", preview.verify.join("; ")],
+    ["escalate", preview.escalate ?? ""],
     ["host", preview.ownProcess ? "its own" : "shared"],
   ];
   print(fields(rows));

@@ -1,6 +1,6 @@
 import { readFileSync, statSync } from "node:fs";
-import { codeOf, DeputyError, messageOf } from "../core/errors.ts";
-import { decodeText } from "../core/text.ts";
+import { codeOf, DeputyError, messageOf } from "./errors.ts";
+import { decodeText } from "./text.ts";
 
 const MAX_FILE_BYTES = 1024 * 1024;
 

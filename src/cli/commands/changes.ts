@@ -1,0 +1,83 @@
+import type { Command } from "commander";
+import { type CleanSettings, connect, type ReserveSettings } from "../../client/index.ts";
+import { parseDuration } from "../../core/duration.ts";
+import { inert, oneLine } from "../../core/text.ts";
+import { describeChange } from "../describe.ts";
+import { envOption, jsonOption } from "../options.ts";
+import { EXIT, fields, type JsonFlag, note, print, printJson } from "../output.ts";
+
+export function addChangeCommands(program: Command): void {
+  program
+    .command("diff")
+    .description("print what an ended run changed, as a patch")
+    .argument("<run>")
+    .addOption(jsonOption())
+    .action(async (reference: string, { json }: JsonFlag) => {
+      const patch = await connect().diff(reference);
+      if (json) printJson({ diff: patch.toString() });
+      else process.stdout.write(process.stdout.isTTY ? inert(patch.toString()) : patch);
+    });
+
+  const landings = [
+    ["apply", "merge a worktree run's changes into your working tree, all or none", "They conflict with changes in"],
+    ["undo", "take a run's changes back out of your working tree, all or none", "These have changed since"],
+  ] as const;
+  for (const [direction, description, obstacle] of landings) {
+    program
+      .command(direction)
+      .description(description)
+      .argument("<run>")
+      .addOption(jsonOption())
+      .action(async (reference: string, { json }: JsonFlag) => {
+        const landing = await connect()[direction](reference);
+        if (landing.conflicts.length > 0) process.exitCode = EXIT.notDone;
+        if (json) printJson(landing);
+        else if (landing.conflicts.length > 0)
+          note(`Nothing was changed. ${obstacle}: ${landing.conflicts.join(", ")}`, "red");
+        else if (landing.changed.length === 0) note(`There is nothing to ${direction}.`);
+        else print(landing.changed.map(describeChange));
+      });
+  }
+
+  program
+    .command("reserve")
+    .description("claim a name, a worktree, variables, a note and a log, for deputy run --name")
+    .argument("<name>")
+    .option("--cwd <dir>", "the folder that the run will work in")
+    .option("--base <rev>", "the commit to start from (default: what you see now)")
+    .addOption(envOption())
+    .option("--note <path>", "a file outside the worktree that the worker may write ($DEPUTY_NOTE)")
+    .option("--log <path>", "another, for its log ($DEPUTY_LOG)")
+    .addOption(jsonOption())
+    .action(async (name: string, { json, ...settings }: JsonFlag & ReserveSettings) => {
+      const { variables, ...reservation } = await connect().reserve(name, settings);
+      if (json) printJson({ ...reservation, variables });
+      else print(fields([...Object.entries(reservation), ["variables", Object.keys(variables).join(" ")]]));
+    });
+
+  program
+    .command("clean")
+    .description("remove finished worktrees and old runs, or one run; work that was never applied stays")
+    .argument("[run]")
+    .option("--older-than <duration>", "the age at which a run is old (default: 30d)", parseDuration)
+    .option("--discard", "also delete the named run's work")
+    .addOption(jsonOption())
+    .action(
+      async (
+        run: string | undefined,
+        { json, olderThan, discard }: JsonFlag & CleanSettings & { olderThan?: number },
+      ) => {
+        const results = await connect().clean({ run, olderThanMs: olderThan, discard });
+        if (json) return printJson(run === undefined ? results : results[0]);
+        if (results.length === 0) note("There is nothing to clean.");
+        for (const { run: label, removed, left } of results) {
+          print(
+            oneLine(
+              [`${label}:`, removed.length > 0 ? `Removed its ${removed.join(", ")}.` : "", left ?? ""].join(" "),
+              2000,
+            ),
+          );
+        }
+      },
+    );
+}

@@ -1,0 +1,15 @@
+import { delimiter, isAbsolute } from "node:path";
+import which from "which";
+import { isWithin, projectOf } from "./paths.ts";
+
+export const USUAL_PATH = "/usr/local/bin:/usr/bin:/bin";
+
+/** A program that Deputy runs outside the sandbox. It is never taken from the project, where a worker could put one. */
+export function findProgram(name: string, path: string | undefined, workFolder: string): string | undefined {
+  const project = projectOf(workFolder);
+  const isSystemWide = isWithin(project, "/usr/bin");
+  const folders = (path ?? USUAL_PATH)
+    .split(delimiter)
+    .filter((folder) => isAbsolute(folder) && (isSystemWide || !isWithin(project, folder)));
+  return which.sync(name, { path: folders.join(delimiter) || "/nonexistent", nothrow: true }) ?? undefined;
+}

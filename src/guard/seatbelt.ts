@@ -1,0 +1,33 @@
+import type { Policy, Rule } from "./policy.ts";
+
+const quote = (path: string): string => `"${path.replace(/["\\]/g, "\\$&")}"`;
+
+function clausesOf({ path, grant }: Rule): string[] {
+  const place = `(subpath ${quote(path)})`;
+  if (grant === "hidden") return [`(deny file-read-data file-write* ${place})`];
+  if (grant === "read") return [`(allow file-read-data ${place})`, `(deny file-write* ${place})`];
+  return [`(allow file-read-data file-write* ${place})`];
+}
+
+/** The policy as a profile for macOS's `sandbox-exec`, in which the last clause that matches decides. */
+export function seatbeltProfile(policy: Policy): string {
+  const { temp, territory, settings } = policy;
+  const ownSockets = [temp, territory.workspace].map((path) => `(remote unix-socket (subpath ${quote(path)}))`);
+  return [
+    "(version 1)",
+    "(allow default)",
+    "(deny file-write*)",
+    '(allow file-write* (literal "/dev/null") (literal "/dev/zero") (literal "/dev/ptmx") (literal "/dev/dtracehelper") (regex #"^/dev/(tty|fd/)"))',
+    // Each of these has another process act for the caller, outside the sandbox.
+    "(deny appleevent-send lsopen job-creation)",
+    '(deny mach-lookup (global-name "com.apple.SecurityServer"))',
+    "(deny signal process-info*)",
+    "(allow signal process-info* (target same-sandbox))",
+    "(deny network-outbound (remote unix-socket))",
+    `(allow network-outbound ${ownSockets.join(" ")})`,
+    settings.network
+      ? '(allow network-outbound (remote unix-socket (path-literal "/private/var/run/mDNSResponder")))'
+      : '(deny network-outbound (remote ip "*:*")) (allow network-outbound (remote ip "localhost:*"))',
+    ...policy.concreteRules().flatMap(clausesOf),
+  ].join("\n");
+}

@@ -1,0 +1,72 @@
+import type { WorkerEvent } from "../core/events.ts";
+import type { AttemptSpec } from "../core/host-protocol.ts";
+import { REPORT_TOOL } from "../core/report.ts";
+import type { RunProcess, Verification } from "../core/run.ts";
+import { oneLine } from "../core/text.ts";
+import { describeFailures } from "../core/verdict.ts";
+import type { Guard } from "../guard/guard.ts";
+import type { CallerTools } from "./caller-tools.ts";
+
+export interface FinishLinks {
+  spec: AttemptSpec;
+  guard: Guard;
+  caller: CallerTools;
+  signal: AbortSignal;
+  emit(event: WorkerEvent): void;
+  /** Resolves when the workspace may be changed. */
+  beforeChange(): Promise<void>;
+}
+
+export function describeProcesses(processes: RunProcess[]): string {
+  const commands = new Set(processes.map(({ command }) => oneLine(command, 80)).filter((command) => command !== ""));
+  return [...commands].slice(0, 10).join("; ");
+}
+
+/** What stands between a worker's last word and the end of its attempt. */
+export class Finish {
+  readonly #links: FinishLinks;
+  #mentionedLeftovers = false;
+  #askedForReport = false;
+  #roundsLeft: number;
+
+  constructor(links: FinishLinks) {
+    this.#links = links;
+    this.#roundsLeft = links.spec.mendRoundsLeft;
+  }
+
+  /** What the worker must be told before it can end, if anything. Without `mayGoOn` its work is only verified. */
+  async next(answer: string, mayGoOn: boolean): Promise<string | undefined> {
+    const { spec, guard, caller, emit } = this.#links;
+    const leftovers =
+      mayGoOn && !this.#mentionedLeftovers ? describeProcesses((await guard.sandbox?.leftovers()) ?? []) : "";
+    if (leftovers !== "") {
+      this.#mentionedLeftovers = true;
+      return `These are still running, and will be ended when you finish: ${leftovers}\nIf your result depends on one, wait for it and give the result. If not, say only "Nothing to add."`;
+    }
+
+    const lacksReport = spec.plan.tools.includes(REPORT_TOOL) && !caller.hasReported && !caller.acceptAnswer(answer);
+    if (lacksReport && mayGoOn && !this.#askedForReport) {
+      this.#askedForReport = true;
+      return `Your result has not been handed in. Call ${REPORT_TOOL} now, with valid arguments.`;
+    }
+
+    const results = await this.#verify();
+    if (results.every(({ exitCode }) => exitCode === 0) || !mayGoOn || this.#roundsLeft-- <= 0) return undefined;
+    emit({ type: "mend" });
+    caller.hasReported = false;
+    return describeFailures(results);
+  }
+
+  async #verify(): Promise<Verification[]> {
+    const { spec, guard, signal, emit, beforeChange } = this.#links;
+    const results: Verification[] = [];
+    for (const command of spec.plan.verify) {
+      emit({ type: "verifying", command });
+      await beforeChange();
+      results.push({ command, ...(await guard.check(command, { timeoutMs: spec.plan.checkTimeoutMs, signal })) });
+      if (signal.aborted) return [];
+    }
+    if (results.length > 0) emit({ type: "verified", results });
+    return results;
+  }
+}

@@ -1,0 +1,113 @@
+import { checkResultSchema, unpack } from "../config/packet.ts";
+import { type Draft, draftPlan } from "../config/planning.ts";
+import { locate } from "../config/whereabouts.ts";
+import type { Caller, Preview, Submission } from "../core/api.ts";
+import { DeputyError } from "../core/errors.ts";
+import { projectOf } from "../core/paths.ts";
+import { composePrompt, EVERY_RUN, LOCAL, type Plan, termsOf } from "../core/plan.ts";
+import { labelOf } from "../core/run.ts";
+import { describeScope } from "../core/scope.ts";
+import { didYouMean } from "../core/suggest.ts";
+import { withoutSecrets } from "../guard/secrets.ts";
+import { namesModels } from "../scheduler/pools.ts";
+import { resolveChain } from "./chain.ts";
+import type { Engine } from "./engine.ts";
+import type { RunRecord } from "./record.ts";
+import { type Claimed, nameKey } from "./reservations.ts";
+import { submissionSchema, validate } from "./submission.ts";
+
+export interface Prepared extends Pick<Draft, "config" | "warnings"> {
+  plan: Plan;
+  task: string;
+  after: RunRecord[];
+  wantsWorktree: boolean;
+  reservation: Claimed | undefined;
+}
+
+/** Every check that can refuse a submission comes here, before anything is stored. */
+export async function prepare(engine: Engine, caller: Caller, given: Submission): Promise<Prepared> {
+  const { paths, ledger, settings } = engine.workshop;
+  const submission = unpack(given);
+  const { task, attachments, name } = submission;
+  if (task.trim() === "" && attachments.length === 0) {
+    throw new DeputyError('There is no task. Give one, as in: deputy run "explain src/main.ts"');
+  }
+  if (submission.schema !== undefined) checkResultSchema(submission.schema);
+  const origin = projectOf(caller.cwd);
+  const reservation = name === undefined ? undefined : settings.get("reservation", nameKey(origin, name));
+  if (reservation && (submission.base ?? submission.cwd)) {
+    throw new DeputyError(`"${name}" is reserved, with its own folder and base. Leave out --cwd and --base.`);
+  }
+
+  const where = locate(paths.agentDir, caller, reservation?.cwd ?? submission.cwd);
+  const draft = draftPlan(where, submission, settings.get("preset", projectOf(where.cwd)));
+  checkPool(engine, draft.plan);
+  const { maxTaskChars = Infinity } = draft.config;
+  if (task.length > maxTaskChars) {
+    throw new DeputyError(
+      `The task has ${task.length} characters. Shorten it, or raise maxTaskChars (${maxTaskChars}) in deputy.json.`,
+    );
+  }
+  const after = [
+    ...new Map(
+      (submission.after ?? []).map((reference) => ledger.find(reference, origin)).map((run) => [run.id, run]),
+    ).values(),
+  ];
+
+  const image = attachments.find((file) => "image" in file)?.path;
+  const { chain, warnings } = await resolveChain(engine.workshop, caller, draft.plan, draft.models, image);
+  const escalation =
+    draft.escalation && (await resolveChain(engine.workshop, caller, draft.plan, draft.escalation, image)).chain;
+  const plan = { ...draft.plan, chain, escalation };
+  return { ...draft, plan, task, warnings: [...draft.warnings, ...warnings], after, reservation };
+}
+
+/** A misspelt pool would be no limit at all. */
+function checkPool({ dispatcher }: Engine, { pool, project }: Draft["plan"]): void {
+  if (pool === undefined) return;
+  dispatcher.refresh();
+  const pools = dispatcher.scheduler.capacity.poolsIn(project);
+  const names = pools
+    .map(({ name }) => name)
+    .filter((name) => !namesModels(name) && name !== EVERY_RUN && name !== LOCAL);
+  if (names.includes(pool)) return;
+  throw new DeputyError(
+    `There is no named pool "${pool}".${didYouMean(pool, names) || ' Add it to "pools" in deputy.json.'}`,
+  );
+}
+
+export async function preview(engine: Engine, caller: Caller, request: unknown): Promise<Preview> {
+  const submission = validate(submissionSchema, request);
+  const { plan, task, warnings, after, reservation, wantsWorktree } = await prepare(engine, caller, submission);
+  const earlier = after.map((run) => ({ label: labelOf(run), text: "(its answer)" }));
+  const variables = {
+    ...withoutSecrets(caller.env, plan.guard.pass, []),
+    ...reservation?.variables,
+    ...submission.env,
+  };
+  return {
+    agent: plan.agent,
+    model: plan.chain[0].model,
+    thinking: plan.chain[0].thinking,
+    fallbacks: plan.chain.slice(1).map(({ model }) => model),
+    escalate: plan.escalation?.[0].model,
+    budget: plan.budget,
+    pool: plan.pool,
+    access: plan.access,
+    tools: plan.tools,
+    cwd: plan.cwd,
+    files: plan.scope ? describeScope({ root: "", entries: plan.scope }) : [],
+    worktree: reservation?.worktree.path ?? wantsWorktree,
+    verify: plan.verify,
+    ownProcess: plan.ownProcess,
+    instructions: plan.instructions,
+    prompt: composePrompt(
+      task,
+      submission.attachments,
+      earlier,
+      termsOf(plan, wantsWorktree || reservation !== undefined),
+    ).text,
+    variables: Object.keys(variables).sort(),
+    warnings,
+  };
+}

@@ -1,0 +1,95 @@
+import { mkdirSync, writeFileSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
+import { locate } from "../config/whereabouts.ts";
+import type { Caller, Reservation, ReserveSettings } from "../core/api.ts";
+import { DeputyError } from "../core/errors.ts";
+import { projectOf } from "../core/paths.ts";
+import { looksSecret, pick, type Variables } from "../core/variables.ts";
+import { inTurn } from "../workspace/serial.ts";
+import { createWorktree, removeWorktree, repositoryGit, setBase, type Worktree } from "../workspace/worktree.ts";
+import type { Workshop } from "./workshop.ts";
+
+/** A name, with all that its run will have, before there is a run. */
+export interface Claimed {
+  id: string;
+  name: string;
+  origin: string;
+  cwd: string;
+  worktree: Worktree;
+  gitEnv: Variables;
+  variables: Variables;
+  note: string;
+  log: string;
+}
+
+/** Submissions and reservations of one name go one at a time. */
+export const nameKey = (origin: string, name: string): string => `name ${origin} ${name}`;
+
+/** Enough for git to find itself and the user's config, long after the caller has gone. */
+export function gitEnvOf({ env }: Caller): Variables {
+  return pick(env, (name) => /^(PATH|HOME|XDG_CONFIG_HOME|GIT_CONFIG_(GLOBAL|SYSTEM|NOSYSTEM))$/.test(name));
+}
+
+export async function planWorktree(
+  { paths, workspaces }: Workshop,
+  id: string,
+  cwd: string,
+  env: Variables,
+): Promise<Worktree> {
+  const repository = await workspaces.repositoryOf(cwd, env);
+  if (!repository)
+    throw new DeputyError(
+      `A worktree needs a git repository, and ${cwd} is in none. Run "git init", or work in place.`,
+    );
+  return { repository, path: join(paths.state, "worktrees", id), branch: `deputy/${id}` };
+}
+
+/** All of it or none: the reservation is stored last, and what was made for it is removed if anything fails. */
+export function reserve(
+  workshop: Workshop,
+  caller: Caller,
+  key: string,
+  name: string,
+  settings: ReserveSettings,
+): Promise<Reservation> {
+  const { paths, ledger, settings: stored } = workshop;
+  const origin = projectOf(caller.cwd);
+  return inTurn(nameKey(origin, name), async () => {
+    const earlier = stored.get("reservation", nameKey(origin, name));
+    if (earlier?.key === key) return viewOf(earlier);
+    if (earlier ?? ledger.store.idByName(name, origin))
+      throw new DeputyError(`The name "${name}" is taken. Choose another, or run "deputy clean ${name}".`);
+    const [secret] = Object.keys(pick(settings.env ?? {}, looksSecret));
+    if (secret)
+      throw new DeputyError(`${secret} looks secret, and a reservation is stored. Pass it to "deputy run" instead.`);
+
+    const { cwd } = locate(paths.agentDir, caller, settings.cwd);
+    const id = ledger.newId();
+    const gitEnv = gitEnvOf(caller);
+    const worktree = { ...(await planWorktree(workshop, id, cwd, gitEnv)), reserved: true };
+    const [note = "", log = ""] = [
+      settings.note ?? join(paths.state, "notes", id, "note.md"),
+      settings.log ?? join(paths.state, "notes", id, "run.log"),
+    ].map((path) => resolve(cwd, path));
+    const variables = { DEPUTY_NAME: name, DEPUTY_NOTE: note, DEPUTY_LOG: log, ...settings.env };
+    try {
+      await setBase(worktree, settings.base, gitEnv);
+      await createWorktree(worktree, gitEnv);
+      for (const path of [note, log]) {
+        mkdirSync(dirname(path), { recursive: true });
+        writeFileSync(path, "", { flag: "a" });
+      }
+      const claimed = { id, key, name, origin, cwd, worktree, gitEnv, variables, note, log };
+      stored.set("reservation", nameKey(origin, name), claimed);
+      return viewOf(claimed);
+    } catch (error) {
+      await removeWorktree(worktree, (worktree as Worktree).gitDir);
+      await repositoryGit(worktree, gitEnv).maybe(["update-ref", "-d", `refs/heads/${worktree.branch}`]);
+      throw error;
+    }
+  });
+}
+
+function viewOf({ id, name, worktree, variables, note, log }: Claimed): Reservation {
+  return { id, name, worktree: worktree.path, branch: worktree.branch, note, log, variables };
+}

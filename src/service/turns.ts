@@ -1,0 +1,42 @@
+import { statSync } from "node:fs";
+import { type Scope, scopeCovers, scopesOverlap } from "../core/scope.ts";
+import type { RunRecord } from "./record.ts";
+
+const isFile = (path: string): boolean => statSync(path, { throwIfNoEntry: false })?.isFile() === true;
+
+/** Undefined for a reader, and for a run in a worktree. */
+export function scopeInPlace({ plan, worktree }: RunRecord): Scope | undefined {
+  return plan.scope && !worktree ? { root: plan.cwd, entries: plan.scope } : undefined;
+}
+
+/** The writers that work in place, in the order in which they became ready. Those whose scopes overlap take turns. */
+export class Turns {
+  readonly #line: { record: RunRecord; scope: Scope }[] = [];
+
+  /** Puts the run in line if it is not, and gives the nearest run before it that it has to wait for. */
+  join(record: RunRecord): RunRecord | undefined {
+    const scope = scopeInPlace(record);
+    if (scope && !this.#line.some((entry) => entry.record === record)) this.#line.push({ record, scope });
+    return this.ahead(record);
+  }
+
+  ahead(record: RunRecord): RunRecord | undefined {
+    const scope = scopeInPlace(record);
+    if (!scope) return undefined;
+    const place = this.#line.findLastIndex((entry) => entry.record === record);
+    return this.#line.findLast(
+      (entry, index) => (place < 0 || index < place) && scopesOverlap(entry.scope, scope, isFile),
+    )?.record;
+  }
+
+  leave(record: RunRecord): void {
+    const place = this.#line.findIndex((entry) => entry.record === record);
+    if (place >= 0) this.#line.splice(place, 1);
+  }
+
+  /** A writer that has begun, and may change one of these files. */
+  workingOn(paths: string[]): RunRecord | undefined {
+    const begun = this.#line.filter(({ record }) => record.status.state === "running" || record.checkpoint);
+    return begun.find(({ scope }) => paths.some((path) => scopeCovers(scope, path)))?.record;
+  }
+}

@@ -1,0 +1,178 @@
+import { execFile } from "node:child_process";
+import {
+  cpSync,
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  writeFileSync,
+} from "node:fs";
+import { rm } from "node:fs/promises";
+import { dirname, join, resolve } from "node:path";
+import { DeputyError } from "../core/errors.ts";
+import { isWithin } from "../core/paths.ts";
+import type { Variables } from "../core/variables.ts";
+import { Git, onDisk, type Repository, readable } from "./git.ts";
+import { inTurn, together } from "./serial.ts";
+import { DISPOSABLE, ignoredIn, stage, withScratchIndex } from "./trees.ts";
+
+/** A run's worktree and branch. The worktree comes and goes; the branch holds the work. */
+export interface Worktree {
+  /** The caller's checkout. */
+  repository: Repository;
+  path: string;
+  branch: string;
+  /** The commit that it starts from, once that is fixed, and the last that was saved. */
+  base?: string;
+  saved?: string;
+  /** Set while it exists and is whole. One that is there without this is half made or half removed, and holds no work. */
+  gitDir?: string;
+  /** When the set-up command had finished. Ignored files that are older are not the worker's. */
+  readyAt?: number;
+  /** It stays until it is cleaned by name. */
+  reserved?: boolean;
+  /** The commit up to which its changes are in the caller's checkout. */
+  applied?: string;
+}
+
+const UNTRACKED = ["ls-files", "-z", "--others", "--exclude-standard"];
+
+export function checkoutGit({ root, gitDir, commonDir }: Repository, env: Variables): Git {
+  return new Git(root, { ...env, GIT_DIR: gitDir, GIT_COMMON_DIR: commonDir, GIT_WORK_TREE: root });
+}
+
+/** For refs and objects. It works also when the caller's checkout was a worktree that has since gone. */
+export function repositoryGit({ repository }: Worktree, env: Variables): Git {
+  return new Git(repository.commonDir, { ...env, GIT_DIR: repository.commonDir });
+}
+
+function worktreeGit(tree: Worktree, env: Variables): Git {
+  return checkoutGit({ ...tree.repository, root: tree.path, gitDir: tree.gitDir ?? "" }, env);
+}
+
+/** Deputy's own index of the worktree. The worker's can be locked, or told to overlook files. */
+const ownIndexOf = (tree: Worktree): string => `${tree.path}.index`;
+
+/** What the caller sees, uncommitted work included, as a commit. */
+export function commitOfCheckout(repository: Repository, env: Variables): Promise<string> {
+  return together(`checkout ${repository.root}`, () =>
+    withScratchIndex(checkoutGit(repository, env), async (git, index) => {
+      // Git tells a file that changed just after it was indexed by the index's own time.
+      if (existsSync(join(repository.gitDir, "index")))
+        cpSync(join(repository.gitDir, "index"), index, { preserveTimestamps: true });
+      const [head, untracked] = await Promise.all([git.commitOf("HEAD"), git.list(UNTRACKED)]);
+      return await commitIfChanged(
+        git,
+        (await stage(git, untracked)).tree,
+        head,
+        "Uncommitted work that the run started from",
+      );
+    }),
+  );
+}
+
+async function commitIfChanged(git: Git, tree: string, parent: string | undefined, message: string): Promise<string> {
+  if (parent && (await git.text(["rev-parse", `${parent}^{tree}`])) === tree) return parent;
+  return await git.text(
+    ["commit-tree", "--no-gpg-sign", tree, ...(parent ? ["-p", parent] : [])],
+    Buffer.from(`${message}\n`),
+  );
+}
+
+/** The branch keeps the base from being pruned while the run waits. */
+export async function setBase(tree: Worktree, revision: string | undefined, env: Variables): Promise<void> {
+  const git = checkoutGit(tree.repository, env);
+  const base = revision === undefined ? await commitOfCheckout(tree.repository, env) : await git.commitOf(revision);
+  if (!base)
+    throw new DeputyError(
+      `There is no commit "${revision}" in ${tree.repository.root}. Name a branch, a tag or a commit.`,
+    );
+  await git.bytes(["update-ref", `refs/heads/${tree.branch}`, base]);
+  Object.assign(tree, { base, saved: base });
+}
+
+/** Its HEAD is detached, so the worker can commit without being able to write any ref. */
+export async function createWorktree(tree: Worktree, env: Variables): Promise<void> {
+  const git = repositoryGit(tree, env);
+  const start = (await git.commitOf(`refs/heads/${tree.branch}`)) ?? tree.saved ?? "";
+  await removeWorktree(tree);
+  mkdirSync(dirname(tree.path), { recursive: true });
+  // Git trips over a worktree that another git is just adding. Filling them in can go side by side.
+  await inTurn(tree.repository.commonDir, () =>
+    git.bytes(["worktree", "add", "--force", "--force", "--detach", "--no-checkout", "--lock", tree.path, start]),
+  );
+  const gitDir = resolve(tree.path, readFileSync(join(tree.path, ".git"), "utf8").replace("gitdir:", "").trim());
+  await worktreeGit({ ...tree, gitDir }, env).bytes(["read-tree", "--reset", "-u", start]);
+  cpSync(join(gitDir, "index"), ownIndexOf(tree), { preserveTimestamps: true });
+  // So that the sandbox can keep the worker from writing it.
+  writeFileSync(join(gitDir, "config.worktree"), "", { flag: "a" });
+  Object.assign(tree, { gitDir, saved: start });
+}
+
+/** Commits all that is in the worktree to the branch. Gives what a commit cannot hold, which removing it would lose. */
+export async function saveWorktree(tree: Worktree, message: string, env: Variables): Promise<string[]> {
+  const workers = worktreeGit(tree, env);
+  const git = workers.with({ GIT_INDEX_FILE: ownIndexOf(tree) });
+  await rm(`${ownIndexOf(tree)}.lock`, { force: true });
+  const [head, staged, untracked] = await Promise.all([
+    workers.commitOf("HEAD"),
+    workers.list(["ls-files", "-z"]).catch(() => []),
+    git.list(UNTRACKED),
+  ]);
+  const { tree: content, skipped } = await stage(git, [...staged, ...untracked]);
+
+  const branch = `refs/heads/${tree.branch}`;
+  const tip = await git.commitOf(branch);
+  if (tip && tip !== tree.saved && tip !== head) throw new Error(`${tree.branch} was moved by someone else`);
+  const commit = await commitIfChanged(git, content, head ?? tree.saved, message);
+  await git.bytes(["update-ref", "--create-reflog", branch, commit]);
+  tree.saved = commit;
+  if (commit !== head) {
+    await rm(join(tree.gitDir ?? "", "index.lock"), { force: true });
+    // A worktree that stays is then clean, and goes on from its branch.
+    await workers.maybe(["reset", "--quiet", "--mixed", commit]);
+  }
+
+  const isWorkers = (path: string): boolean => isNewer(onDisk(tree.path, path), tree.readyAt ?? 0);
+  const submodules = (await git.list(["ls-files", "-z", "--stage"]))
+    .filter((entry) => entry.startsWith("160000"))
+    .map((entry) => entry.split("\t")[1] ?? "");
+  const unsaved = [...(await ignoredIn(git)), ...skipped, ...submodules].filter(
+    (path) => !DISPOSABLE.test(path) && isWorkers(path),
+  );
+  return [...new Set(unsaved.map(readable))];
+}
+
+/** Whether a file, or any in a folder, was made or changed after a time. Build output inside does not count. */
+function isNewer(path: Buffer, time: number): boolean {
+  const stats = lstatSync(path, { throwIfNoEntry: false });
+  if (!stats?.isDirectory())
+    return (stats?.isFile() === true || stats?.isSymbolicLink() === true) && stats.ctimeMs > time;
+  const names = readdirSync(path, { encoding: "buffer" }).filter((name) => !DISPOSABLE.test(name.toString()));
+  return names.some((name) => isNewer(Buffer.concat([path, Buffer.from("/"), name]), time));
+}
+
+/** Links in it are removed, never followed. */
+export async function removeWorktree({ path, repository }: Worktree, gitDir?: string): Promise<void> {
+  for (const part of [path, `${path}.index`]) await rm(part, { recursive: true, force: true });
+  if (gitDir) await inTurn(repository.commonDir, () => rm(gitDir, { recursive: true, force: true }));
+}
+
+/** The id of a process whose working folder is in this one. */
+export async function processWorkingIn(folder: string): Promise<string | undefined> {
+  if (process.platform !== "linux") {
+    const listing = await new Promise<string>((done) =>
+      execFile("/usr/sbin/lsof", ["-d", "cwd", "-F", "pn"], (_error, output) => done(output)),
+    );
+    return [...listing.matchAll(/^p(\d+)\n(?:f.*\n)?n(.*)$/gm)].find(([, , path = ""]) => isWithin(folder, path))?.[1];
+  }
+  return readdirSync("/proc").find((pid) => {
+    try {
+      return /^\d+$/.test(pid) && isWithin(folder, readlinkSync(`/proc/${pid}/cwd`));
+    } catch {
+      return false;
+    }
+  });
+}

@@ -1,0 +1,304 @@
+import { execFileSync } from "node:child_process";
+import { once } from "node:events";
+import { chmodSync, existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
+import { createServer } from "node:net";
+import { dirname, join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { commitAll, git, writeFiles } from "../support/files.ts";
+import { agentFile, bash, createWorld, DEPUTY, doing, heldReply, lastResult, PI, sleepers } from "../support/world.ts";
+
+const REFUSED = /Read-only file system|Operation not permitted|Permission denied|Device or resource busy/;
+
+test("a reader's shell works, and can write only to its own temp folder", async () => {
+  const world = await createWorld(
+    doing(
+      bash("git log --format=%s && git status --short && cat kept.txt"),
+      bash('echo mine > "$TMPDIR/note" && cat "$TMPDIR/note"'),
+      ...[
+        "echo x > kept.txt",
+        "rm kept.txt",
+        "touch new.txt",
+        "touch ~/new.txt",
+        "touch ../new.txt",
+        "git commit --allow-empty -m x",
+      ].map(bash),
+    ),
+    { project: { "kept.txt": "kept\n" } },
+  );
+  commitAll(world.project);
+  const run = await world.deputy.run({ task: "t", agent: "reviewer" });
+
+  const [look, temp, ...writes] = JSON.parse(run.text);
+  expect([look, temp]).toEqual(["start\nkept\n", "mine\n"]);
+  for (const output of writes.slice(0, -1)) expect(output).toMatch(/You are read-only, and may write only in \/.*tmp/);
+  expect(writes.at(-1)).toContain("exited with code");
+  expect(git(world.project, "status", "--short") + git(world.project, "log", "--format=%s")).toBe("start\n");
+  expect([join(world.home, "new.txt"), join(world.root, "new.txt")].filter(existsSync)).toEqual([]);
+  await expect.poll(() => existsSync(/only in (\S+)/.exec(writes[0])[1]), { timeout: 30_000 }).toBe(false);
+});
+
+test("a writer cannot leave its workspace, or touch git's hooks and config, Pi's config or Deputy's state", async () => {
+  const targets = [
+    "../outside",
+    ".git/hooks/pre-commit",
+    ".git/config",
+    ".pi/settings.json",
+    "~/.pi/agent/settings.json",
+    "~/.pi/agent/deputy/x",
+    "~/.bashrc",
+    "link/through",
+  ];
+  const world = await createWorld(
+    doing(
+      bash("ln -s ../home link && ln -s ../home/dangling dangling && echo ok > inside.txt && cat inside.txt"),
+      ...targets.map((path) => bash(`mkdir -p $(dirname ${path}); echo x >> ${path}`)),
+      bash("mv .git .git2"),
+      bash("git config core.hooksPath /x"),
+      ...[...targets, "dangling", "sub/.git/config"].map((path) => ({ calls: [["write", { path, content: "x" }]] })),
+      { calls: [["edit", { path: ".git/config", edits: [{ oldText: "[core]", newText: "[x]" }] }]] },
+    ),
+  );
+  const before = [world.read(".git/config"), readFileSync(join(world.agentDir, "settings.json"), "utf8")];
+  const run = await world.deputy.run("t");
+
+  const [inside, ...refusals] = JSON.parse(run.text);
+  expect(inside).toBe("ok\n");
+  for (const output of refusals) expect(output).toContain(`You may write only ${world.project}`);
+  expect([world.read(".git/config"), readFileSync(join(world.agentDir, "settings.json"), "utf8")]).toEqual(before);
+  expect(run.changed.map(({ path }) => path)).toEqual(["dangling", "inside.txt", "link"]);
+  expect(readdirSync(world.project).sort()).toEqual([".git", "dangling", "inside.txt", "link"]);
+  expect(readdirSync(world.home).filter((name) => /^(through|dangling|\.bashrc)$/.test(name))).toEqual([]);
+});
+
+test("--files narrows a writer for the shell and the file tools alike, and leaves it its build output", async () => {
+  const write = (path) => ({ calls: [["write", { path, content: "tool\n" }]] });
+  const world = await createWorld(
+    doing(
+      bash("echo shell >> src/a.ts && echo shell > docs/new.md && touch node_modules/cache && echo fine"),
+      write("src/new.ts"),
+      bash("echo shell >> src/new.ts && echo fine"),
+      bash("echo shell >> src/b.js"),
+      write("src/b.js"),
+      bash("git reset --hard"),
+    ),
+    { project: { "src/a.ts": "", "src/b.js": "", ".gitignore": "node_modules", "node_modules/x": "" } },
+  );
+  commitAll(world.project);
+  const run = await world.json(["run", "t", "--files", "src/*.ts", "--files", "docs/"]);
+
+  const [first, , second, ...refused] = JSON.parse(run.text);
+  expect([first, second]).toEqual(["fine\n", "fine\n"]);
+  for (const output of refused)
+    expect(output).toContain(`You may write only ${world.project}/src/*.ts, ${world.project}/docs`);
+  expect(run.changed.map(({ path }) => path)).toEqual(["docs/new.md", "src/a.ts", "src/new.ts"]);
+  expect(world.requests[0].said[0]).toContain("You may change only: src/*.ts, docs");
+});
+
+test("real work succeeds inside: npm install, a compiler, a test suite and a signed repository's commit", async () => {
+  const world = await createWorld(
+    doing(
+      bash(
+        "(cd lib && npm pack --silent --offline) && npm install --offline --no-audit --no-fund --silent ./lib/lib-1.0.0.tgz",
+      ),
+      bash("cc -o hello hello.c && ./hello"),
+      bash("node --test --test-reporter=tap | grep '^# pass'"),
+      bash(
+        "git add package.json && git -c user.name=W -c user.email=w@example.invalid commit -qm work && git log -1 --format=%s",
+      ),
+    ),
+    {
+      project: {
+        "package.json": {},
+        "lib/package.json": { name: "lib", version: "1.0.0" },
+        "lib/index.js": "exports.answer = 42;",
+        "lib.test.js": 'require("node:test")("lib", () => require("node:assert").equal(require("lib").answer, 42));',
+        "hello.c": '#include <stdio.h>\nint main(void) { puts("compiled"); }',
+        ".gitignore": "node_modules",
+      },
+      env: { npm_config_update_notifier: "false" },
+    },
+  );
+  commitAll(world.project);
+  git(world.project, "config", "commit.gpgsign", "true");
+  const run = await world.deputy.run("t");
+
+  expect(JSON.parse(run.text)).toEqual(["lib-1.0.0.tgz\n", "compiled\n", "# pass 1\n", "work\n"]);
+  expect(existsSync(join(world.home, ".npm", "_cacache"))).toBe(true);
+  expect(run.warnings).toEqual([expect.stringContaining("HEAD moved")]);
+});
+
+test("a server lasts from one command to the next; the worker is told of it once, and the result names it", async () => {
+  const server = `node -e 'require("http").createServer((q, r) => { console.log("log line"); r.end("served") }).listen(process.env.TMPDIR + "/s", () => require("fs").writeFileSync(process.env.TMPDIR + "/up", ""))' &`;
+  const fetch = `node -e 'require("http").get({ socketPath: process.env.TMPDIR + "/s" }, (r) => r.pipe(process.stdout))'`;
+  const world = await createWorld([
+    bash(`${server} until [ -e $TMPDIR/up ]; do sleep 0.01; done`),
+    bash(fetch),
+    bash(fetch),
+    ({ toolResults }) => toolResults.slice(1).join(),
+    "Nothing to add.",
+  ]);
+  const run = await world.deputy.run("t");
+
+  expect(run).toMatchObject({
+    outcome: "done",
+    text: "served,served\n\nNothing to add.",
+    warnings: [expect.stringMatching(/left running: node -e/)],
+  });
+  expect(world.requests.at(-1).said).toEqual(["t", expect.stringMatching(/^These are still running.*node -e/)]);
+});
+
+test.each([{}, { sandbox: "off" }])(
+  "cancel ends background and detached processes before a resume starts, with the config %j",
+  async (config) => {
+    const mark = `301.${process.pid}`;
+    const stuck = heldReply();
+    const world = await createWorld(
+      [
+        bash(`sleep ${mark}1 & (perl -e 'use POSIX; setsid; exec "sleep", "${mark}2"' &)`),
+        (request) => (request.said.length === 1 ? stuck(request) : `${sleepers(mark).length} left`),
+      ],
+      { config },
+    );
+    const run = await world.deputy.start("t");
+    await stuck.asked;
+    await expect.poll(() => sleepers(mark), { timeout: 30_000 }).toHaveLength(2);
+
+    expect((await world.deputy.cancel(run)).warnings).toEqual([expect.stringContaining(`sleep ${mark}`)]);
+    await world.deputy.resume(run, "go on");
+    expect((await world.deputy.wait(run)).text).toBe("0 left");
+  },
+);
+
+test("commands keep their output, status and time limit apart, and one that ends its sandbox gets a new one", async () => {
+  const world = await createWorld(
+    doing(
+      {
+        calls: ["printf 'a\\0b' | tr -d '\\0'; echo err >&2", "echo two; exit 3", "cat; echo no input"].map(
+          (command) => ["bash", { command }],
+        ),
+      },
+      { calls: [["bash", { command: "echo begun; sleep 300", timeout: 0.2 }]] },
+      bash("kill -9 $PPID; exit"),
+      bash("kill 0"),
+      bash("echo \"it's\" '$HOME' é"),
+    ),
+  );
+  const [one, two, three, timed, , , last] = JSON.parse((await world.deputy.run("t")).text);
+  expect([one, two, three, last]).toEqual([
+    "aberr\n",
+    "two\n\n\nCommand exited with code 3",
+    "no input\n",
+    "it's $HOME é\n",
+  ]);
+  expect(timed).toContain("timed out after 0.2 seconds");
+});
+
+test("the network is open unless the agent closes it, and the user's other sockets and Deputy's are out of reach", async () => {
+  const listener = createServer((socket) => socket.end("reached"));
+  const onFile = createServer((socket) => socket.end("reached"));
+  const reach = (address) =>
+    bash(
+      `node -e 'require("net").connect(${JSON.stringify(address)}).on("error", (e) => console.log("no")).pipe(process.stdout)'`,
+    );
+  const world = await createWorld(
+    (request) =>
+      doing(
+        reach({ host: "127.0.0.1", port: listener.address().port }),
+        reach(join(world.root, "control.sock")),
+        bash(`env -u DEPUTY_RUN node ${DEPUTY} run "my work" >/dev/null 2>&1 || echo refused`),
+      )(request),
+    { home: { ".pi/agent/agents/offline.md": agentFile("tools: bash\nnetwork: false") } },
+  );
+  onTestFinished(() => [listener, onFile].map((server) => server.close()));
+  await Promise.all([
+    once(listener.listen(0, "127.0.0.1"), "listening"),
+    once(onFile.listen(join(world.root, "control.sock")), "listening"),
+  ]);
+
+  expect(JSON.parse((await world.deputy.run("t")).text)).toEqual(["reached", "no\n", "refused\n"]);
+  const [closed] = JSON.parse((await world.deputy.run({ task: "t", agent: "offline" })).text);
+  expect(closed).toBe(process.platform === "linux" ? "no\n" : "reached");
+  expect(await world.deputy.list()).toHaveLength(2);
+});
+
+test("only the user's own config can open paths or switch the sandbox off", async () => {
+  const world = await createWorld(
+    doing(bash("touch ~/extra/a && echo wrote"), bash("touch ~/b && echo wrote"), bash("cat private.txt")),
+    {
+      config: { sandbox: { write: ["~/extra"] } },
+      project: { ".pi/deputy.json": { sandbox: { write: ["~"], hide: ["private.txt"] } }, "private.txt": "private" },
+      trusted: true,
+    },
+  );
+  const confined = await world.deputy.run("t");
+  expect(JSON.parse(confined.text)).toEqual([
+    "wrote\n",
+    expect.stringMatching(REFUSED),
+    expect.not.stringMatching(/^private/),
+  ]);
+  expect(confined.warnings).toEqual([expect.stringContaining("ignored sandbox.write")]);
+
+  writeFiles(world.project, { ".pi/deputy.json": { sandbox: "off" } });
+  expect(JSON.parse((await world.deputy.run("t")).text)[1]).toMatch(REFUSED);
+  writeFiles(world.agentDir, { "deputy.json": { sandbox: "off" } });
+  expect(JSON.parse((await world.deputy.run("t")).text)[1]).toBe("wrote\n");
+});
+
+test.runIf(process.platform === "linux")("a cap on memory holds, and doctor says which caps are in force", async () => {
+  const world = await createWorld(doing(bash(`perl -e '$n = 600e6; $x = "a" x $n; print "had it"'`)), {
+    config: { sandbox: { memoryMb: 200 } },
+  });
+  expect((await world.deputy.run("t")).text).not.toContain("had it");
+  expect((await world.cli(["doctor"])).stdout).toMatch(
+    /ok +sandbox +bubblewrap; network open; memoryMb 200 through (systemd|ulimit)/,
+  );
+});
+
+test.runIf(process.platform === "linux")(
+  "where no sandbox can start, a worker has file tools and no shell, and the result names the package",
+  async () => {
+    const world = await createWorld(
+      doing(bash("touch escaped"), { calls: [["write", { path: "made", content: "" }]] }),
+    );
+    const programs = join(world.root, "programs");
+    mkdirSync(programs);
+    for (const name of ["node", "git"])
+      symlinkSync(execFileSync("which", [name], { encoding: "utf8" }).trim(), join(programs, name));
+    // One that a worker could have planted is not used.
+    writeFiles(world.project, { "bin/bwrap": "#!/bin/sh\nexit 0" });
+    chmodSync(join(world.project, "bin/bwrap"), 0o755);
+    const env = { PATH: [join(world.project, "bin"), programs, dirname(PI)].join(":") };
+
+    const run = await world.client({ env }).run("t");
+
+    expect(world.requests[0].tools).not.toContain("bash");
+    expect(run).toMatchObject({
+      outcome: "done",
+      changed: [{ path: "made" }],
+      warnings: [expect.stringContaining("install the package bubblewrap")],
+    });
+    expect(await world.cli(["doctor"], { env })).toMatchObject({
+      status: 1,
+      stdout: expect.stringMatching(/error +sandbox .*bubblewrap/),
+    });
+  },
+);
+
+test("a file that changed after the worker read it is not overwritten", async () => {
+  const write = { calls: [["write", { path: "f.txt", content: "worker's" }]] };
+  const read = { calls: [["read", { path: "f.txt" }]] };
+  const seen = [];
+  const world = await createWorld(
+    [
+      read,
+      () => writeFiles(world.project, { "f.txt": "the user's edit" }) ?? write,
+      () => seen.push(world.read("f.txt")) && read,
+      write,
+      lastResult,
+    ],
+    { project: { "f.txt": "original" } },
+  );
+  await world.deputy.run("t");
+  expect(world.requests[2].toolResults.at(-1)).toContain("has changed since you read it");
+  expect([...seen, world.read("f.txt")]).toEqual(["the user's edit", "worker's"]);
+});
