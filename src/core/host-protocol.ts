@@ -30,6 +30,8 @@ export interface Territory {
   /** For a writer, beside its scope. */
   writable: string[];
   readOnly: string[];
+  /** The repository's own list of files to ignore. */
+  gitExclude?: string;
   /** Writable even for a reader: a reservation's note and log. */
   shared: string[];
   hidden: string[];

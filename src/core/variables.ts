@@ -8,7 +8,7 @@ const SECRET_PART =
 const SECRET_WORD = /(^|_)(KEYS?|PASS|PW|AUTH|PAT|DSN|JWT|CREDS)(_|$)|_PWD$/i;
 const SECRET_VALUE =
   /^(Bearer|Basic) \S+$|PRIVATE KEY-----|^(sk|pk|rk|xox[a-z]|gh[pousr]|github_pat|glpat|npm|hf)[-_][\w-]{16,}$|^eyJ[\w-]+\.[\w-]+\./;
-const URL_WITH_PASSWORD = /:\/\/[^/\s:@]*:[^/\s@]+@/;
+const URL_WITH_PASSWORD = /:\/\/([^/\s:@]*:(?!\d+\/)\S{1,200}|[^/\s:@]*:[^/\s@]+|[\w-]{20,})@/;
 
 /** Says where a shell is and what it runs in, and differs between two windows of the same user. */
 const INCIDENTAL =

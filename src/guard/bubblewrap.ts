@@ -1,6 +1,7 @@
-import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { expandHome, isWithin } from "../core/paths.ts";
-import { CONTROL_SOCKETS, HARMLESS_SOCKET } from "./places.ts";
+import { CONTROL_SOCKETS, HARMLESS_SOCKET, PROJECT_CONFIG } from "./places.ts";
 import { type Policy, type Rule, realPathOf } from "./policy.ts";
 
 const GPU_DEVICE = /^(nvidia.*|dri|kfd|dxg)$/;
@@ -41,10 +42,19 @@ export function bubblewrapArguments(policy: Policy): string[] {
     ...(settings.network ? [] : ["--unshare-net"]),
     ...devices.flatMap((device) => ["--dev-bind-try", device, device]),
     ...rules.flatMap(mountOf),
+    ...ignoringProjectConfig(policy),
     ...sockets.flatMap((path) => mountOf({ path, grant: "hidden" })),
     ...hiddenFolders.flatMap((folder) => ["--remount-ro", folder]),
     ...["--chdir", territory.cwd],
   ];
+}
+
+/** `git stash -u` and `git clean` stop halfway at a file that they cannot remove, so to the worker's git these are ignored. */
+function ignoringProjectConfig({ territory: { gitExclude, scratch } }: Policy): string[] {
+  if (!gitExclude || !existsSync(gitExclude)) return [];
+  const copy = join(scratch, "exclude");
+  writeFileSync(copy, [readFileSync(gitExclude), ...PROJECT_CONFIG.map((name) => `**/${name}`), ""].join("\n"));
+  return ["--ro-bind", copy, realPathOf(gitExclude)];
 }
 
 /** Holds the session's bus, keyring and agents, also those that start later. */

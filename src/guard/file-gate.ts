@@ -1,4 +1,4 @@
-import { closeSync, constants, fstatSync, openSync, readlinkSync, type Stats, statSync } from "node:fs";
+import { closeSync, constants, existsSync, fstatSync, openSync, readlinkSync, type Stats, statSync } from "node:fs";
 import { type FileHandle, mkdir, open, readFile } from "node:fs/promises";
 import { dirname, relative } from "node:path";
 import { isWithin } from "../core/paths.ts";
@@ -18,6 +18,13 @@ export class FileGate {
 
   constructor(guard: Guard) {
     this.#guard = guard;
+  }
+
+  /** For a file that the worker last saw in an earlier attempt. */
+  recall(path: string, seenAt: number): void {
+    const real = realPathOf(path);
+    const stats = existsSync(real) ? statSync(real) : undefined;
+    if (stats) this.#seen.set(real, Math.floor(stats.mtimeMs) <= seenAt ? stampOf(stats) : "changed since");
   }
 
   /** Gives the real path. */
@@ -93,7 +100,10 @@ export class FileGate {
 
   /** A mask stands for its value in a file that holds that value already. Anywhere else it would replace nothing real. */
   async unmask(text: string, path: string): Promise<string> {
-    const masks = text.includes("[secret:") ? this.#guard.masker().masksIn(text) : [];
+    if (!text.includes("[secret:")) return text;
+    const masker = this.#guard.masker();
+    this.#guard.noticeFile(this.checkRead(path));
+    const masks = masker.masksIn(text);
     const present = masks.length > 0 ? await readFile(this.checkRead(path), "utf8").catch(() => "") : "";
     return masks.reduce((result, [mask, value]) => {
       if (present.includes(value)) return result.replaceAll(mask, () => value);

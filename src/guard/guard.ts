@@ -78,8 +78,10 @@ export class Guard {
       shell,
     });
     let wasRefused = false;
+    let before = "";
     const output = this.masker().stream((text) => {
-      wasRefused ||= REFUSED.test(text);
+      wasRefused ||= REFUSED.test(before + text);
+      before = (before + text).slice(-40);
       onData(Buffer.from(text));
     });
     try {

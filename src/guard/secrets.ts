@@ -1,5 +1,5 @@
 import { existsSync, readdirSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import { parseEnv } from "node:util";
 import { cachedReader, readPiJson } from "../core/files.ts";
 import type { Territory } from "../core/host-protocol.ts";
@@ -10,10 +10,16 @@ export type Secret = [name: string, value: string];
 
 const CLOUD =
   /^(AWS|AZURE|ARM|GOOGLE|GCLOUD|GCP|CLOUDSDK|CLOUDFLARE|CF|DIGITALOCEAN|OCI|ALIBABA_CLOUD|VAULT|OP)_|^KUBECONFIG$/;
-const URL_PASSWORD = /:\/\/[^/\s:@]*:([^/\s@]+)@/g;
+/** A well-formed password, one whose punctuation was not escaped, and a token in the place of the user. */
+const URL_PASSWORDS = [
+  /:\/\/[^/\s:@]*:([^/\s@]+)@/g,
+  /:\/\/[^/\s:@]*:(?!\d+\/)(\S{1,200})@/g,
+  /:\/\/([\w-]{20,})(?::x-oauth-basic)?@/g,
+];
 const ENV_FILE = /^(\.env(\..+)?|.+\.env|\.envrc|\.dev\.vars)$/;
 const SAMPLE_FILE = /example|sample|template|\.dist$/;
-const PASSED_OVER = /^(\..*|node_modules|vendor|target|dist|build|venv|__pycache__|Library)$/;
+const PASSED_OVER =
+  /^(\.(git|hg|venv|tox|\w*cache|next|nuxt|yarn|terraform|gradle|local|npm)|node_modules|vendor|target|dist|build|venv|__pycache__|Library)$/;
 const ENV_FILE_DEPTH = 4;
 const MAX_FOLDERS_SEARCHED = 1500;
 const SEARCH_FRESH_MS = 5000;
@@ -45,7 +51,7 @@ export function secretsIn(variables: Variables, alsoNamed: string[] = []): Secre
 }
 
 function passwordsIn(text: string, name: string): Secret[] {
-  return [...text.matchAll(URL_PASSWORD)].map(([, password = ""]) => [name, password]);
+  return URL_PASSWORDS.flatMap((pattern) => [...text.matchAll(pattern)]).map(([, password = ""]) => [name, password]);
 }
 
 /** The strings under any key that sounds like a credential, at any depth. */
@@ -65,7 +71,12 @@ const readEnvFile = cachedReader((text): Secret[] => {
   const variables = parseEnv(text) as Variables;
   const looksRandom = (value: string): boolean =>
     /^(?=.*\d)(?=.*[a-z])[\w+/=-]{20,}$/i.test(value) && !value.startsWith("/");
-  return secretsIn(variables, Object.keys(pick(variables, (_name, value) => looksRandom(value))));
+  // To a shell, a # inside a word starts no comment.
+  const withHash = [...text.matchAll(/^[ \t]*(?:export[ \t]+)?(\w+)=([^\s"'#]*#\S+)/gm)].map(([, ...pair]) => pair);
+  return [
+    ...secretsIn(Object.fromEntries(withHash)),
+    ...secretsIn(variables, Object.keys(pick(variables, (_name, value) => looksRandom(value)))),
+  ];
 });
 
 /** Files that workers need to read, and that can hold a token: npm's and git's config. */
@@ -73,6 +84,16 @@ const readToolConfig = cachedReader((text): Secret[] => {
   const tokens = [...text.matchAll(/(?:_authToken|_auth|_password)\s*=\s*"?([^\s"]+)|extraheader\s*=.*\s(\S+?)"?$/gim)];
   return [...tokens.map(([, npm, git]): Secret => ["TOKEN", npm ?? git ?? ""]), ...passwordsIn(text, "TOKEN")];
 });
+
+const readGitPointer = cachedReader((text, path) => resolve(dirname(path), text.replace("gitdir:", "").trim()));
+
+/** In a linked worktree or a submodule, `.git` is a file that says where the repository is. */
+function gitConfigsOf(project: string): string[] {
+  const dotGit = join(project, ".git");
+  if (existsSync(join(dotGit, "config"))) return [join(dotGit, "config")];
+  const gitDirs = orNothing(() => [readGitPointer(dotGit) ?? []].flat());
+  return gitDirs.flatMap((gitDir) => [join(gitDir, "config"), join(gitDir, "../../config")]);
+}
 
 const searches = new Map<string, { at: number; files: string[] }>();
 
@@ -115,7 +136,7 @@ export function secretsAround({ agentDir, cwd, origin }: Territory, env: Variabl
     join(homeOf(env), ".npmrc"),
     join(homeOf(env), ".gitconfig"),
     join(project, ".npmrc"),
-    join(project, ".git", "config"),
+    ...gitConfigsOf(project),
   ];
   return [
     ...["auth.json", "models.json", "mcp.json"].flatMap((name) =>

@@ -34,6 +34,12 @@ const said = (words: string): { content: { type: "text"; text: string }[]; detai
   details: undefined,
 });
 
+function nullsReplaced(given: unknown, taken: unknown, path: string[]): string[] {
+  if (given === null) return taken === null || taken === undefined ? [] : [path.join(".")];
+  if (typeof given !== "object") return [];
+  return Object.entries(given).flatMap(([key, inner]) => nullsReplaced(inner, Object(taken)[key], [...path, key]));
+}
+
 /** The tools through which a worker speaks to its caller. */
 export class CallerTools {
   readonly #plan: Plan;
@@ -84,6 +90,7 @@ export class CallerTools {
       label: REPORT_TOOL,
       description: "Hand in your result. Call it once, alone, as your last action.",
       parameters: this.#parameters(),
+      prepareArguments: (input: unknown) => this.#validated(input),
       execute: async (_call: string, input: object) => {
         this.#accept(input);
         return said("Received.");
@@ -96,17 +103,20 @@ export class CallerTools {
     const value = parseJsonLine<never>(answer.trim().replace(/^```\w*\n(.*)\n```$/s, "$1"));
     if (value === undefined) return false;
     try {
-      const call = {
-        type: "toolCall" as const,
-        id: "",
-        name: REPORT_TOOL,
-        arguments: this.#isWrapped() ? { result: value } : value,
-      };
-      this.#accept(validateToolArguments(this.reportTool(), call));
+      this.#accept(this.#validated(this.#isWrapped() ? { result: value } : value));
       return true;
     } catch {
       return false;
     }
+  }
+
+  /** Pi's validator would turn a null into 0, false or "null", which is a value that the worker never gave. */
+  #validated(input: unknown): object {
+    const call = { type: "toolCall" as const, id: "", name: REPORT_TOOL, arguments: structuredClone(input) as never };
+    const valid = validateToolArguments(this.reportTool(), call);
+    const invented = nullsReplaced(input, valid, []);
+    if (invented.length > 0) throw new Error(invented.map((path) => `- ${path}: must not be null`).join("\n"));
+    return valid;
   }
 
   #accept(input: object): void {

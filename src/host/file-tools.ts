@@ -4,6 +4,7 @@ import { resolve } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { fileURLToPath } from "node:url";
 import {
+  type AgentSession,
   createEditToolDefinition,
   createFindToolDefinition,
   createGrepToolDefinition,
@@ -112,4 +113,17 @@ function gatedSearch(tool: Search, { cwd, gate }: FileToolContext): AnyTool {
     return { content, details: undefined };
   };
   return asAnyTool({ ...tool, execute });
+}
+
+/** A worker remembers what it read in earlier attempts, so the gate must too. */
+export function recallFiles(messages: AgentSession["messages"], { gate, cwd }: FileToolContext): void {
+  const paths = new Map<string, unknown>();
+  for (const message of messages) {
+    for (const block of message.role === "assistant" ? message.content : []) {
+      if (block.type === "toolCall" && /^(read|write|edit)$/.test(block.name))
+        paths.set(block.id, block.arguments.path);
+    }
+    const path = message.role === "toolResult" && !message.isError && paths.get(message.toolCallId);
+    if (typeof path === "string") gate.recall(absoluteOf(path, cwd), message.timestamp);
+  }
 }

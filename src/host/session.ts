@@ -11,7 +11,7 @@ import { FileGate } from "../guard/file-gate.ts";
 import { Guard } from "../guard/guard.ts";
 import type { CallerTools } from "./caller-tools.ts";
 import { decliningDialogs } from "./dialogs.ts";
-import { FILE_TOOLS } from "./file-tools.ts";
+import { FILE_TOOLS, recallFiles } from "./file-tools.ts";
 import { providerSecrets } from "./logins.ts";
 import { findModel } from "./models.ts";
 import type { HostPi } from "./pi.ts";
@@ -72,6 +72,7 @@ export async function openWorker(
     ...toolOptions(spec),
   });
 
+  recallFiles(session.messages, files);
   const { afterToolCall } = session.agent;
   session.agent.afterToolCall = async (call, signal) => {
     const { content, details, structuredContent, ...rest } = {

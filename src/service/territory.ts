@@ -61,14 +61,17 @@ export async function territoryOf(
   const gitDir = worktree?.gitDir ?? repository.gitDir;
   const pointer = join(worktree?.path ?? repository.root, ".git");
   mkdirIfPossible(join(commonDir, "hooks"));
+  // Husky's hooks only call the scripts in the folder above them.
+  const hooks = repository.hooks.replace(/(?<=\/\.husky)\/_\/?$/, "");
+  territory.gitExclude = join(commonDir, "info", "exclude");
   // In place, a commit takes in the work of other writers too, so only one that has the folder to itself can commit.
   if (worktree) territory.writable.push(gitDir, join(commonDir, "objects"), join(commonDir, "lfs"));
   else if (isWhole) territory.writable.push(gitDir, commonDir);
   territory.readOnly.push(
     ...COMMON_CONTROLS.map((name) => join(commonDir, name)),
     ...OWN_CONTROLS.map((name) => join(gitDir, name)),
-    ...[repository.hooks, repository.root].filter((path) => path !== workspace),
-    ...(worktree ? [join(worktree.path, relative(repository.root, repository.hooks))] : []),
+    ...[hooks, repository.root].filter((path) => path !== workspace),
+    ...(worktree ? [join(worktree.path, relative(repository.root, hooks))] : []),
     ...(pointer === gitDir ? [] : [pointer]),
   );
   if (!isWhole && plan.tools.includes("bash")) territory.writable.push(...(await buildFoldersIn(cwd, record)));

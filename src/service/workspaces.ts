@@ -1,4 +1,4 @@
-import { existsSync, rmdirSync, rmSync } from "node:fs";
+import { existsSync, lstatSync, rmdirSync, rmSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join, relative } from "node:path";
 import { messageOf } from "../core/errors.ts";
@@ -11,10 +11,11 @@ import { oneLine } from "../core/text.ts";
 import type { Variables } from "../core/variables.ts";
 import { Guard } from "../guard/guard.ts";
 import { Checkpoints, combine, privateRepository } from "../workspace/checkpoint.ts";
-import { findRepository, Git, type Repository, readable } from "../workspace/git.ts";
-import { changeOf, type Difference, differences } from "../workspace/trees.ts";
+import { findRepository, Git, onDisk, type Repository, readable } from "../workspace/git.ts";
+import { changeOf, DISPOSABLE, type Difference, differences } from "../workspace/trees.ts";
 import {
   createWorktree,
+  keepStrayCommits,
   processWorkingIn,
   removeWorktree,
   repositoryGit,
@@ -58,14 +59,11 @@ export class Workspaces {
     const { worktree, plan, gitEnv } = record;
     if (worktree && !(worktree.gitDir && existsSync(worktree.path))) {
       if (!worktree.base) await setBase(worktree, plan.base, gitEnv);
-      Object.assign(worktree, { gitDir: undefined, readyAt: undefined });
+      Object.assign(worktree, { gitDir: undefined, setUp: undefined });
       await createWorktree(worktree, gitEnv);
       this.#ledger.save(record);
     }
-    if (worktree && !worktree.readyAt) {
-      if (plan.setup) await this.#setUp(record, worktree, plan.setup, shell);
-      worktree.readyAt = Date.now();
-    }
+    if (worktree && plan.setup && !worktree.setUp) await this.#setUp(record, worktree, plan.setup, shell);
     return await territoryOf(
       this.#paths,
       record,
@@ -76,9 +74,7 @@ export class Workspaces {
   /** Taken when a writer in place first reaches for a tool that can change something. */
   async checkpoint(record: RunRecord): Promise<void> {
     try {
-      const checkpoints = await this.#checkpointsOf(record);
-      const checkpoint = await checkpoints.take();
-      await checkpoints.secure(checkpoint);
+      const checkpoint = await (await this.#checkpointsOf(record)).take();
       const head = await new Git(record.plan.cwd, record.gitEnv).commitOf("HEAD");
       record.checkpoint = { ...checkpoint, head };
     } catch (error) {
@@ -142,6 +138,10 @@ export class Workspaces {
     const title = oneLine(this.#ledger.store.task(owner.id), 60) || labelOf(owner);
     const exists = tree.gitDir !== undefined && existsSync(tree.path);
     const unsaved = exists ? await saveWorktree(tree, `${title}\n\nWork of Deputy run ${owner.id}.`, gitEnv) : [];
+    for (const branch of exists ? await keepStrayCommits(tree, gitEnv) : []) {
+      const text = `The worker left commits behind that are not part of its result. They are on the branch ${branch}.`;
+      if (plan) this.#ledger.noteIfPossible(owner as RunRecord, { type: "warning", text });
+    }
     if (plan && tree.base && tree.saved) {
       const changes = (await differences(git, tree.base, tree.saved)).map(changeOf);
       owner.changed = changes.map((change) => ({
@@ -203,11 +203,18 @@ export class Workspaces {
       given: givenVariablesOf(record),
     });
     const limit = { timeoutMs: record.plan.checkTimeoutMs, signal };
+    const from = Date.now();
     const { exitCode, tail } = await guard
       .check(command, limit, { DEPUTY_CHECKOUT: tree.repository.root })
       .finally(() => guard.close());
     if (exitCode !== 0)
       throw new Error(`The worktree's set-up command failed (exit status ${exitCode}): ${command}\n${tail}`);
+    tree.setUp = { from, to: Date.now() };
+    if (tree.reserved || tree.saved !== tree.base) return;
+    // What it wrote, such as a lock file, is not the worker's change.
+    await saveWorktree(tree, "Output of the set-up command", record.gitEnv);
+    tree.base = tree.saved;
+    this.#ledger.save(record);
   }
 
   async #checkpointsOf({ plan: { cwd }, gitEnv }: RunRecord): Promise<Checkpoints> {
@@ -235,6 +242,15 @@ export class Workspaces {
     if (own.length > 0) record.saved = await checkpoints.save(changes, this.#ledger.folderOf(record.id).changes);
     if (own.length > 0) Object.assign(record, { changed: changes.map(changeOf), undone: undefined });
     record.checkpoint = undefined;
+
+    const gone = checkpoint.outside
+      .filter((path) => !DISPOSABLE.test(path) && !lstatSync(onDisk(plan.cwd, path), { throwIfNoEntry: false }))
+      .map(readable)
+      .filter((path) => scopeCovers(scope, join(plan.cwd, path)));
+    if (gone.length > 0) {
+      const text = `Ignored files were moved or deleted, and an undo cannot bring them back: ${oneLine(gone.join(", "), 300)}`;
+      this.#ledger.noteIfPossible(record, { type: "warning", text });
+    }
 
     const head = checkpoint.head && (await new Git(plan.cwd, gitEnv).commitOf("HEAD"));
     return head === checkpoint.head

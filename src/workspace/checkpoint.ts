@@ -1,5 +1,5 @@
 import { hash } from "node:crypto";
-import { existsSync, mkdirSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { USUAL_PATH } from "../core/programs.ts";
 import type { Variables } from "../core/variables.ts";
@@ -62,16 +62,14 @@ export class Checkpoints {
     this.#folder = folder;
     this.#repository = repository;
     this.#env = env;
-    this.#cache = join(cacheRoot, hash("sha256", `${folder}\n${repository?.commonDir}`).slice(0, 16));
-    // Files that the repository has already are not stored again.
+    this.#cache = join(cacheRoot, hash("sha256", folder).slice(0, 16));
+    // Files that the repository has already are copied from its packs, which is far quicker than storing each anew.
     this.#git = privateRepository(this.#cache, folder, env, repository && join(repository.commonDir, "objects"));
   }
 
-  take(): Promise<Checkpoint> {
+  take(lister?: Git): Promise<Checkpoint> {
     return together(this.#cache, async () => {
-      const real = this.#repository
-        ? new Git(this.#folder, { ...this.#env, GIT_COMMON_DIR: this.#repository.commonDir })
-        : this.#git;
+      const real = lister ?? (await this.#lister());
       const [files, ignored] = await Promise.all([
         filesIn(real, AbortSignal.timeout(LISTING_LIMIT_MS)),
         ignoredIn(real),
@@ -79,20 +77,35 @@ export class Checkpoints {
       if (files.length > MAX_FILES) throw new Error(`it holds more than ${MAX_FILES} files`);
       // No other git works on this index, so a lock is what a crash left.
       rmSync(join(this.#cache, "index.lock"), { force: true });
-      const { tree, skipped } = await stage(this.#git, files, LIMITS).catch(() => {
-        // The index can name an object that the user's repository has since pruned.
+      const { tree, skipped } = await this.#store(files).catch(() => {
+        // After a crash the index can name an object that the user's repository has since pruned.
         rmSync(join(this.#cache, "index"), { force: true });
-        return stage(this.#git, files, LIMITS);
+        return this.#store(files);
       });
       return { tree, outside: [...ignored, ...skipped] };
     });
   }
 
-  /** Copies what the repository has only in its index, which `git reset --hard` and `git gc` would take away. */
-  async secure({ tree }: Checkpoint): Promise<void> {
-    if (!this.#repository) return;
-    const committed = await new Git(this.#folder, this.#env).maybe(["rev-parse", "--verify", "--quiet", "HEAD:./"]);
-    if (committed !== tree) await this.#pack(this.#cache, [tree, ...(committed ? [`^${committed}`] : [])]);
+  /** The git whose ignore rules count. A folder that its repository ignores is as good as outside git. */
+  async #lister(): Promise<Git> {
+    if (!this.#repository) return this.#git;
+    const git = new Git(this.#folder, { ...this.#env, GIT_COMMON_DIR: this.#repository.commonDir });
+    const isIgnored =
+      this.#folder !== this.#repository.root &&
+      (await git.with({ GIT_LITERAL_PATHSPECS: "0" }).maybe(["check-ignore", this.#folder]));
+    return isIgnored ? this.#git : git;
+  }
+
+  /** The tree ends up whole in the cache, since a worker can delete the repository that it was read from. */
+  async #store(files: RawPath[]): ReturnType<typeof stage> {
+    const staged = await stage(this.#git, files, LIMITS);
+    const marker = join(this.#cache, "last-whole-tree");
+    const whole = existsSync(marker) ? readFileSync(marker, "utf8") : "";
+    if (this.#repository && whole !== staged.tree) {
+      await this.#pack(this.#cache, [staged.tree, ...(whole ? [`^${whole}`] : [])]);
+      writeFileSync(marker, staged.tree);
+    }
+    return staged;
   }
 
   /** What has changed since a checkpoint, less the files that only came into view because the ignore rules changed. */
@@ -100,7 +113,9 @@ export class Checkpoints {
     const outside = new Set(checkpoint.outside);
     const wasThere = (path: RawPath): boolean =>
       outside.has(path) || [...path.matchAll(/\//g)].some(({ index }) => outside.has(path.slice(0, index + 1)));
-    const all = await differences(this.#git, checkpoint.tree, (await this.take()).tree);
+    // The worker may have broken the repository.
+    const now = await this.take().catch(() => this.take(this.#git));
+    const all = await differences(this.#git, checkpoint.tree, now.tree);
     return all.filter(({ path, from }) => from !== undefined || !wasThere(path));
   }
 
@@ -108,13 +123,7 @@ export class Checkpoints {
   save(changes: Difference[], gitDir: string): Promise<SavedChanges> {
     return inTurn(this.#cache, async () => {
       privateRepository(gitDir, this.#folder, this.#env);
-      const borrowed = [
-        join(gitDir, "objects"),
-        ...(this.#repository ? [join(this.#repository.commonDir, "objects")] : []),
-      ];
-      const git = this.#git.with({
-        GIT_ALTERNATE_OBJECT_DIRECTORIES: borrowed.map((path) => JSON.stringify(path)).join(":"),
-      });
+      const git = this.#git.with({ GIT_ALTERNATE_OBJECT_DIRECTORIES: JSON.stringify(join(gitDir, "objects")) });
       const [from, to] = await Promise.all([
         treeOf(
           git,

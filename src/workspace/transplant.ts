@@ -1,4 +1,4 @@
-import { lstatSync, readdirSync, writeFileSync } from "node:fs";
+import { chmodSync, lstatSync, readdirSync, type Stats, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { type Git, GitError, onDisk, type RawPath, rawOf, readable } from "./git.ts";
 import { type Difference, differences, setVersions, treeOf, type Version, withScratchIndex } from "./trees.ts";
@@ -40,10 +40,12 @@ export function transplant(repository: Git, changes: Difference[], merge: boolea
     if (conflicts.length > 0) return { conflicts };
 
     const target = await treeOf(git, wanted);
+    const modes = present.map((path) => [path, lstatSync(onDisk(git.cwd, path))] as const);
     await git.bytes(["read-tree", "-m", "-u", current, target]).catch(async (error) => {
       await rollBack(git, current, target);
       throw error;
     });
+    for (const [path, before] of modes) keepPermissions(git.cwd, path, before);
     const written = await differences(git, current, target);
     // Git only warns about a file that it cannot remove.
     const stuck = written.find(({ path, to }) => !to && kindAt(git.cwd, path) === "file");
@@ -51,6 +53,14 @@ export function transplant(repository: Git, changes: Difference[], merge: boolea
     await rollBack(git, current, target);
     throw new GitError(`Cannot remove ${readable(stuck.path)}, so nothing was changed.`, "service");
   });
+}
+
+/** Git knows only whether a file is executable, and would leave a private one readable by all. */
+function keepPermissions(root: string, path: RawPath, before: Stats): void {
+  const now = kindAt(root, path) === "file" ? lstatSync(onDisk(root, path)) : undefined;
+  if (!now?.isFile() || !before.isFile() || now.mode === before.mode) return;
+  const executable = now.mode & 0o100 ? (before.mode & 0o444) >> 2 : 0;
+  chmodSync(onDisk(root, path), (before.mode & 0o666) | executable);
 }
 
 /** Only files that are in the new state, or half written and gone, are put back. */

@@ -9,7 +9,7 @@ import {
   readlinkSync,
   writeFileSync,
 } from "node:fs";
-import { rm } from "node:fs/promises";
+import { readFile, rm } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { DeputyError } from "../core/errors.ts";
 import { isWithin } from "../core/paths.ts";
@@ -29,8 +29,8 @@ export interface Worktree {
   saved?: string;
   /** Set while it exists and is whole. One that is there without this is half made or half removed, and holds no work. */
   gitDir?: string;
-  /** When the set-up command had finished. Ignored files that are older are not the worker's. */
-  readyAt?: number;
+  /** When the set-up command began and ended. The ignored files that it made can be made again. */
+  setUp?: { from: number; to: number };
   /** It stays until it is cleaned by name. */
   reserved?: boolean;
   /** The commit up to which its changes are in the caller's checkout. */
@@ -135,23 +135,47 @@ export async function saveWorktree(tree: Worktree, message: string, env: Variabl
     await workers.maybe(["reset", "--quiet", "--mixed", commit]);
   }
 
-  const isWorkers = (path: string): boolean => isNewer(onDisk(tree.path, path), tree.readyAt ?? 0);
   const submodules = (await git.list(["ls-files", "-z", "--stage"]))
     .filter((entry) => entry.startsWith("160000"))
     .map((entry) => entry.split("\t")[1] ?? "");
-  const unsaved = [...(await ignoredIn(git)), ...skipped, ...submodules].filter(
-    (path) => !DISPOSABLE.test(path) && isWorkers(path),
-  );
+  const ignored = (await ignoredIn(git)).filter((path) => !DISPOSABLE.test(path));
+  const unsaved = [...ignored, ...skipped, ...submodules].filter((path) => holdsWork(onDisk(tree.path, path), tree));
   return [...new Set(unsaved.map(readable))];
 }
 
-/** Whether a file, or any in a folder, was made or changed after a time. Build output inside does not count. */
-function isNewer(path: Buffer, time: number): boolean {
+/** Whether a file, or any in a folder, is neither the set-up command's nor build output. */
+function holdsWork(path: Buffer, tree: Worktree): boolean {
   const stats = lstatSync(path, { throwIfNoEntry: false });
-  if (!stats?.isDirectory())
-    return (stats?.isFile() === true || stats?.isSymbolicLink() === true) && stats.ctimeMs > time;
-  const names = readdirSync(path, { encoding: "buffer" }).filter((name) => !DISPOSABLE.test(name.toString()));
-  return names.some((name) => isNewer(Buffer.concat([path, Buffer.from("/"), name]), time));
+  const { from = 0, to = 0 } = tree.setUp ?? {};
+  if (stats?.isFile() || stats?.isSymbolicLink()) return stats.ctimeMs < from || stats.ctimeMs > to;
+  const names = stats?.isDirectory() ? readdirSync(path, { encoding: "buffer" }) : [];
+  return names.some(
+    (name) => !DISPOSABLE.test(name.toString()) && holdsWork(Buffer.concat([path, Buffer.from("/"), name]), tree),
+  );
+}
+
+/** Gives a branch of its own to each commit that the worker stepped off, as in a bisect, and never came back to. */
+export async function keepStrayCommits(tree: Worktree, env: Variables): Promise<string[]> {
+  const git = repositoryGit(tree, env);
+  const [log = "", rebased = ""] = await Promise.all(
+    ["logs/HEAD", "rebase-merge/orig-head"].map((name) =>
+      readFile(join(tree.gitDir ?? "", name), "latin1").catch(() => ""),
+    ),
+  );
+  const moves = [...log.matchAll(/^([0-9a-f]+) ([0-9a-f]+) [^\t\n]*\t(checkout)?/gm)];
+  const stray = new Set(rebased.match(/^[0-9a-f]+/));
+  for (const [, from = "", to = "", isCheckout] of moves) {
+    if (isCheckout) stray.add(from);
+    stray.delete(to);
+  }
+  const branches: string[] = [];
+  for (const commit of [...stray].reverse()) {
+    if (!(await git.maybe(["rev-list", "-1", commit, "--not", "--branches", "--tags", "--remotes"]))) continue;
+    const branch = `${tree.branch}-${commit.slice(0, 7)}`;
+    await git.bytes(["update-ref", `refs/heads/${branch}`, commit]);
+    branches.push(branch);
+  }
+  return branches;
 }
 
 /** Links in it are removed, never followed. */

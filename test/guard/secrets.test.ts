@@ -2,7 +2,7 @@ import { join } from "node:path";
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { Masker } from "../../src/guard/masker.ts";
-import { filesHolding } from "../support/files.ts";
+import { commitAll, filesHolding, git } from "../support/files.ts";
 import { bash, createWorld, doing } from "../support/world.ts";
 
 const tool = (name, args) => ({ calls: [[name, args]] });
@@ -133,4 +133,28 @@ test("output is masked the same however it is cut into pieces", async () => {
       for (const [, value] of secrets) expect(masked).not.toContain(value);
     }),
   );
+});
+
+test("secrets are found in dot-folders, behind punctuation, and in the remotes of a linked worktree", async () => {
+  const world = await createWorld(doing(bash("grep -rh = .devcontainer; git remote -v")), {
+    project: {
+      ".devcontainer/.env": "A_PASSWORD=abc#dummy99887766\nDATABASE_URL=postgres://u:dummy/pw+123456@h/db\n",
+    },
+  });
+  commitAll(world.project);
+  git(world.project, "remote", "add", "origin", "https://ghp_dummy0123456789abcdefgh@example.invalid/x.git");
+  git(world.project, "worktree", "add", "../linked");
+  const { text } = await world.readers.run({ task: "t", cwd: "../linked" });
+  expect(text).toMatch(/A_PASSWORD=\[secret.*u:\[secret.*https:..\[secret/);
+  expect(text).not.toContain("dummy");
+});
+
+test("a mask that a resumed worker writes back stands for its value still", async () => {
+  const path = "a/b/c/d/e/f/.env";
+  const write = { calls: [["write", { path, content: "DB_PASSWORD=[secret:DB_PASSWORD]\nA=1\n" }]] };
+  const world = await createWorld([{ calls: [["read", { path }]] }, "read", write, "end"], {
+    project: { [path]: "DB_PASSWORD=dummy-123456\n" },
+  });
+  await world.deputy.wait(await world.deputy.resume(await world.deputy.run("t"), "write"));
+  expect(world.read(path)).toBe("DB_PASSWORD=dummy-123456\nA=1\n");
 });

@@ -31,11 +31,11 @@ async function installAndUse(world, source) {
   const app = join(world.root, "app");
   writeFiles(app, {
     "package.json": { type: "module" },
-    "main.ts": `import { connect, type EndedRun } from "pi-deputy";
-      const run: EndedRun = await connect().run({ task: "t" });
+    "main.ts": `import { connect, type AskingRun, type EndedRun } from "pi-deputy";
+      const run: EndedRun | AskingRun = await connect().run({ task: "t" });
       // @ts-expect-error: only a queued run waits for something
       run.waitingFor;
-      console.log(run.outcome, run.text.trim());`,
+      console.log(run.state === "ended" && run.outcome, run.text.trim());`,
   });
   await npm(app, "install", "--legacy-peer-deps", source);
 

@@ -321,3 +321,35 @@ test("no sequence of finish, cancel, crash, clean and apply loses a change", asy
     { numRuns: 15, endOnFailure: true },
   );
 }, 300_000);
+
+test("a commit that the worker stepped off is kept, and one that it came back to needs no branch", async () => {
+  const world = await repository();
+  const commit = `echo work > a.txt && ${COMMIT} work && git checkout -q HEAD~1`;
+  const [left, returned] = await Promise.all([
+    world.inWorktree(commit),
+    world.inWorktree(`${commit} && git checkout -q - && ${COMMIT} amended --amend`),
+  ]);
+  const branch = /on the branch (\S+)\./.exec(left.warnings.join())[1];
+  expect(git(world.project, "show", `${branch}:a.txt`)).toBe("work\n");
+  expect(returned).toMatchObject({ warnings: [], changed: [{ path: "a.txt" }] });
+});
+
+test("a nested repository keeps its worktree even in a folder with the name of build output", async () => {
+  const world = await repository();
+  const run = await world.inWorktree("git init -q packages/build && echo source > packages/build/main.c");
+  expect(readFileSync(join(run.worktree, "packages/build/main.c"), "utf8")).toBe("source\n");
+});
+
+test("what the set-up command writes is not the run's change", async () => {
+  const world = await repository(obeying, { config: { worktree: { setup: "echo lock > lock.json; touch made.log" } } });
+  const run = await world.inWorktree("echo new > new.txt");
+  expect([run.changed, run.worktree]).toEqual([[{ path: "new.txt", status: "added" }], undefined]);
+});
+
+test("an ignored file that the user put in a reserved worktree outlasts a clean", async () => {
+  const world = await repository(obeying, { config: { worktree: { setup: "true" } } });
+  const { worktree } = await world.deputy.reserve("exp");
+  writeFiles(worktree, { "data.log": "measurements" });
+  await world.deputy.run({ name: "exp", task: "true" });
+  expect(await world.deputy.clean({ run: "exp" })).toMatchObject([{ left: expect.stringContaining("data.log") }]);
+});
