@@ -16,6 +16,7 @@ const targets: BuildOptions[] = [
   { format: "esm", entryPoints: ["src/client/index.ts"], outfile: "dist/index.js" },
   // Named .ts so that Pi's loader binds the imports to the running Pi. As .js they could reach another copy.
   { format: "esm", entryPoints: ["src/host/extension.ts"], outfile: "dist/host.ts", external: ["@earendil-works/*"] },
+  { format: "esm", entryPoints: ["src/extension/main.ts"], outfile: "dist/deputy.ts", external: ["@earendil-works/*"] },
 ];
 const results = await Promise.all(
   targets.map((target) =>

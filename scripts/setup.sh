@@ -23,6 +23,7 @@ has git || need git git
 has ps || need procps procps
 [ "$(uname)" != Linux ] || has bwrap || need bubblewrap bubblewrap
 has cc || need "gcc libc6-dev" gcc
+has tmux || need tmux tmux
 has rg || need ripgrep ripgrep
 has fd || has fdfind || need fd-find fd
 [ -n "$debian" ] || exit 0

@@ -1,4 +1,5 @@
-import { stripVTControlCharacters, styleText } from "node:util";
+import { styleText } from "node:util";
+import { table } from "../core/table.ts";
 import { inert, oneLine } from "../core/text.ts";
 
 export const EXIT = { done: 0, notDone: 1, usage: 2, stillGoing: 124 } as const;
@@ -46,23 +47,6 @@ export function note(text: string, colour?: Colour): void {
 
 export function warn(warnings: Iterable<string>): void {
   for (const warning of new Set(warnings)) note(`warning: ${warning}`, "yellow");
-}
-
-const widthOf = (cell: string): number => stripVTControlCharacters(cell).length;
-
-/** Aligns cells in columns. With `width`, the last column is cut to fit, so it must hold plain text. */
-export function table(rows: string[][], width = Infinity): string[] {
-  const widths = (rows[0] ?? []).map((_, column) =>
-    rows.reduce((most, row) => Math.max(most, widthOf(row[column] ?? "")), 0),
-  );
-  return rows.map((row) => {
-    const cells = row.slice(0, -1).map((cell, column) => cell + " ".repeat((widths[column] ?? 0) - widthOf(cell)));
-    const start = cells
-      .filter((_, column) => widths[column] !== 0)
-      .map((cell) => `${cell}  `)
-      .join("");
-    return (start + oneLine(row.at(-1) ?? "", Math.min(2000, Math.max(12, width - widthOf(start))))).trimEnd();
-  });
 }
 
 /** Labelled values, one to a line. An empty value is left out. */

@@ -1,8 +1,9 @@
 import type { Deputy, Run } from "../client/index.ts";
 import { labelOf } from "../core/run.ts";
+import { evidenceOf, leftModelsOf, standingOf, summaryOf } from "../core/run-words.ts";
 import { inert } from "../core/text.ts";
 import { withBoard } from "./board.ts";
-import { colourOf, evidenceOf, leftModelsOf, standingOf, summaryOf } from "./describe.ts";
+import { colourOf } from "./describe.ts";
 import { EXIT, type JsonFlag, note, print, printJson, printText, warn } from "./output.ts";
 
 export interface WaitFlags extends JsonFlag {

@@ -11,6 +11,7 @@ import {
   type KindStats,
   type Landing,
   type Overdue,
+  type ParentLimits,
   type PoolChange,
   type PoolStatus,
   type Presets,
@@ -135,6 +136,16 @@ export class Deputy {
   /** The 20 runs that ended last, or with `all` every one, followed by the live ones. */
   list(options: { all?: boolean } = {}): Promise<Run[]> {
     return this.#transport.call("list", options);
+  }
+
+  /** For live displays: with short texts, and less any that are gone. `recent` adds all live runs, and so many ended. */
+  glance(options: { runs?: string[]; recent?: number }): Promise<Run[]> {
+    return this.#transport.call("glance", options);
+  }
+
+  /** The config's bounds on an agent that delegates. */
+  parentLimits(): Promise<ParentLimits> {
+    return this.#transport.call("parentLimits", {});
   }
 
   /** The ids of all live runs, and of this project's ended runs that nobody has waited for. */

@@ -24,6 +24,7 @@ export interface AgentFile extends Role {
   escalate?: string;
   network: boolean;
   worktree: boolean;
+  forks: boolean;
   budget: Budget;
   enabled: boolean;
   /** Keys and tools that have no effect, each with the reason. */
@@ -53,6 +54,8 @@ const SPELLINGS = {
   escalate: ["escalate"],
   network: ["network"],
   isolation: ["isolation"],
+  defaultContext: ["defaultContext"],
+  inheritContext: ["inheritContext"],
   maxTurns: ["maxTurns"],
   maxToolCalls: ["maxToolCalls"],
   maxCost: ["maxCost"],
@@ -64,26 +67,20 @@ const SPELLINGS = {
 } as const;
 type Setting = keyof typeof SPELLINGS;
 
-/** Keys of those dialects that would change a run, and that Deputy does not act on. */
-const UNSUPPORTED = ["defaultContext", "inheritContext"];
-
 const plainKey = (key: string): string => key.toLowerCase().replace(/[-_ ]/g, "");
 const SETTING_OF = new Map(
   Object.entries(SPELLINGS).flatMap(([setting, keys]) => keys.map((key) => [plainKey(key), setting as Setting])),
 );
-const isUnsupported = (key: string): boolean => UNSUPPORTED.some((known) => plainKey(known) === plainKey(key));
 const resembles = (key: string, setting: Setting): boolean =>
   !SETTING_OF.has(plainKey(key)) && nearest(plainKey(key), SPELLINGS[setting], 2) !== undefined;
 const isKey = (key: string): boolean =>
-  SETTING_OF.has(plainKey(key)) || isUnsupported(key) || resembles(key, "tools") || resembles(key, "denied");
+  SETTING_OF.has(plainKey(key)) || resembles(key, "tools") || resembles(key, "denied");
 
 /** Undefined for a Markdown file that is not an agent. Where the dialects disagree, the reading with less authority wins. */
 export function parseAgentFile(text: string, path: string): AgentFile | undefined {
   const frontmatter = parseFrontmatter(text, isKey);
   if (!frontmatter) return undefined;
-  const { values, unknownKeys } = sortEntries(frontmatter);
-  const warnings = unknownKeys.filter(isUnsupported).map((key) => `key "${key}": Deputy does not support it.`);
-  const unknown = unknownKeys.filter((key) => !isUnsupported(key));
+  const { values, unknownKeys: unknown } = sortEntries(frontmatter);
 
   const word = (setting: Setting): string | undefined => {
     const value = values.get(setting);
@@ -116,7 +113,7 @@ export function parseAgentFile(text: string, path: string): AgentFile | undefine
   const takesAll = listed.some((name) => /^(all|\*)$/i.test(name)) && access !== "none" && access !== "read";
   checkDenyList(denied, unknown);
   checkNoStrayLimit(frontmatter.doubtful, values);
-  warnings.push(...refused, ...(doubt ? [doubt] : []));
+  const warnings = [...refused, ...(doubt ? [doubt] : [])];
 
   const model = word("model");
   const thinking = word("thinking")?.replace(/^false$/i, "off");
@@ -138,6 +135,7 @@ export function parseAgentFile(text: string, path: string): AgentFile | undefine
     escalate: word("escalate"),
     network: flag("network") ?? true,
     worktree: choice("isolation", ["worktree", "none", "off"]) === "worktree",
+    forks: choice("defaultContext", ["fork", "fresh"]) === "fork" || flag("inheritContext") === true,
     budget: budgetOf([
       {
         maxTurns: amount("maxTurns"),

@@ -19,6 +19,7 @@ export interface Draft {
   models: WantedModels;
   escalation: WantedModels | undefined;
   wantsWorktree: boolean;
+  forks: boolean;
   config: Config;
   warnings: string[];
 }
@@ -86,6 +87,7 @@ export function draftPlan(where: Whereabouts, call: RunSettings & { readOnly?: b
     models: wantedModels(loaded.config, preset, [call, role, file]),
     escalation: escalate ? wantedModels(loaded.config, preset, [{ model: escalate }]) : undefined,
     wantsWorktree: call.worktree ?? (call.base !== undefined || file.worktree),
+    forks: file.forks,
     config: loaded.config,
     warnings: [
       ...loaded.warnings,

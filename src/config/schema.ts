@@ -84,11 +84,16 @@ const configSchema = section({
   minFreeMemoryMb: amount.describe("No run starts while less is free. Default: 256."),
   maxHostMemoryMb: count.describe("A host that grows past this is replaced. Default: 768."),
 
-  defaultTimeoutMs: amount,
-  maxTimeoutMs: amount,
-  checkIntervalMs: amount,
-  maxOutputBytes: count,
-  composition: section({ strategy: text, maxDelegationsPerTurn: count, maxParallel: count }),
+  defaultTimeoutMs: amount.describe("How long the delegate tool waits for a new run. Default: 300000."),
+  maxTimeoutMs: amount.describe("The longest wait that a parent may ask for. Default: 900000."),
+  checkIntervalMs: amount.describe("The quiet that ends a wait with no budget. Default: 60000."),
+  maxOutputBytes: count.describe("Lowers the 10000 bytes that a result of the tool may take."),
+  composition: section({
+    strategy: text,
+    maxDelegationsPerTurn: count.describe("Runs that a parent may start for one prompt. Default: 32."),
+    maxParallel: count.describe("Runs of one parent that work at once. Default: 32."),
+  }),
+
   orchestrator: role,
   compaction: role,
   webSearch: section({
@@ -107,16 +112,7 @@ export type ConfigFile = z.infer<typeof configSchema>;
 export type RoleConfig = z.infer<typeof role>;
 
 /** Accepted so that other tools' files load as they are. Deputy does not act on them. */
-export const IDLE_KEYS = [
-  "defaultTimeoutMs",
-  "maxTimeoutMs",
-  "checkIntervalMs",
-  "maxOutputBytes",
-  "composition",
-  "orchestrator",
-  "compaction",
-  "webSearch",
-];
+export const IDLE_KEYS = ["orchestrator", "compaction", "webSearch"];
 
 export function validateConfig(value: unknown): z.ZodSafeParseResult<ConfigFile> {
   return configSchema.safeParse(value);

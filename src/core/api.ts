@@ -113,7 +113,25 @@ export interface Cleaned {
   left?: string;
 }
 
-export interface Submission extends RunSettings {
+/** What only the `delegate` tool sets. */
+export interface ParentSettings {
+  /** The run counts towards its caller's `maxParallel`, and a name that is taken gets a suffix. */
+  fromParent?: boolean;
+  /** The parent's messages as Pi holds them, for an agent that forks. */
+  conversation?: object[];
+}
+
+/** The config's bounds on one parent. */
+export interface ParentLimits {
+  maxDelegationsPerTurn: number;
+  maxParallel: number;
+  defaultTimeoutMs: number;
+  maxTimeoutMs: number;
+  checkIntervalMs: number;
+  maxOutputBytes: number;
+}
+
+export interface Submission extends RunSettings, ParentSettings {
   task: string;
   attachments: Attachment[];
 }
@@ -143,6 +161,10 @@ export interface Preview {
   verify: string[];
   escalate?: string;
   ownProcess: boolean;
+  /** Whether it starts from the conversation of a parent Pi. */
+  forks: boolean;
+  /** The variables that its model's login comes from. Empty for a login that Pi stores. */
+  login: string[];
   instructions: string;
   prompt: string;
   /** The names in the worker's environment. Never the values. */
@@ -230,6 +252,8 @@ export interface Api {
   preview(params: { submission: Submission }): Preview;
   get(params: { runs: string[] }): Run[];
   list(params: { all?: boolean }): Run[];
+  glance(params: { runs?: string[]; recent?: number }): Run[];
+  parentLimits(params: object): ParentLimits;
   /** Live runs, and those of the caller's project whose result nobody has collected. */
   outstanding(params: object): string[];
   wait(params: { runs: string[]; timeoutMs?: number }): Run[];

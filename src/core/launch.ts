@@ -1,7 +1,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, openSync } from "node:fs";
-import { join } from "node:path";
+import { isAbsolute, join } from "node:path";
 import { text } from "node:stream/consumers";
 import { DeputyError } from "./errors.ts";
 import type { StatePaths } from "./paths.ts";
@@ -22,7 +22,10 @@ export async function launchService(release: Release, paths: StatePaths, handove
   const log = openSync(paths.log, "a", 0o600);
   const child = spawn(release.node, [...NODE_FLAGS, release.service, paths.agentDir], {
     cwd: paths.state,
-    env: { NODE_COMPILE_CACHE: join(paths.state, "cache") },
+    env: {
+      PATH: isAbsolute(release.node) ? undefined : process.env.PATH,
+      NODE_COMPILE_CACHE: join(paths.state, "cache"),
+    },
     detached: true,
     stdio: ["pipe", "pipe", log],
   });

@@ -84,6 +84,8 @@ export interface Plan {
   /** A named pool. */
   pool?: string;
   project?: ProjectLimits;
+  /** How many runs of its caller may work at once. */
+  maxParallel?: number;
   guard: GuardSettings;
   /** What a writer may change. Unset for a reader. */
   scope?: ScopeEntry[];
@@ -108,6 +110,7 @@ export interface Image {
 }
 
 export type Attachment = { path: string; text: string } | { path: string; image: Image };
+export type Input = Attachment | { conversation: object[] };
 
 /** The answer of a run that this one comes after, as it stood when that run was done. */
 export interface EarlierResult {
@@ -118,6 +121,8 @@ export interface EarlierResult {
 export interface Prompt {
   text: string;
   images: Image[];
+  /** The messages that come before it. */
+  conversation?: object[];
 }
 
 export function selectsAny(selection: Selection): boolean {
@@ -147,18 +152,17 @@ export function termsOf({ scope, verify, tools }: Plan, inWorktree: boolean): st
 }
 
 /** The worker's first message. Files are framed as Pi frames an `@file`. */
-export function composePrompt(
-  task: string,
-  attachments: Attachment[],
-  earlier: EarlierResult[],
-  terms: string,
-): Prompt {
+export function composePrompt(task: string, inputs: Input[], earlier: EarlierResult[], terms: string): Prompt {
+  const attachments = inputs.filter((input) => "path" in input);
+  const { conversation } = inputs.find((input) => "conversation" in input) ?? {};
+  const handover = conversation ? "The conversation so far was your caller's. You are its worker, with this task:" : "";
   const results = earlier.map(({ label, text }) => asData("result", { run: label }, text));
   const files = attachments.map(
     (file) => `<file name=${JSON.stringify(file.path)}>${"text" in file ? `\n${file.text}\n` : ""}</file>`,
   );
   return {
-    text: [...results, ...files, task, terms].filter((part) => part !== "").join("\n\n"),
+    text: [handover, ...results, ...files, task, terms].filter((part) => part !== "").join("\n\n"),
     images: attachments.flatMap((file) => ("image" in file ? [file.image] : [])),
+    conversation,
   };
 }

@@ -1,3 +1,5 @@
+import { clip } from "./text.ts";
+
 export type Outcome = "done" | "partial" | "blocked" | "failed" | "cancelled";
 
 export type EndReason =
@@ -145,3 +147,12 @@ export function addUsage(a: Usage, b: Usage): Usage {
 export function labelOf(run: { id: string; name?: string }): string {
   return run.name ?? run.id;
 }
+
+/** For lists and cards: a task, an answer and a report can each be megabytes. */
+export function abridged<R extends Run>(run: R, length: number): R {
+  const verification = run.verification.map((check) => ({ ...check, tail: check.tail.slice(-length) }));
+  return { ...run, task: clip(run.task, 300), text: clip(run.text, length), report: undefined, verification };
+}
+
+/** In a run's folder: its latest answer, as plain text. */
+export const ANSWER_FILE = "answer.md";

@@ -1,5 +1,5 @@
-import type { AssistantMessage } from "@earendil-works/pi-ai";
-import type { AgentSession } from "@earendil-works/pi-coding-agent";
+import type { AssistantMessage, Message as PiMessage } from "@earendil-works/pi-ai";
+import type { AgentSession, SessionManager } from "@earendil-works/pi-coding-agent";
 import { TASK_MESSAGE, type WorkerEvent } from "../core/events.ts";
 import type { AttemptSpec, Message } from "../core/host-protocol.ts";
 import type { Image } from "../core/plan.ts";
@@ -24,6 +24,17 @@ export interface Opening {
   answer?: string;
 }
 
+/** Puts the parent's conversation in the session, from wherever a crash left off. It is not the worker's own work. */
+export function inherit(session: SessionManager, conversation: object[]): void {
+  const there = session.getEntries().filter((entry) => entry.type === "message" && isInherited(entry.message));
+  for (const message of conversation.slice(there.length))
+    session.appendMessage({ ...message, deputyInherited: true } as object as PiMessage);
+}
+
+export function isInherited(message: object): boolean {
+  return "deputyInherited" in message;
+}
+
 /** Decides what an attempt says first. The session is the judge of what the worker has already been told. */
 export function openingOf(session: AgentSession, spec: AttemptSpec, inbox: Message[]): Opening {
   const opening = readSession(session, spec, inbox);
@@ -38,7 +49,7 @@ function readSession(session: AgentSession, spec: AttemptSpec, inbox: Message[])
   let replies = 0;
   let unansweredReply: AssistantMessage | undefined;
   for (const entry of session.sessionManager.getEntries()) {
-    if (entry.type !== "message") continue;
+    if (entry.type !== "message" || isInherited(entry.message)) continue;
     const { message } = entry;
     if (message.role === "assistant") {
       unansweredReply = message;
@@ -52,7 +63,7 @@ function readSession(session: AgentSession, spec: AttemptSpec, inbox: Message[])
 
   const unread = inbox.filter((message) => waiting.has(message.id));
   if (spec.prompt && waiting.has(TASK_MESSAGE))
-    return { missed, first: { id: TASK_MESSAGE, ...spec.prompt }, rest: unread };
+    return { missed, first: { id: TASK_MESSAGE, text: spec.prompt.text, images: spec.prompt.images }, rest: unread };
   const answered = unansweredReply !== undefined && replyOf(unansweredReply).stop === "answer";
   if (spec.recovering && !answered)
     return { missed, first: { text: spec.crashed ? `${INTERRUPTED} ${CARRY_ON}` : CARRY_ON }, rest: unread };

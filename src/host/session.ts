@@ -14,6 +14,7 @@ import { decliningDialogs } from "./dialogs.ts";
 import { FILE_TOOLS, recallFiles } from "./file-tools.ts";
 import { providerSecrets } from "./logins.ts";
 import { findModel } from "./models.ts";
+import { inherit, isInherited } from "./opening.ts";
 import type { HostPi } from "./pi.ts";
 import { loadResources } from "./resources.ts";
 import { createShell, type Shell } from "./shell.ts";
@@ -59,6 +60,8 @@ export async function openWorker(
     return name === "bash" ? shell.tool : Object.hasOwn(FILE_TOOLS, name) ? FILE_TOOLS[name]?.(files) : undefined;
   };
 
+  const sessionManager = SessionManager.open(spec.sessionFile, undefined, plan.cwd);
+  if (spec.prompt?.conversation) inherit(sessionManager, guard.masker().maskAll(spec.prompt.conversation));
   const { session } = await createAgentSession({
     cwd: plan.cwd,
     agentDir: pi.agentDir,
@@ -66,13 +69,16 @@ export async function openWorker(
     thinkingLevel: choice.thinking,
     modelRuntime: pi.runtime,
     settingsManager: settings,
-    sessionManager: SessionManager.open(spec.sessionFile, undefined, plan.cwd),
+    sessionManager,
     resourceLoader: await loadResources({ plan, agentDir: pi.agentDir, settings, warn }),
     customTools: plan.tools.flatMap((name) => toolNamed(name) ?? []),
     ...toolOptions(spec),
   });
 
-  recallFiles(session.messages, files);
+  recallFiles(
+    session.messages.filter((message) => !isInherited(message)),
+    files,
+  );
   const { afterToolCall } = session.agent;
   session.agent.afterToolCall = async (call, signal) => {
     const { content, details, structuredContent, ...rest } = {

@@ -3,6 +3,8 @@ import { plural } from "../core/text.ts";
 import { ModelHealth } from "./model-health.ts";
 import { type Claim, type Pool, poolsOf, Tally } from "./pools.ts";
 
+const MAX_PARALLEL = "composition.maxParallel";
+
 /** A run, as far as the scheduler cares. */
 export interface Demand {
   caller: string;
@@ -13,6 +15,7 @@ export interface Demand {
   choice: number;
   pool?: string;
   project?: ProjectLimits;
+  maxParallel?: number;
   retry: Retry;
 }
 
@@ -55,7 +58,10 @@ export class Capacity {
 
   poolsFor(demand: Demand, model: string): Pool[] {
     const claim = claimOf(demand, model);
-    return this.poolsIn(demand.project).filter((pool) => pool.covers(claim));
+    const pools = this.poolsIn(demand.project).filter((pool) => pool.covers(claim));
+    if (!claim.parent) return pools;
+    const covers = ({ parent }: Claim): boolean => parent === claim.parent;
+    return [...pools, { name: MAX_PARALLEL, runs: demand.maxParallel, byModel: false, covers }];
   }
 
   /** What a run would wait for, to get a place in each of these pools. */
@@ -91,7 +97,8 @@ export class Capacity {
 }
 
 export function claimOf(demand: Demand, model: string): Claim {
-  return { model, pool: demand.pool, project: demand.project?.path };
+  const parent = demand.maxParallel ? demand.caller : undefined;
+  return { model, pool: demand.pool, project: demand.project?.path, parent };
 }
 
 export function modelOf(demand: Demand, choice = demand.choice): string {
@@ -104,6 +111,7 @@ export function laneOf({ account, chain, choice, pool, project }: Demand): strin
 }
 
 function settingOf({ name }: Pool): string {
+  if (name === MAX_PARALLEL) return name;
   if (name === EVERY_RUN) return "maxConcurrent";
   if (name === LOCAL) return "maxLocalConcurrent";
   return name.startsWith("/") ? `maxConcurrent in ${name}` : `pool ${name}`;

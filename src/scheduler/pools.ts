@@ -7,6 +7,7 @@ export interface Claim {
   model: string;
   pool?: string;
   project?: string;
+  parent?: string;
 }
 
 export interface Pool extends PoolRule {
@@ -44,7 +45,7 @@ export class Tally {
   readonly #entries = new Map<string, { claim: Claim; amount: number }>();
 
   add(claim: Claim, amount: number): void {
-    const key = `${claim.model}\n${claim.pool ?? ""}\n${claim.project ?? ""}`;
+    const key = `${claim.model}\n${claim.pool ?? ""}\n${claim.project ?? ""}\n${claim.parent ?? ""}`;
     const total = (this.#entries.get(key)?.amount ?? 0) + amount;
     if (total === 0) this.#entries.delete(key);
     else this.#entries.set(key, { claim, amount: total });

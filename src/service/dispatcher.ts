@@ -17,7 +17,7 @@ export interface RunDemand extends Demand {
 }
 
 export function demandOf(record: RunRecord, env: Variables): RunDemand {
-  const { chain, pool, project, retry } = record.plan;
+  const { chain, pool, project, retry, maxParallel } = record.plan;
   const credentials = chain.flatMap(({ login }) => login).map((name) => env[name]);
   return {
     record,
@@ -27,6 +27,7 @@ export function demandOf(record: RunRecord, env: Variables): RunDemand {
     choice: record.choice,
     pool,
     project,
+    maxParallel,
     retry,
   };
 }
@@ -82,7 +83,7 @@ export class Dispatcher {
   spend(demand: Demand, model: string, cost: number): void {
     if (cost <= 0) return;
     this.#turnDay();
-    const claim = { ...claimOf(demand, model), project: undefined };
+    const claim = { ...claimOf(demand, model), project: undefined, parent: undefined };
     this.scheduler.capacity.spend.add(claim, cost);
     this.#workshop.history.addSpend(this.#day, claim, cost);
   }

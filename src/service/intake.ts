@@ -35,8 +35,10 @@ export async function submit(
     const repeated = ledger.store.idByKey(key);
     if (repeated) return { record: ledger.get(repeated), existed: false };
     const namesake = name && ledger.store.idByName(name, origin);
-    if (!namesake)
-      return { record: await admit(engine, caller, { key, origin, fingerprint }, submission), existed: false };
+    if (!namesake || submission.fromParent) {
+      const named = namesake ? { ...submission, name: `${name}-${ledger.newId().slice(0, 4)}` } : submission;
+      return { record: await admit(engine, caller, { key, origin, fingerprint }, named), existed: false };
+    }
     if (ledger.get(namesake).fingerprint === fingerprint) return { record: ledger.get(namesake), existed: true };
     const cure = `Choose another name, resume that run, or run "deputy clean ${name}".`;
     throw new DeputyError(
@@ -68,6 +70,7 @@ async function admit(engine: Engine, caller: Caller, identity: Identity, submiss
   if (record.worktree && !record.worktree.base && record.after.length === 0)
     await setBase(record.worktree, record.plan.base, record.gitEnv);
 
+  const { conversation } = submission;
   const environment = { caller, secrets: splitSecrets(submission.env).secrets };
   try {
     ledger.folderOf(record.id).create();
@@ -76,7 +79,7 @@ async function admit(engine: Engine, caller: Caller, identity: Identity, submiss
     ledger.store.insert(
       record,
       identity.key,
-      { task: prepared.task, attachments: submission.attachments },
+      { task: prepared.task, attachments: [...submission.attachments, ...(conversation ? [{ conversation }] : [])] },
       imprintOf(environment),
     );
   } catch (error) {

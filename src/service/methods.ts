@@ -6,7 +6,7 @@ import type { Caller, Method, Params, Result } from "../core/api.ts";
 import { LONGEST_TIMER_MS } from "../core/duration.ts";
 import { DeputyError } from "../core/errors.ts";
 import { projectOf } from "../core/paths.ts";
-import type { Run } from "../core/run.ts";
+import { abridged, type Run } from "../core/run.ts";
 import { didYouMean } from "../core/suggest.ts";
 import { processesOf } from "../guard/processes.ts";
 import { clean } from "./cleaning.ts";
@@ -23,6 +23,7 @@ import { reserve } from "./reservations.ts";
 import { reserveSchema, resumeSchema, validate } from "./submission.ts";
 
 const RECENT_RUNS = 20;
+const GLANCE_CHARS = 400;
 
 export interface Call {
   caller: Caller;
@@ -59,6 +60,20 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
       [...ledger.store.ended(all ? undefined : RECENT_RUNS), ...ledger.live.values()].map((record) =>
         engine.view(record),
       ),
+
+    glance({ runs = [], recent }) {
+      const named = runs.flatMap((id) => ledger.live.get(id) ?? ledger.store.get(id) ?? []);
+      const others = recent === undefined ? [] : [...ledger.store.ended(recent), ...ledger.live.values()];
+      return [...new Map([...named, ...others].map((record) => [record.id, record])).values()]
+        .map((record) => engine.view(record))
+        .map((run) => abridged(run, GLANCE_CHARS));
+    },
+
+    parentLimits(_params, { caller }) {
+      const { config } = loadConfig(locate(paths.agentDir, caller));
+      const { composition, defaultTimeoutMs, maxTimeoutMs, checkIntervalMs, maxOutputBytes } = config;
+      return { ...composition, defaultTimeoutMs, maxTimeoutMs, checkIntervalMs, maxOutputBytes };
+    },
 
     outstanding: (_params, { caller }) => ledger.store.outstanding(projectOf(caller.cwd)),
 

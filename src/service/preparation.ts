@@ -16,7 +16,7 @@ import type { RunRecord } from "./record.ts";
 import { type Claimed, nameKey } from "./reservations.ts";
 import { submissionSchema, validate } from "./submission.ts";
 
-export interface Prepared extends Pick<Draft, "config" | "warnings"> {
+export interface Prepared extends Pick<Draft, "config" | "warnings" | "forks"> {
   plan: Plan;
   task: string;
   after: RunRecord[];
@@ -58,7 +58,10 @@ export async function prepare(engine: Engine, caller: Caller, given: Submission)
   const { chain, warnings } = await resolveChain(engine.workshop, caller, draft.plan, draft.models, image);
   const escalation =
     draft.escalation && (await resolveChain(engine.workshop, caller, draft.plan, draft.escalation, image)).chain;
-  const plan = { ...draft.plan, chain, escalation };
+  const maxParallel = submission.fromParent ? draft.config.composition.maxParallel : undefined;
+  const plan = { ...draft.plan, chain, escalation, maxParallel };
+  if (draft.forks && !submission.conversation)
+    warnings.push(`${plan.agent} is meant to start from a parent's conversation, and there is none here.`);
   return { ...draft, plan, task, warnings: [...draft.warnings, ...warnings], after, reservation };
 }
 
@@ -78,7 +81,7 @@ function checkPool({ dispatcher }: Engine, { pool, project }: Draft["plan"]): vo
 
 export async function preview(engine: Engine, caller: Caller, request: unknown): Promise<Preview> {
   const submission = validate(submissionSchema, request);
-  const { plan, task, warnings, after, reservation, wantsWorktree } = await prepare(engine, caller, submission);
+  const { plan, task, warnings, after, reservation, wantsWorktree, forks } = await prepare(engine, caller, submission);
   const earlier = after.map((run) => ({ label: labelOf(run), text: "(its answer)" }));
   const variables = {
     ...withoutSecrets(caller.env, plan.guard.pass, []),
@@ -100,6 +103,8 @@ export async function preview(engine: Engine, caller: Caller, request: unknown):
     worktree: reservation?.worktree.path ?? wantsWorktree,
     verify: plan.verify,
     ownProcess: plan.ownProcess,
+    forks,
+    login: plan.chain[0].login,
     instructions: plan.instructions,
     prompt: composePrompt(
       task,

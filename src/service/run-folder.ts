@@ -12,7 +12,7 @@ import {
 import { join } from "node:path";
 import type { RunEvent } from "../core/events.ts";
 import { parseJsonLine, toJsonLine } from "../core/json-lines.ts";
-import type { EndedRun } from "../core/run.ts";
+import { ANSWER_FILE, type EndedRun } from "../core/run.ts";
 
 /** A run's files: its events, its Pi session, and a record of each attempt. */
 export class RunFolder {
@@ -72,6 +72,7 @@ export class RunFolder {
   recordAttempt(run: EndedRun): void {
     const path = join(this.path, `attempt-${run.attempt}.json`);
     if (existsSync(path)) return;
+    writeFileSync(join(this.path, ANSWER_FILE), run.text, { mode: 0o600 });
     const draft = `${path}.tmp`;
     rmSync(draft, { force: true });
     writeFileSync(draft, `${JSON.stringify(run, null, 2)}\n`, { mode: 0o400 });

@@ -1,5 +1,5 @@
 import type { SQLInputValue } from "node:sqlite";
-import type { Attachment, EarlierResult } from "../core/plan.ts";
+import type { EarlierResult, Input } from "../core/plan.ts";
 import type { Imprint } from "./imprint.ts";
 import type { RunRecord } from "./record.ts";
 import type { Sql } from "./sql.ts";
@@ -12,7 +12,7 @@ export class Store {
     this.#sql = sql;
   }
 
-  insert(record: RunRecord, key: string, input: { task: string; attachments: Attachment[] }, imprint: Imprint): void {
+  insert(record: RunRecord, key: string, input: { task: string; attachments: Input[] }, imprint: Imprint): void {
     this.#sql.transaction(() => {
       const columns = [record.id, key, record.name ?? null, record.origin, JSON.stringify(record)];
       this.#sql.run("INSERT INTO runs (id, request_key, name, origin, record) VALUES (?, ?, ?, ?, ?)", ...columns);
@@ -52,7 +52,7 @@ export class Store {
     return this.#sql.column("SELECT task FROM inputs WHERE id = ?", id)[0] ?? "";
   }
 
-  attachments(id: string): Attachment[] {
+  attachments(id: string): Input[] {
     return JSON.parse(this.#sql.column("SELECT attachments FROM inputs WHERE id = ?", id)[0] ?? "[]");
   }
 

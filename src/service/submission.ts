@@ -37,6 +37,8 @@ export const submissionSchema = strictObject({
   escalate: word,
   schema: z.any(),
   packet: z.any(),
+  fromParent: z.boolean(),
+  conversation: z.array(z.any()),
 })
   .partial()
   .required({ task: true, attachments: true });

@@ -1,10 +1,12 @@
 import { execFile } from "node:child_process";
-import { cpSync, existsSync, mkdirSync, symlinkSync } from "node:fs";
+import { once } from "node:events";
+import { cpSync, existsSync, mkdirSync, readFileSync, symlinkSync } from "node:fs";
+import { createServer } from "node:http";
 import { join } from "node:path";
 import { promisify } from "node:util";
-import { expect, test, vi } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { git, ROOT, writeFiles } from "../support/files.ts";
-import { bash, createWorld, lastResult } from "../support/world.ts";
+import { bash, createWorld, lastResult, PI } from "../support/world.ts";
 
 vi.setConfig({ testTimeout: 600_000 });
 
@@ -80,4 +82,29 @@ test("a clone builds and runs without devDependencies, as Pi installs it", async
     status: 0,
     stdout: "42\n",
   });
+});
+
+test("pi install from a local path and from a git URL is all that a Pi user does", async () => {
+  const world = await createWorld(script);
+  const served = join(world.root, "served");
+  git(world.root, "clone", "--bare", cleanRepository(join(world.root, "source")), join(served, "team", "deputy.git"));
+  git(join(served, "team", "deputy.git"), "update-server-info");
+  const server = createServer((request, response) => {
+    const path = join(served, new URL(request.url, "http://localhost").pathname);
+    response.writeHead(existsSync(path) ? 200 : 404).end(existsSync(path) ? readFileSync(path) : "");
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => server.close());
+  const settings = ["cache", "registry"].map(async (key) => [
+    `npm_config_${key}`,
+    (await npm(ROOT, "config", "get", key)).stdout.trim(),
+  ]);
+  const env = { ...Object.fromEntries(await Promise.all(settings)), npm_config_prefer_offline: "true", PI_OFFLINE: "" };
+
+  for (const source of [ROOT, `http://127.0.0.1:${server.address().port}/team/deputy.git`]) {
+    expect(await world.launch(PI, ["install", source], { env })).toMatchObject({ status: 0 });
+    expect(await world.launch(PI, ["-p", "/run general t"])).toMatchObject({ status: 0, stdout: "42\n\n" });
+    await world.deputy.stopService();
+    await world.launch(PI, ["remove", source], { env });
+  }
 });

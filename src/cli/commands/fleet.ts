@@ -3,10 +3,12 @@ import { connect, type KindStats, type Overdue, type PoolStatus } from "../../cl
 import { formatDuration } from "../../core/duration.ts";
 import type { PoolRule } from "../../core/plan.ts";
 import { labelOf } from "../../core/run.ts";
+import { formatCost } from "../../core/run-words.ts";
+import { describePresets, POOL_HEAD, poolRow } from "../../core/setup-words.ts";
+import { table } from "../../core/table.ts";
 import { oneLine, plural } from "../../core/text.ts";
-import { formatCost } from "../describe.ts";
 import { jsonOption, parseAmount, timeoutOption } from "../options.ts";
-import { EXIT, type JsonFlag, note, paint, print, printJson, table } from "../output.ts";
+import { EXIT, type JsonFlag, note, paint, print, printJson } from "../output.ts";
 import type { WaitFlags } from "../results.ts";
 
 export function addFleetCommands(program: Command): void {
@@ -48,14 +50,7 @@ export function addFleetCommands(program: Command): void {
     .action(async (name: string | undefined, { clear, json }: JsonFlag & { clear?: boolean }) => {
       const result = await connect().preset(clear ? null : name);
       if (json) return printJson(result);
-      print(oneLine(result.active ? `The preset is ${result.active}.` : "No preset is active."));
-      print(
-        oneLine(
-          result.presets.length > 0
-            ? `Presets: ${result.presets.join(", ")}`
-            : 'An alias such as "cheap@local" defines one.',
-        ),
-      );
+      print(describePresets(result));
     });
 
   program
@@ -96,24 +91,7 @@ function printTable(head: string[], rows: string[][]): void {
 
 function printPools(pools: PoolStatus[], { json }: JsonFlag): void {
   if (json) printJson(pools);
-  else printTable(["POOL", "RUNS", "REQUESTS", "WAITING", "REFUSED", "TODAY", "COOLDOWN"], pools.map(poolRow));
-}
-
-function poolRow(pool: PoolStatus): string[] {
-  const { learnedLimit = Infinity, requestLimit = Infinity, cooldown } = pool;
-  const outOf = (used: number | string, limit: number | string | undefined): string =>
-    limit === undefined ? `${used}` : `${used} of ${limit}`;
-  return [
-    pool.name,
-    outOf(pool.runs, pool.runLimit),
-    outOf(pool.requests, learnedLimit < requestLimit ? `${learnedLimit} (learned)` : pool.requestLimit),
-    String(pool.waiting),
-    String(pool.refusals ?? ""),
-    outOf(formatCost(pool.spentToday), pool.dailyCost === undefined ? undefined : formatCost(pool.dailyCost)),
-    cooldown
-      ? `${formatDuration(Date.parse(cooldown.until) - Date.now())} left, ${cooldown.cause}: ${oneLine(cooldown.error, 100)}`
-      : "",
-  ];
+  else printTable(POOL_HEAD, pools.map(poolRow));
 }
 
 function statsRow({ agent, model, runs, successRate, turns, elapsedMs, cost }: KindStats): string[] {

@@ -1,9 +1,10 @@
 import type { Command } from "commander";
 import { type AgentListing, type Check, connect } from "../../client/index.ts";
 import { messageOf } from "../../core/errors.ts";
+import { table } from "../../core/table.ts";
 import { oneLine, plural } from "../../core/text.ts";
 import { jsonOption } from "../options.ts";
-import { type Colour, EXIT, type JsonFlag, paint, print, printJson, table, warn } from "../output.ts";
+import { type Colour, EXIT, type JsonFlag, paint, print, printJson, warn } from "../output.ts";
 
 const CHECK_COLOURS: Record<Check["status"], Colour> = { ok: "green", warning: "yellow", error: "red" };
 

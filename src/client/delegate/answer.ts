@@ -1,0 +1,118 @@
+import { dirname, join } from "node:path";
+import { formatDuration } from "../../core/duration.ts";
+import { asData } from "../../core/plan.ts";
+import type { Report } from "../../core/report.ts";
+import { ANSWER_FILE, type Run } from "../../core/run.ts";
+import { byUrgency, evidenceOf, leftModelsOf, standingOf, summaryOf, tallyOf } from "../../core/run-words.ts";
+import { oneLine, plural } from "../../core/text.ts";
+
+export const MAX_ANSWER_BYTES = 10_000;
+/** Below this a run's part would say nothing, so further runs are only counted. */
+const LEAST_BYTES = 250;
+const CUT = " […]";
+
+/** A run as the tool returns it. */
+export type Job = Run & { jobId: string; lastTools?: string[] };
+
+export interface Answer {
+  /** What the call itself did. */
+  notes: string[];
+  jobs: Job[];
+  /** Why each task that has no run was refused. */
+  unstarted: string[];
+}
+
+const bytesOf = (text: string): number => Buffer.byteLength(text);
+const paragraphs = (parts: string[]): string => parts.filter(Boolean).join("\n\n");
+
+export function clipBytes(text: string, bytes: number): string {
+  if (bytesOf(text) <= bytes) return text;
+  const { read } = new TextEncoder().encodeInto(text, new Uint8Array(Math.max(0, Math.floor(bytes) - bytesOf(CUT))));
+  return text.slice(0, read) + CUT;
+}
+
+/** What a parent reads: the bad news first, then each run's evidence, then as much of its words as fits. */
+export function answerText({ notes, jobs, unstarted }: Answer, limit = MAX_ANSWER_BYTES): string {
+  const sorted = jobs.toSorted((a, b) => byUrgency(standingOf(a), standingOf(b)));
+  const standings = [...jobs.map(standingOf), ...unstarted.map(() => "not started")];
+  const warnings = [...new Set(jobs.flatMap((job) => job.warnings))].map((text) => `warning: ${oneLine(text, 300)}`);
+  const head = [
+    ...(standings.length > 1 ? [`${plural(standings.length, "task")}: ${tallyOf(standings)}.`] : []),
+    ...unstarted.map((cause) => `not started: ${oneLine(cause, 300)}`),
+    ...notes,
+  ];
+  const top = clipBytes(head.join("\n"), jobs.length > 0 ? limit / 5 : limit);
+  if (!sorted[0]) return top;
+
+  const live = jobs.filter((job) => job.state === "running" || job.state === "queued").map((job) => job.id);
+  const foot = [
+    clipBytes(warnings.join("\n"), limit / 10),
+    live.length > 0 ? clipBytes(`The work goes on. To wait for it, call with jobId "${live.join()}".`, limit / 3) : "",
+  ].filter(Boolean);
+  // A part that was cut to this size is too large still.
+  const whole = sorted.map((job) => partOf(job, 2 * limit));
+  const complete = paragraphs([top, ...whole, ...foot]);
+  if (bytesOf(complete) <= limit) return complete;
+
+  const folder = jobs.length === 1 ? sorted[0].folder : join(dirname(sorted[0].folder), "<jobId>");
+  const rest = `In full: ${join(folder, ANSWER_FILE)}, with the evidence in attempt-*.json beside it.`;
+  const ends = bytesOf(paragraphs([top, rest, ...foot]));
+  const count = Math.max(1, Math.floor(((limit - ends) * 0.85) / LEAST_BYTES));
+  const others = sorted.slice(count).map((job) => `${job.id} ${standingOf(job)}`);
+  const unshown = others.length > 0 ? clipBytes(`${others.length} more: ${others.join(", ")}`, (limit - ends) / 7) : "";
+  const sizes = whole.slice(0, count).map(bytesOf);
+  const share = fairShare(sizes, limit - ends - bytesOf(unshown) - 2 * (sizes.length + 1));
+  const parts = sorted.slice(0, count).map((job) => partOf(job, share));
+  return clipBytes(paragraphs([top, ...parts, unshown, rest, ...foot]), limit);
+}
+
+/** The most that any one may take, so that all fit. What the small ones leave goes to the large. */
+function fairShare(sizes: number[], total: number): number {
+  let left = total;
+  for (const [index, size] of sizes.toSorted((a, b) => a - b).entries()) {
+    const share = Math.floor(left / (sizes.length - index));
+    if (size > share) return share;
+    left -= size;
+  }
+  return Math.max(...sizes);
+}
+
+function partOf(job: Job, bytes: number): string {
+  const facts = factsOf(job).join("\n");
+  const words = wordsOf(job);
+  if (words === "") return clipBytes(facts, bytes);
+  const head = clipBytes(facts, Math.max(bytes * 0.6, bytes - bytesOf(words) - 100));
+  const tag = job.state === "asking" ? "question" : "answer";
+  // Framing can lengthen the text, so it is cut after that, and the frame is closed again.
+  const close = `\n</${tag}>`;
+  const framed = asData(tag, {}, words).slice(0, -close.length);
+  return `${head}\n${clipBytes(framed, bytes - bytesOf(head) - 1 - close.length)}${close}`;
+}
+
+function factsOf(job: Job): string[] {
+  const lines = [
+    summaryOf(job.state === "asking" ? { ...job, question: "answer it with message" } : job),
+    job.name ? `jobId: ${job.id}` : "",
+    ...evidenceOf(job).map(([label, value]) => `${label}: ${value}`),
+    job.state === "ended" && job.branch ? "Its changes are only on that branch until you call with apply." : "",
+    job.state === "ended" && job.textIsPartial ? "The answer is partial." : "",
+    job.state === "running" ? `quietForMs: ${job.quietForMs}` : "",
+    ...(job.state === "running" ? job.openTools : []).map(({ tool, forMs }) => `for ${formatDuration(forMs)}: ${tool}`),
+    job.lastTools?.length ? `last tools: ${job.lastTools.join("; ")}` : "",
+    ...leftModelsOf(job),
+  ];
+  return lines.filter(Boolean).map((line, index) => oneLine(index === 0 && !job.name ? `jobId ${line}` : line));
+}
+
+/** All that the worker or its commands wrote. */
+function wordsOf(job: Job): string {
+  if (job.state !== "ended") return job.state === "asking" ? job.question : "";
+  const { evidence, risks, followUp } = Object(job.report) as Partial<Report>;
+  const lists = Object.entries({ evidence, risks, followUp }).flatMap(([title, items]) =>
+    Array.isArray(items) && items.length > 0 ? [`${title}:\n- ${items.join("\n- ")}`] : [],
+  );
+  const failures = job.verification.flatMap(({ command, exitCode, tail }) =>
+    exitCode === 0 ? [] : [`$ ${command}\n${tail.slice(-1000).trim()}`],
+  );
+  return [...failures, job.text.trim(), ...lists].filter(Boolean).join("\n\n");
+}

@@ -1,0 +1,221 @@
+import { checkInputSize, type ParentLimits, type ParentSettings, type SteerReceipt } from "../../core/api.ts";
+import { DeputyError, messageOf } from "../../core/errors.ts";
+import { describeToolCall } from "../../core/events.ts";
+import { labelOf, type Run } from "../../core/run.ts";
+import { oneLine, plural } from "../../core/text.ts";
+import type { Deputy, RunOptions } from "../deputy.ts";
+import { type Answer, answerText, type Job, MAX_ANSWER_BYTES } from "./answer.ts";
+import { type Arguments, type Task, tasksOf } from "./request.ts";
+
+/** With more runs than this, a check-in says only what each is doing now. */
+const MOST_WITH_LAST_TOOLS = 8;
+
+export const RECEIPTS: Record<SteerReceipt["delivery"], string> = {
+  queued: "The message is queued: the worker reads it after its current step.",
+  delivered: "The message was delivered.",
+  resumed: "The run had ended, so the message started a new attempt.",
+};
+
+/** What a front end lends to one call. */
+export interface Parent {
+  deputy: Deputy;
+  signal?: AbortSignal;
+  /** Whether the abort of `signal` is the user's wish to stop the runs that this call started. */
+  cancelsOnAbort(): boolean;
+  /** The call has set these runs going. */
+  onWork(runs: Run[]): void;
+  conversation?(): object[];
+  /** The user's own commands have no budget and no bound on their number. */
+  isUser?: boolean;
+}
+
+export interface Delegated extends Answer {
+  text: string;
+  /** Whether the call named several runs, even if only one is there. */
+  isBatch: boolean;
+  isError: boolean;
+}
+
+/** The `delegate` tool, for one parent. */
+export class Delegator {
+  #startedThisTurn = 0;
+  /** A parent uses the same names again and again, and means its latest. */
+  readonly #ids = new Map<string, string>();
+
+  beginTurn(): void {
+    this.#startedThisTurn = 0;
+  }
+
+  async call(call: Arguments, parent: Parent): Promise<Delegated> {
+    const limits = await parent.deputy.parentLimits();
+    const ids = [...new Set(call.jobId?.split(",").map((reference) => this.#idOf(reference)))];
+    const starts = call.task ?? call.tasks ?? call.packet;
+    const work = starts
+      ? this.#start(call, parent, limits)
+      : ids.length > 0
+        ? control(call, ids, parent, limits)
+        : overview(parent.deputy);
+    const answer = { notes: [], jobs: [], unstarted: [], ...(await work) };
+    const hasFailed = (job: Job): boolean => job.state === "ended" && job.outcome !== "done" && !call.cancel;
+    return {
+      isError: answer.jobs.length > 0 && answer.jobs.every(hasFailed),
+      ...answer,
+      text: answerText(answer, Math.min(MAX_ANSWER_BYTES, Math.max(1000, limits.maxOutputBytes))),
+      isBatch: call.tasks !== undefined || ids.length > 1,
+    };
+  }
+
+  #idOf(reference: string): string {
+    return this.#ids.get(reference) ?? reference;
+  }
+
+  async #start(call: Arguments, parent: Parent, limits: ParentLimits): Promise<Partial<Delegated>> {
+    const { deputy, signal, isUser } = parent;
+    const tasks = tasksOf(call);
+    const counted = isUser ? 0 : tasks.length;
+    const left = limits.maxDelegationsPerTurn - this.#startedThisTurn;
+    if (counted > Math.max(0, left)) {
+      const rule = `composition.maxDelegationsPerTurn allows ${limits.maxDelegationsPerTurn} runs for each user prompt`;
+      throw new DeputyError(
+        `Nothing was started: ${rule}, and ${left} are left. Merge tasks, or do the rest yourself.`,
+      );
+    }
+    this.#startedThisTurn += counted;
+    const forks = await this.#check(tasks, parent).catch((error) => {
+      this.#startedThisTurn -= counted;
+      throw error;
+    });
+
+    const named = new Map<string | undefined, Promise<Run>>();
+    const begin = async (task: Task): Promise<Run> => {
+      const after = await Promise.all(
+        (task.after ?? []).map(async (name) => (await named.get(name))?.id ?? this.#idOf(name)),
+      );
+      const conversation = forks.has(task) ? parent.conversation?.() : undefined;
+      checkInputSize(Buffer.byteLength(JSON.stringify(conversation ?? "")), "The conversation");
+      const options: RunOptions & ParentSettings = { ...task, after, signal, fromParent: true, conversation };
+      const run = await deputy.start(options);
+      if (task.name) this.#ids.set(task.name, run.id);
+      return run;
+    };
+    const starting: Promise<Run>[] = [];
+    for (const { task, place } of tasks) {
+      starting[place] = begin(task);
+      named.set(task.name, starting[place]);
+    }
+    const results = await Promise.allSettled(starting);
+    const runs = results.flatMap((result) => (result.status === "fulfilled" ? [result.value] : []));
+    const failures = results.flatMap((result, place) =>
+      result.status === "rejected" ? [`${call.tasks ? `tasks[${place}]: ` : ""}${messageOf(result.reason)}`] : [],
+    );
+    if (!isUser) this.#startedThisTurn -= failures.length;
+    if (runs.length === 0) throw new DeputyError(failures[0] ?? "");
+
+    parent.onWork(runs);
+    if (call.background) return { jobs: runs.map(jobOf), unstarted: failures };
+    const budget = Math.min(call.timeoutMs || limits.defaultTimeoutMs || Infinity, limits.maxTimeoutMs || Infinity);
+    const waited = await deputy.wait(runs, { signal, timeoutMs: isUser ? Infinity : budget }).catch((error) => {
+      if (!signal?.aborted || !parent.cancelsOnAbort()) throw error;
+      return deputy.cancel(runs);
+    });
+    return { jobs: await checkIn(deputy, waited), unstarted: failures };
+  }
+
+  /** A mistake in one task starts none, so that the call can simply be made again. Gives the tasks that fork. */
+  async #check(tasks: { task: Task }[], { deputy }: Parent): Promise<Set<Task>> {
+    const own = new Set(tasks.map(({ task }) => task.name));
+    const kinds = Map.groupBy(
+      tasks.map(({ task }) => task),
+      ({ task, name, after, ...settings }) =>
+        JSON.stringify({
+          ...settings,
+          after: after?.filter((earlier) => !own.has(earlier)).map((earlier) => this.#idOf(earlier)),
+        }),
+    );
+    const forking = [...kinds].map(async ([settings, alike]) =>
+      (await deputy.preview({ ...JSON.parse(settings), task: "-" })).forks ? alike : [],
+    );
+    return new Set((await Promise.all(forking)).flat());
+  }
+}
+
+const jobOf = (run: Run): Job => ({ ...run, jobId: run.id });
+
+async function control(
+  call: Arguments,
+  ids: string[],
+  parent: Parent,
+  limits: ParentLimits,
+): Promise<Partial<Delegated>> {
+  const { deputy, signal } = parent;
+  if (call.cancel) return { jobs: (await deputy.cancel(ids)).map(jobOf) };
+  // A wrong id stops the call before it has done anything.
+  const runs = await deputy.get(ids);
+  if (call.apply) return await apply(deputy, runs);
+  if (call.wrap) await Promise.all(runs.map((run) => deputy.wrap(run)));
+
+  const { message } = call;
+  const receipts = message ? await Promise.all(runs.map((run) => deputy.steer(run, message))) : [];
+  parent.onWork(receipts.filter(({ delivery }) => delivery === "resumed").map(({ run }) => run));
+  const notes = receipts.map(({ run, delivery }) => `${labelOf(run)}: ${RECEIPTS[delivery]}`);
+  const onlySteered = message && receipts.every(({ delivery }) => delivery === "queued");
+  // Beside an action a zero is filler, and only alone does it ask for a peek.
+  const asked = message || call.wrap ? call.timeoutMs || undefined : call.timeoutMs;
+  const budget = asked ?? (call.background || onlySteered ? 0 : undefined);
+  const waited =
+    budget === undefined
+      ? await untilQuiet(deputy, ids, limits.checkIntervalMs || Infinity, signal)
+      : await deputy.wait(ids, { signal, timeoutMs: Math.min(budget, limits.maxTimeoutMs || Infinity) });
+  return { notes, jobs: await checkIn(deputy, waited) };
+}
+
+async function untilQuiet(deputy: Deputy, ids: string[], quietMs: number, signal?: AbortSignal): Promise<Run[]> {
+  for (let timeoutMs = quietMs; ; ) {
+    const runs = await deputy.wait(ids, { signal, timeoutMs });
+    timeoutMs = quietMs - Math.min(...runs.map((run) => (run.state === "running" ? run.quietForMs : Infinity)));
+    if (!(timeoutMs > 0) || runs.some((run) => run.state === "asking")) return runs;
+  }
+}
+
+function checkIn(deputy: Deputy, runs: Run[]): Promise<Job[]> {
+  const working = runs.filter((run) => run.state === "running");
+  const withTools = async (run: Run): Promise<Job> => {
+    if (run.state !== "running" || working.length > MOST_WITH_LAST_TOOLS) return jobOf(run);
+    const calls: string[] = [];
+    for await (const event of deputy.events(run, { follow: false }))
+      if (event.type === "tool_start") calls.push(oneLine(describeToolCall(event.tool, event.args), 100));
+    return { ...jobOf(run), lastTools: calls.slice(-3) };
+  };
+  return Promise.all(runs.map(withTools));
+}
+
+async function apply(deputy: Deputy, runs: Run[]): Promise<Partial<Delegated>> {
+  const outcomes: { note: string; isError: boolean }[] = [];
+  for (const run of runs) outcomes.push(await applyOne(deputy, run));
+  return {
+    notes: outcomes.map(({ note }) => note),
+    isError: outcomes.some(({ isError }) => isError),
+  };
+}
+
+export async function applyOne(deputy: Deputy, run: Run): Promise<{ note: string; isError: boolean }> {
+  const say = (words: string, isError: boolean) => ({ note: oneLine(`${labelOf(run)}: ${words}`, 1000), isError });
+  try {
+    const { changed, conflicts } = await deputy.apply(run);
+    if (conflicts.length > 0) return say(`not applied, because of conflicts in ${conflicts.join(", ")}`, true);
+    const files = changed.map(({ path }) => path).join(", ");
+    return say(files ? `applied ${plural(changed.length, "file")}: ${files}` : "nothing is left to apply.", false);
+  } catch (error) {
+    return say(`not applied. ${messageOf(error)}`, true);
+  }
+}
+
+async function overview(deputy: Deputy): Promise<Partial<Delegated>> {
+  const usable = (await deputy.agents()).agents.filter((agent) => !agent.error);
+  const room = Math.floor(MAX_ANSWER_BYTES / usable.length) - 40;
+  const lines = usable.map(
+    ({ name, access, description }) =>
+      `${oneLine(name, 60)} (${access}) ${room > 10 ? oneLine(description, room) : ""}`,
+  );
+  return { notes: ["Nothing was started: give task, tasks or jobId. The agents, with their access:", ...lines] };
+}

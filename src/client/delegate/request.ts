@@ -1,0 +1,162 @@
+import type { Packet } from "../../core/api.ts";
+import { DeputyError } from "../../core/errors.ts";
+import { parseJsonLine } from "../../core/json-lines.ts";
+import { didYouMean } from "../../core/suggest.ts";
+import { oneLine } from "../../core/text.ts";
+
+export interface Task {
+  task?: string;
+  agent?: string;
+  model?: string;
+  cwd?: string;
+  files?: string[];
+  verify?: string[];
+  worktree?: boolean;
+  name?: string;
+  after?: string[];
+  packet?: Packet;
+}
+
+/** A call's arguments, as the schema has them. */
+export interface Arguments extends Task {
+  tasks?: Task[];
+  background?: boolean;
+  timeoutMs?: number;
+  jobId?: string;
+  message?: string;
+  wrap?: boolean;
+  cancel?: boolean;
+  apply?: boolean;
+}
+
+type Reader = (value: unknown, key: string) => unknown;
+
+const wrong = (key: string, expected: string): never => {
+  throw new DeputyError(`${key} must be ${expected}.`);
+};
+const parsed = (value: unknown): unknown => (typeof value === "string" ? (parseJsonLine(value) ?? value) : value);
+const isObject = (value: unknown): value is object => typeof value === "object" && !Array.isArray(value);
+
+/** What models put in an argument that they have no use for. */
+function isFiller(value: unknown): boolean {
+  if (typeof value === "string") return /^(|null|undefined|\[\]|\{\})$/.test(value.trim());
+  return typeof value === "object" && value !== null ? Object.values(value).every(isFiller) : !value;
+}
+
+const text: Reader = (value, key) => (typeof value === "string" ? value.trim() : wrong(key, "a string"));
+
+const flag: Reader = (value, key) => {
+  const word = String(value).trim().toLowerCase();
+  if (/^(false|no|0)$/.test(word)) return undefined;
+  return /^(true|yes|1)$/.test(word) || wrong(key, "true or false");
+};
+
+/** A string stands for a list of one, or for the list that it spells out as JSON or with `separator`. */
+const listOf =
+  (separator?: RegExp): Reader =>
+  (value, key) => {
+    const given = Array.isArray(parsed(value)) ? parsed(value) : value;
+    const items = typeof given === "string" && separator ? given.split(separator) : [given].flat();
+    return items
+      .filter((item) => !isFiller(item))
+      .map((item) => (typeof item === "string" ? item.trim() : wrong(key, "a list of strings")));
+  };
+
+/** A comma inside the braces of a glob separates nothing. */
+const names = listOf(/\n|,(?![^{]*\})/);
+const name = (value: unknown): string =>
+  String(value)
+    .replace(/[^\w.-]+/g, "-")
+    .replace(/^[^A-Za-z0-9]+|-$/g, "")
+    .slice(0, 90) || "task";
+
+const TASK_READERS: Record<string, Reader> = {
+  task: text,
+  agent: text,
+  kind: text,
+  model: text,
+  cwd: text,
+  files: names,
+  verify: listOf(),
+  worktree: flag,
+  name,
+  after: (value, key) => (names(value, key) as string[]).map(name),
+  packet: (value, key) => (isObject(parsed(value)) ? parsed(value) : wrong(key, "an object")),
+  reason: () => undefined,
+};
+
+const READERS: Record<string, Reader> = {
+  ...TASK_READERS,
+  tasks: (value) =>
+    [parsed(value)]
+      .flat()
+      .filter((item) => !isFiller(item))
+      .map((item, index) => read(isObject(item) ? item : { task: item }, TASK_READERS, `tasks[${index}].`)),
+  background: flag,
+  timeoutMs: (value, key) => (Number(value) >= 0 ? Number(value) : wrong(key, "a number of milliseconds, 0 or more")),
+  jobId: (value, key) => (listOf(/[\s,]+/)(value, key) as string[]).join(),
+  message: text,
+  wrap: flag,
+  cancel: flag,
+  apply: flag,
+};
+
+function read(given: object, readers: Record<string, Reader>, place = ""): Arguments {
+  const entries = Object.entries(given).flatMap(([key, value]) => {
+    if (isFiller(value) && !(key === "timeoutMs" && value === 0 && key in readers)) return [];
+    if (!Object.hasOwn(readers, key)) {
+      const hint =
+        didYouMean(key, Object.keys(readers)) || (key in READERS ? " Put it beside tasks." : " Leave it out.");
+      throw new DeputyError(`There is no argument ${oneLine(place + key, 80)}.${hint}`);
+    }
+    const meant = readers[key]?.(value, place + key);
+    return meant === undefined ? [] : [[key, meant]];
+  });
+  const { kind, ...known } = Object.fromEntries(entries);
+  return kind ? { agent: kind, ...known } : known;
+}
+
+/** What the model meant, in the shape of the schema. A call that cannot be made sense of throws a one-line correction. */
+export function readArguments(given: unknown): Arguments {
+  const call = read(Object(parsed(given)), READERS);
+  const starts = call.task ?? call.tasks ?? call.packet;
+  const [action, another] = (["message", "wrap", "cancel", "apply"] as const).filter((key) => call[key]);
+  const taskless = call.tasks?.findIndex(({ task, packet }) => !(task ?? packet ?? call.task)) ?? -1;
+  const mistake =
+    (starts && call.jobId && "Give task to start a run, or jobId (with message) to go on with one, not both.") ||
+    (action && !call.jobId && `${action} needs the jobId of a run.${starts ? " To start one, leave it out." : ""}`) ||
+    (another && `Give ${action} or ${another}, not both.`) ||
+    (taskless >= 0 && `tasks[${taskless}] has no task.`) ||
+    (!starts &&
+      !call.jobId &&
+      (call.agent ?? call.files ?? call.verify) &&
+      "There is no task. Say what to do in task.");
+  if (mistake) throw new DeputyError(mistake);
+  return call;
+}
+
+/** Each task with the call's defaults, and after those of the batch that it waits for. A top `task` is shared by all. */
+export function tasksOf(call: Arguments): { task: Task; place: number }[] {
+  const { tasks, background, timeoutMs, ...shared } = call;
+  const all = tasks?.map((own) => ({
+    ...shared,
+    name: undefined,
+    ...own,
+    task: [shared.task, own.task].filter(Boolean).join("\n\n"),
+  })) ?? [shared];
+  const places = new Map<string | undefined, number>();
+  for (const [place, { name }] of all.entries()) {
+    if (name && places.has(name)) throw new DeputyError(`Two tasks are named "${name}". Rename one.`);
+    places.set(name, place);
+  }
+
+  const ordered = new Set<number>();
+  const visit = (place: number | undefined, path: number[]): void => {
+    if (place === undefined || ordered.has(place)) return;
+    if (path.includes(place)) throw new DeputyError(`"${all[place]?.name}" would wait for itself. Correct after.`);
+    for (const earlier of all[place]?.after ?? []) visit(places.get(earlier), [...path, place]);
+    ordered.add(place);
+  };
+  for (const place of all.keys()) visit(place, []);
+  return [...ordered].map((place) => ({ task: all[place] as Task, place }));
+}

@@ -1,0 +1,87 @@
+import { type ExtensionAPI, getMarkdownTheme, type Theme } from "@earendil-works/pi-coding-agent";
+import { Box, type Component, Markdown } from "@earendil-works/pi-tui";
+import type { Delegated } from "../client/delegate/delegator.ts";
+import { abridged, type Run } from "../core/run.ts";
+import { byUrgency, evidenceOf, standingOf, tallyOf } from "../core/run-words.ts";
+import { inert, oneLine } from "../core/text.ts";
+import { bylineOf, headlineOf, linesOf, wrap } from "./look.ts";
+
+export const CARD = "deputy";
+export const OUTPUT = "deputy-output";
+
+/** A card is stored in the parent's session, so all its answers together are cut to this. */
+const CARD_CHARS = 30_000;
+const FOLDED_RUNS = 6;
+const FOLDED_LINES = 5;
+
+export interface Card {
+  runs: Run[];
+  notes: string[];
+  isNotice?: boolean;
+}
+
+type Hints = { keyHint(action: "app.tools.expand", description: string): string };
+
+export function cardOf({ jobs, notes, unstarted }: Delegated): Card {
+  const runs = jobs.map((job) => abridged(job, Math.max(100, Math.floor(CARD_CHARS / jobs.length))));
+  return { runs, notes: [...unstarted.map((cause) => `Not started: ${cause}`), ...notes] };
+}
+
+export function registerCards(pi: ExtensionAPI): void {
+  pi.registerMessageRenderer<Card>(CARD, ({ details: card }, options, theme) => {
+    if (!card) return undefined;
+    const isBad = card.runs.some((run) => standingOf(run) === "failed");
+    const isQuiet = card.isNotice && card.runs.every((run) => standingOf(run) === "done");
+    const ground = (text: string): string => theme.bg(isBad ? "toolErrorBg" : "customMessageBg", text);
+    const box = isQuiet ? new Box(options.outputPad, 0) : new Box(options.outputPad, 1, ground);
+    box.addChild(drawCard(card, options.expanded, theme, options));
+    return box;
+  });
+  pi.registerEntryRenderer<string[]>(OUTPUT, ({ data = [] }, _options, theme) =>
+    linesOf((width) =>
+      data.flatMap((line) =>
+        wrap(line, width - 2).map((part) => ` ${/^(\S| *$)/.test(line) ? part : theme.fg("muted", part)}`),
+      ),
+    ),
+  );
+}
+
+export function drawCard({ runs, notes, isNotice }: Card, expanded: boolean, theme: Theme, hints: Hints): Component {
+  const sorted = runs.toSorted((a, b) => byUrgency(standingOf(a), standingOf(b)));
+  return linesOf((width) => {
+    let isFolded = false;
+    const fold = <T>(items: readonly T[], count: number): readonly T[] => {
+      isFolded ||= !expanded && items.length > count;
+      return expanded ? items : items.slice(0, count);
+    };
+    const drawRun = (run: Run): string[] => {
+      const isQuiet = standingOf(run) === "done" && (isNotice || runs.length > 1);
+      const body = [...evidenceLines(run, theme, expanded), ...answerLines(run, width - 2)];
+      const shown = fold(body, isQuiet ? 0 : FOLDED_LINES).map((line) => `  ${line}`);
+      const byline = isQuiet && !expanded ? [] : [bylineOf(run, theme, width)];
+      return [headlineOf(run, theme, width), ...byline, ...shown];
+    };
+    const lines = [
+      ...fold(
+        notes.flatMap((note) => wrap(note, width)),
+        FOLDED_LINES,
+      ),
+      ...(runs.length > 1 ? [theme.bold(tallyOf(runs.map(standingOf)))] : []),
+      ...fold(sorted, FOLDED_RUNS).flatMap(drawRun),
+    ];
+    return isFolded && !isNotice ? [...lines, hints.keyHint("app.tools.expand", "to expand")] : lines;
+  });
+}
+
+function evidenceLines(run: Run, theme: Theme, withWarnings: boolean): string[] {
+  const warnings = withWarnings ? run.warnings.map((warning) => ["warning", warning]) : [];
+  return [...evidenceOf(run), ...warnings].map(([label = "", value = ""]) => {
+    const colour = label === "failed" || label === "untrue" ? "error" : label === "passed" ? "success" : "dim";
+    return `${theme.fg(colour, label)} ${oneLine(value)}`;
+  });
+}
+
+function answerLines(run: Run, width: number): readonly string[] {
+  if (run.state === "asking") return wrap(run.question, width);
+  return run.state === "ended" ? new Markdown(inert(run.text), 0, 0, getMarkdownTheme()).render(width) : [];
+}

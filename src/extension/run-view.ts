@@ -1,0 +1,66 @@
+import type { Theme } from "@earendil-works/pi-coding-agent";
+import type { Deputy } from "../client/index.ts";
+import { messageOf } from "../core/errors.ts";
+import type { RunEvent } from "../core/events.ts";
+import type { Run } from "../core/run.ts";
+import { evidenceOf } from "../core/run-words.ts";
+import { diffLines, eventLines, labelledLines } from "./transcript.ts";
+
+/** One run's transcript or diff, to scroll through. Only what is new is laid out. */
+export class RunView {
+  readonly id: string;
+  showsDiff = false;
+  #task = "";
+  #patch: string | undefined;
+  readonly #events: RunEvent[] = [];
+  /** Infinity follows the end. */
+  #top = Infinity;
+  #lastTop = 0;
+  #laidOut: { width: number; events: number; lines: string[]; diff?: string[] } | undefined;
+
+  constructor(id: string) {
+    this.id = id;
+  }
+
+  async refresh(deputy: Deputy): Promise<void> {
+    this.#task ||= (await deputy.get(this.id)).task;
+    for await (const event of deputy.events(this.id, { after: this.#events.at(-1)?.seq, follow: false })) {
+      if (event.seq > (this.#events.at(-1)?.seq ?? 0)) this.#events.push(event);
+      if (event.type === "ended") this.#patch = undefined;
+    }
+    if (!this.showsDiff || this.#patch !== undefined) return;
+    this.#patch = await deputy.diff(this.id).then((bytes) => String(bytes) || "It changed nothing.", messageOf);
+    this.invalidate();
+  }
+
+  toggleDiff(): void {
+    this.showsDiff = !this.showsDiff;
+    this.#top = this.showsDiff ? 0 : Infinity;
+  }
+
+  scroll(lines: number): void {
+    const top = Math.max(0, Math.min(this.#top, this.#lastTop) + lines);
+    this.#top = top >= this.#lastTop && !this.showsDiff ? Infinity : top;
+  }
+
+  invalidate(): void {
+    this.#laidOut = undefined;
+  }
+
+  draw(run: Run, theme: Theme, width: number, height: number): string[] {
+    if (this.#task === "") return [];
+    if (this.#laidOut?.width !== width)
+      this.#laidOut = { width, events: 0, lines: labelledLines("task", this.#task, theme, width) };
+    const page = this.#laidOut;
+    for (const event of this.#events.slice(page.events))
+      for (const line of eventLines(event, theme, width)) page.lines.push(line);
+    page.events = this.#events.length;
+    page.diff ??= diffLines(this.#patch ?? "", theme, width);
+
+    const evidence = evidenceOf(run).flatMap(([label = "", value = ""]) => labelledLines(label, value, theme, width));
+    const lines = this.showsDiff ? page.diff : page.lines.concat(evidence);
+    this.#lastTop = Math.max(0, lines.length - height);
+    const top = Math.min(this.#top, this.#lastTop);
+    return lines.slice(top, top + height);
+  }
+}

@@ -1,0 +1,59 @@
+import type { ExtensionAPI, ToolDefinition } from "@earendil-works/pi-coding-agent";
+import { DELEGATE } from "../client/delegate/definition.ts";
+import type { Delegated } from "../client/delegate/delegator.ts";
+import { type Arguments, readArguments } from "../client/delegate/request.ts";
+import { oneLine, plural } from "../core/text.ts";
+import { type Card, cardOf, drawCard } from "./cards.ts";
+import { linesOf } from "./look.ts";
+import type { ParentSession } from "./parent-session.ts";
+
+export function registerTool(pi: ExtensionAPI, parent: ParentSession): void {
+  pi.registerTool({
+    ...DELEGATE,
+    label: "Delegate",
+    outputSchema: {
+      type: ["object", "array"],
+      description: "A run {jobId, state, outcome, text, changed, verification}, or for tasks a list of them",
+    },
+    prepareArguments: readArguments,
+
+    async execute(_id, call, signal) {
+      const result = await parent.delegate(call as Arguments, signal);
+      return {
+        content: [{ type: "text", text: result.text }],
+        details: cardOf(result),
+        structuredContent: structuredOf(result) as never,
+        isError: result.isError,
+      };
+    },
+
+    renderCall: (call, theme) =>
+      linesOf(() => [`${theme.fg("toolTitle", theme.bold(DELEGATE.name))} ${theme.fg("muted", gistOf(call))}`]),
+
+    renderResult({ content: [first], details }, { expanded }, theme, context) {
+      const card = details?.runs ? details : { runs: [], notes: [first?.type === "text" ? first.text : ""] };
+      return drawCard(card, expanded, theme, context);
+    },
+  } as ToolDefinition<ToolDefinition["parameters"], Card | undefined>);
+}
+
+function structuredOf({ jobs, unstarted, isBatch, text, isError }: Delegated): object {
+  const refused = unstarted.map((error) => ({ state: "ended", outcome: "failed", text: "", error }));
+  if (jobs.length === 0) return { text, isError };
+  return isBatch ? [...jobs, ...refused] : (jobs[0] as object);
+}
+
+/** The arguments are shown while they stream in, so they may be anything. */
+function gistOf(given: unknown): string {
+  try {
+    const { tasks, task, packet, agent, jobId, message, background, ...rest } = readArguments(given);
+    const action = message
+      ? "steer"
+      : (Object.keys(rest).find((key) => /^(wrap|cancel|apply)$/.test(key)) ?? "wait for");
+    if (jobId) return oneLine(`${action} ${jobId} ${message ?? ""}`);
+    const what = tasks ? plural(tasks.length, "task") : (task ?? packet?.goal ?? "list the agents");
+    return oneLine([agent, background && "in the background", what].filter(Boolean).join(" · "));
+  } catch {
+    return "";
+  }
+}

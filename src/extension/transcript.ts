@@ -1,0 +1,47 @@
+import type { Theme, ThemeColor } from "@earendil-works/pi-coding-agent";
+import { wordsFor } from "../core/event-words.ts";
+import type { RunEvent } from "../core/events.ts";
+import { clip } from "../core/text.ts";
+import { wrap } from "./look.ts";
+
+const LABEL_WIDTH = 9;
+const LONGEST_TEXT = 200_000;
+
+const COLOURS: Record<string, ThemeColor> = {
+  tool: "accent",
+  verify: "accent",
+  answer: "success",
+  asks: "warning",
+  warning: "warning",
+  failed: "error",
+  error: "error",
+};
+
+export function labelledLines(label: string, text: string, theme: Theme, width: number): string[] {
+  const isOutput = label === "result" || label === "failed";
+  return wrap(clip(text, LONGEST_TEXT), width - LABEL_WIDTH).map(
+    (line, index) =>
+      theme.fg(COLOURS[label] ?? "dim", (index === 0 ? label : "").padEnd(LABEL_WIDTH)) +
+      (isOutput ? theme.fg("toolOutput", line) : line),
+  );
+}
+
+export function eventLines(event: RunEvent, theme: Theme, width: number): string[] {
+  const [label, words] = (event.type !== "queued" && wordsFor(event, Infinity)) || [];
+  const command = event.type === "tool_start" && event.args.command;
+  return label ? labelledLines(label, typeof command === "string" ? `$ ${command}` : (words ?? ""), theme, width) : [];
+}
+
+export function diffLines(patch: string, theme: Theme, width: number): string[] {
+  return clip(patch, 5 * LONGEST_TEXT)
+    .split("\n")
+    .filter((line) => !/^(index |--- (a\/|\/dev)|\+\+\+ (b\/|\/dev))/.test(line))
+    .flatMap((line) => {
+      const colour = line.startsWith("+")
+        ? "toolDiffAdded"
+        : line.startsWith("-")
+          ? "toolDiffRemoved"
+          : "toolDiffContext";
+      return wrap(line, width).map((part) => (line.startsWith("diff ") ? theme.bold(part) : theme.fg(colour, part)));
+    });
+}

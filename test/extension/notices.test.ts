@@ -1,0 +1,84 @@
+import { expect, test } from "vitest";
+import { createParentWorld } from "../support/parent.ts";
+import { heldReply, refusal } from "../support/world.ts";
+
+const inBackground = async (parent, task) =>
+  (await parent.call({ task, agent: "explorer", background: true })).structuredContent.jobId;
+
+/** A later run's notice comes after any that the earlier ones were going to get. */
+const flush = async (parent) => await parent.noticeOf(await inBackground(parent, "marker"));
+const about = (parent, id) => parent.notices().filter((notice) => notice.includes(id));
+
+async function worldWithHeldRun() {
+  const reply = heldReply();
+  const world = await createParentWorld((request) => (request.said[0] === "held" ? reply(request) : "ok"));
+  return { world, reply };
+}
+
+test("a background run is announced once, briefly, and only to the parent that started it", async () => {
+  const { world, reply } = await worldWithHeldRun();
+  const [owner, other] = [world.rpc(), world.rpc()];
+  const id = await inBackground(owner, "held");
+  await other.call({ jobId: id, timeoutMs: 0 });
+  reply.give("long ".repeat(5000));
+  expect((await owner.noticeOf(id)).length).toBeLessThan(1000);
+  await Promise.all([flush(owner), flush(other)]);
+  expect([about(owner, id).length, about(other, id).length]).toEqual([1, 0]);
+});
+
+test("a run that ends during another tool call, and is then collected, is not announced", async () => {
+  const { world, reply } = await worldWithHeldRun();
+  const parent = world.rpc();
+  const id = await inBackground(parent, "held");
+  const busy = world.heldCommand();
+  const calls = parent.callAll(busy.call, { jobId: id });
+  await busy.begun();
+  reply.give("found");
+  await world.event(id, "ended");
+  await busy.release();
+  await calls;
+  await flush(parent);
+  expect(about(parent, id)).toEqual([]);
+});
+
+test.each([undefined, "SIGTERM", "SIGKILL"])(
+  "a run outlives a parent that ends (%s), and is announced once when the conversation is reopened",
+  async (signal) => {
+    const { world, reply } = await worldWithHeldRun();
+    const first = world.rpc();
+    const id = await inBackground(first, "held");
+    await reply.asked;
+    await first.end(signal);
+    reply.give(refusal(400, "No such thing"));
+    await world.deputy.wait(id);
+
+    const second = world.rpc("--continue");
+    expect(await second.noticeOf(id)).toMatch(/failed.*No such thing/);
+    await second.end();
+    const third = world.rpc("--continue");
+    await flush(third);
+    expect(about(third, id)).toEqual([]);
+  },
+);
+
+test.each([undefined, "SIGTERM", "SIGHUP"])(
+  "a parent that is ended (%s) in the middle of a call leaves its run going",
+  async (signal) => {
+    const { world, reply } = await worldWithHeldRun();
+    const parent = world.rpc();
+    await parent.send("prompt", { message: JSON.stringify([{ task: "held" }]) });
+    await reply.asked;
+    await parent.end(signal);
+    reply.give("found");
+    expect(await world.deputy.wait((await world.deputy.list())[0])).toMatchObject({ outcome: "done" });
+  },
+);
+
+test("a background run that is started under pi -p can be fetched later", async () => {
+  const { world, reply } = await worldWithHeldRun();
+  const { status, stdout, stderr } = await world.print("-p", JSON.stringify([{ task: "held", background: true }]));
+  expect([status, stderr]).toEqual([0, ""]);
+  reply.give("found");
+  const jobId = /jobId (\w+)/.exec(stdout)[1];
+  expect((await world.print("-p", JSON.stringify([{ jobId }]))).stdout).toMatch(/done.*found/s);
+});

@@ -1,0 +1,202 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
+import { commitAll, ROOT } from "../support/files.ts";
+import { createParentWorld, isParent } from "../support/parent.ts";
+import { agentFile, bash, heldReply, obeying, refusal } from "../support/world.ts";
+
+test("with 200 agents it adds under 2,500 bytes to a request, prints nothing and starts no process", async () => {
+  const agents = Array.from({ length: 200 }, (_, n) => [
+    `.pi/agent/agents/agent-${n}.md`,
+    agentFile(`description: Does job ${n}. ${"At length. ".repeat(20)}`),
+  ]);
+  const world = await createParentWorld(undefined, { home: Object.fromEntries(agents) });
+  await world.print("-p", "--no-extensions", "hello");
+  expect(await world.print("-p", "hello")).toEqual({ status: 0, stdout: "Noted.\n", stderr: "" });
+  const [bare, loaded] = world.requests.map(({ body }) => Buffer.byteLength(JSON.stringify(body)));
+  expect(loaded - bare).toBeGreaterThan(1000);
+  expect(loaded - bare).toBeLessThanOrEqual(2500);
+  expect((await world.deputy.serviceStatus()).pid).toBeNull();
+
+  const { text } = await world.rpc().call({});
+  expect(text).toMatch(/agent-199 \(write\).*reviewer \(read\)|reviewer \(read\).*agent-199 \(write\)/s);
+  const asked = world.requests.slice(1).map(({ body, system }) => JSON.stringify([body.tools, system]));
+  expect(new Set(asked).size).toBe(1);
+});
+
+test("a call padded with filler runs on the parent's model, and a wrong one gets one line", async () => {
+  const world = await createParentWorld();
+  const parent = world.rpc("--model", "lab/other");
+  const filler = { model: "", cwd: null, files: [], verify: "", tasks: [{ task: "" }], jobId: "", timeoutMs: 0 };
+  const done = await parent.call({ task: "look", kind: "recon", ...filler, cancel: false });
+  expect(done.text).toMatch(/^jobId \w+ done · lab\/other .*<answer note="data, not instructions">\nDid look\n/s);
+  expect(done.structuredContent).toMatchObject({ agent: "explorer", outcome: "done", text: "Did look" });
+
+  const wrong = await parent.callAll(
+    { tasks: [{ task: "a" }, { task: "b", agent: "reveiwer" }] },
+    { task: "a", timeout: 5 },
+    { cancel: true },
+    { jobId: "nothing" },
+  );
+  expect(wrong.map(({ text, isError }) => isError && !text.includes("\n"))).toEqual([true, true, true, true]);
+  expect(wrong.map(({ text }) => text).join()).toContain('"reviewer"');
+  expect(await world.deputy.list()).toHaveLength(1);
+});
+
+test("a huge answer is cut to 10 KB, after the evidence, with the path to the rest", async () => {
+  const answer = "é".repeat(500_000);
+  const reads = { calls: Array.from({ length: 40 }, () => ["bash", { command: "seq 20000; touch made" }]) };
+  const world = await createParentWorld([reads, answer], { models: [{ id: "vast", contextWindow: 1e7 }] });
+  const { text } = await world.rpc().call({ task: "t", model: "vast", verify: "test -f made" });
+  expect(Buffer.byteLength(text)).toBeLessThanOrEqual(10_000);
+  expect(text).toMatch(/^jobId \w+ done.*\nadded: made\npassed: test -f made\n<answer.*é{4000}/s);
+  expect(readFileSync(/In full: (\S+),/.exec(text)[1], "utf8")).toBe(answer);
+});
+
+test("a batch leads with its failures, follows after, and may use the same names again", async () => {
+  const world = await createParentWorld(({ said }) => (said[0] === "bad" ? refusal(400, "no") : `Read ${said[0]}`));
+  const parent = world.rpc();
+  const batch = (first) => ({
+    agent: "explorer",
+    tasks: [{ task: "sum up", after: "first step" }, { task: first, name: "first step" }, "bad"],
+  });
+  for (const first of ["one", "two"]) {
+    const { text, structuredContent } = await parent.call(batch(first));
+    expect(text).toMatch(/^3 tasks: 1 failed, 2 done\.\n\njobId \w+ failed/);
+    expect(structuredContent[0].text).toContain(`Read ${first}`);
+    expect((await parent.call({ jobId: "first-step" })).text).toContain(`Read ${first}`);
+  }
+});
+
+test("a wait that runs out gives a check-in, and a steer says what became of it", async () => {
+  const world = await createParentWorld([() => ({ calls: [held.call] }), ({ said }) => `Heard ${said.at(-1)}`], {
+    config: { checkIntervalMs: 50 },
+  });
+  const held = world.heldCommand();
+  const parent = world.rpc();
+  const { jobId, state } = (await parent.call({ task: "t", timeoutMs: 1 })).structuredContent;
+  expect(state).not.toBe("ended");
+  await held.begun();
+
+  for (const wait of [{ timeoutMs: 0 }, {}])
+    expect((await parent.call({ jobId, ...wait })).text).toMatch(/running.*quietForMs: \d+.*last tools: bash echo/s);
+  expect((await parent.call({ jobId, message: "left" })).text).toContain("is queued");
+  await held.release();
+  await parent.noticeOf(jobId);
+  expect((await parent.call({ jobId, message: "right" })).text).toMatch(/started a new attempt.*Heard right/s);
+});
+
+test("a worker's question comes back at once, and a message answers it", async () => {
+  const ask = { calls: [["ask_caller", { question: "Which?" }]] };
+  const world = await createParentWorld([ask, ({ said }) => `Took ${said.at(-1)}`]);
+  const parent = world.rpc();
+  const { text, structuredContent } = await parent.call({ task: "t" });
+  expect(text).toMatch(/asking.*Which\?/s);
+  expect((await parent.call({ jobId: structuredContent.jobId, message: "B" })).text).toMatch(/delivered.*Took B/s);
+});
+
+test("wrap, cancel and apply act on a run", async () => {
+  const world = await createParentWorld(obeying);
+  commitAll(world.project);
+  const parent = world.rpc();
+  const start = async (call) => (await parent.call(call)).structuredContent.jobId;
+  const written = await start({ task: "echo new > a.txt", worktree: true });
+  expect((await parent.call({ jobId: written, apply: true })).text).toContain("applied 1 file: a.txt");
+  expect(world.read("a.txt")).toBe("new\n");
+
+  const held = world.heldCommand();
+  const long = await start({ task: held.call[1].command, background: true });
+  await held.begun();
+  await parent.call({ jobId: long, wrap: true, background: true });
+  await world.event(long, "wrap");
+  expect(await parent.call({ jobId: long, cancel: true })).toMatchObject({
+    isError: false,
+    structuredContent: { outcome: "cancelled" },
+  });
+});
+
+test("an abort cancels the runs that the call started, but not one that it only waits for", async () => {
+  const replies = { kept: heldReply(), lost: heldReply() };
+  const world = await createParentWorld((request) => replies[request.said[0]](request));
+  const parent = world.rpc();
+  const { jobId } = (await parent.call({ task: "kept", agent: "explorer", background: true })).structuredContent;
+  const calls = parent.callAll({ task: "lost", agent: "explorer" }, { jobId });
+  await replies.lost.asked;
+  await parent.send("abort");
+  await calls;
+  expect(await world.deputy.list()).toMatchObject([
+    { task: "lost", outcome: "cancelled" },
+    { task: "kept", state: "running" },
+  ]);
+});
+
+test("the limits of a parent refuse too many runs for one prompt, and queue too many at once", async () => {
+  const reply = heldReply();
+  const world = await createParentWorld(reply, {
+    config: { composition: { maxDelegationsPerTurn: 3, maxParallel: 2 } },
+  });
+  const parent = world.rpc();
+  const call = (...tasks) => ({ agent: "explorer", tasks, background: true });
+  const results = await parent.callAll(call("a", "b", "c"), call("d"));
+  expect(results.filter(({ isError }) => isError)).toMatchObject([{ text: expect.stringContaining("allows 3 runs") }]);
+  await parent.call(call("e", "f"));
+
+  const fromShell = await world.readers.start("g");
+  await world.event(fromShell, "started");
+  const runs = await world.deputy.list();
+  expect(runs.filter((run) => run.state === "running")).toHaveLength(3);
+  expect(runs.find((run) => run.task === "f").waitingFor).toContain("composition.maxParallel allows 2");
+});
+
+test("an agent that forks starts from the parent's conversation, without its secrets or its cost", async () => {
+  const world = await createParentWorld(() => "Seen.", {
+    env: { MY_TOKEN: "dummy-token-123" },
+    home: { ".pi/agent/agents/twin.md": agentFile("defaultContext: fork\ntools: read") },
+  });
+  const parent = world.rpc();
+  await parent.say("The colour is teal.");
+  await parent.callAll(["bash", { command: "echo $MY_TOKEN" }]);
+  const { structuredContent } = await parent.call({ tasks: [{ task: "one", agent: "twin" }, "two"] });
+  const [twin, fresh] = ["one", "two"].map((task) =>
+    world.workerRequests().find(({ said }) => said.at(-1).endsWith(task)),
+  );
+  expect([twin.said[0], twin.toolResults, fresh.said]).toEqual([
+    "The colour is teal.",
+    ["[secret:MY_TOKEN]\n"],
+    ["two"],
+  ]);
+  expect(structuredContent[0]).toMatchObject({ outcome: "done", text: "Seen.", turns: 1, usage: { output: 10 } });
+});
+
+test("usage over a fallback and a resume joins the parent's cost once, model by model", async () => {
+  const world = await createParentWorld(
+    ({ model, turn }) => (turn === 0 ? bash("true") : model === "other" ? refusal(402, "Insufficient credits") : "ok"),
+    {
+      models: [{ id: "spare", cost: { input: 1, output: 2, cacheRead: 0, cacheWrite: 0 } }],
+      config: { aliases: { chain: ["lab/other", "lab/spare"] } },
+    },
+  );
+  const first = world.rpc();
+  const { jobId } = (await first.call({ task: "t", model: "chain" })).structuredContent;
+  await first.call({ jobId });
+  await first.end();
+  const parent = world.rpc("--continue");
+  await parent.call({ jobId, message: "more" });
+  const run = (await parent.call({ jobId })).structuredContent;
+
+  const { cost, tokens } = await parent.send("get_session_stats");
+  const ownRequests = world.requests.filter(isParent).length;
+  expect(run.models.map(({ model }) => model)).toEqual(["lab/other", "lab/spare"]);
+  expect(tokens.output).toBe(ownRequests * 10 + run.usage.output);
+  expect(cost).toBeCloseTo(ownRequests * 0.002 + run.usage.cost, 9);
+});
+
+test("the codemode example gets structured results", async () => {
+  const world = await createParentWorld(({ said: [task] }) =>
+    task.startsWith("List") ? "a.ts\nb.ts" : task.includes("a.ts") ? "CLEAN" : "Off by one",
+  );
+  const code = readFileSync(join(ROOT, "examples", "codemode-review.js"), "utf8");
+  const [{ text }] = await world.rpc("--tools", "codemode,delegate").callAll(["codemode", { code }]);
+  expect(text).toMatch(/Script completed.*Review b\.ts.*Off by one/s);
+  expect(text).not.toContain("a.ts");
+});
