@@ -39,14 +39,17 @@ export interface Lab {
 }
 
 /** A throwaway home and project with a scripted model, which runs in this process and is not counted. */
-export async function openLab(script: Script = threeTurns, config: object = {}): Promise<Lab> {
+export async function openLab(script: Script = threeTurns, config: object = {}, packages: string[] = []): Promise<Lab> {
   const home = mkdtempSync(join(tmpdir(), "deputy-bench-"));
   const agentDir = join(home, ".pi", "agent");
   const project = join(home, "project");
   const model = await startScriptedModel(script);
   for (const folder of [agentDir, project]) mkdirSync(folder, { recursive: true });
   writeFileSync(join(agentDir, "models.json"), JSON.stringify({ providers: { lab: model.provider(["main"]) } }));
-  writeFileSync(join(agentDir, "settings.json"), JSON.stringify({ defaultProvider: "lab", defaultModel: "main" }));
+  writeFileSync(
+    join(agentDir, "settings.json"),
+    JSON.stringify({ defaultProvider: "lab", defaultModel: "main", packages }),
+  );
   writeFileSync(join(agentDir, "deputy.json"), JSON.stringify(config));
   writeFileSync(join(project, "note.txt"), "hello\n");
   const PATH = [dirname(process.execPath), dirname(PI), "/usr/local/bin", "/usr/bin", "/bin"].join(delimiter);

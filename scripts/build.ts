@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { type BuildOptions, build } from "esbuild";
+import { type BuildOptions, build, type Plugin } from "esbuild";
 import { configJsonSchema } from "../src/config/schema.ts";
 
 process.chdir(join(import.meta.dirname, ".."));
@@ -9,6 +9,16 @@ rmSync("dist", { recursive: true, force: true });
 
 // CommonJS starts sooner: importing a built-in module from ESM loads everything that it exports.
 const program: BuildOptions = { format: "cjs", define: { "import.meta.dirname": "__dirname" } };
+// Pi's loader resolves and wraps every import statement, which would double what the extension adds to Pi's start.
+const directBuiltIns: Plugin = {
+  name: "direct-built-ins",
+  setup(bundler) {
+    bundler.onResolve({ filter: /^node:/ }, ({ path }) => ({ path, namespace: "built-in" }));
+    bundler.onLoad({ filter: /^/, namespace: "built-in" }, ({ path }) => ({
+      contents: `module.exports = process.getBuiltinModule("${path}");`,
+    }));
+  },
+};
 const targets: BuildOptions[] = [
   { ...program, entryPoints: ["src/cli/bin.ts"], outfile: "dist/deputy.cjs", external: ["./cli.cjs"] },
   { ...program, entryPoints: ["src/cli/main.ts"], outfile: "dist/cli.cjs" },
@@ -16,7 +26,14 @@ const targets: BuildOptions[] = [
   { format: "esm", entryPoints: ["src/client/index.ts"], outfile: "dist/index.js" },
   // Named .ts so that Pi's loader binds the imports to the running Pi. As .js they could reach another copy.
   { format: "esm", entryPoints: ["src/host/extension.ts"], outfile: "dist/host.ts", external: ["@earendil-works/*"] },
-  { format: "esm", entryPoints: ["src/extension/main.ts"], outfile: "dist/deputy.ts", external: ["@earendil-works/*"] },
+  {
+    format: "esm",
+    entryPoints: ["src/extension/main.ts"],
+    outfile: "dist/deputy.ts",
+    external: ["@earendil-works/*"],
+    plugins: [directBuiltIns],
+    minifyWhitespace: true,
+  },
 ];
 const results = await Promise.all(
   targets.map((target) =>

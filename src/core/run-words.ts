@@ -16,7 +16,18 @@ export function tallyOf(standings: string[]): string {
   return [...counts].map(([standing, { length }]) => `${length} ${standing}`).join(", ");
 }
 
-const URGENCY = ["failed", "blocked", "partial", "cancelled", "asking", "running", "queued", "done"];
+const URGENCY = [
+  "failed",
+  "blocked",
+  "partial",
+  "not started",
+  "cancelled",
+  "asking",
+  "running",
+  "queued",
+  "going on",
+  "done",
+];
 
 export function byUrgency(a: string, b: string): number {
   return URGENCY.indexOf(a) - URGENCY.indexOf(b);

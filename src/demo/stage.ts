@@ -62,7 +62,7 @@ function createRepository(folder: string): void {
 
 async function perform({ said, turn, toolResults }: ModelRequest): Promise<ModelReply> {
   await sleep(THINKING_MS);
-  const step = DEMO_STEPS.find(({ task }) => said[0]?.endsWith(task));
+  const step = DEMO_STEPS.find(({ task }) => said[0]?.includes(task));
   const call = step?.calls[turn];
   return call ? { calls: [call] } : `[scripted] ${step?.answer(toolResults) ?? "This task is not in the script."}`;
 }

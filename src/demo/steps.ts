@@ -25,6 +25,7 @@ export interface DemoStep {
   agent: string;
   task: string;
   after: string[];
+  verify?: string[];
   /** What the scripted model does. Its answer quotes what the real tools gave. */
   calls: ToolCall[];
   answer(toolResults: string[]): string;
@@ -72,6 +73,7 @@ export const DEMO_STEPS: DemoStep[] = [
     agent: "fixer",
     task: "Mend the bug that these results point to, and run the tests.",
     after: ["tests", "callers", "audit"],
+    verify: ["node --test"],
     calls: [
       ["read", { path: "cart.mjs" }],
       ["edit", { path: "cart.mjs", edits: [{ oldText: "+ item.cents", newText: "+ item.cents * item.quantity" }] }],
@@ -84,7 +86,11 @@ export const DEMO_STEPS: DemoStep[] = [
     agent: "reviewer",
     task: "Review the uncommitted change.",
     after: ["fix"],
-    calls: [["bash", { command: "git diff --no-color --no-ext-diff" }]],
-    answer: ([diff]) => `No findings in:\n${linesOf(diff, /^[-+] /)}`,
+    calls: [
+      ["bash", { command: "git diff --no-color --no-ext-diff" }],
+      ["bash", { command: "echo '// Reviewed' >> cart.mjs" }],
+    ],
+    answer: ([diff, refusal]) =>
+      `No findings in:\n${linesOf(diff, /^[-+] /)}\nI tried to sign the file, and got:\n${linesOf(refusal, /cart\.mjs/)}`,
   },
 ];

@@ -4,7 +4,7 @@ import type { Delegated } from "../client/delegate/delegator.ts";
 import { abridged, type Run } from "../core/run.ts";
 import { byUrgency, evidenceOf, standingOf, tallyOf } from "../core/run-words.ts";
 import { inert, oneLine } from "../core/text.ts";
-import { bylineOf, headlineOf, linesOf, wrap } from "./look.ts";
+import { bylineOf, headlineOf, labelFor, linesOf, spread, wrap } from "./look.ts";
 
 export const CARD = "deputy";
 export const OUTPUT = "deputy-output";
@@ -40,7 +40,9 @@ export function registerCards(pi: ExtensionAPI): void {
   pi.registerEntryRenderer<string[]>(OUTPUT, ({ data = [] }, _options, theme) =>
     linesOf((width) =>
       data.flatMap((line) =>
-        wrap(line, width - 2).map((part) => ` ${/^(\S| *$)/.test(line) ? part : theme.fg("muted", part)}`),
+        line.startsWith("  ")
+          ? wrap(line.slice(2), width - 4).map((part) => `   ${theme.fg("muted", part)}`)
+          : wrap(line, width - 2).map((part) => ` ${part}`),
       ),
     ),
   );
@@ -55,6 +57,9 @@ export function drawCard({ runs, notes, isNotice }: Card, expanded: boolean, the
       return expanded ? items : items.slice(0, count);
     };
     const drawRun = (run: Run): string[] => {
+      // A card stays as it is, so it does not say what a run is doing just now.
+      if (run.state === "queued" || run.state === "running")
+        return [spread(`→ ${labelFor(run, theme)}`, theme.fg("dim", `in the background · ${run.id}`), width)];
       const isQuiet = standingOf(run) === "done" && (isNotice || runs.length > 1);
       const body = [...evidenceLines(run, theme, expanded), ...answerLines(run, width - 2)];
       const shown = fold(body, isQuiet ? 0 : FOLDED_LINES).map((line) => `  ${line}`);
@@ -66,7 +71,9 @@ export function drawCard({ runs, notes, isNotice }: Card, expanded: boolean, the
         notes.flatMap((note) => wrap(note, width)),
         FOLDED_LINES,
       ),
-      ...(runs.length > 1 ? [theme.bold(tallyOf(runs.map(standingOf)))] : []),
+      ...(runs.length > 1
+        ? [theme.bold(tallyOf(runs.map((run) => standingOf(run).replace(/queued|running/, "going on"))))]
+        : []),
       ...fold(sorted, FOLDED_RUNS).flatMap(drawRun),
     ];
     return isFolded && !isNotice ? [...lines, hints.keyHint("app.tools.expand", "to expand")] : lines;

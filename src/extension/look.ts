@@ -45,11 +45,14 @@ export function spread(left: string, right: string, width: number): string {
   return start + " ".repeat(Math.max(0, room - visibleWidth(start))) + right;
 }
 
+export function labelFor({ agent, name, task }: Run, theme: Theme): string {
+  return `${theme.bold(oneLine(agent, 20))} ${oneLine(name ? `${name}: ${task}` : task, 200)}`;
+}
+
 export function headlineOf(run: Run, theme: Theme, width: number): string {
   const mark = theme.fg(colourOf(run), LOOKS[standingOf(run)][0]);
-  const label = oneLine(run.name ? `${run.name}: ${run.task}` : run.task, 200);
   const figures = [plural(run.turns, "turn"), formatDuration(run.elapsedMs), formatCost(run.usage.cost)].join(" · ");
-  return spread(`${mark} ${theme.bold(oneLine(run.agent, 20))} ${label}`, theme.fg("dim", figures), width);
+  return spread(`${mark} ${labelFor(run, theme)}`, theme.fg("dim", figures), width);
 }
 
 /** What it is doing, or how it ended, and on which model. */

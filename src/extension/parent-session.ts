@@ -58,6 +58,11 @@ export class ParentSession {
     return this.#client.deputy;
   }
 
+  warmUp(): void {
+    // The call itself reports whatever is wrong.
+    if (!this.#client) this.deputy.preview("-").catch(() => {});
+  }
+
   async delegate(call: Arguments, signal: AbortSignal | undefined, isUser = false): Promise<Delegated> {
     const attended: string[] = [];
     const mode = this.#state?.ctx.mode;

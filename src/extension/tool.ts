@@ -8,6 +8,11 @@ import { linesOf } from "./look.ts";
 import type { ParentSession } from "./parent-session.ts";
 
 export function registerTool(pi: ExtensionAPI, parent: ParentSession): void {
+  // The service and a host start while the model is still writing the task.
+  pi.on("message_update", ({ assistantMessageEvent: event }) => {
+    const block = event.type === "toolcall_start" ? event.partial.content[event.contentIndex] : undefined;
+    if (block?.type === "toolCall" && block.name === DELEGATE.name) parent.warmUp();
+  });
   pi.registerTool({
     ...DELEGATE,
     label: "Delegate",

@@ -29,9 +29,9 @@ async function demo({ model, json }: JsonFlag & { model?: string }): Promise<voi
     note(`Three workers look at a failing test in ${repository}. Then one mends it, and one reviews the change.`);
 
     const started = new Map<string, Run>();
-    for (const { name, agent, task, after } of DEMO_STEPS) {
+    for (const { name, agent, task, after, verify } of DEMO_STEPS) {
       const earlier = after.flatMap((step) => started.get(step)?.id ?? []);
-      started.set(name, await deputy.start({ name, agent, task, model, after: earlier }));
+      started.set(name, await deputy.start({ name, agent, task, model, verify, after: earlier }));
     }
     const ids = [...started.values()].map((run) => run.id);
     const narrate = async ({ id, name = id }: Run): Promise<void> => {
