@@ -6,6 +6,7 @@ const survey = await tools.delegate({
 if (survey.outcome !== "done") throw new Error(`The survey ended as ${survey.outcome ?? survey.state}.`);
 
 const files = survey.text.split("\n").filter((line) => line.trim() !== "");
+if (files.length === 0) exit();
 const reviews = await tools.delegate({
   agent: "reviewer",
   tasks: files.map((file) => ({ task: `Review ${file}. If you find no fault, answer only CLEAN.` })),

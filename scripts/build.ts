@@ -21,7 +21,8 @@ const directBuiltIns: Plugin = {
 };
 const targets: BuildOptions[] = [
   { ...program, entryPoints: ["src/cli/bin.ts"], outfile: "dist/deputy.cjs", external: ["./cli.cjs"] },
-  { ...program, entryPoints: ["src/cli/main.ts"], outfile: "dist/cli.cjs" },
+  { ...program, entryPoints: ["src/cli/main.ts"], outfile: "dist/cli.cjs", external: ["./mcp.cjs"] },
+  { ...program, entryPoints: ["src/mcp/main.ts"], outfile: "dist/mcp.cjs" },
   { ...program, entryPoints: ["src/service/main.ts"], outfile: "dist/service.cjs" },
   { format: "esm", entryPoints: ["src/client/index.ts"], outfile: "dist/index.js" },
   // Named .ts so that Pi's loader binds the imports to the running Pi. As .js they could reach another copy.

@@ -13,15 +13,19 @@ const SILENCE_MS = 2000;
 /** Splits the arguments of `deputy run`, and adds piped input to the task. */
 export async function readTask(words: string[]): Promise<{ task: string; attach: string[] }> {
   const isFile = (word: string): boolean => /^@./.test(word);
-  const parts = [words.filter((word) => !isFile(word)).join(" "), await readPipe()];
+  // A diff or a log often holds a few bytes in some other encoding, and is still worth reading.
+  const piped = new TextDecoder().decode(await readPipe());
+  if (piped.includes("\0"))
+    throw new DeputyError("The piped input is binary or UTF-16. Pipe UTF-8 text, and pass an image as @file.");
+  const parts = [words.filter((word) => !isFile(word)).join(" "), piped];
   return {
     task: parts.filter((part) => part.trim() !== "").join("\n\n"),
     attach: words.filter(isFile).map((word) => word.slice(1)),
   };
 }
 
-async function readPipe(): Promise<string> {
-  if (isatty(0)) return "";
+async function readPipe(): Promise<Buffer> {
+  if (isatty(0)) return Buffer.alloc(0);
   const silence = setTimeout(
     () => note("deputy: Waiting for standard input to end. If you have nothing to send, add </dev/null."),
     SILENCE_MS,
@@ -32,18 +36,16 @@ async function readPipe(): Promise<string> {
       yield chunk;
     }
   }
-  try {
-    // A diff or a log often holds a few bytes in some other encoding, and is still worth reading.
-    const text = new TextDecoder().decode(await readBounded(chunks()));
-    if (text.includes("\0"))
-      throw new DeputyError("The piped input is binary or UTF-16. Pipe UTF-8 text, and pass an image as @file.");
-    return text;
-  } finally {
-    clearTimeout(silence);
-  }
+  return await readBounded(chunks()).finally(() => clearTimeout(silence));
 }
 
-export function readJsonFile(path: string): unknown {
+/** One path to a line, or with `find -print0` between NULs. */
+export async function readFileList(): Promise<string[]> {
+  const list = new TextDecoder().decode(await readPipe());
+  return list.split(list.includes("\0") ? "\0" : /\r?\n/).filter((name) => name.trim() !== "");
+}
+
+export function readTextFile(path: string): string {
   let bytes: Buffer;
   try {
     checkInputSize(statSync(path).size, path);
@@ -51,5 +53,10 @@ export function readJsonFile(path: string): unknown {
   } catch (error) {
     throw new DeputyError(`Cannot read ${path}: ${messageOf(error)}`);
   }
-  return getNodeValue(parseJsonc(decodeText(bytes, path), path) ?? { type: "null", offset: 0, length: 0, value: null });
+  return decodeText(bytes, path);
+}
+
+export function readJsonFile(path: string): unknown {
+  const tree = parseJsonc(readTextFile(path), path);
+  return tree ? getNodeValue(tree) : null;
 }

@@ -2,16 +2,22 @@ import { Command, CommanderError } from "commander";
 import { codeOf, DeputyError, messageOf } from "../core/errors.ts";
 import { currentRelease } from "../core/release.ts";
 import { addChangeCommands } from "./commands/changes.ts";
+import { addClientCommands } from "./commands/clients.ts";
+import { addCompletionsCommand } from "./commands/completions.ts";
 import { addControlCommands } from "./commands/control.ts";
 import { addDemoCommand } from "./commands/demo.ts";
+import { addDriveCommand } from "./commands/drive.ts";
 import { addFleetCommands } from "./commands/fleet.ts";
 import { addInspectCommands } from "./commands/inspect.ts";
+import { addMapCommand } from "./commands/map.ts";
+import { addModelCommands } from "./commands/models.ts";
 import { addRunCommands } from "./commands/run.ts";
 import { addSetupCommands } from "./commands/setup.ts";
+import { addExamples } from "./examples.ts";
 import { EXIT, note } from "./output.ts";
 
 const AFTERWORD = `
-RUN is an id, a unique prefix of one, or a name.
+RUN is an id, a unique prefix of one, or a name. wait, cancel, status, diff, apply, undo and clean also take a batch.
 Exit status: 0 done, 1 ended otherwise, 2 bad usage or input, 124 the run goes on (the wait ran out, or it asks something).`;
 
 async function main(args: string[]): Promise<void> {
@@ -24,14 +30,20 @@ async function main(args: string[]): Promise<void> {
     .exitOverride();
   for (const add of [
     addRunCommands,
+    addMapCommand,
     addInspectCommands,
     addControlCommands,
     addChangeCommands,
     addFleetCommands,
+    addModelCommands,
     addSetupCommands,
+    addClientCommands,
+    addDriveCommand,
+    addCompletionsCommand,
     addDemoCommand,
   ])
     add(program);
+  addExamples(program);
 
   const isBare = args.every((arg) => arg === "--all" || arg === "--json");
   await program.parseAsync(isBare ? ["status", ...args] : args, { from: "user" });

@@ -1,4 +1,5 @@
 import { styleText } from "node:util";
+import type { Run } from "../core/run.ts";
 import { table } from "../core/table.ts";
 import { inert, oneLine } from "../core/text.ts";
 
@@ -52,4 +53,16 @@ export function warn(warnings: Iterable<string>): void {
 /** Labelled values, one to a line. An empty value is left out. */
 export function fields(rows: string[][]): string[] {
   return table(rows.filter(([, value]) => value).map(([label = "", value = ""]) => [paint("dim", label), value]));
+}
+
+/** The first row is the head. */
+export function printTable(rows: string[][]): void {
+  const cells = rows.map((row) => row.map((cell) => oneLine(cell)));
+  const [head = "", ...lines] = table(cells, process.stdout.columns);
+  print([paint("dim", head), ...lines]);
+}
+
+/** In JSON one run is an object. Several, and a batch of any size, are an array. */
+export function oneOrAll(references: string[], runs: Run[]): Run | Run[] {
+  return references.length === 1 && runs[0] && runs[0].batch !== references[0] ? runs[0] : runs;
 }

@@ -24,7 +24,7 @@ export function reportResults(result: Run | Run[], { json }: JsonFlag, alreadyWa
       if (exitCode !== 0) process.stderr.write(`${inert(tail).trimEnd()}\n`);
     for (const [label, value] of evidenceOf(run))
       note(`${label}: ${value}`, label === "untrue" || label === "failed" ? "red" : undefined);
-    if (run.state === "ended" && run.branch) note(`To take the changes: deputy apply ${labelOf(run)}`);
+    if (run.state === "ended" && run.branch && !run.applied) note(`To take the changes: deputy apply ${labelOf(run)}`);
     if (run.state === "asking") printText(run.question);
     if (run.state === "asking") note(`The worker asks this. To answer: deputy steer ${labelOf(run)} "…"`, "yellow");
     for (const line of leftModelsOf(run)) note(line, "yellow");

@@ -10,6 +10,7 @@ import {
   type EventsParams,
   type KindStats,
   type Landing,
+  type ModelListing,
   type Overdue,
   type ParentLimits,
   type PoolChange,
@@ -32,6 +33,8 @@ import { agentDirOf } from "../core/paths.ts";
 import type { AskingRun, EndedRun, Run, RunProcess } from "../core/run.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
 import { readAttachments, WHOLE_INPUT } from "./attachments.ts";
+import { type Batch, type MapOptions, startBatch } from "./batch.ts";
+import { type BenchOptions, type BenchResult, bench } from "./bench.ts";
 import { Transport } from "./transport.ts";
 
 export interface ConnectOptions {
@@ -113,6 +116,16 @@ export class Deputy {
     return existed ? { ...run, existed } : run;
   }
 
+  /** Starts one run for each file. Given the name of an earlier batch, it starts only what is not done or going. */
+  map(files: string[], options: MapOptions): Promise<Batch> {
+    return startBatch(this, this.#caller.cwd, files, options);
+  }
+
+  /** The ids of a batch's runs. None if there is no such batch. */
+  members(batch: string): Promise<string[]> {
+    return this.#transport.call("members", { batch });
+  }
+
   /** What `start` would do. It starts no run and sends no model request. */
   async preview(options: string | RunOptions): Promise<Preview> {
     return await this.#transport.call("preview", { submission: await this.#submissionOf(options) });
@@ -128,9 +141,10 @@ export class Deputy {
 
   /** Runs as they are now. Unlike `wait`, it does not count as collecting their results. */
   get(run: RunRef): Promise<Run>;
-  get(runs: RunRef[]): Promise<Run[]>;
-  get(which: RunRef | RunRef[]): Promise<Run | Run[]> {
-    return oneOrMany(which, (runs) => this.#transport.call("get", { runs }));
+  /** `surely` refuses a name that several runs of the `delegate` tool have asked for. */
+  get(runs: RunRef[], options?: { surely?: boolean }): Promise<Run[]>;
+  get(which: RunRef | RunRef[], options = {}): Promise<Run | Run[]> {
+    return oneOrMany(which, (runs) => this.#transport.call("get", { ...options, runs }));
   }
 
   /** The 20 runs that ended last, or with `all` every one, followed by the live ones. */
@@ -244,6 +258,20 @@ export class Deputy {
   /** With a name, makes that the preset of this project. `null` switches presets off. */
   preset(name?: string | null): Promise<Presets> {
     return this.#transport.call("preset", { name });
+  }
+
+  models(): Promise<ModelListing[]> {
+    return this.#transport.call("models", {});
+  }
+
+  /** Tries models on a text task and a tool loop, at the providers' usual prices, and stores the verdicts. */
+  bench(options?: BenchOptions): Promise<BenchResult[]> {
+    return bench(this, options);
+  }
+
+  /** Chains skip a model that cannot use tools, for runs that need them. */
+  async recordVerdict(model: string, tools: boolean): Promise<void> {
+    await this.#transport.call("recordVerdict", { model, tools });
   }
 
   stats(): Promise<KindStats[]> {

@@ -7,6 +7,7 @@ export type {
   CleanSettings,
   KindStats,
   Landing,
+  ModelListing,
   Overdue,
   Packet,
   PoolChange,
@@ -38,6 +39,8 @@ export type {
   Usage,
   Verification,
 } from "../core/run.ts";
+export type { Batch, MapOptions } from "./batch.ts";
+export type { BenchOptions, BenchResult } from "./bench.ts";
 export type { ConnectOptions, Deputy, EventOptions, RunOptions, RunRef, WaitOptions } from "./deputy.ts";
 
 /** A client of the service. It starts nothing until it is used, and keeps no program from exiting. */

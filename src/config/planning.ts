@@ -71,7 +71,7 @@ export function draftPlan(where: Whereabouts, call: RunSettings & { readOnly?: b
       ownProcess: call.ownProcess === true || hasExtensions,
       offline: role.offline === true,
       budget: plannedBudget(loaded, [role, usersRole], file, call),
-      retry: loaded.config.retry,
+      retry: { ...loaded.config.retry, ...call.retry },
       pool: call.pool ?? role.pool ?? file.pool,
       project: projectLimitsOf(loaded),
       guard,

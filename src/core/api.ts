@@ -1,6 +1,6 @@
 import type { Budget } from "./budget.ts";
 import { DeputyError } from "./errors.ts";
-import type { Attachment, PoolRule } from "./plan.ts";
+import type { Attachment, CatalogueEntry, PoolRule, Retry } from "./plan.ts";
 import type { Access, Change, Run, RunningRun, RunProcess, ThinkingLevel } from "./run.ts";
 import type { Variables } from "./variables.ts";
 
@@ -61,6 +61,28 @@ export interface RunSettings extends Budget {
   /** A JSON Schema that the result must fit. It comes back as `report`. */
   schema?: Record<string, unknown>;
   packet?: Packet;
+  /** A file that the worker gets as text, with no tools, and gives back whole. Nothing is written until `apply`. */
+  rewrite?: string;
+  /** A Pi session file to go on from. The run works on a copy. */
+  session?: string;
+  retry?: Partial<Retry>;
+}
+
+/** What only `map` sets. */
+export interface BatchSettings {
+  batch?: { name: string; file: string };
+}
+
+/** What `bench` last found. */
+export interface ModelVerdict {
+  tools: boolean;
+  date: string;
+}
+
+export interface ModelListing extends CatalogueEntry {
+  /** It is Pi's default, or the config or an agent names it. */
+  configured: boolean;
+  verdict?: ModelVerdict;
 }
 
 /** A version 1 work packet. */
@@ -131,7 +153,7 @@ export interface ParentLimits {
   maxOutputBytes: number;
 }
 
-export interface Submission extends RunSettings, ParentSettings {
+export interface Submission extends RunSettings, ParentSettings, BatchSettings {
   task: string;
   attachments: Attachment[];
 }
@@ -250,9 +272,14 @@ export type Overdue = RunningRun & { usual: { turns: number; elapsedMs: number }
 export interface Api {
   start(params: { key: string; submission: Submission }): { run: Run; existed: boolean };
   preview(params: { submission: Submission }): Preview;
-  get(params: { runs: string[] }): Run[];
+  /** `surely` refuses a name that more than one run has asked for. */
+  get(params: { runs: string[]; surely?: boolean }): Run[];
   list(params: { all?: boolean }): Run[];
   glance(params: { runs?: string[]; recent?: number }): Run[];
+  /** The ids of a batch's runs. None if there is no such batch. */
+  members(params: { batch: string }): string[];
+  models(params: object): ModelListing[];
+  recordVerdict(params: { model: string; tools: boolean }): null;
   parentLimits(params: object): ParentLimits;
   /** Live runs, and those of the caller's project whose result nobody has collected. */
   outstanding(params: object): string[];

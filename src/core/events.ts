@@ -5,13 +5,29 @@ import { oneLine } from "./text.ts";
 /** Why an attempt exists. `resume` and `escalation` begin a new answer; the others add to the one there is. */
 export type AttemptCause = "start" | "resume" | "steer" | "recovery" | "requeue" | "escalation";
 
-/** How a reply ended: as an answer, with tool calls, at the length limit, in an error, or stopped by Deputy. */
-export type ReplyStop = "answer" | "tools" | "length" | "error" | "aborted";
+/** How a reply ended: as an answer, with tool calls, with one written as text, at the length limit, in an error, or stopped by Deputy. */
+export type ReplyStop = "answer" | "tools" | "written-call" | "length" | "error" | "aborted";
+
+/** From the sending of a request. */
+export interface Timing {
+  firstTokenMs: number;
+  totalMs: number;
+}
 
 /** What a host sees a worker do. Tool arguments and output are previews: the Pi session has them whole. */
 export type WorkerEvent =
   | { type: "delivered"; message: string }
-  | { type: "reply"; model: string; stop: ReplyStop; text: string; error?: string; usage: Usage }
+  | {
+      type: "reply";
+      model: string;
+      stop: ReplyStop;
+      text: string;
+      error?: string;
+      usage: Usage;
+      /** The tools that it calls. */
+      calls?: string[];
+      timing?: Timing;
+    }
   | { type: "tool_start"; call: string; tool: string; args: Record<string, unknown> }
   | { type: "tool_end"; call: string; tool: string; isError: boolean; output: string }
   | { type: "compaction"; error?: string }

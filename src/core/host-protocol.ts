@@ -1,7 +1,7 @@
 import type { Budget, Limit, Spent } from "./budget.ts";
 import type { WorkerEvent } from "./events.ts";
 import type { Failure } from "./failure.ts";
-import type { ModelChoice, Plan, Prompt } from "./plan.ts";
+import type { CatalogueEntry, ModelChoice, Plan, Prompt } from "./plan.ts";
 import type { Usage } from "./run.ts";
 import type { Scope } from "./scope.ts";
 import type { Variables } from "./variables.ts";
@@ -115,6 +115,7 @@ export type AttemptNews =
 export type ToHost =
   /** No `model` asks for Pi's default. */
   | { type: "resolve"; ask: number; model?: string }
+  | { type: "catalogue"; ask: number }
   | { type: "start"; spec: AttemptSpec }
   | ({ run: string } & AttemptOrder);
 
@@ -139,4 +140,7 @@ export interface HostHello {
 }
 
 export type FromHost =
-  HostHello | HostLoad | { type: "resolved"; ask: number; answer: ModelAnswer } | ({ run: string } & AttemptNews);
+  | HostHello
+  | HostLoad
+  | { type: "resolved"; ask: number; answer: ModelAnswer | CatalogueEntry[] }
+  | ({ run: string } & AttemptNews);

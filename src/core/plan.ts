@@ -1,5 +1,6 @@
 import type { Budget } from "./budget.ts";
 import { REPORT_TOOL } from "./report.ts";
+import type { Original } from "./rewrite.ts";
 import type { Access, ThinkingLevel } from "./run.ts";
 import { describeScope, type ScopeEntry } from "./scope.ts";
 import { inert } from "./text.ts";
@@ -13,6 +14,15 @@ export interface ModelChoice {
   thinking?: ThinkingLevel;
   /** The variables that its provider's login comes from, if it comes from the caller's environment. */
   login: string[];
+}
+
+export interface CatalogueEntry {
+  model: string;
+  /** In tokens. */
+  context: number;
+  /** US dollars for a million tokens. */
+  price: { input: number; output: number };
+  vision: boolean;
 }
 
 export interface PoolRule {
@@ -101,6 +111,8 @@ export interface Plan {
   /** The JSON Schema of the result that the caller wants. */
   schema?: Record<string, unknown>;
   askTimeoutMs: number;
+  /** The file that its answer replaces, relative to `cwd`. */
+  rewrite?: string;
 }
 
 export interface Image {
@@ -110,7 +122,7 @@ export interface Image {
 }
 
 export type Attachment = { path: string; text: string } | { path: string; image: Image };
-export type Input = Attachment | { conversation: object[] };
+export type Input = Attachment | { conversation: object[] } | { original: Original };
 
 /** The answer of a run that this one comes after, as it stood when that run was done. */
 export interface EarlierResult {

@@ -52,7 +52,7 @@ export function summaryOf(run: Run): string {
 }
 
 /** What Deputy saw, as labelled lines. */
-export function evidenceOf({ changed = [], verification, contradictions, worktree, branch }: Run): string[][] {
+export function evidenceOf({ changed = [], verification, contradictions, worktree, branch, applied }: Run): string[][] {
   const more =
     changed.length > MAX_CHANGES_SHOWN ? [["changed", `and ${changed.length - MAX_CHANGES_SHOWN} more`]] : [];
   return [
@@ -62,7 +62,9 @@ export function evidenceOf({ changed = [], verification, contradictions, worktre
       exitCode === 0 ? ["passed", command] : ["failed", `${command} (exit status ${exitCode})`],
     ),
     ...contradictions.map((claim) => ["untrue", claim]),
-    ...Object.entries({ worktree, branch }).flatMap(([label, value]) => (value ? [[label, value]] : [])),
+    ...Object.entries({ worktree, branch: branch && applied ? `${branch} (applied)` : branch }).flatMap(
+      ([label, value]) => (value ? [[label, value]] : []),
+    ),
   ];
 }
 

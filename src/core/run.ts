@@ -10,6 +10,8 @@ export type EndReason =
   | "model-error"
   | "empty-reply"
   | "cut-off"
+  | "written-call"
+  | "bad-rewrite"
   | "prompt-rejected"
   | "after-failed"
   | "turn-cap"
@@ -79,6 +81,11 @@ export interface Verification {
 interface RunFacts {
   id: string;
   name?: string;
+  /** For a run of `map`: its batch, and its own file. */
+  batch?: string;
+  file?: string;
+  /** Its text is a new version of a file. */
+  isRewrite?: true;
   agent: string;
   task: string;
   /** The folder that the worker works in. */
@@ -102,6 +109,8 @@ interface RunFacts {
   /** Holds the work of a run in a worktree, which began at the commit `base`. */
   branch?: string;
   base?: string;
+  /** The work of its branch, or its rewrite, is in the caller's checkout. */
+  applied?: true;
   attempt: number;
   turns: number;
   toolCalls: number;

@@ -15,6 +15,8 @@ export function judge(progress: Progress, wrapped: boolean): Verdict {
     const said = progress.answers.length + progress.remarks.length > 0;
     return { outcome: said ? "partial" : "failed", endReason: "cut-off", error };
   }
+  if (reply.stop === "written-call")
+    return unfinished(progress, "written-call", "The model wrote a tool call as text instead of making it.");
   if (reply.stop === "tools" || reply.empty) {
     return unfinished(progress, "empty-reply", "The worker ended without an answer.");
   }

@@ -18,6 +18,8 @@ export interface Card {
   runs: Run[];
   notes: string[];
   isNotice?: boolean;
+  /** The model will speak of a success, so one line of it is enough. */
+  isQuiet?: boolean;
 }
 
 type Hints = { keyHint(action: "app.tools.expand", description: string): string };
@@ -31,7 +33,7 @@ export function registerCards(pi: ExtensionAPI): void {
   pi.registerMessageRenderer<Card>(CARD, ({ details: card }, options, theme) => {
     if (!card) return undefined;
     const isBad = card.runs.some((run) => standingOf(run) === "failed");
-    const isQuiet = card.isNotice && card.runs.every((run) => standingOf(run) === "done");
+    const isQuiet = card.isQuiet && card.runs.every((run) => standingOf(run) === "done");
     const ground = (text: string): string => theme.bg(isBad ? "toolErrorBg" : "customMessageBg", text);
     const box = isQuiet ? new Box(options.outputPad, 0) : new Box(options.outputPad, 1, ground);
     box.addChild(drawCard(card, options.expanded, theme, options));
@@ -48,7 +50,12 @@ export function registerCards(pi: ExtensionAPI): void {
   );
 }
 
-export function drawCard({ runs, notes, isNotice }: Card, expanded: boolean, theme: Theme, hints: Hints): Component {
+export function drawCard(
+  { runs, notes, isQuiet: isHushed }: Card,
+  expanded: boolean,
+  theme: Theme,
+  hints: Hints,
+): Component {
   const sorted = runs.toSorted((a, b) => byUrgency(standingOf(a), standingOf(b)));
   return linesOf((width) => {
     let isFolded = false;
@@ -60,7 +67,7 @@ export function drawCard({ runs, notes, isNotice }: Card, expanded: boolean, the
       // A card stays as it is, so it does not say what a run is doing just now.
       if (run.state === "queued" || run.state === "running")
         return [spread(`→ ${labelFor(run, theme)}`, theme.fg("dim", `in the background · ${run.id}`), width)];
-      const isQuiet = standingOf(run) === "done" && (isNotice || runs.length > 1);
+      const isQuiet = standingOf(run) === "done" && (isHushed || runs.length > 1);
       const body = [...evidenceLines(run, theme, expanded), ...answerLines(run, width - 2)];
       const shown = fold(body, isQuiet ? 0 : FOLDED_LINES).map((line) => `  ${line}`);
       const byline = isQuiet && !expanded ? [] : [bylineOf(run, theme, width)];
@@ -76,7 +83,7 @@ export function drawCard({ runs, notes, isNotice }: Card, expanded: boolean, the
         : []),
       ...fold(sorted, FOLDED_RUNS).flatMap(drawRun),
     ];
-    return isFolded && !isNotice ? [...lines, hints.keyHint("app.tools.expand", "to expand")] : lines;
+    return isFolded && !isHushed ? [...lines, hints.keyHint("app.tools.expand", "to expand")] : lines;
   });
 }
 

@@ -30,7 +30,12 @@ export function parseParallel(line: string): Arguments {
   const steps = [...rest.matchAll(STEP)];
   const tasks = steps.map(([, agent, task = ""]) => ({ agent, task: unquote(task) }));
   const isWhole = steps.map(([step]) => step).join("") === rest && !rest.endsWith("->");
-  if (tasks.length === 0 || !isWhole || tasks.some(({ task }) => task.trim() === ""))
+  if (
+    tasks.length === 0 ||
+    !isWhole ||
+    tasks.some(({ task }) => task.trim() === "") ||
+    steps.some(([, , task = ""]) => /^["“]/.test(task) && unquote(task) === task)
+  )
     throw new DeputyError(`Give each step an agent and a task: ${PARALLEL_USAGE}`);
   return { tasks, background };
 }

@@ -1,10 +1,12 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { type AutocompleteItem, matchesKey } from "@earendil-works/pi-tui";
+import type { AutocompleteItem } from "@earendil-works/pi-tui";
+import { benchRows } from "../client/bench.ts";
 import type { Arguments } from "../client/delegate/request.ts";
 import { messageOf } from "../core/errors.ts";
 import { labelOf } from "../core/run.ts";
 import { standingOf, summaryOf } from "../core/run-words.ts";
 import { describePresets } from "../core/setup-words.ts";
+import { table } from "../core/table.ts";
 import { inert, oneLine } from "../core/text.ts";
 import { CARD, type Card, cardOf, OUTPUT } from "./cards.ts";
 import { PARALLEL_USAGE, parseParallel, parseRun, RUN_USAGE } from "./command-line.ts";
@@ -23,32 +25,36 @@ export function registerCommands(pi: ExtensionAPI, parent: ParentSession): void 
       description,
       getArgumentCompletions: complete && ((line) => complete(line).catch(() => null)),
       async handler(line, ctx) {
-        // The session may be gone by the time that the handler returns.
-        const { mode, hasUI, ui } = ctx;
-        try {
-          const lines = (await handler(line, ctx)).map(inert);
-          if (lines.length === 0) return;
-          if (mode === "print") await printToStdout(lines);
-          else if (mode === "rpc") ui.notify(lines.join("\n"));
-          else pi.appendEntry(OUTPUT, lines);
-        } catch (error) {
-          if (hasUI) return ui.notify(oneLine(messageOf(error)), "error");
-          console.error(oneLine(messageOf(error)));
-          process.exitCode = 2;
-        }
+        const answering = answer(handler, line, ctx);
+        // The terminal takes no input until a handler returns.
+        if (ctx.mode !== "tui") await answering;
       },
     });
+
+  async function answer(handler: Handler, line: string, ctx: ExtensionContext): Promise<void> {
+    const { mode, hasUI, ui } = ctx;
+    try {
+      const lines = (await handler(line, ctx)).map(inert);
+      if (lines.length === 0 || !parent.isOpen) return;
+      if (mode === "print") await printToStdout(lines);
+      else if (mode === "rpc") ui.notify(lines.join("\n"));
+      else pi.appendEntry(OUTPUT, lines);
+    } catch (error) {
+      if (!parent.isOpen) return;
+      if (hasUI) return ui.notify(oneLine(messageOf(error)), "error");
+      console.error(oneLine(messageOf(error)));
+      process.exitCode = 2;
+    }
+  }
 
   const running =
     (parse: (line: string) => Arguments): Handler =>
     async (line, ctx) => {
       const call = parse(line);
       const stop = new AbortController();
-      const stopListening = ctx.ui.onTerminalInput((data) => {
-        if (matchesKey(data, "escape") && parent.promptHasFocus() && !call.background) stop.abort();
-        return undefined;
-      });
-      const result = await parent.delegate(call, stop.signal, true).finally(stopListening);
+      if (!call.background) parent.commands.add(stop);
+      const result = await parent.delegate(call, stop.signal, true).finally(() => parent.commands.delete(stop));
+      if (!parent.isOpen) return [];
       const { jobs, text: content, unstarted } = result;
       pi.sendMessage<Card>(
         { customType: CARD, content, display: true, details: cardOf(result) },
@@ -56,8 +62,9 @@ export function registerCommands(pi: ExtensionAPI, parent: ParentSession): void 
       );
       if (ctx.hasUI) return [];
 
-      if (unstarted.length > 0 || (!call.background && jobs.some((job) => standingOf(job) !== "done")))
+      if (unstarted.length > 0 || jobs.some((job) => job.state === "ended" && job.outcome !== "done"))
         process.exitCode = 1;
+      if (!call.background && jobs.some((job) => job.state !== "ended")) process.exitCode = 124;
       for (const words of [...unstarted, ...jobs.map(summaryOf)]) console.error(oneLine(words));
       if (ctx.mode !== "print") return [];
       if (call.background) return jobs.map((job) => job.id);
@@ -92,6 +99,17 @@ export function registerCommands(pi: ExtensionAPI, parent: ParentSession): void 
     async (line) =>
       describePresets(await parent.deputy.preset(line.trim() === NO_PRESET ? null : line.trim() || undefined)),
     presetNames,
+  );
+  register(
+    "bench",
+    "Try the configured models, or those named, on text and on tools: /bench [MODEL...]",
+    async (line, { ui }) => {
+      ui.setStatus("deputy", "Trying models…");
+      const results = await parent.deputy
+        .bench({ models: line.split(/[\s,]+/).filter(Boolean) })
+        .finally(() => ui.setStatus("deputy", undefined));
+      return table(benchRows(results));
+    },
   );
   register("subagents", "Inspect live and ended runs", async (_line, ctx) => {
     if (ctx.mode === "tui") return await openInspector(ctx, parent).then(() => []);

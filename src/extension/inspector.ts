@@ -192,6 +192,10 @@ class Inspector implements Component {
 }
 
 function actionsFor(run: Run): Record<string, string> {
-  if (run.state === "ended") return { s: "continue", ...(run.branch && { a: "apply" }) };
+  if (run.state === "ended")
+    return {
+      s: "continue",
+      ...((run.branch || run.isRewrite) && run.changed?.length && !run.applied && { a: "apply" }),
+    };
   return { s: run.state === "asking" ? "answer" : "steer", ...(run.state !== "queued" && { w: "wrap" }), c: "cancel" };
 }

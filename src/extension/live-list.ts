@@ -1,6 +1,5 @@
 import type { ExtensionAPI, Theme } from "@earendil-works/pi-coding-agent";
-import { isKeyRelease, matchesKey, type TUI } from "@earendil-works/pi-tui";
-import type { Run } from "../core/run.ts";
+import { getKeybindings, isKeyRelease, matchesKey, type TUI } from "@earendil-works/pi-tui";
 import { byUrgency, formatCost, standingOf, tallyOf } from "../core/run-words.ts";
 import { openInspector } from "./inspector.ts";
 import { bylineOf, headlineOf, linesOf, spread } from "./look.ts";
@@ -12,9 +11,10 @@ const MOST_SHOWN = 5;
 export function registerLiveList(pi: ExtensionAPI, parent: ParentSession): void {
   pi.on("session_start", (_event, ctx) => {
     if (ctx.mode !== "tui") return;
+    let screen: TUI | undefined;
     ctx.ui.setWidget("deputy", (tui, theme) => {
-      parent.promptHasFocus = () => promptHasFocus(tui);
-      const list = linesOf((width) => draw(parent.live, theme, width - 2, tui.terminal.rows).map((line) => ` ${line}`));
+      screen = tui;
+      const list = linesOf((width) => draw(parent, theme, width - 2, tui.terminal.rows).map((line) => ` ${line}`));
       parent.onChange = () => {
         list.invalidate();
         tui.requestRender();
@@ -22,8 +22,9 @@ export function registerLiveList(pi: ExtensionAPI, parent: ParentSession): void 
       return list;
     });
     ctx.ui.onTerminalInput((data) => {
-      if (!matchesKey(data, "down") || isKeyRelease(data) || ctx.ui.getEditorText() !== "") return undefined;
-      if (!parent.promptHasFocus()) return undefined;
+      if (!screen || !promptHasFocus(screen) || isKeyRelease(data)) return undefined;
+      if (getKeybindings().matches(data, "app.interrupt")) parent.interrupt();
+      if (!matchesKey(data, "down") || ctx.ui.getEditorText() !== "") return undefined;
       void openInspector(ctx, parent);
       return { consume: true };
     });
@@ -33,10 +34,10 @@ export function registerLiveList(pi: ExtensionAPI, parent: ParentSession): void 
 /** In Pi's own pickers and dialogs the prompt is empty too. */
 function promptHasFocus(screen: TUI): boolean {
   const focused = (screen as { getFocusedComponent?(): object | null }).getFocusedComponent?.();
-  return Boolean(focused && "isShowingAutocomplete" in focused);
+  return (focused as { isShowingAutocomplete?(): boolean } | null)?.isShowingAutocomplete?.() === false;
 }
 
-function draw(runs: Run[], theme: Theme, width: number, rows: number): string[] {
+function draw({ live: runs, commands }: ParentSession, theme: Theme, width: number, rows: number): string[] {
   if (runs.length === 0) return [];
   const shown = runs
     .toSorted((a, b) => byUrgency(standingOf(a), standingOf(b)))
@@ -44,7 +45,7 @@ function draw(runs: Run[], theme: Theme, width: number, rows: number): string[] 
   const cost = formatCost(runs.reduce((sum, run) => sum + run.usage.cost, 0));
   const title = `${theme.fg("accent", theme.bold("Deputy"))} ${tallyOf(runs.map(standingOf))} · ${cost}`;
   return [
-    spread(title, theme.fg("dim", "↓ to inspect"), width),
+    spread(title, theme.fg("dim", `${commands.size > 0 ? "esc to cancel · " : ""}↓ to inspect`), width),
     ...shown.flatMap((run) => [headlineOf(run, theme, width), bylineOf(run, theme, width)]),
   ];
 }

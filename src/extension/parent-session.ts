@@ -15,21 +15,23 @@ import { CARD, type Card } from "./cards.ts";
 import { isDying, runningPi, watchForDeath } from "./pi-process.ts";
 
 const WATCH_MS = 250;
+const ESC_MS = 2000;
 const NOTICE_BYTES = 2500;
 
 /** One conversation as a caller: it makes the calls, watches its runs, and tells the model when they end. */
 export class ParentSession {
   /** Its runs that have not ended, as last seen. */
   live: Run[] = [];
-  /** Both are set where there is a screen. */
   onChange: () => void = () => {};
-  promptHasFocus: () => boolean = () => false;
   readonly #pi: ExtensionAPI;
   readonly #delegator = new Delegator();
   /** Unset before the session starts and after it ends, when Pi's API may not be used. */
   #state: { ctx: ExtensionContext; books: Books } | undefined;
   #client: { key: string; deputy: Deputy } | undefined;
   #isWatching = false;
+  #interruptedAt = 0;
+  /** One for each command that waits for its runs. */
+  readonly commands = new Set<AbortController>();
   /** Runs whose result a call is waiting to hand over. */
   readonly #attended = new Set<string>();
 
@@ -41,6 +43,8 @@ export class ParentSession {
     });
     pi.on("session_shutdown", () => {
       this.#state = undefined;
+      this.#interruptedAt = 0;
+      for (const command of this.commands) command.abort();
     });
     pi.on("message_start", ({ message }) => {
       if (message.role === "user") this.#delegator.beginTurn();
@@ -58,6 +62,16 @@ export class ParentSession {
     return this.#client.deputy;
   }
 
+  get isOpen(): boolean {
+    return this.#state !== undefined;
+  }
+
+  /** The user pressed Esc at the prompt. */
+  interrupt(): void {
+    this.#interruptedAt = Date.now();
+    for (const command of this.commands) command.abort();
+  }
+
   warmUp(): void {
     // The call itself reports whatever is wrong.
     if (!this.#client) this.deputy.preview("-").catch(() => {});
@@ -72,7 +86,9 @@ export class ParentSession {
         deputy: this.deputy,
         signal,
         isUser,
-        cancelsOnAbort: () => !isDying(mode),
+        // Pi also aborts for /compact, /new and a quit.
+        cancelsOnAbort: () =>
+          mode === "tui" ? Date.now() - this.#interruptedAt < ESC_MS : this.#state !== undefined && !isDying(mode),
         conversation: () => (this.#state ? conversationOf(this.#state.ctx) : []),
         onWork: (runs) => {
           attended.push(...runs.map(({ id }) => id));
@@ -135,7 +151,12 @@ export class ParentSession {
     const wakes = news.some((run) => !books.isUsers(run) && !(run.state === "ended" && run.outcome === "cancelled"));
     books.settle(news);
     this.#pi.sendMessage<Card>(
-      { customType: CARD, content, display: true, details: { runs: news, notes: [], isNotice: true } },
+      {
+        customType: CARD,
+        content,
+        display: true,
+        details: { runs: news, notes: [], isNotice: true, isQuiet: !news.some((run) => books.isUsers(run)) },
+      },
       { triggerTurn: wakes },
     );
   }

@@ -42,8 +42,9 @@ export function registerTool(pi: ExtensionAPI, parent: ParentSession): void {
   } as ToolDefinition<ToolDefinition["parameters"], Card | undefined>);
 }
 
-function structuredOf({ jobs, unstarted, isBatch, text, isError }: Delegated): object {
+function structuredOf({ jobs: runs, notes, unstarted, isBatch, text, isError }: Delegated): object {
   const refused = unstarted.map((error) => ({ state: "ended", outcome: "failed", text: "", error }));
+  const jobs = runs.map((job, place) => ({ ...job, note: notes[place] }));
   if (jobs.length === 0) return { text, isError };
   return isBatch ? [...jobs, ...refused] : (jobs[0] as object);
 }

@@ -5,8 +5,9 @@ import type { WorkerEvent } from "../core/events.ts";
 import type { AttemptNews, AttemptOrder, AttemptSpec, Message, Stop } from "../core/host-protocol.ts";
 import type { Image } from "../core/plan.ts";
 import { ASK_TOOL, REPORT_TOOL } from "../core/report.ts";
+import { isWrittenCall } from "../core/written-call.ts";
 import { CallerTools } from "./caller-tools.ts";
-import { describeProcesses, Finish } from "./finish.ts";
+import { describeProcesses, Finish, NUDGES } from "./finish.ts";
 import { RequestGate } from "./gate.ts";
 import { openingOf, type Tagged } from "./opening.ts";
 import type { HostPi } from "./pi.ts";
@@ -38,6 +39,8 @@ export class Attempt {
   #urgentSteer: string | undefined;
   /** The worker's last word, if that was an answer or a report. */
   #answer: string | undefined;
+  /** What to tell a worker whose last reply was no answer, though it was meant as a step towards one. */
+  #slip: string | undefined;
   #stop: Stop | undefined;
   #pausing = false;
 
@@ -46,6 +49,10 @@ export class Attempt {
     this.#spec = spec;
     this.#tell = tell;
     this.#emit = (event) => {
+      if (event.type === "reply" && event.stop === "answer" && isWrittenCall(event.text, spec.plan.tools)) {
+        event.stop = "written-call";
+        this.#slip = NUDGES.writtenCall;
+      }
       if (event.type === "reply")
         this.#answer = event.stop === "answer" && event.text.trim() !== "" ? event.text : undefined;
       if (event.type === "report") this.#answer = event.text;
@@ -143,8 +150,10 @@ export class Attempt {
 
     const links = { spec, guard, caller: this.#caller, signal: this.#halted.signal, emit: this.#emit };
     const finish = new Finish({ ...links, beforeChange: () => this.#beforeChange() });
-    while (!this.#stop && this.#answer !== undefined) {
-      const more = await finish.next(this.#answer, this.#reins.mayGoOn);
+    while (!this.#stop) {
+      const { mayGoOn } = this.#reins;
+      const more =
+        this.#answer === undefined ? finish.nudge(this.#slip, mayGoOn) : await finish.next(this.#answer, mayGoOn);
       if (more === undefined || this.#stop) return;
       await prompt(more);
     }
@@ -182,6 +191,14 @@ export class Attempt {
     }
     const translated = translate(event);
 
+    if (translated?.type === "reply" && event.type === "message_end" && event.message.role === "assistant") {
+      const onlyThought =
+        translated.stop === "answer" &&
+        translated.text.trim() === "" &&
+        event.message.content.some((block) => block.type === "thinking");
+      this.#slip = onlyThought ? NUDGES.onlyThought : undefined;
+      translated.timing = this.#gate.timing;
+    }
     if (translated) this.#emit(translated);
   }
 

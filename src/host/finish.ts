@@ -7,6 +7,11 @@ import { describeFailures } from "../core/verdict.ts";
 import type { Guard } from "../guard/guard.ts";
 import type { CallerTools } from "./caller-tools.ts";
 
+export const NUDGES = {
+  writtenCall: "You wrote a tool call as text, so nothing ran. Make a real tool call, or give your answer.",
+  onlyThought: "Your reply held only thinking. Make a tool call, or give your answer.",
+};
+
 export interface FinishLinks {
   spec: AttemptSpec;
   guard: Guard;
@@ -27,11 +32,19 @@ export class Finish {
   readonly #links: FinishLinks;
   #mentionedLeftovers = false;
   #askedForReport = false;
+  #hasNudged = false;
   #roundsLeft: number;
 
   constructor(links: FinishLinks) {
     this.#links = links;
     this.#roundsLeft = links.spec.mendRoundsLeft;
+  }
+
+  /** A worker that ended with no answer gets one more chance. */
+  nudge(words: string | undefined, mayGoOn: boolean): string | undefined {
+    if (this.#hasNudged || !mayGoOn) return undefined;
+    this.#hasNudged = true;
+    return words;
   }
 
   /** What the worker must be told before it can end, if anything. Without `mayGoOn` its work is only verified. */

@@ -10,6 +10,7 @@ import {
 import type { AgentSession, ModelRuntime } from "@earendil-works/pi-coding-agent";
 import { formatDuration, LONGEST_TIMER_MS } from "../core/duration.ts";
 import { messageOf } from "../core/errors.ts";
+import type { Timing } from "../core/events.ts";
 import { type Failure, retryAfterOf } from "../core/failure.ts";
 import type { AttemptSpec, RequestNews, RequestOrder } from "../core/host-protocol.ts";
 import { selectsAny } from "../core/plan.ts";
@@ -43,6 +44,8 @@ export class RequestGate {
   session: AgentSession | undefined;
   /** Of every request, failed ones and summaries included. */
   cost = 0;
+  /** Of the last request that was answered. */
+  timing: Timing | undefined;
   readonly #real: ModelRuntime;
   readonly #spec: AttemptSpec;
   readonly #tell: (news: RequestNews) => void;
@@ -175,16 +178,20 @@ export class RequestGate {
     // Only extensions look at a reply while it streams. Sparing the others saves work for every token.
     const isWatched = selectsAny(this.#spec.plan.extensions);
     let lastPulse = 0;
+    const sentAt = Date.now();
+    let firstTokenAt: number | undefined;
     for await (const event of stream) {
       if (event.type === "done" || event.type === "error") break;
       if (isWatched && (event.type !== "start" || !call.hasStarted)) call.output.push(event);
       call.hasStarted = true;
       if (event.type === "start") continue;
+      firstTokenAt ??= Date.now();
       watchdog.refresh();
       if (Date.now() - lastPulse < PULSE_MS) continue;
       lastPulse = Date.now();
       this.#tell({ type: "heard", ask: call.ask });
     }
+    this.timing = firstTokenAt ? { firstTokenMs: firstTokenAt - sentAt, totalMs: Date.now() - sentAt } : undefined;
     return await stream.result();
   }
 

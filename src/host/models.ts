@@ -1,6 +1,7 @@
 import type { Api, Model } from "@earendil-works/pi-ai";
 import { type ModelRuntime, resolveCliModel } from "@earendil-works/pi-coding-agent";
 import type { ModelAnswer } from "../core/host-protocol.ts";
+import type { CatalogueEntry } from "../core/plan.ts";
 import type { ThinkingLevel } from "../core/run.ts";
 import { didYouMean } from "../core/suggest.ts";
 import { loginVariablesOf } from "./logins.ts";
@@ -79,4 +80,13 @@ function describe(runtime: ModelRuntime, model: AnyModel, thinking: ThinkingLeve
     vision: model.input.includes("image"),
     login: loginVariablesOf(runtime, model.provider),
   };
+}
+
+export function catalogueOf(runtime: ModelRuntime): CatalogueEntry[] {
+  return runtime.getAvailableSnapshot().map((model) => ({
+    model: nameOf(model),
+    context: model.contextWindow,
+    price: { input: model.cost.input, output: model.cost.output },
+    vision: model.input.includes("image"),
+  }));
 }

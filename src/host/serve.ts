@@ -4,7 +4,7 @@ import type { AttemptNews, AttemptSpec, FromHost, HostHello, ModelAnswer, ToHost
 import { jsonLineWriter, onJsonLine } from "../core/json-lines.ts";
 import { Attempt } from "./attempt.ts";
 import { watchLoad } from "./load.ts";
-import { resolveModel } from "./models.ts";
+import { catalogueOf, resolveModel } from "./models.ts";
 import type { HostPi } from "./pi.ts";
 
 /** Carries out what the service asks, until the service goes away. */
@@ -38,6 +38,7 @@ export function serve(pi: HostPi, socketPath: string, hello: HostHello): void {
 
   onJsonLine<ToHost>(socket, (order) => {
     if (order.type === "resolve") send({ type: "resolved", ask: order.ask, answer: answer(order.model) });
+    else if (order.type === "catalogue") send({ type: "resolved", ask: order.ask, answer: catalogueOf(pi.runtime) });
     else if (order.type === "start") void start(order.spec);
     else attempts.get(order.run)?.receive(order);
   });

@@ -32,6 +32,7 @@ export function replyOf(message: AssistantMessage): WorkerEvent & { type: "reply
     text: textIn(message.content),
     error: message.errorMessage && clip(message.errorMessage, PREVIEW_CHARS),
     usage: usageOf(message.usage),
+    calls: message.content.flatMap((block) => (block.type === "toolCall" ? [block.name] : [])),
   };
 }
 

@@ -16,7 +16,7 @@ const TRIES = 4;
 export async function resolveChain(
   workshop: Workshop,
   caller: Caller,
-  plan: Pick<Plan, "cwd" | "offline">,
+  plan: Pick<Plan, "cwd" | "offline"> & Partial<Pick<Plan, "tools">>,
   wanted: WantedModels,
   image?: string,
 ): Promise<{ chain: Plan["chain"]; warnings: string[] }> {
@@ -40,9 +40,13 @@ export async function resolveChain(
       thinking: wanted.thinking ?? thinking ?? wanted.defaultThinking,
       login,
     }));
-  const [first, ...others] = choices.filter(
-    ({ model }, index) => choices.findIndex((other) => other.model === model) === index,
-  );
+  const distinct = choices.filter(({ model }, index) => choices.findIndex((other) => other.model === model) === index);
+  const unfit =
+    plan.tools?.length && distinct.length > 1
+      ? distinct.filter(({ model }) => workshop.settings.get("verdict", model)?.tools === false)
+      : [];
+  const skipped = unfit.length < distinct.length ? unfit : [];
+  const [first, ...others] = distinct.filter((choice) => !skipped.includes(choice));
 
   const errors = errorsIn(answers.slice(0, candidates.length));
   if (!first || errors.length === candidates.length) {
@@ -51,6 +55,7 @@ export async function resolveChain(
   }
   const hops = /^(true|1|yes)$/i.test(PI_FALLBACK_DISABLE) ? 0 : wanted.maxHops;
   const warnings = errorsIn(answers.slice(candidates.length)).map((error) => `Skipped a fallback model. ${error}`);
+  for (const { model } of skipped) warnings.push(`Skipped ${model}, which failed the tool loop of deputy bench.`);
   return { chain: [first, ...others.slice(0, hops)], warnings };
 }
 

@@ -24,6 +24,12 @@ export async function clean(
 ): Promise<Cleaned[]> {
   const { ledger, settings, paths } = engine.workshop;
   const origin = projectOf(caller.cwd);
+  const members = run === undefined ? [] : ledger.store.members(run, origin);
+  if (members.length > 0) {
+    const cleaned: Cleaned[] = [];
+    for (const id of members) cleaned.push(await cleanRun(engine, id, { byName: true, isOld: true, discard }));
+    return cleaned;
+  }
   if (run !== undefined) {
     const unused = ledger.store.idByName(run, origin) ? undefined : settings.get("reservation", nameKey(origin, run));
     return [
@@ -63,6 +69,8 @@ function cleanRun(
     if (worktree?.reserved && !how.byName) return { ...cleaned, left: isReserved(name) };
     if (worktree) await cleanWorktree(engine, record, worktree, cleaned, how);
     if (worktree && !worktree.reserved) settings.set("reservation", nameKey(record.origin, name), undefined);
+    if (record.plan.rewrite !== undefined && record.changed?.length && !record.applied && !how.discard)
+      cleaned.left = "Its rewrite was never applied. Apply it, or pass --discard.";
     const follower = [...ledger.live.values()].find((other) => other.awaited.includes(id));
     if (follower) cleaned.left ??= `Run ${labelOf(follower)} waits for it.`;
     if (cleaned.left || !how.isOld) {

@@ -14,6 +14,7 @@ import {
 } from "../core/host-protocol.ts";
 import { jsonLineWriter } from "../core/json-lines.ts";
 import { packageRoot, type StatePaths } from "../core/paths.ts";
+import type { CatalogueEntry } from "../core/plan.ts";
 import { oneLine } from "../core/text.ts";
 import { isIncidental, type Variables, WORKER_VARIABLE } from "../core/variables.ts";
 import type { HostNeeds } from "./host-needs.ts";
@@ -49,7 +50,7 @@ export class Host {
   readonly #child: ChildProcess;
   readonly #greeted = Promise.withResolvers<HostHello>();
   readonly #models = new Map<string | undefined, Promise<ModelAnswer>>();
-  readonly #asks = new Map<number, PromiseWithResolvers<ModelAnswer>>();
+  readonly #asks = new Map<number, PromiseWithResolvers<unknown>>();
   #silentTicks = 0;
   #lastAsk = 0;
   #socket: Socket | undefined;
@@ -117,19 +118,26 @@ export class Host {
   resolveModel(model: string | undefined): Promise<ModelAnswer> {
     const known = this.#models.get(model);
     if (known) return known;
-    if (this.stopping) return Promise.reject(new HostLost("Pi exited. Try again.", "service"));
-    const ask = ++this.#lastAsk;
-    const pending = Promise.withResolvers<ModelAnswer>();
-    this.#asks.set(ask, pending);
-    const answered = pending.promise.then((answer) => {
-      this.#asks.delete(ask);
+    const answered = this.#ask<ModelAnswer>({ type: "resolve", model }).then((answer) => {
       // Pi may still be fetching its catalogue, so a miss is asked again next time.
       if ("error" in answer) this.#models.delete(model);
       return answer;
     });
     this.#models.set(model, answered);
-    this.send({ type: "resolve", ask, model });
     return answered;
+  }
+
+  catalogue(): Promise<CatalogueEntry[]> {
+    return this.#ask({ type: "catalogue" });
+  }
+
+  #ask<Answer>(question: { type: "resolve" | "catalogue"; model?: string }): Promise<Answer> {
+    if (this.stopping) return Promise.reject(new HostLost("Pi exited. Try again.", "service"));
+    const ask = ++this.#lastAsk;
+    const pending = Promise.withResolvers<unknown>();
+    this.#asks.set(ask, pending);
+    this.send({ ...question, ask });
+    return pending.promise.finally(() => this.#asks.delete(ask)) as Promise<Answer>;
   }
 
   start(spec: AttemptSpec, listener: AttemptListener): void {

@@ -1,7 +1,7 @@
 import { hash } from "node:crypto";
-import { rmSync } from "node:fs";
+import { rmSync, writeFileSync } from "node:fs";
 import { locate } from "../config/whereabouts.ts";
-import type { Caller, Submission } from "../core/api.ts";
+import type { BatchSettings, Caller, Submission } from "../core/api.ts";
 import { DeputyError, messageOf } from "../core/errors.ts";
 import { projectOf } from "../core/paths.ts";
 import { newProgress } from "../core/progress.ts";
@@ -24,20 +24,25 @@ export async function submit(
 ): Promise<{ record: RunRecord; existed: boolean }> {
   const { ledger, paths } = engine.workshop;
   const submission = validate(submissionSchema, request);
-  const { name } = submission;
+  const { name, batch } = submission;
   const origin = projectOf(caller.cwd);
   const { cwd } = locate(paths.agentDir, caller, submission.cwd);
   const fingerprint = name
     ? hash("sha256", JSON.stringify({ ...submission, cwd, env: splitSecrets(submission.env).plain }))
     : "";
 
-  return await inTurn(nameKey(origin, name ?? key), async () => {
+  return await inTurn(nameKey(origin, name ?? (batch ? `${batch.name}/${batch.file}` : key)), async () => {
     const repeated = ledger.store.idByKey(key);
     if (repeated) return { record: ledger.get(repeated), existed: false };
+    if (batch) return await joinBatch(engine, caller, { key, origin }, { ...submission, batch }, cwd);
+    if (name && !submission.fromParent && ledger.store.members(name, origin).length > 0)
+      throw new DeputyError(`The name "${name}" belongs to a batch. Choose another.`);
     const namesake = name && ledger.store.idByName(name, origin);
     if (!namesake || submission.fromParent) {
       const named = namesake ? { ...submission, name: `${name}-${ledger.newId().slice(0, 4)}` } : submission;
-      return { record: await admit(engine, caller, { key, origin, fingerprint }, named), existed: false };
+      const record = await admit(engine, caller, { key, origin, fingerprint }, named);
+      if (name) engine.workshop.settings.set("namesake", nameKey(origin, name), namesake ? record.id : undefined);
+      return { record, existed: false };
     }
     if (ledger.get(namesake).fingerprint === fingerprint) return { record: ledger.get(namesake), existed: true };
     const cure = `Choose another name, resume that run, or run "deputy clean ${name}".`;
@@ -45,6 +50,30 @@ export async function submit(
       `The name "${name}" belongs to run ${namesake}, which has another task or other settings. ${cure}`,
     );
   });
+}
+
+/** A file whose run is done or going keeps it. One whose run ended otherwise gets a new one, with today's settings. */
+async function joinBatch(
+  engine: Engine,
+  caller: Caller,
+  { key, origin }: Omit<Identity, "fingerprint">,
+  submission: Submission & Required<BatchSettings>,
+  cwd: string,
+): Promise<{ record: RunRecord; existed: boolean }> {
+  const { store, live } = engine.workshop.ledger;
+  const { batch, task, rewrite } = submission;
+  if (store.idByName(batch.name, origin))
+    throw new DeputyError(`The name "${batch.name}" belongs to a run. Choose another.`);
+  const fingerprint = hash("sha256", JSON.stringify([task, rewrite, cwd]));
+  const id = store.memberFor(batch, origin);
+  const earlier = id === undefined ? undefined : (live.get(id) ?? store.get(id));
+  if (earlier && earlier.fingerprint !== fingerprint)
+    throw new DeputyError(
+      `The batch "${batch.name}" has another task. Choose another name, or run "deputy clean ${batch.name}".`,
+    );
+  if (earlier && (earlier.status.state !== "ended" || earlier.status.verdict.outcome === "done"))
+    return { record: earlier, existed: true };
+  return { record: await admit(engine, caller, { key, origin, fingerprint }, submission), existed: false };
 }
 
 interface Identity {
@@ -70,16 +99,16 @@ async function admit(engine: Engine, caller: Caller, identity: Identity, submiss
   if (record.worktree && !record.worktree.base && record.after.length === 0)
     await setBase(record.worktree, record.plan.base, record.gitEnv);
 
-  const { conversation } = submission;
   const environment = { caller, secrets: splitSecrets(submission.env).secrets };
   try {
     ledger.folderOf(record.id).create();
+    if (prepared.session) writeFileSync(ledger.folderOf(record.id).session, prepared.session, { mode: 0o600 });
     ledger.note(record, { type: "queued", attempt: 1, cause: "start" });
     for (const text of prepared.warnings) ledger.note(record, { type: "warning", text });
     ledger.store.insert(
       record,
       identity.key,
-      { task: prepared.task, attachments: [...submission.attachments, ...(conversation ? [{ conversation }] : [])] },
+      { task: prepared.task, attachments: prepared.inputs },
       imprintOf(environment),
     );
   } catch (error) {
@@ -108,6 +137,7 @@ function newRecord(
   return {
     id,
     name: submission.name,
+    batch: submission.batch,
     origin,
     fingerprint,
     plan,

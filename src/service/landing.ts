@@ -7,10 +7,11 @@ import { privateRepository } from "../workspace/checkpoint.ts";
 import { type Git, readable } from "../workspace/git.ts";
 import { inTurn } from "../workspace/serial.ts";
 import { transplant } from "../workspace/transplant.ts";
-import { changeOf, type Difference, differences } from "../workspace/trees.ts";
+import { changeOf, type Difference, differences, treeOf } from "../workspace/trees.ts";
 import { checkoutGit, repositoryGit, type Worktree } from "../workspace/worktree.ts";
 import type { Engine } from "./engine.ts";
 import type { RunRecord } from "./record.ts";
+import { withRewrites } from "./rewrites.ts";
 
 const PATCH = ["diff-tree", "-p", "--binary", "--find-renames", "--no-color", "--no-ext-diff", "--no-textconv"];
 
@@ -24,12 +25,75 @@ export function withEndedRun<T>(engine: Engine, id: string, work: (record: RunRe
   });
 }
 
+/** The runs of a batch that count: to be shown or applied, one must be done. Their texts are left in the store. */
+function sortOut({ workshop }: Engine, ids: string[], onlyDone: boolean): { rewrites: Rewrite[]; others: string[] } {
+  const [rewrites, others]: [Rewrite[], string[]] = [[], []];
+  for (const id of ids) {
+    const record = workshop.ledger.get(id);
+    const { status, plan, gitEnv, applied, changed } = record;
+    if (status.state !== "ended")
+      throw new DeputyError(`Run ${labelOf(record)} has not ended. Wait for it, or cancel it.`);
+    const isDone = status.verdict.outcome === "done";
+    if (plan.rewrite === undefined && (isDone || !onlyDone)) others.push(id);
+    else if (isDone && changed?.length) rewrites.push({ id, plan, gitEnv, applied });
+  }
+  return { rewrites, others };
+}
+
+type Rewrite = Pick<RunRecord, "id" | "plan" | "gitEnv" | "applied">;
+
+export async function diffAll(engine: Engine, ids: string[], isBatch: boolean): Promise<Buffer> {
+  const { rewrites, others } = sortOut(engine, ids, isBatch);
+  const patches: Buffer[] = [];
+  for (const id of others) patches.push(await withEndedRun(engine, id, (record) => diffOf(engine, record)));
+  if (rewrites.length === 0) return Buffer.concat(patches);
+  return await withRewrites(engine.workshop.ledger, rewrites, async (git, changes) => {
+    const trees = (["from", "to"] as const).map((side) =>
+      treeOf(
+        git,
+        changes.map((change) => [change.path, change[side]]),
+      ),
+    );
+    return Buffer.concat([...patches, await git.bytes([...PATCH, ...(await Promise.all(trees))])]);
+  });
+}
+
+/** Rewrites land all together or not at all. Other runs land one by one, each whole or not at all. */
+export async function landAll(
+  engine: Engine,
+  ids: string[],
+  isBatch: boolean,
+  direction: "apply" | "undo",
+): Promise<Landing> {
+  const { ledger } = engine.workshop;
+  const applies = direction === "apply";
+  const { rewrites, others } = sortOut(engine, applies ? ids : ids.toReversed(), isBatch && applies);
+  const landings: Landing[] = [];
+  for (const id of others) landings.push(await withEndedRun(engine, id, (record) => land(engine, record, direction)));
+  const due = rewrites.filter(({ applied = false }) => applied !== applies);
+  if (due.length > 0) {
+    const landing = await withRewrites(ledger, due, (git, changes) =>
+      move(engine, git, applies ? changes : reversed(changes), applies),
+    );
+    for (const { id } of landing.conflicts.length === 0 ? due : [])
+      ledger.save(Object.assign(ledger.get(id), { applied: applies }));
+    landings.push(landing);
+  }
+  return {
+    changed: landings.flatMap(({ changed }) => changed),
+    conflicts: landings.flatMap(({ conflicts }) => conflicts),
+  };
+}
+
+const reversed = (changes: Difference[]): Difference[] =>
+  changes.map(({ path, from, to }) => ({ path, from: to, to: from }));
+
 /** The branch may have been given more commits by hand. */
 export async function tipOf(tree: Worktree, git: Git): Promise<string | undefined> {
   return tree.base && ((await git.commitOf(`refs/heads/${tree.branch}`)) ?? tree.saved);
 }
 
-export async function diffOf({ workshop }: Engine, { id, worktree, saved, plan, gitEnv }: RunRecord): Promise<Buffer> {
+async function diffOf({ workshop }: Engine, { id, worktree, saved, plan, gitEnv }: RunRecord): Promise<Buffer> {
   const tip = worktree && (await tipOf(worktree, repositoryGit(worktree, gitEnv)));
   if (worktree?.base && tip) return await repositoryGit(worktree, gitEnv).bytes([...PATCH, worktree.base, tip]);
   const { path, changes } = workshop.ledger.folderOf(id);
@@ -39,7 +103,7 @@ export async function diffOf({ workshop }: Engine, { id, worktree, saved, plan, 
 }
 
 /** `apply` brings a worktree's changes into the caller's checkout, or redoes an undo. `undo` takes either back. */
-export async function land(engine: Engine, record: RunRecord, direction: "apply" | "undo"): Promise<Landing> {
+async function land(engine: Engine, record: RunRecord, direction: "apply" | "undo"): Promise<Landing> {
   const { ledger, workspaces } = engine.workshop;
   const { worktree, gitEnv } = record;
   realFolder(worktree?.repository.root ?? record.plan.cwd);
@@ -59,8 +123,7 @@ export async function land(engine: Engine, record: RunRecord, direction: "apply"
   } else if ((direction === "apply") === Boolean(record.undone)) {
     const saved = await workspaces.savedChangesOf(record);
     if (!saved) return landing;
-    const changes =
-      direction === "apply" ? saved.changes : saved.changes.map(({ path, from, to }) => ({ path, from: to, to: from }));
+    const changes = direction === "apply" ? saved.changes : reversed(saved.changes);
     landing = await move(engine, saved.git, changes, direction === "apply");
     if (landing.conflicts.length === 0) record.undone = direction === "undo";
   }

@@ -59,6 +59,10 @@ export class Ledger {
     const named = own ? [own] : this.store.idsByName(reference);
     const [id, ...others] = named.length > 0 || reference === "" ? named : this.store.idsByPrefix(reference);
     if (id === undefined) {
+      if (this.store.members(reference, origin).length > 0)
+        throw new DeputyError(
+          `"${reference}" is a batch. Name one of its runs: "deputy status ${reference}" lists them.`,
+        );
       const hint = didYouMean(reference, this.store.recentNames()) || ' "deputy status --all" lists them.';
       throw new DeputyError(`There is no run "${reference}".${hint}`);
     }

@@ -9,17 +9,18 @@ import { projectOf } from "../core/paths.ts";
 import { abridged, type Run } from "../core/run.ts";
 import { didYouMean } from "../core/suggest.ts";
 import { processesOf } from "../guard/processes.ts";
+import { listModels } from "./catalogue.ts";
 import { clean } from "./cleaning.ts";
 import { cancel, resume, steer, untilEndedOrAsked, wrap } from "./controls.ts";
 import { diagnose } from "./doctor.ts";
 import type { Engine } from "./engine.ts";
 import { submit } from "./intake.ts";
-import { diffOf, land, withEndedRun } from "./landing.ts";
+import { diffAll, landAll } from "./landing.ts";
 import { watchForOverdue } from "./overdue.ts";
 import { changePool, showPools } from "./pool-board.ts";
 import { preview } from "./preparation.ts";
 import type { RunRecord } from "./record.ts";
-import { reserve } from "./reservations.ts";
+import { nameKey, reserve } from "./reservations.ts";
 import { reserveSchema, resumeSchema, validate } from "./submission.ts";
 
 const RECENT_RUNS = 20;
@@ -37,8 +38,12 @@ export type Methods = { [M in Method]: (params: Params<M>, call: Call) => Result
 export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
   const { ledger, paths, history, settings } = engine.workshop;
   const find = (reference: string, { caller }: Call): RunRecord => ledger.find(reference, projectOf(caller.cwd));
+  const membersOf = (batch: string, { caller }: Call): string[] => ledger.store.members(batch, projectOf(caller.cwd));
   const findAll = (references: string[], call: Call): string[] =>
-    references.map((reference) => find(reference, call).id);
+    references.flatMap((reference) => {
+      const members = membersOf(reference, call);
+      return members.length > 0 ? members : [find(reference, call).id];
+    });
   const view = (id: string): Run => engine.view(ledger.get(id));
   const collect = (id: string): Run => {
     const run = view(id);
@@ -54,7 +59,13 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
 
     preview: ({ submission }, { caller }) => preview(engine, caller, submission),
 
-    get: ({ runs }, call) => findAll(runs, call).map(view),
+    get({ runs, surely }, call) {
+      for (const name of surely ? runs : []) {
+        const latest = settings.get("namesake", nameKey(projectOf(call.caller.cwd), name));
+        if (latest) throw new DeputyError(`Several runs were named "${name}", the last being ${latest}. Give the id.`);
+      }
+      return findAll(runs, call).map(view);
+    },
 
     list: ({ all }) =>
       [...ledger.store.ended(all ? undefined : RECENT_RUNS), ...ledger.live.values()].map((record) =>
@@ -103,15 +114,25 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
 
     async cancel({ runs }, call) {
       const ids = findAll(runs, call);
-      await Promise.all(ids.map((id) => cancel(engine, ledger.get(id))));
+      // The last first, so that none that is queued starts in the place of one that has just gone.
+      await Promise.all(ids.toReversed().map((id) => cancel(engine, ledger.get(id))));
       return ids.map(collect);
     },
 
-    diff: ({ run }, call) =>
-      withEndedRun(engine, find(run, call).id, async (record) => (await diffOf(engine, record)).toString("base64")),
+    diff: async ({ run }, call) =>
+      (await diffAll(engine, findAll([run], call), membersOf(run, call).length > 0)).toString("base64"),
 
     land: ({ run, direction }, call) =>
-      withEndedRun(engine, find(run, call).id, (record) => land(engine, record, direction)),
+      landAll(engine, findAll([run], call), membersOf(run, call).length > 0, direction),
+
+    members: ({ batch }, call) => membersOf(batch, call),
+
+    models: (_params, { caller }) => listModels(engine.workshop, caller),
+
+    recordVerdict({ model, tools }) {
+      settings.set("verdict", model, { tools, date: new Date().toISOString() });
+      return null;
+    },
 
     reserve({ key, settings: wishes }, { caller }) {
       const { name, ...rest } = validate(reserveSchema, wishes);

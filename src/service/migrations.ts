@@ -18,6 +18,13 @@ export const MIGRATIONS: readonly string[] = [
    CREATE INDEX runs_uncollected ON runs (origin) WHERE collected = 0;
    CREATE TABLE inputs (id TEXT PRIMARY KEY, task TEXT NOT NULL, attachments TEXT NOT NULL) STRICT;
    CREATE TABLE earlier_results (id TEXT, place INTEGER, result TEXT NOT NULL, PRIMARY KEY (id, place)) STRICT;
+   CREATE TABLE batches (
+     name TEXT,
+     origin TEXT,
+     file TEXT,
+     id TEXT NOT NULL UNIQUE,
+     PRIMARY KEY (name, origin, file)
+   ) STRICT;
    CREATE TABLE environments (id TEXT PRIMARY KEY, imprint TEXT NOT NULL) STRICT;
    CREATE TABLE settings (kind TEXT, name TEXT, value TEXT NOT NULL, PRIMARY KEY (kind, name)) STRICT;
    CREATE TABLE spend (day TEXT, model TEXT, pool TEXT, cost REAL NOT NULL, PRIMARY KEY (day, model, pool)) STRICT;

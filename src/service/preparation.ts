@@ -1,24 +1,31 @@
+import { resolve } from "node:path";
 import { checkResultSchema, unpack } from "../config/packet.ts";
 import { type Draft, draftPlan } from "../config/planning.ts";
 import { locate } from "../config/whereabouts.ts";
 import type { Caller, Preview, Submission } from "../core/api.ts";
 import { DeputyError } from "../core/errors.ts";
 import { projectOf } from "../core/paths.ts";
-import { composePrompt, EVERY_RUN, LOCAL, type Plan, termsOf } from "../core/plan.ts";
+import { composePrompt, EVERY_RUN, type Input, LOCAL, type Plan, termsOf } from "../core/plan.ts";
+import { REWRITE_INSTRUCTIONS } from "../core/rewrite.ts";
 import { labelOf } from "../core/run.ts";
 import { describeScope } from "../core/scope.ts";
 import { didYouMean } from "../core/suggest.ts";
 import { withoutSecrets } from "../guard/secrets.ts";
 import { namesModels } from "../scheduler/pools.ts";
+import { adoptedSession } from "./adopted-session.ts";
 import { resolveChain } from "./chain.ts";
 import type { Engine } from "./engine.ts";
 import type { RunRecord } from "./record.ts";
 import { type Claimed, nameKey } from "./reservations.ts";
+import { readForRewrite } from "./rewrites.ts";
 import { submissionSchema, validate } from "./submission.ts";
 
 export interface Prepared extends Pick<Draft, "config" | "warnings" | "forks"> {
   plan: Plan;
   task: string;
+  inputs: Input[];
+  /** What its Pi session starts with. */
+  session: string | undefined;
   after: RunRecord[];
   wantsWorktree: boolean;
   reservation: Claimed | undefined;
@@ -40,7 +47,19 @@ export async function prepare(engine: Engine, caller: Caller, given: Submission)
   }
 
   const where = locate(paths.agentDir, caller, reservation?.cwd ?? submission.cwd);
-  const draft = draftPlan(where, submission, settings.get("preset", projectOf(where.cwd)));
+  const rewrite =
+    submission.rewrite === undefined ? undefined : readForRewrite(submission, submission.rewrite, where.cwd);
+  const call = rewrite ? { ...submission, tools: [], worktree: false } : submission;
+  const draft = draftPlan(where, call, settings.get("preset", projectOf(where.cwd)));
+  if (rewrite) {
+    const instructions = [submission.agent && draft.plan.instructions, REWRITE_INSTRUCTIONS]
+      .filter(Boolean)
+      .join("\n\n");
+    Object.assign(draft.plan, { rewrite: rewrite.path, instructions, promptMode: "replace" });
+  }
+  const { conversation } = submission;
+  const inputs = [...attachments, ...(rewrite?.inputs ?? []), ...(conversation ? [{ conversation }] : [])];
+  const session = submission.session && adoptedSession(resolve(caller.cwd, submission.session));
   checkPool(engine, draft.plan);
   const { maxTaskChars = Infinity } = draft.config;
   if (task.length > maxTaskChars) {
@@ -62,7 +81,7 @@ export async function prepare(engine: Engine, caller: Caller, given: Submission)
   const plan = { ...draft.plan, chain, escalation, maxParallel };
   if (draft.forks && !submission.conversation)
     warnings.push(`${plan.agent} is meant to start from a parent's conversation, and there is none here.`);
-  return { ...draft, plan, task, warnings: [...draft.warnings, ...warnings], after, reservation };
+  return { ...draft, plan, task, inputs, session, warnings: [...draft.warnings, ...warnings], after, reservation };
 }
 
 /** A misspelt pool would be no limit at all. */
@@ -81,7 +100,11 @@ function checkPool({ dispatcher }: Engine, { pool, project }: Draft["plan"]): vo
 
 export async function preview(engine: Engine, caller: Caller, request: unknown): Promise<Preview> {
   const submission = validate(submissionSchema, request);
-  const { plan, task, warnings, after, reservation, wantsWorktree, forks } = await prepare(engine, caller, submission);
+  const { plan, task, warnings, after, reservation, wantsWorktree, forks, inputs } = await prepare(
+    engine,
+    caller,
+    submission,
+  );
   const earlier = after.map((run) => ({ label: labelOf(run), text: "(its answer)" }));
   const variables = {
     ...withoutSecrets(caller.env, plan.guard.pass, []),
@@ -106,12 +129,7 @@ export async function preview(engine: Engine, caller: Caller, request: unknown):
     forks,
     login: plan.chain[0].login,
     instructions: plan.instructions,
-    prompt: composePrompt(
-      task,
-      submission.attachments,
-      earlier,
-      termsOf(plan, wantsWorktree || reservation !== undefined),
-    ).text,
+    prompt: composePrompt(task, inputs, earlier, termsOf(plan, wantsWorktree || reservation !== undefined)).text,
     variables: Object.keys(variables).sort(),
     warnings,
   };

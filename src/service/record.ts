@@ -15,6 +15,7 @@ export type Status = { state: "queued" } | { state: "running" } | { state: "ende
 export interface RunRecord {
   id: string;
   name?: string;
+  batch?: { name: string; file: string };
   /** The project that the caller was in. Names are unique within one. */
   origin: string;
   /** Tells the same submission from another under the same name. */
@@ -52,6 +53,8 @@ export interface RunRecord {
   checkpoint?: Checkpoint & { head?: string };
   saved?: SavedChanges;
   undone?: boolean;
+  /** For a rewrite: its file has been written. */
+  applied?: boolean;
   worktree?: Worktree;
   /** A reservation's note and log. */
   reservedFiles?: string[];
@@ -126,10 +129,11 @@ export function endedViewOf(
   };
 }
 
-type Identity = Pick<Run, "id" | "name" | "agent" | "task">;
+type Identity = Pick<Run, "id" | "name" | "batch" | "file" | "isRewrite" | "agent" | "task">;
 
-function identityOf({ id, name, plan }: RunRecord, { task }: Surroundings): Identity {
-  return { id, name, agent: plan.agent, task };
+function identityOf({ id, name, batch, plan }: RunRecord, { task }: Surroundings): Identity {
+  const isRewrite = plan.rewrite === undefined ? undefined : true;
+  return { id, name, batch: batch?.name, file: batch?.file, isRewrite, agent: plan.agent, task };
 }
 
 function workOf(
@@ -160,6 +164,7 @@ function workOf(
     worktree: worktree?.gitDir && worktree.path,
     branch: worktree?.base && worktree.branch,
     base: worktree?.base,
+    applied: record.applied || (worktree?.applied && worktree.applied === worktree.saved) ? true : undefined,
     model: progress.model ?? choiceOf(record).model,
     attempt: record.attempt,
     turns: progress.turns,

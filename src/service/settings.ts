@@ -1,3 +1,4 @@
+import type { ModelVerdict } from "../core/api.ts";
 import type { PoolRule } from "../core/plan.ts";
 import type { Claimed } from "./reservations.ts";
 import type { Sql } from "./sql.ts";
@@ -7,6 +8,10 @@ interface Kinds {
   "learned-limit": number;
   /** By pool: what `deputy pools set` has set. */
   pool: PoolRule;
+  /** By model. */
+  verdict: ModelVerdict;
+  /** By project and name: the last run that asked for a name that was taken. */
+  namesake: string;
   /** By project. */
   preset: string;
   /** By project and name. `key` is that of the request that made it. */

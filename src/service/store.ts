@@ -18,6 +18,9 @@ export class Store {
       this.#sql.run("INSERT INTO runs (id, request_key, name, origin, record) VALUES (?, ?, ?, ?, ?)", ...columns);
       this.#sql.run("INSERT INTO inputs VALUES (?, ?, ?)", record.id, input.task, JSON.stringify(input.attachments));
       this.saveImprint(record.id, imprint);
+      const { batch, origin, id } = record;
+      if (batch)
+        this.#sql.run("INSERT OR REPLACE INTO batches VALUES (?, ?, ?, ?)", batch.name, origin, batch.file, id);
     });
   }
 
@@ -32,7 +35,8 @@ export class Store {
 
   delete(id: string): void {
     this.#sql.transaction(() => {
-      for (const table of ["runs", "inputs", "earlier_results"]) this.#sql.run(`DELETE FROM ${table} WHERE id = ?`, id);
+      for (const table of ["runs", "inputs", "earlier_results", "batches"])
+        this.#sql.run(`DELETE FROM ${table} WHERE id = ?`, id);
     });
   }
 
@@ -76,6 +80,14 @@ export class Store {
 
   idByName(name: string, origin: string): string | undefined {
     return this.#sql.column("SELECT id FROM runs WHERE name = ? AND origin = ?", name, origin)[0];
+  }
+
+  members(batch: string, origin: string): string[] {
+    return this.#sql.column("SELECT id FROM batches WHERE name = ? AND origin = ? ORDER BY rowid", batch, origin);
+  }
+
+  memberFor({ name, file }: { name: string; file: string }, origin: string): string | undefined {
+    return this.#sql.column("SELECT id FROM batches WHERE name = ? AND origin = ? AND file = ?", name, origin, file)[0];
   }
 
   idsByName(name: string): string[] {

@@ -38,6 +38,10 @@ export const submissionSchema = strictObject({
   schema: z.any(),
   packet: z.any(),
   fromParent: z.boolean(),
+  batch: strictObject({ name, file: path }),
+  rewrite: path,
+  session: path,
+  retry: strictObject({ maxRetries: z.int().min(0), baseDelayMs: z.number().min(0) }).partial(),
   conversation: z.array(z.any()),
 })
   .partial()

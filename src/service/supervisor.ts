@@ -15,6 +15,7 @@ import type { Lease } from "./hosts.ts";
 import type { Environment } from "./imprint.ts";
 import type { RunRecord } from "./record.ts";
 import { RequestDesk } from "./request-desk.ts";
+import { judgeRewrite } from "./rewrites.ts";
 import { RunClock } from "./run-clock.ts";
 import { atLimit, brokenBy, interrupted, verdictOn } from "./verdicts.ts";
 import type { Workshop } from "./workshop.ts";
@@ -176,7 +177,10 @@ export class Supervisor {
 
   #hear(news: AttemptNews, { spec, desk, clock }: Work): void {
     this.lastHeardAt = Date.now();
-    if (news.type === "stopped") this.#end(verdictOn(this.#record, news.stop, spec.budget, desk.gaveUp));
+    if (news.type === "stopped")
+      this.#end(
+        judgeRewrite(this.#workshop.ledger, this.#record, verdictOn(this.#record, news.stop, spec.budget, desk.gaveUp)),
+      );
     else if (news.type === "changing") this.#chores.push(this.#checkpoint());
     else if (news.type !== "event") this.#guarded(() => desk.hear(news));
     else {

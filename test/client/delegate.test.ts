@@ -19,6 +19,8 @@ test.each([
   [{ files: "src/{a,b}.ts, docs/" }, { files: ["src/{a,b}.ts", "docs/"] }],
   [{ files: '["a b.ts"]' }, { files: ["a b.ts"] }],
   [{ verify: "cut -d, -f1 a" }, { verify: ["cut -d, -f1 a"] }],
+  [{ verify: "false\ntrue" }, { verify: ["set -e\nfalse\ntrue"] }],
+  [{ subagent_type: "fixer", model: "inherit", description: "d" }, { agent: "fixer" }],
   [{ verify: "true" }, { verify: ["true"] }],
   [{ tasks: '[{"task":"a","kind":"recon"}]' }, { tasks: [{ task: "a", agent: "recon" }] }],
   [
@@ -27,6 +29,10 @@ test.each([
   ],
 ])("%j means %j", (given, meant) => {
   expect(readArguments({ task: "t", ...given })).toEqual({ task: "t", ...meant });
+});
+
+test.each([{ tasks: '[{"task":"a"},]' }, { tasks: [{ task: "a", after: [0] }] }])("%j is corrected", (given) => {
+  expect(() => readArguments(given)).toThrow("must be");
 });
 
 test("tasks that wait for each other are refused", () => {

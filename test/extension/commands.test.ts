@@ -56,6 +56,14 @@ test("any quoted tasks come out of a command as they went in", async () => {
       });
     }),
   );
-  for (const line of ["", "fixer", 'fixer "a" ->', 'fixer "a" -> fixer', 'fixer -> fixer "a"'])
+  for (const line of [
+    "",
+    "fixer",
+    'fixer "a" ->',
+    'fixer "a" -> fixer',
+    'fixer -> fixer "a"',
+    'fixer "a" fixer "b"',
+    'fixer "a" --bg -> fixer "b"',
+  ])
     expect(() => parseParallel(line), line).toThrow("Give each step");
 });

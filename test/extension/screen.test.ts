@@ -72,3 +72,23 @@ test("the inspector scrolls through 200 runs", async () => {
   terminal.press("End", "Up");
   await terminal.shows(/199\/200.*▌ ✓ explorer task \d+ 広/s);
 });
+
+test("Pi takes input while /run works, and /compact and /reload leave runs going, to be announced", async () => {
+  const reply = heldReply();
+  const world = await createParentWorld(reply);
+  const terminal = world.terminal({ rows: 40 });
+  await terminal.shows(READY);
+  terminal.enter("/run explorer first");
+  await terminal.shows(/1 running.*esc to cancel/);
+  terminal.enter('[{"task":"second","agent":"explorer"}]');
+  await terminal.shows(/2 running/);
+  terminal.enter("/compact");
+  await terminal.shows(/Nothing to compact/);
+  terminal.enter("/reload");
+  await terminal.shows(/Reloaded/);
+
+  reply.give("found");
+  expect(
+    await terminal.shows(/✓ explorer first.*✓ explorer second|✓ explorer second.*✓ explorer first/s),
+  ).not.toContain("stale");
+});

@@ -64,8 +64,9 @@ test("a batch leads with its failures, follows after, and may use the same names
     const { text, structuredContent } = await parent.call(batch(first));
     expect(text).toMatch(/^3 tasks: 1 failed, 2 done\.\n\njobId \w+ failed/);
     expect(structuredContent[0].text).toContain(`Read ${first}`);
-    expect((await parent.call({ jobId: "first-step" })).text).toContain(`Read ${first}`);
+    expect((await parent.call({ jobId: "first step" })).text).toContain(`Read ${first}`);
   }
+  expect((await world.rpc().call({ jobId: "first step" })).text).toMatch(/^Several runs were named/);
 });
 
 test("a wait that runs out gives a check-in, and a steer says what became of it", async () => {
@@ -103,6 +104,7 @@ test("wrap, cancel and apply act on a run", async () => {
   const written = await start({ task: "echo new > a.txt", worktree: true });
   expect((await parent.call({ jobId: written, apply: true })).text).toContain("applied 1 file: a.txt");
   expect(world.read("a.txt")).toBe("new\n");
+  expect((await parent.call({ jobId: written })).text).toMatch(/\(applied\)\n<answer/);
 
   const held = world.heldCommand();
   const long = await start({ task: held.call[1].command, background: true });

@@ -19,7 +19,11 @@ export function addChangeCommands(program: Command): void {
     });
 
   const landings = [
-    ["apply", "merge a worktree run's changes into your working tree, all or none", "They conflict with changes in"],
+    [
+      "apply",
+      "merge the changes of a worktree run or a rewrite into your working tree, all or none",
+      "They conflict with changes in",
+    ],
     ["undo", "take a run's changes back out of your working tree, all or none", "These have changed since"],
   ] as const;
   for (const [direction, description, obstacle] of landings) {
@@ -33,7 +37,10 @@ export function addChangeCommands(program: Command): void {
         if (landing.conflicts.length > 0) process.exitCode = EXIT.notDone;
         if (json) printJson(landing);
         else if (landing.conflicts.length > 0)
-          note(`Nothing was changed. ${obstacle}: ${landing.conflicts.join(", ")}`, "red");
+          note(
+            `${landing.changed.length > 0 ? "Only some runs of the batch went through" : "Nothing was changed"}. ${obstacle}: ${landing.conflicts.join(", ")}`,
+            "red",
+          );
         else if (landing.changed.length === 0) note(`There is nothing to ${direction}.`);
         else print(landing.changed.map(describeChange));
       });
@@ -68,7 +75,7 @@ export function addChangeCommands(program: Command): void {
         { json, olderThan, discard }: JsonFlag & CleanSettings & { olderThan?: number },
       ) => {
         const results = await connect().clean({ run, olderThanMs: olderThan, discard });
-        if (json) return printJson(run === undefined ? results : results[0]);
+        if (json) return printJson(run === undefined || results.length > 1 ? results : results[0]);
         if (results.length === 0) note("There is nothing to clean.");
         for (const { run: label, removed, left } of results) {
           print(

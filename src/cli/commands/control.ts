@@ -3,7 +3,7 @@ import { connect, type SteerReceipt } from "../../client/index.ts";
 import { labelOf } from "../../core/run.ts";
 import { inert } from "../../core/text.ts";
 import { jsonOption } from "../options.ts";
-import { type JsonFlag, print, printJson } from "../output.ts";
+import { type JsonFlag, oneOrAll, print, printJson } from "../output.ts";
 
 export function addControlCommands(program: Command): void {
   program
@@ -38,7 +38,7 @@ export function addControlCommands(program: Command): void {
     .addOption(jsonOption())
     .action(async (references: string[], { json }: JsonFlag) => {
       const runs = await connect().cancel(references);
-      if (json) printJson(references.length === 1 ? runs[0] : runs);
+      if (json) printJson(oneOrAll(references, runs));
       else
         print(
           runs.map(

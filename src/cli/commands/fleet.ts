@@ -5,10 +5,9 @@ import type { PoolRule } from "../../core/plan.ts";
 import { labelOf } from "../../core/run.ts";
 import { formatCost } from "../../core/run-words.ts";
 import { describePresets, POOL_HEAD, poolRow } from "../../core/setup-words.ts";
-import { table } from "../../core/table.ts";
 import { oneLine, plural } from "../../core/text.ts";
 import { jsonOption, parseAmount, timeoutOption } from "../options.ts";
-import { EXIT, type JsonFlag, note, paint, print, printJson } from "../output.ts";
+import { EXIT, type JsonFlag, note, print, printJson, printTable } from "../output.ts";
 import type { WaitFlags } from "../results.ts";
 
 export function addFleetCommands(program: Command): void {
@@ -62,10 +61,10 @@ export function addFleetCommands(program: Command): void {
       if (json) printJson(stats);
       else if (stats.length === 0) note("No run has ended yet.");
       else
-        printTable(
+        printTable([
           ["AGENT", "MODEL", "RUNS", "DONE", "TURNS p50", "p95", "TIME p50", "p95", "COST"],
-          stats.map(statsRow),
-        );
+          ...stats.map(statsRow),
+        ]);
     });
 
   program
@@ -81,17 +80,9 @@ export function addFleetCommands(program: Command): void {
     });
 }
 
-function printTable(head: string[], rows: string[][]): void {
-  const [header = "", ...lines] = table(
-    [head, ...rows.map((row) => row.map((cell) => oneLine(cell)))],
-    process.stdout.columns,
-  );
-  print([paint("dim", header), ...lines]);
-}
-
 function printPools(pools: PoolStatus[], { json }: JsonFlag): void {
   if (json) printJson(pools);
-  else printTable(POOL_HEAD, pools.map(poolRow));
+  else printTable([POOL_HEAD, ...pools.map(poolRow)]);
 }
 
 function statsRow({ agent, model, runs, successRate, turns, elapsedMs, cost }: KindStats): string[] {

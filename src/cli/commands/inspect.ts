@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { connect } from "../../client/index.ts";
 import { describeEvent, runDetails, runTable } from "../describe.ts";
 import { jsonOption } from "../options.ts";
-import { type JsonFlag, note, paint, print, printJson, printText } from "../output.ts";
+import { type JsonFlag, note, oneOrAll, paint, print, printJson, printText } from "../output.ts";
 
 export function addInspectCommands(program: Command): void {
   program
@@ -13,7 +13,7 @@ export function addInspectCommands(program: Command): void {
     .addOption(jsonOption())
     .action(async (references: string[], { all, json }: JsonFlag & { all?: boolean }) => {
       const runs = await (references.length > 0 ? connect().get(references) : connect().list({ all }));
-      if (json) printJson(references.length === 1 ? runs[0] : runs);
+      if (json) printJson(oneOrAll(references, runs));
       else if (runs.length > 0) print(runTable(runs, process.stdout));
       else note('No runs yet. Start one with: deputy run "your task"');
     });

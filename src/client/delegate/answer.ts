@@ -94,7 +94,9 @@ function factsOf(job: Job): string[] {
     summaryOf(job.state === "asking" ? { ...job, question: "answer it with message" } : job),
     job.name ? `jobId: ${job.id}` : "",
     ...evidenceOf(job).map(([label, value]) => `${label}: ${value}`),
-    job.state === "ended" && job.branch ? "Its changes are only on that branch until you call with apply." : "",
+    job.state === "ended" && job.branch && !job.applied
+      ? "Its changes are only on that branch until you call with apply."
+      : "",
     job.state === "ended" && job.textIsPartial ? "The answer is partial." : "",
     job.state === "running" ? `quietForMs: ${job.quietForMs}` : "",
     ...(job.state === "running" ? job.openTools : []).map(({ tool, forMs }) => `for ${formatDuration(forMs)}: ${tool}`),
@@ -105,7 +107,7 @@ function factsOf(job: Job): string[] {
 }
 
 /** All that the worker or its commands wrote. */
-function wordsOf(job: Job): string {
+export function wordsOf(job: Job): string {
   if (job.state !== "ended") return job.state === "asking" ? job.question : "";
   const { evidence, risks, followUp } = Object(job.report) as Partial<Report>;
   const lists = Object.entries({ evidence, risks, followUp }).flatMap(([title, items]) =>

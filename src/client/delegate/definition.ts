@@ -8,7 +8,7 @@ export const DELEGATE = {
   description: `Hand a task to a worker with its own context; get back its answer and evidence.
 It pays for wide searches or reading that would flood your context, independent pieces in parallel, bulk edits, and a fresh review. Do it yourself if it takes a few calls or needs what only you know.
 A worker sees only its task: give the goal, paths, limits and what to return. Trust the evidence (changed files, verify) over its words.
-Read-only agents: explorer, reviewer, planner, auditor, oracle, researcher. Writers: fixer, general (default). Call with {} to list all agents.
+Read-only agents: explorer, reviewer, planner, auditor, oracle, researcher. Writers: fixer, general (default). Call with {} to list all agents and open jobs.
 Writers in one folder take turns unless their files differ or they use worktrees.
 Start with task or tasks. With jobId: wait, or use message, wrap, cancel or apply.`,
   parameters: JSON.parse(

@@ -2,6 +2,7 @@ import { checkInputSize, type ParentLimits, type ParentSettings, type SteerRecei
 import { DeputyError, messageOf } from "../../core/errors.ts";
 import { describeToolCall } from "../../core/events.ts";
 import { labelOf, type Run } from "../../core/run.ts";
+import { standingOf } from "../../core/run-words.ts";
 import { oneLine, plural } from "../../core/text.ts";
 import type { Deputy, RunOptions } from "../deputy.ts";
 import { type Answer, answerText, type Job, MAX_ANSWER_BYTES } from "./answer.ts";
@@ -9,6 +10,7 @@ import { type Arguments, type Task, tasksOf } from "./request.ts";
 
 /** With more runs than this, a check-in says only what each is doing now. */
 const MOST_WITH_LAST_TOOLS = 8;
+const MOST_LISTED = 15;
 
 export const RECEIPTS: Record<SteerReceipt["delivery"], string> = {
   queued: "The message is queued: the worker reads it after its current step.",
@@ -20,6 +22,8 @@ export const RECEIPTS: Record<SteerReceipt["delivery"], string> = {
 export interface Parent {
   deputy: Deputy;
   signal?: AbortSignal;
+  /** When the call must have returned, in milliseconds since the epoch. */
+  deadline?: number;
   /** Whether the abort of `signal` is the user's wish to stop the runs that this call started. */
   cancelsOnAbort(): boolean;
   /** The call has set these runs going. */
@@ -114,16 +118,24 @@ export class Delegator {
     parent.onWork(runs);
     if (call.background) return { jobs: runs.map(jobOf), unstarted: failures };
     const budget = Math.min(call.timeoutMs || limits.defaultTimeoutMs || Infinity, limits.maxTimeoutMs || Infinity);
-    const waited = await deputy.wait(runs, { signal, timeoutMs: isUser ? Infinity : budget }).catch((error) => {
-      if (!signal?.aborted || !parent.cancelsOnAbort()) throw error;
-      return deputy.cancel(runs);
-    });
+    const waited = await deputy
+      .wait(runs, { signal, timeoutMs: isUser ? Infinity : within(parent, budget) })
+      .catch((error) => {
+        if (!signal?.aborted) throw error;
+        return parent.cancelsOnAbort() ? deputy.cancel(runs) : deputy.get(runs);
+      });
     return { jobs: await checkIn(deputy, waited), unstarted: failures };
   }
 
   /** A mistake in one task starts none, so that the call can simply be made again. Gives the tasks that fork. */
   async #check(tasks: { task: Task }[], { deputy }: Parent): Promise<Set<Task>> {
     const own = new Set(tasks.map(({ task }) => task.name));
+    const outside = tasks.flatMap(({ task }) => task.after ?? []).filter((earlier) => !own.has(earlier));
+    if (outside.length > 0)
+      await deputy.get(
+        outside.map((earlier) => this.#idOf(earlier)),
+        { surely: true },
+      );
     const kinds = Map.groupBy(
       tasks.map(({ task }) => task),
       ({ task, name, after, ...settings }) =>
@@ -139,6 +151,7 @@ export class Delegator {
   }
 }
 
+const within = ({ deadline = Infinity }: Parent, ms: number): number => Math.min(ms, deadline - Date.now());
 const jobOf = (run: Run): Job => ({ ...run, jobId: run.id });
 
 async function control(
@@ -148,9 +161,9 @@ async function control(
   limits: ParentLimits,
 ): Promise<Partial<Delegated>> {
   const { deputy, signal } = parent;
-  if (call.cancel) return { jobs: (await deputy.cancel(ids)).map(jobOf) };
   // A wrong id stops the call before it has done anything.
-  const runs = await deputy.get(ids);
+  const runs = await deputy.get(ids, { surely: true });
+  if (call.cancel) return { jobs: (await deputy.cancel(runs)).map(jobOf) };
   if (call.apply) return await apply(deputy, runs);
   if (call.wrap) await Promise.all(runs.map((run) => deputy.wrap(run)));
 
@@ -164,16 +177,19 @@ async function control(
   const budget = asked ?? (call.background || onlySteered ? 0 : undefined);
   const waited =
     budget === undefined
-      ? await untilQuiet(deputy, ids, limits.checkIntervalMs || Infinity, signal)
-      : await deputy.wait(ids, { signal, timeoutMs: Math.min(budget, limits.maxTimeoutMs || Infinity) });
+      ? await untilQuiet(parent, ids, limits.checkIntervalMs || Infinity)
+      : await deputy.wait(ids, {
+          signal,
+          timeoutMs: within(parent, Math.min(budget, limits.maxTimeoutMs || Infinity)),
+        });
   return { notes, jobs: await checkIn(deputy, waited) };
 }
 
-async function untilQuiet(deputy: Deputy, ids: string[], quietMs: number, signal?: AbortSignal): Promise<Run[]> {
+async function untilQuiet(parent: Parent, ids: string[], quietMs: number): Promise<Run[]> {
   for (let timeoutMs = quietMs; ; ) {
-    const runs = await deputy.wait(ids, { signal, timeoutMs });
+    const runs = await parent.deputy.wait(ids, { signal: parent.signal, timeoutMs: within(parent, timeoutMs) });
     timeoutMs = quietMs - Math.min(...runs.map((run) => (run.state === "running" ? run.quietForMs : Infinity)));
-    if (!(timeoutMs > 0) || runs.some((run) => run.state === "asking")) return runs;
+    if (!(within(parent, timeoutMs) > 0) || runs.some((run) => run.state === "asking")) return runs;
   }
 }
 
@@ -194,6 +210,7 @@ async function apply(deputy: Deputy, runs: Run[]): Promise<Partial<Delegated>> {
   for (const run of runs) outcomes.push(await applyOne(deputy, run));
   return {
     notes: outcomes.map(({ note }) => note),
+    jobs: (await deputy.get(runs)).map((run) => jobOf({ ...run, text: "", report: undefined })),
     isError: outcomes.some(({ isError }) => isError),
   };
 }
@@ -212,10 +229,15 @@ export async function applyOne(deputy: Deputy, run: Run): Promise<{ note: string
 
 async function overview(deputy: Deputy): Promise<Partial<Delegated>> {
   const usable = (await deputy.agents()).agents.filter((agent) => !agent.error);
-  const room = Math.floor(MAX_ANSWER_BYTES / usable.length) - 40;
+  const runs = await deputy.glance({ runs: (await deputy.outstanding()).slice(-MOST_LISTED) });
+  const jobs = runs.map((run) => oneLine(`jobId ${run.id} ${standingOf(run)}: ${run.task}`, 100));
+  const room = Math.floor(MAX_ANSWER_BYTES / usable.length) - 50;
   const lines = usable.map(
     ({ name, access, description }) =>
       `${oneLine(name, 60)} (${access}) ${room > 10 ? oneLine(description, room) : ""}`,
   );
-  return { notes: ["Nothing was started: give task, tasks or jobId. The agents, with their access:", ...lines] };
+  const waiting = jobs.length > 0 ? ["Runs that are going or not yet collected:", ...jobs] : [];
+  return {
+    notes: ["Nothing was started: give task, tasks or jobId.", ...waiting, "Agents, with their access:", ...lines],
+  };
 }

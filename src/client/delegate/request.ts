@@ -64,37 +64,53 @@ const listOf =
 
 /** A comma inside the braces of a glob separates nothing. */
 const names = listOf(/\n|,(?![^{]*\})/);
+/** A run's name is ASCII, so other letters are spelled by their codes. */
 const name = (value: unknown): string =>
   String(value)
+    .replace(/[^\0-\x7f]/gu, (letter) => (letter.codePointAt(0) ?? 0).toString(36))
     .replace(/[^\w.-]+/g, "-")
     .replace(/^[^A-Za-z0-9]+|-$/g, "")
     .slice(0, 90) || "task";
 
+/** What other tools of this kind call the same things. */
+const SYNONYMS: Record<string, string> = {
+  kind: "agent",
+  subagent_type: "agent",
+  prompt: "task",
+  run_in_background: "background",
+};
+
 const TASK_READERS: Record<string, Reader> = {
   task: text,
   agent: text,
-  kind: text,
-  model: text,
+  model: (value, key) => (/^(default|inherit)$/i.test(String(value)) ? undefined : text(value, key)),
   cwd: text,
   files: names,
-  verify: listOf(),
+  // Of several lines only the last would decide.
+  verify: (value, key) =>
+    (listOf()(value, key) as string[]).map((command) => (command.includes("\n") ? `set -e\n${command}` : command)),
   worktree: flag,
   name,
   after: (value, key) => (names(value, key) as string[]).map(name),
   packet: (value, key) => (isObject(parsed(value)) ? parsed(value) : wrong(key, "an object")),
   reason: () => undefined,
+  description: () => undefined,
 };
 
 const READERS: Record<string, Reader> = {
   ...TASK_READERS,
-  tasks: (value) =>
-    [parsed(value)]
+  tasks: (value, key) =>
+    [
+      typeof parsed(value) === "string" && /^\s*[[{]/.test(String(value))
+        ? wrong(key, "a list, and this is broken JSON")
+        : parsed(value),
+    ]
       .flat()
       .filter((item) => !isFiller(item))
       .map((item, index) => read(isObject(item) ? item : { task: item }, TASK_READERS, `tasks[${index}].`)),
   background: flag,
   timeoutMs: (value, key) => (Number(value) >= 0 ? Number(value) : wrong(key, "a number of milliseconds, 0 or more")),
-  jobId: (value, key) => (listOf(/[\s,]+/)(value, key) as string[]).join(),
+  jobId: (value, key) => (listOf(/[\n,]|(?<=\b\w{6}) (?=\w{6}\b)/)(value, key) as string[]).map(name).join(),
   message: text,
   wrap: flag,
   cancel: flag,
@@ -102,8 +118,12 @@ const READERS: Record<string, Reader> = {
 };
 
 function read(given: object, readers: Record<string, Reader>, place = ""): Arguments {
-  const entries = Object.entries(given).flatMap(([key, value]) => {
+  const entries = Object.entries(given).flatMap(([spelled, value]) => {
+    const key = Object.hasOwn(SYNONYMS, spelled) ? (SYNONYMS[spelled] ?? "") : spelled;
+    if (key === "after" && Array.isArray(value) && value.some((item) => typeof item === "number"))
+      wrong(place + key, "names of tasks, not numbers");
     if (isFiller(value) && !(key === "timeoutMs" && value === 0 && key in readers)) return [];
+    if (key !== spelled && !isFiller(Object(given)[key])) return [];
     if (!Object.hasOwn(readers, key)) {
       const hint =
         didYouMean(key, Object.keys(readers)) || (key in READERS ? " Put it beside tasks." : " Leave it out.");
@@ -112,8 +132,7 @@ function read(given: object, readers: Record<string, Reader>, place = ""): Argum
     const meant = readers[key]?.(value, place + key);
     return meant === undefined ? [] : [[key, meant]];
   });
-  const { kind, ...known } = Object.fromEntries(entries);
-  return kind ? { agent: kind, ...known } : known;
+  return Object.fromEntries(entries);
 }
 
 /** What the model meant, in the shape of the schema. A call that cannot be made sense of throws a one-line correction. */

@@ -1,0 +1,96 @@
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { isDeepStrictEqual } from "node:util";
+import { applyEdits, getNodeValue, modify } from "jsonc-parser";
+import { parseJsonc } from "../core/jsonc.ts";
+
+const NAME = "deputy";
+
+/** How a client starts Deputy's MCP server. */
+export interface Launch {
+  command: string;
+  args: string[];
+  env: Record<string, string>;
+}
+
+export type Step = { run: string[] } | { write: string; text: string } | { remove: string };
+
+export interface Client {
+  skills: string;
+  /** What brings the client's config to hold `launch`, or without one to hold no such server. */
+  steps(launch: Launch | undefined, ask: (command: string[]) => string): Step[];
+}
+
+function readConfig(path: string): {
+  text: string;
+  value: Record<string, Record<string, object | undefined> | undefined>;
+} {
+  const text = existsSync(path) ? readFileSync(path, "utf8") : "";
+  const tree = parseJsonc(text.replace(/^\ufeff/, " "), path);
+  return { text, value: Object(tree && JSON.parse(JSON.stringify(getNodeValue(tree)))) };
+}
+
+function holds(entry: object | undefined, launch: Launch): boolean {
+  const { command, args, env } = Object(entry);
+  return isDeepStrictEqual({ command, args, env: { ...env } }, { ...launch, env: { ...env, ...launch.env } });
+}
+
+export function clientsOf(env: NodeJS.ProcessEnv, home: string): Record<string, Client> {
+  const opencode = join(env.XDG_CONFIG_HOME || join(home, ".config"), "opencode");
+  return {
+    claude: {
+      skills: join(env.CLAUDE_CONFIG_DIR || join(home, ".claude"), "skills"),
+      steps(launch) {
+        const known = readConfig(join(env.CLAUDE_CONFIG_DIR || home, ".claude.json")).value.mcpServers?.[NAME];
+        if (launch && holds(known, launch)) return [];
+        const variables = Object.entries({ ...Object(known).env, ...launch?.env }).flatMap((pair) => [
+          "--env",
+          pair.join("="),
+        ]);
+        const mcp = (verb: string, ...rest: string[]): Step => ({
+          run: ["claude", "mcp", verb, "--scope", "user", NAME, ...rest],
+        });
+        return [
+          ...(known ? [mcp("remove")] : []),
+          ...(launch ? [mcp("add", ...variables, "--", launch.command, ...launch.args)] : []),
+        ];
+      },
+    },
+
+    codex: {
+      skills: join(env.CODEX_HOME || join(home, ".codex"), "skills"),
+      steps(launch, ask) {
+        const known = JSON.parse(ask(["codex", "mcp", "get", NAME, "--json"]) || "{}").transport;
+        if (!launch) return known ? [{ run: ["codex", "mcp", "remove", NAME] }] : [];
+        if (holds(known, launch)) return [];
+        const variables = Object.entries({ ...known?.env, ...launch.env }).flatMap((pair) => ["--env", pair.join("=")]);
+        return [{ run: ["codex", "mcp", "add", NAME, ...variables, "--", launch.command, ...launch.args] }];
+      },
+    },
+
+    // Its command can add a server but not remove one, so the file is edited, with its comments kept.
+    opencode: {
+      skills: join(opencode, "skills"),
+      steps(launch) {
+        const paths = ["opencode.jsonc", "opencode.json"].map((name) => join(opencode, name));
+        const write =
+          paths.find((path) => readConfig(path).value.mcp?.[NAME]) ??
+          paths.find(existsSync) ??
+          join(opencode, "opencode.json");
+        const { text, value } = readConfig(write);
+        const known = value.mcp?.[NAME];
+        const entry = launch && {
+          ...known,
+          type: "local",
+          command: [launch.command, ...launch.args],
+          environment: { ...Object(known).environment, ...launch.env },
+        };
+        if (isDeepStrictEqual(entry, known)) return [];
+        const indent = /^[ \t]+(?=")/m.exec(text)?.[0] ?? "  ";
+        const formattingOptions = { insertSpaces: indent[0] === " ", tabSize: indent.length };
+        const edits = modify(text.replace(/^\ufeff/, " "), ["mcp", NAME], entry, { formattingOptions });
+        return [{ write, text: applyEdits(text, edits) }];
+      },
+    },
+  };
+}

@@ -1,0 +1,93 @@
+import { spawnSync } from "node:child_process";
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmdirSync, rmSync, writeFileSync } from "node:fs";
+import { homedir } from "node:os";
+import { dirname, join, resolve } from "node:path";
+import { Argument, type Command } from "commander";
+import { DeputyError } from "../../core/errors.ts";
+import { expandHome, packageRoot } from "../../core/paths.ts";
+import { oneLine } from "../../core/text.ts";
+import { type Client, clientsOf, type Launch, type Step } from "../clients.ts";
+import { jsonOption } from "../options.ts";
+import { type JsonFlag, note, print, printJson } from "../output.ts";
+
+/** A skill without this line is the user's own. */
+const OUR_SKILL = "source: pi-deputy";
+
+export function addClientCommands(program: Command): void {
+  program
+    .command("mcp")
+    .description("serve the delegate tool to an MCP client over stdio")
+    // A bundle of its own, so that other commands do not load the SDK.
+    .action(() => require("./mcp.cjs").serveMcp());
+
+  program
+    .command("setup")
+    .description("register Deputy's MCP server and skill with another agent")
+    .addArgument(new Argument("<client>").choices(["claude", "codex", "opencode"]))
+    .option("--remove", "take them out again")
+    .option("--dry-run", "show the steps, and take none")
+    .addOption(jsonOption())
+    .action(setUp);
+}
+
+function setUp(name: string, { remove, dryRun, json }: JsonFlag & { remove?: boolean; dryRun?: boolean }): void {
+  const client = clientsOf(process.env, homedir())[name] as Client;
+  const ask = ([command = "", ...args]: string[]): string =>
+    spawnSync(command, args, { encoding: "utf8" }).stdout ?? "";
+  const steps = [...client.steps(remove ? undefined : launchOf(), ask), ...skillSteps(client, remove)];
+  const words = steps.map((step) =>
+    "run" in step
+      ? `run ${step.run.map(shown).join(" ")}`
+      : "write" in step
+        ? `write ${step.write}`
+        : `remove ${step.remove}`,
+  );
+  for (const [index, step] of steps.entries()) {
+    if (!dryRun) take(step);
+    if (!json) print(oneLine(`${dryRun ? "would " : ""}${words[index]}`, 2000));
+  }
+  if (json) printJson({ client: name, dryRun: dryRun === true, steps: words });
+  else if (steps.length === 0) note("There is nothing to change.");
+  else if (!dryRun && !remove) note(`Start ${name} anew, and it has the delegate tool.`);
+}
+
+/** A value that the user added to the server's environment may be a key. */
+const shown = (word: string): string => word.replace(/^(?!PI_CODING_AGENT_DIR=|DEPUTY_PI=)(\w+=).+/s, "$1…");
+
+/** Whole paths, because a client may pass on almost no environment. */
+function launchOf(): Launch {
+  const env = Object.fromEntries(
+    ["PI_CODING_AGENT_DIR", "DEPUTY_PI"].flatMap((name) => {
+      const value = expandHome(process.env[name] ?? "", {});
+      return value === "" ? [] : [[name, name === "DEPUTY_PI" && !value.includes("/") ? value : resolve(value)]];
+    }),
+  );
+  return { command: process.execPath, args: [join(packageRoot(), "dist", "deputy.cjs"), "mcp"], env };
+}
+
+function skillSteps({ skills }: Client, remove: boolean | undefined): Step[] {
+  const path = join(skills, "deputy", "SKILL.md");
+  const text = readFileSync(join(packageRoot(), "skills", "deputy", "SKILL.md"), "utf8");
+  const there = existsSync(path) ? readFileSync(path, "utf8") : undefined;
+  if (there?.includes(OUR_SKILL) === false) {
+    note(`${path} is not Deputy's, so it stays as it is.`, "yellow");
+    return [];
+  }
+  if (remove) return there ? [{ remove: path }] : [];
+  return there === text ? [] : [{ write: path, text }];
+}
+
+function take(step: Step): void {
+  if ("write" in step) {
+    mkdirSync(dirname(step.write), { recursive: true });
+    writeFileSync(step.write, step.text);
+  } else if ("remove" in step) {
+    rmSync(step.remove);
+    if (readdirSync(dirname(step.remove)).length === 0) rmdirSync(dirname(step.remove));
+  } else {
+    const [command = "", ...args] = step.run;
+    const { error, status, stderr } = spawnSync(command, args, { encoding: "utf8" });
+    if (error) throw new DeputyError(`There is no ${command} on the PATH. Install it, then try again.`);
+    if (status !== 0) throw new DeputyError(`${command} ${args[0]} ${args[1]} failed: ${stderr}`, "service");
+  }
+}

@@ -1,0 +1,43 @@
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
+import type { Command } from "commander";
+import { filesOf, runFor } from "../../client/batch.ts";
+import { plural } from "../../core/text.ts";
+import { followBatch } from "../batch-report.ts";
+import { readFileList } from "../input.ts";
+import { EXIT, note, print, printJson } from "../output.ts";
+import { dryRun } from "../preview.ts";
+import { interruptSignal } from "../results.ts";
+import { connectAsShell, optionsOf, type RunFlags, withRunOptions } from "../run-flags.ts";
+
+export function addMapCommand(program: Command): void {
+  withRunOptions(
+    program
+      .command("map")
+      .description("start one run for each file, each confined to its own")
+      .argument("<task>", "with {} for the path")
+      .argument("[file...]", "default: a list on standard input; an @file is sent with every task")
+      .option("--rewrite", "send the file as text and get it back whole; nothing is written until deputy apply"),
+  ).action(async (task: string, words: string[], { rewrite, ...flags }: RunFlags & { rewrite?: boolean }) => {
+    const attach = words.filter((word) => /^@./.test(word) && !existsSync(word));
+    const named = words.filter((word) => !attach.includes(word) && word !== "-");
+    const files = named.length > 0 && !words.includes("-") ? named : [...named, ...(await readFileList())];
+    const options = { ...optionsOf(flags), task, rewrite, attach: attach.map((word) => word.slice(1)) };
+    const deputy = connectAsShell();
+    if (flags.dryRun) {
+      const cwd = resolve(flags.cwd ?? ".");
+      const [first = "", ...others] = filesOf(files, resolve(), cwd);
+      note(`This is the run for ${first}. There would be ${plural(others.length + 1, "run")}.`);
+      return await dryRun(deputy, runFor(first, cwd, options), flags.json);
+    }
+
+    const signal = interruptSignal();
+    const batch = await deputy.map(files, { ...options, signal });
+    const earlier = batch.earlier > 0 ? `, ${batch.earlier} of them done or going already` : "";
+    if (!flags.json) note(`Batch ${batch.name}: ${plural(batch.runs.length, "run")}${earlier}.`);
+    if (!flags.bg || signal.aborted) return await followBatch(deputy, batch, flags, signal);
+    for (const { error } of batch.refused) note(`not started: ${error}`, "red");
+    if (batch.refused.length > 0) process.exitCode = EXIT.notDone;
+    return flags.json ? printJson(batch) : print(batch.name);
+  });
+}

@@ -1,0 +1,169 @@
+import { copyFileSync, existsSync, linkSync, mkdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Deputy, EndedRun, Run } from "../../client/index.ts";
+import { codeOf, DeputyError, messageOf } from "../../core/errors.ts";
+import { isWithin } from "../../core/paths.ts";
+import { ASK_TOOL } from "../../core/report.ts";
+import { Feed } from "./feed.ts";
+import { drainInbox } from "./inbox.ts";
+import { sessionStatsOf } from "./session-stats.ts";
+
+const LOOK_MS = 100;
+
+export interface DriveSettings {
+  runFolder: string;
+  workingFolder?: string;
+  provider?: string;
+  model?: string;
+  wallSeconds?: number;
+  turnCap?: number;
+  idleSeconds: number;
+  session?: string;
+  retryCap: number;
+  retryBaseSeconds: number;
+}
+
+/** Deputy's end reasons in the driver's words. Any other is `driver-failed`. */
+const END_REASONS: Record<string, string> = {
+  ...Object.fromEntries(
+    ["idle", "prompt-rejected", "pi-exited", "turn-cap", "wall-clock", "model-error"].map((same) => [same, same]),
+  ),
+  ...Object.fromEntries(["empty-reply", "cut-off", "written-call", "silence"].map((reason) => [reason, "model-error"])),
+  wrapped: "idle",
+};
+
+/** Shows one run as a run folder: a feed, an inbox, a stop file and a summary. */
+export class Driver {
+  readonly #deputy: Deputy;
+  readonly #settings: DriveSettings;
+  readonly #began = Date.now();
+  readonly #feed: Feed;
+  #run: Run | undefined;
+
+  constructor(deputy: Deputy, settings: DriveSettings) {
+    this.#deputy = deputy;
+    this.#settings = settings;
+    this.#feed = new Feed(this.#path("feed.jsonl"), this.#began);
+  }
+
+  #path(name: string): string {
+    return join(this.#settings.runFolder, name);
+  }
+
+  /** Gives the summary, once it is on disk. */
+  async drive(task: string, signal: AbortSignal): Promise<{ endReason: string; error?: string }> {
+    this.#claim();
+    let ending: { endReason: string; error?: string };
+    try {
+      this.#run = await this.#start(task);
+      const endReason = await this.#attend(this.#run, signal);
+      this.#run = await this.#deputy.cancel(this.#run);
+      await this.#catchUp(this.#run);
+      this.#handSessionBack(this.#run);
+      ending = { endReason, error: (this.#run as EndedRun).error };
+    } catch (error) {
+      const wasRefused = !this.#run && error instanceof DeputyError && error.kind === "usage";
+      ending = { endReason: wasRefused ? "prompt-rejected" : "driver-failed", error: messageOf(error) };
+      this.#feed.write("problem", { text: ending.error });
+      if (this.#run) await this.#deputy.cancel(this.#run).catch(() => {});
+    }
+    this.#summarise(ending);
+    return ending;
+  }
+
+  #claim(): void {
+    const taken = new DeputyError(`${this.#settings.runFolder} holds an earlier run. Choose another folder.`);
+    if (existsSync(this.#path("summary.json"))) throw taken;
+    mkdirSync(this.#path("inbox"), { recursive: true });
+    try {
+      writeFileSync(this.#path("feed.jsonl"), "", { flag: "wx" });
+    } catch (error) {
+      throw codeOf(error) === "EEXIST" ? taken : error;
+    }
+  }
+
+  #start(task: string): Promise<Run> {
+    const {
+      workingFolder,
+      provider,
+      model,
+      wallSeconds,
+      turnCap = 0,
+      session,
+      retryCap,
+      retryBaseSeconds,
+    } = this.#settings;
+    if (provider && !model) throw new DeputyError("--provider needs --model.");
+    return this.#deputy.start({
+      task,
+      cwd: workingFolder,
+      model: provider && !model?.startsWith(`${provider}/`) ? `${provider}/${model}` : model,
+      tools: [`-${ASK_TOOL}`],
+      maxTurns: turnCap,
+      // In case this process dies. While it lives, its own clock comes first.
+      maxTimeMs: wallSeconds && wallSeconds * 2000,
+      retry: { maxRetries: retryCap, baseDelayMs: retryBaseSeconds * 1000 },
+      session: session && existsSync(session) ? resolve(session) : undefined,
+    });
+  }
+
+  async #attend(started: Run, signal: AbortSignal): Promise<string> {
+    const { wallSeconds, idleSeconds } = this.#settings;
+    const deputy = this.#deputy;
+    for (let run = started; ; ) {
+      await this.#catchUp(run);
+      if (signal.aborted) return "driver-failed";
+      if (existsSync(this.#path("stop"))) return "stop-file";
+      const reason = run.state === "ended" ? (END_REASONS[run.endReason] ?? "driver-failed") : undefined;
+      if (reason && reason !== "idle") return reason;
+
+      let isOverCap = false;
+      const deliver = async (text: string): Promise<void> => {
+        const maxTurns = this.#settings.turnCap && this.#settings.turnCap - run.turns;
+        isOverCap = run.state === "ended" && Boolean(this.#settings.turnCap) && (maxTurns ?? 0) <= 0;
+        if (isOverCap) throw new Error("The turn cap is reached.");
+        run =
+          run.state === "ended" ? await deputy.resume(run, { text, maxTurns }) : (await deputy.steer(run, text)).run;
+      };
+      await drainInbox(this.#path("inbox"), deliver, (text) => this.#feed.write("problem", { text }));
+      if (isOverCap) return "turn-cap";
+      if (run.state === "ended" && Date.now() - Date.parse(run.endedAt) >= idleSeconds * 1000) return "idle";
+      if (wallSeconds && Date.now() - this.#began >= wallSeconds * 1000) return "wall-clock";
+      if (run.state === "ended") await sleep(LOOK_MS);
+      run = await deputy.wait(run, { timeoutMs: LOOK_MS });
+    }
+  }
+
+  async #catchUp(run: Run): Promise<void> {
+    for await (const event of this.#deputy.events(run, { after: this.#feed.seq, follow: false })) this.#feed.add(event);
+  }
+
+  /** Pi would have added to the file itself. Another run's own session stays as that run left it. */
+  #handSessionBack({ folder }: Run): void {
+    const { session } = this.#settings;
+    const own = join(folder, "session.jsonl");
+    if (!session || isWithin(dirname(folder), resolve(session)) || !existsSync(own)) return;
+    mkdirSync(dirname(session), { recursive: true });
+    copyFileSync(own, `${session}.tmp`);
+    renameSync(`${session}.tmp`, session);
+  }
+
+  #summarise({ endReason, error }: { endReason: string; error?: string }): void {
+    const summary = {
+      endReason,
+      totalMilliseconds: Date.now() - this.#began,
+      ...this.#feed.counts,
+      sessionStats: this.#run ? sessionStatsOf(join(this.#run.folder, "session.jsonl")) : null,
+      ...(endReason === "model-error" && { modelError: error, modelErrorAttempts: this.#feed.failedRequests }),
+      ...(endReason === "pi-exited" && { piExit: error }),
+      run: this.#run?.id,
+      error,
+    };
+    // A link appears whole, and never takes the place of another file.
+    const draft = this.#path(".summary.json");
+    writeFileSync(draft, `${JSON.stringify(summary, null, 2)}\n`);
+    linkSync(draft, this.#path("summary.json"));
+    rmSync(draft);
+  }
+}

@@ -1,0 +1,113 @@
+import { appendFileSync } from "node:fs";
+import { messageOf } from "../../core/errors.ts";
+import type { RunEvent } from "../../core/events.ts";
+import { toJsonLine } from "../../core/json-lines.ts";
+import { clip } from "../../core/text.ts";
+
+const PREVIEW_CHARS = 500;
+const PI_STOPS = { answer: "stop", tools: "toolUse", "written-call": "stop" } as Record<string, string>;
+
+/** Writes a run's events as the lines of `feed.jsonl`, and keeps the counts for the summary. */
+export class Feed {
+  seq = 0;
+  readonly counts = {
+    turns: 0,
+    toolHistogram: {} as Record<string, number>,
+    toolErrors: 0,
+    dialogs: 0,
+    lastAssistantText: "",
+    retries: 0,
+    rateLimitErrors: 0,
+    feedProblem: undefined as string | undefined,
+  };
+  /** Since the last reply that was not an error. */
+  failedRequests = 0;
+  readonly #path: string;
+  readonly #began: number;
+  #isInTurn = false;
+  #openTools = 0;
+
+  constructor(path: string, began: number) {
+    this.#path = path;
+    this.#began = began;
+  }
+
+  /** A feed that cannot be written does not stop the run. */
+  write(kind: string, fields: object, at = Date.now()): void {
+    try {
+      appendFileSync(this.#path, toJsonLine({ t: Math.max(0, at - this.#began), kind, ...fields }));
+    } catch (error) {
+      this.counts.feedProblem ??= messageOf(error);
+    }
+  }
+
+  add(event: RunEvent): void {
+    const { counts } = this;
+    const write = (kind: string, fields: object = {}): void => this.write(kind, fields, event.at);
+    const beginTurn = (): void => {
+      if (!this.#isInTurn) write("turn_start", { n: counts.turns + 1 });
+      this.#isInTurn = true;
+    };
+    this.seq = event.seq;
+    switch (event.type) {
+      case "delivered":
+        beginTurn();
+        break;
+      case "reply": {
+        const { stop, text, calls = [], usage, error } = event;
+        beginTurn();
+        write("assistant", {
+          stop: PI_STOPS[stop] ?? stop,
+          text: clip(text, PREVIEW_CHARS),
+          toolCalls: calls,
+          usage,
+          error,
+        });
+        this.#isInTurn = false;
+        this.#openTools = calls.length;
+        this.failedRequests = stop === "error" ? this.failedRequests + 1 : 0;
+        if (stop !== "error" && stop !== "aborted") counts.turns++;
+        if (text.trim() !== "") counts.lastAssistantText = text;
+        break;
+      }
+      case "tool_start":
+        counts.toolHistogram = {
+          ...counts.toolHistogram,
+          [event.tool]: (Number(counts.toolHistogram[event.tool]) || 0) + 1,
+        };
+        write("tool_start", { tool: event.tool, args: clip(JSON.stringify(event.args), PREVIEW_CHARS) });
+        break;
+      case "tool_end":
+        if (event.isError) counts.toolErrors++;
+        write("tool_end", { tool: event.tool, isError: event.isError, result: clip(event.output, PREVIEW_CHARS) });
+        if (--this.#openTools === 0) beginTurn();
+        break;
+      case "dialog":
+        counts.dialogs++;
+        write("dialog", { method: event.method, title: event.title });
+        break;
+      case "retry":
+        counts.retries++;
+        this.failedRequests++;
+        if (event.cause === "capacity") counts.rateLimitErrors++;
+        write("retry", {
+          attempt: this.failedRequests,
+          delayMs: event.delayMs,
+          error: clip(event.error, PREVIEW_CHARS),
+        });
+        break;
+      case "compaction":
+        write("compaction_start");
+        write("compaction_end", { error: event.error });
+        break;
+      case "warning":
+        write("problem", { text: event.text });
+        break;
+      case "ended":
+        if (!/^(pi-exited|service-stopped|requeued)$/.test(event.endReason)) write("settled", { n: counts.turns });
+        else write("problem", { text: event.error });
+        this.#isInTurn = false;
+        break;
+    }
+  }
+}

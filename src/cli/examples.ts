@@ -1,0 +1,54 @@
+import type { Command } from "commander";
+
+const EXAMPLES = `
+run "why does the login test fail?"
+run --no-tools "summarise this" @build.log
+run --worktree --verify "npm test" --name jitter "add jitter to the retries"
+map --agent reviewer "review {}" src/*.ts
+map --rewrite --name docs "add doc comments" src/*.ts
+resume jitter "now add a test for it"
+wait jitter --timeout 5m
+wait --all
+status --all --json
+show jitter
+logs jitter -f
+steer jitter "leave the tests alone"
+wrap jitter
+cancel jitter docs
+diff jitter
+apply jitter
+undo jitter
+reserve exp-7 --env HYPOTHESIS="wider layers"
+clean --older-than 7d
+clean jitter --discard
+pools --json
+pools set 'groq/*' --requests 4
+pools clear
+pools reset 'groq/*'
+preset local
+stats --json
+watch --timeout 10m
+agents --json
+models --json
+bench --models cheap --timeout 30s
+doctor --json
+service status
+service stop
+setup claude
+setup codex --dry-run
+mcp
+drive --run-folder=runs/1 --prompt-file=task.md --wall-seconds=600 --turn-cap=40
+completions bash >> ~/.bashrc
+demo
+`
+  .trim()
+  .split("\n");
+
+export function addExamples(parent: Command, path = ""): void {
+  for (const command of parent.commands) {
+    const own = `${path}${command.name()} `;
+    const lines = EXAMPLES.filter((example) => `${example} `.startsWith(own)).map((example) => `  deputy ${example}`);
+    if (lines.length > 0) command.addHelpText("after", `\nExamples:\n${lines.join("\n")}`);
+    addExamples(command, own);
+  }
+}

@@ -1,0 +1,43 @@
+import type { Deputy, Preview, RunOptions } from "../client/index.ts";
+import { inert } from "../core/text.ts";
+import { fields, paint, print, printJson, warn } from "./output.ts";
+
+/** Only Pi can say which model is meant. If a service had to start to ask it, that service goes again. */
+export async function dryRun(deputy: Deputy, options: RunOptions, json: boolean | undefined): Promise<void> {
+  const { pid } = await deputy.serviceStatus();
+  printPreview(await deputy.preview(options).finally(() => pid ?? deputy.stopService({ onlyIfIdle: true })), json);
+}
+
+function printPreview(preview: Preview, json: boolean | undefined): void {
+  if (json) {
+    printJson(preview);
+    return;
+  }
+  warn(preview.warnings);
+  const rows = [
+    ["agent", preview.agent],
+    ["model", preview.thinking ? `${preview.model}:${preview.thinking}` : preview.model],
+    ["then", preview.fallbacks.join(", ")],
+    [
+      "budget",
+      Object.entries(preview.budget)
+        .map(([limit, amount]) => `${limit} ${amount}`)
+        .join(", "),
+    ],
+    ["pool", preview.pool ?? ""],
+    ["tools", preview.tools.join(", ") || "none"],
+    ["folder", preview.cwd],
+    ["may change", preview.files.join(", ")],
+    ["worktree", preview.worktree === true ? "a new one" : preview.worktree || ""],
+    ["verify", preview.verify.join("; ")],
+    ["escalate", preview.escalate ?? ""],
+    ["host", preview.ownProcess ? "its own" : "shared"],
+  ];
+  print(fields(rows));
+  const sections = {
+    variables: preview.variables.join(" "),
+    instructions: preview.instructions,
+    prompt: preview.prompt,
+  };
+  for (const [title, text] of Object.entries(sections)) print(["", paint("dim", title), inert(text)]);
+}

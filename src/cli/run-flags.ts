@@ -1,0 +1,80 @@
+import type { Command } from "commander";
+import { connect, type Deputy } from "../client/index.ts";
+import type { RunSettings } from "../core/api.ts";
+import type { Budget } from "../core/budget.ts";
+import { DeputyError } from "../core/errors.ts";
+import { readJsonFile } from "./input.ts";
+import {
+  type BudgetFlags,
+  backgroundOption,
+  envOption,
+  jsonOption,
+  modelOption,
+  repeated,
+  thinkingOption,
+  timeoutOption,
+  withBudgetOptions,
+} from "./options.ts";
+import type { WaitFlags } from "./results.ts";
+
+export interface StartFlags extends WaitFlags, BudgetFlags {
+  bg?: boolean;
+}
+
+export type RunFlags = StartFlags &
+  Omit<RunSettings, "tools" | "rewrite"> & { tools?: string[] | false; dryRun?: boolean };
+
+export function withRunOptions(command: Command): Command {
+  const withOwn = command
+    .option("--agent <name>", "who does it (default: general)")
+    .addOption(modelOption())
+    .addOption(thinkingOption())
+    .option("--tools <a,b>", "replace the agent's tools, or change them with +name and -name", (list) => [list])
+    .option("--no-tools", "text in, text out")
+    .hook("preAction", () => {
+      if (process.argv.includes("--no-tools") && process.argv.some((arg) => /^--tools(=|$)/.test(arg))) {
+        throw new DeputyError("--tools and --no-tools contradict each other. Give one.");
+      }
+    })
+    .option("--cwd <dir>", "the folder to work in")
+    .addOption(envOption())
+    .option("--name <name>", "a name to call the run by; the same run twice is one run")
+    .option("--after <run>", "start when that run is done, with its answer; repeatable", repeated)
+    .option("--files <glob>", "what a writer may change; repeatable", repeated)
+    .option("--worktree", "work in a git worktree, and leave the changes for deputy apply")
+    .option("--base <rev>", "start the worktree from this revision instead of what you see")
+    .option("--verify <command>", "the run is done only if this passes; repeatable", repeated)
+    .option("--escalate <model>", "the model that takes over if it still fails")
+    .option("--schema <file>", "a JSON Schema that the answer must fit", readJsonFile)
+    .option("--packet <file>", "a work packet, instead of or beside the task", readJsonFile)
+    .option("--pool <name>", "wait for a slot in a named pool of the config")
+    .option("--own-process", "do not share a host with other runs")
+    .option("--dry-run", "show what would run, and start no run")
+    .addOption(backgroundOption())
+    .addOption(timeoutOption())
+    .addOption(jsonOption());
+  return withBudgetOptions(withOwn);
+}
+
+/** The commands of one shell or script are one caller, so a loop of them cannot crowd out another terminal. */
+export function connectAsShell(): Deputy {
+  return connect({ caller: `shell ${process.ppid}` });
+}
+
+type Settings<Flags> = Omit<Flags, "bg" | "timeout" | "json" | "maxTime" | "maxSilence"> & Budget;
+
+export function settingsOf<Flags extends StartFlags>({
+  bg,
+  timeout,
+  json,
+  maxTime,
+  maxSilence,
+  ...rest
+}: Flags): Settings<Flags> {
+  return { ...rest, maxTimeMs: maxTime, maxSilenceMs: maxSilence };
+}
+
+export function optionsOf(flags: RunFlags): Omit<RunSettings, "rewrite"> {
+  const { dryRun, tools, ...settings } = settingsOf(flags);
+  return { ...settings, tools: tools === false ? [] : tools };
+}

@@ -1,0 +1,121 @@
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { formatDuration } from "../core/duration.ts";
+import { DeputyError } from "../core/errors.ts";
+import type { EndedRun } from "../core/run.ts";
+import { formatCost } from "../core/run-words.ts";
+import { oneLine } from "../core/text.ts";
+import type { Deputy, RunOptions } from "./deputy.ts";
+import { inParallel } from "./in-parallel.ts";
+
+const TEXT_TASK = "Explain in about 100 words what a hash table is.";
+const LOOP_TASK =
+  "Find a code, in three steps. Call ls. Call read on the file whose name starts with start-, which gives a word. Call grep for that word. Then answer with the code on the line that you found.";
+const NO_TOOL_SUPPORT = /\btool|function.?call/i;
+
+export interface BenchOptions {
+  prompt?: string;
+  /** Default: Pi's default model, and those that the config and the agents name. */
+  models?: string[];
+  concurrency?: number;
+  /** For each of a model's two tasks. */
+  timeoutMs?: number;
+  signal?: AbortSignal;
+}
+
+/** `error` says nothing about the model, as with a bad key or a time-out, and is not stored. */
+type Mark = "pass" | "fail" | "error";
+
+export interface BenchResult {
+  model: string;
+  text: Mark;
+  tools: Mark;
+  firstTokenMs?: number;
+  tokensPerSecond?: number;
+  cost: number;
+  problem?: string;
+}
+
+export async function bench(deputy: Deputy, options: BenchOptions = {}): Promise<BenchResult[]> {
+  const { concurrency = 4 } = options;
+  if (!Number.isInteger(concurrency) || concurrency < 1) throw new DeputyError("The concurrency must be 1 or more.");
+  const named = await Promise.all(
+    (options.models ?? []).map((model) => deputy.preview({ task: "-", model, tools: [] })),
+  );
+  const models = options.models?.length
+    ? named.flatMap(({ model, fallbacks }) => [model, ...fallbacks])
+    : (await deputy.models()).filter(({ configured }) => configured).map(({ model }) => model);
+  if (models.length === 0) throw new DeputyError("There is no model to try. Start pi and enter /login.");
+
+  const results: BenchResult[] = [];
+  await inParallel([...new Set(models)], concurrency, async (model, place) => {
+    results[place] = await examine(deputy, model, options);
+  });
+  return results;
+}
+
+async function examine(deputy: Deputy, model: string, options: BenchOptions): Promise<BenchResult> {
+  const { prompt, timeoutMs = 120_000, signal } = options;
+  const attempt = async (settings: RunOptions): Promise<EndedRun> => {
+    const run = await deputy.start({ ...settings, model, signal, maxTurns: 10, retry: { maxRetries: 1 } });
+    await deputy.wait(run, { timeoutMs, signal }).catch(() => {});
+    return await deputy.cancel(run);
+  };
+  const said = await attempt({ task: prompt || TEXT_TASK, tools: [] });
+
+  const cwd = mkdtempSync(join(tmpdir(), "deputy-bench-"));
+  const [name, word, code] = Array.from({ length: 3 }, () => crypto.randomUUID().slice(0, 8));
+  writeFileSync(join(cwd, `start-${name}.txt`), `The word is w${word}\n`);
+  writeFileSync(join(cwd, "list.txt"), `w00000000 has the code c00000000\nw${word} has the code c${code}\n`);
+  const looped = await attempt({ task: LOOP_TASK, cwd, tools: ["ls", "read", "grep"] }).finally(() =>
+    rmSync(cwd, { recursive: true, force: true }),
+  );
+
+  const text = markOf(said, true);
+  const tools = markOf(looped, looped.text.includes(`c${code}`));
+  if (tools !== "error") await deputy.recordVerdict(model, tools === "pass");
+  const [failed] = [text !== "pass" && said, tools !== "pass" && looped].filter((run) => run !== false);
+  const lapse =
+    failed?.outcome === "cancelled" ? `No answer in ${formatDuration(timeoutMs)}.` : "It did not find the code.";
+  return {
+    model,
+    text,
+    tools,
+    ...(await speedOf(deputy, said)),
+    cost: said.usage.cost + looped.usage.cost,
+    problem: failed && (failed.error ?? lapse),
+  };
+}
+
+function markOf({ outcome, endReason, error = "" }: EndedRun, isRight: boolean): Mark {
+  if (outcome === "done") return isRight ? "pass" : "fail";
+  if (/^(empty-reply|written-call|turn-cap|cut-off)$/.test(endReason)) return "fail";
+  return endReason === "model-error" && NO_TOOL_SUPPORT.test(error) ? "fail" : "error";
+}
+
+async function speedOf(deputy: Deputy, run: EndedRun): Promise<Partial<BenchResult>> {
+  for await (const event of deputy.events(run, { follow: false })) {
+    if (event.type !== "reply" || !event.timing || event.stop === "error") continue;
+    const { firstTokenMs, totalMs } = event.timing;
+    // A reply that came all at once has no rate of its own.
+    const ms = totalMs - firstTokenMs > 50 ? totalMs - firstTokenMs : Math.max(1, totalMs);
+    return { firstTokenMs, tokensPerSecond: Math.round((event.usage.output * 1000) / ms) };
+  }
+  return {};
+}
+
+export function benchRows(results: BenchResult[]): string[][] {
+  return [
+    ["MODEL", "TEXT", "TOOLS", "FIRST TOKEN", "TOKENS/S", "COST", ""],
+    ...results.map(({ model, text, tools, firstTokenMs, tokensPerSecond, cost, problem = "" }) => [
+      oneLine(model),
+      text,
+      tools,
+      firstTokenMs === undefined ? "" : `${firstTokenMs} ms`,
+      String(tokensPerSecond ?? ""),
+      formatCost(cost),
+      problem,
+    ]),
+  ];
+}

@@ -1,0 +1,90 @@
+import { delimiter, dirname } from "node:path";
+import { type CallToolResult, fromJsonSchema, McpServer, type ServerContext } from "@modelcontextprotocol/server";
+import { serveStdio } from "@modelcontextprotocol/server/stdio";
+import { answerText } from "../client/delegate/answer.ts";
+import { DELEGATE } from "../client/delegate/definition.ts";
+import { Delegator } from "../client/delegate/delegator.ts";
+import { readArguments } from "../client/delegate/request.ts";
+import { connect, type Deputy } from "../client/index.ts";
+import { messageOf } from "../core/errors.ts";
+import { homeOf } from "../core/paths.ts";
+import { USUAL_PATH } from "../core/programs.ts";
+import { currentRelease } from "../core/release.ts";
+import { standingOf, summaryOf, tallyOf } from "../core/run-words.ts";
+import { oneLine } from "../core/text.ts";
+import { fitted, structuredOf } from "./result.ts";
+
+/** The least patient client gives up after 60 s. */
+const LONGEST_WAIT_MS = 45_000;
+const PROGRESS_MS = 1000;
+
+/** `readArguments` judges a call, and is kinder to it than the schema. */
+const ACCEPT_ALL = { getValidator: () => (data: never) => ({ valid: true, data, errorMessage: undefined }) };
+
+export function serveMcp(): void {
+  const PATH = process.env.PATH || [dirname(process.execPath), USUAL_PATH].join(delimiter);
+  const deputy = connect({ env: { ...process.env, PATH, HOME: homeOf({ HOME: process.env.HOME ?? "" }) } });
+  const delegator = new Delegator();
+  serveStdio(() => {
+    const server = new McpServer(
+      { name: "deputy", version: currentRelease().version },
+      { capabilities: { tools: {} } },
+    );
+    server.registerTool(
+      DELEGATE.name,
+      {
+        description: DELEGATE.description,
+        inputSchema: fromJsonSchema(DELEGATE.parameters as never, ACCEPT_ALL as never),
+      },
+      (call, context) => delegate(deputy, delegator, call, context),
+    );
+    return server;
+  });
+}
+
+async function delegate(
+  deputy: Deputy,
+  delegator: Delegator,
+  given: unknown,
+  { mcpReq }: ServerContext,
+): Promise<CallToolResult> {
+  let ids: string[] = [];
+  let progress = 0;
+  const progressToken = mcpReq._meta?.progressToken;
+  const report = async (): Promise<void> => {
+    if (progressToken === undefined) return;
+    const runs = await deputy.glance({ runs: ids });
+    const words = runs.length === 1 && runs[0] ? summaryOf(runs[0]) : tallyOf(runs.map(standingOf));
+    const message = oneLine(runs.length > 0 ? `jobId ${words}${runs.length > 1 ? `: ${ids.join()}` : ""}` : "Starting");
+    if (isOpen)
+      await mcpReq.notify({
+        method: "notifications/progress",
+        params: { progressToken, progress: ++progress, message },
+      });
+  };
+  let isOpen = true;
+  const timer = setInterval(() => report().catch(() => {}), PROGRESS_MS);
+  try {
+    const call = readArguments(given);
+    ids = call.jobId?.split(",") ?? [];
+    // MCP knows no turns, so the bound on a turn is a bound on each call.
+    delegator.beginTurn();
+    const result = await delegator.call(call, {
+      deputy,
+      signal: mcpReq.signal,
+      deadline: Date.now() + LONGEST_WAIT_MS,
+      cancelsOnAbort: () => false,
+      onWork(runs) {
+        ids = [...new Set([...ids, ...runs.map(({ id }) => id)])];
+        report().catch(() => {});
+      },
+    });
+    const text = fitted((size) => answerText(result, size));
+    return { content: [{ type: "text", text }], structuredContent: structuredOf(result), isError: result.isError };
+  } catch (error) {
+    return { content: [{ type: "text", text: oneLine(messageOf(error), 1000) }], isError: true };
+  } finally {
+    isOpen = false;
+    clearInterval(timer);
+  }
+}

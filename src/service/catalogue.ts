@@ -1,0 +1,37 @@
+import { loadConfig } from "../config/config.ts";
+import { wantedModels } from "../config/models.ts";
+import { listAgents } from "../config/planning.ts";
+import { locate } from "../config/whereabouts.ts";
+import type { Caller, ModelListing } from "../core/api.ts";
+import { projectOf } from "../core/paths.ts";
+import { resolveChain } from "./chain.ts";
+import { hostNeedsOf } from "./host-needs.ts";
+import type { Workshop } from "./workshop.ts";
+
+/** The models that the caller's Pi has a login for, with what Deputy knows of them. */
+export async function listModels(workshop: Workshop, caller: Caller): Promise<ModelListing[]> {
+  const { paths, hosts, settings } = workshop;
+  const where = locate(paths.agentDir, caller);
+  const plan = { cwd: where.cwd, offline: false, ownProcess: false };
+  const { config } = loadConfig(where);
+  const named = [
+    ...Object.values(config.aliases ?? {}),
+    ...Object.values(config.agents ?? {}).flatMap((role) => [role.model, role.escalate, role.fallbackModels]),
+    ...listAgents(where).agents.map((agent) => agent.model),
+  ].flat();
+  const preset = settings.get("preset", projectOf(where.cwd));
+  const chains = await Promise.allSettled(
+    [...new Set([undefined, ...named])].map((model) =>
+      resolveChain(workshop, caller, plan, wantedModels(config, preset, [{ model }])),
+    ),
+  );
+  const configured = new Set(
+    chains.flatMap((result) => (result.status === "fulfilled" ? result.value.chain.map(({ model }) => model) : [])),
+  );
+
+  const { host, release } = await hosts.lease(hostNeedsOf(paths, caller, plan), false);
+  const verdicts = settings.all("verdict");
+  return (await host.catalogue().finally(release))
+    .map((entry) => ({ ...entry, configured: configured.has(entry.model), verdict: verdicts[entry.model] }))
+    .sort((a, b) => Number(b.configured) - Number(a.configured));
+}
