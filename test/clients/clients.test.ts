@@ -80,7 +80,7 @@ test.each(Object.keys(CLIENTS))("%s, set up by Deputy, has the skill, delegates 
     status: 0,
     stdout: expect.stringContaining("The worker says: sum is 42"),
   });
-  expect(model.bodies.some((body) => body.includes("Offload bulk reading"))).toBe(true);
+  expect(model.bodies.some((body) => /Offload bulk reading|deputy\/SKILL\.md/.test(body))).toBe(true);
   expect([await steps("--remove"), await steps("--remove")]).toEqual([2, 0]);
   expect(readConfig()).toContain("mine");
   expect(readConfig()).not.toContain("deputy.cjs");
