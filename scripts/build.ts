@@ -22,6 +22,14 @@ const directBuiltIns: Plugin = {
 const targets: BuildOptions[] = [
   { ...program, entryPoints: ["src/cli/bin.ts"], outfile: "dist/deputy.cjs", external: ["./cli.cjs"] },
   { ...program, entryPoints: ["src/cli/main.ts"], outfile: "dist/cli.cjs", external: ["./mcp.cjs"] },
+  {
+    ...program,
+    entryPoints: ["src/web/main.ts"],
+    outfile: "dist/web.cjs",
+    minify: true,
+    external: ["canvas"],
+    logOverride: { "empty-import-meta": "silent" },
+  },
   { ...program, entryPoints: ["src/mcp/main.ts"], outfile: "dist/mcp.cjs" },
   { ...program, entryPoints: ["src/service/main.ts"], outfile: "dist/service.cjs" },
   { format: "esm", entryPoints: ["src/client/index.ts"], outfile: "dist/index.js" },

@@ -4,6 +4,7 @@ import { createInterface } from "node:readline";
 import {
   type Caller,
   type Check,
+  type CheckpointListing,
   type Cleaned,
   type CleanSettings,
   checkInputSize,
@@ -12,6 +13,7 @@ import {
   type Landing,
   type ModelListing,
   type Overdue,
+  type OwnerSetup,
   type ParentLimits,
   type PoolChange,
   type PoolStatus,
@@ -19,6 +21,7 @@ import {
   type Preview,
   type Reservation,
   type ReserveSettings,
+  type Restored,
   type Result,
   type ResumeSettings,
   type RunSettings,
@@ -48,6 +51,8 @@ export interface ConnectOptions {
   pi?: string;
   /** Callers take turns in the queues. Default: each `connect` is a caller of its own. */
   caller?: string;
+  /** It is a Pi in owner mode. */
+  isOwner?: boolean;
 }
 
 export interface RunOptions extends RunSettings {
@@ -86,7 +91,7 @@ export class Deputy {
   constructor(options: ConnectOptions = {}) {
     const cwd = resolve(options.cwd ?? ".");
     const env = pick(options.env ?? process.env, () => true);
-    this.#caller = { id: options.caller ?? newKey(), cwd, env, pi: options.pi };
+    this.#caller = { id: options.caller ?? newKey(), cwd, env, pi: options.pi, isOwner: options.isOwner };
     this.#transport = new Transport(
       options.agentDir ? resolve(cwd, options.agentDir) : agentDirOf(env, cwd),
       this.#caller,
@@ -244,6 +249,25 @@ export class Deputy {
   /** What a live run's shell has running. */
   processes(run: RunRef): Promise<RunProcess[]> {
     return this.#transport.call("processes", { run: referenceTo(run) });
+  }
+
+  /** What the config says about owner mode, with its models resolved. */
+  ownerSetup(): Promise<OwnerSetup> {
+    return this.#transport.call("ownerSetup", {});
+  }
+
+  /** Saves the files of this project as they are. */
+  checkpoint(label: string): Promise<CheckpointListing> {
+    return this.#transport.call("checkpoint", { label });
+  }
+
+  checkpoints(): Promise<CheckpointListing[]> {
+    return this.#transport.call("checkpoints", {});
+  }
+
+  /** Puts the files back as a checkpoint has them, after taking one of the present. */
+  restore(id: string, options: { dryRun?: boolean } = {}): Promise<Restored> {
+    return this.#transport.call("restore", { id, ...options });
   }
 
   pools(): Promise<PoolStatus[]> {

@@ -23,7 +23,7 @@ export interface AgentFile extends Role {
   pool?: string;
   escalate?: string;
   network: boolean;
-  worktree: boolean;
+  isolation?: string;
   forks: boolean;
   budget: Budget;
   enabled: boolean;
@@ -134,7 +134,7 @@ export function parseAgentFile(text: string, path: string): AgentFile | undefine
     pool: word("pool"),
     escalate: word("escalate"),
     network: flag("network") ?? true,
-    worktree: choice("isolation", ["worktree", "none", "off"]) === "worktree",
+    isolation: choice("isolation", ["worktree", "reserved", "none", "off"]),
     forks: choice("defaultContext", ["fork", "fresh"]) === "fork" || flag("inheritContext") === true,
     budget: budgetOf([
       {
@@ -187,7 +187,7 @@ function checkDenyList(denied: string[], unknownKeys: string[]): void {
 /** A line that limits the agent, and that was read as part of something else. */
 function checkNoStrayLimit(head: string, values: Map<Setting, unknown>): void {
   for (const [line, key = ""] of head.matchAll(
-    /^[ \t]*(?=(?:access:\s*(?:read|none)|network:\s*false|isolation:\s*worktree)\s*$|[dep])([\w-]+)[ \t]*[:=].*/gim,
+    /^[ \t]*(?=(?:access:\s*(?:read|none)|network:\s*false|isolation:\s*(?:worktree|reserved))\s*$|[dep])([\w-]+)[ \t]*[:=].*/gim,
   )) {
     const setting = SETTING_OF.get(plainKey(key));
     if (

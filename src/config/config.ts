@@ -16,7 +16,6 @@ const DEFAULTS = {
   maxHostMemoryMb: 768,
   verify: { rounds: 2, timeoutMs: 30 * 60_000 },
   askTimeoutMs: 10 * 60_000,
-  composition: { maxDelegationsPerTurn: 32, maxParallel: 32 },
   defaultTimeoutMs: 5 * 60_000,
   maxTimeoutMs: 15 * 60_000,
   checkIntervalMs: 60_000,

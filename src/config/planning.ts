@@ -4,6 +4,7 @@ import { DeputyError } from "../core/errors.ts";
 import { type Plan, selectsAny } from "../core/plan.ts";
 import { REPORT_TOOL } from "../core/report.ts";
 import { didYouMean } from "../core/suggest.ts";
+import { WEB_TOOLS } from "../core/web-tools.ts";
 import type { AgentFile } from "./agent-file.ts";
 import { type Agent, loadRoster, lookUpAgent, namesOf, type Roster, requireAgent } from "./agents.ts";
 import { type Config, type LoadedConfig, loadConfig, projectLimitsOf } from "./config.ts";
@@ -20,6 +21,7 @@ export interface Draft {
   escalation: WantedModels | undefined;
   wantsWorktree: boolean;
   forks: boolean;
+  needsReservation: boolean;
   config: Config;
   warnings: string[];
 }
@@ -34,14 +36,10 @@ export function draftPlan(where: Whereabouts, call: RunSettings & { readOnly?: b
   const configured = configuredTools(file, role);
   const hasExtensions = selectsAny(file.extensions);
   const chosen = call.tools ? chooseTools(configured.tools, splitNames(call.tools), hasExtensions) : configured.tools;
-  const reports = call.packet !== undefined || call.schema !== undefined;
-  const tools = [
-    ...new Set([
-      ...chosen.filter((tool) => !(call.readOnly && toolsBeyond("read").includes(tool))),
-      ...(reports ? [REPORT_TOOL] : []),
-    ]),
-  ];
   const { guard, warnings } = guardSettingsOf(loaded, !file.network || role.network === false);
+  const withheld = [...(call.readOnly ? toolsBeyond("read") : []), ...(guard.network ? [] : WEB_TOOLS)];
+  const reports = call.packet !== undefined || call.schema !== undefined;
+  const tools = [...new Set([...chosen.filter((tool) => !withheld.includes(tool)), ...(reports ? [REPORT_TOOL] : [])])];
   const verify = [...new Set(call.verify ?? [])];
   if (call.escalate && verify.length === 0)
     throw new DeputyError("There is nothing to escalate on. Give a command to verify the work with.");
@@ -86,8 +84,9 @@ export function draftPlan(where: Whereabouts, call: RunSettings & { readOnly?: b
     },
     models: wantedModels(loaded.config, preset, [call, role, file]),
     escalation: escalate ? wantedModels(loaded.config, preset, [{ model: escalate }]) : undefined,
-    wantsWorktree: call.worktree ?? (call.base !== undefined || file.worktree),
+    wantsWorktree: call.worktree ?? (call.base !== undefined || file.isolation === "worktree"),
     forks: file.forks,
+    needsReservation: file.isolation === "reserved",
     config: loaded.config,
     warnings: [
       ...loaded.warnings,

@@ -1,5 +1,6 @@
 import * as z from "zod";
 import { THINKING_LEVELS } from "../core/run.ts";
+import { SEARCH_PROVIDERS } from "../core/web-tools.ts";
 import { strictObject } from "./strict-object.ts";
 
 const count = z.int().min(1);
@@ -94,10 +95,17 @@ const configSchema = section({
     maxParallel: count.describe("Runs of one parent that work at once. Default: 32."),
   }),
 
-  orchestrator: role,
-  compaction: role,
+  orchestrator: role.describe("The owner's model and thinking level. It turns owner mode on."),
+  compaction: role.describe("The model that summarises the owner's conversation."),
+  rtk: z.boolean().describe("Commands go through rtk, if it is installed. Default: in owner mode."),
+  reserve: section({ note: text, log: text, env: z.record(z.string().regex(/^[A-Za-z_]\w*$/), z.string()) }).describe(
+    "Defaults for deputy reserve. {name} and {id} are filled in, and in env also {note} and {log}.",
+  ),
   webSearch: section({
-    provider: text,
+    provider: z.preprocess(
+      (name) => String(name).toLowerCase().replace(/^ddg$/, "duckduckgo"),
+      z.enum(["auto", ...SEARCH_PROVIDERS]),
+    ),
     fallback: z.boolean(),
     searchModel: z.string(),
     summaryModel: z.string(),
@@ -110,9 +118,6 @@ const configSchema = section({
 
 export type ConfigFile = z.infer<typeof configSchema>;
 export type RoleConfig = z.infer<typeof role>;
-
-/** Accepted so that other tools' files load as they are. Deputy does not act on them. */
-export const IDLE_KEYS = ["orchestrator", "compaction", "webSearch"];
 
 export function validateConfig(value: unknown): z.ZodSafeParseResult<ConfigFile> {
   return configSchema.safeParse(value);

@@ -2,6 +2,7 @@ import { DeputyError } from "../core/errors.ts";
 import { ASK_TOOL, REPORT_TOOL } from "../core/report.ts";
 import type { Access } from "../core/run.ts";
 import { didYouMean } from "../core/suggest.ts";
+import { WEB_TOOLS } from "../core/web-tools.ts";
 
 export const PI_TOOLS = ["read", "bash", "edit", "write", "grep", "find", "ls"];
 /** An agent has these only if it names them. They give no access to anything. */
@@ -13,6 +14,8 @@ const OTHER_NAMES = new Map([
   ["glob", "find"],
   ["multiedit", "edit"],
   ["askuserquestion", ASK_TOOL],
+  ["websearch", "web_search"],
+  ["webfetch", "fetch_content"],
 ]);
 
 /** The tools through which this and other packages delegate. No worker gets them, whatever it loads. */
@@ -26,7 +29,7 @@ export function splitNames(value: string | string[]): string[] {
 
 function piName(name: string): string | undefined {
   const lower = name.toLowerCase();
-  return PI_TOOLS.includes(lower) || CALLER_TOOLS.includes(lower) ? lower : OTHER_NAMES.get(lower);
+  return [...PI_TOOLS, ...CALLER_TOOLS, ...WEB_TOOLS].includes(lower) ? lower : OTHER_NAMES.get(lower);
 }
 
 export interface ToolReading {
@@ -56,7 +59,7 @@ export function readTools(names: string[], hasExtensions: boolean): ToolReading 
 /** Denying some uses of a tool, as in `Bash(rm:*)`, denies all of it. */
 export function readDeniedTools(names: string[]): string[] {
   const bare = names.map((name) => name.split("(")[0] ?? name);
-  return bare.flatMap((name) => (/^(all|\*)$/i.test(name) ? PI_TOOLS : (piName(name) ?? name)));
+  return bare.flatMap((name) => (/^(all|\*)$/i.test(name) ? [...PI_TOOLS, ...WEB_TOOLS] : (piName(name) ?? name)));
 }
 
 /** A caller's list, as Pi's `--tools` takes it: a replacement, or changes such as `+grep,-bash`. */

@@ -1,8 +1,9 @@
 import type { Budget } from "./budget.ts";
 import { DeputyError } from "./errors.ts";
-import type { Attachment, CatalogueEntry, PoolRule, Retry } from "./plan.ts";
+import type { Attachment, CatalogueEntry, ModelChoice, PoolRule, Retry } from "./plan.ts";
 import type { Access, Change, Run, RunningRun, RunProcess, ThinkingLevel } from "./run.ts";
 import type { Variables } from "./variables.ts";
+import type { SearchSettings } from "./web-tools.ts";
 
 /** The most that a task and its attached files may hold together, and the most for one steer or follow-up. */
 export const MAX_INPUT_BYTES = 32 * 1024 * 1024;
@@ -25,6 +26,7 @@ export interface Caller {
   passed?: Variables;
   /** The Pi that the caller runs in, if it is one. */
   pi?: string;
+  isOwner?: boolean;
 }
 
 /** What the caller may choose about a run. */
@@ -100,6 +102,28 @@ export interface Packet {
 export interface Landing {
   changed: Change[];
   conflicts: string[];
+}
+
+export interface CheckpointListing {
+  id: string;
+  label: string;
+  at: string;
+}
+
+/** `saved` is the checkpoint of what was there before. */
+export type Restored = Landing & { saved?: string };
+
+export interface OwnerSetup {
+  /** Whether the config turns owner mode on. */
+  isAskedFor: boolean;
+  /** Either chain is empty where the config names no model. */
+  chain: ModelChoice[];
+  compaction: ModelChoice[];
+  thinking?: ThinkingLevel;
+  retrigger: boolean;
+  rtk: boolean;
+  search: SearchSettings;
+  warnings: string[];
 }
 
 export interface ReserveSettings {
@@ -280,6 +304,10 @@ export interface Api {
   members(params: { batch: string }): string[];
   models(params: object): ModelListing[];
   recordVerdict(params: { model: string; tools: boolean }): null;
+  ownerSetup(params: object): OwnerSetup;
+  checkpoint(params: { label: string }): CheckpointListing;
+  checkpoints(params: object): CheckpointListing[];
+  restore(params: { id: string; dryRun?: boolean }): Restored;
   parentLimits(params: object): ParentLimits;
   /** Live runs, and those of the caller's project whose result nobody has collected. */
   outstanding(params: object): string[];

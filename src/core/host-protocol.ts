@@ -5,6 +5,7 @@ import type { CatalogueEntry, ModelChoice, Plan, Prompt } from "./plan.ts";
 import type { Usage } from "./run.ts";
 import type { Scope } from "./scope.ts";
 import type { Variables } from "./variables.ts";
+import type { SearchSettings } from "./web-tools.ts";
 
 /** Tells a host where to connect, and which host it is: `<id>:<socket path>`. */
 export const HOST_VARIABLE = "DEPUTY_HOST";
@@ -51,6 +52,8 @@ export interface AttemptSpec {
   /** The host says `changing` before the first tool that can change a file, and waits for `checkpointed`. */
   needsCheckpoint: boolean;
   mendRoundsLeft: number;
+  /** It can hold keys, so it is no part of the stored plan. */
+  search: SearchSettings;
   hasReported: boolean;
   plan: Plan;
   /** The place in the chain of the model to begin on. */

@@ -96,6 +96,7 @@ export interface Plan {
   project?: ProjectLimits;
   /** How many runs of its caller may work at once. */
   maxParallel?: number;
+  rtk?: boolean;
   guard: GuardSettings;
   /** What a writer may change. Unset for a reader. */
   scope?: ScopeEntry[];

@@ -1,52 +1,22 @@
-import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import type { AutocompleteItem } from "@earendil-works/pi-tui";
+import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { benchRows } from "../client/bench.ts";
 import type { Arguments } from "../client/delegate/request.ts";
-import { messageOf } from "../core/errors.ts";
 import { labelOf } from "../core/run.ts";
 import { standingOf, summaryOf } from "../core/run-words.ts";
 import { describePresets } from "../core/setup-words.ts";
 import { table } from "../core/table.ts";
-import { inert, oneLine } from "../core/text.ts";
-import { CARD, type Card, cardOf, OUTPUT } from "./cards.ts";
+import { oneLine } from "../core/text.ts";
+import { CARD, type Card, cardOf } from "./cards.ts";
+import { type Completer, commandRegistrar, type Handler } from "./command.ts";
 import { PARALLEL_USAGE, parseParallel, parseRun, RUN_USAGE } from "./command-line.ts";
 import { openInspector } from "./inspector.ts";
 import type { ParentSession } from "./parent-session.ts";
 import { describeAgents, describeSetup } from "./reports.ts";
 
-type Handler = (line: string, ctx: ExtensionContext) => Promise<string[]>;
-type Completer = (line: string) => Promise<AutocompleteItem[]>;
-
 const NO_PRESET = "--clear";
 
 export function registerCommands(pi: ExtensionAPI, parent: ParentSession): void {
-  const register = (name: string, description: string, handler: Handler, complete?: Completer): void =>
-    pi.registerCommand(name, {
-      description,
-      getArgumentCompletions: complete && ((line) => complete(line).catch(() => null)),
-      async handler(line, ctx) {
-        const answering = answer(handler, line, ctx);
-        // The terminal takes no input until a handler returns.
-        if (ctx.mode !== "tui") await answering;
-      },
-    });
-
-  async function answer(handler: Handler, line: string, ctx: ExtensionContext): Promise<void> {
-    const { mode, hasUI, ui } = ctx;
-    try {
-      const lines = (await handler(line, ctx)).map(inert);
-      if (lines.length === 0 || !parent.isOpen) return;
-      if (mode === "print") await printToStdout(lines);
-      else if (mode === "rpc") ui.notify(lines.join("\n"));
-      else pi.appendEntry(OUTPUT, lines);
-    } catch (error) {
-      if (!parent.isOpen) return;
-      if (hasUI) return ui.notify(oneLine(messageOf(error)), "error");
-      console.error(oneLine(messageOf(error)));
-      process.exitCode = 2;
-    }
-  }
-
+  const register = commandRegistrar(pi, parent);
   const running =
     (parse: (line: string) => Arguments): Handler =>
     async (line, ctx) => {
@@ -96,8 +66,11 @@ export function registerCommands(pi: ExtensionAPI, parent: ParentSession): void 
   register(
     "preset",
     "Show or choose this project's model preset",
-    async (line) =>
-      describePresets(await parent.deputy.preset(line.trim() === NO_PRESET ? null : line.trim() || undefined)),
+    async (line, ctx) => {
+      const presets = await parent.deputy.preset(line.trim() === NO_PRESET ? null : line.trim() || undefined);
+      if (line.trim() !== "") await parent.onPreset(ctx);
+      return describePresets(presets);
+    },
     presetNames,
   );
   register(
@@ -116,10 +89,4 @@ export function registerCommands(pi: ExtensionAPI, parent: ParentSession): void 
     const runs = await parent.deputy.glance({ recent: 20 });
     return runs.length > 0 ? runs.map((run) => oneLine(`${summaryOf(run)} · ${run.task}`, 300)) : ["No runs yet."];
   });
-}
-
-/** In print mode Pi sends `process.stdout.write` to stderr, and gives a command no other way to answer. */
-function printToStdout(lines: string[]): Promise<void> {
-  const { write } = Object.getPrototypeOf(process.stdout);
-  return new Promise((done) => write.call(process.stdout, `${lines.join("\n")}\n`, () => done()));
 }

@@ -3,6 +3,7 @@ import { WORKER_VARIABLE } from "../core/variables.ts";
 import { registerCards } from "./cards.ts";
 import { registerCommands } from "./commands.ts";
 import { registerLiveList } from "./live-list.ts";
+import { registerOwner } from "./owner/main.ts";
 import { ParentSession } from "./parent-session.ts";
 import { registerTool } from "./tool.ts";
 
@@ -14,4 +15,5 @@ export default function deputy(pi: ExtensionAPI): void {
   registerCards(pi);
   registerCommands(pi, parent);
   registerLiveList(pi, parent);
+  registerOwner(pi, parent);
 }

@@ -22,7 +22,9 @@ const NOTICE_BYTES = 2500;
 export class ParentSession {
   /** Its runs that have not ended, as last seen. */
   live: Run[] = [];
+  isOwner = false;
   onChange: () => void = () => {};
+  onPreset: (ctx: ExtensionContext) => Promise<void> = async () => {};
   readonly #pi: ExtensionAPI;
   readonly #delegator = new Delegator();
   /** Unset before the session starts and after it ends, when Pi's API may not be used. */
@@ -56,9 +58,12 @@ export class ParentSession {
     const { cwd, model, sessionManager } = this.#state?.ctx ?? {};
     const caller = sessionManager?.getSessionId();
     const env = { ...process.env, PI_PROVIDER: model?.provider, PI_MODEL: model?.id };
-    const key = JSON.stringify([cwd, caller, env]);
+    const key = JSON.stringify([cwd, caller, env, this.isOwner]);
     if (this.#client?.key !== key)
-      this.#client = { key, deputy: connect({ agentDir: getAgentDir(), cwd, env, pi: runningPi(), caller }) };
+      this.#client = {
+        key,
+        deputy: connect({ agentDir: getAgentDir(), cwd, env, pi: runningPi(), caller, isOwner: this.isOwner }),
+      };
     return this.#client.deputy;
   }
 
@@ -70,6 +75,12 @@ export class ParentSession {
   interrupt(): void {
     this.#interruptedAt = Date.now();
     for (const command of this.commands) command.abort();
+  }
+
+  /** The id of the run that the model means. */
+  async idOf(reference: string): Promise<string> {
+    const [run] = await this.deputy.get([this.#delegator.idOf(reference)], { surely: true });
+    return run?.id ?? reference;
   }
 
   warmUp(): void {

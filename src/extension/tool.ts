@@ -1,5 +1,5 @@
 import type { ExtensionAPI, ToolDefinition } from "@earendil-works/pi-coding-agent";
-import { DELEGATE } from "../client/delegate/definition.ts";
+import { DELEGATE, withPackets } from "../client/delegate/definition.ts";
 import type { Delegated } from "../client/delegate/delegator.ts";
 import { type Arguments, readArguments } from "../client/delegate/request.ts";
 import { oneLine, plural } from "../core/text.ts";
@@ -13,8 +13,12 @@ export function registerTool(pi: ExtensionAPI, parent: ParentSession): void {
     const block = event.type === "toolcall_start" ? event.partial.content[event.contentIndex] : undefined;
     if (block?.type === "toolCall" && block.name === DELEGATE.name) parent.warmUp();
   });
+  registerDelegate(pi, parent);
+}
+
+export function registerDelegate(pi: ExtensionAPI, parent: ParentSession): void {
   pi.registerTool({
-    ...DELEGATE,
+    ...(parent.isOwner ? withPackets() : DELEGATE),
     label: "Delegate",
     outputSchema: {
       type: ["object", "array"],

@@ -5,6 +5,7 @@ import type { WorkerEvent } from "../core/events.ts";
 import type { AttemptNews, AttemptOrder, AttemptSpec, Message, Stop } from "../core/host-protocol.ts";
 import type { Image } from "../core/plan.ts";
 import { ASK_TOOL, REPORT_TOOL } from "../core/report.ts";
+import { WEB_TOOLS } from "../core/web-tools.ts";
 import { isWrittenCall } from "../core/written-call.ts";
 import { CallerTools } from "./caller-tools.ts";
 import { describeProcesses, Finish, NUDGES } from "./finish.ts";
@@ -17,7 +18,7 @@ import { translate } from "./translate.ts";
 
 /** A tool can ignore its abort signal, and Pi would wait for it for ever. */
 const ABORT_GRACE_MS = 1000;
-const HARMLESS_TOOLS = ["read", "grep", "find", "ls", ASK_TOOL, REPORT_TOOL];
+const HARMLESS_TOOLS = ["read", "grep", "find", "ls", ASK_TOOL, REPORT_TOOL, ...WEB_TOOLS];
 
 /** One attempt, as one Pi session. */
 export class Attempt {

@@ -7,11 +7,14 @@ import {
 import type { WorkerEvent } from "../core/events.ts";
 import type { AttemptSpec } from "../core/host-protocol.ts";
 import { ASK_TOOL, REPORT_TOOL } from "../core/report.ts";
+import { pick, type Variables } from "../core/variables.ts";
+import { WEB_TOOLS, webTools } from "../core/web-tools.ts";
 import { FileGate } from "../guard/file-gate.ts";
 import { Guard } from "../guard/guard.ts";
+import { withoutSecrets } from "../guard/secrets.ts";
 import type { CallerTools } from "./caller-tools.ts";
 import { decliningDialogs } from "./dialogs.ts";
-import { FILE_TOOLS, recallFiles } from "./file-tools.ts";
+import { asAnyTool, FILE_TOOLS, recallFiles } from "./file-tools.ts";
 import { providerSecrets } from "./logins.ts";
 import { findModel } from "./models.ts";
 import { inherit, isInherited } from "./opening.ts";
@@ -52,10 +55,17 @@ export async function openWorker(
     secrets,
     shell: settings.getShellPath(),
   });
-  const shell = createShell(plan.cwd, guard, settings.getShellCommandPrefix());
+  const shell = createShell(
+    plan.cwd,
+    guard,
+    settings.getShellCommandPrefix(),
+    plan.rtk ? withoutSecrets(env, [], []) : undefined,
+  );
   const files = { cwd: plan.cwd, gate: new FileGate(guard), autoResizeImages: settings.getImageAutoResize() };
   const toolNamed = (name: string): ToolDefinition | undefined => {
     if (name === ASK_TOOL) return caller.askTool(() => session.agent.hasQueuedMessages());
+    if (WEB_TOOLS.includes(name))
+      return asAnyTool(webTools(spec.search, { ...proxyVariables(), ...env }).find((tool) => tool.name === name) ?? {});
     if (name === REPORT_TOOL) return caller.reportTool();
     return name === "bash" ? shell.tool : Object.hasOwn(FILE_TOOLS, name) ? FILE_TOOLS[name]?.(files) : undefined;
   };
@@ -98,6 +108,11 @@ export async function openWorker(
     if (!name.startsWith("mcp__") && !session.getToolDefinition(name)) warn(`No extension has a tool "${name}".`);
   }
   return { session, guard, shell };
+}
+
+/** Pi turns its `httpProxy` setting into these. */
+function proxyVariables(): Variables {
+  return pick(process.env, (name) => /_PROXY$/i.test(name));
 }
 
 function toolOptions({ plan }: AttemptSpec): { tools: string[]; excludeTools: string[] } {

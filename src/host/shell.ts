@@ -1,6 +1,7 @@
 import { type BashOperations, createBashToolDefinition, type ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { LONGEST_TIMER_MS } from "../core/duration.ts";
-import { pick } from "../core/variables.ts";
+import { throughRtk } from "../core/rtk.ts";
+import { pick, type Variables } from "../core/variables.ts";
 import type { Guard } from "../guard/guard.ts";
 import { asAnyTool } from "./file-tools.ts";
 
@@ -13,8 +14,8 @@ export interface Shell {
   interrupt(): void;
 }
 
-/** Pi's bash tool, with its commands run in the run's sandbox. */
-export function createShell(cwd: string, guard: Guard, commandPrefix: string | undefined): Shell {
+/** Pi's bash tool, with its commands run in the run's sandbox. With `rtkEnv` they first go through rtk. */
+export function createShell(cwd: string, guard: Guard, commandPrefix: string | undefined, rtkEnv?: Variables): Shell {
   let interruption = new AbortController();
 
   // Pi tells an abort and a timeout from other failures by these messages.
@@ -39,8 +40,16 @@ export function createShell(cwd: string, guard: Guard, commandPrefix: string | u
     return { exitCode };
   };
 
+  const bash = createBashToolDefinition(cwd, { commandPrefix, operations: { exec } });
+  const execute: typeof bash.execute = async (call, input, ...rest) =>
+    await bash.execute(
+      call,
+      rtkEnv ? { ...input, command: await throughRtk(input.command, rtkEnv, cwd) } : input,
+      ...rest,
+    );
+
   return {
-    tool: asAnyTool(createBashToolDefinition(cwd, { commandPrefix, operations: { exec } })),
+    tool: asAnyTool({ ...bash, execute }),
     interrupt: () => {
       interruption.abort();
       interruption = new AbortController();

@@ -1,3 +1,5 @@
+import { loadConfig } from "../config/config.ts";
+import { locate } from "../config/whereabouts.ts";
 import { defaultTurnCap } from "../core/budget.ts";
 import type { AttemptSpec } from "../core/host-protocol.ts";
 import { composePrompt, type Prompt, termsOf } from "../core/plan.ts";
@@ -14,7 +16,7 @@ export function shellEnvOf(record: RunRecord, { caller, secrets }: Environment):
 
 /** All that a host needs to carry out a run's current attempt. */
 export function specOf(
-  { ledger, history }: Workshop,
+  { ledger, history, paths }: Workshop,
   record: RunRecord,
   environment: Environment,
   ground: Pick<AttemptSpec, "territory" | "confinement">,
@@ -59,6 +61,10 @@ export function specOf(
     repliesSeen: progress.replies,
     needsCheckpoint: scopeInPlace(record) !== undefined && !record.checkpoint,
     mendRoundsLeft: plan.mendRounds - progress.mendRounds,
+    search:
+      (plan.tools.includes("web_search") &&
+        loadConfig(locate(paths.agentDir, environment.caller, plan.cwd)).config.webSearch) ||
+      {},
     hasReported: progress.report !== undefined,
     recovering,
     crashed: cause === "recovery",

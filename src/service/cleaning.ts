@@ -13,6 +13,7 @@ import type { Engine } from "./engine.ts";
 import { tipOf, withEndedRun } from "./landing.ts";
 import type { RunRecord } from "./record.ts";
 import { type Claimed, nameKey } from "./reservations.ts";
+import { expireTimeline } from "./timeline.ts";
 
 const DAY_MS = 86_400_000;
 
@@ -50,6 +51,7 @@ export async function clean(
   for (const { id, name } of Object.values(settings.all("reservation"))) {
     if (!ledger.store.get(id)) results.push({ run: name, removed: [], left: isReserved(name) });
   }
+  expireTimeline(engine);
   // Only a cache, which the next checkpoint fills again.
   if (ledger.live.size === 0) await rm(join(paths.state, "checkpoints"), { recursive: true, force: true });
   return results;

@@ -2,7 +2,6 @@ import { loadConfig } from "../config/config.ts";
 import { guardSettingsOf } from "../config/guard-settings.ts";
 import { wantedModels } from "../config/models.ts";
 import { listAgents } from "../config/planning.ts";
-import { IDLE_KEYS } from "../config/schema.ts";
 import { locate } from "../config/whereabouts.ts";
 import type { Caller, Check } from "../core/api.ts";
 import { messageOf } from "../core/errors.ts";
@@ -52,7 +51,9 @@ export async function diagnose(workshop: Workshop, caller: Caller): Promise<Chec
   const hasConfig = await check("config", async (also) => {
     const { layers } = loadConfig(where);
     for (const { path, values } of layers) {
-      const idle = Object.keys(values).filter((key) => IDLE_KEYS.includes(key));
+      const idle = ["searchModel", "summaryModel"]
+        .filter((key) => key in (values.webSearch ?? {}))
+        .map((key) => `webSearch.${key}`);
       if (idle.length > 0) also("warning", `${path}: accepted, but without effect: ${idle.join(", ")}`);
     }
     return layers.map((layer) => layer.path).join(", ") || "none, so the defaults apply";

@@ -7,7 +7,7 @@ import { privateRepository } from "../workspace/checkpoint.ts";
 import { type Git, readable } from "../workspace/git.ts";
 import { inTurn } from "../workspace/serial.ts";
 import { transplant } from "../workspace/transplant.ts";
-import { changeOf, type Difference, differences, treeOf } from "../workspace/trees.ts";
+import { changeOf, type Difference, differences, reversed, treeOf } from "../workspace/trees.ts";
 import { checkoutGit, repositoryGit, type Worktree } from "../workspace/worktree.ts";
 import type { Engine } from "./engine.ts";
 import type { RunRecord } from "./record.ts";
@@ -85,9 +85,6 @@ export async function landAll(
   };
 }
 
-const reversed = (changes: Difference[]): Difference[] =>
-  changes.map(({ path, from, to }) => ({ path, from: to, to: from }));
-
 /** The branch may have been given more commits by hand. */
 export async function tipOf(tree: Worktree, git: Git): Promise<string | undefined> {
   return tree.base && ((await git.commitOf(`refs/heads/${tree.branch}`)) ?? tree.saved);
@@ -131,7 +128,7 @@ async function land(engine: Engine, record: RunRecord, direction: "apply" | "und
   return landing;
 }
 
-function move(engine: Engine, git: Git, changes: Difference[], merge: boolean): Promise<Landing> {
+export function move(engine: Engine, git: Git, changes: Difference[], merge: boolean): Promise<Landing> {
   return inTurn(`folder ${git.cwd}`, async () => {
     const writer = engine.turns.workingOn(changes.map(({ path }) => join(git.cwd, readable(path))));
     if (writer) throw new DeputyError(`Run ${labelOf(writer)} is working on these files. Wait for it, or cancel it.`);

@@ -1,5 +1,6 @@
 import { loadConfig } from "../config/config.ts";
 import { presetsOf } from "../config/models.ts";
+import { parentLimitsOf } from "../config/owner.ts";
 import { listAgents } from "../config/planning.ts";
 import { locate } from "../config/whereabouts.ts";
 import type { Caller, Method, Params, Result } from "../core/api.ts";
@@ -17,11 +18,13 @@ import type { Engine } from "./engine.ts";
 import { submit } from "./intake.ts";
 import { diffAll, landAll } from "./landing.ts";
 import { watchForOverdue } from "./overdue.ts";
+import { ownerSetupOf } from "./owner-setup.ts";
 import { changePool, showPools } from "./pool-board.ts";
 import { preview } from "./preparation.ts";
 import type { RunRecord } from "./record.ts";
 import { nameKey, reserve } from "./reservations.ts";
 import { reserveSchema, resumeSchema, validate } from "./submission.ts";
+import { Timeline } from "./timeline.ts";
 
 const RECENT_RUNS = 20;
 const GLANCE_CHARS = 400;
@@ -80,11 +83,16 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
         .map((run) => abridged(run, GLANCE_CHARS));
     },
 
-    parentLimits(_params, { caller }) {
-      const { config } = loadConfig(locate(paths.agentDir, caller));
-      const { composition, defaultTimeoutMs, maxTimeoutMs, checkIntervalMs, maxOutputBytes } = config;
-      return { ...composition, defaultTimeoutMs, maxTimeoutMs, checkIntervalMs, maxOutputBytes };
-    },
+    parentLimits: (_params, { caller }) =>
+      parentLimitsOf(loadConfig(locate(paths.agentDir, caller)).config, caller.isOwner),
+
+    ownerSetup: (_params, { caller }) => ownerSetupOf(engine.workshop, caller),
+
+    checkpoint: ({ label }, { caller }) => new Timeline(engine, caller).take(label),
+
+    checkpoints: (_params, { caller }) => new Timeline(engine, caller).list(),
+
+    restore: ({ id, dryRun }, { caller }) => new Timeline(engine, caller).restore(id, dryRun === true),
 
     outstanding: (_params, { caller }) => ledger.store.outstanding(projectOf(caller.cwd)),
 

@@ -1,10 +1,11 @@
-import { resolve } from "node:path";
+import { join, resolve } from "node:path";
+import { parentLimitsOf, usesRtk } from "../config/owner.ts";
 import { checkResultSchema, unpack } from "../config/packet.ts";
 import { type Draft, draftPlan } from "../config/planning.ts";
 import { locate } from "../config/whereabouts.ts";
 import type { Caller, Preview, Submission } from "../core/api.ts";
 import { DeputyError } from "../core/errors.ts";
-import { projectOf } from "../core/paths.ts";
+import { isWithin, projectOf } from "../core/paths.ts";
 import { composePrompt, EVERY_RUN, type Input, LOCAL, type Plan, termsOf } from "../core/plan.ts";
 import { REWRITE_INSTRUCTIONS } from "../core/rewrite.ts";
 import { labelOf } from "../core/run.ts";
@@ -61,6 +62,10 @@ export async function prepare(engine: Engine, caller: Caller, given: Submission)
   const inputs = [...attachments, ...(rewrite?.inputs ?? []), ...(conversation ? [{ conversation }] : [])];
   const session = submission.session && adoptedSession(resolve(caller.cwd, submission.session));
   checkPool(engine, draft.plan);
+  if (draft.needsReservation && !reservation && !isWithin(join(paths.state, "worktrees"), where.cwd))
+    throw new DeputyError(
+      `${draft.plan.agent} works only in a reserved worktree. Run "deputy reserve NAME", and give the run that name.`,
+    );
   const { maxTaskChars = Infinity } = draft.config;
   if (task.length > maxTaskChars) {
     throw new DeputyError(
@@ -77,8 +82,14 @@ export async function prepare(engine: Engine, caller: Caller, given: Submission)
   const { chain, warnings } = await resolveChain(engine.workshop, caller, draft.plan, draft.models, image);
   const escalation =
     draft.escalation && (await resolveChain(engine.workshop, caller, draft.plan, draft.escalation, image)).chain;
-  const maxParallel = submission.fromParent ? draft.config.composition.maxParallel : undefined;
-  const plan = { ...draft.plan, chain, escalation, maxParallel };
+  const maxParallel = submission.fromParent ? parentLimitsOf(draft.config, caller.isOwner).maxParallel : undefined;
+  const plan = {
+    ...draft.plan,
+    chain,
+    escalation,
+    maxParallel,
+    rtk: usesRtk(draft.config, caller.isOwner) || undefined,
+  };
   if (draft.forks && !submission.conversation)
     warnings.push(`${plan.agent} is meant to start from a parent's conversation, and there is none here.`);
   return { ...draft, plan, task, inputs, session, warnings: [...draft.warnings, ...warnings], after, reservation };

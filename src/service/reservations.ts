@@ -1,10 +1,12 @@
 import { mkdirSync, writeFileSync } from "node:fs";
-import { dirname, join, resolve } from "node:path";
-import { locate } from "../config/whereabouts.ts";
+import { dirname, join, relative, resolve } from "node:path";
+import { loadConfig } from "../config/config.ts";
+import { locate, type Whereabouts } from "../config/whereabouts.ts";
 import type { Caller, Reservation, ReserveSettings } from "../core/api.ts";
 import { DeputyError } from "../core/errors.ts";
 import { projectOf } from "../core/paths.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
+import { realPathOf } from "../guard/policy.ts";
 import { inTurn } from "../workspace/serial.ts";
 import { createWorktree, removeWorktree, repositoryGit, setBase, type Worktree } from "../workspace/worktree.ts";
 import type { Workshop } from "./workshop.ts";
@@ -59,19 +61,12 @@ export function reserve(
     if (earlier?.key === key) return viewOf(earlier);
     if (earlier ?? ledger.store.idByName(name, origin))
       throw new DeputyError(`The name "${name}" is taken. Choose another, or run "deputy clean ${name}".`);
-    const [secret] = Object.keys(pick(settings.env ?? {}, looksSecret));
-    if (secret)
-      throw new DeputyError(`${secret} looks secret, and a reservation is stored. Pass it to "deputy run" instead.`);
-
-    const { cwd } = locate(paths.agentDir, caller, settings.cwd);
+    const where = locate(paths.agentDir, caller, settings.cwd);
+    const { cwd } = where;
     const id = ledger.newId();
     const gitEnv = gitEnvOf(caller);
     const worktree = { ...(await planWorktree(workshop, id, cwd, gitEnv)), reserved: true };
-    const [note = "", log = ""] = [
-      settings.note ?? join(paths.state, "notes", id, "note.md"),
-      settings.log ?? join(paths.state, "notes", id, "run.log"),
-    ].map((path) => resolve(cwd, path));
-    const variables = { DEPUTY_NAME: name, DEPUTY_NOTE: note, DEPUTY_LOG: log, ...settings.env };
+    const { note, log, variables } = furnish(where, { id, name }, settings, join(paths.state, "notes", id));
     try {
       await setBase(worktree, settings.base, gitEnv);
       await createWorktree(worktree, gitEnv);
@@ -88,6 +83,44 @@ export function reserve(
       throw error;
     }
   });
+}
+
+/** The call's note, log and variables, over the config's. A worker may write the two files, so the config's must be the project's. */
+function furnish(
+  where: Whereabouts,
+  names: { id: string; name: string },
+  settings: ReserveSettings,
+  spare: string,
+): Pick<Claimed, "note" | "log" | "variables"> {
+  const configured = loadConfig(where).config.reserve ?? {};
+  const fill = (text: string, values: Variables): string =>
+    text.replace(/\{(name|id|note|log)\}/g, (whole, key) => values[key] ?? whole);
+  const place = (key: "note" | "log", file: string): string => {
+    const [given, pattern] = [settings[key], configured[key]];
+    if (given || !pattern) return resolve(where.cwd, given ?? join(spare, file));
+    const path = realPathOf(resolve(where.cwd, fill(pattern, names)));
+    if (/(^|\/)\./.test(relative(where.cwd, path)))
+      throw new DeputyError(
+        `reserve.${key} must be inside ${where.cwd}, and not hidden. Correct it, or pass --${key}.`,
+      );
+    return path;
+  };
+  const [note, log] = [place("note", "note.md"), place("log", "run.log")];
+  const filled = Object.entries(configured.env ?? {}).map(([key, value]) => [
+    key,
+    fill(value, { ...names, note, log }),
+  ]);
+  const variables = {
+    DEPUTY_NAME: names.name,
+    DEPUTY_NOTE: note,
+    DEPUTY_LOG: log,
+    ...Object.fromEntries(filled),
+    ...settings.env,
+  };
+  const [secret] = Object.keys(pick(variables, looksSecret));
+  if (secret)
+    throw new DeputyError(`${secret} looks secret, and a reservation is stored. Pass it to "deputy run" instead.`);
+  return { note, log, variables };
 }
 
 function viewOf({ id, name, worktree, variables, note, log }: Claimed): Reservation {

@@ -74,7 +74,7 @@ export class Workspaces {
   /** Taken when a writer in place first reaches for a tool that can change something. */
   async checkpoint(record: RunRecord): Promise<void> {
     try {
-      const checkpoint = await (await this.#checkpointsOf(record)).take();
+      const checkpoint = await (await this.checkpointsOf(record.plan.cwd, record.gitEnv)).take();
       const head = await new Git(record.plan.cwd, record.gitEnv).commitOf("HEAD");
       record.checkpoint = { ...checkpoint, head };
     } catch (error) {
@@ -217,10 +217,14 @@ export class Workspaces {
     this.#ledger.save(record);
   }
 
-  async #checkpointsOf({ plan: { cwd }, gitEnv }: RunRecord): Promise<Checkpoints> {
+  async checkpointsOf(
+    cwd: string,
+    gitEnv: Variables,
+    store = join(this.#paths.state, "checkpoints"),
+  ): Promise<Checkpoints> {
     if (isWithin(cwd, this.#paths.state) && (await this.repositoryOf(cwd, gitEnv))?.root !== cwd)
       throw new Error("it holds Pi's own folder");
-    return new Checkpoints(join(this.#paths.state, "checkpoints"), cwd, await this.repositoryOf(cwd, gitEnv), gitEnv);
+    return new Checkpoints(store, cwd, await this.repositoryOf(cwd, gitEnv), gitEnv);
   }
 
   async #recordChanges(record: RunRecord): Promise<string | undefined> {
@@ -231,7 +235,7 @@ export class Workspaces {
     if (repository && repository.gitDir === repository.commonDir)
       rmSync(join(repository.gitDir, "commondir"), { force: true });
 
-    const checkpoints = await this.#checkpointsOf(record);
+    const checkpoints = await this.checkpointsOf(record.plan.cwd, record.gitEnv);
     const scope = scopeInPlace(record) as Scope;
     // What changed outside the scope is another writer's doing, or the user's.
     const own = (await checkpoints.changesSince(checkpoint)).filter(({ path }) =>

@@ -56,7 +56,7 @@ export class Checkpoints {
   readonly #repository: Repository | undefined;
   readonly #cache: string;
   readonly #env: Variables;
-  readonly #git: Git;
+  readonly git: Git;
 
   constructor(cacheRoot: string, folder: string, repository: Repository | undefined, env: Variables) {
     this.#folder = folder;
@@ -64,7 +64,7 @@ export class Checkpoints {
     this.#env = env;
     this.#cache = join(cacheRoot, hash("sha256", folder).slice(0, 16));
     // Files that the repository has already are copied from its packs, which is far quicker than storing each anew.
-    this.#git = privateRepository(this.#cache, folder, env, repository && join(repository.commonDir, "objects"));
+    this.git = privateRepository(this.#cache, folder, env, repository && join(repository.commonDir, "objects"));
   }
 
   take(lister?: Git): Promise<Checkpoint> {
@@ -88,17 +88,17 @@ export class Checkpoints {
 
   /** The git whose ignore rules count. A folder that its repository ignores is as good as outside git. */
   async #lister(): Promise<Git> {
-    if (!this.#repository) return this.#git;
+    if (!this.#repository) return this.git;
     const git = new Git(this.#folder, { ...this.#env, GIT_COMMON_DIR: this.#repository.commonDir });
     const isIgnored =
       this.#folder !== this.#repository.root &&
       (await git.with({ GIT_LITERAL_PATHSPECS: "0" }).maybe(["check-ignore", this.#folder]));
-    return isIgnored ? this.#git : git;
+    return isIgnored ? this.git : git;
   }
 
   /** The tree ends up whole in the cache, since a worker can delete the repository that it was read from. */
   async #store(files: RawPath[]): ReturnType<typeof stage> {
-    const staged = await stage(this.#git, files, LIMITS);
+    const staged = await stage(this.git, files, LIMITS);
     const marker = join(this.#cache, "last-whole-tree");
     const whole = existsSync(marker) ? readFileSync(marker, "utf8") : "";
     if (this.#repository && whole !== staged.tree) {
@@ -109,13 +109,11 @@ export class Checkpoints {
   }
 
   /** What has changed since a checkpoint, less the files that only came into view because the ignore rules changed. */
-  async changesSince(checkpoint: Checkpoint): Promise<Difference[]> {
-    const outside = new Set(checkpoint.outside);
-    const wasThere = (path: RawPath): boolean =>
-      outside.has(path) || [...path.matchAll(/\//g)].some(({ index }) => outside.has(path.slice(0, index + 1)));
+  async changesSince(checkpoint: Checkpoint, present?: Checkpoint): Promise<Difference[]> {
+    const wasThere = covers(checkpoint.outside);
     // The worker may have broken the repository.
-    const now = await this.take().catch(() => this.take(this.#git));
-    const all = await differences(this.#git, checkpoint.tree, now.tree);
+    const now = present ?? (await this.take().catch(() => this.take(this.git)));
+    const all = await differences(this.git, checkpoint.tree, now.tree);
     return all.filter(({ path, from }) => from !== undefined || !wasThere(path));
   }
 
@@ -123,7 +121,7 @@ export class Checkpoints {
   save(changes: Difference[], gitDir: string): Promise<SavedChanges> {
     return inTurn(this.#cache, async () => {
       privateRepository(gitDir, this.#folder, this.#env);
-      const git = this.#git.with({ GIT_ALTERNATE_OBJECT_DIRECTORIES: JSON.stringify(join(gitDir, "objects")) });
+      const git = this.git.with({ GIT_ALTERNATE_OBJECT_DIRECTORIES: JSON.stringify(join(gitDir, "objects")) });
       const [from, to] = await Promise.all([
         treeOf(
           git,
@@ -139,12 +137,18 @@ export class Checkpoints {
     });
   }
 
-  async #pack(gitDir: string, objects: string[], git = this.#git): Promise<void> {
+  async #pack(gitDir: string, objects: string[], git = this.git): Promise<void> {
     await git.bytes(
       ["pack-objects", "--revs", "--quiet", "--window=0", "--compression=1", join(gitDir, "objects/pack/pack")],
       `${objects.join("\n")}\n`,
     );
   }
+}
+
+/** Tests whether a file is one of these, or in one of these folders. */
+export function covers(paths: RawPath[]): (path: RawPath) => boolean {
+  const all = new Set(paths);
+  return (path) => all.has(path) || [...path.matchAll(/\//g)].some(({ index }) => all.has(path.slice(0, index + 1)));
 }
 
 /** Every file that git does not ignore, those of submodules and nested repositories included. */

@@ -119,3 +119,6 @@ export function ignoredIn(git: Git): Promise<RawPath[]> {
     "--no-empty-directory",
   ]);
 }
+
+export const reversed = (changes: Difference[]): Difference[] =>
+  changes.map(({ path, from, to }) => ({ path, from: to, to: from }));

@@ -51,3 +51,24 @@ Start with task or tasks. With jobId: wait, or use message, wrap, cancel or appl
     }),
   ) as { type: "object"; properties: Record<string, object> },
 };
+
+/** For an owner. Everyone else may send these two as well, but does not pay for their declaration. */
+export function withPackets(): typeof DELEGATE {
+  const object = (properties: object): object => ({ type: "object", properties });
+  const number = { type: "number" };
+  const extra = {
+    reason: text("What delegating buys here"),
+    packet: object({
+      workstreamId: text(),
+      goal: text("The task"),
+      context: object({ summary: text(), files: list(), findings: list(), decisions: list() }),
+      scope: object({ files: list(), nonGoals: list(), edits: { type: "string", enum: ["allowed", "forbidden"] } }),
+      expected: object({ deliverable: text(), verification: list("Commands") }),
+      budget: object({ maxTurns: number, maxToolCalls: number, timeoutSec: number }),
+    }),
+  };
+  const parameters = JSON.parse(JSON.stringify(DELEGATE.parameters));
+  for (const { properties } of [parameters, parameters.properties.tasks.items])
+    Object.assign(properties, JSON.parse(JSON.stringify(extra)));
+  return { ...DELEGATE, parameters };
+}

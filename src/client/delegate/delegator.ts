@@ -52,7 +52,7 @@ export class Delegator {
 
   async call(call: Arguments, parent: Parent): Promise<Delegated> {
     const limits = await parent.deputy.parentLimits();
-    const ids = [...new Set(call.jobId?.split(",").map((reference) => this.#idOf(reference)))];
+    const ids = [...new Set(call.jobId?.split(",").map((reference) => this.idOf(reference)))];
     const starts = call.task ?? call.tasks ?? call.packet;
     const work = starts
       ? this.#start(call, parent, limits)
@@ -69,7 +69,7 @@ export class Delegator {
     };
   }
 
-  #idOf(reference: string): string {
+  idOf(reference: string): string {
     return this.#ids.get(reference) ?? reference;
   }
 
@@ -93,7 +93,7 @@ export class Delegator {
     const named = new Map<string | undefined, Promise<Run>>();
     const begin = async (task: Task): Promise<Run> => {
       const after = await Promise.all(
-        (task.after ?? []).map(async (name) => (await named.get(name))?.id ?? this.#idOf(name)),
+        (task.after ?? []).map(async (name) => (await named.get(name))?.id ?? this.idOf(name)),
       );
       const conversation = forks.has(task) ? parent.conversation?.() : undefined;
       checkInputSize(Buffer.byteLength(JSON.stringify(conversation ?? "")), "The conversation");
@@ -133,15 +133,15 @@ export class Delegator {
     const outside = tasks.flatMap(({ task }) => task.after ?? []).filter((earlier) => !own.has(earlier));
     if (outside.length > 0)
       await deputy.get(
-        outside.map((earlier) => this.#idOf(earlier)),
+        outside.map((earlier) => this.idOf(earlier)),
         { surely: true },
       );
     const kinds = Map.groupBy(
       tasks.map(({ task }) => task),
-      ({ task, name, after, ...settings }) =>
+      ({ task, after, ...settings }) =>
         JSON.stringify({
           ...settings,
-          after: after?.filter((earlier) => !own.has(earlier)).map((earlier) => this.#idOf(earlier)),
+          after: after?.filter((earlier) => !own.has(earlier)).map((earlier) => this.idOf(earlier)),
         }),
     );
     const forking = [...kinds].map(async ([settings, alike]) =>

@@ -1,0 +1,17 @@
+import type { ParentLimits } from "../core/api.ts";
+import type { Config } from "./config.ts";
+
+export function asksForOwner({ orchestrator, composition }: Config): boolean {
+  return orchestrator !== undefined || composition?.strategy !== undefined;
+}
+
+/** An owner does most work itself, so its bounds are tighter. */
+export function parentLimitsOf(config: Config, isOwner: boolean | undefined): ParentLimits {
+  const { composition, defaultTimeoutMs, maxTimeoutMs, checkIntervalMs, maxOutputBytes } = config;
+  const { maxDelegationsPerTurn = isOwner ? 4 : 32, maxParallel = isOwner ? 3 : 32 } = composition ?? {};
+  return { maxDelegationsPerTurn, maxParallel, defaultTimeoutMs, maxTimeoutMs, checkIntervalMs, maxOutputBytes };
+}
+
+export function usesRtk(config: Config, isOwner: boolean | undefined): boolean {
+  return config.rtk ?? (isOwner === true || asksForOwner(config));
+}

@@ -1,0 +1,102 @@
+import type { ExtensionAPI, ExtensionContext, SessionEntry } from "@earendil-works/pi-coding-agent";
+import type { CheckpointListing } from "../../core/api.ts";
+import { DeputyError, messageOf } from "../../core/errors.ts";
+import { oneLine, plural } from "../../core/text.ts";
+import { commandRegistrar } from "../command.ts";
+import type { ParentSession } from "../parent-session.ts";
+
+const ENTRY = "deputy-checkpoint";
+const LISTED = 20;
+
+/** Null where none could be taken, so that an undo does not reach back to the turn before. */
+function checkpointIn(entry: SessionEntry): CheckpointListing | null | undefined {
+  return entry.type === "custom" && entry.customType === ENTRY ? (entry.data as CheckpointListing | null) : undefined;
+}
+
+const isMarker = (entry: SessionEntry): boolean => checkpointIn(entry) !== undefined;
+const isPrompt = (entry: SessionEntry): boolean => entry.type === "message" && entry.message.role === "user";
+
+/** The files as they were before a prompt. For any other entry, as its turn left them: the next checkpoint below it. */
+function checkpointAt(
+  { sessionManager }: ExtensionContext,
+  id: string,
+  isBefore: boolean,
+): CheckpointListing | undefined {
+  const below = new Set([id]);
+  const isBelow = (entry: SessionEntry): boolean => below.has(entry.parentId ?? "") && Boolean(below.add(entry.id));
+  const marker = isBefore
+    ? sessionManager.getBranch(id).findLast(isMarker)
+    : sessionManager.getEntries().filter(isBelow).find(isMarker);
+  return (marker && checkpointIn(marker)) ?? undefined;
+}
+
+export function registerCheckpoints(pi: ExtensionAPI, parent: ParentSession, warn: (text: string) => void): void {
+  let hasWarned = false;
+  let isUndoing = false;
+
+  const restore = async ({ id }: { id: string }): Promise<string> => {
+    const { changed, conflicts, saved } = await parent.deputy.restore(id);
+    if (conflicts.length > 0)
+      throw new DeputyError(`Nothing was restored. These are in the way: ${conflicts.join(", ")}`);
+    if (!saved) return "The files are as they were.";
+    pi.appendEntry(ENTRY, { id: saved, label: "the files as this branch left them" });
+    return `Restored ${plural(changed.length, "file")}. To get back what was there: /checkpoints ${saved}`;
+  };
+
+  const offer = async (ctx: ExtensionContext, id: string, isBefore: boolean): Promise<void> => {
+    const checkpoint = ctx.hasUI && !isUndoing ? checkpointAt(ctx, id, isBefore) : undefined;
+    if (!checkpoint) return;
+    try {
+      const { changed } = await parent.deputy.restore(checkpoint.id, { dryRun: true });
+      const files = oneLine(`This changes ${changed.map(({ path }) => path).join(", ")}`, 300);
+      if (changed.length > 0 && (await ctx.ui.confirm("Restore the files to that point too?", files)))
+        ctx.ui.notify(await restore(checkpoint));
+    } catch (error) {
+      warn(messageOf(error));
+    }
+  };
+
+  pi.on("before_agent_start", async (event) => {
+    if (event.messageType !== "user") return;
+    const checkpoint = await parent.deputy.checkpoint(`Before: ${event.prompt.slice(0, 200)}`).catch((error) => {
+      if (!hasWarned) warn(`There are no checkpoints here: ${messageOf(error)}`);
+      hasWarned = true;
+      return null;
+    });
+    pi.appendEntry(ENTRY, checkpoint);
+  });
+  pi.on("session_before_tree", async ({ preparation: { targetId } }, ctx) => {
+    const target = ctx.sessionManager.getEntry(targetId);
+    await offer(ctx, targetId, target !== undefined && isPrompt(target));
+  });
+  pi.on("session_before_fork", ({ entryId, position }, ctx) => offer(ctx, entryId, position === "before"));
+
+  const register = commandRegistrar(pi, parent);
+  register("undo", "Take back the last turn, and its changes to files", async (_line, ctx) => {
+    if (!ctx.isIdle()) throw new DeputyError("A turn is under way. Stop it first.");
+    const branch = ctx.sessionManager.getBranch();
+    const start = branch.slice(0, Math.max(0, branch.findLastIndex(isPrompt))).findLastIndex(isMarker);
+    const prompt = start < 0 ? undefined : branch.slice(start).find(isPrompt);
+    const checkpoint = prompt && checkpointAt(ctx, prompt.id, true);
+    if (!prompt || !checkpoint) throw new DeputyError("There is no turn with a checkpoint to undo.");
+    const words = await restore(checkpoint);
+    isUndoing = true;
+    await ctx.navigateTree(prompt.id, { summarize: false }).finally(() => {
+      isUndoing = false;
+    });
+    return [words];
+  });
+  register(
+    "checkpoints",
+    "List this project's checkpoints, or restore the files of one: /checkpoints [ID]",
+    async (line) => {
+      if (line.trim() !== "") return [await restore({ id: line.trim() })];
+      const lines = (await parent.deputy.checkpoints())
+        .slice(0, LISTED)
+        .map(({ id, at, label }) => `  ${id}  ${new Date(at).toLocaleString("sv").slice(0, 16)}  ${label}`);
+      return lines.length > 0
+        ? ["To restore the files of one: /checkpoints ID", ...lines]
+        : ["There are no checkpoints yet."];
+    },
+  );
+}

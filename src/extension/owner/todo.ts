@@ -1,0 +1,134 @@
+import type { ExtensionAPI, ExtensionContext, Theme, ToolDefinition } from "@earendil-works/pi-coding-agent";
+import { commandRegistrar } from "../command.ts";
+import { linesOf } from "../look.ts";
+import type { ParentSession } from "../parent-session.ts";
+import {
+  ACTIONS,
+  briefOf,
+  changed,
+  describeStep,
+  headOf,
+  MODES,
+  NO_PLAN,
+  type OwnerPlan,
+  observed,
+  type PlanChange,
+  STATUSES,
+} from "./plan.ts";
+
+const ENTRY = "deputy-plan";
+const PANEL_STEPS = 12;
+const COLOURS = { pending: "text", in_progress: "accent", done: "dim", blocked: "error" } as const;
+
+const text = { type: "string" };
+const PARAMETERS = {
+  type: "object",
+  properties: {
+    action: { ...text, enum: ACTIONS },
+    goal: text,
+    mode: { ...text, enum: MODES },
+    steps: {
+      type: "array",
+      description: "New steps need text. For update and remove, give id",
+      items: {
+        type: "object",
+        properties: {
+          id: text,
+          text,
+          status: { ...text, enum: STATUSES },
+          owner: { ...text, description: "Who or which workstream" },
+          verification: { ...text, description: "The check that it needs" },
+          result: { ...text, description: "What you observed" },
+          jobId: { ...text, description: "A run that does it. Its outcome and checks become the result" },
+        },
+      },
+    },
+  },
+  required: ["action"],
+};
+
+/** Drops filler, and takes a step that is given as a string, or beside the action instead of in a list. */
+function tidy(given: unknown): PlanChange {
+  const filled = (value: object): object => Object.fromEntries(Object.entries(value).filter(([, inner]) => inner));
+  const { action, goal, mode, steps, ...lone } = filled(Object(given)) as PlanChange;
+  const key = action === "remove" ? "id" : "text";
+  const listed = [steps ?? []]
+    .flat()
+    .map((step) => (typeof step === "object" ? filled(step ?? {}) : { [key]: String(step) }));
+  const all = (listed.length > 0 ? listed : [lone]).filter((step) => Object.keys(step).length > 0);
+  return { ...(filled({ action, goal, mode }) as PlanChange), steps: all };
+}
+
+/** The plan lives in the conversation's active branch, which compaction leaves whole. */
+function planOf({ sessionManager }: ExtensionContext): OwnerPlan {
+  const entry = sessionManager.getBranch().findLast((one) => one.type === "custom" && one.customType === ENTRY);
+  return entry?.type === "custom" ? (entry.data as OwnerPlan) : NO_PLAN;
+}
+
+export function registerTodo(pi: ExtensionAPI, parent: ParentSession): void {
+  let isPanelShown = false;
+  const showPanel = (ctx: ExtensionContext): void => {
+    const plan = planOf(ctx);
+    if (ctx.mode === "tui")
+      ctx.ui.setWidget(ENTRY, isPanelShown ? (_tui, theme) => linesOf(() => panelOf(plan, theme)) : undefined);
+  };
+  const refresh = async (ctx: ExtensionContext, change = (plan: OwnerPlan): OwnerPlan => plan): Promise<OwnerPlan> => {
+    const ids = change(planOf(ctx)).steps.flatMap(({ jobId }) => jobId ?? []);
+    const runs = ids.length > 0 ? await parent.deputy.glance({ runs: ids }) : [];
+    const plan = observed(change(planOf(ctx)), runs);
+    if (JSON.stringify(plan) !== JSON.stringify(planOf(ctx))) pi.appendEntry(ENTRY, plan);
+    showPanel(ctx);
+    return plan;
+  };
+
+  /** Only ever added at the end, and only when the model has no current copy, so the prompt cache holds. */
+  const reminder = async (
+    ctx: ExtensionContext,
+  ): Promise<{ customType: string; content: string; display: false } | undefined> => {
+    const plan = await refresh(ctx);
+    if (plan.steps.every(({ status }) => status === "done")) return undefined;
+    const content = briefOf(plan);
+    const shown = ctx.sessionManager.buildContextEntries().flatMap((entry) => {
+      if (entry.type === "custom_message" && entry.customType === ENTRY) return [entry.content];
+      const message = entry.type === "message" ? entry.message : undefined;
+      return message?.role === "toolResult" && message.toolName === "todo" && !message.isError
+        ? [Object(message.content[0]).text]
+        : [];
+    });
+    return shown.at(-1) === content ? undefined : { customType: ENTRY, content, display: false };
+  };
+
+  pi.registerTool({
+    name: "todo",
+    label: "Plan",
+    description: "Keep your plan. set_plan replaces it; add, update and remove take steps. Gives what is left to do.",
+    parameters: PARAMETERS,
+    executionMode: "sequential",
+    prepareArguments: tidy,
+    async execute(_call, given, _signal, _onUpdate, ctx) {
+      const change = given as PlanChange;
+      for (const step of change.steps ?? []) if (step.jobId) step.jobId = await parent.idOf(step.jobId);
+      const plan = await refresh(ctx, (before) => changed(before, change));
+      return { content: [{ type: "text", text: briefOf(plan) }], details: undefined };
+    },
+  } as ToolDefinition);
+  pi.on("before_agent_start", async (_event, ctx) => ({ message: await reminder(ctx) }));
+  pi.on("session_compact", async (_event, ctx) => {
+    const message = await reminder(ctx);
+    if (message) pi.sendMessage(message, ctx.isIdle() ? { triggerTurn: false } : { deliverAs: "steer" });
+  });
+  pi.on("session_tree", (_event, ctx) => showPanel(ctx));
+  pi.on("agent_settled", async (_event, ctx) => void (await refresh(ctx)));
+
+  commandRegistrar(pi, parent)("todos", "Show or hide the plan", async (_line, ctx) => {
+    isPanelShown = !isPanelShown;
+    const plan = await refresh(ctx);
+    return ctx.mode === "tui" ? [] : [headOf(plan), ...plan.steps.map(describeStep)];
+  });
+}
+
+function panelOf(plan: OwnerPlan, theme: Theme): string[] {
+  const steps = plan.steps.length > PANEL_STEPS ? plan.steps.filter(({ status }) => status !== "done") : plan.steps;
+  const lines = steps.slice(0, PANEL_STEPS).map((step) => theme.fg(COLOURS[step.status], `   ${describeStep(step)}`));
+  return [` ${theme.bold(headOf(plan))}`, ...lines];
+}

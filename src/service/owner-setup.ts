@@ -1,0 +1,38 @@
+import { loadConfig } from "../config/config.ts";
+import { wantedModels } from "../config/models.ts";
+import { asksForOwner, usesRtk } from "../config/owner.ts";
+import type { RoleConfig } from "../config/schema.ts";
+import { locate } from "../config/whereabouts.ts";
+import type { Caller, OwnerSetup } from "../core/api.ts";
+import { messageOf } from "../core/errors.ts";
+import { projectOf } from "../core/paths.ts";
+import type { ModelChoice } from "../core/plan.ts";
+import { resolveChain } from "./chain.ts";
+import type { Workshop } from "./workshop.ts";
+
+/** The owner's models are resolved as a worker's are. One that cannot be leaves Pi's own choice, with a warning. */
+export async function ownerSetupOf(workshop: Workshop, caller: Caller): Promise<OwnerSetup> {
+  const where = locate(workshop.paths.agentDir, caller);
+  const { config, warnings } = loadConfig(where);
+  const preset = workshop.settings.get("preset", projectOf(where.cwd));
+  const chainOf = async (key: string, role: RoleConfig | undefined): Promise<ModelChoice[]> => {
+    if (!role?.model && !role?.fallbackModels) return [];
+    try {
+      const wanted = wantedModels(config, preset, [{}, role]);
+      return (await resolveChain(workshop, caller, { cwd: where.cwd, offline: false }, wanted)).chain;
+    } catch (error) {
+      warnings.push(`${key}.model: ${messageOf(error)}`);
+      return [];
+    }
+  };
+  return {
+    isAskedFor: asksForOwner(config),
+    chain: await chainOf("orchestrator", config.orchestrator),
+    thinking: config.orchestrator?.thinking,
+    compaction: await chainOf("compaction", config.compaction),
+    retrigger: config.fallback?.retrigger !== false,
+    rtk: usesRtk(config, true),
+    search: config.webSearch ?? {},
+    warnings,
+  };
+}

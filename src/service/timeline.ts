@@ -1,0 +1,98 @@
+import { globSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { loadUserConfig } from "../config/config.ts";
+import { realFolder } from "../config/whereabouts.ts";
+import type { Caller, CheckpointListing, Restored } from "../core/api.ts";
+import { DeputyError } from "../core/errors.ts";
+import { parseJsonLine } from "../core/json-lines.ts";
+import { projectOf } from "../core/paths.ts";
+import { oneLine } from "../core/text.ts";
+import { type Checkpoint, type Checkpoints, covers } from "../workspace/checkpoint.ts";
+import { changeOf, reversed } from "../workspace/trees.ts";
+import type { Engine } from "./engine.ts";
+import { move } from "./landing.ts";
+import { gitEnvOf } from "./reservations.ts";
+
+const DAY_MS = 86_400_000;
+/** Each week's checkpoints share a store that needs no other, so old ones go by deleting a folder. */
+const STORE_MS = 7 * DAY_MS;
+
+type Stored = CheckpointListing & Checkpoint & { folder: string };
+
+/** The checkpoints that an owner takes of its project, turn by turn. */
+export class Timeline {
+  readonly #engine: Engine;
+  readonly #caller: Caller;
+  readonly #folder: string;
+  readonly #root: string;
+
+  constructor(engine: Engine, caller: Caller) {
+    this.#engine = engine;
+    this.#caller = caller;
+    this.#folder = projectOf(realFolder(caller.cwd));
+    this.#root = join(engine.workshop.paths.state, "timeline");
+    expireTimeline(engine);
+  }
+
+  async take(label: string): Promise<CheckpointListing> {
+    const store = join(this.#root, String(Math.floor(Date.now() / STORE_MS)));
+    return this.#keep(store, await (await this.#open(store)).take(), label);
+  }
+
+  /** The newest first. */
+  list(): CheckpointListing[] {
+    return globSync("*/*.json", { cwd: this.#root })
+      .map((path) => this.#read(join(this.#root, path)))
+      .filter((stored) => stored !== undefined)
+      .sort((a, b) => b.at.localeCompare(a.at))
+      .map(({ id, label, at }) => ({ id, label, at }));
+  }
+
+  /** Whatever is ignored, now or then, stays as it is. With `dryRun` it says only what would change. */
+  async restore(id: string, dryRun: boolean): Promise<Restored> {
+    const [path] = /^\w+$/.test(id) ? globSync(`*/${id}.json`, { cwd: this.#root }) : [];
+    const target = path && this.#read(join(this.#root, path));
+    if (!target) throw new DeputyError(`This project has no checkpoint ${oneLine(id, 40)}. It may have expired.`);
+    const store = join(this.#root, dirname(path));
+    const checkpoints = await this.#open(store);
+    const now = await checkpoints.take();
+    const isIgnored = covers(now.outside);
+    const changes = reversed(await checkpoints.changesSince(target, now)).filter((change) => !isIgnored(change.path));
+    if (dryRun || changes.length === 0) return { changed: changes.map(changeOf), conflicts: [] };
+    const saved = this.#keep(store, now, `Before going back to ${id}`).id;
+    return { ...(await move(this.#engine, checkpoints.git, changes, false)), saved };
+  }
+
+  #open(store: string): Promise<Checkpoints> {
+    return this.#engine.workshop.workspaces.checkpointsOf(this.#folder, gitEnvOf(this.#caller), store);
+  }
+
+  #keep(store: string, checkpoint: Checkpoint, label: string): CheckpointListing {
+    const listing = {
+      id: this.#engine.workshop.ledger.newId(),
+      label: oneLine(label, 100),
+      at: new Date().toISOString(),
+    };
+    const stored: Stored = { ...listing, ...checkpoint, folder: this.#folder };
+    writeFileSync(join(store, `${listing.id}.json`), JSON.stringify(stored));
+    return listing;
+  }
+
+  #read(path: string): Stored | undefined {
+    const stored = parseJsonLine<Stored>(readFileSync(path, "utf8"));
+    const isCurrent = stored?.folder === this.#folder && Date.parse(stored.at) > oldestKept(this.#engine);
+    return isCurrent ? stored : undefined;
+  }
+}
+
+function oldestKept({ workshop }: Engine): number {
+  return Date.now() - (loadUserConfig(workshop.paths.agentDir).cleanup?.checkpointMaxAgeDays ?? 30) * DAY_MS;
+}
+
+/** A store goes when the last checkpoint that was put in it is old. */
+export function expireTimeline(engine: Engine): void {
+  const root = join(engine.workshop.paths.state, "timeline");
+  for (const store of globSync("*", { cwd: root }).map((name) => join(root, name))) {
+    if (statSync(store).mtimeMs < oldestKept(engine)) rmSync(store, { recursive: true, force: true });
+  }
+}

@@ -1,0 +1,80 @@
+import dns from "node:dns";
+import type { LookupFunction } from "node:net";
+import { buildConnector, type Dispatcher, EnvHttpProxyAgent, fetch, type Response } from "undici";
+import { isPublicAddress, objectionTo } from "./addresses.ts";
+
+const MAX_REDIRECTS = 10;
+const MAX_BYTES = 20 * 1024 * 1024;
+const DOWNLOAD_LIMIT_MS = 30_000;
+export const USER_AGENT = "Mozilla/5.0 (compatible; pi-deputy)";
+
+class Refusal extends Error {}
+
+/** The addresses that it checks are the very ones that are then connected to. */
+const publicLookup: LookupFunction = (host, options, answer) => {
+  dns.lookup(host, { ...options, all: true }, (error, found) => {
+    if (error) return answer(error, []);
+    if (!found.every(({ address }) => isPublicAddress(address)))
+      return answer(new Refusal(`Refused: ${host} leads to a private or special address.`), []);
+    return options.all ? answer(null, found) : answer(null, found[0]?.address ?? "", found[0]?.family);
+  });
+};
+
+/** The user's proxy may be on a private address. Direct connections may not. */
+export function guardedDispatcher(): Dispatcher {
+  return new EnvHttpProxyAgent({ connect: buildConnector({ lookup: publicLookup }) });
+}
+
+/** A proxy looks the name up itself, so this is the only check that it gets. Behind one, names often do not resolve here. */
+function checkNameForProxy(host: string): Promise<void> {
+  if (!Object.entries(process.env).some(([name, value]) => /^https?_proxy$/i.test(name) && value))
+    return Promise.resolve();
+  return new Promise((resolve, reject) => {
+    publicLookup(host, { all: true }, (error) => (error instanceof Refusal ? reject(error) : resolve()));
+  });
+}
+
+export interface Download {
+  url: string;
+  contentType: string;
+  bytes: Buffer;
+}
+
+export async function download(start: string, dispatcher: Dispatcher): Promise<Download> {
+  const signal = AbortSignal.timeout(DOWNLOAD_LIMIT_MS);
+  const headers = { "user-agent": USER_AGENT, accept: "text/markdown, text/html;q=0.9, */*;q=0.8" };
+  let url = URL.parse(start.trim());
+  for (let hops = 0; hops <= MAX_REDIRECTS; hops++) {
+    if (!url) throw new Refusal("That is not a URL. Give a whole one, starting with https://.");
+    const objection = objectionTo(url);
+    if (objection) throw new Refusal(`Refused: ${hops > 0 ? "it redirects, and " : ""}${objection}.`);
+    await checkNameForProxy(url.hostname);
+    const response: Response = await fetch(url, { dispatcher, signal, headers, redirect: "manual" });
+    if (response.ok)
+      return { url: url.href, contentType: response.headers.get("content-type") ?? "", bytes: await bodyOf(response) };
+    await response.body?.cancel();
+    const location = response.headers.get("location");
+    if (!location || response.status >= 400) throw new Error(`${url.host} answered with status ${response.status}.`);
+    url = URL.parse(location, url.href);
+  }
+  throw new Error(`It redirects more than ${MAX_REDIRECTS} times.`);
+}
+
+/** Counted after decompression. */
+export async function bodyOf(response: Response): Promise<Buffer> {
+  const chunks: Uint8Array[] = [];
+  let size = 0;
+  for await (const chunk of response.body ?? []) {
+    size += chunk.length;
+    if (size > MAX_BYTES) throw new Error(`It is larger than ${MAX_BYTES / 1024 / 1024} MB.`);
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks);
+}
+
+/** `fetch` says only "fetch failed", and keeps the reason in the cause. */
+export function reasonOf(error: unknown): string {
+  const { name, message, cause, code } = error as NodeJS.ErrnoException;
+  if (name === "TimeoutError") return "It did not answer in time.";
+  return cause instanceof Error ? reasonOf(cause) : message || String(code ?? error);
+}

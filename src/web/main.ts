@@ -1,0 +1,20 @@
+import { json } from "node:stream/consumers";
+import type { WebReply, WebRequest } from "../core/web-tools.ts";
+import { download, guardedDispatcher, reasonOf } from "./download.ts";
+import { readableOf } from "./readable.ts";
+import { search } from "./search.ts";
+
+async function serve(request: WebRequest): Promise<WebReply> {
+  if ("query" in request) return await search(request, process.env, guardedDispatcher());
+  const found = await download(request.url, guardedDispatcher());
+  return { source: found.url, text: await readableOf(found) };
+}
+
+// The PDF reader logs its doubts, and standard output is for the reply.
+console.log = console.error;
+console.info = console.error;
+
+void json(process.stdin)
+  .then((request) => serve(request as WebRequest))
+  .catch((error): WebReply => ({ error: reasonOf(error) }))
+  .then((reply) => process.stdout.write(JSON.stringify(reply), () => process.exit()));
