@@ -1,7 +1,7 @@
 import { inParallel } from "../client/in-parallel.ts";
 import type { Batch, Deputy, Run } from "../client/index.ts";
 import { formatDuration } from "../core/duration.ts";
-import { byUrgency, detailOf, formatCost, standingOf, tallyOf } from "../core/run-words.ts";
+import { awaitsApply, byUrgency, detailOf, formatCost, standingOf, tallyOf } from "../core/run-words.ts";
 import { table } from "../core/table.ts";
 import { oneLine, plural } from "../core/text.ts";
 import { EXIT, note, print, printJson, printText, warn } from "./output.ts";
@@ -25,7 +25,7 @@ export async function followBatch(
   const whole: Run[] = [];
   const warnings = new Set<string>();
   let cost = 0;
-  let awaitsApply = false;
+  let hasChanges = false;
   const showBar = (isShown: boolean): void => {
     const bar = "█".repeat(Math.floor((BAR_WIDTH * rows.length) / total)).padEnd(BAR_WIDTH, "░");
     if (process.stderr.isTTY)
@@ -43,7 +43,7 @@ export async function followBatch(
     const file = run.file ?? id;
     rows.push({ file, standing: standingOf(run), id, cost: run.usage.cost, detail: detailOf(run) ?? changesOf(run) });
     cost += run.usage.cost;
-    awaitsApply ||= standingOf(run) === "done" && Boolean((run.isRewrite && run.changed?.length) || run.branch);
+    hasChanges ||= standingOf(run) === "done" && awaitsApply(run);
     for (const warning of warnings.size < 20 ? run.warnings : []) warnings.add(warning);
     if (json) whole[place] = run;
     else if (run.state === "ended" && !run.isRewrite && run.text !== "") {
@@ -72,7 +72,7 @@ export async function followBatch(
   process.stderr.write(lines.map((line) => `${line}\n`).join(""));
   note(`${name}: ${tallyOf(standings)} · ${formatCost(cost)} · ${formatDuration(Date.now() - began)}`, "bold");
   if (goesOn) note(`The work goes on: deputy wait ${name}`);
-  else if (awaitsApply) note(`To see and take the changes: deputy diff ${name}, deputy apply ${name}`);
+  else if (hasChanges) note(`To see and take the changes: deputy diff ${name}, deputy apply ${name}`);
 }
 
 function changesOf({ changed }: Run): string {

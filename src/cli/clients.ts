@@ -1,8 +1,10 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { applyEdits, getNodeValue, modify } from "jsonc-parser";
+import { getNodeValue } from "jsonc-parser";
+import { DeputyError } from "../core/errors.ts";
 import { parseJsonc } from "../core/jsonc.ts";
+import { withProperty } from "./jsonc-edit.ts";
 
 const NAME = "deputy";
 
@@ -35,7 +37,22 @@ function holds(entry: object | undefined, launch: Launch): boolean {
   return isDeepStrictEqual({ command, args, env: { ...env } }, { ...launch, env: { ...env, ...launch.env } });
 }
 
+/** `codex mcp add` replaces a server's whole table. */
+function checkNothingIsLost(path: string, launch: Launch): void {
+  const tables = readFileSync(path, "utf8")
+    .split(/^(?=\s*\[)/m)
+    .filter((table) => /^\s*\[mcp_servers\.deputy(?!\.env\])[.\]]/.test(table));
+  const keys = tables
+    .flatMap((table) => table.match(/^\s*(?!(command|args|env)\b)\w+(?=\s*=)/gm) ?? [])
+    .map((key) => key.trim());
+  if (keys.length > 0) {
+    const cure = `Set ${JSON.stringify(launch)} there by hand, or first run this with --remove.`;
+    throw new DeputyError(`Codex would drop your ${keys.join(", ")} from Deputy's entry in ${path}. ${cure}`);
+  }
+}
+
 export function clientsOf(env: NodeJS.ProcessEnv, home: string): Record<string, Client> {
+  const codex = env.CODEX_HOME || join(home, ".codex");
   const opencode = join(env.XDG_CONFIG_HOME || join(home, ".config"), "opencode");
   return {
     claude: {
@@ -58,11 +75,12 @@ export function clientsOf(env: NodeJS.ProcessEnv, home: string): Record<string, 
     },
 
     codex: {
-      skills: join(env.CODEX_HOME || join(home, ".codex"), "skills"),
+      skills: join(codex, "skills"),
       steps(launch, ask) {
         const known = JSON.parse(ask(["codex", "mcp", "get", NAME, "--json"]) || "{}").transport;
         if (!launch) return known ? [{ run: ["codex", "mcp", "remove", NAME] }] : [];
         if (holds(known, launch)) return [];
+        if (known) checkNothingIsLost(join(codex, "config.toml"), launch);
         const variables = Object.entries({ ...known?.env, ...launch.env }).flatMap((pair) => ["--env", pair.join("=")]);
         return [{ run: ["codex", "mcp", "add", NAME, ...variables, "--", launch.command, ...launch.args] }];
       },
@@ -86,10 +104,7 @@ export function clientsOf(env: NodeJS.ProcessEnv, home: string): Record<string, 
           environment: { ...Object(known).environment, ...launch.env },
         };
         if (isDeepStrictEqual(entry, known)) return [];
-        const indent = /^[ \t]+(?=")/m.exec(text)?.[0] ?? "  ";
-        const formattingOptions = { insertSpaces: indent[0] === " ", tabSize: indent.length };
-        const edits = modify(text.replace(/^\ufeff/, " "), ["mcp", NAME], entry, { formattingOptions });
-        return [{ write, text: applyEdits(text, edits) }];
+        return [{ write, text: withProperty(text || "{}\n", ["mcp", NAME], entry) }];
       },
     },
   };

@@ -1,4 +1,4 @@
-import { readFileSync, statSync } from "node:fs";
+import { existsSync, readFileSync, statSync } from "node:fs";
 import { isatty } from "node:tty";
 import { getNodeValue } from "jsonc-parser";
 import { readBounded } from "../client/attachments.ts";
@@ -42,7 +42,21 @@ async function readPipe(): Promise<Buffer> {
 /** One path to a line, or with `find -print0` between NULs. */
 export async function readFileList(): Promise<string[]> {
   const list = new TextDecoder().decode(await readPipe());
-  return list.split(list.includes("\0") ? "\0" : /\r?\n/).filter((name) => name.trim() !== "");
+  return list
+    .split(list.includes("\0") ? "\0" : /\r?\n/)
+    .filter((name) => name.trim() !== "")
+    .map(unquoted);
+}
+
+/** Git writes a name with unusual characters as a C string. */
+function unquoted(name: string): string {
+  if (!/^".*\\.*"$/.test(name) || existsSync(name)) return name;
+  const bytes = Buffer.from(name.slice(1, -1))
+    .toString("latin1")
+    .replace(/\\([0-7]{3}|.)/g, (_all, code: string) =>
+      code.length === 3 ? String.fromCharCode(Number.parseInt(code, 8)) : ({ t: "\t", n: "\n" }[code] ?? code),
+    );
+  return Buffer.from(bytes, "latin1").toString();
 }
 
 export function readTextFile(path: string): string {

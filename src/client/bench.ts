@@ -12,7 +12,7 @@ import { inParallel } from "./in-parallel.ts";
 const TEXT_TASK = "Explain in about 100 words what a hash table is.";
 const LOOP_TASK =
   "Find a code, in three steps. Call ls. Call read on the file whose name starts with start-, which gives a word. Call grep for that word. Then answer with the code on the line that you found.";
-const NO_TOOL_SUPPORT = /\btool|function.?call/i;
+const NO_TOOL_SUPPORT = /^(rejected|no-model):.*(\btool|function.?call)/is;
 
 export interface BenchOptions {
   prompt?: string;

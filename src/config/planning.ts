@@ -75,6 +75,7 @@ export function draftPlan(where: Whereabouts, call: RunSettings & { readOnly?: b
       guard,
       scope: accessOf(tools) === "write" ? readScope(call.files ?? [], where.cwd) : undefined,
       base: call.base,
+      hardLimits: call.hardLimits,
       setup: loaded.config.worktree?.setup,
       verify,
       mendRounds: loaded.config.verify.rounds,

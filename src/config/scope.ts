@@ -16,7 +16,7 @@ export function readScope(patterns: string[], cwd: string): ScopeEntry[] {
 }
 
 function entryOf(pattern: string, cwd: string, exists: boolean): ScopeEntry {
-  if (pattern.startsWith("!"))
+  if (pattern.startsWith("!") && !exists)
     throw new DeputyError(`Cannot use "${pattern}" as a scope. List what may be changed, not what may not.`);
   const inside = relative(cwd, resolve(cwd, pattern));
   // Brackets and parentheses are far more often part of a route's file name than a pattern.

@@ -68,6 +68,8 @@ export interface RunSettings extends Budget {
   /** A Pi session file to go on from. The run works on a copy. */
   session?: string;
   retry?: Partial<Retry>;
+  /** The worker is stopped at a limit without first being told to wrap up. */
+  hardLimits?: boolean;
 }
 
 /** What only `map` sets. */

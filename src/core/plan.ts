@@ -97,6 +97,7 @@ export interface Plan {
   /** How many runs of its caller may work at once. */
   maxParallel?: number;
   rtk?: boolean;
+  hardLimits?: boolean;
   guard: GuardSettings;
   /** What a writer may change. Unset for a reader. */
   scope?: ScopeEntry[];

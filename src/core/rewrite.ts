@@ -1,4 +1,5 @@
 import { oneLine } from "./text.ts";
+import { isBlank, unwrapped } from "./unwrap.ts";
 
 export const REWRITE_INSTRUCTIONS =
   "You rewrite one file. Reply with the whole new file and nothing else: no remarks, and no part left out or summed up. Change only what the task asks for.";
@@ -10,75 +11,49 @@ export interface Original {
 }
 
 const BOM = "\ufeff";
-const FENCE = /^(`{3,}|~{3,})[^`]*$/;
-const REMARK = String.raw`^\s*(?:\/\/|#|\/\*|\*|--|;|%|<!--|\{\/\*|\(|\[|\.\.\.|…)`;
-const ELISIONS = [
-  new RegExp(String.raw`${REMARK}\W*(?:\.\.\.|…)\W*$`),
-  new RegExp(
-    String.raw`${REMARK}.{0,12}(?:\.\.\.|…).{0,40}\b(?:rest|existing|remaining|unchanged|same|other|more|previous|etc)\b`,
-    "i",
-  ),
-  new RegExp(
-    String.raw`${REMARK}\W*(?:(?:the )?rest|remainder) of (?:the |this |your )?(?:file|code|class|function|module|implementation|content|doc)`,
-    "i",
-  ),
-  new RegExp(
-    String.raw`${REMARK}.{0,60}\b(?:(?:omitted|truncated|elided) for brevity|(?:remains?|stays?) (?:unchanged|the same)\W*$|same as (?:before|above)\W*$|(?:existing|unchanged|remaining|previous) (?:code|content|methods|functions|lines)(?: here| unchanged| omitted)?\W*$)`,
-    "i",
-  ),
-];
+const COMMENT = /(?:^\s*|\s)(?:\/\/|#|\/\*|--|<!--|\{\/\*)(.*)|^\s*(?:[*;%([](.*)|(\.\.\.|…)(?:\s.*)?$)/;
+/** A comment that can only stand for missing lines, and one that does so where the file has shrunk. */
+const SURE_GAP = /(\.\.\.|…)\W*(the )?(rest|existing|remaining|unchanged)\b|for brevity/i;
+const LIKELY_GAP =
+  /^\W*(\.\.\.|…)|\b(unchanged|omitted|truncated|elided)\W*$|^\W*(the )?(rest|remainder) of\b|(remains?|stays?) the same|same as (before|above)|\b(existing|remaining|previous) (code|content)( here)?\W*$/i;
+const NO_FILE = /\b(no (changes?|edits?|modifications?)|already|cannot|can['’]t|unable|sorry)\b/i;
 
-const linesOf = (text: string): string[] => text.split(/\r?\n/);
-const isBlank = (line: string): boolean => line.trim() === "";
+/** Why these lines cannot be the whole new file. */
+function gapIn(lines: string[], old: string[]): string | undefined {
+  const [before, after] = [old, lines].map((some) => some.map((line) => line.trim()).filter(Boolean)) as [
+    string[],
+    string[],
+  ];
+  const [known, kept] = [new Set(before), new Set(after)];
+  if (after.length === 0) return "The reply holds no file.";
+  if (before.every((line) => kept.has(line))) return undefined;
+  const fresh = after.filter((line) => !known.has(line));
+  const isSentence =
+    after.length <= 3 && fresh.length === after.length && /^[A-Z][a-z’']*[ ,].*[.!?]$/.test(after[0] ?? "");
+  if (isSentence && (NO_FILE.test(after.join(" ")) || before.length > 3 * after.length))
+    return `The reply is a remark, not the file: ${oneLine(after.join(" "), 80)}`;
+
+  const remarkIn = (line: string): string => (line.length < 300 && COMMENT.exec(line)?.slice(1).join("")) || "";
+  const hasShrunk = after.length - fresh.filter(remarkIn).length < before.length;
+  const gap = fresh.find((line) => SURE_GAP.test(remarkIn(line)) || (hasShrunk && LIKELY_GAP.test(remarkIn(line))));
+  return gap && `The reply leaves out part of the file: ${oneLine(gap, 80)}`;
+}
 
 /** The file that a reply stands for, in the original's own conventions, or why it stands for none. */
-export function rewritten(original: string, reply: string): { text: string } | { fault: string } {
+export function rewritten(original: string, reply: string, path = ""): { text: string } | { fault: string } {
   const bom = original.startsWith(BOM) ? BOM : "";
   const before = original.slice(bom.length);
+  const isOldMac = before.includes("\r") && !before.includes("\n");
+  const linesOf = (text: string): string[] => text.split(isOldMac ? /\r\n?|\n/ : /\r?\n/);
   const old = linesOf(before);
-  const lines = unwrapped(linesOf(reply.replace(/^\ufeff/, "")), old);
-  if (!lines) return { fault: "The reply's code fence never closes, so it was cut off." };
-  if (lines.every(isBlank)) return { fault: "The reply holds no file." };
-
-  const known = new Set(old.map((line) => line.trim()));
-  // A bare "..." is also code, so it counts only where much has gone.
-  const hasShrunk = lines.length < old.length * 0.8;
-  const isElision = (line: string): boolean =>
-    ELISIONS.some((pattern) => pattern.test(line)) || (hasShrunk && /^\s*(\.\.\.|…)\s*$/.test(line));
-  const elision = lines.find((line) => line.length < 200 && !known.has(line.trim()) && isElision(line));
-  if (elision) return { fault: `The reply leaves out part of the file: ${oneLine(elision, 80)}` };
+  const lines = unwrapped(linesOf(reply.replace(/^\ufeff/, "")), old, path);
+  if (typeof lines === "string") return { fault: lines };
+  const fault = gapIn(lines, old);
+  if (fault) return { fault };
 
   const [start, end] = [old.findIndex((line) => !isBlank(line)), old.findLastIndex((line) => !isBlank(line))];
   const whole = start < 0 ? [...lines, ""] : [...old.slice(0, start), ...lines, ...old.slice(end + 1)];
-  return { text: bom + withLineEnds(whole, before) };
-}
-
-function trimmed(lines: string[]): string[] {
-  return lines.slice(
-    lines.findIndex((line) => !isBlank(line)),
-    lines.findLastIndex((line) => !isBlank(line)) + 1,
-  );
-}
-
-/** Takes off a frame or a fence that the model put round the file, with any remarks outside it. */
-function unwrapped(reply: string[], old: string[]): string[] | undefined {
-  const lines = trimmed(reply);
-  const [oldFirst = ""] = trimmed(old);
-  if (/^<file name=.*>$/.test(lines[0] ?? "") && lines.at(-1) === "</file>" && !oldFirst.startsWith("<file"))
-    return unwrapped(lines.slice(1, -1), old);
-
-  const fencesIn = (some: string[]): number => some.filter((line) => FENCE.test(line)).length;
-  const open = lines.findIndex((line) => FENCE.test(line));
-  const close = lines.findLastIndex((line) => FENCE.test(line));
-  if (open < 0 || fencesIn(lines) <= fencesIn(old)) return lines;
-  const known = new Set(old.filter((line) => !isBlank(line) && !FENCE.test(line)));
-  const survivors = (some: string[]): number => some.filter((line) => known.has(line)).length;
-  const inside = lines.slice(open + 1, close);
-  const outside = [...lines.slice(0, open), ...lines.slice(close + 1)];
-  if (open === 0 && fencesIn(lines) % 2 === 1 && fencesIn(old) % 2 === 0) return undefined;
-  // A document may gain a code block of its own. Then its old lines are outside the fence, not inside.
-  const isWrapper = outside.length === 0 || (survivors(outside) === 0 && survivors(inside) > 0);
-  return isWrapper && close > open ? trimmed(inside) : lines;
+  return { text: bom + (isOldMac ? whole.join("\r") : withLineEnds(whole, before)) };
 }
 
 /** In a file with mixed line ends, a line that stays keeps its own. */

@@ -3,7 +3,7 @@ import { type Component, Input, type KeyId, matchesKey, type TUI, truncateToWidt
 import { applyOne, RECEIPTS } from "../client/delegate/delegator.ts";
 import { messageOf } from "../core/errors.ts";
 import type { Run } from "../core/run.ts";
-import { standingOf, tallyOf } from "../core/run-words.ts";
+import { awaitsApply, standingOf, tallyOf } from "../core/run-words.ts";
 import { oneLine } from "../core/text.ts";
 import { bylineOf, headlineOf, spread } from "./look.ts";
 import type { ParentSession } from "./parent-session.ts";
@@ -195,7 +195,7 @@ function actionsFor(run: Run): Record<string, string> {
   if (run.state === "ended")
     return {
       s: "continue",
-      ...((run.branch || run.isRewrite) && run.changed?.length && !run.applied && { a: "apply" }),
+      ...(awaitsApply(run) && { a: "apply" }),
     };
   return { s: run.state === "asking" ? "answer" : "steer", ...(run.state !== "queued" && { w: "wrap" }), c: "cancel" };
 }

@@ -69,7 +69,7 @@ export class Reins {
     if (this.#wrapping) return ++this.#turnsSinceWrap > TURNS_TO_WRAP_UP ? { reason: "wrap-ignored" } : WRAP_UP;
 
     const near = this.#timeIsShort ? "wall-clock" : limitNear(this.#spent, budget, lastCost);
-    if (!near || this.#hasWarned) return undefined;
+    if (!near || this.#hasWarned || this.#spec.plan.hardLimits) return undefined;
     this.#hasWarned = true;
     this.#emit({ type: "warning", text: `The worker was told to wrap up, near its limit on ${LIMIT_NAMES[near]}.` });
     const left =

@@ -13,6 +13,7 @@ import { imprintOf } from "./imprint.ts";
 import { type Prepared, prepare } from "./preparation.ts";
 import type { RunRecord } from "./record.ts";
 import { gitEnvOf, nameKey, planWorktree } from "./reservations.ts";
+import { isOvertaken } from "./rewrites.ts";
 import { submissionSchema, validate } from "./submission.ts";
 
 /** Stores and queues a run. A request that is repeated, or a run that is submitted again by name, gives the first one. */
@@ -71,7 +72,11 @@ async function joinBatch(
     throw new DeputyError(
       `The batch "${batch.name}" has another task. Choose another name, or run "deputy clean ${batch.name}".`,
     );
-  if (earlier && (earlier.status.state !== "ended" || earlier.status.verdict.outcome === "done"))
+  if (
+    earlier &&
+    (earlier.status.state !== "ended" || earlier.status.verdict.outcome === "done") &&
+    !isOvertaken(engine.workshop.ledger, earlier)
+  )
     return { record: earlier, existed: true };
   return { record: await admit(engine, caller, { key, origin, fingerprint }, submission), existed: false };
 }

@@ -1,4 +1,4 @@
-import { mkdtempSync, readFileSync, realpathSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, realpathSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { basename, join, relative, resolve } from "node:path";
 import type { Submission } from "../core/api.ts";
@@ -39,9 +39,19 @@ export function readForRewrite(submission: Submission, name: string, cwd: string
   };
 }
 
-function rewriteOf(ledger: Ledger, { id, progress }: RunRecord): Original & { result: ReturnType<typeof rewritten> } {
+function rewriteOf(
+  ledger: Ledger,
+  { id, progress, plan }: RunRecord,
+): Original & { result: ReturnType<typeof rewritten> } {
   const { original } = ledger.store.attachments(id).find((input) => "original" in input) as { original: Original };
-  return { ...original, result: rewritten(original.text, progress.answers.at(-1) ?? "") };
+  return { ...original, result: rewritten(original.text, progress.answers.at(-1) ?? "", plan.rewrite) };
+}
+
+/** Whether its file has changed since it was read, and before its rewrite was applied. */
+export function isOvertaken(ledger: Ledger, record: RunRecord): boolean {
+  const { rewrite, cwd } = record.plan;
+  if (rewrite === undefined || record.applied || record.status.state !== "ended") return false;
+  return !existsSync(join(cwd, rewrite)) || readFileSync(join(cwd, rewrite), "utf8") !== rewriteOf(ledger, record).text;
 }
 
 /** A whole answer is not yet a whole file. */

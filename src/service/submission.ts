@@ -41,6 +41,7 @@ export const submissionSchema = strictObject({
   batch: strictObject({ name, file: path }),
   rewrite: path,
   session: path,
+  hardLimits: z.boolean(),
   retry: strictObject({ maxRetries: z.int().min(0), baseDelayMs: z.number().min(0) }).partial(),
   conversation: z.array(z.any()),
 })

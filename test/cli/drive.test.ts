@@ -74,7 +74,7 @@ test("the inbox steers a working run and prompts an idle one, bad messages are s
 });
 
 test.each([
-  ["turn-cap", () => bash("true"), ["--turn-cap=3"], { turns: 3 }],
+  ["turn-cap", ({ said }) => (said.length > 1 ? "not finished" : bash("true")), ["--turn-cap=5"], { turns: 5 }],
   ["wall-clock", heldReply(), ["--wall-seconds=1"], {}],
   ["prompt-rejected", () => "ok", ["--model=nope"], { sessionStats: null }],
   [

@@ -40,7 +40,7 @@ test("setup keeps the rest of OpenCode's config, can be run twice, and is taken 
 
   expect([await steps("--dry-run"), read()]).toEqual([2, config]);
   expect([await steps(), await steps()]).toEqual([2, 0]);
-  expect(read()).toMatch(/\/\/ mine\r\n.*"other".*"deputy".*deputy\.cjs/s);
+  expect(read()).toMatch(/\/\/ mine\r\n.*"deputy".*deputy\.cjs.*"other"/s);
   expect(world.read("../home/.config/opencode/skills/deputy/SKILL.md")).toContain("name: deputy");
   expect([await steps("--remove"), read(), await steps("--remove")]).toEqual([2, config, 0]);
 

@@ -55,12 +55,13 @@ test("a rewrite writes nothing until the batch is applied, keeps each file's hab
 
   writeFiles(world.project, { "run.sh": "the user's" });
   expect(await world.json(["apply", "up"])).toEqual({ changed: [], conflicts: ["run.sh"] });
-  writeFiles(world.project, { "run.sh": "bare" });
+  writeFiles(world.project, { "run.sh": "bare again" });
+  await world.cli(["map", "--rewrite", "--name", "up", "Shout"], { input: '"run\\056sh"\ndos.txt\n' });
   await world.cli(["apply", "up"]);
-  expect(["dos.txt", "run.sh", "lazy"].map(world.read)).toEqual(["\ufeffONE\r\nTWO\r\n", "BARE", "lazy\n"]);
+  expect(["dos.txt", "run.sh", "lazy"].map(world.read)).toEqual(["\ufeffONE\r\nTWO\r\n", "BARE AGAIN", "lazy\n"]);
   expect(statSync(join(world.project, "run.sh")).mode & 0o777).toBe(0o750);
   await world.cli(["undo", "up"]);
-  expect(contentsOf(world.project)).toEqual(before);
+  expect(contentsOf(world.project)).toEqual({ ...before, "run.sh": "bare again" });
 });
 
 test("a named batch that is run again does only what is not done, and no other task", async () => {

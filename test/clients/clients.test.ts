@@ -81,6 +81,11 @@ test.each(Object.keys(CLIENTS))("%s, set up by Deputy, has the skill, delegates 
     stdout: expect.stringContaining("The worker says: sum is 42"),
   });
   expect(model.bodies.some((body) => /Offload bulk reading|deputy\/SKILL\.md/.test(body))).toBe(true);
+  if (name === "codex") {
+    writeFiles(world.home, { [config[0]]: readConfig().replace("[mcp_servers.deputy]", '$&\nenv_vars = ["KEY"]') });
+    const moved = await world.cli(["setup", name], { env: { ...env, DEPUTY_PI: "other-pi" } });
+    expect(moved).toMatchObject({ status: 2, stderr: expect.stringContaining("would drop your env_vars") });
+  }
   expect([await steps("--remove"), await steps("--remove")]).toEqual([2, 0]);
   expect(readConfig()).toContain("mine");
   expect(readConfig()).not.toContain("deputy.cjs");

@@ -17,6 +17,21 @@ test("a reply that changes nothing gives the same bytes, whatever the file's hab
   );
 });
 
+test.each([
+  "Here is the updated file:\n\n```js\nnew\nONE\n```\nI used const.",
+  "<think>\nHmm.\n</think>\nnew\nONE",
+  "Here is the updated file:\nnew\nONE",
+  "```js\nnew\nONE\n```\nRun it with:\n```sh\nnode a.js\n```",
+])("%j gives only the file", (reply) => {
+  const old = reply.includes("node") ? "ONE\n" : "one\n";
+  expect(rewritten(old, reply, "a.js")).toEqual({ text: "new\nONE\n" });
+});
+
+test("a document that loses a code block still loses its wrapper", () => {
+  const text = "# T\n```\na\nb\n```\n";
+  expect(rewritten("# T\n```\na\n```\n```\nb\n```\n", `\`\`\`markdown\n${text}\`\`\``, "a.md")).toEqual({ text });
+});
+
 test("a document may gain a code block", () => {
   const reply = "# Title\n\n```sh\nnpm test\n```\n";
   expect(rewritten("# Title\r\n", reply)).toEqual({ text: reply.replaceAll("\n", "\r\n") });
@@ -31,16 +46,28 @@ test.each([
   "one\n/* Rest of file unchanged */",
   "one\n<!-- ... existing content ... -->",
   "one\n// other methods remain the same",
+  "one\n// Other methods unchanged",
+  "one\n# (rest unchanged)",
+  "one\n// ... (keep all the functions below as they are)",
+  "function b() { /* ... existing code ... */ }",
+  "Here is the file:\n```\none\nb(",
+  "No changes are needed.",
+  "```\nONE\n```\nOr:\n```\nUNO\n```",
 ])("%j is no whole file", (reply) => {
   expect(rewritten("one\ntwo\nthree\nfour\n", reply)).toHaveProperty("fault");
 });
 
-test.each(["f(...rest)", "  ...rest,", "// Wait for the rest of the file to arrive", "print('loading...')", "  ..."])(
-  "%j is code",
-  (line) => {
-    expect(rewritten("one\n", `one\n${line}`)).toEqual({ text: `one\n${line}\n` });
-  },
-);
+test.each([
+  "f(...rest)",
+  "  ...rest,",
+  "// Wait for the rest of the file to arrive",
+  "print('loading...')",
+  "  ...",
+  "# The input remains unchanged.",
+  "# Overwrite any existing content",
+])("%j is code", (line) => {
+  expect(rewritten("one\n", `one\n${line}`)).toEqual({ text: `one\n${line}\n` });
+});
 
 test.each([
   ['{"name": "read", "arguments": {"path": "a"}}', true],

@@ -10,23 +10,26 @@ export const isParent = ({ tools }) => tools.includes("delegate");
 
 /**
  * A world whose Pi has this package installed. Told a JSON list of arguments, its model calls `delegate` with each in
- * one reply, and then repeats the results. `script` plays the workers.
+ * one reply, and then repeats the results. `script` plays the workers, and `before` may answer any request first.
  */
 export async function createParentWorld(script = ({ said }) => `Did ${said.at(-1)}`, options = {}) {
   const asParent = ({ said, body, toolResults }) => {
     const last = body.messages.findLast(({ role }) => role !== "system" && role !== "developer");
     if (last.role === "tool") return options.echo === false ? "The results are in." : toolResults.at(-1);
-    if (!said.at(-1).startsWith("[")) return options.parent?.(said.at(-1)) ?? "Noted.";
+    if (!said.at(-1).startsWith("[")) return "Noted.";
     return { calls: JSON.parse(said.at(-1)).map((call) => (Array.isArray(call) ? call : ["delegate", call])) };
   };
   const asWorker = (request) => {
     const reply = Array.isArray(script) ? (script[request.turn] ?? script.at(-1)) : script;
     return typeof reply === "function" ? reply(request) : reply;
   };
-  const world = await createWorld((request) => (isParent(request) ? asParent(request) : asWorker(request)), {
-    ...options,
-    settings: { packages: [ROOT], ...options.settings },
-  });
+  const world = await createWorld(
+    (request) => options.before?.(request) ?? (isParent(request) ? asParent(request) : asWorker(request)),
+    {
+      ...options,
+      settings: { packages: [ROOT], ...options.settings },
+    },
+  );
   return Object.assign(world, {
     workerRequests: () => world.requests.filter((request) => !isParent(request)),
     print: (...args) => world.launch(PI, args),
@@ -44,10 +47,11 @@ function openRpc(world, args) {
     while (!events.slice(from).some(holds)) await once(arrivals, "event");
     return events.slice(from).find(holds);
   };
+  const write = (value) => process.child.stdin.write(`${JSON.stringify(value)}\n`);
   let sent = 0;
   const send = async (type, fields = {}) => {
     const id = String(++sent);
-    process.child.stdin.write(`${JSON.stringify({ id, type, ...fields })}\n`);
+    write({ id, type, ...fields });
     return (await until((event) => event.type === "response" && event.id === id)).data;
   };
   const say = async (message) => {
@@ -62,6 +66,7 @@ function openRpc(world, args) {
       .map(({ result, isError }) => ({ ...result, isError, text: result.content.map((part) => part.text).join("\n") }));
   const isNotice = (event) => event.type === "message_end" && event.message.details?.isNotice;
   return {
+    write,
     send,
     say,
     until,

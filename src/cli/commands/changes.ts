@@ -43,6 +43,8 @@ export function addChangeCommands(program: Command): void {
           );
         else if (landing.changed.length === 0) note(`There is nothing to ${direction}.`);
         else print(landing.changed.map(describeChange));
+        if (direction === "apply" && landing.conflicts.length > 0 && (await connect().get(reference)).isRewrite)
+          note("To rewrite those files as they are now, give the same deputy map command again.");
       });
   }
 

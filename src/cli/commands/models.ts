@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { benchRows } from "../../client/bench.ts";
 import { connect, type ModelListing } from "../../client/index.ts";
 import { parseDuration } from "../../core/duration.ts";
-import { jsonOption, parseAmount } from "../options.ts";
+import { jsonOption, parseAmount, repeated } from "../options.ts";
 import { EXIT, type JsonFlag, note, printJson, printTable } from "../output.ts";
 import { interruptSignal } from "../results.ts";
 
@@ -28,7 +28,7 @@ export function addModelCommands(program: Command): void {
     .command("bench")
     .description("try each configured model on a text task and a tool loop, and store the verdicts")
     .argument("[prompt]", "the text task")
-    .option("--models <ids...>", "these models or aliases instead")
+    .option("--models <a,b>", "these models or aliases instead; repeatable", repeated)
     .option("--concurrency <n>", "models at once (default: 4)", parseAmount)
     .option("--timeout <duration>", "for each task (default: 2m)", parseDuration)
     .addOption(jsonOption())

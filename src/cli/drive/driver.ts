@@ -101,6 +101,7 @@ export class Driver {
       model: provider && !model?.startsWith(`${provider}/`) ? `${provider}/${model}` : model,
       tools: [`-${ASK_TOOL}`],
       maxTurns: turnCap,
+      hardLimits: true,
       // In case this process dies. While it lives, its own clock comes first.
       maxTimeMs: wallSeconds && wallSeconds * 2000,
       retry: { maxRetries: retryCap, baseDelayMs: retryBaseSeconds * 1000 },

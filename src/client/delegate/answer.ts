@@ -3,7 +3,15 @@ import { formatDuration } from "../../core/duration.ts";
 import { asData } from "../../core/plan.ts";
 import type { Report } from "../../core/report.ts";
 import { ANSWER_FILE, type Run } from "../../core/run.ts";
-import { byUrgency, evidenceOf, leftModelsOf, standingOf, summaryOf, tallyOf } from "../../core/run-words.ts";
+import {
+  awaitsApply,
+  byUrgency,
+  evidenceOf,
+  leftModelsOf,
+  standingOf,
+  summaryOf,
+  tallyOf,
+} from "../../core/run-words.ts";
 import { oneLine, plural } from "../../core/text.ts";
 
 export const MAX_ANSWER_BYTES = 10_000;
@@ -94,9 +102,7 @@ function factsOf(job: Job): string[] {
     summaryOf(job.state === "asking" ? { ...job, question: "answer it with message" } : job),
     job.name ? `jobId: ${job.id}` : "",
     ...evidenceOf(job).map(([label, value]) => `${label}: ${value}`),
-    job.state === "ended" && job.branch && !job.applied
-      ? "Its changes are only on that branch until you call with apply."
-      : "",
+    awaitsApply(job) ? "Its changes are not in your files until you call with apply." : "",
     job.state === "ended" && job.textIsPartial ? "The answer is partial." : "",
     job.state === "running" ? `quietForMs: ${job.quietForMs}` : "",
     ...(job.state === "running" ? job.openTools : []).map(({ tool, forMs }) => `for ${formatDuration(forMs)}: ${tool}`),

@@ -65,7 +65,7 @@ export class Delegator {
       isError: answer.jobs.length > 0 && answer.jobs.every(hasFailed),
       ...answer,
       text: answerText(answer, Math.min(MAX_ANSWER_BYTES, Math.max(1000, limits.maxOutputBytes))),
-      isBatch: call.tasks !== undefined || ids.length > 1,
+      isBatch: call.tasks !== undefined || ids.length > 1 || answer.jobs.length > 1,
     };
   }
 
