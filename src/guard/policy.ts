@@ -1,4 +1,4 @@
-import { existsSync, globSync, mkdirSync, readlinkSync, realpathSync, statSync } from "node:fs";
+import { existsSync, globSync, lstatSync, mkdirSync, readlinkSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import type { Territory } from "../core/host-protocol.ts";
 import { expandHome, homeOf, isWithin } from "../core/paths.ts";
@@ -43,8 +43,9 @@ export class Policy {
     const { agentDir, scope, cwd, workspace } = territory;
     const inHome = (paths: string[]): string[] => paths.map((path) => join(homeOf(env), path));
     const configured = (paths: string[]): string[] => paths.map((path) => resolve(cwd, expandHome(path, env)));
+    const folders = new Map<string, string>();
     const give = (grant: Rule["grant"], paths: string[]): Rule[] =>
-      paths.map((path) => ({ path: realPathOf(path), grant }));
+      paths.map((path) => ({ path: realPathOf(path, folders), grant }));
 
     const allowed = give("read", configured(settings.read));
     const credentials = [
@@ -148,12 +149,19 @@ function byPrecedence(a: Rule, b: Rule): number {
 }
 
 /** Where a path leads, also when its end does not exist yet, or is a link to something that does not. */
-export function realPathOf(path: string, depth = 0): string {
-  if (existsSync(path)) return realpathSync.native(path);
-  const folder = dirname(path) === path ? path : realPathOf(dirname(path), depth);
-  const plain = join(folder, basename(path));
+export function realPathOf(path: string, folders?: Map<string, string>, depth = 0): string {
+  if (!folders) return existsSync(path) ? realpathSync.native(path) : realPathOf(path, new Map());
+  const parent = dirname(path);
+  if (parent === path) return path;
+  // Most paths of a policy share their folders, and most do not exist.
+  if (!folders.has(parent))
+    folders.set(parent, existsSync(parent) ? realpathSync.native(parent) : realPathOf(parent, folders, depth));
+  const plain = join(folders.get(parent) ?? parent, basename(path));
   try {
-    return depth < 40 ? realPathOf(resolve(folder, readlinkSync(plain)), depth + 1) : plain;
+    const stats = lstatSync(plain, { throwIfNoEntry: false });
+    if (!stats) return plain;
+    if (existsSync(plain)) return realpathSync.native(plain);
+    return depth < 40 ? realPathOf(resolve(dirname(plain), readlinkSync(plain)), folders, depth + 1) : plain;
   } catch {
     return plain;
   }

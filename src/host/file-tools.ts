@@ -1,4 +1,4 @@
-import { closeSync, createReadStream } from "node:fs";
+import { closeSync, createReadStream, fstatSync, readFileSync } from "node:fs";
 import { access, readdir, stat } from "node:fs/promises";
 import { resolve } from "node:path";
 import { buffer } from "node:stream/consumers";
@@ -16,6 +16,8 @@ import {
 } from "@earendil-works/pi-coding-agent";
 import { expandHome, isWithin } from "../core/paths.ts";
 import type { FileGate } from "../guard/file-gate.ts";
+
+const SMALL_FILE_BYTES = 256 * 1024;
 
 export interface FileToolContext {
   cwd: string;
@@ -87,8 +89,15 @@ export function asAnyTool(tool: object): AnyTool {
   return tool as AnyTool;
 }
 
-function streamOf(gate: FileGate, path: string, remember: boolean): AsyncIterable<Buffer> {
-  return createReadStream("", { fd: gate.openForReading(path, remember) });
+/** A small file is read at once: a stream costs several trips to the thread pool, which is most of the time of a read. */
+async function* streamOf(gate: FileGate, path: string, remember: boolean): AsyncGenerator<Buffer> {
+  const fd = gate.openForReading(path, remember);
+  if (fstatSync(fd).size > SMALL_FILE_BYTES) return yield* createReadStream("", { fd });
+  try {
+    yield readFileSync(fd);
+  } finally {
+    closeSync(fd);
+  }
 }
 
 function absoluteOf(path: string, cwd: string): string {

@@ -108,8 +108,8 @@ export class Workspaces {
 
   /** What a run that has ended leaves behind and nobody needs. */
   tidy(record: RunRecord): void {
-    if (record.plan.access !== "none")
-      rm(scratchOf(this.#paths, record.id), { recursive: true, force: true }).catch(() => {});
+    const scratch = scratchOf(this.#paths, record.id);
+    if (existsSync(scratch)) rm(scratch, { recursive: true, force: true }).catch(() => {});
     const { cwd } = record.plan;
     // Removing it would also lift it from the sandbox of another writer here.
     if (
