@@ -26,6 +26,19 @@ export interface Measurement {
   finished: number;
 }
 
+export const median = (values: number[]): number => values.toSorted((a, b) => a - b)[values.length >> 1] ?? Number.NaN;
+
+/** The middle time, the highest memory and the fewest finished. */
+export async function repeat(times: number, measure: () => Promise<Measurement>): Promise<Measurement> {
+  const all: Measurement[] = [];
+  while (all.length < times) all.push(await measure());
+  return {
+    ms: median(all.map(({ ms }) => ms)),
+    megabytes: Math.max(...all.map(({ megabytes }) => megabytes)),
+    finished: Math.min(...all.map(({ finished }) => finished)),
+  };
+}
+
 export interface Lab {
   agentDir: string;
   project: string;

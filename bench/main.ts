@@ -1,72 +1,144 @@
+// Give the names of some parts to run only those.
+import { writeFileSync } from "node:fs";
 import { availableParallelism, cpus } from "node:os";
 import { join } from "node:path";
-import { DEPUTY, type Lab, type Measurement, openLab, PI } from "./lab.ts";
+import { inParallel } from "../src/client/in-parallel.ts";
+import { chartOf } from "./chart.ts";
+import { DEPUTY_IN_PI, installPeers, PI_SUBAGENTS, TINTINWEB } from "./contenders.ts";
+import { DEPUTY, loadLibrary, type Measurement, openLab, PI, ROOT, repeat, threeTurns } from "./lab.ts";
+import { addedToStart, raceInPi } from "./parent.ts";
+import { limitedProvider, SLOTS } from "./provider.ts";
 
-const WORKERS = 64;
-const REPEATS = 5;
 const TASK = "Read note.txt twice.";
+const targets: string[] = [];
+const chart: Record<string, Record<string, number>> = {};
 
-/** The middle time, the highest memory and the fewest finished. */
-async function repeat(times: number, measure: () => Promise<Measurement>): Promise<Measurement> {
-  const all: Measurement[] = [];
-  while (all.length < times) all.push(await measure());
-  return {
-    ms: all.map(({ ms }) => ms).sort((a, b) => a - b)[Math.floor(times / 2)] ?? Number.NaN,
-    megabytes: Math.max(...all.map(({ megabytes }) => megabytes)),
-    finished: Math.min(...all.map(({ finished }) => finished)),
-  };
+function row(work: string, who: string, workers: number, result: Measurement): Measurement {
+  const memory = workers > 1 ? `${Math.round(result.megabytes)} MB` : "";
+  console.log(`| ${work} | ${who} | ${result.finished} of ${workers} | ${Math.round(result.ms)} ms | ${memory} |`);
+  if (/^(64|48) /.test(work)) chart[work] = { ...chart[work], [who]: result.ms };
+  if (who === "Deputy" && result.finished < workers) target(`${work}: finished`, result.finished, "at least", workers);
+  return result;
 }
 
-function row(work: string, workers: number, { ms, megabytes, finished }: Measurement): void {
-  console.log(
-    `| ${work} | ${finished} of ${workers} | ${Math.round(ms)} ms | ${workers > 1 ? `${Math.round(megabytes)} MB` : ""} |`,
-  );
+function target(name: string, measured: number, bound: "at least" | "at most", wanted: number): void {
+  const isMet = bound === "at least" ? measured >= wanted : measured <= wanted;
+  targets.push(`| ${name} | ${bound} ${wanted} | ${Number(measured.toFixed(2))} | ${isMet ? "met" : "**missed**"} |`);
+  if (!isMet) process.exitCode = 1;
 }
 
-function verdict(target: string, ratio: number, needed: number): void {
-  console.log(`${ratio >= needed ? "met   " : "MISSED"} ${target}: ${ratio.toFixed(1)}, needs ${needed}`);
-  if (!(ratio >= needed)) process.exitCode = 1;
-}
-
-async function race(lab: Lab): Promise<void> {
-  const pi = (): Promise<string> => lab.execute(PI, ["-p", TASK]);
-  const shell = (): Promise<string> => lab.execute(DEPUTY, ["run", TASK]);
-  const fanOut = (): Promise<Measurement> =>
-    lab.measure((sample) =>
-      lab.execute(process.execPath, [join(import.meta.dirname, "fan-out.ts"), String(WORKERS)], sample),
+async function raceAll(
+  work: string,
+  workers: number,
+  rounds: number,
+): Promise<{ ours: Measurement; best: Measurement }> {
+  const results: Measurement[] = [];
+  for (const contender of [DEPUTY_IN_PI, TINTINWEB, PI_SUBAGENTS])
+    results.push(
+      row(work, contender.name, workers, await raceInPi(contender, { workers, rounds, script: threeTurns })),
     );
-  const cold = (measure: () => Promise<Measurement>) => async (): Promise<Measurement> => {
-    await lab.stopService();
-    return await measure();
-  };
-  // Fills the caches on disk, for both sides.
-  await pi();
-  await shell();
-
-  console.log("| Work | Finished | Time | Peak memory |\n|---|---|---|---|");
-  const manyCold = await repeat(REPEATS, cold(fanOut));
-  const many = await repeat(REPEATS, fanOut);
-  const one = await repeat(REPEATS * 2 + 1, () => lab.measure(shell));
-  const oneCold = await repeat(
-    REPEATS,
-    cold(() => lab.measure(shell)),
-  );
-  await lab.stopService();
-  const onePi = await repeat(REPEATS, () => lab.measure(pi));
-  const manyPi = await lab.measure(async () => (await Promise.all(Array.from({ length: WORKERS }, pi))).join(""));
-
-  row(`${WORKERS} workers, one \`pi -p\` each`, WORKERS, manyPi);
-  row(`${WORKERS} workers, Deputy`, WORKERS, many);
-  row(`${WORKERS} workers, Deputy with no service running`, WORKERS, manyCold);
-  row("One worker, `pi -p`", 1, onePi);
-  row("One worker, `deputy run`", 1, one);
-  row("One worker, `deputy run` with no service running", 1, oneCold);
-  console.log();
-  verdict("workers finished", Math.min(many.finished, manyCold.finished), WORKERS);
-  verdict("times as fast as `pi -p` each", manyPi.ms / many.ms, 20);
-  verdict("times less memory than `pi -p` each", manyPi.megabytes / many.megabytes, 10);
+  const [ours, ...peers] = results as [Measurement, ...Measurement[]];
+  const [best = ours] = peers.filter(({ finished }) => finished === workers).sort((a, b) => a.ms - b.ms);
+  return { ours, best };
 }
 
+const PARTS: Record<string, () => Promise<void>> = {
+  async many() {
+    const { ours, best } = await raceAll("64 workers", 64, 6);
+    const lab = await openLab();
+    const pi = (): Promise<string> => lab.execute(PI, ["-p", TASK]);
+    const each = await lab.measure(async () => (await Promise.all(Array.from({ length: 64 }, pi))).join(""));
+    await lab.close();
+    row("64 workers", "pi -p each", 64, each);
+    target("64 workers: speed over the fastest peer's", best.ms / ours.ms, "at least", 2);
+    target("64 workers: memory over that peer's", ours.megabytes / best.megabytes, "at most", 1);
+    target("64 workers: speed over `pi -p`'s", each.ms / ours.ms, "at least", 30);
+    target("64 workers: memory over `pi -p`'s", ours.megabytes / each.megabytes, "at most", 0.1);
+  },
+
+  async provider() {
+    const work = `48 workers, ${SLOTS} requests allowed`;
+    const [ours, theirs] = [limitedProvider(), limitedProvider()];
+    const { ms } = row(
+      work,
+      "Deputy",
+      48,
+      await raceInPi(DEPUTY_IN_PI, { workers: 48, rounds: 1, script: ours.script }),
+    );
+    row(
+      work,
+      `tintinweb, capped`,
+      48,
+      await raceInPi(TINTINWEB, { workers: 48, rounds: 1, script: theirs.script, cap: SLOTS }),
+    );
+    target("Share of the provider's capacity used", ours.use(ms), "at least", 0.9);
+    target("Refusals", ours.refusals(), "at most", 67);
+  },
+
+  async one() {
+    const { ours, best } = await raceAll("One worker from Pi", 1, 32);
+    target("One worker from Pi: time over the fastest peer's", ours.ms / best.ms, "at most", 1);
+    target("Milliseconds added to Pi's start", await addedToStart(DEPUTY_IN_PI), "at most", 30);
+  },
+
+  async shell() {
+    const sizes: number[] = [];
+    const lab = await openLab((request) => {
+      if (request.turn === 0) sizes.push(JSON.stringify(request.body).length);
+      return threeTurns(request);
+    });
+    const run = (): Promise<Measurement> => lab.measure(() => lab.execute(DEPUTY, ["run", TASK]));
+    await run();
+    const work = "One worker from the shell";
+    const warm = row(work, "Deputy", 1, await repeat(21, run));
+    const cold = row(`${work}, no service running`, "Deputy", 1, await repeat(7, () => lab.stopService().then(run)));
+    await lab.stopService();
+    const pi = row(work, "pi -p", 1, await repeat(7, () => lab.measure(() => lab.execute(PI, ["-p", TASK]))));
+    await lab.close();
+    target("From the shell: speed over `pi -p`'s", pi.ms / warm.ms, "at least", 4);
+    target("With no service running: time over `pi -p`'s", cold.ms / pi.ms, "at most", 1.5);
+    target(
+      "Bytes of a first request beyond bare Pi's",
+      (sizes[0] ?? Number.NaN) - (sizes.at(-1) ?? 0),
+      "at most",
+      1024,
+    );
+  },
+
+  async thousand() {
+    const race = async (workers: number, rounds: number): Promise<Measurement> =>
+      row(
+        `${workers} workers at once`,
+        "Deputy",
+        workers,
+        await raceInPi(DEPUTY_IN_PI, { workers, rounds, script: threeTurns }),
+      );
+    const [few, many] = [await race(100, 4), await race(1000, 2)];
+    target("1,000 workers: megabytes", many.megabytes, "at most", 1024);
+    target("1,000 workers: time for each over that at 100", many.ms / few.ms / 10, "at most", 1.2);
+  },
+
+  async stored() {
+    const lab = await openLab(() => "ok");
+    const deputy = (await loadLibrary()).connect({ cwd: lab.project, env: lab.env });
+    const statusAfter = async (more: number): Promise<number> => {
+      await inParallel(
+        Array.from({ length: more }),
+        64,
+        async () => void (await deputy.run({ task: TASK, tools: [] })),
+      );
+      return (await repeat(21, () => lab.measure(() => lab.execute(DEPUTY, ["status"])))).ms;
+    };
+    const [few, many] = [await statusAfter(100), await statusAfter(9900)];
+    await lab.close();
+    target("`deputy status`: time with 10,000 runs over that with 100", many / few, "at most", 1.2);
+  },
+};
+
+const asked = process.argv.slice(2);
+installPeers();
 console.log(`${availableParallelism()} cores of ${cpus()[0]?.model}, Node ${process.versions.node}, scripted model\n`);
-const lab = await openLab();
-await race(lab).finally(lab.close);
+console.log("| Work | Who | Finished | Time | Peak memory |\n| --- | --- | --- | --- | --- |");
+for (const [name, part] of Object.entries(PARTS)) if (asked.length === 0 || asked.includes(name)) await part();
+console.log(["\n| Target | Wanted | Measured | |\n| --- | --- | --- | --- |", ...targets].join("\n"));
+if (asked.length === 0) writeFileSync(join(ROOT, "docs", "performance.svg"), chartOf(chart));

@@ -1,77 +1,91 @@
-// Delegation from inside Pi. Give the folder of @tintinweb/pi-subagents, the fastest peer, to measure that too.
-import { spawn } from "node:child_process";
+import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { join } from "node:path";
 import { createInterface } from "node:readline";
-import type { Script, ToolCall } from "../src/demo/scripted-model.ts";
-import { ANSWER, openLab, PI, ROOT, threeTurns } from "./lab.ts";
+import type { Script } from "../src/demo/scripted-model.ts";
+import type { Contender } from "./contenders.ts";
+import { ANSWER, type Lab, type Measurement, median, openLab, PI, repeat } from "./lab.ts";
 
-const LIMITS = { composition: { maxDelegationsPerTurn: 1000, maxParallel: 64 } };
-const median = (values: number[]): number => Math.round(values.toSorted((a, b) => a - b)[values.length >> 1] ?? 0);
+/** Only the caps on the number of runs are lifted. */
+const LIFTED = { maxConcurrent: 1000, composition: { maxDelegationsPerTurn: 1000, maxParallel: 1000 } };
 
-async function measure(name: string, folder: string, callsFor: (tasks: string[]) => ToolCall[]): Promise<void> {
-  let calledAt = 0;
-  let finished = 0;
-  let times: number[] = [];
-  const script: Script = async (request) => {
-    const count = Number(/^Start (\d+)/.exec(request.said.at(-1) ?? "")?.[1]);
-    if (!count) {
-      const reply = await threeTurns(request);
+export interface Race {
+  workers: number;
+  /** The first is not counted if there are more: it is the cold one. */
+  rounds: number;
+  script: Script;
+  cap?: number;
+}
+
+const startPi = ({ project, env }: Lab): ChildProcessWithoutNullStreams =>
+  spawn(PI, ["--mode", "rpc", "--no-session"], { cwd: project, env });
+
+/** Times from the parent's tool call to its next request, in one long-lived Pi. */
+export async function raceInPi(
+  contender: Contender,
+  { workers, rounds, script, cap = workers }: Race,
+): Promise<Measurement> {
+  let [calledAt, ms, finished] = [0, Number.NaN, 0];
+  const tasks = Array.from({ length: workers }, (_, index) => `Read note.txt twice (${index}).`);
+  const model: Script = async (request) => {
+    if (request.said[0] !== "Start.") {
+      const reply = await script(request);
       if (reply === ANSWER) finished++;
       return reply;
     }
-    if (request.toolResults.length > 0) return String(times.push(performance.now() - calledAt));
-    calledAt = performance.now();
-    return { calls: callsFor(Array.from({ length: count }, (_, index) => `Read note.txt twice (${index}).`)) };
+    if (request.turn === 0) {
+      calledAt = performance.now();
+      return { calls: contender.callsFor(tasks, cap, lab) };
+    }
+    if (request.turn === 1) ms = performance.now() - calledAt;
+    return "Finished.";
   };
-  const lab = await openLab(script, LIMITS, [folder]);
-  writeFileSync(join(lab.agentDir, "subagents.json"), JSON.stringify({ maxConcurrentForeground: 64 }));
-  const pi = spawn(PI, ["--mode", "rpc", "--no-session"], { cwd: lab.project, env: lab.env });
+  const lab: Lab = await openLab(model, LIFTED, [contender.folder]);
+  contender.prepare?.(lab, cap);
+  const pi = startPi(lab);
+  pi.stderr.resume();
   const lines = createInterface({ input: pi.stdout })[Symbol.asyncIterator]();
   const order = async (command: object, until: string): Promise<void> => {
     pi.stdin.write(`${JSON.stringify(command)}\n`);
     while (!(await lines.next()).value.includes(until));
   };
-
-  for (const [count, repeats] of [
-    [1, 21],
-    [64, 5],
-    [500, 1],
-  ] as const) {
-    [times, finished] = [[], 0];
-    for (let round = 0; round < repeats; round++) {
-      await order({ type: "prompt", message: `Start ${count}` }, '"type":"agent_settled"');
-      await order({ type: "new_session" }, '"command":"new_session"');
-    }
-    const first = count === 1 ? ` (the first: ${Math.round(times[0] ?? 0)} ms)` : "";
-    console.log(`| ${name} | ${finished / repeats} of ${count} | ${median(times)} ms${first} |`);
+  const round = async (): Promise<Measurement> => {
+    finished = 0;
+    const { megabytes } = await lab.measure(async (sample) => {
+      await order({ type: "prompt", message: "Start." }, '"type":"agent_settled"');
+      sample();
+      return "";
+    });
+    await order({ type: "new_session" }, '"command":"new_session"');
+    return { ms, megabytes, finished };
+  };
+  try {
+    if (rounds > 1) await round();
+    return await repeat(Math.max(1, rounds - 1), round);
+  } finally {
+    pi.stdin.end();
+    await once(pi, "close");
+    await lab.close();
   }
-  pi.stdin.end();
-  await once(pi, "close");
-
-  await lab.stopService();
-  const settingsFile = join(lab.agentDir, "settings.json");
-  const settings = JSON.parse(readFileSync(settingsFile, "utf8"));
-  const starts: [number[], number[]] = [[], []];
-  for (let round = 0; round < 42; round++) {
-    const start = performance.now();
-    writeFileSync(settingsFile, JSON.stringify({ ...settings, packages: round % 2 ? [] : [folder] }));
-    const next = spawn(PI, ["--mode", "rpc", "--no-session"], { cwd: lab.project, env: lab.env });
-    next.stdin.write('{"type":"get_state"}\n');
-    await once(next.stdout, "data");
-    starts[round % 2]?.push(performance.now() - start);
-    next.stdin.end();
-    await once(next, "close");
-  }
-  console.log(`| ${name} | Added to Pi's start | ${median(starts[0]) - median(starts[1])} ms |`);
-  await lab.close();
 }
 
-await measure("Deputy", ROOT, (tasks) => [["delegate", { agent: "explorer", tasks: tasks.map((task) => ({ task })) }]]);
-if (process.argv[2]) {
-  const call = { subagent_type: "general-purpose", description: "Read", run_in_background: false };
-  await measure("tintinweb", resolve(process.argv[2]), (tasks) =>
-    tasks.map((prompt) => ["Agent", { ...call, prompt }]),
-  );
+/** Up to Pi's first reply over RPC, with the package and without it in turn. */
+export async function addedToStart({ folder }: Contender): Promise<number> {
+  const lab = await openLab();
+  const file = join(lab.agentDir, "settings.json");
+  const settings = JSON.parse(readFileSync(file, "utf8"));
+  const times: [number[], number[]] = [[], []];
+  for (let round = 0; round < 42; round++) {
+    writeFileSync(file, JSON.stringify({ ...settings, packages: round % 2 ? [] : [folder] }));
+    const start = performance.now();
+    const pi = startPi(lab);
+    pi.stdin.write('{"type":"get_state"}\n');
+    await once(pi.stdout, "data");
+    times[round % 2]?.push(performance.now() - start);
+    pi.stdin.end();
+    await once(pi, "close");
+  }
+  await lab.close();
+  return median(times[0]) - median(times[1]);
 }

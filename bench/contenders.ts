@@ -1,0 +1,60 @@
+import { execFileSync } from "node:child_process";
+import { existsSync, mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import type { ToolCall } from "../src/demo/scripted-model.ts";
+import { type Lab, ROOT } from "./lab.ts";
+
+const PEERS = { "@tintinweb/pi-subagents": "0.19.0", "pi-subagents": "0.88.1" };
+const CACHE = join(ROOT, "node_modules", ".cache", "peers");
+
+export interface Contender {
+  name: string;
+  /** The Pi package. */
+  folder: string;
+  /** The parent's tool calls that run these tasks, at most `cap` at once. */
+  callsFor(tasks: string[], cap: number, lab: Lab): ToolCall[];
+  prepare?(lab: Lab, cap: number): void;
+}
+
+export const DEPUTY_IN_PI: Contender = {
+  name: "Deputy",
+  folder: ROOT,
+  callsFor: (tasks) => [["delegate", { agent: "explorer", tasks: tasks.map((task) => ({ task })) }]],
+};
+
+export const TINTINWEB: Contender = {
+  name: "tintinweb",
+  folder: join(CACHE, "node_modules", "@tintinweb/pi-subagents"),
+  prepare: ({ agentDir }, cap) =>
+    writeFileSync(join(agentDir, "subagents.json"), JSON.stringify({ maxConcurrentForeground: cap })),
+  callsFor: (tasks) =>
+    tasks.map((prompt) => [
+      "Agent",
+      { subagent_type: "general-purpose", description: "Work", prompt, run_in_background: false },
+    ]),
+};
+
+/** With its workers inside the parent, which is much its faster way. */
+export const PI_SUBAGENTS: Contender = {
+  name: "pi-subagents",
+  folder: join(CACHE, "node_modules", "pi-subagents"),
+  prepare: ({ project }) =>
+    writeFileSync(
+      join(project, "all.js"),
+      'const all = await runs.all(args.tasks.map((task, n) => ({ key: "t" + n, agent: "delegate", task, async: false })));\nreturn all.length;',
+    ),
+  callsFor(tasks, cap, { project }) {
+    const options = { globalConcurrencyLimit: cap, maxSubagentSpawnsPerRun: tasks.length };
+    const many = { workflow: join(project, "all.js"), args: { tasks }, options };
+    return [["subagent", { ...(tasks.length === 1 ? { agent: "delegate", task: tasks[0] } : many), async: false }]];
+  },
+};
+
+export function installPeers(): void {
+  if (existsSync(TINTINWEB.folder) && existsSync(PI_SUBAGENTS.folder)) return;
+  mkdirSync(CACHE, { recursive: true });
+  writeFileSync(join(CACHE, "package.json"), JSON.stringify({ dependencies: PEERS }));
+  execFileSync("npm", ["install", "--prefix", CACHE, "--legacy-peer-deps", "--ignore-scripts", "--no-audit"], {
+    stdio: "ignore",
+  });
+}

@@ -1,0 +1,26 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Script } from "../src/demo/scripted-model.ts";
+import { ANSWER } from "./lab.ts";
+
+export const SLOTS = 8;
+const REQUEST_MS = 500;
+
+/** Serves eight requests at once, and refuses the rest without saying what its limit is. */
+export function limitedProvider(): { script: Script; refusals(): number; use(ms: number): number } {
+  let [busy, served, refusals] = [0, 0, 0];
+  return {
+    async script({ turn }) {
+      if (busy >= SLOTS) {
+        refusals++;
+        return { status: 429, body: { error: { message: "Too many requests" } } };
+      }
+      busy++;
+      await sleep(REQUEST_MS);
+      busy--;
+      served++;
+      return turn < 3 ? { calls: [["bash", { command: "sleep 0.75" }]] } : ANSWER;
+    },
+    refusals: () => refusals,
+    use: (ms) => (served * REQUEST_MS) / (SLOTS * ms),
+  };
+}
