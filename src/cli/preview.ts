@@ -29,6 +29,7 @@ function printPreview(preview: Preview, json: boolean | undefined): void {
     ["folder", preview.cwd],
     ["may change", preview.files.join(", ")],
     ["worktree", preview.worktree === true ? "a new one" : preview.worktree || ""],
+    ...Object.entries(preview.reserved ?? {}).map((pair) => ["reserved", pair.join("=")]),
     ["verify", preview.verify.join("; ")],
     ["escalate", preview.escalate ?? ""],
     ["host", preview.ownProcess ? "its own" : "shared"],

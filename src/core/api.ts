@@ -217,6 +217,8 @@ export interface Preview {
   prompt: string;
   /** The names in the worker's environment. Never the values. */
   variables: string[];
+  /** A reservation holds no secret, so its variables are given whole. */
+  reserved?: Variables;
   warnings: string[];
 }
 

@@ -142,6 +142,7 @@ export async function preview(engine: Engine, caller: Caller, request: unknown):
     instructions: plan.instructions,
     prompt: composePrompt(task, inputs, earlier, termsOf(plan, wantsWorktree || reservation !== undefined)).text,
     variables: Object.keys(variables).sort(),
+    reserved: reservation?.variables,
     warnings,
   };
 }

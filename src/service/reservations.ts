@@ -1,9 +1,11 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join, relative, resolve } from "node:path";
 import { loadConfig } from "../config/config.ts";
+import { howToTrust } from "../config/trust.ts";
 import { locate, type Whereabouts } from "../config/whereabouts.ts";
 import type { Caller, Reservation, ReserveSettings } from "../core/api.ts";
 import { DeputyError } from "../core/errors.ts";
+import { readSmallFile } from "../core/files.ts";
 import { projectOf } from "../core/paths.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
 import { realPathOf } from "../guard/policy.ts";
@@ -92,6 +94,10 @@ function furnish(
   settings: ReserveSettings,
   spare: string,
 ): Pick<Claimed, "note" | "log" | "variables"> {
+  const unheeded = where.projectFolders.find(
+    ({ folder, trusted }) => readSmallFile(join(folder, ".pi", "deputy.json"))?.includes('"reserve"') && !trusted(),
+  );
+  if (unheeded) throw new DeputyError(`This project's config says how to reserve. ${howToTrust(unheeded.folder)}`);
   const configured = loadConfig(where).config.reserve ?? {};
   const fill = (text: string, values: Variables): string =>
     text.replace(/\{(name|id|note|log)\}/g, (whole, key) => values[key] ?? whole);

@@ -57,7 +57,10 @@ export class Timeline {
     const checkpoints = await this.#open(store);
     const now = await checkpoints.take();
     const isIgnored = covers(now.outside);
-    const changes = reversed(await checkpoints.changesSince(target, now)).filter((change) => !isIgnored(change.path));
+    const all = reversed(await checkpoints.changesSince(target, now));
+    // A file that the checkpoint holds is not left out for a rule that this very restore takes back.
+    const changesRules = all.some(({ path }) => /(^|\/)\.gitignore$/.test(path));
+    const changes = all.filter(({ path, to }) => !isIgnored(path) || (changesRules && to !== undefined));
     if (dryRun || changes.length === 0) return { changed: changes.map(changeOf), conflicts: [] };
     const saved = this.#keep(store, now, `Before going back to ${id}`).id;
     return { ...(await move(this.#engine, checkpoints.git, changes, false)), saved };

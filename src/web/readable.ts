@@ -3,20 +3,33 @@ import { parseHTML } from "linkedom";
 import { NodeHtmlMarkdown } from "node-html-markdown";
 import type { Download } from "./download.ts";
 
-const TEXT_TYPE = /^$|^text\/|json|xml|yaml|toml|javascript|typescript|octet-stream/;
-const NEVER_CONTENT = "script, style, noscript, template, svg, iframe, img[src^='data:']";
+type Document = ReturnType<typeof parseHTML>["document"];
+
+const MEDIA_TYPE = /^(image\/(?!svg)|audio\/|video\/|font\/)/;
+const NEVER_CONTENT =
+  "title, script, style, noscript, template, svg, iframe, nav, [role=navigation], img[src^='data:']";
+/** An article that lacks some of these has lost part of the page's substance. */
+const SUBSTANCE = "h2, h3, h4, pre, table";
 
 /** A download as text for a model. */
 export async function readableOf({ url, contentType, bytes }: Download): Promise<string> {
   const type = contentType.split(";")[0]?.trim().toLowerCase() ?? "";
-  const start = bytes.toString("latin1", 0, 1024);
+  const start = bytes.toString("latin1", 0, 16_384);
   if (start.startsWith("%PDF-")) return await pdfText(bytes);
   const isHtml = /html/.test(type) || (type === "" && /^\s*<(!doctype )?html/i.test(start));
-  const declared = /charset=["']?([\w-]+)/i.exec(`${contentType} ${isHtml ? start : ""}`)?.[1];
-  const text = new TextDecoder(declared ?? "utf-8").decode(bytes);
-  if (!TEXT_TYPE.test(type) || text.includes("\0"))
+  const text = decoderFor(`${contentType} ${isHtml ? start : ""}`).decode(bytes);
+  if (MEDIA_TYPE.test(type) || text.includes("\0"))
     throw new Error(`It is ${type || "binary"}, which has no text to read.`);
   return isHtml ? markdownOf(text, url) : text;
+}
+
+function decoderFor(declarations: string): InstanceType<typeof TextDecoder> {
+  try {
+    return new TextDecoder(/charset=["']?([\w-]+)/i.exec(declarations)?.[1]);
+  } catch {
+    // As a browser does with a label that it does not know.
+    return new TextDecoder();
+  }
 }
 
 async function pdfText(bytes: Buffer): Promise<string> {
@@ -27,22 +40,42 @@ async function pdfText(bytes: Buffer): Promise<string> {
 }
 
 function markdownOf(html: string, url: string): string {
-  // This parser does not add the tags that HTML lets a page leave out.
-  const whole = /<body[\s>]/i.test(html)
-    ? html
-    : `<html><body>${html.replace(/<\/?(html|head)\b[^>]*>|<!doctype[^>]*>/gi, "")}</body></html>`;
-  const { document } = parseHTML(/<html[\s>]/i.test(whole) ? whole : `<html>${whole}</html>`);
-  const base = URL.parse(document.querySelector("base")?.getAttribute("href") ?? "", url)?.href ?? url;
+  // This parser neither adds the tags that a page may leave out, nor takes in what follows their end.
+  const inner = html.replace(/<\/?(html|head|body)(\s[^<>]*)?>|<!doctype[^<>]*>/gi, "");
+  const { document } = parseHTML(`<html><head></head><body>${inner}</body></html>`);
   const title = document.querySelector("title")?.textContent?.trim();
-  for (const node of document.querySelectorAll(`${NEVER_CONTENT}, title`)) node.remove();
-  for (const name of ["href", "src"]) {
-    for (const node of document.querySelectorAll(`[${name}]`))
-      node.setAttribute(name, URL.parse(node.getAttribute(name) ?? "", base)?.href ?? "");
-  }
-  const body = document.querySelector("body")?.innerHTML ?? "";
-  // Readability takes the document apart, and finds no article in an index or a short page.
+  tidy(document, URL.parse(document.querySelector("base")?.getAttribute("href") ?? "", url)?.href ?? url);
+
+  const main = document.querySelector("main, [role=main]") ?? document.body;
+  const [whole, substance] = [main.innerHTML, main.querySelectorAll(SUBSTANCE).length];
   const article = new Readability(document, { keepClasses: true }).parse();
-  const markdown = NodeHtmlMarkdown.translate((article?.length ?? 0) > 200 ? (article?.content ?? "") : body).trim();
+  const kept = parseHTML(article?.content ?? "").document.querySelectorAll(SUBSTANCE).length;
+  const isSound = (article?.length ?? 0) > 200 && kept >= substance;
+  const markdown = NodeHtmlMarkdown.translate((isSound && article?.content) || whole).trim();
   if (markdown === "") throw new Error("The page has no text. It may need JavaScript, which is not run.");
   return title ? `# ${title}\n\n${markdown}` : markdown;
+}
+
+/** Puts links, code and exponents in the forms that outlast the conversion. */
+function tidy(document: Document, base: string): void {
+  const each = (selector: string): ReturnType<Document["querySelectorAll"]> => document.querySelectorAll(selector);
+  for (const node of each(NEVER_CONTENT)) node.remove();
+  for (const node of each("a, img")) {
+    for (const { name, value } of [...node.attributes].filter((attribute) => /^(href|src)$/i.test(attribute.name))) {
+      node.removeAttribute(name);
+      node.setAttribute(name.toLowerCase(), URL.parse(value, base)?.href ?? "");
+    }
+  }
+  for (const node of each("sup")) node.prepend("^");
+  for (const node of each("pre button")) node.remove();
+  for (const node of each("pre br, pre div, pre > code + code")) {
+    if (node.localName === "code") node.before("\n\n");
+    else if (!node.textContent?.endsWith("\n") && !node.querySelector("div, br")) node.after("\n");
+  }
+  for (const node of each("pre")) {
+    const code = document.createElement("code");
+    code.className = /language-[\w+#-]+/.exec(`${node.className} ${node.querySelector("code")?.className}`)?.[0] ?? "";
+    code.textContent = node.textContent?.trimEnd() ?? "";
+    node.replaceChildren(code);
+  }
 }

@@ -23,6 +23,8 @@ test("three experiments are reserved, inspected, run on one GPU slot in turn, re
   const preview = await world.json(["run", "--name", "slow", "--dry-run", ...worker]);
   expect([preview.pool, preview.variables.filter((name) => name.startsWith("AUTOLAB_")).length]).toEqual(["gpu", 6]);
 
+  expect(preview.reserved.AUTOLAB_HYPOTHESIS).toBe("0.001");
+
   const parent = world.rpc();
   await parent.say("/autolab rates 1 3");
   expect(world.requests[0]).toMatchObject({

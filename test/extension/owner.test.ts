@@ -179,3 +179,24 @@ test("the commands of the owner and its workers go through rtk, but no verificat
   expect(made.filter((name) => existsSync(join(world.project, name)))).toEqual(made);
   expect(world.requests.findLast(isParent).tools).not.toContain("todo");
 });
+
+test("/undo takes back only a queued prompt, restores a file that the turn hid, and holds after a restart", async () => {
+  const world = await ownedRepository();
+  writeFiles(world.project, { "notes.md": "mine" });
+  const parent = world.rpc("--owner");
+  const held = world.heldCommand();
+  const first = parent.callAll(held.call, shell("touch first"));
+  await held.begun();
+  await parent.send("follow_up", {
+    message: JSON.stringify([shell("echo notes.md >> .gitignore; echo bad > notes.md")]),
+  });
+  expect(await parent.command("/checkpoints abc")).toContain("under way");
+  await held.release();
+  await first;
+
+  expect(await parent.command("/undo")).toContain(".gitignore, notes.md");
+  expect(["first", "notes.md"].map(world.read)).toEqual(["", "mine"]);
+  await parent.end();
+  const { messages } = await world.rpc("--continue").send("get_messages");
+  expect(messages.filter(({ role }) => role === "user")).toHaveLength(1);
+});

@@ -1,6 +1,7 @@
 import type { ExtensionAPI, ExtensionContext, SessionEntry } from "@earendil-works/pi-coding-agent";
 import type { CheckpointListing } from "../../core/api.ts";
 import { DeputyError, messageOf } from "../../core/errors.ts";
+import type { Change } from "../../core/run.ts";
 import { oneLine, plural } from "../../core/text.ts";
 import { commandRegistrar } from "../command.ts";
 import type { ParentSession } from "../parent-session.ts";
@@ -30,6 +31,12 @@ function checkpointAt(
   return (marker && checkpointIn(marker)) ?? undefined;
 }
 
+function checkIdle(ctx: ExtensionContext): void {
+  if (!ctx.isIdle()) throw new DeputyError("A turn is under way. Stop it first.");
+}
+
+const namesOf = (changed: Change[]): string => oneLine(changed.map(({ path }) => path).join(", "), 300);
+
 export function registerCheckpoints(pi: ExtensionAPI, parent: ParentSession, warn: (text: string) => void): void {
   let hasWarned = false;
   let isUndoing = false;
@@ -40,7 +47,7 @@ export function registerCheckpoints(pi: ExtensionAPI, parent: ParentSession, war
       throw new DeputyError(`Nothing was restored. These are in the way: ${conflicts.join(", ")}`);
     if (!saved) return "The files are as they were.";
     pi.appendEntry(ENTRY, { id: saved, label: "the files as this branch left them" });
-    return `Restored ${plural(changed.length, "file")}. To get back what was there: /checkpoints ${saved}`;
+    return `Restored ${plural(changed.length, "file")}: ${namesOf(changed)}\nTo get back what was there: /checkpoints ${saved}`;
   };
 
   const offer = async (ctx: ExtensionContext, id: string, isBefore: boolean): Promise<void> => {
@@ -48,7 +55,7 @@ export function registerCheckpoints(pi: ExtensionAPI, parent: ParentSession, war
     if (!checkpoint) return;
     try {
       const { changed } = await parent.deputy.restore(checkpoint.id, { dryRun: true });
-      const files = oneLine(`This changes ${changed.map(({ path }) => path).join(", ")}`, 300);
+      const files = `This changes ${namesOf(changed)}`;
       if (changed.length > 0 && (await ctx.ui.confirm("Restore the files to that point too?", files)))
         ctx.ui.notify(await restore(checkpoint));
     } catch (error) {
@@ -56,13 +63,20 @@ export function registerCheckpoints(pi: ExtensionAPI, parent: ParentSession, war
     }
   };
 
-  pi.on("before_agent_start", async (event) => {
-    if (event.messageType !== "user") return;
-    const checkpoint = await parent.deputy.checkpoint(`Before: ${event.prompt.slice(0, 200)}`).catch((error) => {
-      if (!hasWarned) warn(`There are no checkpoints here: ${messageOf(error)}`);
-      hasWarned = true;
-      return null;
-    });
+  // Unlike the start of a run, this also comes for a prompt that was queued.
+  pi.on("message_start", async ({ message }) => {
+    if (message.role !== "user") return;
+    const prompt =
+      typeof message.content === "string"
+        ? message.content
+        : message.content.find((part) => part.type === "text")?.text;
+    const checkpoint = await parent.deputy
+      .checkpoint(`Before: ${prompt?.slice(0, 200) ?? "an image"}`)
+      .catch((error) => {
+        if (!hasWarned) warn(`There are no checkpoints here: ${messageOf(error)}`);
+        hasWarned = true;
+        return null;
+      });
     pi.appendEntry(ENTRY, checkpoint);
   });
   pi.on("session_before_tree", async ({ preparation: { targetId } }, ctx) => {
@@ -73,7 +87,7 @@ export function registerCheckpoints(pi: ExtensionAPI, parent: ParentSession, war
 
   const register = commandRegistrar(pi, parent);
   register("undo", "Take back the last turn, and its changes to files", async (_line, ctx) => {
-    if (!ctx.isIdle()) throw new DeputyError("A turn is under way. Stop it first.");
+    checkIdle(ctx);
     const branch = ctx.sessionManager.getBranch();
     const start = branch.slice(0, Math.max(0, branch.findLastIndex(isPrompt))).findLastIndex(isMarker);
     const prompt = start < 0 ? undefined : branch.slice(start).find(isPrompt);
@@ -84,12 +98,15 @@ export function registerCheckpoints(pi: ExtensionAPI, parent: ParentSession, war
     await ctx.navigateTree(prompt.id, { summarize: false }).finally(() => {
       isUndoing = false;
     });
+    // Pi reopens a session at its last entry, which would still be on the branch that was undone.
+    pi.appendEntry("deputy-undone", {});
     return [words];
   });
   register(
     "checkpoints",
     "List this project's checkpoints, or restore the files of one: /checkpoints [ID]",
-    async (line) => {
+    async (line, ctx) => {
+      if (line.trim() !== "") checkIdle(ctx);
       if (line.trim() !== "") return [await restore({ id: line.trim() })];
       const lines = (await parent.deputy.checkpoints())
         .slice(0, LISTED)

@@ -54,10 +54,13 @@ export function registerOwner(pi: ExtensionAPI, parent: ParentSession): void {
 
     const models = new OwnerModels(pi, setup, warn);
     parent.onPreset = async (now) => await models.adopt(now, await parent.deputy.ownerSetup());
-    // A model that the user named when starting Pi, or has chosen since, stands.
-    const isChosen =
-      (reason !== "startup" && reason !== "new") || process.argv.some((arg) => /^--model(=|$)/.test(arg));
-    if (!isChosen) await models.adopt(ctx, setup);
+    // What the user named when starting Pi stands, and so does the model that a conversation is on.
+    const isNamed = (flag: string): boolean => process.argv.some((arg) => arg.split("=")[0] === flag);
+    const hasBegun = ctx.sessionManager.getBranch().some(({ type }) => type === "message");
+    if (reason === "reload" || hasBegun || isNamed("--model")) return;
+    const level = pi.getThinkingLevel();
+    await models.adopt(ctx, setup);
+    if (isNamed("--thinking")) pi.setThinkingLevel(level);
   });
 }
 
