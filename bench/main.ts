@@ -44,7 +44,7 @@ async function raceAll(
 
 const PARTS: Record<string, () => Promise<void>> = {
   async many() {
-    const { ours, best } = await raceAll("64 workers", 64, 6);
+    const { ours, best } = await raceAll("64 workers", 64, 5);
     const lab = await openLab();
     const pi = (): Promise<string> => lab.execute(PI, ["-p", TASK]);
     const each = await lab.measure(async () => (await Promise.all(Array.from({ length: 64 }, pi))).join(""));
@@ -63,20 +63,20 @@ const PARTS: Record<string, () => Promise<void>> = {
       work,
       "Deputy",
       48,
-      await raceInPi(DEPUTY_IN_PI, { workers: 48, rounds: 1, script: ours.script }),
+      await raceInPi(DEPUTY_IN_PI, { workers: 48, rounds: 1, warmUp: 1, script: ours.script }),
     );
     row(
       work,
-      `tintinweb, capped`,
+      "tintinweb, capped",
       48,
-      await raceInPi(TINTINWEB, { workers: 48, rounds: 1, script: theirs.script, cap: SLOTS }),
+      await raceInPi(TINTINWEB, { workers: 48, rounds: 1, warmUp: 1, script: theirs.script, cap: SLOTS }),
     );
-    target("Share of the provider's capacity used", ours.use(ms), "at least", 0.9);
+    target("Share of the provider's capacity used", ours.use(48, ms), "at least", 0.9);
     target("Refusals", ours.refusals(), "at most", 67);
   },
 
   async one() {
-    const { ours, best } = await raceAll("One worker from Pi", 1, 32);
+    const { ours, best } = await raceAll("One worker from Pi", 1, 31);
     target("One worker from Pi: time over the fastest peer's", ours.ms / best.ms, "at most", 1);
     target("Milliseconds added to Pi's start", await addedToStart(DEPUTY_IN_PI), "at most", 30);
   },
@@ -113,7 +113,7 @@ const PARTS: Record<string, () => Promise<void>> = {
         workers,
         await raceInPi(DEPUTY_IN_PI, { workers, rounds, script: threeTurns }),
       );
-    const [few, many] = [await race(100, 4), await race(1000, 2)];
+    const [few, many] = [await race(100, 3), await race(1000, 1)];
     target("1,000 workers: megabytes", many.megabytes, "at most", 1024);
     target("1,000 workers: time for each over that at 100", many.ms / few.ms / 10, "at most", 1.2);
   },

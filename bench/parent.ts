@@ -12,9 +12,10 @@ const LIFTED = { maxConcurrent: 1000, composition: { maxDelegationsPerTurn: 1000
 
 export interface Race {
   workers: number;
-  /** The first is not counted if there are more: it is the cold one. */
+  /** They follow one that is not counted, with `warmUp` workers. */
   rounds: number;
   script: Script;
+  warmUp?: number;
   cap?: number;
 }
 
@@ -24,10 +25,10 @@ const startPi = ({ project, env }: Lab): ChildProcessWithoutNullStreams =>
 /** Times from the parent's tool call to its next request, in one long-lived Pi. */
 export async function raceInPi(
   contender: Contender,
-  { workers, rounds, script, cap = workers }: Race,
+  { workers, rounds, script, warmUp = workers, cap = workers }: Race,
 ): Promise<Measurement> {
   let [calledAt, ms, finished] = [0, Number.NaN, 0];
-  const tasks = Array.from({ length: workers }, (_, index) => `Read note.txt twice (${index}).`);
+  let count = warmUp;
   const model: Script = async (request) => {
     if (request.said[0] !== "Start.") {
       const reply = await script(request);
@@ -35,6 +36,7 @@ export async function raceInPi(
       return reply;
     }
     if (request.turn === 0) {
+      const tasks = Array.from({ length: count }, (_, index) => `Read note.txt twice (${index}).`);
       calledAt = performance.now();
       return { calls: contender.callsFor(tasks, cap, lab) };
     }
@@ -61,8 +63,9 @@ export async function raceInPi(
     return { ms, megabytes, finished };
   };
   try {
-    if (rounds > 1) await round();
-    return await repeat(Math.max(1, rounds - 1), round);
+    await round();
+    count = workers;
+    return await repeat(rounds, round);
   } finally {
     pi.stdin.end();
     await once(pi, "close");

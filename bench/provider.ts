@@ -3,11 +3,12 @@ import type { Script } from "../src/demo/scripted-model.ts";
 import { ANSWER } from "./lab.ts";
 
 export const SLOTS = 8;
+const REQUESTS = 4;
 const REQUEST_MS = 500;
 
 /** Serves eight requests at once, and refuses the rest without saying what its limit is. */
-export function limitedProvider(): { script: Script; refusals(): number; use(ms: number): number } {
-  let [busy, served, refusals] = [0, 0, 0];
+export function limitedProvider(): { script: Script; refusals(): number; use(workers: number, ms: number): number } {
+  let [busy, refusals] = [0, 0];
   return {
     async script({ turn }) {
       if (busy >= SLOTS) {
@@ -17,10 +18,9 @@ export function limitedProvider(): { script: Script; refusals(): number; use(ms:
       busy++;
       await sleep(REQUEST_MS);
       busy--;
-      served++;
-      return turn < 3 ? { calls: [["bash", { command: "sleep 0.75" }]] } : ANSWER;
+      return turn < REQUESTS - 1 ? { calls: [["bash", { command: "sleep 0.75" }]] } : ANSWER;
     },
     refusals: () => refusals,
-    use: (ms) => (served * REQUEST_MS) / (SLOTS * ms),
+    use: (workers, ms) => (workers * REQUESTS * REQUEST_MS) / (SLOTS * ms),
   };
 }
