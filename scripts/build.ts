@@ -19,6 +19,12 @@ const directBuiltIns: Plugin = {
     }));
   },
 };
+const extension: BuildOptions = {
+  format: "esm",
+  external: ["@earendil-works/*", "./owner-mode.ts"],
+  plugins: [directBuiltIns],
+  minifyWhitespace: true,
+};
 const targets: BuildOptions[] = [
   { ...program, entryPoints: ["src/cli/bin.ts"], outfile: "dist/deputy.cjs", external: ["./cli.cjs"] },
   { ...program, entryPoints: ["src/cli/main.ts"], outfile: "dist/cli.cjs", external: ["./mcp.cjs"] },
@@ -35,14 +41,8 @@ const targets: BuildOptions[] = [
   { format: "esm", entryPoints: ["src/client/index.ts"], outfile: "dist/index.js" },
   // Named .ts so that Pi's loader binds the imports to the running Pi. As .js they could reach another copy.
   { format: "esm", entryPoints: ["src/host/extension.ts"], outfile: "dist/host.ts", external: ["@earendil-works/*"] },
-  {
-    format: "esm",
-    entryPoints: ["src/extension/main.ts"],
-    outfile: "dist/deputy.ts",
-    external: ["@earendil-works/*"],
-    plugins: [directBuiltIns],
-    minifyWhitespace: true,
-  },
+  { ...extension, entryPoints: ["src/extension/main.ts"], outfile: "dist/deputy.ts" },
+  { ...extension, entryPoints: ["src/extension/owner/owner-mode.ts"], outfile: "dist/owner-mode.ts" },
 ];
 const results = await Promise.all(
   targets.map((target) =>

@@ -1,0 +1,62 @@
+import {
+  type ExtensionAPI,
+  type ExtensionContext,
+  isToolCallEventType,
+  type ToolDefinition,
+} from "@earendil-works/pi-coding-agent";
+import type { OwnerSetup } from "../../core/api.ts";
+import { throughRtk } from "../../core/rtk.ts";
+import { webTools } from "../../core/web-tools.ts";
+import type { ParentSession } from "../parent-session.ts";
+import { registerDelegate } from "../tool.ts";
+import { registerCheckpoints } from "./checkpoints.ts";
+import { OwnerModels } from "./models.ts";
+import { registerTodo } from "./todo.ts";
+
+const POLICY = `You own this task from start to end. Gather the least context that you need, plan with todo when there are several steps, edit directly, verify, and read your own diff. Close with the outcome, the evidence and the risk that is left.
+Delegate only where it buys something. Name the mode in your plan, and give each delegation a reason:
+- direct-ownership, the default: no workers.
+- assisted-recon: read-only workers gather what would flood your context.
+- partitioned-execution: writers side by side, each with its own files, which are enforced.
+- guarded-recovery: after a failed verification or contradictory evidence, a reviewer or the oracle takes a fresh look before you go on.
+What a worker hands back is still yours to check.`;
+
+interface Start {
+  ctx: ExtensionContext;
+  setup: OwnerSetup;
+  isReload: boolean;
+  warn(text: string): void;
+}
+
+export async function becomeOwner(
+  pi: ExtensionAPI,
+  parent: ParentSession,
+  { ctx, setup, isReload, warn }: Start,
+): Promise<void> {
+  parent.isOwner = true;
+  for (const warning of setup.warnings) warn(warning);
+  registerDelegate(pi, parent);
+  registerTodo(pi, parent);
+  registerCheckpoints(pi, parent, warn);
+  // Another extension's tool of the same name is the user's choice.
+  const taken = new Set(pi.getAllTools().map(({ name }) => name));
+  for (const tool of webTools(setup.search, process.env))
+    if (!taken.has(tool.name)) pi.registerTool(tool as ToolDefinition);
+  pi.on("before_agent_start", ({ systemPromptOptions }) => {
+    systemPromptOptions.sections = { ...systemPromptOptions.sections, ownership: POLICY };
+  });
+  pi.on("tool_call", async (event, { cwd }) => {
+    if (setup.rtk && isToolCallEventType("bash", event))
+      event.input.command = await throughRtk(event.input.command, process.env, cwd);
+  });
+
+  const models = new OwnerModels(pi, setup, warn);
+  parent.onPreset = async (now) => await models.adopt(now, await parent.deputy.ownerSetup());
+  // What the user named when starting Pi stands, and so does the model that a conversation is on.
+  const isNamed = (flag: string): boolean => process.argv.some((arg) => arg.split("=")[0] === flag);
+  const hasBegun = ctx.sessionManager.getBranch().some(({ type }) => type === "message");
+  if (isReload || hasBegun || isNamed("--model")) return;
+  const level = pi.getThinkingLevel();
+  await models.adopt(ctx, setup);
+  if (isNamed("--thinking")) pi.setThinkingLevel(level);
+}
