@@ -68,6 +68,11 @@ export function loadUserConfig(agentDir: string | undefined): Config {
   return (agentDir && readUserConfig(join(agentDir, "deputy.json"))) || DEFAULTS;
 }
 
+/** The age at which runs and checkpoints are old. */
+export function maxAgeMsOf({ cleanup }: Config): number {
+  return (cleanup?.checkpointMaxAgeDays ?? 30) * 86_400_000;
+}
+
 export function configuredPools({ maxConcurrent, maxLocalConcurrent, pools }: Config): PoolRules {
   return overlay({ [EVERY_RUN]: { runs: maxConcurrent }, [LOCAL]: { runs: maxLocalConcurrent } }, pools ?? {});
 }

@@ -29,6 +29,9 @@ export type EndReason =
   | "service-stopped"
   | "internal-error";
 
+/** The reasons for which an attempt ends and another takes up its work. */
+export const INTERRUPTIONS = ["pi-exited", "service-stopped", "requeued"] as const;
+
 /** How an attempt ended. `error` is the cause, in words, of any outcome but `done` and `cancelled`. */
 export interface Verdict {
   outcome: Outcome;
@@ -163,5 +166,9 @@ export function abridged<R extends Run>(run: R, length: number): R {
   return { ...run, task: clip(run.task, 300), text: clip(run.text, length), report: undefined, verification };
 }
 
-/** In a run's folder: its latest answer, as plain text. */
+/** In a run's folder: its latest answer as plain text, and its Pi session. */
 export const ANSWER_FILE = "answer.md";
+export const SESSION_FILE = "session.jsonl";
+
+/** The key that marks a message in a run's session as from before the run. */
+export const INHERITED = "deputyInherited";

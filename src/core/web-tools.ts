@@ -6,6 +6,7 @@ import { parseJsonLine } from "./json-lines.ts";
 import { packageRoot } from "./paths.ts";
 import { asData } from "./plan.ts";
 import { currentRelease } from "./release.ts";
+import { said } from "./tool-result.ts";
 import type { Variables } from "./variables.ts";
 
 export const WEB_TOOLS = ["web_search", "fetch_content"];
@@ -46,8 +47,6 @@ async function ask(
   if ("error" in reply) throw new Error(reply.error);
   return reply;
 }
-
-const said = (words: string): object => ({ content: [{ type: "text", text: words }], details: undefined });
 
 /** In the shape of Pi's tool definitions, for the owner and for workers alike. */
 export function webTools(settings: SearchSettings, env: Partial<Variables>): { name: string }[] {

@@ -5,7 +5,7 @@ import {
   type ExtensionContext,
   getAgentDir,
 } from "@earendil-works/pi-coding-agent";
-import { answerText } from "../client/delegate/answer.ts";
+import { answerText, jobOf } from "../client/delegate/answer.ts";
 import { type Delegated, Delegator } from "../client/delegate/delegator.ts";
 import type { Arguments } from "../client/delegate/request.ts";
 import { connect, type Deputy } from "../client/index.ts";
@@ -155,7 +155,7 @@ export class ParentSession {
 
     const news = runs.filter((run) => books.hasNews(run) && !this.#attended.has(run.id));
     if (news.length === 0 || !ctx.isIdle() || ctx.hasPendingMessages()) return;
-    const jobs = news.map((run) => ({ ...run, jobId: run.id }));
+    const jobs = news.map(jobOf);
     const lead =
       "Notice from the delegate tool, not from the user. Answers are cut short: call with a jobId for one whole.";
     const content = answerText({ notes: [lead], jobs, unstarted: [] }, NOTICE_BYTES);

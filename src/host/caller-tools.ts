@@ -4,6 +4,7 @@ import type { WorkerEvent } from "../core/events.ts";
 import { parseJsonLine } from "../core/json-lines.ts";
 import type { Plan } from "../core/plan.ts";
 import { ASK_TOOL, REPORT_STATUSES, REPORT_TOOL, type Report } from "../core/report.ts";
+import { said } from "../core/tool-result.ts";
 import { asAnyTool } from "./file-tools.ts";
 
 const text = { type: "string" };
@@ -28,11 +29,6 @@ const REPORT_SCHEMA = object(
   },
   ["status", "summary"],
 );
-
-const said = (words: string): { content: { type: "text"; text: string }[]; details: undefined } => ({
-  content: [{ type: "text", text: words }],
-  details: undefined,
-});
 
 function nullsReplaced(given: unknown, taken: unknown, path: string[]): string[] {
   if (given === null) return taken === null || taken === undefined ? [] : [path.join(".")];

@@ -3,6 +3,7 @@ import type { AgentSession, SessionManager } from "@earendil-works/pi-coding-age
 import { TASK_MESSAGE, type WorkerEvent } from "../core/events.ts";
 import type { AttemptSpec, Message } from "../core/host-protocol.ts";
 import type { Image } from "../core/plan.ts";
+import { INHERITED } from "../core/run.ts";
 import { replyOf } from "./translate.ts";
 
 const CARRY_ON = "Carry on with the task from where you stopped, and end with your complete answer.";
@@ -28,11 +29,11 @@ export interface Opening {
 export function inherit(session: SessionManager, conversation: object[]): void {
   const there = session.getEntries().filter((entry) => entry.type === "message" && isInherited(entry.message));
   for (const message of conversation.slice(there.length))
-    session.appendMessage({ ...message, deputyInherited: true } as object as PiMessage);
+    session.appendMessage({ ...message, [INHERITED]: true } as object as PiMessage);
 }
 
 export function isInherited(message: object): boolean {
-  return "deputyInherited" in message;
+  return INHERITED in message;
 }
 
 /** Decides what an attempt says first. The session is the judge of what the worker has already been told. */

@@ -1,6 +1,7 @@
 import { readFileSync, statSync } from "node:fs";
 import { DeputyError } from "../core/errors.ts";
 import { parseJsonLine, toJsonLine } from "../core/json-lines.ts";
+import { INHERITED } from "../core/run.ts";
 
 const MAX_SESSION_BYTES = 256 * 1024 * 1024;
 
@@ -15,6 +16,6 @@ export function adoptedSession(path: string): string {
     .flatMap((line) => parseJsonLine<{ type: string; message?: object }>(line) ?? []);
   if (stats.size > 0 && entries[0]?.type !== "session") throw new DeputyError(`${path} is not a Pi session file.`);
   return entries
-    .map((entry) => toJsonLine({ ...entry, message: entry.message && { ...entry.message, deputyInherited: true } }))
+    .map((entry) => toJsonLine({ ...entry, message: entry.message && { ...entry.message, [INHERITED]: true } }))
     .join("");
 }

@@ -3,7 +3,6 @@ import { wantedModels } from "../config/models.ts";
 import { listAgents } from "../config/planning.ts";
 import { locate } from "../config/whereabouts.ts";
 import type { Caller, ModelListing } from "../core/api.ts";
-import { projectOf } from "../core/paths.ts";
 import { resolveChain } from "./chain.ts";
 import { hostNeedsOf } from "./host-needs.ts";
 import type { Workshop } from "./workshop.ts";
@@ -19,7 +18,7 @@ export async function listModels(workshop: Workshop, caller: Caller): Promise<Mo
     ...Object.values(config.agents ?? {}).flatMap((role) => [role.model, role.escalate, role.fallbackModels]),
     ...listAgents(where).agents.map((agent) => agent.model),
   ].flat();
-  const preset = settings.get("preset", projectOf(where.cwd));
+  const preset = settings.presetIn(where.cwd);
   const chains = await Promise.allSettled(
     [...new Set([undefined, ...named])].map((model) =>
       resolveChain(workshop, caller, plan, wantedModels(config, preset, [{ model }])),

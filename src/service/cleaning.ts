@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
-import { loadUserConfig } from "../config/config.ts";
+import { loadUserConfig, maxAgeMsOf } from "../config/config.ts";
 import type { Caller, Cleaned, CleanSettings } from "../core/api.ts";
 import { DeputyError, messageOf } from "../core/errors.ts";
 import { projectOf } from "../core/paths.ts";
@@ -14,8 +14,6 @@ import { tipOf, withEndedRun } from "./landing.ts";
 import type { RunRecord } from "./record.ts";
 import { type Claimed, nameKey } from "./reservations.ts";
 import { expireTimeline } from "./timeline.ts";
-
-const DAY_MS = 86_400_000;
 
 /** Removes finished worktrees and old runs, or one run by name. Work that was never applied goes only if it is discarded. */
 export async function clean(
@@ -41,7 +39,7 @@ export async function clean(
   }
   if (discard) throw new DeputyError("Name the run whose work is to be discarded.");
 
-  const age = olderThanMs ?? (loadUserConfig(paths.agentDir).cleanup?.checkpointMaxAgeDays ?? 30) * DAY_MS;
+  const age = olderThanMs ?? maxAgeMsOf(loadUserConfig(paths.agentDir));
   const results: Cleaned[] = [];
   for (const { id, status, worktree } of ledger.store.ended()) {
     const isOld = status.state === "ended" && Date.now() - status.endedAt >= age;

@@ -6,7 +6,6 @@ import type { Caller, ResumeSettings, SteerReceipt } from "../core/api.ts";
 import { budgetOf } from "../core/budget.ts";
 import { DeputyError } from "../core/errors.ts";
 import type { Message } from "../core/host-protocol.ts";
-import { projectOf } from "../core/paths.ts";
 import { labelOf } from "../core/run.ts";
 import { pick, splitSecrets } from "../core/variables.ts";
 import { inTurn } from "../workspace/serial.ts";
@@ -123,7 +122,7 @@ async function reopenAlone(
   const { plan } = ledger.get(id);
   const where = locate(paths.agentDir, caller, plan.cwd);
   const wanted = settings.model
-    ? wantedModels(loadConfig(where).config, engine.workshop.settings.get("preset", projectOf(where.cwd)), [settings])
+    ? wantedModels(loadConfig(where).config, engine.workshop.settings.presetIn(where.cwd), [settings])
     : {
         candidates: plan.chain.map(({ model, thinking }) => (thinking ? `${model}:${thinking}` : model)),
         fallbacks: [],

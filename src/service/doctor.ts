@@ -5,7 +5,6 @@ import { listAgents } from "../config/planning.ts";
 import { locate } from "../config/whereabouts.ts";
 import type { Caller, Check } from "../core/api.ts";
 import { messageOf } from "../core/errors.ts";
-import { projectOf } from "../core/paths.ts";
 import { plural } from "../core/text.ts";
 import { describeConfinement, findConfinement } from "../guard/confinement.ts";
 import { Git } from "../workspace/git.ts";
@@ -84,7 +83,7 @@ export async function diagnose(workshop: Workshop, caller: Caller): Promise<Chec
         workshop,
         caller,
         plan,
-        wantedModels(config, workshop.settings.get("preset", projectOf(where.cwd)), [{ model }]),
+        wantedModels(config, workshop.settings.presetIn(where.cwd), [{ model }]),
       ).catch((failure) => also("error", `${name}: ${messageOf(failure)}`));
     }
     return `${plural(agents.length, "agent")}, ${agents.filter((agent) => agent.scope === "built-in").length} built in`;

@@ -61,13 +61,14 @@ async function joinBatch(
   submission: Submission & Required<BatchSettings>,
   cwd: string,
 ): Promise<{ record: RunRecord; existed: boolean }> {
-  const { store, live } = engine.workshop.ledger;
+  const { ledger } = engine.workshop;
+  const { store } = ledger;
   const { batch, task, rewrite } = submission;
   if (store.idByName(batch.name, origin))
     throw new DeputyError(`The name "${batch.name}" belongs to a run. Choose another.`);
   const fingerprint = hash("sha256", JSON.stringify([task, rewrite, cwd]));
   const id = store.memberFor(batch, origin);
-  const earlier = id === undefined ? undefined : (live.get(id) ?? store.get(id));
+  const earlier = id === undefined ? undefined : ledger.get(id);
   if (earlier && earlier.fingerprint !== fingerprint)
     throw new DeputyError(
       `The batch "${batch.name}" has another task. Choose another name, or run "deputy clean ${batch.name}".`,
@@ -75,7 +76,7 @@ async function joinBatch(
   if (
     earlier &&
     (earlier.status.state !== "ended" || earlier.status.verdict.outcome === "done") &&
-    !isOvertaken(engine.workshop.ledger, earlier)
+    !isOvertaken(ledger, earlier)
   )
     return { record: earlier, existed: true };
   return { record: await admit(engine, caller, { key, origin, fingerprint }, submission), existed: false };

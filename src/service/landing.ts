@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { realFolder } from "../config/whereabouts.ts";
 import type { Landing } from "../core/api.ts";
 import { DeputyError } from "../core/errors.ts";
-import { labelOf } from "../core/run.ts";
+import { labelOf, type Outcome } from "../core/run.ts";
 import { privateRepository } from "../workspace/checkpoint.ts";
 import { type Git, readable } from "../workspace/git.ts";
 import { inTurn } from "../workspace/serial.ts";
@@ -15,12 +15,16 @@ import { withRewrites } from "./rewrites.ts";
 
 const PATCH = ["diff-tree", "-p", "--binary", "--find-renames", "--no-color", "--no-ext-diff", "--no-textconv"];
 
+function requireOutcome(record: RunRecord): Outcome {
+  if (record.status.state === "ended") return record.status.verdict.outcome;
+  throw new DeputyError(`Run ${labelOf(record)} has not ended. Wait for it, or cancel it.`);
+}
+
 /** One thing at a time happens to an ended run: an apply, an undo, a clean or a resume. */
 export function withEndedRun<T>(engine: Engine, id: string, work: (record: RunRecord) => Promise<T>): Promise<T> {
   return inTurn(`run ${id}`, async () => {
     const record = engine.workshop.ledger.get(id);
-    if (record.status.state !== "ended")
-      throw new DeputyError(`Run ${labelOf(record)} has not ended. Wait for it, or cancel it.`);
+    requireOutcome(record);
     return await work(record);
   });
 }
@@ -30,10 +34,8 @@ function sortOut({ workshop }: Engine, ids: string[], onlyDone: boolean): { rewr
   const [rewrites, others]: [Rewrite[], string[]] = [[], []];
   for (const id of ids) {
     const record = workshop.ledger.get(id);
-    const { status, plan, gitEnv, applied, changed } = record;
-    if (status.state !== "ended")
-      throw new DeputyError(`Run ${labelOf(record)} has not ended. Wait for it, or cancel it.`);
-    const isDone = status.verdict.outcome === "done";
+    const { plan, gitEnv, applied, changed } = record;
+    const isDone = requireOutcome(record) === "done";
     if (plan.rewrite === undefined && (isDone || !onlyDone)) others.push(id);
     else if (isDone && changed?.length) rewrites.push({ id, plan, gitEnv, applied });
   }

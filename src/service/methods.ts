@@ -169,7 +169,7 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
         throw new DeputyError(`There is no preset "${name}".${hint}`);
       }
       if (name !== undefined) settings.set("preset", projectOf(where.cwd), name ?? undefined);
-      return { active: settings.get("preset", projectOf(where.cwd)), presets };
+      return { active: settings.presetIn(where.cwd), presets };
     },
 
     stats: () => history.stats(),

@@ -5,7 +5,6 @@ import type { RoleConfig } from "../config/schema.ts";
 import { locate } from "../config/whereabouts.ts";
 import type { Caller, OwnerSetup } from "../core/api.ts";
 import { messageOf } from "../core/errors.ts";
-import { projectOf } from "../core/paths.ts";
 import type { ModelChoice } from "../core/plan.ts";
 import { resolveChain } from "./chain.ts";
 import type { Workshop } from "./workshop.ts";
@@ -14,7 +13,7 @@ import type { Workshop } from "./workshop.ts";
 export async function ownerSetupOf(workshop: Workshop, caller: Caller): Promise<OwnerSetup> {
   const where = locate(workshop.paths.agentDir, caller);
   const { config, warnings } = loadConfig(where);
-  const preset = workshop.settings.get("preset", projectOf(where.cwd));
+  const preset = workshop.settings.presetIn(where.cwd);
   const chainOf = async (key: string, role: RoleConfig | undefined): Promise<ModelChoice[]> => {
     if (!role?.model && !role?.fallbackModels) return [];
     try {

@@ -51,7 +51,7 @@ export async function prepare(engine: Engine, caller: Caller, given: Submission)
   const rewrite =
     submission.rewrite === undefined ? undefined : readForRewrite(submission, submission.rewrite, where.cwd);
   const call = rewrite ? { ...submission, tools: [], worktree: false } : submission;
-  const draft = draftPlan(where, call, settings.get("preset", projectOf(where.cwd)));
+  const draft = draftPlan(where, call, settings.presetIn(where.cwd));
   if (rewrite) {
     const instructions = [submission.agent && draft.plan.instructions, REWRITE_INSTRUCTIONS]
       .filter(Boolean)

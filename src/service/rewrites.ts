@@ -39,11 +39,15 @@ export function readForRewrite(submission: Submission, name: string, cwd: string
   };
 }
 
+function originalOf({ store }: Ledger, id: string): Original {
+  return (store.attachments(id).find((input) => "original" in input) as { original: Original }).original;
+}
+
 function rewriteOf(
   ledger: Ledger,
   { id, progress, plan }: RunRecord,
 ): Original & { result: ReturnType<typeof rewritten> } {
-  const { original } = ledger.store.attachments(id).find((input) => "original" in input) as { original: Original };
+  const original = originalOf(ledger, id);
   return { ...original, result: rewritten(original.text, progress.answers.at(-1) ?? "", plan.rewrite) };
 }
 
@@ -51,7 +55,9 @@ function rewriteOf(
 export function isOvertaken(ledger: Ledger, record: RunRecord): boolean {
   const { rewrite, cwd } = record.plan;
   if (rewrite === undefined || record.applied || record.status.state !== "ended") return false;
-  return !existsSync(join(cwd, rewrite)) || readFileSync(join(cwd, rewrite), "utf8") !== rewriteOf(ledger, record).text;
+  return (
+    !existsSync(join(cwd, rewrite)) || readFileSync(join(cwd, rewrite), "utf8") !== originalOf(ledger, record.id).text
+  );
 }
 
 /** A whole answer is not yet a whole file. */

@@ -12,7 +12,7 @@ import {
 import { join } from "node:path";
 import type { RunEvent } from "../core/events.ts";
 import { parseJsonLine, toJsonLine } from "../core/json-lines.ts";
-import { ANSWER_FILE, type EndedRun } from "../core/run.ts";
+import { ANSWER_FILE, type EndedRun, SESSION_FILE } from "../core/run.ts";
 
 /** A run's files: its events, its Pi session, and a record of each attempt. */
 export class RunFolder {
@@ -27,7 +27,7 @@ export class RunFolder {
   }
 
   get session(): string {
-    return join(this.path, "session.jsonl");
+    return join(this.path, SESSION_FILE);
   }
 
   /** A git repository with both versions of each file that the run changed in place. */

@@ -1,4 +1,5 @@
 import type { ModelVerdict } from "../core/api.ts";
+import { projectOf } from "../core/paths.ts";
 import type { PoolRule } from "../core/plan.ts";
 import type { Claimed } from "./reservations.ts";
 import type { Sql } from "./sql.ts";
@@ -37,6 +38,11 @@ export class Settings {
   get<K extends keyof Kinds>(kind: K, name: string): Kinds[K] | undefined {
     const [value] = this.#sql.column("SELECT value FROM settings WHERE kind = ? AND name = ?", kind, name);
     return value === undefined ? undefined : JSON.parse(value);
+  }
+
+  /** The preset that is active in the project of a folder. */
+  presetIn(folder: string): string | undefined {
+    return this.get("preset", projectOf(folder));
   }
 
   set<K extends keyof Kinds>(kind: K, name: string, value: Kinds[K] | undefined): void {

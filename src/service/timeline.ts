@@ -1,6 +1,6 @@
 import { globSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { loadUserConfig } from "../config/config.ts";
+import { loadUserConfig, maxAgeMsOf } from "../config/config.ts";
 import { realFolder } from "../config/whereabouts.ts";
 import type { Caller, CheckpointListing, Restored } from "../core/api.ts";
 import { DeputyError } from "../core/errors.ts";
@@ -13,9 +13,8 @@ import type { Engine } from "./engine.ts";
 import { move } from "./landing.ts";
 import { gitEnvOf } from "./reservations.ts";
 
-const DAY_MS = 86_400_000;
 /** Each week's checkpoints share a store that needs no other, so old ones go by deleting a folder. */
-const STORE_MS = 7 * DAY_MS;
+const STORE_MS = 7 * 86_400_000;
 
 type Stored = CheckpointListing & Checkpoint & { folder: string };
 
@@ -48,7 +47,7 @@ export class Timeline {
       .map(({ id, label, at }) => ({ id, label, at }));
   }
 
-  /** Whatever is ignored, now or then, stays as it is. With `dryRun` it says only what would change. */
+  /** Ignored files stay as they are. With `dryRun` it says only what would change. */
   async restore(id: string, dryRun: boolean): Promise<Restored> {
     const [path] = /^\w+$/.test(id) ? globSync(`*/${id}.json`, { cwd: this.#root }) : [];
     const target = path && this.#read(join(this.#root, path));
@@ -89,7 +88,7 @@ export class Timeline {
 }
 
 function oldestKept({ workshop }: Engine): number {
-  return Date.now() - (loadUserConfig(workshop.paths.agentDir).cleanup?.checkpointMaxAgeDays ?? 30) * DAY_MS;
+  return Date.now() - maxAgeMsOf(loadUserConfig(workshop.paths.agentDir));
 }
 
 /** A store goes when the last checkpoint that was put in it is old. */

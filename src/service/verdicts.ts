@@ -3,12 +3,11 @@ import { formatDuration } from "../core/duration.ts";
 import { messageOf } from "../core/errors.ts";
 import type { AttemptCause } from "../core/events.ts";
 import type { Stop } from "../core/host-protocol.ts";
-import type { EndReason, Verdict } from "../core/run.ts";
+import { type EndReason, INTERRUPTIONS, type Verdict } from "../core/run.ts";
 import { judge, unfinished, weigh } from "../core/verdict.ts";
 import type { Leaving } from "../scheduler/capacity.ts";
 import type { RunRecord } from "./record.ts";
 
-const INTERRUPTIONS = ["pi-exited", "service-stopped", "requeued"] as const;
 const HOST_DEATHS_TO_FAIL = 5;
 const DISK_FULL = /\bENOSPC\b|\bEDQUOT\b|disk is full/;
 

@@ -5,6 +5,7 @@ import type { Deputy, EndedRun, Run } from "../../client/index.ts";
 import { codeOf, DeputyError, messageOf } from "../../core/errors.ts";
 import { isWithin } from "../../core/paths.ts";
 import { ASK_TOOL } from "../../core/report.ts";
+import { SESSION_FILE } from "../../core/run.ts";
 import { Feed } from "./feed.ts";
 import { drainInbox } from "./inbox.ts";
 import { sessionStatsOf } from "./session-stats.ts";
@@ -143,7 +144,7 @@ export class Driver {
   /** Pi would have added to the file itself. Another run's own session stays as that run left it. */
   #handSessionBack({ folder }: Run): void {
     const { session } = this.#settings;
-    const own = join(folder, "session.jsonl");
+    const own = join(folder, SESSION_FILE);
     if (!session || isWithin(dirname(folder), resolve(session)) || !existsSync(own)) return;
     mkdirSync(dirname(session), { recursive: true });
     copyFileSync(own, `${session}.tmp`);
@@ -155,7 +156,7 @@ export class Driver {
       endReason,
       totalMilliseconds: Date.now() - this.#began,
       ...this.#feed.counts,
-      sessionStats: this.#run ? sessionStatsOf(join(this.#run.folder, "session.jsonl")) : null,
+      sessionStats: this.#run ? sessionStatsOf(join(this.#run.folder, SESSION_FILE)) : null,
       ...(endReason === "model-error" && { modelError: error, modelErrorAttempts: this.#feed.failedRequests }),
       ...(endReason === "pi-exited" && { piExit: error }),
       run: this.#run?.id,

@@ -2,6 +2,7 @@ import { appendFileSync } from "node:fs";
 import { messageOf } from "../../core/errors.ts";
 import type { RunEvent } from "../../core/events.ts";
 import { toJsonLine } from "../../core/json-lines.ts";
+import { INTERRUPTIONS } from "../../core/run.ts";
 import { clip } from "../../core/text.ts";
 
 const PREVIEW_CHARS = 500;
@@ -104,7 +105,7 @@ export class Feed {
         write("problem", { text: event.text });
         break;
       case "ended":
-        if (!/^(pi-exited|service-stopped|requeued)$/.test(event.endReason)) write("settled", { n: counts.turns });
+        if (!INTERRUPTIONS.some((reason) => reason === event.endReason)) write("settled", { n: counts.turns });
         else write("problem", { text: event.error });
         this.#isInTurn = false;
         break;

@@ -22,6 +22,8 @@ const CUT = " […]";
 /** A run as the tool returns it. */
 export type Job = Run & { jobId: string; lastTools?: string[] };
 
+export const jobOf = (run: Run): Job => ({ ...run, jobId: run.id });
+
 export interface Answer {
   /** What the call itself did. */
   notes: string[];

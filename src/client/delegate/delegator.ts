@@ -5,7 +5,7 @@ import { labelOf, type Run } from "../../core/run.ts";
 import { standingOf } from "../../core/run-words.ts";
 import { oneLine, plural } from "../../core/text.ts";
 import type { Deputy, RunOptions } from "../deputy.ts";
-import { type Answer, answerText, type Job, MAX_ANSWER_BYTES } from "./answer.ts";
+import { type Answer, answerText, type Job, jobOf, MAX_ANSWER_BYTES } from "./answer.ts";
 import { type Arguments, type Task, tasksOf } from "./request.ts";
 
 /** With more runs than this, a check-in says only what each is doing now. */
@@ -152,7 +152,6 @@ export class Delegator {
 }
 
 const within = ({ deadline = Infinity }: Parent, ms: number): number => Math.min(ms, deadline - Date.now());
-const jobOf = (run: Run): Job => ({ ...run, jobId: run.id });
 
 async function control(
   call: Arguments,

@@ -1,4 +1,5 @@
 import type { ExtensionAPI, ExtensionContext, Theme, ToolDefinition } from "@earendil-works/pi-coding-agent";
+import { said } from "../../core/tool-result.ts";
 import { commandRegistrar } from "../command.ts";
 import { linesOf } from "../look.ts";
 import type { ParentSession } from "../parent-session.ts";
@@ -109,7 +110,7 @@ export function registerTodo(pi: ExtensionAPI, parent: ParentSession): void {
       const change = given as PlanChange;
       for (const step of change.steps ?? []) if (step.jobId) step.jobId = await parent.idOf(step.jobId);
       const plan = await refresh(ctx, (before) => changed(before, change));
-      return { content: [{ type: "text", text: briefOf(plan) }], details: undefined };
+      return said(briefOf(plan));
     },
   } as ToolDefinition);
   pi.on("before_agent_start", async (_event, ctx) => ({ message: await reminder(ctx) }));
