@@ -29,9 +29,7 @@ export interface Measurement {
 export const median = (values: number[]): number => values.toSorted((a, b) => a - b)[values.length >> 1] ?? Number.NaN;
 
 /** The middle time, the highest memory and the fewest finished. */
-export async function repeat(times: number, measure: () => Promise<Measurement>): Promise<Measurement> {
-  const all: Measurement[] = [];
-  while (all.length < times) all.push(await measure());
+export function summed(all: Measurement[]): Measurement {
   return {
     ms: median(all.map(({ ms }) => ms)),
     megabytes: Math.max(...all.map(({ megabytes }) => megabytes)),
@@ -39,7 +37,14 @@ export async function repeat(times: number, measure: () => Promise<Measurement>)
   };
 }
 
+export async function repeat(times: number, measure: () => Promise<Measurement>): Promise<Measurement> {
+  const all: Measurement[] = [];
+  while (all.length < times) all.push(await measure());
+  return summed(all);
+}
+
 export interface Lab {
+  home: string;
   agentDir: string;
   project: string;
   env: Record<string, string>;
@@ -81,6 +86,7 @@ export async function openLab(script: Script = threeTurns, config: object = {}, 
   const stopService = (): Promise<string> => execute(DEPUTY, ["service", "stop"]);
 
   return {
+    home,
     agentDir,
     project,
     env,

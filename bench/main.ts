@@ -4,9 +4,9 @@ import { availableParallelism, cpus } from "node:os";
 import { join } from "node:path";
 import { inParallel } from "../src/client/in-parallel.ts";
 import { chartOf } from "./chart.ts";
-import { DEPUTY_IN_PI, installPeers, PI_SUBAGENTS, TINTINWEB } from "./contenders.ts";
-import { DEPUTY, loadLibrary, type Measurement, openLab, PI, ROOT, repeat, threeTurns } from "./lab.ts";
-import { addedToStart, raceInPi } from "./parent.ts";
+import { type Contender, DEPUTY_IN_PI, installPeers, PI_SUBAGENTS, TINTINWEB } from "./contenders.ts";
+import { DEPUTY, loadLibrary, type Measurement, openLab, PI, ROOT, repeat, summed, threeTurns } from "./lab.ts";
+import { addedToStart, type Race, raceInPi } from "./parent.ts";
 import { limitedProvider, SLOTS } from "./provider.ts";
 
 const TASK = "Read note.txt twice.";
@@ -27,16 +27,17 @@ function target(name: string, measured: number, bound: "at least" | "at most", w
   if (!isMet) process.exitCode = 1;
 }
 
+const raceAlone = async (contender: Contender, race: Race): Promise<Measurement> =>
+  (await raceInPi([contender], race))[0] as Measurement;
+
 async function raceAll(
   work: string,
   workers: number,
   rounds: number,
 ): Promise<{ ours: Measurement; best: Measurement }> {
-  const results: Measurement[] = [];
-  for (const contender of [DEPUTY_IN_PI, TINTINWEB, PI_SUBAGENTS])
-    results.push(
-      row(work, contender.name, workers, await raceInPi(contender, { workers, rounds, script: threeTurns })),
-    );
+  const contenders = [DEPUTY_IN_PI, TINTINWEB, PI_SUBAGENTS];
+  const results = await raceInPi(contenders, { workers, rounds, script: threeTurns });
+  for (const [place, result] of results.entries()) row(work, contenders[place]?.name ?? "", workers, result);
   const [ours, ...peers] = results as [Measurement, ...Measurement[]];
   const [best = ours] = peers.filter(({ finished }) => finished === workers).sort((a, b) => a.ms - b.ms);
   return { ours, best };
@@ -44,7 +45,7 @@ async function raceAll(
 
 const PARTS: Record<string, () => Promise<void>> = {
   async many() {
-    const { ours, best } = await raceAll("64 workers", 64, 5);
+    const { ours, best } = await raceAll("64 workers", 64, 7);
     const lab = await openLab();
     const pi = (): Promise<string> => lab.execute(PI, ["-p", TASK]);
     const each = await lab.measure(async () => (await Promise.all(Array.from({ length: 64 }, pi))).join(""));
@@ -63,20 +64,20 @@ const PARTS: Record<string, () => Promise<void>> = {
       work,
       "Deputy",
       48,
-      await raceInPi(DEPUTY_IN_PI, { workers: 48, rounds: 1, warmUp: 1, script: ours.script }),
+      await raceAlone(DEPUTY_IN_PI, { workers: 48, rounds: 1, warmUp: 1, script: ours.script }),
     );
     row(
       work,
       "tintinweb, capped",
       48,
-      await raceInPi(TINTINWEB, { workers: 48, rounds: 1, warmUp: 1, script: theirs.script, cap: SLOTS }),
+      await raceAlone(TINTINWEB, { workers: 48, rounds: 1, warmUp: 1, script: theirs.script, cap: SLOTS }),
     );
     target("Share of the provider's capacity used", ours.use(48, ms), "at least", 0.9);
     target("Refusals", ours.refusals(), "at most", 67);
   },
 
   async one() {
-    const { ours, best } = await raceAll("One worker from Pi", 1, 31);
+    const { ours, best } = await raceAll("One worker from Pi", 1, 61);
     target("One worker from Pi: time over the fastest peer's", ours.ms / best.ms, "at most", 1);
     target("Milliseconds added to Pi's start", await addedToStart(DEPUTY_IN_PI), "at most", 30);
   },
@@ -91,9 +92,14 @@ const PARTS: Record<string, () => Promise<void>> = {
     await run();
     const work = "One worker from the shell";
     const warm = row(work, "Deputy", 1, await repeat(21, run));
-    const cold = row(`${work}, no service running`, "Deputy", 1, await repeat(7, () => lab.stopService().then(run)));
-    await lab.stopService();
-    const pi = row(work, "pi -p", 1, await repeat(7, () => lab.measure(() => lab.execute(PI, ["-p", TASK]))));
+    const [colds, pis]: [Measurement[], Measurement[]] = [[], []];
+    while (pis.length < 11) {
+      await lab.stopService();
+      colds.push(await run());
+      pis.push(await lab.measure(() => lab.execute(PI, ["-p", TASK])));
+    }
+    const cold = row(`${work}, no service running`, "Deputy", 1, summed(colds));
+    const pi = row(work, "pi -p", 1, summed(pis));
     await lab.close();
     target("From the shell: speed over `pi -p`'s", pi.ms / warm.ms, "at least", 4);
     target("With no service running: time over `pi -p`'s", cold.ms / pi.ms, "at most", 1.5);
@@ -111,7 +117,7 @@ const PARTS: Record<string, () => Promise<void>> = {
         `${workers} workers at once`,
         "Deputy",
         workers,
-        await raceInPi(DEPUTY_IN_PI, { workers, rounds, script: threeTurns }),
+        await raceAlone(DEPUTY_IN_PI, { workers, rounds, script: threeTurns }),
       );
     const [few, many] = [await race(100, 3), await race(1000, 1)];
     target("1,000 workers: megabytes", many.megabytes, "at most", 1024);

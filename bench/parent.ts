@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { createInterface } from "node:readline";
 import type { Script } from "../src/demo/scripted-model.ts";
 import type { Contender } from "./contenders.ts";
-import { ANSWER, type Lab, type Measurement, median, openLab, PI, repeat } from "./lab.ts";
+import { ANSWER, type Lab, type Measurement, median, openLab, PI, summed } from "./lab.ts";
 
 /** Only the caps on the number of runs are lifted. */
 const LIFTED = { maxConcurrent: 1000, composition: { maxDelegationsPerTurn: 1000, maxParallel: 1000 } };
@@ -22,11 +22,28 @@ export interface Race {
 const startPi = ({ project, env }: Lab): ChildProcessWithoutNullStreams =>
   spawn(PI, ["--mode", "rpc", "--no-session"], { cwd: project, env });
 
-/** Times from the parent's tool call to its next request, in one long-lived Pi. */
-export async function raceInPi(
-  contender: Contender,
-  { workers, rounds, script, warmUp = workers, cap = workers }: Race,
-): Promise<Measurement> {
+/** The contenders take turns round by round, so that a slow spell of the machine falls on all alike. */
+export async function raceInPi(contenders: Contender[], race: Race): Promise<Measurement[]> {
+  const racers: Racer[] = [];
+  try {
+    for (const contender of contenders) racers.push(await enter(contender, race));
+    const results = racers.map((): Measurement[] => []);
+    for (let round = 0; round < race.rounds; round++)
+      for (const [place, racer] of racers.entries()) results[place]?.push(await racer.round());
+    return results.map(summed);
+  } finally {
+    for (const racer of racers) await racer.close();
+  }
+}
+
+interface Racer {
+  /** Times from the parent's tool call to its next request. */
+  round(): Promise<Measurement>;
+  close(): Promise<void>;
+}
+
+/** One long-lived Pi, warmed up. */
+async function enter(contender: Contender, { workers, script, warmUp = workers, cap = workers }: Race): Promise<Racer> {
   let [calledAt, ms, finished] = [0, Number.NaN, 0];
   let count = warmUp;
   const model: Script = async (request) => {
@@ -62,15 +79,16 @@ export async function raceInPi(
     await order({ type: "new_session" }, '"command":"new_session"');
     return { ms, megabytes, finished };
   };
-  try {
-    await round();
-    count = workers;
-    return await repeat(rounds, round);
-  } finally {
-    pi.stdin.end();
-    await once(pi, "close");
-    await lab.close();
-  }
+  await round();
+  count = workers;
+  return {
+    round,
+    async close() {
+      pi.stdin.end();
+      await once(pi, "close");
+      await lab.close();
+    },
+  };
 }
 
 /** Up to Pi's first reply over RPC, with the package and without it in turn. */

@@ -113,12 +113,18 @@ export class Deputy {
   /**
    * Starts a run that outlives this program. `existed` is set when its name was taken by this very run.
    * `signal` is heeded only until the run is submitted: a run must never exist without its caller learning the id.
+   * `conversation` gives the Pi messages that an agent that forks starts from.
    */
-  async start(options: string | RunOptions): Promise<Run & { existed?: true }> {
+  async start(options: string | RunOptions, conversation?: () => object[]): Promise<Run & { existed?: true }> {
     const submission = await this.#submissionOf(options);
     this.#remember(submission.env);
-    const { run, existed } = await this.#transport.call("start", { key: newKey(), submission });
-    return existed ? { ...run, existed } : run;
+    if (conversation) submission.conversation = "offered";
+    for (;;) {
+      const reply = await this.#transport.call("start", { key: newKey(), submission });
+      if (reply !== "send-conversation") return reply.existed ? { ...reply.run, existed: true } : reply.run;
+      submission.conversation = conversation?.();
+      checkInputSize(Buffer.byteLength(JSON.stringify(submission.conversation ?? "")), "The conversation");
+    }
   }
 
   /** Starts one run for each file. Given the name of an earlier batch, it starts only what is not done or going. */

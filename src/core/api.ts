@@ -165,8 +165,8 @@ export interface Cleaned {
 export interface ParentSettings {
   /** The run counts towards its caller's `maxParallel`, and a name that is taken gets a suffix. */
   fromParent?: boolean;
-  /** The parent's messages as Pi holds them, for an agent that forks. */
-  conversation?: object[];
+  /** The parent's messages as Pi holds them, for an agent that forks. They are large, so at first they are only offered. */
+  conversation?: object[] | "offered";
 }
 
 /** The config's bounds on one parent. */
@@ -298,7 +298,7 @@ export type Overdue = RunningRun & { usual: { turns: number; elapsedMs: number }
 
 /** Each call is `POST /<name>`. A `key` makes a repeated request harmless after a lost reply. */
 export interface Api {
-  start(params: { key: string; submission: Submission }): { run: Run; existed: boolean };
+  start(params: { key: string; submission: Submission }): { run: Run; existed: boolean } | "send-conversation";
   preview(params: { submission: Submission }): Preview;
   /** `surely` refuses a name that more than one run has asked for. */
   get(params: { runs: string[]; surely?: boolean }): Run[];

@@ -41,7 +41,7 @@ export class ParentSession {
     this.#pi = pi;
     pi.on("session_start", (_event, ctx) => {
       this.#state = { ctx, books: new Books(pi, ctx) };
-      this.#watch();
+      this.#watch(0);
     });
     pi.on("session_shutdown", () => {
       this.#state = undefined;
@@ -123,27 +123,28 @@ export class ParentSession {
 
   #follow(runs: Run[], byUser: boolean): void {
     this.#state?.books.adopt(runs, byUser);
-    this.#watch();
+    this.live = [...this.live.filter(({ id }) => !runs.some((run) => run.id === id)), ...runs];
+    this.onChange();
+    this.#watch(WATCH_MS);
   }
 
   /** Print and JSON modes have nobody to tell, and must be free to exit. */
-  #watch(): void {
+  #watch(pauseMs: number): void {
     if (this.#isWatching || !this.#state?.ctx.hasUI || this.#state.books.open.length === 0) return;
     this.#isWatching = true;
-    const again = (pauseMs: number): void => {
-      setTimeout(() => {
-        this.#isWatching = false;
-        this.#watch();
-      }, pauseMs).unref();
-    };
-    this.#look().then(
-      () => again(WATCH_MS),
-      () => again(20 * WATCH_MS),
-    );
+    setTimeout(async () => {
+      const next = await this.#look().then(
+        () => WATCH_MS,
+        () => 20 * WATCH_MS,
+      );
+      this.#isWatching = false;
+      this.#watch(next);
+    }, pauseMs).unref();
   }
 
   async #look(): Promise<void> {
     const ids = this.#state?.books.open ?? [];
+    if (ids.length === 0) return;
     const runs = await this.deputy.glance({ runs: ids });
     if (!this.#state) return;
     const { ctx, books } = this.#state;

@@ -2,7 +2,8 @@ import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from "
 import { join } from "node:path";
 import { expandHome, isWithin } from "../core/paths.ts";
 import { CONTROL_SOCKETS, HARMLESS_SOCKET, PROJECT_CONFIG } from "./places.ts";
-import { type Policy, type Rule, realPathOf } from "./policy.ts";
+import type { Policy, Rule } from "./policy.ts";
+import { realPathOf } from "./real-path.ts";
 
 const GPU_DEVICE = /^(nvidia.*|dri|kfd|dxg)$/;
 

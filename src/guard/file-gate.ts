@@ -3,7 +3,7 @@ import { type FileHandle, mkdir, open, readFile } from "node:fs/promises";
 import { dirname, relative } from "node:path";
 import { isWithin } from "../core/paths.ts";
 import type { Guard } from "./guard.ts";
-import { realPathOf } from "./policy.ts";
+import { realPathOf } from "./real-path.ts";
 
 /** File tools run in the host, where these would show the host's own environment and open files. */
 const PROCESS_FOLDERS = ["/proc", "/dev"];

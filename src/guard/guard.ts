@@ -30,6 +30,7 @@ export interface GuardOptions {
 export class Guard {
   readonly #options: GuardOptions;
   readonly #masker = new Masker();
+  readonly #startedAt = performance.now();
   #policy: Policy | undefined;
   #sandbox: Sandbox | undefined;
   #knowsEnvironment = false;
@@ -40,7 +41,7 @@ export class Guard {
 
   get policy(): Policy {
     const { territory, settings, env } = this.#options;
-    this.#policy ??= new Policy(territory, settings, env);
+    this.#policy ??= new Policy(territory, settings, env, this.#startedAt);
     return this.#policy;
   }
 

@@ -1,5 +1,5 @@
-import { existsSync, globSync, lstatSync, mkdirSync, readlinkSync, realpathSync, statSync } from "node:fs";
-import { basename, dirname, join, resolve } from "node:path";
+import { existsSync, globSync, mkdirSync, statSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
 import type { Territory } from "../core/host-protocol.ts";
 import { expandHome, homeOf, isWithin } from "../core/paths.ts";
 import type { GuardSettings } from "../core/plan.ts";
@@ -13,6 +13,7 @@ import {
   PACKAGE_CACHES,
   PROJECT_CONFIG,
 } from "./places.ts";
+import { realPathOf, realPathsSince } from "./real-path.ts";
 
 /** Each file that a glob matches is a mount of its own, and a great many would make the sandbox slow to start. */
 const MAX_GLOB_MATCHES = 1000;
@@ -35,7 +36,8 @@ export class Policy {
   readonly #rules: Rule[];
   readonly #scope: Scope | undefined;
 
-  constructor(territory: Territory, settings: GuardSettings, env: Variables) {
+  /** `startedAt` is when the attempt began, by `performance.now()`. */
+  constructor(territory: Territory, settings: GuardSettings, env: Variables, startedAt = Infinity) {
     this.territory = territory;
     this.settings = settings;
     this.temp = join(territory.scratch, "tmp");
@@ -43,9 +45,8 @@ export class Policy {
     const { agentDir, scope, cwd, workspace } = territory;
     const inHome = (paths: string[]): string[] => paths.map((path) => join(homeOf(env), path));
     const configured = (paths: string[]): string[] => paths.map((path) => resolve(cwd, expandHome(path, env)));
-    const folders = new Map<string, string>();
-    const give = (grant: Rule["grant"], paths: string[]): Rule[] =>
-      paths.map((path) => ({ path: realPathOf(path, folders), grant }));
+    const real = realPathsSince(startedAt);
+    const give = (grant: Rule["grant"], paths: string[]): Rule[] => paths.map((path) => ({ path: real(path), grant }));
 
     const allowed = give("read", configured(settings.read));
     const credentials = [
@@ -146,23 +147,4 @@ export class Policy {
 
 function byPrecedence(a: Rule, b: Rule): number {
   return a.path.length - b.path.length || STRICTNESS[a.grant] - STRICTNESS[b.grant];
-}
-
-/** Where a path leads, also when its end does not exist yet, or is a link to something that does not. */
-export function realPathOf(path: string, folders?: Map<string, string>, depth = 0): string {
-  if (!folders) return existsSync(path) ? realpathSync.native(path) : realPathOf(path, new Map());
-  const parent = dirname(path);
-  if (parent === path) return path;
-  // Most paths of a policy share their folders, and most do not exist.
-  if (!folders.has(parent))
-    folders.set(parent, existsSync(parent) ? realpathSync.native(parent) : realPathOf(parent, folders, depth));
-  const plain = join(folders.get(parent) ?? parent, basename(path));
-  try {
-    const stats = lstatSync(plain, { throwIfNoEntry: false });
-    if (!stats) return plain;
-    if (existsSync(plain)) return realpathSync.native(plain);
-    return depth < 40 ? realPathOf(resolve(dirname(plain), readlinkSync(plain)), folders, depth + 1) : plain;
-  } catch {
-    return plain;
-  }
 }

@@ -85,6 +85,8 @@ const readToolConfig = cachedReader((text): Secret[] => {
   return [...tokens.map(([, npm, git]): Secret => ["TOKEN", npm ?? git ?? ""]), ...passwordsIn(text, "TOKEN")];
 });
 
+const readLogins = cachedReader((_text, path) => secretsInJson(readPiJson(path), "LOGIN"));
+
 const readGitPointer = cachedReader((text, path) => resolve(dirname(path), text.replace("gitdir:", "").trim()));
 
 /** In a linked worktree or a submodule, `.git` is a file that says where the repository is. */
@@ -140,7 +142,7 @@ export function secretsAround({ agentDir, cwd, origin }: Territory, env: Variabl
   ];
   return [
     ...["auth.json", "models.json", "mcp.json"].flatMap((name) =>
-      orNothing(() => secretsInJson(readPiJson(join(agentDir, name)), "LOGIN")),
+      orNothing(() => readLogins(join(agentDir, name)) ?? []),
     ),
     ...[...envFiles].flatMap(secretsInEnvFile),
     ...configs.flatMap((path) => orNothing(() => readToolConfig(path) ?? [])),

@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type { AgentSessionEvent } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../core/errors.ts";
 import type { WorkerEvent } from "../core/events.ts";
@@ -227,9 +226,7 @@ export class Attempt {
 }
 
 async function withinGrace<T>(work: Promise<T> | undefined): Promise<T | undefined> {
-  if (!work) return undefined;
-  const over = new AbortController();
-  return await Promise.race([work, sleep(ABORT_GRACE_MS, undefined, { signal: over.signal })]).finally(() =>
-    over.abort(),
-  );
+  const over = Promise.withResolvers<undefined>();
+  const timer = setTimeout(() => over.resolve(undefined), ABORT_GRACE_MS);
+  return await Promise.race([work, over.promise]).finally(() => clearTimeout(timer));
 }

@@ -1,4 +1,4 @@
-import { closeSync, createReadStream, fstatSync, readFileSync } from "node:fs";
+import { closeSync, createReadStream, fstatSync, readFileSync, readSync } from "node:fs";
 import { access, readdir, stat } from "node:fs/promises";
 import { resolve } from "node:path";
 import { buffer } from "node:stream/consumers";
@@ -38,7 +38,8 @@ export const FILE_TOOLS: Record<string, (context: FileToolContext) => AnyTool> =
           access: async (path) => closeSync(gate.openForReading(path, false)),
           readFile: (path) => buffer(streamOf(gate, path, true)),
           createReadStream: (path) => streamOf(gate, path, true),
-          detectImageMimeType: (path) => detectSupportedImageMimeTypeFromFile(gate.checkRead(path)),
+          detectImageMimeType: async (path) =>
+            startsAsText(gate, path) ? null : await detectSupportedImageMimeTypeFromFile(gate.checkRead(path)),
         },
       }),
     ),
@@ -95,6 +96,17 @@ async function* streamOf(gate: FileGate, path: string, remember: boolean): Async
   if (fstatSync(fd).size > SMALL_FILE_BYTES) return yield* createReadStream("", { fd });
   try {
     yield readFileSync(fd);
+  } finally {
+    closeSync(fd);
+  }
+}
+
+/** Most files do, and are then spared Pi's test for images, which takes three trips to the thread pool. */
+function startsAsText(gate: FileGate, path: string): boolean {
+  const fd = gate.openForReading(path, false);
+  const head = Buffer.alloc(64);
+  try {
+    return /^[\t\n\r -~]*$/.test(head.toString("latin1", 0, readSync(fd, head)));
   } finally {
     closeSync(fd);
   }

@@ -20,8 +20,11 @@ export function watchLoad(report: (load: HostLoad) => void): (busy: boolean) => 
       send(false);
     } else if (!timer) {
       let since = performance.eventLoopUtilization();
+      let wasFull = false;
       timer = setInterval(() => {
-        send(performance.eventLoopUtilization(since).utilization > SATURATED);
+        const isFull = performance.eventLoopUtilization(since).utilization > SATURATED;
+        send(isFull && wasFull);
+        wasFull = isFull;
         since = performance.eventLoopUtilization();
       }, WINDOW_MS);
     }

@@ -6,6 +6,7 @@ import {
 } from "@earendil-works/pi-coding-agent";
 import type { WorkerEvent } from "../core/events.ts";
 import type { AttemptSpec } from "../core/host-protocol.ts";
+import { selectsAny } from "../core/plan.ts";
 import { ASK_TOOL, REPORT_TOOL } from "../core/report.ts";
 import { pick, type Variables } from "../core/variables.ts";
 import { WEB_TOOLS, webTools } from "../core/web-tools.ts";
@@ -84,6 +85,9 @@ export async function openWorker(
     customTools: plan.tools.flatMap((name) => toolNamed(name) ?? []),
     ...toolOptions(spec),
   });
+
+  // Before each request Pi copies the whole conversation for extensions to edit, even if there are none.
+  if (!selectsAny(plan.extensions)) session.extensionRunner.emitContext = async (messages) => messages;
 
   recallFiles(
     session.messages.filter((message) => !isInherited(message)),

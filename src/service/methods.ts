@@ -20,7 +20,7 @@ import { diffAll, landAll } from "./landing.ts";
 import { watchForOverdue } from "./overdue.ts";
 import { ownerSetupOf } from "./owner-setup.ts";
 import { changePool, showPools } from "./pool-board.ts";
-import { preview } from "./preparation.ts";
+import { ConversationWanted, preview } from "./preparation.ts";
 import type { RunRecord } from "./record.ts";
 import { nameKey, reserve } from "./reservations.ts";
 import { reserveSchema, resumeSchema, validate } from "./submission.ts";
@@ -56,8 +56,13 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
 
   return {
     async start({ key, submission }, { caller }) {
-      const { record, existed } = await submit(engine, caller, key, submission);
-      return { run: engine.view(record), existed };
+      try {
+        const { record, existed } = await submit(engine, caller, key, submission);
+        return { run: engine.view(record), existed };
+      } catch (error) {
+        if (error instanceof ConversationWanted) return "send-conversation";
+        throw error;
+      }
     },
 
     preview: ({ submission }, { caller }) => preview(engine, caller, submission),

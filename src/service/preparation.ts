@@ -32,6 +32,9 @@ export interface Prepared extends Pick<Draft, "config" | "warnings" | "forks"> {
   reservation: Claimed | undefined;
 }
 
+/** The agent starts from its parent's conversation, which was offered and not sent. */
+export class ConversationWanted extends Error {}
+
 /** Every check that can refuse a submission comes here, before anything is stored. */
 export async function prepare(engine: Engine, caller: Caller, given: Submission): Promise<Prepared> {
   const { paths, ledger, settings } = engine.workshop;
@@ -58,7 +61,8 @@ export async function prepare(engine: Engine, caller: Caller, given: Submission)
       .join("\n\n");
     Object.assign(draft.plan, { rewrite: rewrite.path, instructions, promptMode: "replace" });
   }
-  const { conversation } = submission;
+  if (draft.forks && submission.conversation === "offered") throw new ConversationWanted();
+  const conversation = submission.conversation === "offered" ? undefined : submission.conversation;
   const inputs = [...attachments, ...(rewrite?.inputs ?? []), ...(conversation ? [{ conversation }] : [])];
   const session = submission.session && adoptedSession(resolve(caller.cwd, submission.session));
   checkPool(engine, draft.plan);

@@ -8,7 +8,7 @@ import { DeputyError } from "../core/errors.ts";
 import { readSmallFile } from "../core/files.ts";
 import { projectOf } from "../core/paths.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
-import { realPathOf } from "../guard/policy.ts";
+import { realPathOf } from "../guard/real-path.ts";
 import { inTurn } from "../workspace/serial.ts";
 import { createWorktree, removeWorktree, repositoryGit, setBase, type Worktree } from "../workspace/worktree.ts";
 import type { Workshop } from "./workshop.ts";

@@ -43,7 +43,7 @@ export const submissionSchema = strictObject({
   session: path,
   hardLimits: z.boolean(),
   retry: strictObject({ maxRetries: z.int().min(0), baseDelayMs: z.number().min(0) }).partial(),
-  conversation: z.array(z.any()),
+  conversation: z.union([z.array(z.any()), z.literal("offered")]),
 })
   .partial()
   .required({ task: true, attachments: true });

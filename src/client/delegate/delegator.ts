@@ -1,10 +1,11 @@
-import { checkInputSize, type ParentLimits, type ParentSettings, type SteerReceipt } from "../../core/api.ts";
+import type { ParentLimits, ParentSettings, SteerReceipt } from "../../core/api.ts";
 import { DeputyError, messageOf } from "../../core/errors.ts";
 import { describeToolCall } from "../../core/events.ts";
 import { labelOf, type Run } from "../../core/run.ts";
 import { standingOf } from "../../core/run-words.ts";
 import { oneLine, plural } from "../../core/text.ts";
 import type { Deputy, RunOptions } from "../deputy.ts";
+import { inParallel, SUBMITTING_AT_ONCE } from "../in-parallel.ts";
 import { type Answer, answerText, type Job, jobOf, MAX_ANSWER_BYTES } from "./answer.ts";
 import { type Arguments, type Task, tasksOf } from "./request.ts";
 
@@ -85,7 +86,7 @@ export class Delegator {
       );
     }
     this.#startedThisTurn += counted;
-    const forks = await this.#check(tasks, parent).catch((error) => {
+    await this.#check(tasks, parent).catch((error) => {
       this.#startedThisTurn -= counted;
       throw error;
     });
@@ -95,18 +96,17 @@ export class Delegator {
       const after = await Promise.all(
         (task.after ?? []).map(async (name) => (await named.get(name))?.id ?? this.idOf(name)),
       );
-      const conversation = forks.has(task) ? parent.conversation?.() : undefined;
-      checkInputSize(Buffer.byteLength(JSON.stringify(conversation ?? "")), "The conversation");
-      const options: RunOptions & ParentSettings = { ...task, after, signal, fromParent: true, conversation };
-      const run = await deputy.start(options);
+      const options: RunOptions & ParentSettings = { ...task, after, signal, fromParent: true };
+      const run = await deputy.start(options, parent.conversation);
       if (task.name) this.#ids.set(task.name, run.id);
       return run;
     };
     const starting: Promise<Run>[] = [];
-    for (const { task, place } of tasks) {
+    await inParallel(tasks, SUBMITTING_AT_ONCE, async ({ task, place }) => {
       starting[place] = begin(task);
       named.set(task.name, starting[place]);
-    }
+      await Promise.allSettled([starting[place]]);
+    });
     const results = await Promise.allSettled(starting);
     const runs = results.flatMap((result) => (result.status === "fulfilled" ? [result.value] : []));
     const failures = results.flatMap((result, place) =>
@@ -127,8 +127,8 @@ export class Delegator {
     return { jobs: await checkIn(deputy, waited), unstarted: failures };
   }
 
-  /** A mistake in one task starts none, so that the call can simply be made again. Gives the tasks that fork. */
-  async #check(tasks: { task: Task }[], { deputy }: Parent): Promise<Set<Task>> {
+  /** A mistake in one task starts none, so that the call can simply be made again. */
+  async #check(tasks: { task: Task }[], { deputy }: Parent): Promise<void> {
     const own = new Set(tasks.map(({ task }) => task.name));
     const outside = tasks.flatMap(({ task }) => task.after ?? []).filter((earlier) => !own.has(earlier));
     if (outside.length > 0)
@@ -136,18 +136,9 @@ export class Delegator {
         outside.map((earlier) => this.idOf(earlier)),
         { surely: true },
       );
-    const kinds = Map.groupBy(
-      tasks.map(({ task }) => task),
-      ({ task, after, ...settings }) =>
-        JSON.stringify({
-          ...settings,
-          after: after?.filter((earlier) => !own.has(earlier)).map((earlier) => this.idOf(earlier)),
-        }),
-    );
-    const forking = [...kinds].map(async ([settings, alike]) =>
-      (await deputy.preview({ ...JSON.parse(settings), task: "-" })).forks ? alike : [],
-    );
-    return new Set((await Promise.all(forking)).flat());
+    if (tasks.length === 1) return;
+    const kinds = tasks.map(({ task: { task, after, name, ...settings } }) => JSON.stringify(settings));
+    await Promise.all([...new Set(kinds)].map((settings) => deputy.preview({ ...JSON.parse(settings), task: "-" })));
   }
 }
 

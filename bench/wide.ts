@@ -1,0 +1,237 @@
+// Times each feature at a usual size and at ten times that. Give the names of some parts to run only those.
+import { execFileSync } from "node:child_process";
+import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { Client } from "@modelcontextprotocol/client";
+import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
+import { inParallel } from "../src/client/in-parallel.ts";
+import type { Deputy, Run } from "../src/client/index.ts";
+import type { ModelReply, ModelRequest } from "../src/demo/scripted-model.ts";
+import { DEPUTY, type Lab, loadLibrary, median, openLab, PI, ROOT } from "./lab.ts";
+import { megabytesOf } from "./memory.ts";
+
+/** The first line of a task says what the scripted model does. */
+function script({ said, turn, response, model }: ModelRequest): ModelReply | undefined {
+  const [, verb, subject = ""] = /^(turns|shell|write|stream) (.*)$/m.exec(said[0] ?? "") ?? [];
+  if (verb === "turns" && turn < Number(subject) - 1) return { calls: [["read", { path: "note.txt" }]] };
+  if (verb === "shell" && turn === 0) return { calls: [["bash", { command: subject }]] };
+  if (verb === "write" && turn === 0) return { calls: [["write", { path: subject, content: `${Math.random()}\n` }]] };
+  if (verb !== "stream") return "export const answer = 42;\n";
+  const chunk = (choice: object): string =>
+    `data: ${JSON.stringify({ model, choices: [{ index: 0, ...choice }] })}\n\n`;
+  const tokens = chunk({ delta: { content: "word " } }).repeat(Number(subject));
+  response
+    .writeHead(200, { "content-type": "text/event-stream" })
+    .end(`${tokens}${chunk({ delta: {}, finish_reason: "stop" })}data: [DONE]\n\n`);
+  return undefined;
+}
+
+interface Bench extends Lab {
+  deputy: Deputy;
+  /** Prints a row. Whatever runs the work gives must be done. */
+  time(what: string, work: () => Promise<unknown>): Promise<void>;
+}
+
+const print = (what: string, figure: string, memory = ""): void => console.log(`| ${what} | ${figure} | ${memory} |`);
+
+async function inLab(part: (bench: Bench) => Promise<void>, packages: string[] = []): Promise<void> {
+  const lab = await openLab(script, {}, packages);
+  const deputy = (await loadLibrary()).connect({ cwd: lab.project, env: lab.env });
+  const time: Bench["time"] = async (what, work) => {
+    const { ms, megabytes } = await lab.measure(async (sample) => {
+      const failed = ([await work()].flat() as Run[]).find((run) => run?.state === "ended" && run.outcome !== "done");
+      if (failed) throw new Error(`${what}: ${JSON.stringify(failed)}`);
+      sample();
+      return "";
+    });
+    print(what, ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`, `${Math.round(megabytes)} MB`);
+  };
+  try {
+    await deputy.run({ agent: "explorer", task: "shell true" });
+    await part({ ...lab, deputy, time });
+  } finally {
+    await lab.close();
+  }
+}
+
+async function medianMs(times: number, work: () => Promise<unknown>): Promise<string> {
+  const all: number[] = [];
+  while (all.length < times) {
+    const start = performance.now();
+    await work();
+    all.push(performance.now() - start);
+  }
+  return `${Math.round(median(all))} ms`;
+}
+
+function fillRepository({ project, env }: Lab, count: number): string[] {
+  const files = Array.from({ length: count }, (_, n) => `src/part${n % 97}/group${n % 13}/file${n}.ts`);
+  for (const [n, file] of files.entries()) {
+    mkdirSync(dirname(join(project, file)), { recursive: true });
+    writeFileSync(join(project, file), `export const answer = ${n + 100};\n`);
+  }
+  const git =
+    "git init -q && git add -A && git -c user.name=Bench -c user.email=bench@localhost -c gc.auto=0 commit -qm Start";
+  execFileSync("sh", ["-c", `${git} && git repack -adq`], { cwd: project, env });
+  return files;
+}
+
+const reader = (task: string): { agent: string; task: string } => ({ agent: "explorer", task });
+const output = (megabytes: number): string => `shell yes 'a line of a long build log' | head -c ${megabytes}000000`;
+const count = (amount: number): string => amount.toLocaleString("en");
+
+const PARTS: Record<string, () => Promise<void>> = {
+  interfaces: () =>
+    inLab(async ({ deputy, execute, project, env }) => {
+      const mcp = new Client({ name: "bench", version: "1" });
+      await mcp.connect(new StdioClientTransport({ command: DEPUTY, args: ["mcp"], cwd: project, env }));
+      const ways = {
+        "the library": () => deputy.run(reader("turns 3")),
+        MCP: () => mcp.callTool({ name: "delegate", arguments: reader("turns 3") }),
+        "the command line": () => execute(DEPUTY, ["run", "--agent", "explorer", "turns 3"]),
+      };
+      for (const [way, work] of Object.entries(ways)) print(`One worker through ${way}`, await medianMs(31, work));
+      const tasks = Array.from({ length: 32 }, () => reader("turns 3"));
+      print(
+        "32 workers through the library",
+        await medianMs(7, () => Promise.all(tasks.map((one) => deputy.run(one)))),
+      );
+      print(
+        "32 workers through MCP",
+        await medianMs(7, () => mcp.callTool({ name: "delegate", arguments: { tasks } })),
+      );
+      await mcp.close();
+    }),
+
+  turns: () =>
+    inLab(async ({ deputy, time, execute }) => {
+      for (const turns of [40, 400]) {
+        await time(`A run of ${turns} turns`, () => deputy.run({ ...reader(`turns ${turns}`), maxTurns: 0 }));
+        await time("The same in `pi -p`", () => execute(PI, ["-p", `turns ${turns}`]));
+      }
+    }),
+
+  output: () =>
+    inLab(async ({ deputy, time }) => {
+      for (const size of [5, 50])
+        await time(`A command that prints ${size} MB`, () => deputy.run(reader(output(size))));
+    }),
+
+  streams: () =>
+    inLab(async ({ deputy, time }) => {
+      const followed = async (tokens: number): Promise<Run> => {
+        const run = await deputy.start(reader(`stream ${tokens}`));
+        await Array.fromAsync(deputy.events(run));
+        return await deputy.get(run);
+      };
+      for (const tokens of [1000, 10_000])
+        await time(`64 workers stream ${count(tokens)} tokens each, with followers`, () =>
+          Promise.all(Array.from({ length: 64 }, () => followed(tokens))),
+        );
+    }),
+
+  neighbours: () =>
+    inLab(async ({ deputy }) => {
+      const light = (): Promise<Run> => deputy.run(reader("turns 3"));
+      print("One worker, alone in its host", await medianMs(31, light));
+      const heavy = { "prints without end": "shell yes", "streams 500,000 tokens": "stream 500000" };
+      for (const [what, task] of Object.entries(heavy)) {
+        const run = await deputy.start(reader(task));
+        await sleep(500);
+        print(`One worker, beside one that ${what}`, await medianMs(5, light));
+        await deputy.cancel(run);
+      }
+    }),
+
+  async repository() {
+    for (const size of [5000, 50_000])
+      await inLab(async (bench) => {
+        const { deputy, time } = bench;
+        const [first, second, third] = fillRepository(bench, size);
+        const of = `${count(size)} files`;
+        await time(`${of}: a writer, with the first checkpoint`, () => deputy.run(`write ${first}`));
+        await time(`${of}: the next writer`, () => deputy.run({ task: `write ${second}`, name: "next" }));
+        await time(`${of}: undo`, () => deputy.undo("next"));
+        await time(`${of}: a writer in a worktree`, () =>
+          deputy.run({ task: `write ${third}`, worktree: true, name: "apart" }),
+        );
+        await time(`${of}: apply`, () => deputy.apply("apart"));
+      });
+  },
+
+  async map() {
+    for (const size of [500, 5000])
+      await inLab(async (bench) => {
+        const { deputy, time, execute } = bench;
+        const files = fillRepository(bench, size);
+        const map = async (name: string, ...args: string[]): Promise<Run[]> => {
+          await execute(DEPUTY, ["map", "--name", name, ...args, ...files]);
+          return await deputy.get([name]);
+        };
+        const of = `${count(size)} files`;
+        await time(`\`map --rewrite\` of ${of}`, () => map("rewrites", "--rewrite", "tidy"));
+        await time("Its `apply`", () => execute(DEPUTY, ["apply", "rewrites"]));
+        await time(`\`map\` of ${of}, with writers in place`, () => map("writers", "write {}"));
+        await time("Its `undo`", () => execute(DEPUTY, ["undo", "writers"]));
+      });
+  },
+
+  inspector: () =>
+    inLab(
+      async ({ deputy, home, project, env }) => {
+        const tmux = (...args: string[]): string =>
+          execFileSync("tmux", ["-S", join(home, "tmux"), ...args], { cwd: project, env, encoding: "utf8" });
+        const press = async (key: string, shows: string): Promise<void> => {
+          tmux("send-keys", key);
+          while (!tmux("capture-pane", "-p").includes(shows)) await sleep(1);
+        };
+        await Promise.all(Array.from({ length: 200 }, () => deputy.run(reader("turns 3"))));
+        tmux("new-session", "-d", "-x", "160", "-y", "50", PI);
+        await press("", "main");
+        await sleep(1000);
+        print("The inspector opens on 200 runs", await medianMs(1, () => press("Down", "1/200")));
+        let place = 1;
+        print("From a key to the screen, there", await medianMs(50, () => press("Down", `${++place}/200`)));
+        tmux("kill-server");
+      },
+      [ROOT],
+    ),
+
+  /** Linux only. */
+  endurance: () =>
+    inLab(async ({ deputy, home }) => {
+      const pids = async (): Promise<number[]> => {
+        const { pid, hosts } = await deputy.serviceStatus();
+        return [pid ?? 0, ...hosts.map((host) => host.pid)];
+      };
+      const total = (of: number[], read: (folder: string) => number): number =>
+        of.reduce((sum, pid) => sum + read(`/proc/${pid}`), 0);
+      const children = (folder: string): number =>
+        readdirSync(`${folder}/task`).flatMap(
+          (task) => readFileSync(`${folder}/task/${task}/children`, "utf8").match(/\d+/g) ?? [],
+        ).length;
+      for (let runs = 2000; runs <= 10_000; runs += 2000) {
+        const tasks = Array.from({ length: 2000 }, (_, n) => (n % 20 === 0 ? "shell true" : "turns 2"));
+        await inParallel(tasks, 64, async (task) => void (await deputy.run(reader(task))));
+        const all = await pids();
+        const files = total(all, (folder) => readdirSync(`${folder}/fd`).length);
+        print(
+          `After ${count(runs)} runs`,
+          `${1 + total(all, children)} processes, ${files} open files`,
+          `${Math.round(megabytesOf(home))} MB`,
+        );
+      }
+      const [service = 0] = await pids();
+      const cpuMs = (): number =>
+        total([service], (folder) => Number.parseInt(readFileSync(`${folder}/schedstat`, "utf8"), 10) / 1e6);
+      await sleep(10_000);
+      const before = cpuMs();
+      await sleep(20_000);
+      print("CPU time of the service in 20 idle seconds", `${(cpuMs() - before).toFixed(1)} ms`);
+    }),
+};
+
+const asked = process.argv.slice(2);
+console.log("| Work | Measured | Peak memory |\n| --- | --- | --- |");
+for (const [name, part] of Object.entries(PARTS)) if (asked.length === 0 || asked.includes(name)) await part();
