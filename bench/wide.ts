@@ -169,11 +169,15 @@ const PARTS: Record<string, () => Promise<void>> = {
           await execute(DEPUTY, ["map", "--name", name, ...args, ...files]);
           return await deputy.get([name]);
         };
+        const land = async (...args: string[]): Promise<void> => {
+          const { changed } = JSON.parse(await execute(DEPUTY, [...args, "--json"]));
+          if (changed.length !== size) throw new Error(`${args} changed ${changed.length} files`);
+        };
         const of = `${count(size)} files`;
         await time(`\`map --rewrite\` of ${of}`, () => map("rewrites", "--rewrite", "tidy"));
-        await time("Its `apply`", () => execute(DEPUTY, ["apply", "rewrites"]));
+        await time("Its `apply`", () => land("apply", "rewrites"));
         await time(`\`map\` of ${of}, with writers in place`, () => map("writers", "write {}"));
-        await time("Its `undo`", () => execute(DEPUTY, ["undo", "writers"]));
+        await time("Its `undo`", () => land("undo", "writers"));
       });
   },
 

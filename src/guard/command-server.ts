@@ -155,6 +155,9 @@ export class CommandServer {
     this.#sockets.add(socket);
     return new Promise((resolve) => {
       socket.on("data", (chunk: Buffer) => {
+        // A flood gets one chunk for each turn of the event loop, and so does not hold up the host's other runs.
+        socket.pause();
+        setImmediate(() => socket.resume());
         if (!held) return;
         const data: Buffer = held.length > 0 ? Buffer.concat([held, chunk]) : chunk;
         const at = data.indexOf(mark);

@@ -6,7 +6,8 @@ import { type Progress, textOf } from "../core/progress.ts";
 import { contradictions, REPORT_TOOL, type Report, reportFromEvidence } from "../core/report.ts";
 import type { Change, EndedRun, Run, Verdict } from "../core/run.ts";
 import type { Variables } from "../core/variables.ts";
-import type { Checkpoint, SavedChanges } from "../workspace/checkpoint.ts";
+import type { Checkpoint } from "../workspace/checkpoint.ts";
+import type { Difference } from "../workspace/trees.ts";
 import type { Worktree } from "../workspace/worktree.ts";
 
 export type Status = { state: "queued" } | { state: "running" } | { state: "ended"; verdict: Verdict; endedAt: number };
@@ -50,8 +51,9 @@ export interface RunRecord {
   /** Unset if the changes could not be tracked. */
   changed?: Change[];
   /** For a writer in place: its folder before its first change, until its changes are recorded. */
-  checkpoint?: Checkpoint & { head?: string };
-  saved?: SavedChanges;
+  checkpoint?: Checkpoint;
+  /** What it changed there. Both versions of each file are in the run's folder. */
+  saved?: Difference[];
   undone?: boolean;
   /** For a rewrite: its file has been written. */
   applied?: boolean;

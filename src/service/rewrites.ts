@@ -72,14 +72,15 @@ export function judgeRewrite(ledger: Ledger, record: RunRecord, verdict: Verdict
 /** Lends a repository that holds both versions of each file. One for a whole batch is far quicker than one for each run. */
 export async function withRewrites<T>(
   ledger: Ledger,
-  runs: Pick<RunRecord, "id" | "plan" | "gitEnv">[],
+  runs: RunRecord[],
   work: (git: Git, changes: Difference[]) => Promise<T>,
 ): Promise<T> {
   const folder = mkdtempSync(join(tmpdir(), "deputy-rewrites-"));
   try {
     const git = privateRepository(join(folder, "git"), runs[0]?.plan.cwd ?? folder, runs[0]?.gitEnv ?? {});
-    const files = runs.map(({ id, plan }) => {
-      const { text, executable, result } = rewriteOf(ledger, ledger.get(id));
+    const files = runs.map((record) => {
+      const { id, plan } = record;
+      const { text, executable, result } = rewriteOf(ledger, record);
       const sides = [text, "text" in result ? result.text : text].map((content, side) => {
         writeFileSync(join(folder, `${id}.${side}`), content);
         return `${join(folder, `${id}.${side}`)}\n`;

@@ -4,6 +4,7 @@ import type { Territory } from "../core/host-protocol.ts";
 import { projectOf, type StatePaths, scratchRootOf } from "../core/paths.ts";
 import { WHOLE_FOLDER } from "../core/scope.ts";
 import { Git, type Repository, readable } from "../workspace/git.ts";
+import { together } from "../workspace/serial.ts";
 import { DISPOSABLE, ignoredIn } from "../workspace/trees.ts";
 import { type RunRecord, workFolderOf } from "./record.ts";
 
@@ -80,7 +81,7 @@ export async function territoryOf(
 
 /** A narrow scope is about the project's files. Its tests and builds still need to write their output. */
 async function buildFoldersIn(cwd: string, { gitEnv }: RunRecord): Promise<string[]> {
-  const ignored = await ignoredIn(new Git(cwd, gitEnv));
+  const ignored = await together(`ignored ${cwd}`, () => ignoredIn(new Git(cwd, gitEnv)));
   return ignored
     .filter((path) => path.endsWith("/") && DISPOSABLE.test(path))
     .slice(0, 200)

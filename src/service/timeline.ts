@@ -56,7 +56,7 @@ export class Timeline {
     const checkpoints = await this.#open(store);
     const now = await checkpoints.take();
     const isIgnored = covers(now.outside);
-    const all = reversed(await checkpoints.changesSince(target, now));
+    const all = reversed(await checkpoints.changesBetween(target, now));
     // A file that the checkpoint holds is not left out for a rule that this very restore takes back.
     const changesRules = all.some(({ path }) => /(^|\/)\.gitignore$/.test(path));
     const changes = all.filter(({ path, to }) => !isIgnored(path) || (changesRules && to !== undefined));

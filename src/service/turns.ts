@@ -1,8 +1,12 @@
 import { statSync } from "node:fs";
+import { join } from "node:path";
+import { isWithin } from "../core/paths.ts";
 import { type Scope, scopeCovers, scopesOverlap } from "../core/scope.ts";
 import type { RunRecord } from "./record.ts";
 
 const isFile = (path: string): boolean => statSync(path, { throwIfNoEntry: false })?.isFile() === true;
+
+const topsOf = ({ root, entries }: Scope): string[] => entries.map(({ base }) => join(root, base));
 
 /** Undefined for a reader, and for a run in a worktree. */
 export function scopeInPlace({ plan, worktree }: RunRecord): Scope | undefined {
@@ -11,12 +15,13 @@ export function scopeInPlace({ plan, worktree }: RunRecord): Scope | undefined {
 
 /** The writers that work in place, in the order in which they became ready. Those whose scopes overlap take turns. */
 export class Turns {
-  readonly #line: { record: RunRecord; scope: Scope }[] = [];
+  readonly #line: { record: RunRecord; scope: Scope; tops: string[] }[] = [];
 
   /** Puts the run in line if it is not, and gives the nearest run before it that it has to wait for. */
   join(record: RunRecord): RunRecord | undefined {
     const scope = scopeInPlace(record);
-    if (scope && !this.#line.some((entry) => entry.record === record)) this.#line.push({ record, scope });
+    if (scope && !this.#line.some((entry) => entry.record === record))
+      this.#line.push({ record, scope, tops: topsOf(scope) });
     return this.ahead(record);
   }
 
@@ -24,8 +29,12 @@ export class Turns {
     const scope = scopeInPlace(record);
     if (!scope) return undefined;
     const place = this.#line.findLastIndex((entry) => entry.record === record);
+    const tops = topsOf(scope);
+    // A batch puts thousands in line, so most are ruled out by a cheap test.
+    const isNear = (other: string): boolean => tops.some((top) => isWithin(top, other) || isWithin(other, top));
     return this.#line.findLast(
-      (entry, index) => (place < 0 || index < place) && scopesOverlap(entry.scope, scope, isFile),
+      (entry, index) =>
+        (place < 0 || index < place) && entry.tops.some(isNear) && scopesOverlap(entry.scope, scope, isFile),
     )?.record;
   }
 

@@ -10,9 +10,9 @@ import { type Scope, scopeCovers, WHOLE_FOLDER } from "../core/scope.ts";
 import { oneLine } from "../core/text.ts";
 import type { Variables } from "../core/variables.ts";
 import { Guard } from "../guard/guard.ts";
-import { Checkpoints, combine, privateRepository } from "../workspace/checkpoint.ts";
+import { Checkpoints, combine } from "../workspace/checkpoint.ts";
 import { findRepository, Git, onDisk, type Repository, readable } from "../workspace/git.ts";
-import { changeOf, DISPOSABLE, type Difference, differences } from "../workspace/trees.ts";
+import { changeOf, DISPOSABLE, differences } from "../workspace/trees.ts";
 import {
   createWorktree,
   keepStrayCommits,
@@ -74,9 +74,7 @@ export class Workspaces {
   /** Taken when a writer in place first reaches for a tool that can change something. */
   async checkpoint(record: RunRecord): Promise<void> {
     try {
-      const checkpoint = await (await this.checkpointsOf(record.plan.cwd, record.gitEnv)).take();
-      const head = await new Git(record.plan.cwd, record.gitEnv).commitOf("HEAD");
-      record.checkpoint = { ...checkpoint, head };
+      record.checkpoint = await (await this.checkpointsOf(record.plan.cwd, record.gitEnv)).take();
     } catch (error) {
       record.changed = undefined;
       const text = `No checkpoint of ${record.plan.cwd} could be taken, so its changes are not listed and cannot be undone: ${messageOf(error)}`;
@@ -114,9 +112,7 @@ export class Workspaces {
     // Removing it would also lift it from the sandbox of another writer here.
     if (
       !scopeInPlace(record) ||
-      [...this.#ledger.live.values()].some(
-        (other) => other.status.state === "running" && scopeInPlace(other)?.root === cwd,
-      )
+      this.#ledger.live.values().some((other) => other.status.state === "running" && scopeInPlace(other)?.root === cwd)
     )
       return;
     try {
@@ -168,13 +164,6 @@ export class Workspaces {
       Object.assign(tree, { base: undefined, saved: undefined });
     }
     return undefined;
-  }
-
-  /** What a writer in place has changed, and the repository that holds both versions. */
-  async savedChangesOf(record: RunRecord): Promise<{ git: Git; changes: Difference[] } | undefined> {
-    if (!record.saved) return undefined;
-    const git = privateRepository(this.#ledger.folderOf(record.id).changes, record.plan.cwd, record.gitEnv);
-    return { git, changes: await differences(git, record.saved.from, record.saved.to) };
   }
 
   async #userOf(folder: string): Promise<string | undefined> {
@@ -237,14 +226,16 @@ export class Workspaces {
 
     const checkpoints = await this.checkpointsOf(record.plan.cwd, record.gitEnv);
     const scope = scopeInPlace(record) as Scope;
+    const now = await checkpoints.takeAfterWork();
     // What changed outside the scope is another writer's doing, or the user's.
-    const own = (await checkpoints.changesSince(checkpoint)).filter(({ path }) =>
+    const own = (await checkpoints.changesBetween(checkpoint, now)).filter(({ path }) =>
       scopeCovers(scope, join(plan.cwd, readable(path))),
     );
-    const earlier = record.undone ? [] : ((await this.savedChangesOf(record))?.changes ?? []);
-    const changes = combine(earlier, own);
-    if (own.length > 0) record.saved = await checkpoints.save(changes, this.#ledger.folderOf(record.id).changes);
-    if (own.length > 0) Object.assign(record, { changed: changes.map(changeOf), undone: undefined });
+    if (own.length > 0) {
+      await checkpoints.save(own, this.#ledger.folderOf(record.id).changes);
+      const saved = combine(record.undone ? [] : (record.saved ?? []), own);
+      Object.assign(record, { saved, changed: saved.map(changeOf), undone: undefined });
+    }
     record.checkpoint = undefined;
 
     const gone = checkpoint.outside
@@ -256,8 +247,7 @@ export class Workspaces {
       this.#ledger.noteIfPossible(record, { type: "warning", text });
     }
 
-    const head = checkpoint.head && (await new Git(plan.cwd, gitEnv).commitOf("HEAD"));
-    return head === checkpoint.head
+    return !checkpoint.head || now.head === checkpoint.head
       ? undefined
       : `HEAD moved from ${checkpoint.head} during the run. An undo restores files, not commits.`;
   }

@@ -1,11 +1,11 @@
 import { hash } from "node:crypto";
-import { existsSync, mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { USUAL_PATH } from "../core/programs.ts";
 import type { Variables } from "../core/variables.ts";
 import { Git, type RawPath, type Repository, readable } from "./git.ts";
-import { inTurn, together } from "./serial.ts";
-import { type Difference, differences, ignoredIn, stage, treeOf } from "./trees.ts";
+import { together } from "./serial.ts";
+import { type Difference, differences, ignoredIn, stage } from "./trees.ts";
 
 const LIMITS = { maxFileBytes: 100 * 2 ** 20, maxNewBytes: 2 * 2 ** 30 };
 const MAX_FILES = 200_000;
@@ -18,16 +18,12 @@ export interface Checkpoint {
   tree: string;
   /** What was there but is not in the tree: ignored, too large or unreadable. */
   outside: RawPath[];
-}
-
-/** Two trees that hold only the files that a run changed: before, and after. */
-export interface SavedChanges {
-  from: string;
-  to: string;
+  /** The commit that was checked out. */
+  head?: string;
 }
 
 /** A bare repository of Deputy's own, which stores files byte for byte whatever the user's git does with them. */
-export function privateRepository(gitDir: string, folder: string, env: Variables, borrowFrom?: string): Git {
+export function privateRepository(gitDir: string, folder: string, env: Variables): Git {
   if (!existsSync(join(gitDir, "HEAD"))) {
     for (const part of ["objects/info", "objects/pack", "refs", "info"])
       mkdirSync(join(gitDir, part), { recursive: true });
@@ -40,11 +36,13 @@ export function privateRepository(gitDir: string, folder: string, env: Variables
     writeFileSync(join(gitDir, "HEAD"), "ref: refs/heads/none\n");
   }
   const own = { GIT_DIR: gitDir, GIT_WORK_TREE: folder, GIT_CONFIG_GLOBAL: "/dev/null", GIT_CONFIG_NOSYSTEM: "1" };
-  return new Git(folder, {
-    PATH: env.PATH ?? USUAL_PATH,
-    ...own,
-    ...(borrowFrom && { GIT_ALTERNATE_OBJECT_DIRECTORIES: JSON.stringify(borrowFrom) }),
-  });
+  return new Git(folder, { PATH: env.PATH ?? USUAL_PATH, ...own });
+}
+
+/** A git that also finds the objects of other repositories. */
+export function borrowing(git: Git, gitDirs: string[]): Git {
+  const folders = gitDirs.map((gitDir) => JSON.stringify(join(gitDir, "objects")));
+  return git.with({ GIT_ALTERNATE_OBJECT_DIRECTORIES: folders.join(":") });
 }
 
 /**
@@ -63,16 +61,16 @@ export class Checkpoints {
     this.#repository = repository;
     this.#env = env;
     this.#cache = join(cacheRoot, hash("sha256", folder).slice(0, 16));
-    // Files that the repository has already are copied from its packs, which is far quicker than storing each anew.
-    this.git = privateRepository(this.#cache, folder, env, repository && join(repository.commonDir, "objects"));
+    this.git = privateRepository(this.#cache, folder, env);
   }
 
   take(lister?: Git): Promise<Checkpoint> {
     return together(this.#cache, async () => {
       const real = lister ?? (await this.#lister());
-      const [files, ignored] = await Promise.all([
+      const [files, ignored, head] = await Promise.all([
         filesIn(real, AbortSignal.timeout(LISTING_LIMIT_MS)),
         ignoredIn(real),
+        this.#repository && new Git(this.#folder, this.#env).commitOf("HEAD"),
       ]);
       if (files.length > MAX_FILES) throw new Error(`it holds more than ${MAX_FILES} files`);
       // No other git works on this index, so a lock is what a crash left.
@@ -82,7 +80,7 @@ export class Checkpoints {
         rmSync(join(this.#cache, "index"), { force: true });
         return this.#store(files);
       });
-      return { tree, outside: [...ignored, ...skipped] };
+      return { tree, outside: [...ignored, ...skipped], head };
     });
   }
 
@@ -96,53 +94,47 @@ export class Checkpoints {
     return isIgnored ? this.git : git;
   }
 
-  /** The tree ends up whole in the cache, since a worker can delete the repository that it was read from. */
+  /**
+   * The first tree is copied from the repository's packs, which is far quicker than storing each file anew. It ends up
+   * whole in the cache, since a worker can delete the repository that it was read from.
+   */
   async #store(files: RawPath[]): ReturnType<typeof stage> {
-    const staged = await stage(this.git, files, LIMITS);
-    const marker = join(this.#cache, "last-whole-tree");
-    const whole = existsSync(marker) ? readFileSync(marker, "utf8") : "";
-    if (this.#repository && whole !== staged.tree) {
-      await this.#pack(this.#cache, [staged.tree, ...(whole ? [`^${whole}`] : [])]);
-      writeFileSync(marker, staged.tree);
-    }
+    const marker = join(this.#cache, "is-whole");
+    if (!this.#repository || existsSync(marker)) return await stage(this.git, files, LIMITS);
+    const git = borrowing(this.git, [this.#repository.commonDir]);
+    const staged = await stage(git, files, LIMITS);
+    await pack(git, this.#cache, ["--revs"], [staged.tree]);
+    writeFileSync(marker, "");
     return staged;
   }
 
+  /** The worker may have broken the repository. */
+  takeAfterWork(): Promise<Checkpoint> {
+    return this.take().catch(() => this.take(this.git));
+  }
+
   /** What has changed since a checkpoint, less the files that only came into view because the ignore rules changed. */
-  async changesSince(checkpoint: Checkpoint, present?: Checkpoint): Promise<Difference[]> {
-    const wasThere = covers(checkpoint.outside);
-    // The worker may have broken the repository.
-    const now = present ?? (await this.take().catch(() => this.take(this.git)));
-    const all = await differences(this.git, checkpoint.tree, now.tree);
+  async changesBetween(before: Checkpoint, now: Checkpoint): Promise<Difference[]> {
+    const wasThere = covers(before.outside);
+    const all = await together(`${this.#cache} ${before.tree} ${now.tree}`, () =>
+      differences(this.git, before.tree, now.tree),
+    );
     return all.filter(({ path, from }) => from !== undefined || !wasThere(path));
   }
 
-  /** Stores changes in `gitDir`, which then needs no other repository. */
-  save(changes: Difference[], gitDir: string): Promise<SavedChanges> {
-    return inTurn(this.#cache, async () => {
-      privateRepository(gitDir, this.#folder, this.#env);
-      const git = this.git.with({ GIT_ALTERNATE_OBJECT_DIRECTORIES: JSON.stringify(join(gitDir, "objects")) });
-      const [from, to] = await Promise.all([
-        treeOf(
-          git,
-          changes.map((one) => [one.path, one.from]),
-        ),
-        treeOf(
-          git,
-          changes.map((one) => [one.path, one.to]),
-        ),
-      ]);
-      await this.#pack(gitDir, [from, to], git);
-      return { from, to };
-    });
+  /** Copies both versions of each file to `gitDir`, which then needs no other repository. */
+  async save(changes: Difference[], gitDir: string): Promise<void> {
+    privateRepository(gitDir, this.#folder, this.#env);
+    const blobs = changes.flatMap(({ from, to }) => [from, to]).flatMap((version) => version?.split(" ")[1] ?? []);
+    await pack(this.git, gitDir, [], blobs);
   }
+}
 
-  async #pack(gitDir: string, objects: string[], git = this.git): Promise<void> {
-    await git.bytes(
-      ["pack-objects", "--revs", "--quiet", "--window=0", "--compression=1", join(gitDir, "objects/pack/pack")],
-      `${objects.join("\n")}\n`,
-    );
-  }
+async function pack(git: Git, gitDir: string, flags: string[], objects: string[]): Promise<void> {
+  await git.bytes(
+    ["pack-objects", ...flags, "--quiet", "--window=0", "--compression=1", join(gitDir, "objects/pack/pack")],
+    `${objects.join("\n")}\n`,
+  );
 }
 
 /** Tests whether a file is one of these, or in one of these folders. */

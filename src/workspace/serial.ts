@@ -1,15 +1,16 @@
 const tails = new Map<string, Promise<unknown>>();
 const waiting = new Map<string, Promise<unknown>>();
 
-/** Runs `work` after all earlier work under the same key. */
-export function inTurn<T>(key: string, work: () => Promise<T>): Promise<T> {
-  const result = (tails.get(key) ?? Promise.resolve()).then(work);
+/** Runs `work` after all earlier work under the same key, or under any of several. */
+export function inTurn<T>(key: string | string[], work: () => Promise<T>): Promise<T> {
+  const keys = [key].flat();
+  const result = Promise.all(keys.map((one) => tails.get(one))).then(work);
   const tail = result
     .catch(() => {})
     .then(() => {
-      if (tails.get(key) === tail) tails.delete(key);
+      for (const one of keys) if (tails.get(one) === tail) tails.delete(one);
     });
-  tails.set(key, tail);
+  for (const one of keys) tails.set(one, tail);
   return result;
 }
 
