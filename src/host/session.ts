@@ -20,6 +20,7 @@ import { providerSecrets } from "./logins.ts";
 import { findModel } from "./models.ts";
 import { inherit, isInherited } from "./opening.ts";
 import type { HostPi } from "./pi.ts";
+import { makePromptPathsRelative } from "./prefix.ts";
 import { loadResources } from "./resources.ts";
 import { createShell, type Shell } from "./shell.ts";
 
@@ -88,6 +89,7 @@ export async function openWorker(
 
   // Before each request Pi copies the whole conversation for extensions to edit, even if there are none.
   if (!selectsAny(plan.extensions)) session.extensionRunner.emitContext = async (messages) => messages;
+  if (territory.worktree) makePromptPathsRelative(session, territory);
 
   recallFiles(
     session.messages.filter((message) => !isInherited(message)),

@@ -1,4 +1,5 @@
-import { chmodSync, closeSync, statSync, truncateSync, writeSync } from "node:fs";
+import { chmodSync, closeSync, openSync, statSync, truncateSync, writeSync } from "node:fs";
+import { devNull } from "node:os";
 import { json } from "node:stream/consumers";
 import { messageOf } from "../core/errors.ts";
 import { SERVICE_READY, SERVICE_TAKEN } from "../core/launch.ts";
@@ -16,6 +17,8 @@ function report(outcome: string): void {
     console.error(outcome);
   }
   closeSync(1);
+  // Node never closes a socket that gets this number, and its client would wait for ever.
+  openSync(devNull, "w");
 }
 
 async function main(agentDir: string): Promise<void> {

@@ -113,3 +113,20 @@ test.each([
   expect(await world.cli(["map", ...args])).toMatchObject({ status: 2, stderr: expect.stringContaining(message) });
   expect(existsSync(join(world.agentDir, "deputy", "runs"))).toBe(false);
 });
+
+test("an undo of a batch takes back each run whole, and leaves one whose file has changed since", async () => {
+  const files = ["a.txt", "b.txt", "c.txt"];
+  const world = await createWorld(
+    ({ said, turn }) =>
+      turn === 0 ? { calls: [["write", { path: said[0].split("\n")[0], content: "new\n" }]] } : "ok",
+    { project: Object.fromEntries(files.map((file) => [file, "old\n"])) },
+  );
+  await world.cli(["map", "--name", "all", "{}", ...files]);
+  expect(String(await world.deputy.diff("all")).match(/^\+new$/gm)).toHaveLength(3);
+  writeFiles(world.project, { "b.txt": "mine\n" });
+
+  expect(await world.deputy.undo("all")).toMatchObject({ changed: { length: 2 }, conflicts: ["b.txt"] });
+  expect(files.map(world.read)).toEqual(["old\n", "mine\n", "old\n"]);
+  await world.deputy.apply("all");
+  expect(files.map(world.read)).toEqual(["new\n", "mine\n", "new\n"]);
+});
