@@ -25,9 +25,21 @@ const extension: BuildOptions = {
   plugins: [directBuiltIns],
   minifyWhitespace: true,
 };
+// The page shares pure modules with the rest, and none of their parts that need Node.
+const dropBuiltIns: Plugin = {
+  name: "drop-built-ins",
+  setup: (bundler) => bundler.onResolve({ filter: /^node:/ }, () => ({ external: true, sideEffects: false })),
+};
+const page: BuildOptions = {
+  format: "esm",
+  platform: "browser",
+  target: "es2024",
+  minify: true,
+  plugins: [dropBuiltIns],
+};
 const targets: BuildOptions[] = [
   { ...program, entryPoints: ["src/cli/bin.ts"], outfile: "dist/deputy.cjs", external: ["./cli.cjs"] },
-  { ...program, entryPoints: ["src/cli/main.ts"], outfile: "dist/cli.cjs", external: ["./mcp.cjs"] },
+  { ...program, entryPoints: ["src/cli/main.ts"], outfile: "dist/cli.cjs", external: ["./mcp.cjs", "./dashboard.cjs"] },
   {
     ...program,
     entryPoints: ["src/web/main.ts"],
@@ -37,6 +49,8 @@ const targets: BuildOptions[] = [
     logOverride: { "empty-import-meta": "silent" },
   },
   { ...program, entryPoints: ["src/mcp/main.ts"], outfile: "dist/mcp.cjs" },
+  { ...program, entryPoints: ["src/dashboard/main.ts"], outfile: "dist/dashboard.cjs" },
+  { ...page, entryPoints: ["src/dashboard/page/app.tsx"], outfile: "dist/page/app.js" },
   { ...program, entryPoints: ["src/service/main.ts"], outfile: "dist/service.cjs" },
   { format: "esm", entryPoints: ["src/client/index.ts"], outfile: "dist/index.js" },
   // Named .ts so that Pi's loader binds the imports to the running Pi. As .js they could reach another copy.

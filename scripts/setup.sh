@@ -24,6 +24,9 @@ has ps || need procps procps
 [ "$(uname)" != Linux ] || has bwrap || need bubblewrap bubblewrap
 has cc || need "gcc libc6-dev" gcc
 has tmux || need tmux tmux
+has chromium || has chromium-browser || has google-chrome || need chromium chromium
+has valkey-server || has redis-server || need redis-server valkey
+has openssl || need openssl openssl
 has rg || need ripgrep ripgrep
 has fd || has fdfind || need fd-find fd
 [ -n "$debian" ] || exit 0

@@ -37,6 +37,7 @@ service stop
 setup claude
 setup codex --dry-run
 mcp
+ui --no-open
 drive --run-folder=runs/1 --prompt-file=task.md --wall-seconds=600 --turn-cap=40
 completions bash >> ~/.bashrc
 demo

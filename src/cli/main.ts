@@ -1,5 +1,5 @@
 import { Command, CommanderError } from "commander";
-import { codeOf, DeputyError, messageOf } from "../core/errors.ts";
+import { codeOf, isUsageError, messageOf } from "../core/errors.ts";
 import { currentRelease } from "../core/release.ts";
 import { addChangeCommands } from "./commands/changes.ts";
 import { addClientCommands } from "./commands/clients.ts";
@@ -13,6 +13,7 @@ import { addMapCommand } from "./commands/map.ts";
 import { addModelCommands } from "./commands/models.ts";
 import { addRunCommands } from "./commands/run.ts";
 import { addSetupCommands } from "./commands/setup.ts";
+import { addUiCommand } from "./commands/ui.ts";
 import { addExamples } from "./examples.ts";
 import { EXIT, note } from "./output.ts";
 
@@ -38,6 +39,7 @@ async function main(args: string[]): Promise<void> {
     addModelCommands,
     addSetupCommands,
     addClientCommands,
+    addUiCommand,
     addDriveCommand,
     addCompletionsCommand,
     addDemoCommand,
@@ -67,5 +69,5 @@ main(process.argv.slice(2)).catch((error) => {
     return;
   }
   complain(messageOf(error));
-  process.exitCode = error instanceof DeputyError && error.kind === "usage" ? EXIT.usage : EXIT.notDone;
+  process.exitCode = isUsageError(error) ? EXIT.usage : EXIT.notDone;
 });

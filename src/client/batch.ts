@@ -1,7 +1,7 @@
 import { existsSync, statSync } from "node:fs";
 import { relative, resolve } from "node:path";
 import type { BatchSettings } from "../core/api.ts";
-import { DeputyError } from "../core/errors.ts";
+import { DeputyError, isUsageError } from "../core/errors.ts";
 import type { Deputy, RunOptions } from "./deputy.ts";
 import { inParallel, SUBMITTING_AT_ONCE } from "./in-parallel.ts";
 
@@ -74,7 +74,7 @@ export async function startBatch(deputy: Deputy, from: string, names: string[], 
       batch.runs[place] = id;
       if (existed) batch.earlier++;
     } catch (error) {
-      if (!(error instanceof DeputyError) || error.kind !== "usage") throw error;
+      if (!isUsageError(error)) throw error;
       batch.refused.push({ file, error: error.message });
     }
   });

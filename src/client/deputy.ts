@@ -1,59 +1,30 @@
 import type { IncomingMessage } from "node:http";
-import { resolve } from "node:path";
 import { createInterface } from "node:readline";
 import {
-  type Caller,
-  type Check,
-  type CheckpointListing,
   type Cleaned,
   type CleanSettings,
   checkInputSize,
   type EventsParams,
-  type KindStats,
   type Landing,
-  type ModelListing,
   type Overdue,
-  type OwnerSetup,
-  type ParentLimits,
-  type PoolChange,
-  type PoolStatus,
-  type Presets,
   type Preview,
   type Reservation,
   type ReserveSettings,
-  type Restored,
-  type Result,
   type ResumeSettings,
   type RunSettings,
-  type ServiceStatus,
   type SteerReceipt,
   type Submission,
 } from "../core/api.ts";
 import { codeOf, DeputyError } from "../core/errors.ts";
 import type { RunEvent } from "../core/events.ts";
+import type { Fleet } from "../core/fleet.ts";
 import { parseJsonLine } from "../core/json-lines.ts";
-import { agentDirOf } from "../core/paths.ts";
 import type { AskingRun, EndedRun, Run, RunProcess } from "../core/run.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
 import { readAttachments, WHOLE_INPUT } from "./attachments.ts";
 import { type Batch, type MapOptions, startBatch } from "./batch.ts";
 import { type BenchOptions, type BenchResult, bench } from "./bench.ts";
-import { Transport } from "./transport.ts";
-
-export interface ConnectOptions {
-  /** Pi's agent folder. Default: `PI_CODING_AGENT_DIR`, or `~/.pi/agent`. */
-  agentDir?: string;
-  /** Where runs work, and what relative paths start from. Default: the current folder. */
-  cwd?: string;
-  /** The environment that travels with each run. Default: `process.env`, as it is now. */
-  env?: Record<string, string | undefined>;
-  /** The Pi to run workers on, unless `DEPUTY_PI` names another. */
-  pi?: string;
-  /** Callers take turns in the queues. Default: each `connect` is a caller of its own. */
-  caller?: string;
-  /** It is a Pi in owner mode. */
-  isOwner?: boolean;
-}
+import { newKey, SetupClient } from "./setup-client.ts";
 
 export interface RunOptions extends RunSettings {
   /** With a packet it may be left out. */
@@ -82,22 +53,9 @@ export interface EventOptions {
 export type RunRef = string | { id: string };
 
 const referenceTo = (run: RunRef): string => String(typeof run === "string" ? run : run?.id);
-const newKey = (): string => `${Date.now().toString(36)}${Math.random().toString(36).slice(2)}`;
 
-export class Deputy {
-  readonly #caller: Caller;
-  readonly #transport: Transport;
-
-  constructor(options: ConnectOptions = {}) {
-    const cwd = resolve(options.cwd ?? ".");
-    const env = pick(options.env ?? process.env, () => true);
-    this.#caller = { id: options.caller ?? newKey(), cwd, env, pi: options.pi, isOwner: options.isOwner };
-    this.#transport = new Transport(
-      options.agentDir ? resolve(cwd, options.agentDir) : agentDirOf(env, cwd),
-      this.#caller,
-    );
-  }
-
+/** A client of the service: all that concerns runs. */
+export class Deputy extends SetupClient {
   /** Starts a run and waits until it ends, whatever the outcome, or asks a question. Aborting `signal` cancels the run. */
   async run(options: string | RunOptions): Promise<EndedRun | AskingRun> {
     const signal = typeof options === "string" ? undefined : options.signal;
@@ -120,7 +78,7 @@ export class Deputy {
     this.#remember(submission.env);
     if (conversation) submission.conversation = "offered";
     for (;;) {
-      const reply = await this.#transport.call("start", { key: newKey(), submission });
+      const reply = await this.transport.call("start", { key: newKey(), submission });
       if (reply !== "send-conversation") return reply.existed ? { ...reply.run, existed: true } : reply.run;
       submission.conversation = conversation?.();
       checkInputSize(Buffer.byteLength(JSON.stringify(submission.conversation ?? "")), "The conversation");
@@ -129,17 +87,17 @@ export class Deputy {
 
   /** Starts one run for each file. Given the name of an earlier batch, it starts only what is not done or going. */
   map(files: string[], options: MapOptions): Promise<Batch> {
-    return startBatch(this, this.#caller.cwd, files, options);
+    return startBatch(this, this.caller.cwd, files, options);
   }
 
   /** The ids of a batch's runs. None if there is no such batch. */
   members(batch: string): Promise<string[]> {
-    return this.#transport.call("members", { batch });
+    return this.transport.call("members", { batch });
   }
 
   /** What `start` would do. It starts no run and sends no model request. */
   async preview(options: string | RunOptions): Promise<Preview> {
-    return await this.#transport.call("preview", { submission: await this.#submissionOf(options) });
+    return await this.transport.call("preview", { submission: await this.#submissionOf(options) });
   }
 
   wait(run: RunRef, options?: WaitOptions & { timeoutMs?: undefined }): Promise<EndedRun | AskingRun>;
@@ -147,7 +105,7 @@ export class Deputy {
   wait(runs: RunRef[], options?: WaitOptions): Promise<Run[]>;
   wait(which: RunRef | RunRef[], { timeoutMs, signal }: WaitOptions = {}): Promise<Run | Run[]> {
     const left = countDown(timeoutMs);
-    return oneOrMany(which, (runs) => this.#transport.call("wait", () => ({ runs, timeoutMs: left() }), { signal }));
+    return oneOrMany(which, (runs) => this.transport.call("wait", () => ({ runs, timeoutMs: left() }), { signal }));
   }
 
   /** Runs as they are now. Unlike `wait`, it does not count as collecting their results. */
@@ -155,46 +113,51 @@ export class Deputy {
   /** `surely` refuses a name that several runs of the `delegate` tool have asked for. */
   get(runs: RunRef[], options?: { surely?: boolean }): Promise<Run[]>;
   get(which: RunRef | RunRef[], options = {}): Promise<Run | Run[]> {
-    return oneOrMany(which, (runs) => this.#transport.call("get", { ...options, runs }));
+    return oneOrMany(which, (runs) => this.transport.call("get", { ...options, runs }));
   }
 
   /** The 20 runs that ended last, or with `all` every one, followed by the live ones. */
   list(options: { all?: boolean } = {}): Promise<Run[]> {
-    return this.#transport.call("list", options);
+    return this.transport.call("list", options);
   }
 
   /** For live displays: with short texts, and less any that are gone. `recent` adds all live runs, and so many ended. */
   glance(options: { runs?: string[]; recent?: number }): Promise<Run[]> {
-    return this.#transport.call("glance", options);
+    return this.transport.call("glance", options);
   }
 
-  /** The config's bounds on an agent that delegates. */
-  parentLimits(): Promise<ParentLimits> {
-    return this.#transport.call("parentLimits", {});
+  /** A short row for every run, or with the `cursor` of an earlier answer for those that have changed. */
+  fleet(since?: string): Promise<Fleet> {
+    return this.transport.call("fleet", { since });
+  }
+
+  /** The end of the reply that a worker is writing. */
+  draft(run: RunRef): Promise<string> {
+    return this.transport.call("draft", { run: referenceTo(run) });
   }
 
   /** The ids of all live runs, and of this project's ended runs that nobody has waited for. */
   outstanding(): Promise<string[]> {
-    return this.#transport.call("outstanding", {});
+    return this.transport.call("outstanding", {});
   }
 
   /** Tells a worker something. `now` also ends the command that it is running. An ended run gets a new attempt. */
   async steer(run: RunRef, text: string, options: { now?: boolean } = {}): Promise<SteerReceipt> {
     if (typeof text !== "string") throw new DeputyError("There is nothing to say. Give the text of the steer.");
     checkInputSize(Buffer.byteLength(text), "The steer");
-    return await this.#transport.call("steer", { key: newKey(), run: referenceTo(run), text, now: options.now });
+    return await this.transport.call("steer", { key: newKey(), run: referenceTo(run), text, now: options.now });
   }
 
   /** Has the worker finish its current tool and answer with what it has. */
   wrap(run: RunRef): Promise<Run> {
-    return this.#transport.call("wrap", { run: referenceTo(run) });
+    return this.transport.call("wrap", { run: referenceTo(run) });
   }
 
   /** Resolves once the runs have ended. One that had ended already keeps its outcome. */
   cancel(run: RunRef): Promise<EndedRun>;
   cancel(runs: RunRef[]): Promise<EndedRun[]>;
   cancel(which: RunRef | RunRef[]): Promise<Run | Run[]> {
-    return oneOrMany(which, (runs) => this.#transport.call("cancel", { runs }));
+    return oneOrMany(which, (runs) => this.transport.call("cancel", { runs }));
   }
 
   /** Starts a new attempt of an ended run, in the same Pi session. Follow it with `wait`. */
@@ -202,7 +165,7 @@ export class Deputy {
     const settings = typeof followUp === "string" ? { text: followUp } : followUp;
     checkInputSize(Buffer.byteLength(settings.text ?? ""), "The follow-up");
     this.#remember(settings.env);
-    return await this.#transport.call("resume", { key: newKey(), run: referenceTo(run), settings });
+    return await this.transport.call("resume", { key: newKey(), run: referenceTo(run), settings });
   }
 
   /** A run's events from its start, each once and in order, even across a restart of the service. */
@@ -210,7 +173,7 @@ export class Deputy {
     const params: EventsParams = { run: referenceTo(run), after, follow };
     const open = async (response: IncomingMessage): Promise<IncomingMessage> => response;
     for (let complete = false; !complete; ) {
-      const response = await this.#transport.send("events", () => params, open, { signal });
+      const response = await this.transport.send("events", () => params, open, { signal });
       try {
         for await (const line of createInterface({ input: response, crlfDelay: Infinity })) {
           const event = parseJsonLine<RunEvent>(line);
@@ -230,68 +193,31 @@ export class Deputy {
 
   /** What an ended run changed, as a patch. It is bytes, because files need not be UTF-8. */
   async diff(run: RunRef): Promise<Buffer> {
-    return Buffer.from(await this.#transport.call("diff", { run: referenceTo(run) }), "base64");
+    return Buffer.from(await this.transport.call("diff", { run: referenceTo(run) }), "base64");
   }
 
   /** Merges a worktree run's changes into the checkout that it came from. With a conflict nothing is changed. */
   apply(run: RunRef): Promise<Landing> {
-    return this.#transport.call("land", { run: referenceTo(run), direction: "apply" });
+    return this.transport.call("land", { run: referenceTo(run), direction: "apply" });
   }
 
   /** Takes a run's changes back. If a file has changed since, nothing is changed. */
   undo(run: RunRef): Promise<Landing> {
-    return this.#transport.call("land", { run: referenceTo(run), direction: "undo" });
+    return this.transport.call("land", { run: referenceTo(run), direction: "undo" });
   }
 
   /** Claims a name and a worktree for a run that is started later under that name. */
   reserve(name: string, settings: ReserveSettings = {}): Promise<Reservation> {
-    return this.#transport.call("reserve", { key: newKey(), settings: { ...settings, name } });
+    return this.transport.call("reserve", { key: newKey(), settings: { ...settings, name } });
   }
 
   clean(settings: CleanSettings = {}): Promise<Cleaned[]> {
-    return this.#transport.call("clean", settings);
+    return this.transport.call("clean", settings);
   }
 
   /** What a live run's shell has running. */
   processes(run: RunRef): Promise<RunProcess[]> {
-    return this.#transport.call("processes", { run: referenceTo(run) });
-  }
-
-  /** What the config says about owner mode, with its models resolved. */
-  ownerSetup(): Promise<OwnerSetup> {
-    return this.#transport.call("ownerSetup", {});
-  }
-
-  /** Saves the files of this project as they are. */
-  checkpoint(label: string): Promise<CheckpointListing> {
-    return this.#transport.call("checkpoint", { label });
-  }
-
-  checkpoints(): Promise<CheckpointListing[]> {
-    return this.#transport.call("checkpoints", {});
-  }
-
-  /** Puts the files back as a checkpoint has them, after taking one of the present. */
-  restore(id: string, options: { dryRun?: boolean } = {}): Promise<Restored> {
-    return this.#transport.call("restore", { id, ...options });
-  }
-
-  pools(): Promise<PoolStatus[]> {
-    return this.#transport.call("pools", {});
-  }
-
-  /** Takes effect at once, and lasts until the pool is reset. */
-  changePool(name: string, change: PoolChange): Promise<PoolStatus[]> {
-    return this.#transport.call("changePool", { name, change });
-  }
-
-  /** With a name, makes that the preset of this project. `null` switches presets off. */
-  preset(name?: string | null): Promise<Presets> {
-    return this.#transport.call("preset", { name });
-  }
-
-  models(): Promise<ModelListing[]> {
-    return this.#transport.call("models", {});
+    return this.transport.call("processes", { run: referenceTo(run) });
   }
 
   /** Tries models on a text task and a tool loop, at the providers' usual prices, and stores the verdicts. */
@@ -299,45 +225,14 @@ export class Deputy {
     return bench(this, options);
   }
 
-  /** Chains skip a model that cannot use tools, for runs that need them. */
-  async recordVerdict(model: string, tools: boolean): Promise<void> {
-    await this.#transport.call("recordVerdict", { model, tools });
-  }
-
-  stats(): Promise<KindStats[]> {
-    return this.#transport.call("stats", {});
-  }
-
   /** Waits until some runs have taken unusually long for their agent and model. Empty if the time runs out first. */
   watch({ timeoutMs, signal }: WaitOptions = {}): Promise<Overdue[]> {
     const left = countDown(timeoutMs);
-    return this.#transport.call("watch", () => ({ timeoutMs: left() }), { signal });
-  }
-
-  agents(): Promise<Result<"agents">> {
-    return this.#transport.call("agents", {});
-  }
-
-  /** Checks Pi, its logins, the config and the agents. */
-  doctor(): Promise<Check[]> {
-    return this.#transport.call("doctor", {});
-  }
-
-  /** Does not start a service. */
-  serviceStatus(): Promise<ServiceStatus> {
-    return this.#transport.call("status", {}, { otherwise: { pid: null, hosts: [] } });
-  }
-
-  /** Runs that are working pause, and go on when the service next starts. */
-  async stopService(options: { onlyIfIdle?: boolean } = {}): Promise<{ interrupted: number }> {
-    const result = await this.#transport.call("stop", options, { otherwise: { interrupted: 0 } });
-    // The old service turns this away until it has exited.
-    await this.serviceStatus();
-    return result;
+    return this.transport.call("watch", () => ({ timeoutMs: left() }), { signal });
   }
 
   #remember(env: Variables = {}): void {
-    this.#caller.passed = { ...this.#caller.passed, ...pick(env, looksSecret) };
+    this.caller.passed = { ...this.caller.passed, ...pick(env, looksSecret) };
   }
 
   async #submissionOf(options: string | RunOptions): Promise<Submission> {
@@ -350,7 +245,7 @@ export class Deputy {
     if (typeof task !== "string") throw new DeputyError("Bad option task: expected a string.");
     const taskBytes = Buffer.byteLength(task);
     checkInputSize(taskBytes, WHOLE_INPUT);
-    const attachments = await readAttachments([attach].flat(), this.#caller, taskBytes);
+    const attachments = await readAttachments([attach].flat(), this.caller, taskBytes);
     signal?.throwIfAborted();
     return { ...settings, task, attachments };
   }

@@ -23,11 +23,13 @@ export interface SendOptions {
 export class Transport {
   readonly #agentDir: string;
   readonly #caller: Caller;
+  readonly #startsService: boolean;
   readonly #agent = new Agent({ keepAlive: true });
   #place: { paths: StatePaths; release: Release } | undefined;
   #launching: Promise<void> | undefined;
 
-  constructor(agentDir: string, caller: Caller) {
+  constructor(agentDir: string, caller: Caller, startsService: boolean) {
+    this.#startsService = startsService;
     this.#agentDir = agentDir;
     this.#caller = caller;
   }
@@ -66,6 +68,7 @@ export class Transport {
         const code = codeOf(error) ?? "";
         if (NOBODY_LISTENS.includes(code)) {
           if ("otherwise" in options) return options.otherwise as T;
+          if (!this.#startsService) throw new DeputyError("The service is not running.", "service");
           await this.#launch();
         } else if (!CONNECTION_LOST.includes(code)) {
           throw error instanceof DeputyError

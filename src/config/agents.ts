@@ -1,9 +1,9 @@
 import { readdirSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { basename, join } from "node:path";
-import type { AgentListing } from "../core/api.ts";
 import { DeputyError, messageOf } from "../core/errors.ts";
 import { cachedReader, stampOf } from "../core/files.ts";
 import { packageRoot } from "../core/paths.ts";
+import type { AgentListing } from "../core/setup.ts";
 import { didYouMean } from "../core/suggest.ts";
 import { type AgentFile, parseAgentFile } from "./agent-file.ts";
 import { howToTrust } from "./trust.ts";

@@ -1,8 +1,9 @@
-import type { AgentListing, RunSettings } from "../core/api.ts";
+import type { RunSettings } from "../core/api.ts";
 import { type Budget, budgetOf } from "../core/budget.ts";
 import { DeputyError } from "../core/errors.ts";
 import { type Plan, selectsAny } from "../core/plan.ts";
 import { REPORT_TOOL } from "../core/report.ts";
+import type { AgentListing } from "../core/setup.ts";
 import { didYouMean } from "../core/suggest.ts";
 import { WEB_TOOLS } from "../core/web-tools.ts";
 import type { AgentFile } from "./agent-file.ts";

@@ -1,9 +1,22 @@
 import type { Budget } from "./budget.ts";
 import { DeputyError } from "./errors.ts";
-import type { Attachment, CatalogueEntry, ModelChoice, PoolRule, Retry } from "./plan.ts";
+import type { Fleet, Trends } from "./fleet.ts";
+import type { Attachment, Retry } from "./plan.ts";
 import type { Access, Change, Run, RunningRun, RunProcess, ThinkingLevel } from "./run.ts";
+import type {
+  AgentListing,
+  Check,
+  CheckpointListing,
+  KindStats,
+  ModelListing,
+  OwnerSetup,
+  ParentLimits,
+  PoolChange,
+  PoolStatus,
+  Presets,
+  ServiceStatus,
+} from "./setup.ts";
 import type { Variables } from "./variables.ts";
-import type { SearchSettings } from "./web-tools.ts";
 
 /** The most that a task and its attached files may hold together, and the most for one steer or follow-up. */
 export const MAX_INPUT_BYTES = 32 * 1024 * 1024;
@@ -77,18 +90,6 @@ export interface BatchSettings {
   batch?: { name: string; file: string };
 }
 
-/** What `bench` last found. */
-export interface ModelVerdict {
-  tools: boolean;
-  date: string;
-}
-
-export interface ModelListing extends CatalogueEntry {
-  /** It is Pi's default, or the config or an agent names it. */
-  configured: boolean;
-  verdict?: ModelVerdict;
-}
-
 /** A version 1 work packet. */
 export interface Packet {
   version?: 1;
@@ -106,27 +107,8 @@ export interface Landing {
   conflicts: string[];
 }
 
-export interface CheckpointListing {
-  id: string;
-  label: string;
-  at: string;
-}
-
 /** `saved` is the checkpoint of what was there before. */
 export type Restored = Landing & { saved?: string };
-
-export interface OwnerSetup {
-  /** Whether the config turns owner mode on. */
-  isAskedFor: boolean;
-  /** Either chain is empty where the config names no model. */
-  chain: ModelChoice[];
-  compaction: ModelChoice[];
-  thinking?: ThinkingLevel;
-  retrigger: boolean;
-  rtk: boolean;
-  search: SearchSettings;
-  warnings: string[];
-}
 
 export interface ReserveSettings {
   cwd?: string;
@@ -167,16 +149,6 @@ export interface ParentSettings {
   fromParent?: boolean;
   /** The parent's messages as Pi holds them, for an agent that forks. They are large, so at first they are only offered. */
   conversation?: object[] | "offered";
-}
-
-/** The config's bounds on one parent. */
-export interface ParentLimits {
-  maxDelegationsPerTurn: number;
-  maxParallel: number;
-  defaultTimeoutMs: number;
-  maxTimeoutMs: number;
-  checkIntervalMs: number;
-  maxOutputBytes: number;
 }
 
 export interface Submission extends RunSettings, ParentSettings, BatchSettings {
@@ -228,71 +200,6 @@ export interface SteerReceipt {
   run: Run;
 }
 
-export interface AgentListing {
-  name: string;
-  aliases: string[];
-  description: string;
-  scope: "built-in" | "user" | "project";
-  source: string;
-  model?: string;
-  access: Access;
-  tools: string[];
-  /** Keys and tools in the file that have no effect, each with the reason. */
-  ignored: string[];
-  /** Why the file cannot be used. */
-  error?: string;
-}
-
-export interface Check {
-  name: string;
-  status: "ok" | "warning" | "error";
-  detail: string;
-}
-
-export interface ServiceStatus {
-  /** Null when no service is running. */
-  pid: number | null;
-  version?: string;
-  hosts: { pid: number; runs: number }[];
-}
-
-/** A configured pool, or a model that has been used. A limit that is not there is no limit. */
-export interface PoolStatus {
-  name: string;
-  runs: number;
-  runLimit?: number;
-  requests: number;
-  requestLimit?: number;
-  /** How many requests the model has been found to serve at once. */
-  learnedLimit?: number;
-  /** Queued runs and waiting requests. */
-  waiting: number;
-  /** Since the service started. */
-  refusals?: number;
-  cooldown?: { cause: string; error: string; until: string };
-  spentToday: number;
-  dailyCost?: number;
-}
-
-/** `clear` ends cooldowns. `reset` also drops the limits that were set or learned. */
-export type PoolChange = PoolRule | "clear" | "reset";
-
-export interface Presets {
-  active?: string;
-  presets: string[];
-}
-
-/** The ended runs of one agent on one model. */
-export interface KindStats {
-  agent: string;
-  model: string;
-  runs: number;
-  successRate: number;
-  turns: { median: number; p95: number };
-  elapsedMs: { median: number; p95: number };
-  cost: number;
-}
-
 /** `usual` is the 90th percentile of the finished runs of its agent and model. */
 export type Overdue = RunningRun & { usual: { turns: number; elapsedMs: number } };
 
@@ -304,6 +211,9 @@ export interface Api {
   get(params: { runs: string[]; surely?: boolean }): Run[];
   list(params: { all?: boolean }): Run[];
   glance(params: { runs?: string[]; recent?: number }): Run[];
+  fleet(params: { since?: string }): Fleet;
+  trends(params: object): Trends;
+  draft(params: { run: string }): string;
   /** The ids of a batch's runs. None if there is no such batch. */
   members(params: { batch: string }): string[];
   models(params: object): ModelListing[];

@@ -12,6 +12,11 @@ export class DeputyError extends Error {
   }
 }
 
+/** Told by its kind and not by its class, of which each bundle has a copy of its own. */
+export function isUsageError(error: unknown): error is DeputyError {
+  return (error as DeputyError | undefined)?.kind === "usage";
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

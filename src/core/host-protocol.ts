@@ -98,8 +98,8 @@ export type RequestOrder =
 export type RequestNews =
   /** `routed` is the model that it goes to, where that is not the chain's own. */
   | { type: "request"; ask: number; summary: boolean; routed?: string }
-  /** Tokens are coming. At most once a second. */
-  | { type: "heard"; ask: number }
+  /** Tokens are coming. A few times a second at most. */
+  | { type: "heard"; ask: number; draft: string }
   | { type: "settled"; ask: number; result: "served" | "dropped" | Failure; usage: Usage };
 
 export type AttemptOrder =

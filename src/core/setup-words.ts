@@ -1,6 +1,6 @@
-import type { PoolStatus, Presets } from "./api.ts";
 import { formatDuration } from "./duration.ts";
 import { formatCost } from "./run-words.ts";
+import type { PoolStatus, Presets } from "./setup.ts";
 import { oneLine } from "./text.ts";
 
 export const POOL_HEAD = ["POOL", "RUNS", "REQUESTS", "WAITING", "REFUSED", "TODAY", "COOLDOWN"];

@@ -16,13 +16,14 @@ import type { AttemptSpec, RequestNews, RequestOrder } from "../core/host-protoc
 import { selectsAny } from "../core/plan.ts";
 import { clip } from "../core/text.ts";
 import { findModel, nameOf } from "./models.ts";
-import { usageOf } from "./translate.ts";
+import { textIn, usageOf } from "./translate.ts";
 
 type Stream = ModelRuntime["streamSimple"];
 type Context = Parameters<Stream>[1];
 type Options = NonNullable<Parameters<Stream>[2]>;
 
-const PULSE_MS = 1000;
+const PULSE_MS = 250;
+const DRAFT_CHARS = 4000;
 
 interface Call {
   ask: number;
@@ -177,7 +178,7 @@ export class RequestGate {
   async #listen(call: Call, stream: AssistantMessageEventStream, watchdog: NodeJS.Timeout): Promise<AssistantMessage> {
     // Only extensions look at a reply while it streams. Sparing the others saves work for every token.
     const isWatched = selectsAny(this.#spec.plan.extensions);
-    let lastPulse = 0;
+    let pulse: NodeJS.Timeout | undefined;
     const sentAt = Date.now();
     let firstTokenAt: number | undefined;
     for await (const event of stream) {
@@ -185,12 +186,17 @@ export class RequestGate {
       if (isWatched && (event.type !== "start" || !call.hasStarted)) call.output.push(event);
       call.hasStarted = true;
       if (event.type === "start") continue;
-      firstTokenAt ??= Date.now();
       watchdog.refresh();
-      if (Date.now() - lastPulse < PULSE_MS) continue;
-      lastPulse = Date.now();
-      this.#tell({ type: "heard", ask: call.ask });
+      if (!firstTokenAt) this.#tell({ type: "heard", ask: call.ask, draft: "" });
+      firstTokenAt ??= Date.now();
+      // Pi goes on filling in this same message.
+      const { partial } = event;
+      pulse ??= setTimeout(() => {
+        pulse = undefined;
+        this.#tell({ type: "heard", ask: call.ask, draft: textIn(partial.content).slice(-DRAFT_CHARS) });
+      }, PULSE_MS);
     }
+    clearTimeout(pulse);
     this.timing = firstTokenAt ? { firstTokenMs: firstTokenAt - sentAt, totalMs: Date.now() - sentAt } : undefined;
     return await stream.result();
   }

@@ -78,6 +78,7 @@ function cleanRun(
       return cleaned;
     }
     ledger.store.delete(id);
+    ledger.announce(id);
     await rm(ledger.folderOf(id).path, { recursive: true, force: true });
     return { ...cleaned, removed: [...cleaned.removed, "run"] };
   });

@@ -4,7 +4,9 @@ import type { Variables } from "../core/variables.ts";
 import { claimOf, type Demand } from "../scheduler/capacity.ts";
 import { ModelHealth } from "../scheduler/model-health.ts";
 import { Tally } from "../scheduler/pools.ts";
+import { Samples } from "../scheduler/samples.ts";
 import { type Decision, Scheduler } from "../scheduler/scheduler.ts";
+import { dayOf } from "./history.ts";
 import { availableMegabytes } from "./machine.ts";
 import type { RunRecord } from "./record.ts";
 import type { Workshop } from "./workshop.ts";
@@ -35,6 +37,7 @@ export function demandOf(record: RunRecord, env: Variables): RunDemand {
 /** Gives the scheduler the time, the config and the machine, and keeps what it learns. */
 export class Dispatcher {
   readonly scheduler = new Scheduler<RunDemand>();
+  readonly samples = new Samples();
   /** The user's, as last read without a mistake. */
   config: Config;
   readonly #workshop: Workshop;
@@ -70,6 +73,7 @@ export class Dispatcher {
     if (this.#stopped) return;
     this.refresh();
     for (const decision of this.scheduler.decide(Date.now())) this.#act(decision);
+    this.samples.take(this.scheduler.capacity.models, Date.now());
     this.#remember();
     clearTimeout(this.#timer);
     if (this.scheduler.isIdle) return;
@@ -80,12 +84,17 @@ export class Dispatcher {
     this.#stopped = true;
   }
 
-  spend(demand: Demand, model: string, cost: number): void {
+  spend(demand: RunDemand, model: string, cost: number): void {
     if (cost <= 0) return;
     this.#turnDay();
     const claim = { ...claimOf(demand, model), project: undefined, parent: undefined };
     this.scheduler.capacity.spend.add(claim, cost);
-    this.#workshop.history.addSpend(this.#day, claim, cost);
+    this.#workshop.history.addSpend(this.#day, {
+      model,
+      pool: demand.pool ?? "",
+      agent: demand.record.plan.agent,
+      cost,
+    });
   }
 
   applyRules(): void {
@@ -110,7 +119,7 @@ export class Dispatcher {
   }
 
   #turnDay(): void {
-    const today = new Date().toISOString().slice(0, 10);
+    const today = dayOf(Date.now());
     if (today === this.#day) return;
     this.#day = today;
     const spend = new Tally();

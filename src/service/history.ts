@@ -1,11 +1,23 @@
-import type { KindStats } from "../core/api.ts";
+import type { Spending } from "../core/fleet.ts";
 import type { EndedRun, Outcome } from "../core/run.ts";
-import type { Claim } from "../scheduler/pools.ts";
+import type { KindStats } from "../core/setup.ts";
 import type { Sql } from "./sql.ts";
 
 /** Fewer finished runs than this say nothing about what is usual. */
 const ENOUGH_RUNS = 5;
 const RECENT_RUNS = 1000;
+
+export const THIS_MACHINE = "";
+
+export const dayOf = (time: number): string => new Date(time).toISOString().slice(0, 10);
+
+export interface Spend {
+  model: string;
+  /** Empty for a run in no named pool. */
+  pool: string;
+  agent: string;
+  cost: number;
+}
 
 interface PastRun {
   id: string;
@@ -69,18 +81,20 @@ export class History {
     }));
   }
 
-  addSpend(day: string, { model, pool = "" }: Claim, cost: number): void {
-    this.#sql.run(
-      "INSERT INTO spend VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET cost = cost + excluded.cost",
-      day,
-      model,
-      pool,
-      cost,
-    );
+  addSpend(day: string, { model, pool, agent, cost }: Spend, machine = THIS_MACHINE): void {
+    const sql = "INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET cost = cost + excluded.cost";
+    this.#sql.run(sql, day, machine, model, pool, agent, cost);
   }
 
-  spendOn(day: string): (Claim & { cost: number })[] {
-    return this.#sql.rows("SELECT model, pool, cost FROM spend WHERE day = ?", day);
+  /** Without a machine, that of all. */
+  spendOn(day: string, machine?: string): Spend[] {
+    const sql = "SELECT model, pool, agent, cost FROM spend WHERE day = ? AND machine = coalesce(?, machine)";
+    return this.#sql.rows(sql, day, machine ?? null);
+  }
+
+  spendingSince(day: string): Spending[] {
+    const sql = "SELECT day, model, agent, sum(cost) AS cost FROM spend WHERE day >= ? GROUP BY day, model, agent";
+    return this.#sql.rows(sql, day);
   }
 }
 

@@ -5,6 +5,7 @@ import type { EventBody, RunEvent } from "../core/events.ts";
 import { advance } from "../core/progress.ts";
 import type { Verdict } from "../core/run.ts";
 import { didYouMean } from "../core/suggest.ts";
+import { Changes } from "./changes.ts";
 import type { History } from "./history.ts";
 import { endedViewOf, type RunRecord, type Surroundings } from "./record.ts";
 import { RunFolder } from "./run-folder.ts";
@@ -19,12 +20,13 @@ export class Ledger {
   readonly store: Store;
   /** Runs that have not ended. Their records here are ahead of the store's. */
   readonly live = new Map<string, RunRecord>();
+  readonly changes = new Changes();
   readonly #history: History;
   readonly #stateFolder: string;
   /** Runs that have ended, and whose end could not be written. They stay in `live` until it is. */
   readonly #unrecorded = new Set<RunRecord>();
   readonly #catchUpTimer = setTimeout(() => this.catchUp(), CATCH_UP_MS).unref();
-  readonly #changes = new EventEmitter().setMaxListeners(0);
+  readonly #watchers = new EventEmitter().setMaxListeners(0);
 
   constructor(store: Store, history: History, stateFolder: string) {
     this.#history = history;
@@ -147,7 +149,8 @@ export class Ledger {
   }
 
   announce(id: string): void {
-    this.#changes.emit(`run:${id}`);
+    this.changes.add(id);
+    this.#watchers.emit(`run:${id}`);
   }
 
   /** Resolves when `holds` does, or when `signal` aborts. It is tested now, and after each change to the run. */
@@ -155,11 +158,11 @@ export class Ledger {
     return new Promise((resolve) => {
       const test = (): void => {
         if (!signal.aborted && !holds()) return;
-        this.#changes.off(`run:${id}`, test);
+        this.#watchers.off(`run:${id}`, test);
         signal.removeEventListener("abort", test);
         resolve();
       };
-      this.#changes.on(`run:${id}`, test);
+      this.#watchers.on(`run:${id}`, test);
       signal.addEventListener("abort", test);
       test();
     });

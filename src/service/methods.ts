@@ -15,6 +15,7 @@ import { clean } from "./cleaning.ts";
 import { cancel, resume, steer, untilEndedOrAsked, wrap } from "./controls.ts";
 import { diagnose } from "./doctor.ts";
 import type { Engine } from "./engine.ts";
+import { fleetOf, trendsOf } from "./fleet.ts";
 import { submit } from "./intake.ts";
 import { diffAll, landAll } from "./landing.ts";
 import { watchForOverdue } from "./overdue.ts";
@@ -87,6 +88,12 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
         .map((record) => engine.view(record))
         .map((run) => abridged(run, GLANCE_CHARS));
     },
+
+    fleet: ({ since }) => fleetOf(engine, since),
+
+    trends: () => trendsOf(engine),
+
+    draft: ({ run }, call) => engine.supervisors.get(find(run, call).id)?.draft ?? "",
 
     parentLimits: (_params, { caller }) =>
       parentLimitsOf(loadConfig(locate(paths.agentDir, caller)).config, caller.isOwner),

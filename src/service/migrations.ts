@@ -27,7 +27,15 @@ export const MIGRATIONS: readonly string[] = [
    ) STRICT;
    CREATE TABLE environments (id TEXT PRIMARY KEY, imprint TEXT NOT NULL) STRICT;
    CREATE TABLE settings (kind TEXT, name TEXT, value TEXT NOT NULL, PRIMARY KEY (kind, name)) STRICT;
-   CREATE TABLE spend (day TEXT, model TEXT, pool TEXT, cost REAL NOT NULL, PRIMARY KEY (day, model, pool)) STRICT;
+   CREATE TABLE spend (
+     day TEXT,
+     machine TEXT,
+     model TEXT,
+     pool TEXT,
+     agent TEXT,
+     cost REAL NOT NULL,
+     PRIMARY KEY (day, machine, model, pool, agent)
+   ) STRICT;
    CREATE TABLE history (
      id TEXT NOT NULL,
      agent TEXT NOT NULL,

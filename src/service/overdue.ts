@@ -14,7 +14,7 @@ export async function watchForOverdue(engine: Engine, signal: AbortSignal): Prom
   }
 }
 
-function overdueRuns(engine: Engine): Overdue[] {
+export function overdueRuns(engine: Engine): Overdue[] {
   const { ledger, history } = engine.workshop;
   const usualByKind = new Map<string, ReturnType<History["usualMost"]>>();
   return [...engine.supervisors.keys()].flatMap((id) => {

@@ -3,9 +3,10 @@ import { wantedModels } from "../config/models.ts";
 import { asksForOwner, usesRtk } from "../config/owner.ts";
 import type { RoleConfig } from "../config/schema.ts";
 import { locate } from "../config/whereabouts.ts";
-import type { Caller, OwnerSetup } from "../core/api.ts";
+import type { Caller } from "../core/api.ts";
 import { messageOf } from "../core/errors.ts";
 import type { ModelChoice } from "../core/plan.ts";
+import type { OwnerSetup } from "../core/setup.ts";
 import { resolveChain } from "./chain.ts";
 import type { Workshop } from "./workshop.ts";
 

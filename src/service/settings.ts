@@ -1,6 +1,6 @@
-import type { ModelVerdict } from "../core/api.ts";
 import { projectOf } from "../core/paths.ts";
 import type { PoolRule } from "../core/plan.ts";
+import type { ModelVerdict } from "../core/setup.ts";
 import type { Claimed } from "./reservations.ts";
 import type { Sql } from "./sql.ts";
 

@@ -74,6 +74,10 @@ export class Store {
     return JSON.parse(this.#sql.column("SELECT imprint FROM environments WHERE id = ?", id)[0] ?? "null");
   }
 
+  ids(): string[] {
+    return this.#sql.column("SELECT id FROM runs ORDER BY position");
+  }
+
   idByKey(key: string): string | undefined {
     return this.#sql.column("SELECT id FROM runs WHERE request_key = ?", key)[0];
   }

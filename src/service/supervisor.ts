@@ -41,6 +41,8 @@ export class Supervisor {
   readonly verdict: Promise<Verdict>;
   /** When the worker last gave a sign of life: a token, or an event. */
   lastHeardAt = Date.now();
+  /** The end of the reply that is coming in. */
+  draft = "";
   readonly #workshop: Workshop;
   readonly #dispatcher: Dispatcher;
   readonly #demand: RunDemand;
@@ -177,6 +179,7 @@ export class Supervisor {
 
   #hear(news: AttemptNews, { spec, desk, clock }: Work): void {
     this.lastHeardAt = Date.now();
+    if (news.type === "heard" || news.type === "settled") this.draft = news.type === "heard" ? news.draft : "";
     if (news.type === "stopped")
       this.#end(
         judgeRewrite(this.#workshop.ledger, this.#record, verdictOn(this.#record, news.stop, spec.budget, desk.gaveUp)),

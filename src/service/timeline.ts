@@ -2,10 +2,11 @@ import { globSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs
 import { dirname, join } from "node:path";
 import { loadUserConfig, maxAgeMsOf } from "../config/config.ts";
 import { realFolder } from "../config/whereabouts.ts";
-import type { Caller, CheckpointListing, Restored } from "../core/api.ts";
+import type { Caller, Restored } from "../core/api.ts";
 import { DeputyError } from "../core/errors.ts";
 import { parseJsonLine } from "../core/json-lines.ts";
 import { projectOf } from "../core/paths.ts";
+import type { CheckpointListing } from "../core/setup.ts";
 import { oneLine } from "../core/text.ts";
 import { type Checkpoint, type Checkpoints, covers } from "../workspace/checkpoint.ts";
 import { changeOf, reversed } from "../workspace/trees.ts";

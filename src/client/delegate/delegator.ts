@@ -1,8 +1,9 @@
-import type { ParentLimits, ParentSettings, SteerReceipt } from "../../core/api.ts";
+import type { ParentSettings, SteerReceipt } from "../../core/api.ts";
 import { DeputyError, messageOf } from "../../core/errors.ts";
 import { describeToolCall } from "../../core/events.ts";
 import { labelOf, type Run } from "../../core/run.ts";
 import { standingOf } from "../../core/run-words.ts";
+import type { ParentLimits } from "../../core/setup.ts";
 import { oneLine, plural } from "../../core/text.ts";
 import type { Deputy, RunOptions } from "../deputy.ts";
 import { inParallel, SUBMITTING_AT_ONCE } from "../in-parallel.ts";

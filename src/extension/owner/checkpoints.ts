@@ -1,7 +1,7 @@
 import type { ExtensionAPI, ExtensionContext, SessionEntry } from "@earendil-works/pi-coding-agent";
-import type { CheckpointListing } from "../../core/api.ts";
 import { DeputyError, messageOf } from "../../core/errors.ts";
 import type { Change } from "../../core/run.ts";
+import type { CheckpointListing } from "../../core/setup.ts";
 import { oneLine, plural } from "../../core/text.ts";
 import { commandRegistrar } from "../command.ts";
 import type { ParentSession } from "../parent-session.ts";

@@ -8,10 +8,10 @@ import {
   type ExtensionContext,
   type SessionBeforeCompactEvent,
 } from "@earendil-works/pi-coding-agent";
-import type { OwnerSetup } from "../../core/api.ts";
 import { messageOf } from "../../core/errors.ts";
 import { classify } from "../../core/failure.ts";
 import type { ModelChoice } from "../../core/plan.ts";
+import type { OwnerSetup } from "../../core/setup.ts";
 
 const modelOf = ({ modelRegistry }: ExtensionContext, { model }: ModelChoice): ExtensionContext["model"] =>
   modelRegistry.getAll().find(({ provider, id }) => `${provider}/${id}` === model);

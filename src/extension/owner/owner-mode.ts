@@ -4,8 +4,8 @@ import {
   isToolCallEventType,
   type ToolDefinition,
 } from "@earendil-works/pi-coding-agent";
-import type { OwnerSetup } from "../../core/api.ts";
 import { throughRtk } from "../../core/rtk.ts";
+import type { OwnerSetup } from "../../core/setup.ts";
 import { webTools } from "../../core/web-tools.ts";
 import type { ParentSession } from "../parent-session.ts";
 import { registerDelegate } from "../tool.ts";

@@ -1,0 +1,132 @@
+import { resolve } from "node:path";
+import type { Caller, Restored, Result } from "../core/api.ts";
+import type { Trends } from "../core/fleet.ts";
+import { agentDirOf } from "../core/paths.ts";
+import type {
+  Check,
+  CheckpointListing,
+  KindStats,
+  ModelListing,
+  OwnerSetup,
+  ParentLimits,
+  PoolChange,
+  PoolStatus,
+  Presets,
+  ServiceStatus,
+} from "../core/setup.ts";
+import { pick } from "../core/variables.ts";
+import { Transport } from "./transport.ts";
+
+export interface ConnectOptions {
+  /** Pi's agent folder. Default: `PI_CODING_AGENT_DIR`, or `~/.pi/agent`. */
+  agentDir?: string;
+  /** Where runs work, and what relative paths start from. Default: the current folder. */
+  cwd?: string;
+  /** The environment that travels with each run. Default: `process.env`, as it is now. */
+  env?: Record<string, string | undefined>;
+  /** The Pi to run workers on, unless `DEPUTY_PI` names another. */
+  pi?: string;
+  /** Callers take turns in the queues. Default: each `connect` is a caller of its own. */
+  caller?: string;
+  /** It is a Pi in owner mode. */
+  isOwner?: boolean;
+  /** With `false` a call fails where no service runs, instead of starting one. */
+  startsService?: boolean;
+}
+
+export const newKey = (): string => `${Date.now().toString(36)}${Math.random().toString(36).slice(2)}`;
+
+/** The calls that concern no single run: pools, models, agents, checkpoints and the service itself. */
+export class SetupClient {
+  protected readonly caller: Caller;
+  protected readonly transport: Transport;
+
+  constructor(options: ConnectOptions = {}) {
+    const cwd = resolve(options.cwd ?? ".");
+    const env = pick(options.env ?? process.env, () => true);
+    this.caller = { id: options.caller ?? newKey(), cwd, env, pi: options.pi, isOwner: options.isOwner };
+    this.transport = new Transport(
+      options.agentDir ? resolve(cwd, options.agentDir) : agentDirOf(env, cwd),
+      this.caller,
+      options.startsService !== false,
+    );
+  }
+
+  /** The config's bounds on an agent that delegates. */
+  parentLimits(): Promise<ParentLimits> {
+    return this.transport.call("parentLimits", {});
+  }
+
+  /** What the config says about owner mode, with its models resolved. */
+  ownerSetup(): Promise<OwnerSetup> {
+    return this.transport.call("ownerSetup", {});
+  }
+
+  /** Saves the files of this project as they are. */
+  checkpoint(label: string): Promise<CheckpointListing> {
+    return this.transport.call("checkpoint", { label });
+  }
+
+  checkpoints(): Promise<CheckpointListing[]> {
+    return this.transport.call("checkpoints", {});
+  }
+
+  /** Puts the files back as a checkpoint has them, after taking one of the present. */
+  restore(id: string, options: { dryRun?: boolean } = {}): Promise<Restored> {
+    return this.transport.call("restore", { id, ...options });
+  }
+
+  pools(): Promise<PoolStatus[]> {
+    return this.transport.call("pools", {});
+  }
+
+  /** Each model's use since the service started, and two weeks of spending. */
+  trends(): Promise<Trends> {
+    return this.transport.call("trends", {});
+  }
+
+  /** Takes effect at once, and lasts until the pool is reset. */
+  changePool(name: string, change: PoolChange): Promise<PoolStatus[]> {
+    return this.transport.call("changePool", { name, change });
+  }
+
+  /** With a name, makes that the preset of this project. `null` switches presets off. */
+  preset(name?: string | null): Promise<Presets> {
+    return this.transport.call("preset", { name });
+  }
+
+  models(): Promise<ModelListing[]> {
+    return this.transport.call("models", {});
+  }
+
+  /** Chains skip a model that cannot use tools, for runs that need them. */
+  async recordVerdict(model: string, tools: boolean): Promise<void> {
+    await this.transport.call("recordVerdict", { model, tools });
+  }
+
+  stats(): Promise<KindStats[]> {
+    return this.transport.call("stats", {});
+  }
+
+  agents(): Promise<Result<"agents">> {
+    return this.transport.call("agents", {});
+  }
+
+  /** Checks Pi, its logins, the config and the agents. */
+  doctor(): Promise<Check[]> {
+    return this.transport.call("doctor", {});
+  }
+
+  /** Does not start a service. */
+  serviceStatus(): Promise<ServiceStatus> {
+    return this.transport.call("status", {}, { otherwise: { pid: null, hosts: [] } });
+  }
+
+  /** Runs that are working pause, and go on when the service next starts. */
+  async stopService(options: { onlyIfIdle?: boolean } = {}): Promise<{ interrupted: number }> {
+    const result = await this.transport.call("stop", options, { otherwise: { interrupted: 0 } });
+    // The old service turns this away until it has exited.
+    await this.serviceStatus();
+    return result;
+  }
+}

@@ -1,0 +1,67 @@
+import { useEffect, useRef, useState } from "preact/hooks";
+import { messageOf } from "../../core/errors.ts";
+import type { Fleet, RunRow } from "../../core/fleet.ts";
+
+const FLEET_MS = 500;
+const token = new URLSearchParams(location.search).get("token");
+
+/** `deputy ui` has ended, or another one has its port. */
+const SERVER_GONE = 'The dashboard has stopped. Run "deputy ui" again, and open the address that it prints.';
+
+/** With a `text` it is an action. */
+export async function ask<T>(path: string, text?: string): Promise<T> {
+  const request = {
+    method: text === undefined ? "GET" : "POST",
+    body: text,
+    headers: { authorization: `Bearer ${token}` },
+  };
+  const response = await fetch(`/api/${path}`, request).catch(() => undefined);
+  if (!response || response.status === 401) throw new Error(SERVER_GONE);
+  const answer = await response.json();
+  if (!response.ok) throw new Error(answer.error);
+  return answer;
+}
+
+/** Calls `step` now and after each pause, while the page is in view. Gives the last failure, until a step succeeds. */
+export function useRepeated(step: () => Promise<void>, pauseMs: number): string | undefined {
+  const [failure, setFailure] = useState<string>();
+  const latest = useRef(step);
+  latest.current = step;
+  useEffect(() => {
+    let isOver = false;
+    void (async () => {
+      for (let isFirst = true; !isOver; isFirst = false) {
+        if (isFirst || !document.hidden) setFailure(await latest.current().then(() => undefined, messageOf));
+        await new Promise((resolve) => setTimeout(resolve, pauseMs));
+      }
+    })();
+    return () => {
+      isOver = true;
+    };
+  }, [pauseMs]);
+  return failure;
+}
+
+/** Every run, kept up to date. Undefined until the first answer. */
+export function useFleet(): { rows: RunRow[] | undefined; failure: string | undefined } {
+  const [rows, setRows] = useState<RunRow[]>();
+  const known = useRef({ cursor: "", rows: new Map<string, RunRow>() }).current;
+  const failure = useRepeated(async () => {
+    const { cursor, isWhole, runs, gone } = await ask<Fleet>(`runs?since=${known.cursor}`);
+    known.cursor = cursor;
+    if (isWhole) known.rows.clear();
+    for (const row of runs) known.rows.set(row.id, row);
+    for (const id of gone) known.rows.delete(id);
+    if (isWhole || runs.length + gone.length > 0) setRows([...known.rows.values()]);
+  }, FLEET_MS);
+  return { rows, failure };
+}
+
+/** The part of the address after `#/`. */
+export function usePlace(): string {
+  const [hash, setHash] = useState(location.hash);
+  useEffect(() => addEventListener("hashchange", () => setHash(location.hash)), []);
+  return hash.slice(2);
+}
+
+export const isLive = ({ endedAt }: RunRow): boolean => endedAt === undefined;

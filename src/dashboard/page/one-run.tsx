@@ -1,0 +1,119 @@
+import type { VNode } from "preact";
+import { useRef, useState } from "preact/hooks";
+import { formatDuration } from "../../core/duration.ts";
+import { messageOf } from "../../core/errors.ts";
+import type { RunRow } from "../../core/fleet.ts";
+import type { Run } from "../../core/run.ts";
+import { awaitsApply, formatCost } from "../../core/run-words.ts";
+import { plural } from "../../core/text.ts";
+import type { Outcome } from "../routes.ts";
+import { ask, isLive, useRepeated } from "./data.ts";
+import { Findings } from "./findings.tsx";
+import { Badge } from "./parts.tsx";
+import { LiveTranscript } from "./transcript.tsx";
+
+export function OneRun({ row }: { row: RunRow }): VNode | null {
+  const [run, setRun] = useState<Run>();
+  const [outcome, setOutcome] = useState<Outcome>();
+  const [isBusy, setBusy] = useState(false);
+  const fetched = useRef("");
+
+  // A whole run is large, so it is fetched only when its row says that there is news.
+  useRepeated(async () => {
+    const stamp = JSON.stringify([row.standing, row.turns, row.need, row.endedAt, row.detail, outcome]);
+    if (stamp !== fetched.current) setRun(await ask(`runs/${row.id}`));
+    fetched.current = stamp;
+  }, 200);
+  if (!run) return null;
+
+  const act = async (action: string, text = ""): Promise<boolean> => {
+    setBusy(true);
+    const result = await ask<Outcome>(`runs/${row.id}/${action}`, text).catch((error) => ({
+      note: messageOf(error),
+      isError: true,
+    }));
+    setBusy(false);
+    setOutcome(result);
+    return !result.isError;
+  };
+  const button = (action: string, label: string, kind?: string): VNode => (
+    <button key={action} type="button" class={kind} disabled={isBusy} onClick={() => act(action)}>
+      {label}
+    </button>
+  );
+  const facts = [
+    row.id,
+    row.agent,
+    row.model,
+    plural(row.turns, "turn"),
+    formatDuration(row.elapsedMs),
+    formatCost(row.cost),
+    run.cwd,
+  ];
+
+  return (
+    <div class="one-run">
+      <header>
+        <div class="title">
+          <h1>
+            <Badge word={row.standing} /> {row.name ?? row.task}
+          </h1>
+          <small>{facts.join(" · ")}</small>
+        </div>
+        {isLive(row) && row.standing !== "queued" && button("wrap", "Wrap up")}
+        {isLive(row) && button("cancel", "Cancel", "danger")}
+        {awaitsApply(run) && button("apply", "Apply", "primary")}
+      </header>
+      <p role="status" class={outcome?.isError ? "error" : "receipt"}>
+        {outcome?.note}
+      </p>
+      <div class="halves">
+        <div class="panel talk">
+          <LiveTranscript row={row} task={run.task} />
+          {row.detail && <p class={`now ${row.standing}`}>{run.state === "asking" ? run.question : row.detail}</p>}
+          <Composer row={row} isBusy={isBusy} act={act} />
+        </div>
+        <Findings run={run} />
+      </div>
+    </div>
+  );
+}
+
+function Composer({
+  row,
+  isBusy,
+  act,
+}: {
+  row: RunRow;
+  isBusy: boolean;
+  act(action: string, text: string): Promise<boolean>;
+}): VNode {
+  const [text, setText] = useState("");
+  const [label, hint] = !isLive(row)
+    ? ["Resume", "A follow-up, or nothing to have it carry on"]
+    : row.standing === "asking"
+      ? ["Answer", "Your answer"]
+      : ["Steer", "Tell the worker something"];
+  const isReady = !isBusy && (text.trim() !== "" || !isLive(row));
+  const send = async (event: Event): Promise<void> => {
+    event.preventDefault();
+    if (isReady && (await act(isLive(row) ? "steer" : "resume", text))) setText((now) => (now === text ? "" : now));
+  };
+  return (
+    <form onSubmit={send}>
+      <textarea
+        rows={2}
+        aria-label="Message"
+        placeholder={hint}
+        value={text}
+        onInput={({ currentTarget }) => setText(currentTarget.value)}
+        onKeyDown={(event) =>
+          event.key === "Enter" && !event.shiftKey && !event.isComposing && text.trim() !== "" && send(event)
+        }
+      />
+      <button type="submit" class={isLive(row) ? "primary" : ""} disabled={!isReady}>
+        {label}
+      </button>
+    </form>
+  );
+}

@@ -1,0 +1,134 @@
+import type { VNode } from "preact";
+import { useState } from "preact/hooks";
+import { formatDuration } from "../../core/duration.ts";
+import type { PoolSample } from "../../core/fleet.ts";
+import type { PoolStatus } from "../../core/setup.ts";
+import type { PoolsAndTrends } from "../routes.ts";
+import { COLOURS, Plot } from "./chart.tsx";
+import { ask, useRepeated } from "./data.ts";
+import { Empty } from "./parts.tsx";
+import { Meter, Spend } from "./spend.tsx";
+
+const LONGEST_SHOWN_MS = 3_600_000;
+
+export function Pools(): VNode | null {
+  const [data, setData] = useState<PoolsAndTrends>();
+  const failure = useRepeated(async () => setData(await ask("pools")), 1000);
+  if (!data) return failure ? <Empty title="The pools cannot be shown">{failure}</Empty> : null;
+  const used = Object.entries(data.samples).filter(([, samples]) => samples.some(({ peak }) => peak > 0));
+  return (
+    <div class="cards">
+      {used.map(([model, samples]) => (
+        <Use key={model} model={model} samples={samples} pool={data.pools.find(({ name }) => name === model)} />
+      ))}
+      {used.length === 0 && (
+        <section class="panel">
+          <Empty title="No requests yet">
+            Each model gets a chart here once a run has used it since the service started.
+          </Empty>
+        </section>
+      )}
+      <Spend spending={data.spending} pools={data.pools} />
+      <section class="panel card">
+        <h2>Limits</h2>
+        {data.pools.map(({ name, runs, runLimit, requests, requestLimit }) => [
+          runLimit !== undefined && (
+            <Meter label={name} used={runs} limit={runLimit} words={`${runs} of ${runLimit} runs`} />
+          ),
+          requestLimit !== undefined && (
+            <Meter
+              label={name}
+              used={requests}
+              limit={requestLimit}
+              words={`${requests} of ${requestLimit} requests`}
+            />
+          ),
+        ])}
+      </section>
+    </div>
+  );
+}
+
+function Use({ model, samples, pool }: { model: string; samples: PoolSample[]; pool?: PoolStatus }): VNode {
+  const now = Date.now();
+  const from = Math.max(now - LONGEST_SHOWN_MS, Math.min(now - 20_000, samples[0]?.at ?? now));
+  const last = samples.at(-1);
+  // A sample shows its peak for its own second, and then what was left in flight.
+  const requests = samples.flatMap(({ at, peak, requests: y }, place) => [
+    { x: at, y: peak },
+    ...(at + 1000 < (samples[place + 1]?.at ?? now) ? [{ x: at + 1000, y }] : []),
+  ]);
+  const limit = [...samples, { ...last, at: now }].map(({ at, learnedLimit }) => ({ x: at, y: learnedLimit ?? null }));
+  const refusals = samples
+    .map(({ at, refusals: total }, place) => ({ x: at + 500, y: total - (samples[place - 1]?.refusals ?? 0) }))
+    .filter(({ y }) => y > 0);
+  const line = { stepped: true, pointRadius: 0, borderWidth: 2 };
+  const clock = (time: unknown): string => new Date(Number(time)).toLocaleTimeString();
+  const facts = [
+    `${pool?.requests ?? 0} in flight`,
+    `${pool?.waiting ?? 0} waiting`,
+    `${pool?.refusals ?? 0} refused`,
+    pool?.learnedLimit === undefined ? "no limit met" : `learned limit ${pool.learnedLimit}`,
+  ];
+  return (
+    <section class="panel card">
+      <h2>
+        {model} <small>{facts.join(" · ")}</small>
+      </h2>
+      {pool?.cooldown && (
+        <p class="warning">
+          Cooling down for {formatDuration(Date.parse(pool.cooldown.until) - now)} ({pool.cooldown.cause}):{" "}
+          {pool.cooldown.error}
+        </p>
+      )}
+      <Plot
+        label={`Requests to ${model} over time`}
+        config={{
+          type: "line",
+          data: {
+            datasets: [
+              {
+                label: "Refusals",
+                data: refusals,
+                showLine: false,
+                pointRadius: 3,
+                backgroundColor: COLOURS.red,
+                borderColor: COLOURS.red,
+              },
+              {
+                ...line,
+                label: "Learned limit",
+                data: limit,
+                borderColor: COLOURS.amber,
+                backgroundColor: COLOURS.amber,
+                borderDash: [5, 4],
+              },
+              {
+                ...line,
+                label: "Requests in flight",
+                data: [...requests, { x: now, y: last?.requests }],
+                fill: true,
+                borderColor: COLOURS.blue,
+                backgroundColor: `${COLOURS.blue}30`,
+              },
+            ],
+          },
+          options: {
+            interaction: { mode: "nearest", intersect: false },
+            plugins: { tooltip: { callbacks: { title: ([point]) => clock(point?.parsed.x) } } },
+            scales: {
+              x: {
+                type: "linear",
+                min: from,
+                max: now,
+                grid: { display: false },
+                ticks: { callback: clock, maxTicksLimit: 5, includeBounds: false, maxRotation: 0 },
+              },
+              y: { beginAtZero: true, grace: 1, ticks: { precision: 0, maxTicksLimit: 6 } },
+            },
+          },
+        }}
+      />
+    </section>
+  );
+}

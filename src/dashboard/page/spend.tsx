@@ -1,0 +1,131 @@
+import type { VNode } from "preact";
+import { useState } from "preact/hooks";
+import { type Spending, TREND_DAYS } from "../../core/fleet.ts";
+import { EVERY_RUN } from "../../core/plan.ts";
+import { formatCost } from "../../core/run-words.ts";
+import type { PoolStatus } from "../../core/setup.ts";
+import { COLOURS, Plot } from "./chart.tsx";
+
+const { red, ...OTHERS } = COLOURS;
+const SERIES = Object.values(OTHERS);
+
+const costOf = (rows: Spending[]): number => rows.reduce((sum, { cost }) => sum + cost, 0);
+
+export function Meter({
+  label,
+  used,
+  limit,
+  words,
+}: {
+  label: string;
+  used: number;
+  limit: number;
+  words: string;
+}): VNode {
+  return (
+    <div class={used >= limit ? "meter full" : "meter"}>
+      <span>{label}</span>
+      <progress value={Math.min(used, limit)} max={limit} aria-label={label} />
+      <span class="figure">{words}</span>
+    </div>
+  );
+}
+
+export function Spend({ spending, pools }: { spending: Spending[]; pools: PoolStatus[] }): VNode {
+  const [by, setBy] = useState<"model" | "agent">("model");
+  const days = Array.from({ length: TREND_DAYS }, (_, back) =>
+    new Date(Date.now() - back * 86_400_000).toISOString().slice(0, 10),
+  ).reverse();
+  const groups = [...Map.groupBy(spending, (row) => row[by])].sort(([, a], [, b]) => costOf(b) - costOf(a));
+  const on = (day: string | undefined, rows: Spending[]): number => costOf(rows.filter((row) => row.day === day));
+  const budgets = pools.filter(({ dailyCost }) => dailyCost !== undefined);
+  const overall = budgets.find(({ name }) => name === EVERY_RUN)?.dailyCost;
+  const budgetLine = {
+    type: "line" as const,
+    label: "Daily budget",
+    data: days.map(() => overall),
+    stack: "budget",
+    borderColor: red,
+    backgroundColor: red,
+    borderDash: [5, 4],
+    borderWidth: 2,
+    pointRadius: 0,
+  };
+  const bars = groups.map(([label, rows], place) => ({
+    label,
+    data: days.map((day) => on(day, rows)),
+    backgroundColor: SERIES[place % SERIES.length],
+  }));
+  const today = on(days.at(-1), spending);
+  return (
+    <>
+      <section class="panel card">
+        <h2>
+          Cost by day{" "}
+          <small>
+            {formatCost(costOf(spending))} in {TREND_DAYS} UTC days
+          </small>
+          <span class="switch">
+            {(["model", "agent"] as const).map((key) => (
+              <button key={key} type="button" aria-pressed={by === key} onClick={() => setBy(key)}>
+                By {key}
+              </button>
+            ))}
+          </span>
+        </h2>
+        <Plot
+          label={`Cost by day and ${by}`}
+          config={{
+            type: "bar",
+            data: {
+              labels: days.map((day) => day.slice(5)),
+              datasets: [...(overall === undefined ? [] : [budgetLine]), ...bars],
+            },
+            options: {
+              scales: {
+                x: { stacked: true, grid: { display: false }, ticks: { maxRotation: 0 } },
+                y: {
+                  stacked: true,
+                  beginAtZero: true,
+                  grace: "5%",
+                  ticks: { callback: (cost) => formatCost(Number(cost)), maxTicksLimit: 6 },
+                },
+              },
+            },
+          }}
+        />
+      </section>
+      <section class="panel card">
+        <h2>
+          Today <small>{formatCost(today)}</small>
+        </h2>
+        <h3>Daily budgets</h3>
+        {budgets.map(({ name, spentToday, dailyCost = 0 }) => (
+          <Meter
+            key={name}
+            label={name}
+            used={spentToday}
+            limit={dailyCost}
+            words={`${formatCost(spentToday)} of ${formatCost(dailyCost)}`}
+          />
+        ))}
+        {budgets.length === 0 && (
+          <p class="hint">
+            None is set. Set one with <code>deputy pools set all --daily-cost 5</code>
+          </p>
+        )}
+        {today > 0 && <h3>By {by}</h3>}
+        {groups
+          .map(([label, rows]) => [label, on(days.at(-1), rows)] as const)
+          .filter(([, cost]) => cost > 0)
+          .map(([label, cost]) => (
+            <div key={label} class="meter">
+              <span>{label}</span>
+              <progress value={cost} max={today} aria-label={label} />
+              <span class="figure">{formatCost(cost)}</span>
+            </div>
+          ))}
+      </section>
+    </>
+  );
+}

@@ -1,0 +1,146 @@
+import type { VNode } from "preact";
+import { useMemo, useRef, useState } from "preact/hooks";
+import { formatDuration } from "../../core/duration.ts";
+import type { RunRow } from "../../core/fleet.ts";
+import type { Course, Phase } from "../spans.ts";
+import { ask, isLive, useRepeated } from "./data.ts";
+import { RunList } from "./parts.tsx";
+
+const PHASES: Record<Phase, string> = {
+  queued: "Queued",
+  slot: "Waiting for a slot",
+  model: "Model",
+  tool: "Tools",
+  asking: "Asking",
+};
+const MOST_RUNS = 500;
+const TICKS = [0, 0.25, 0.5, 0.75, 1];
+/** Runs that began much further apart than they last would be specks on one clock. */
+const SPREAD_TO_ALIGN = 8;
+
+type Span = Required<Course["spans"][number]>;
+type Bar = RunRow & { spans: Span[]; marks: Course["marks"]; from: number; to: number };
+
+export function Timeline({ rows }: { rows: RunRow[] }): VNode {
+  const latest = useMemo(() => rows.toSorted((a, b) => b.createdAt - a.createdAt).slice(0, MOST_RUNS), [rows]);
+  const courses = useCourses(latest);
+  const [choice, setChoice] = useState<boolean>();
+  const bars = latest.map((row) => barOf(row, courses.get(row.id)));
+
+  const start = Math.min(...bars.map(({ from }) => from));
+  const longest = Math.max(1, ...bars.map(({ from, to }) => to - from));
+  const whole = Math.max(1, ...bars.map(({ to }) => to - start));
+  const isAligned = choice ?? whole > SPREAD_TO_ALIGN * longest;
+  const width = isAligned ? longest : whole;
+  const percent = (ms: number): string => `${(100 * ms) / width}%`;
+
+  const draw = (bar: Bar): VNode => {
+    const origin = isAligned ? bar.from : start;
+    return (
+      <>
+        <span>
+          <span class={`dot ${bar.standing}`} title={bar.standing} /> {bar.name ?? bar.task}
+        </span>
+        <span class="track">
+          {bar.spans.map(({ phase, from, to }) => (
+            <span
+              class={`span phase-${phase}`}
+              style={{ left: percent(from - origin), width: percent(to - from) }}
+              title={`${PHASES[phase]}: ${formatDuration(to - from)}`}
+            />
+          ))}
+          {bar.marks.map(({ kind, at, words }) => (
+            <span class={`mark ${kind}`} style={{ left: percent(at - origin) }} title={words} />
+          ))}
+        </span>
+      </>
+    );
+  };
+
+  return (
+    <section class="panel timeline">
+      <Shares bars={bars} isAll={latest.length === rows.length} />
+      <div class="head">
+        <label>
+          <input type="checkbox" checked={isAligned} onChange={() => setChoice(!isAligned)} /> Align the starts
+        </label>
+        <span class="axis">
+          {TICKS.map((share) => (
+            <span key={share}>{isAligned ? formatDuration(share * width) : clockOf(start + share * width, width)}</span>
+          ))}
+        </span>
+      </div>
+      <RunList rows={bars} rowHeight={26} draw={draw} />
+    </section>
+  );
+}
+
+const clockOf = (time: number, widthMs: number): string =>
+  widthMs > 86_400_000 ? new Date(time).toLocaleDateString() : new Date(time).toLocaleTimeString();
+
+/** The course of an ended run is fetched once. */
+function useCourses(rows: RunRow[]): Map<string, Course> {
+  const [courses, setCourses] = useState(new Map<string, Course>());
+  const fetchedAt = useRef(new Map<string, string>()).current;
+  // A queued run has nothing new to tell until it starts.
+  const stampOf = (row: RunRow): string => `${row.standing} ${row.endedAt}`;
+  useRepeated(async () => {
+    const stale = rows.filter(
+      (row) => fetchedAt.get(row.id) !== stampOf(row) || (isLive(row) && row.standing !== "queued"),
+    );
+    if (stale.length === 0) return;
+    const fresh = await ask<Record<string, Course>>(`timeline?runs=${stale.map(({ id }) => id)}`);
+    for (const row of stale) fetchedAt.set(row.id, stampOf(row));
+    setCourses(new Map([...courses, ...Object.entries(fresh)]));
+  }, 1000);
+  return courses;
+}
+
+function barOf(row: RunRow, { spans, marks }: Course = { spans: [], marks: [] }): Bar {
+  const to = row.endedAt ?? Date.now();
+  const isWaiting = row.standing === "running" && row.detail?.startsWith("waiting for");
+  const closed = spans.map(
+    (span): Span =>
+      span.to === undefined
+        ? { ...span, to, phase: isWaiting && span.phase === "model" ? "slot" : span.phase }
+        : (span as Span),
+  );
+  return { ...row, spans: closed.filter((span) => span.to > span.from), marks, from: row.createdAt, to };
+}
+
+/** Where the time of all these runs went. */
+function Shares({ bars, isAll }: { bars: Bar[]; isAll: boolean }): VNode {
+  const totals = new Map(Object.keys(PHASES).map((phase) => [phase as Phase, 0]));
+  for (const { phase, from, to } of bars.flatMap(({ spans }) => spans))
+    totals.set(phase, (totals.get(phase) ?? 0) + to - from);
+  const sum = [...totals.values()].reduce((a, b) => a + b) || 1;
+  const [[most, mostMs] = ["model" as const, 0]] = [...totals].sort(([, a], [, b]) => b - a);
+  const share = (ms: number): string => `${Math.round((100 * ms) / sum)}%`;
+  const marks = (kind: string): number => bars.flatMap((bar) => bar.marks).filter((mark) => mark.kind === kind).length;
+  return (
+    <div class="shares">
+      <h2>
+        {mostMs > 0 ? `Most time: ${PHASES[most].toLowerCase()}, ${share(mostMs)}` : "Reading the runs…"}
+        {!isAll && <small> of the latest {MOST_RUNS} runs. Filter to see others.</small>}
+      </h2>
+      <div class="stack">
+        {[...totals].map(([phase, ms]) => (
+          <span key={phase} class={`phase-${phase}`} style={{ flexGrow: ms }} />
+        ))}
+      </div>
+      <ul class="legend">
+        {[...totals].map(([phase, ms]) => (
+          <li key={phase}>
+            <span class={`swatch phase-${phase}`} /> {PHASES[phase]} <b>{share(ms)}</b>
+          </li>
+        ))}
+        <li>
+          <span class="mark retry" /> Retries <b>{marks("retry")}</b>
+        </li>
+        <li>
+          <span class="mark fallback" /> Fallbacks <b>{marks("fallback")}</b>
+        </li>
+      </ul>
+    </div>
+  );
+}

@@ -1,0 +1,61 @@
+import type { VNode } from "preact";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import type { RunRow } from "../../core/fleet.ts";
+import type { Transcript } from "../routes.ts";
+import { ask, isLive, useRepeated } from "./data.ts";
+
+const ENTRIES_AT_FIRST = 300;
+
+/** What a run has done. It keeps to the end, unless the reader has scrolled up. */
+export function LiveTranscript({ row, task }: { row: RunRow; task: string }): VNode {
+  const [{ seq, entries, draft }, setTranscript] = useState<Transcript>({ seq: 0, entries: [], draft: "" });
+  const [skipped, setSkipped] = useState<number>();
+  const frame = useRef<HTMLElement>(null);
+  const seen = useRef({ endedAt: 0, isAtEnd: true }).current;
+
+  useRepeated(async () => {
+    if (!isLive(row) && seen.endedAt === row.endedAt) return;
+    const more = await ask<Transcript>(`runs/${row.id}/transcript?after=${seq}`);
+    seen.endedAt = row.endedAt ?? 0;
+    setSkipped(skipped ?? Math.max(0, more.entries.length - ENTRIES_AT_FIRST));
+    setTranscript({ ...more, entries: more.entries.length > 0 ? [...entries, ...more.entries] : entries });
+  }, 250);
+  useLayoutEffect(() => {
+    if (seen.isAtEnd) frame.current?.scrollTo(0, frame.current.scrollHeight);
+  }, [entries, draft]);
+
+  const drawn = useMemo(
+    () => entries.slice(skipped).map((entry) => <Entry key={entry.seq} {...entry} />),
+    [entries, skipped],
+  );
+  return (
+    <section
+      class="transcript"
+      aria-label="Transcript"
+      // biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard must be able to scroll it
+      tabIndex={0}
+      ref={frame}
+      onScroll={({ currentTarget: { scrollTop, scrollHeight, clientHeight } }) => {
+        seen.isAtEnd = scrollHeight - scrollTop - clientHeight < 40;
+      }}
+    >
+      <Entry label="task" text={task} at={row.createdAt} />
+      {Boolean(skipped) && (
+        <button type="button" onClick={() => setSkipped(0)}>
+          Show {skipped} earlier entries
+        </button>
+      )}
+      {drawn}
+      {draft && <Entry label="writing" text={draft} />}
+    </section>
+  );
+}
+
+function Entry({ label, text, at }: { label: string; text: string; at?: number }): VNode {
+  return (
+    <div class={`entry entry-${label}`}>
+      <span title={at ? new Date(at).toLocaleString() : undefined}>{label}</span>
+      <div>{text}</div>
+    </div>
+  );
+}

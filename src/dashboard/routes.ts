@@ -1,0 +1,96 @@
+import { applyOne, RECEIPTS } from "../client/delegate/delegator.ts";
+import { inParallel, SUBMITTING_AT_ONCE } from "../client/in-parallel.ts";
+import type { Deputy } from "../client/index.ts";
+import { DeputyError } from "../core/errors.ts";
+import { wordsFor } from "../core/event-words.ts";
+import type { Trends } from "../core/fleet.ts";
+import type { Run } from "../core/run.ts";
+import type { PoolStatus } from "../core/setup.ts";
+import { clip, inert } from "../core/text.ts";
+import { type Course, CourseBuilder } from "./spans.ts";
+
+/** A page chokes on much more. The run's folder and the command line have everything whole. */
+const MOST_CHARS = 100_000;
+const MOST_DIFF_CHARS = 1_000_000;
+const MOST_COURSES = 2000;
+
+export interface Transcript {
+  seq: number;
+  entries: { seq: number; at: number; label: string; text: string }[];
+  draft: string;
+}
+
+export type PoolsAndTrends = Trends & { pools: PoolStatus[] };
+
+export interface Outcome {
+  note: string;
+  isError?: boolean;
+}
+
+interface Query {
+  run: string;
+  search: URLSearchParams;
+  text: string;
+}
+
+export type Routes = Record<string, (query: Query) => Promise<unknown>>;
+
+/** An open page must not undo `deputy service stop`, so what it asks for again and again goes through `onlooker`. */
+export function routesOf(deputy: Deputy, onlooker: Deputy): Routes {
+  const builders = new Map<string, CourseBuilder>();
+
+  async function coursesOf(ids: string[]): Promise<Record<string, Course>> {
+    if (builders.size > MOST_COURSES) builders.clear();
+    const courses: Record<string, Course> = {};
+    const known = await onlooker.glance({ runs: ids });
+    await inParallel(known, SUBMITTING_AT_ONCE, async ({ id }) => {
+      const builder = builders.get(id) ?? new CourseBuilder();
+      builders.set(id, builder);
+      for await (const event of onlooker.events(id, { after: builder.seq, follow: false })) builder.add(event);
+      courses[id] = builder.course;
+    });
+    return courses;
+  }
+
+  async function transcriptOf(run: string, after: number): Promise<Transcript> {
+    const transcript: Transcript = { seq: after, entries: [], draft: await onlooker.draft(run) };
+    for await (const event of onlooker.events(run, { after, follow: false })) {
+      const [label, text = ""] = wordsFor(event, 40) ?? [];
+      transcript.seq = event.seq;
+      if (event.type === "reply") transcript.draft = "";
+      if (label) transcript.entries.push({ seq: event.seq, at: event.at, label, text: shown(text) });
+    }
+    return transcript;
+  }
+
+  return {
+    "GET runs": ({ search }) => (search.get("since") ? onlooker : deputy).fleet(search.get("since") ?? undefined),
+    "GET timeline": ({ search }) => coursesOf(search.get("runs")?.split(",") ?? []),
+    "GET pools": async (): Promise<PoolsAndTrends> => ({ ...(await onlooker.trends()), pools: await onlooker.pools() }),
+    "GET runs/:run": async ({ run }): Promise<Run> => {
+      const whole = await onlooker.get(run);
+      return { ...whole, task: shown(whole.task), text: shown(whole.text) };
+    },
+    "GET runs/:run/transcript": ({ run, search }) => transcriptOf(run, Number(search.get("after")) || 0),
+    "GET runs/:run/diff": async ({ run }) => {
+      const patch = await onlooker.diff(run);
+      const rest =
+        patch.length > MOST_DIFF_CHARS ? `\n… The rest is left out here. See all with: deputy diff ${run}` : "";
+      return patch.toString("utf8", 0, MOST_DIFF_CHARS) + rest;
+    },
+    "POST runs/:run/steer": async ({ run, text }) => ({ note: RECEIPTS[(await deputy.steer(run, text)).delivery] }),
+    "POST runs/:run/resume": ({ run, text }) => deputy.resume(run, text).then(() => ({ note: "It goes on." })),
+    "POST runs/:run/wrap": ({ run }) => deputy.wrap(run).then(() => ({ note: "It is told to wrap up." })),
+    "POST runs/:run/cancel": async ({ run }) => ({ note: `It ended as ${(await deputy.cancel(run)).outcome}.` }),
+    "POST runs/:run/apply": async ({ run }) => await applyOne(deputy, await deputy.get(run)),
+  };
+}
+
+const shown = (text: string): string => inert(clip(text, MOST_CHARS));
+
+export function routeOf(routes: Routes, method: string, path: string): { route: Routes[string]; run: string } {
+  const run = /^runs\/([\w.-]+)/.exec(path)?.[1] ?? "";
+  const route = routes[`${method} ${run ? path.replace(`/${run}`, "/:run") : path}`];
+  if (!route) throw new DeputyError(`There is no route ${method} /api/${path}.`);
+  return { route, run };
+}

@@ -1,0 +1,75 @@
+import type { RunEvent } from "../core/events.ts";
+import { ASK_TOOL } from "../core/report.ts";
+
+export type Phase = "queued" | "slot" | "model" | "tool" | "asking";
+
+/** How a run spent its time. The last span of a live run has no end. */
+export interface Course {
+  spans: { phase: Phase; from: number; to?: number }[];
+  marks: { kind: "retry" | "fallback"; at: number; words: string }[];
+}
+
+/** Folds a run's events into its course, so that only new events need be read. */
+export class CourseBuilder {
+  readonly course: Course = { spans: [], marks: [] };
+  seq = 0;
+  readonly #openTools = new Set<string>();
+
+  add(event: RunEvent): void {
+    if (event.seq <= this.seq) return;
+    this.seq = event.seq;
+    const { at } = event;
+    switch (event.type) {
+      case "queued":
+        this.#enter("queued", at);
+        break;
+      case "started":
+      case "verified":
+        this.#enter("model", at);
+        break;
+      case "tool_start":
+        this.#openTools.add(event.call);
+        this.#enter(event.tool === ASK_TOOL ? "asking" : "tool", at);
+        break;
+      case "tool_end":
+        this.#openTools.delete(event.call);
+        this.#enter(this.#openTools.size > 0 ? "tool" : "model", at);
+        break;
+      case "verifying":
+        this.#enter("tool", at);
+        break;
+      case "waited":
+        this.#markWait(at - event.ms, at);
+        break;
+      case "retry":
+        this.course.marks.push({ kind: "retry", at, words: `Retry (${event.cause})` });
+        break;
+      case "left":
+        if (event.to) this.course.marks.push({ kind: "fallback", at, words: `On to ${event.to} (${event.cause})` });
+        break;
+      case "ended":
+        this.#openTools.clear();
+        this.#enter(undefined, at);
+        break;
+    }
+  }
+
+  #enter(phase: Phase | undefined, time: number): void {
+    const { spans } = this.course;
+    const last = spans.at(-1);
+    const at = Math.max(time, last?.to ?? last?.from ?? 0);
+    if (last && last.to === undefined) {
+      if (last.phase === phase) return;
+      last.to = at;
+    }
+    if (phase) spans.push({ phase, from: at });
+  }
+
+  /** A wait is known only once it is over, and until then has counted as the model's time. */
+  #markWait(from: number, to: number): void {
+    const last = this.course.spans.at(-1);
+    if (last?.phase !== "model" || last.to !== undefined) return;
+    this.#enter("slot", from);
+    this.#enter("model", to);
+  }
+}

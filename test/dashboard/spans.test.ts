@@ -1,0 +1,64 @@
+import * as fc from "fast-check";
+import { expect, test } from "vitest";
+import { CourseBuilder } from "../../src/dashboard/spans.ts";
+import { Changes } from "../../src/service/changes.ts";
+
+function spansOf(events) {
+  const builder = new CourseBuilder();
+  for (const [place, [at, type, rest]] of events.entries()) builder.add({ seq: place + 1, at, type, ...rest });
+  return builder.course.spans;
+}
+
+test("a run's time is split into its phases", () => {
+  const spans = spansOf([
+    [0, "queued"],
+    [10, "started"],
+    [30, "waited", { ms: 15 }],
+    [40, "tool_start", { call: "a" }],
+    [41, "tool_start", { call: "b" }],
+    [45, "tool_end", { call: "a" }],
+    [50, "tool_end", { call: "b" }],
+    [60, "ended"],
+  ]);
+  expect(spans.map(({ phase, from, to }) => `${phase} ${from}-${to}`)).toEqual([
+    "queued 0-10",
+    "model 10-15",
+    "slot 15-30",
+    "model 30-40",
+    "tool 40-50",
+    "model 50-60",
+  ]);
+});
+
+test("spans never overlap or run backwards, whatever the events and their clocks", async () => {
+  const type = fc.constantFrom(
+    "queued",
+    "started",
+    "waited",
+    "tool_start",
+    "tool_end",
+    "verifying",
+    "verified",
+    "ended",
+  );
+  const event = fc.tuple(fc.nat(1000), type, fc.record({ ms: fc.nat(500), call: fc.constantFrom("a", "b") }));
+  await fc.assert(
+    fc.property(fc.array(event, { maxLength: 30 }), (events) => {
+      const times = spansOf([...events, [0, "ended"]]).flatMap(({ from, to }) => [from, to]);
+      expect(times).not.toContain(undefined);
+      expect(times).toEqual(times.toSorted((a, b) => a - b));
+    }),
+  );
+});
+
+test("a cursor gives each later change once, and is refused when it is too old or another service's", () => {
+  const changes = new Changes();
+  changes.add("early");
+  const { cursor } = changes;
+  for (const id of ["a", "b", "a"]) changes.add(id);
+  expect(changes.since(cursor)).toEqual(["b", "a"]);
+  expect(new Changes().since(cursor)).toBeUndefined();
+  for (let id = 0; id < 10_000; id++) changes.add(String(id));
+  expect(changes.since(cursor)).toBeUndefined();
+  expect(changes.since(changes.cursor)).toEqual([]);
+});

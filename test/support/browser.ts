@@ -1,0 +1,31 @@
+import { chromium } from "playwright-core";
+import { expect, onTestFinished } from "vitest";
+import which from "which";
+
+const BROWSERS = ["chromium", "chromium-browser", "google-chrome"];
+
+/** Starts `deputy ui`, and gives the address that it prints. */
+export async function startUi(world, args = ["--no-open"], options = {}) {
+  const ui = world.cli(["ui", ...args], options);
+  const url = await new Promise((resolve) => ui.child.stdout.once("data", (text) => resolve(text.trim())));
+  return { ui, url };
+}
+
+/** The test fails if the page throws, opens a dialog or asks another host for anything. */
+export async function openPage(url, options = {}) {
+  const executablePath = BROWSERS.map((name) => which.sync(name, { nothrow: true })).find(Boolean);
+  const browser = await chromium.launch({ executablePath, args: ["--disable-quic"] });
+  const page = await browser.newPage(options);
+  const faults = [];
+  page.setDefaultTimeout(60_000);
+  page.on("pageerror", (error) => faults.push(error.message));
+  page.on("dialog", (dialog) => faults.push(`dialog: ${dialog.message()}`));
+  page.on("console", (line) => line.text().includes("Content Security Policy") && faults.push(line.text()));
+  page.on("request", (request) => request.url().startsWith(new URL(url).origin) || faults.push(request.url()));
+  onTestFinished(async () => {
+    await browser.close();
+    expect(faults).toEqual([]);
+  });
+  await page.goto(url);
+  return page;
+}
