@@ -3,9 +3,10 @@ import { relative, resolve } from "node:path";
 import type { BatchSettings } from "../core/api.ts";
 import { DeputyError, isUsageError } from "../core/errors.ts";
 import type { Deputy, RunOptions } from "./deputy.ts";
-import { inParallel, SUBMITTING_AT_ONCE } from "./in-parallel.ts";
+import { inParallel } from "./in-parallel.ts";
 
 const MAX_FILES = 100_000;
+const SUBMITTING_AT_ONCE = 8;
 
 export interface MapOptions extends Omit<RunOptions, "rewrite"> {
   /** `{}` in it stands for the path, as it does in `verify` and `files`. */

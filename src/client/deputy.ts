@@ -25,6 +25,7 @@ import { readAttachments, WHOLE_INPUT } from "./attachments.ts";
 import { type Batch, type MapOptions, startBatch } from "./batch.ts";
 import { type BenchOptions, type BenchResult, bench } from "./bench.ts";
 import { newKey, SetupClient } from "./setup-client.ts";
+import { Starter } from "./starter.ts";
 
 export interface RunOptions extends RunSettings {
   /** With a packet it may be left out. */
@@ -56,6 +57,8 @@ const referenceTo = (run: RunRef): string => String(typeof run === "string" ? ru
 
 /** A client of the service: all that concerns runs. */
 export class Deputy extends SetupClient {
+  readonly #starter = new Starter((starts) => this.transport.call("start", { starts }));
+
   /** Starts a run and waits until it ends, whatever the outcome, or asks a question. Aborting `signal` cancels the run. */
   async run(options: string | RunOptions): Promise<EndedRun | AskingRun> {
     const signal = typeof options === "string" ? undefined : options.signal;
@@ -78,7 +81,7 @@ export class Deputy extends SetupClient {
     this.#remember(submission.env);
     if (conversation) submission.conversation = "offered";
     for (;;) {
-      const reply = await this.transport.call("start", { key: newKey(), submission });
+      const reply = await this.#starter.start(newKey(), submission);
       if (reply !== "send-conversation") return reply.existed ? { ...reply.run, existed: true } : reply.run;
       submission.conversation = conversation?.();
       checkInputSize(Buffer.byteLength(JSON.stringify(submission.conversation ?? "")), "The conversation");

@@ -1,6 +1,3 @@
-/** Each takes a connection, and the first runs start sooner when the service is not reading all the others. */
-export const SUBMITTING_AT_ONCE = 8;
-
 /** Calls `work` for every item, so many at a time. */
 export async function inParallel<T>(
   items: T[],

@@ -1,8 +1,8 @@
 import { Agent, type IncomingMessage, request } from "node:http";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Caller, type Method, type Params, type Result, STATUS_ASK_AGAIN } from "../core/api.ts";
-import { codeOf, DeputyError, type ErrorKind, messageOf } from "../core/errors.ts";
+import { type Caller, type Method, type Params, type Refusal, type Result, STATUS_ASK_AGAIN } from "../core/api.ts";
+import { codeOf, DeputyError, messageOf } from "../core/errors.ts";
 import { launchService } from "../core/launch.ts";
 import { openStatePaths, type StatePaths } from "../core/paths.ts";
 import { currentRelease, type Release } from "../core/release.ts";
@@ -60,7 +60,7 @@ export class Transport {
       try {
         const response = await this.#post(method, params(), options.signal);
         if (response.statusCode === 200) return await read(response);
-        const { error, kind } = (await json(response)) as { error: string; kind: ErrorKind };
+        const { error, kind } = (await json(response)) as Refusal;
         if (response.statusCode !== STATUS_ASK_AGAIN) throw new DeputyError(error, kind);
         cause = "it is stopping";
       } catch (error) {

@@ -1,5 +1,5 @@
 import type { Budget } from "./budget.ts";
-import { DeputyError } from "./errors.ts";
+import { DeputyError, type ErrorKind } from "./errors.ts";
 import type { Fleet, Trends } from "./fleet.ts";
 import type { Attachment, Retry } from "./plan.ts";
 import type { Access, Change, Run, RunningRun, RunProcess, ThinkingLevel } from "./run.ts";
@@ -203,9 +203,22 @@ export interface SteerReceipt {
 /** `usual` is the 90th percentile of the finished runs of its agent and model. */
 export type Overdue = RunningRun & { usual: { turns: number; elapsedMs: number } };
 
+export interface Start {
+  key: string;
+  submission: Submission;
+}
+
+export type Started = { run: Run; existed: boolean } | "send-conversation";
+
+/** An error, as the service sends it. */
+export interface Refusal {
+  error: string;
+  kind: ErrorKind;
+}
+
 /** Each call is `POST /<name>`. A `key` makes a repeated request harmless after a lost reply. */
 export interface Api {
-  start(params: { key: string; submission: Submission }): { run: Run; existed: boolean } | "send-conversation";
+  start(params: { starts: Start[] }): (Started | Refusal)[];
   preview(params: { submission: Submission }): Preview;
   /** `surely` refuses a name that more than one run has asked for. */
   get(params: { runs: string[]; surely?: boolean }): Run[];

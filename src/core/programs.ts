@@ -1,4 +1,5 @@
-import { delimiter, isAbsolute } from "node:path";
+import { existsSync } from "node:fs";
+import { delimiter, isAbsolute, join } from "node:path";
 import which from "which";
 import { isWithin, projectOf } from "./paths.ts";
 
@@ -11,5 +12,11 @@ export function findProgram(name: string, path: string | undefined, workFolder: 
   const folders = (path ?? USUAL_PATH)
     .split(delimiter)
     .filter((folder) => isAbsolute(folder) && (isSystemWide || !isWithin(project, folder)));
-  return which.sync(name, { path: folders.join(delimiter) || "/nonexistent", nothrow: true }) ?? undefined;
+  return programIn(folders, name);
+}
+
+export function programIn(folders: string[], name: string): string | undefined {
+  // `which` throws and catches an error for each folder that lacks the file, and every run asks.
+  const path = folders.filter((folder) => existsSync(join(folder, name))).join(delimiter);
+  return which.sync(name, { path: path || "/nonexistent", nothrow: true }) ?? undefined;
 }

@@ -1,5 +1,5 @@
 import { applyOne, RECEIPTS } from "../client/delegate/delegator.ts";
-import { inParallel, SUBMITTING_AT_ONCE } from "../client/in-parallel.ts";
+import { inParallel } from "../client/in-parallel.ts";
 import type { Deputy } from "../client/index.ts";
 import { DeputyError } from "../core/errors.ts";
 import { wordsFor } from "../core/event-words.ts";
@@ -12,6 +12,7 @@ import { type Course, CourseBuilder } from "./spans.ts";
 /** A page chokes on much more. The run's folder and the command line have everything whole. */
 const MOST_CHARS = 100_000;
 const MOST_DIFF_CHARS = 1_000_000;
+const READING_AT_ONCE = 8;
 const MOST_COURSES = 2000;
 
 export interface Transcript {
@@ -43,7 +44,7 @@ export function routesOf(deputy: Deputy, onlooker: Deputy): Routes {
     if (builders.size > MOST_COURSES) builders.clear();
     const courses: Record<string, Course> = {};
     const known = await onlooker.glance({ runs: ids });
-    await inParallel(known, SUBMITTING_AT_ONCE, async ({ id }) => {
+    await inParallel(known, READING_AT_ONCE, async ({ id }) => {
       const builder = builders.get(id) ?? new CourseBuilder();
       builders.set(id, builder);
       for await (const event of onlooker.events(id, { after: builder.seq, follow: false })) builder.add(event);

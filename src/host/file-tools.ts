@@ -1,4 +1,4 @@
-import { closeSync, createReadStream, fstatSync, readFileSync, readSync } from "node:fs";
+import { accessSync, closeSync, constants, createReadStream, fstatSync, readFileSync, readSync } from "node:fs";
 import { access, readdir, stat } from "node:fs/promises";
 import { resolve } from "node:path";
 import { buffer } from "node:stream/consumers";
@@ -35,7 +35,7 @@ export const FILE_TOOLS: Record<string, (context: FileToolContext) => AnyTool> =
       createReadToolDefinition(cwd, {
         autoResizeImages,
         operations: {
-          access: async (path) => closeSync(gate.openForReading(path, false)),
+          access: async (path) => accessSync(gate.checkRead(path), constants.R_OK),
           readFile: (path) => buffer(streamOf(gate, path, true)),
           createReadStream: (path) => streamOf(gate, path, true),
           detectImageMimeType: async (path) =>

@@ -1,14 +1,14 @@
 import { hash } from "node:crypto";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { createRequire } from "node:module";
-import { dirname, join, resolve } from "node:path";
-import which from "which";
+import { delimiter, dirname, join, resolve } from "node:path";
 import { isTrusted } from "../config/trust.ts";
 import type { Caller } from "../core/api.ts";
 import { DeputyError } from "../core/errors.ts";
 import { readPiJson, stampOf } from "../core/files.ts";
 import { expandHome, packageRoot, type StatePaths } from "../core/paths.ts";
 import type { Plan } from "../core/plan.ts";
+import { programIn } from "../core/programs.ts";
 import { isIncidental, looksSecret, pick, type Variables } from "../core/variables.ts";
 
 const PI_PACKAGE = "@earendil-works/pi-coding-agent";
@@ -71,8 +71,7 @@ function setupStampOf(folder: string): string[] {
 }
 
 export function findPi({ env, cwd, pi }: Caller): string {
-  const onPath = (command: string): string | null =>
-    which.sync(command, { path: env.PATH || "/nonexistent", nothrow: true });
+  const onPath = (command: string): string | undefined => programIn(env.PATH?.split(delimiter) ?? [], command);
   if (env.DEPUTY_PI) {
     const named = expandHome(env.DEPUTY_PI, env);
     const path = named.includes("/") ? resolve(cwd, named) : onPath(named);

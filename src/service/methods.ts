@@ -1,11 +1,12 @@
+import { setImmediate as yieldToOthers } from "node:timers/promises";
 import { loadConfig } from "../config/config.ts";
 import { presetsOf } from "../config/models.ts";
 import { parentLimitsOf } from "../config/owner.ts";
 import { listAgents } from "../config/planning.ts";
 import { locate } from "../config/whereabouts.ts";
-import type { Caller, Method, Params, Result } from "../core/api.ts";
+import type { Caller, Method, Params, Refusal, Result, Started } from "../core/api.ts";
 import { LONGEST_TIMER_MS } from "../core/duration.ts";
-import { DeputyError } from "../core/errors.ts";
+import { DeputyError, messageOf } from "../core/errors.ts";
 import { projectOf } from "../core/paths.ts";
 import { abridged, type Run } from "../core/run.ts";
 import { didYouMean } from "../core/suggest.ts";
@@ -49,21 +50,25 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
       return members.length > 0 ? members : [find(reference, call).id];
     });
   const view = (id: string): Run => engine.view(ledger.get(id));
-  const collect = (id: string): Run => {
-    const run = view(id);
-    if (run.state === "ended" && !ledger.live.has(id)) ledger.store.markCollected(id);
-    return run;
+  const collect = (ids: string[]): Run[] => {
+    ledger.store.markCollected(ids.filter((id) => !ledger.live.has(id)));
+    return ids.map(view);
   };
 
   return {
-    async start({ key, submission }, { caller }) {
-      try {
-        const { record, existed } = await submit(engine, caller, key, submission);
-        return { run: engine.view(record), existed };
-      } catch (error) {
-        if (error instanceof ConversationWanted) return "send-conversation";
-        throw error;
+    async start({ starts }, { caller }) {
+      const replies: Promise<Started | Refusal>[] = [];
+      for (const { key, submission } of starts) {
+        // The first runs are at work while the rest are being stored.
+        if (replies.length > 0) await yieldToOthers();
+        replies.push(
+          submit(engine, caller, key, submission).then(
+            ({ record, existed }) => ({ run: engine.view(record), existed }),
+            (error) => (error instanceof ConversationWanted ? "send-conversation" : refusalOf(error)),
+          ),
+        );
       }
+      return await Promise.all(replies);
     },
 
     preview: ({ submission }, { caller }) => preview(engine, caller, submission),
@@ -111,7 +116,7 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
     async wait({ runs, timeoutMs }, call) {
       const ids = findAll(runs, call);
       await within(timeoutMs, call.signal, (signal) => untilEndedOrAsked(engine, ids, signal));
-      return call.signal.aborted ? [] : ids.map(collect);
+      return call.signal.aborted ? [] : collect(ids);
     },
 
     async steer({ key, run, text, now }, call) {
@@ -136,7 +141,7 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
       const ids = findAll(runs, call);
       // The last first, so that none that is queued starts in the place of one that has just gone.
       await Promise.all(ids.toReversed().map((id) => cancel(engine, ledger.get(id))));
-      return ids.map(collect);
+      return collect(ids);
     },
 
     diff: async ({ run }, call) =>
@@ -204,4 +209,9 @@ async function within<T>(
   const timeout = new AbortController();
   const timer = setTimeout(() => timeout.abort(), timeoutMs);
   return await work(AbortSignal.any([gone, timeout.signal])).finally(() => clearTimeout(timer));
+}
+
+export function refusalOf(error: unknown): Refusal {
+  if (!(error instanceof DeputyError)) console.error(error);
+  return { error: messageOf(error), kind: error instanceof DeputyError ? error.kind : "service" };
 }

@@ -2,12 +2,12 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { json } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
 import { type Caller, type EventsParams, type Method, STATUS_ASK_AGAIN } from "../core/api.ts";
-import { DeputyError, messageOf } from "../core/errors.ts";
+import { DeputyError } from "../core/errors.ts";
 import { projectOf } from "../core/paths.ts";
 import type { Release } from "../core/release.ts";
 import { eventLines } from "./follow.ts";
 import type { Ledger } from "./ledger.ts";
-import type { Methods } from "./methods.ts";
+import { type Methods, refusalOf } from "./methods.ts";
 
 export interface Envelope {
   caller: Caller;
@@ -45,8 +45,7 @@ export async function respond(reception: Reception, request: IncomingMessage, re
     send(200, await reception.methods[method as Method](params, { caller, signal: gone.signal }));
   } catch (error) {
     if (gone.signal.aborted || response.headersSent) return void response.destroy();
-    if (!(error instanceof DeputyError)) console.error(error);
-    const kind = error instanceof DeputyError ? error.kind : "service";
-    send(kind === "usage" ? 400 : 500, { error: messageOf(error), kind });
+    const refusal = refusalOf(error);
+    send(refusal.kind === "usage" ? 400 : 500, refusal);
   }
 }

@@ -44,8 +44,9 @@ export class Store {
     this.#sql.run("INSERT OR REPLACE INTO environments VALUES (?, ?)", id, JSON.stringify(imprint));
   }
 
-  markCollected(id: string): void {
-    this.#sql.run("UPDATE runs SET collected = 1 WHERE id = ? AND collected = 0", id);
+  markCollected(ids: string[]): void {
+    const sql = "UPDATE runs SET collected = 1 WHERE id IN (SELECT value FROM json_each(?)) AND collected = 0";
+    this.#sql.run(sql, JSON.stringify(ids));
   }
 
   get(id: string): RunRecord | undefined {

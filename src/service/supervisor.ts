@@ -124,7 +124,6 @@ export class Supervisor {
         model: modelOf(this.#demand),
         host: lease.host.pid,
       });
-      ledger.save(record);
       this.#setToWork(lease, spec);
     } finally {
       if (!this.#work) lease.release();

@@ -34,14 +34,15 @@ export async function territoryOf(
   const { plan, worktree } = record;
   const cwd = workFolderOf(record);
   const workspace = worktree?.path ?? (plan.scope ? cwd : projectOf(cwd));
+  const scratch = scratchOf(paths, record.id);
   const territory: Territory = {
     cwd,
     origin: plan.cwd,
     workspace,
     worktree: worktree !== undefined,
     agentDir: paths.agentDir,
-    scratch: scratchOf(paths, record.id),
-    hidden: [paths.state, scratchRootOf(paths.state)],
+    scratch,
+    hidden: [paths.state, dirname(scratch)],
     shared: record.reservedFiles ?? [],
     writable: [],
     readOnly: [],

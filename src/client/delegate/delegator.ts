@@ -6,7 +6,6 @@ import { standingOf } from "../../core/run-words.ts";
 import type { ParentLimits } from "../../core/setup.ts";
 import { oneLine, plural } from "../../core/text.ts";
 import type { Deputy, RunOptions } from "../deputy.ts";
-import { inParallel, SUBMITTING_AT_ONCE } from "../in-parallel.ts";
 import { type Answer, answerText, type Job, jobOf, MAX_ANSWER_BYTES } from "./answer.ts";
 import { type Arguments, type Task, tasksOf } from "./request.ts";
 
@@ -53,20 +52,24 @@ export class Delegator {
   }
 
   async call(call: Arguments, parent: Parent): Promise<Delegated> {
-    const limits = await parent.deputy.parentLimits();
+    let asked: Promise<ParentLimits> | undefined;
+    const limits = (): Promise<ParentLimits> => {
+      asked ??= parent.deputy.parentLimits();
+      return asked;
+    };
     const ids = [...new Set(call.jobId?.split(",").map((reference) => this.idOf(reference)))];
     const starts = call.task ?? call.tasks ?? call.packet;
     const work = starts
       ? this.#start(call, parent, limits)
       : ids.length > 0
-        ? control(call, ids, parent, limits)
+        ? control(call, ids, parent, await limits())
         : overview(parent.deputy);
     const answer = { notes: [], jobs: [], unstarted: [], ...(await work) };
     const hasFailed = (job: Job): boolean => job.state === "ended" && job.outcome !== "done" && !call.cancel;
     return {
       isError: answer.jobs.length > 0 && answer.jobs.every(hasFailed),
       ...answer,
-      text: answerText(answer, Math.min(MAX_ANSWER_BYTES, Math.max(1000, limits.maxOutputBytes))),
+      text: answerText(answer, Math.min(MAX_ANSWER_BYTES, Math.max(1000, (await limits()).maxOutputBytes))),
       isBatch: call.tasks !== undefined || ids.length > 1 || answer.jobs.length > 1,
     };
   }
@@ -75,13 +78,15 @@ export class Delegator {
     return this.#ids.get(reference) ?? reference;
   }
 
-  async #start(call: Arguments, parent: Parent, limits: ParentLimits): Promise<Partial<Delegated>> {
+  async #start(call: Arguments, parent: Parent, limits: () => Promise<ParentLimits>): Promise<Partial<Delegated>> {
     const { deputy, signal, isUser } = parent;
     const tasks = tasksOf(call);
     const counted = isUser ? 0 : tasks.length;
-    const left = limits.maxDelegationsPerTurn - this.#startedThisTurn;
+    // One run is always allowed, so the first need not wait for the limits.
+    const allowed = this.#startedThisTurn + counted > 1 ? (await limits()).maxDelegationsPerTurn : 1;
+    const left = allowed - this.#startedThisTurn;
     if (counted > Math.max(0, left)) {
-      const rule = `composition.maxDelegationsPerTurn allows ${limits.maxDelegationsPerTurn} runs for each user prompt`;
+      const rule = `composition.maxDelegationsPerTurn allows ${allowed} runs for each user prompt`;
       throw new DeputyError(
         `Nothing was started: ${rule}, and ${left} are left. Merge tasks, or do the rest yourself.`,
       );
@@ -103,11 +108,10 @@ export class Delegator {
       return run;
     };
     const starting: Promise<Run>[] = [];
-    await inParallel(tasks, SUBMITTING_AT_ONCE, async ({ task, place }) => {
+    for (const { task, place } of tasks) {
       starting[place] = begin(task);
       named.set(task.name, starting[place]);
-      await Promise.allSettled([starting[place]]);
-    });
+    }
     const results = await Promise.allSettled(starting);
     const runs = results.flatMap((result) => (result.status === "fulfilled" ? [result.value] : []));
     const failures = results.flatMap((result, place) =>
@@ -118,7 +122,8 @@ export class Delegator {
 
     parent.onWork(runs);
     if (call.background) return { jobs: runs.map(jobOf), unstarted: failures };
-    const budget = Math.min(call.timeoutMs || limits.defaultTimeoutMs || Infinity, limits.maxTimeoutMs || Infinity);
+    const { defaultTimeoutMs, maxTimeoutMs } = await limits();
+    const budget = Math.min(call.timeoutMs || defaultTimeoutMs || Infinity, maxTimeoutMs || Infinity);
     const waited = await deputy
       .wait(runs, { signal, timeoutMs: isUser ? Infinity : within(parent, budget) })
       .catch((error) => {

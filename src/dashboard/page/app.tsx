@@ -43,7 +43,7 @@ function App(): VNode {
         <b class="brand">Deputy</b>
         <nav>
           {Object.entries(VIEWS).map(([key, label]) => (
-            <a key={key} href={`#/${key}`} aria-current={view.current === key ? "page" : undefined}>
+            <a key={key} href={`#/${key}`} aria-current={place === key ? "page" : undefined}>
               {label}
             </a>
           ))}

@@ -36,7 +36,7 @@ Object.assign(Chart.defaults, {
 });
 Chart.defaults.font.family = "system-ui, sans-serif";
 Object.assign(Chart.defaults.plugins.legend, { position: "bottom", align: "start" });
-Object.assign(Chart.defaults.plugins.legend.labels, { boxWidth: 10, boxHeight: 10 });
+Object.assign(Chart.defaults.plugins.legend.labels, { usePointStyle: true, boxWidth: 7, boxHeight: 7 });
 
 export const COLOURS = {
   blue: "#4c8df6",

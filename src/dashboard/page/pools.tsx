@@ -18,6 +18,7 @@ export function Pools(): VNode | null {
   const used = Object.entries(data.samples).filter(([, samples]) => samples.some(({ peak }) => peak > 0));
   return (
     <div class="cards">
+      <Spend spending={data.spending} pools={data.pools} />
       {used.map(([model, samples]) => (
         <Use key={model} model={model} samples={samples} pool={data.pools.find(({ name }) => name === model)} />
       ))}
@@ -28,7 +29,6 @@ export function Pools(): VNode | null {
           </Empty>
         </section>
       )}
-      <Spend spending={data.spending} pools={data.pools} />
       <section class="panel card">
         <h2>Limits</h2>
         {data.pools.map(({ name, runs, runLimit, requests, requestLimit }) => [
@@ -68,7 +68,7 @@ function Use({ model, samples, pool }: { model: string; samples: PoolSample[]; p
     `${pool?.requests ?? 0} in flight`,
     `${pool?.waiting ?? 0} waiting`,
     `${pool?.refusals ?? 0} refused`,
-    pool?.learnedLimit === undefined ? "no limit met" : `learned limit ${pool.learnedLimit}`,
+    pool?.learnedLimit === undefined ? "no limit learned" : `learned limit ${pool.learnedLimit}`,
   ];
   return (
     <section class="panel card">

@@ -83,7 +83,7 @@ export function Spend({ spending, pools }: { spending: Spending[]; pools: PoolSt
             },
             options: {
               scales: {
-                x: { stacked: true, grid: { display: false }, ticks: { maxRotation: 0 } },
+                x: { stacked: true, grid: { display: false }, ticks: { maxRotation: 0, autoSkipPadding: 16 } },
                 y: {
                   stacked: true,
                   beginAtZero: true,

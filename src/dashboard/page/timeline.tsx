@@ -62,7 +62,7 @@ export function Timeline({ rows }: { rows: RunRow[] }): VNode {
       <Shares bars={bars} isAll={latest.length === rows.length} />
       <div class="head">
         <label>
-          <input type="checkbox" checked={isAligned} onChange={() => setChoice(!isAligned)} /> Align the starts
+          <input type="checkbox" checked={isAligned} onChange={() => setChoice(!isAligned)} /> Align starts
         </label>
         <span class="axis">
           {TICKS.map((share) => (

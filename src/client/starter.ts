@@ -1,0 +1,41 @@
+import type { Api, Start, Started, Submission } from "../core/api.ts";
+import { DeputyError } from "../core/errors.ts";
+
+const MOST_TOGETHER = 100;
+const SMALL_TASK = 100_000;
+
+type Waiting = Start & PromiseWithResolvers<Started>;
+
+/** Sends the runs that a program starts together in one call, which costs a fraction of a call for each. */
+export class Starter {
+  readonly #send: (starts: Start[]) => Promise<ReturnType<Api["start"]>>;
+  #waiting: Waiting[] = [];
+
+  constructor(send: (starts: Start[]) => Promise<ReturnType<Api["start"]>>) {
+    this.#send = send;
+  }
+
+  start(key: string, submission: Submission): Promise<Started> {
+    const { task, attachments, conversation } = submission;
+    const waiting = { key, submission, ...Promise.withResolvers<Started>() };
+    if (this.#waiting.push(waiting) === 1) process.nextTick(() => this.#flush());
+    const isLarge = task.length > SMALL_TASK || attachments.length > 0 || Array.isArray(conversation);
+    if (isLarge || this.#waiting.length === MOST_TOGETHER) this.#flush();
+    return waiting.promise;
+  }
+
+  #flush(): void {
+    const all = this.#waiting.splice(0);
+    if (all.length === 0) return;
+    const replies = this.#send(all.map(({ key, submission }) => ({ key, submission })));
+    for (const [place, { resolve, reject }] of all.entries()) {
+      replies.then(
+        ({ [place]: reply = { error: "The service gave no answer.", kind: "service" as const } }) =>
+          typeof reply === "object" && "error" in reply
+            ? reject(new DeputyError(reply.error, reply.kind))
+            : resolve(reply),
+        reject,
+      );
+    }
+  }
+}
