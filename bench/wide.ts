@@ -1,5 +1,6 @@
 // Times each feature at a usual size and at ten times that. Give the names of some parts to run only those.
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -8,6 +9,7 @@ import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import { inParallel } from "../src/client/in-parallel.ts";
 import type { Deputy, Run } from "../src/client/index.ts";
 import type { ModelReply, ModelRequest } from "../src/demo/scripted-model.ts";
+import { launchBrowser } from "./browser.ts";
 import { DEPUTY, type Lab, loadLibrary, median, openLab, PI, ROOT } from "./lab.ts";
 import { megabytesOf } from "./memory.ts";
 
@@ -201,6 +203,36 @@ const PARTS: Record<string, () => Promise<void>> = {
       },
       [ROOT],
     ),
+
+  dashboard: () =>
+    inLab(async ({ deputy, project, env }) => {
+      await inParallel(
+        [...Array(10_000).keys()],
+        64,
+        async (n) => void (await deputy.run({ task: `Task ${n}`, tools: [] })),
+      );
+      const ui = spawn(DEPUTY, ["ui", "--no-open"], { cwd: project, env });
+      const url = String(await once(ui.stdout, "data"));
+      const browser = await launchBrowser();
+      const page = await browser.newPage();
+      const shows = (text: string): Promise<unknown> =>
+        page.waitForFunction((words) => Reflect.get(globalThis, "document").body.innerText.includes(words), text);
+      print(
+        "The dashboard opens on 10,000 runs",
+        await medianMs(3, () => page.goto(url).then(() => shows("10,001 runs"))),
+      );
+      let n = 1000;
+      print(
+        "From a search to its result, there",
+        await medianMs(11, () => page.fill("#search", `task ${++n}`).then(() => shows(`Task ${n}`))),
+      );
+      await page.fill("#search", "");
+      const scroll = "document.querySelector('.list').scrollBy(0, 2000); new Promise(requestAnimationFrame)";
+      print("A frame, while scrolling 2,000 pixels in each", await medianMs(101, () => page.evaluate(scroll)));
+      print("Its timeline opens", await medianMs(1, () => page.click("text=Timeline").then(() => shows("Most time"))));
+      await browser.close();
+      ui.kill();
+    }),
 
   /** Linux only. */
   endurance: () =>

@@ -50,6 +50,7 @@ export function runDetails(run: Run, processes: RunProcess[]): string[] {
     [run.state === "ended" ? "cause" : "now", detailOf(run) ?? ""],
     ["task", oneLine(run.task, 300)],
     ["agent", `${run.agent} on ${run.model}, in ${run.cwd}`],
+    ["node", run.node ?? ""],
     [
       "work",
       `${plural(run.turns, "turn")}, ${plural(run.toolCalls, "tool call")}, ${formatDuration(run.elapsedMs)}, attempt ${run.attempt}`,

@@ -4,6 +4,7 @@ const EXAMPLES = `
 run "why does the login test fail?"
 run --no-tools "summarise this" @build.log
 run --worktree --verify "npm test" --name jitter "add jitter to the retries"
+run --on gpu "train for one epoch and report the loss"
 map --agent reviewer "review {}" src/*.ts
 map --rewrite --name docs "add doc comments" src/*.ts
 resume jitter "now add a test for it"
@@ -38,6 +39,8 @@ setup claude
 setup codex --dry-run
 mcp
 ui --no-open
+node --url redis://10.0.0.5:6379 --runs 4 --label gpu
+nodes --json
 drive --run-folder=runs/1 --prompt-file=task.md --wall-seconds=600 --turn-cap=40
 completions bash >> ~/.bashrc
 demo

@@ -3,6 +3,7 @@ import { codeOf, isUsageError, messageOf } from "../core/errors.ts";
 import { currentRelease } from "../core/release.ts";
 import { addChangeCommands } from "./commands/changes.ts";
 import { addClientCommands } from "./commands/clients.ts";
+import { addClusterCommands } from "./commands/cluster.ts";
 import { addCompletionsCommand } from "./commands/completions.ts";
 import { addControlCommands } from "./commands/control.ts";
 import { addDemoCommand } from "./commands/demo.ts";
@@ -40,6 +41,7 @@ async function main(args: string[]): Promise<void> {
     addSetupCommands,
     addClientCommands,
     addUiCommand,
+    addClusterCommands,
     addDriveCommand,
     addCompletionsCommand,
     addDemoCommand,

@@ -32,6 +32,7 @@ function printPreview(preview: Preview, json: boolean | undefined): void {
     ...Object.entries(preview.reserved ?? {}).map((pair) => ["reserved", pair.join("=")]),
     ["verify", preview.verify.join("; ")],
     ["escalate", preview.escalate ?? ""],
+    ["remote", preview.remote === true ? "on any node" : preview.remote ? `on a node labelled ${preview.remote}` : ""],
     ["host", preview.ownProcess ? "its own" : "shared"],
   ];
   print(fields(rows));

@@ -15,6 +15,7 @@ export type {
   SteerReceipt,
 } from "../core/api.ts";
 export type { Budget } from "../core/budget.ts";
+export type { NodeListing } from "../core/cluster.ts";
 export { DeputyError } from "../core/errors.ts";
 export type { RunEvent } from "../core/events.ts";
 export type { Fleet, RunRow, Trends } from "../core/fleet.ts";

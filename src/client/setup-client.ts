@@ -1,5 +1,6 @@
 import { resolve } from "node:path";
 import type { Caller, Restored, Result } from "../core/api.ts";
+import type { NodeListing, NodeOrder, NodeReport } from "../core/cluster.ts";
 import type { Trends } from "../core/fleet.ts";
 import { agentDirOf } from "../core/paths.ts";
 import type {
@@ -115,6 +116,16 @@ export class SetupClient {
   /** Checks Pi, its logins, the config and the agents. */
   doctor(): Promise<Check[]> {
     return this.transport.call("doctor", {});
+  }
+
+  /** The machines of the cluster. */
+  nodes(): Promise<NodeListing[]> {
+    return this.transport.call("nodes", {});
+  }
+
+  /** Makes this machine a node, for as long as it is called every second or two. */
+  serveNode(order: NodeOrder): Promise<NodeReport> {
+    return this.transport.call("serveNode", order);
   }
 
   /** Does not start a service. */

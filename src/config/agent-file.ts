@@ -21,6 +21,8 @@ export interface AgentFile extends Role {
   thinking?: ThinkingLevel;
   fallbackModels: string[];
   pool?: string;
+  /** A string is a label. */
+  remote?: boolean | string;
   escalate?: string;
   network: boolean;
   isolation?: string;
@@ -51,6 +53,7 @@ const SPELLINGS = {
   extensions: ["extensions"],
   fallbackModels: ["fallbackModels"],
   pool: ["pool"],
+  remote: ["remote"],
   escalate: ["escalate"],
   network: ["network"],
   isolation: ["isolation"],
@@ -132,6 +135,7 @@ export function parseAgentFile(text: string, path: string): AgentFile | undefine
     thinking: /^(true|inherit)$/i.test(thinking ?? "") ? undefined : choice("thinking", THINKING_LEVELS, thinking),
     fallbackModels: listOf(values.get("fallbackModels")),
     pool: word("pool"),
+    remote: /^(true|false|yes|no)$/i.test(word("remote") ?? "") ? flag("remote") : word("remote"),
     escalate: word("escalate"),
     network: flag("network") ?? true,
     isolation: choice("isolation", ["worktree", "reserved", "none", "off"]),

@@ -12,15 +12,16 @@ export function guardSettingsOf(
   const least = (cap: "memoryMb" | "cpus" | "processes"): number | undefined =>
     sections.flatMap((section) => section[cap] ?? []).sort((a, b) => a - b)[0];
 
-  const warnings = layers.flatMap(({ project, path, values: { sandbox, secrets } }) => {
+  const warnings = layers.flatMap(({ project, path, values: { sandbox, secrets, cluster } }) => {
     const opening =
       typeof sandbox === "object" ? (["write", "read", "devices", "gpu"] as const).filter((key) => sandbox[key]) : [];
     const keys = [
       ...(sandbox === "off" ? ["sandbox"] : opening.map((key) => `sandbox.${key}`)),
       ...(secrets ? ["secrets"] : []),
+      ...(cluster ? ["cluster"] : []),
     ];
     return project && keys.length > 0
-      ? [`${path}: ignored ${keys.join(", ")}. Only your own deputy.json can loosen the sandbox.`]
+      ? [`${path}: ignored ${keys.join(", ")}. Only your own deputy.json can loosen the sandbox or name a cluster.`]
       : [];
   });
   const guard = {

@@ -77,6 +77,7 @@ export function draftPlan(where: Whereabouts, call: RunSettings & { readOnly?: b
       scope: accessOf(tools) === "write" ? readScope(call.files ?? [], where.cwd) : undefined,
       base: call.base,
       hardLimits: call.hardLimits,
+      remote: remoteOf(call, role.remote ?? file.remote),
       setup: loaded.config.worktree?.setup,
       verify,
       mendRounds: loaded.config.verify.rounds,
@@ -99,6 +100,14 @@ export function draftPlan(where: Whereabouts, call: RunSettings & { readOnly?: b
       ...configured.refused.map((refusal) => `The config for ${agent.name}: ignored ${refusal}`),
     ],
   };
+}
+
+/** `--remote` keeps the label that the agent has. */
+function remoteOf({ remote, on }: RunSettings, usual: boolean | string | undefined): Plan["remote"] {
+  if (on !== undefined && remote === false)
+    throw new DeputyError("--on and --no-remote contradict each other. Give one.");
+  const label = on ?? (typeof usual === "string" ? usual : undefined);
+  return (remote ?? (label || usual)) ? { label: label?.toLowerCase() } : undefined;
 }
 
 /** The call, the config for the agent, its file, then the config for all. A project cannot raise the user's `maxCost`. */

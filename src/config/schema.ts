@@ -37,6 +37,9 @@ const role = section({
   pool: text.describe("A named pool that its runs wait for."),
   escalate: text.describe("The model that takes over when verification still fails."),
   network: z.boolean().describe("false closes the network to its shell."),
+  remote: z
+    .union([z.boolean(), text], { error: "expected true, false or a label" })
+    .describe("It runs in the cluster, on a node with this label."),
   ...budgetShape,
   timeout: amount.describe("The same as maxSilenceMs, in seconds."),
 });
@@ -110,6 +113,10 @@ const configSchema = section({
     searchModel: z.string(),
     summaryModel: z.string(),
     apiKeys: section({ exa: z.string(), perplexity: z.string(), brave: z.string() }),
+  }),
+  cluster: section({
+    url: text.describe("The Valkey or Redis server, such as rediss://:password@host:6379."),
+    ca: text.describe("A certificate to trust for TLS, relative to the agent folder."),
   }),
   cleanup: section({
     checkpointMaxAgeDays: amount.describe("The age at which deputy clean removes a run. Default: 30."),

@@ -1,4 +1,5 @@
 import type { Budget } from "./budget.ts";
+import type { NodeListing, NodeOrder, NodeReport } from "./cluster.ts";
 import { DeputyError, type ErrorKind } from "./errors.ts";
 import type { Fleet, Trends } from "./fleet.ts";
 import type { Attachment, Retry } from "./plan.ts";
@@ -83,6 +84,10 @@ export interface RunSettings extends Budget {
   retry?: Partial<Retry>;
   /** The worker is stopped at a limit without first being told to wrap up. */
   hardLimits?: boolean;
+  /** Run it on a node of the cluster. `false` keeps an agent that is `remote` on this machine. */
+  remote?: boolean;
+  /** Run it on a node that has this label. */
+  on?: string;
 }
 
 /** What only `map` sets. */
@@ -181,6 +186,8 @@ export interface Preview {
   verify: string[];
   escalate?: string;
   ownProcess: boolean;
+  /** The label, where it asks for one. */
+  remote: boolean | string;
   /** Whether it starts from the conversation of a parent Pi. */
   forks: boolean;
   /** The variables that its model's login comes from. Empty for a login that Pi stores. */
@@ -256,6 +263,8 @@ export interface Api {
   stats(params: object): KindStats[];
   watch(params: { timeoutMs?: number }): Overdue[];
   agents(params: object): { agents: AgentListing[]; warnings: string[] };
+  nodes(params: object): NodeListing[];
+  serveNode(params: NodeOrder): NodeReport;
   doctor(params: object): Check[];
   status(params: object): ServiceStatus;
   stop(params: { onlyIfIdle?: boolean }): { interrupted: number };

@@ -8,7 +8,7 @@ export function wordsFor(event: RunEvent, outputLines = 5): [label: string, text
     case "queued":
       return ["queued", `attempt ${event.attempt} (${event.cause})`];
     case "started":
-      return ["started", `on ${event.model}`];
+      return ["started", `on ${event.model}${event.node ? `, at ${event.node}` : ""}`];
     case "message":
       return ["caller", event.text];
     case "delivered":

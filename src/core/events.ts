@@ -43,7 +43,7 @@ export type WorkerEvent =
 export type EventBody =
   | WorkerEvent
   | { type: "queued"; attempt: number; cause: AttemptCause }
-  | { type: "started"; attempt: number; model: string; host: number }
+  | { type: "started"; attempt: number; model: string; host: number; node?: string }
   | { type: "message"; id: string; text: string }
   | { type: "wrap" }
   | { type: "retry"; model: string; cause: FailureCause; error: string; delayMs: number }
@@ -54,7 +54,14 @@ export type EventBody =
   | ({ type: "ended"; attempt: number } & Verdict);
 
 /** One line of a run's `events.jsonl`. `seq` counts from 1, and `at` is in milliseconds since the epoch. */
-export type RunEvent = { seq: number; at: number } & EventBody;
+export type RunEvent = Stamp & EventBody;
+
+export interface Stamp {
+  seq: number;
+  at: number;
+  /** For an event that a node noted: its `seq` there. */
+  remoteSeq?: number;
+}
 
 /** The id under which the delivery of the task itself is reported. */
 export const TASK_MESSAGE = "task";

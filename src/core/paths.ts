@@ -19,6 +19,12 @@ export function agentDirOf(env: Variables, cwd: string): string {
   return resolve(cwd, expandHome(env.PI_CODING_AGENT_DIR || "~/.pi/agent", env));
 }
 
+/** The service inherits no environment, so it is told which certificates its caller's Node would trust. */
+export function extraCertificatesOf({ env, cwd }: { env: Variables; cwd: string }): string | undefined {
+  const path = env.NODE_EXTRA_CA_CERTS && resolve(cwd, env.NODE_EXTRA_CA_CERTS);
+  return path && existsSync(path) ? path : undefined;
+}
+
 export interface StatePaths {
   agentDir: string;
   state: string;

@@ -115,6 +115,8 @@ export interface Plan {
   askTimeoutMs: number;
   /** The file that its answer replaces, relative to `cwd`. */
   rewrite?: string;
+  /** It runs on a node of the cluster. `ca` is the file of certificates that its caller trusts. */
+  remote?: { label?: string; ca?: string };
 }
 
 export interface Image {

@@ -9,6 +9,9 @@ const COMMANDS_KEPT = 30;
 /** All that is known of a run's work. It follows from the events alone, so a crash loses none of it. */
 export interface Progress {
   seq: number;
+  /** Of the last event that came from the run's current job in the cluster. */
+  remoteSeq?: number;
+  node?: string;
   lastEventAt: number;
   runningSince?: number;
   /** Working and waiting together. */
@@ -77,13 +80,15 @@ export function newProgress(): Progress {
 
 export function advance(progress: Progress, event: RunEvent): void {
   if (progress.runningSince !== undefined && event.type === "ended") {
-    // Nobody knows how long a dead service lay dead, so its attempt counts up to its last event.
-    const until = event.endReason === "service-stopped" ? progress.lastEventAt : event.at;
+    // Nobody knows how long a dead service or node lay dead, so its attempt counts up to its last event.
+    const until =
+      event.endReason === "service-stopped" || event.endReason === "node-lost" ? progress.lastEventAt : event.at;
     progress.elapsedMs += until - progress.runningSince;
     progress.runningSince = undefined;
   }
   progress.seq = event.seq;
   progress.lastEventAt = event.at;
+  if (event.remoteSeq || event.type === "queued") progress.remoteSeq = event.remoteSeq;
 
   switch (event.type) {
     case "queued":
@@ -93,6 +98,7 @@ export function advance(progress: Progress, event: RunEvent): void {
       break;
     case "started":
       progress.runningSince = event.at;
+      progress.node = event.node;
       progress.model = event.model;
       useOf(progress, event.model).left = undefined;
       break;
@@ -145,7 +151,9 @@ export function advance(progress: Progress, event: RunEvent): void {
       });
       break;
     case "verifying":
-      progress.openTools = [{ call: "", label: describeToolCall("verifying", event), since: event.at }];
+      progress.openTools = [
+        { call: "", label: describeToolCall("verifying", { command: event.command }), since: event.at },
+      ];
       break;
     case "verified":
       Object.assign(progress, { verification: event.results, isVerified: true, openTools: [] });

@@ -46,7 +46,12 @@ export function detailOf(run: Run): string | undefined {
 
 export function summaryOf(run: Run): string {
   const reason = run.state === "ended" && !["idle", run.outcome].includes(run.endReason) ? ` (${run.endReason})` : "";
-  const figures = [run.model, plural(run.turns, "turn"), formatDuration(run.elapsedMs), formatCost(run.usage.cost)];
+  const figures = [
+    run.node ? `${run.model} at ${run.node}` : run.model,
+    plural(run.turns, "turn"),
+    formatDuration(run.elapsedMs),
+    formatCost(run.usage.cost),
+  ];
   const detail = detailOf(run);
   return `${labelOf(run)} ${standingOf(run)}${reason} · ${figures.join(" · ")}${detail ? ` · ${detail}` : ""}`;
 }

@@ -27,10 +27,11 @@ export type EndReason =
   | "disk-full"
   | "pi-exited"
   | "service-stopped"
+  | "node-lost"
   | "internal-error";
 
 /** The reasons for which an attempt ends and another takes up its work. */
-export const INTERRUPTIONS = ["pi-exited", "service-stopped", "requeued"] as const;
+export const INTERRUPTIONS = ["pi-exited", "service-stopped", "node-lost", "requeued"] as const;
 
 /** How an attempt ended. `error` is the cause, in words, of any outcome but `done` and `cancelled`. */
 export interface Verdict {
@@ -114,6 +115,8 @@ interface RunFacts {
   base?: string;
   /** The work of its branch, or its rewrite, is in the caller's checkout. */
   applied?: true;
+  /** For a run in the cluster: the machine that has it, or had it last. */
+  node?: string;
   attempt: number;
   turns: number;
   toolCalls: number;

@@ -78,7 +78,7 @@ export class Policy {
       ...give("write", [this.temp, join(territory.scratch, "pipes"), ...territory.shared, ...writable]),
       ...give("write", scope ? [...caches, ...added] : []),
       ...give("read", [territory.scratch, ...AGENT_DIR_READABLE.map((name) => join(agentDir, name))]),
-      ...give("read", scope ? [...inHome(HOME_CONFIG), ...projectConfig, ...territory.readOnly] : []),
+      ...give("read", [...(scope ? [...inHome(HOME_CONFIG), ...projectConfig] : []), ...territory.readOnly]),
       ...allowed,
     ];
     // The folder itself may lie in one that is hidden or writable: a worktree does, and so does a project in ~/.cache.

@@ -127,7 +127,10 @@ export function secretsInEnvFile(path: string): Secret[] {
 }
 
 /** The secrets on disk that a worker could come across. `origin` is the caller's folder, which a worktree is not. */
-export function secretsAround({ agentDir, cwd, origin }: Territory, env: Variables): Secret[] {
+export function secretsAround(
+  { agentDir, cwd, origin }: Pick<Territory, "agentDir" | "cwd" | "origin">,
+  env: Variables,
+): Secret[] {
   const project = projectOf(origin);
   const near = [...new Set([cwd, ...ancestors(origin).filter((folder) => folder.length >= project.length)])];
   const envFiles = new Set([

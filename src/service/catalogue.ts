@@ -3,14 +3,23 @@ import { wantedModels } from "../config/models.ts";
 import { listAgents } from "../config/planning.ts";
 import { locate } from "../config/whereabouts.ts";
 import type { Caller } from "../core/api.ts";
+import type { CatalogueEntry } from "../core/plan.ts";
 import type { ModelListing } from "../core/setup.ts";
 import { resolveChain } from "./chain.ts";
 import { hostNeedsOf } from "./host-needs.ts";
 import type { Workshop } from "./workshop.ts";
 
+export async function catalogueOf({ paths, hosts }: Workshop, caller: Caller, cwd: string): Promise<CatalogueEntry[]> {
+  const { host, release } = await hosts.lease(
+    hostNeedsOf(paths, caller, { cwd, offline: false, ownProcess: false }),
+    false,
+  );
+  return await host.catalogue().finally(release);
+}
+
 /** The models that the caller's Pi has a login for, with what Deputy knows of them. */
 export async function listModels(workshop: Workshop, caller: Caller): Promise<ModelListing[]> {
-  const { paths, hosts, settings } = workshop;
+  const { paths, settings } = workshop;
   const where = locate(paths.agentDir, caller);
   const plan = { cwd: where.cwd, offline: false, ownProcess: false };
   const { config } = loadConfig(where);
@@ -29,9 +38,8 @@ export async function listModels(workshop: Workshop, caller: Caller): Promise<Mo
     chains.flatMap((result) => (result.status === "fulfilled" ? result.value.chain.map(({ model }) => model) : [])),
   );
 
-  const { host, release } = await hosts.lease(hostNeedsOf(paths, caller, plan), false);
   const verdicts = settings.all("verdict");
-  return (await host.catalogue().finally(release))
+  return (await catalogueOf(workshop, caller, where.cwd))
     .map((entry) => ({ ...entry, configured: configured.has(entry.model), verdict: verdicts[entry.model] }))
     .sort((a, b) => Number(b.configured) - Number(a.configured));
 }

@@ -1,8 +1,10 @@
 import type { WantedModels } from "../config/models.ts";
 import type { Caller } from "../core/api.ts";
+import type { NodeListing } from "../core/cluster.ts";
 import { DeputyError } from "../core/errors.ts";
 import type { ModelAnswer } from "../core/host-protocol.ts";
 import type { Plan } from "../core/plan.ts";
+import { THINKING_LEVELS } from "../core/run.ts";
 import { HostLost } from "./host.ts";
 import { hostNeedsOf } from "./host-needs.ts";
 import type { Workshop } from "./workshop.ts";
@@ -16,7 +18,7 @@ const TRIES = 4;
 export async function resolveChain(
   workshop: Workshop,
   caller: Caller,
-  plan: Pick<Plan, "cwd" | "offline"> & Partial<Pick<Plan, "tools">>,
+  plan: Pick<Plan, "cwd" | "offline"> & Partial<Pick<Plan, "tools" | "remote">>,
   wanted: WantedModels,
   image?: string,
 ): Promise<{ chain: Plan["chain"]; warnings: string[] }> {
@@ -25,12 +27,17 @@ export async function resolveChain(
   const callersModel = PI_PROVIDER && PI_MODEL ? `${PI_PROVIDER}/${PI_MODEL}` : undefined;
   const candidates = wanted.candidates.length > 0 ? wanted.candidates : [callersModel];
 
-  const answers = (await askHost(workshop, caller, plan, [...candidates, ...wanted.fallbacks])).map(
-    (answer): ModelAnswer =>
-      image && "model" in answer && !answer.vision
-        ? { error: `${answer.model} cannot see images such as ${image}. Choose another model.` }
-        : answer,
-  );
+  const names = [...candidates, ...wanted.fallbacks];
+  const nodes = plan.remote ? await (await workshop.cluster()).nodes(caller) : [];
+  const here = await askHost(workshop, caller, plan, names);
+  const answers = here
+    .map((answer, place) => ("error" in answer && onNodes(names[place], nodes)) || answer)
+    .map(
+      (answer): ModelAnswer =>
+        image && "model" in answer && !answer.vision
+          ? { error: `${answer.model} cannot see images such as ${image}. Choose another model.` }
+          : answer,
+    );
   const errorsIn = (some: ModelAnswer[]): string[] =>
     some.flatMap((answer) => ("error" in answer ? [answer.error] : []));
   const choices = answers
@@ -57,6 +64,15 @@ export async function resolveChain(
   const warnings = errorsIn(answers.slice(candidates.length)).map((error) => `Skipped a fallback model. ${error}`);
   for (const { model } of skipped) warnings.push(`Skipped ${model}, which failed the tool loop of deputy bench.`);
   return { chain: [first, ...others.slice(0, hops)], warnings };
+}
+
+/** A remote run needs no login on this machine, if it spells out a model that a node has. */
+function onNodes(name: string | undefined, nodes: NodeListing[]): ModelAnswer | undefined {
+  const thinking = THINKING_LEVELS.find((level) => name?.endsWith(`:${level}`));
+  const model = thinking ? name?.slice(0, -thinking.length - 1) : name;
+  return model && nodes.some(({ models }) => models.includes(model))
+    ? { model, thinking, login: [], vision: true }
+    : undefined;
 }
 
 async function askHost(

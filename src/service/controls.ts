@@ -7,7 +7,7 @@ import { budgetOf } from "../core/budget.ts";
 import { DeputyError } from "../core/errors.ts";
 import type { Message } from "../core/host-protocol.ts";
 import { labelOf } from "../core/run.ts";
-import { pick, splitSecrets } from "../core/variables.ts";
+import { pick, splitSecrets, type Variables } from "../core/variables.ts";
 import { inTurn } from "../workspace/serial.ts";
 import { resolveChain } from "./chain.ts";
 import type { Engine } from "./engine.ts";
@@ -32,15 +32,14 @@ export async function steer(order: Order, text: string, now: boolean): Promise<S
   const { ledger } = engine.workshop;
   if (text.trim() === "") throw new DeputyError("There is nothing to say. Give the text of the steer.");
   const message = { id: key, text };
+  await refuseSecrets(order, text);
 
   if (!ledger.get(id).handled.includes(key)) {
     if (ledger.get(id).order === "cancel") await untilEnded(engine, id);
     if (ledger.get(id).status.state === "ended" && (await reopen(order, "steer", { text }))) return "resumed";
-    const record = ledger.get(id);
-    post(engine, record, key, message);
-    ledger.save(record);
-    engine.supervisors.get(id)?.send({ type: "steer", message, now });
+    tell(engine, ledger.get(id), message, now);
   }
+  await engine.forward(ledger.get(id), now ? key : undefined);
 
   const record = ledger.get(id);
   const isRead = (): boolean => !record.inbox.some((unread) => unread.id === key);
@@ -49,7 +48,19 @@ export async function steer(order: Order, text: string, now: boolean): Promise<S
   return isRead() ? "delivered" : "queued";
 }
 
+export function tell(engine: Engine, record: RunRecord, message: Message, now: boolean): void {
+  post(engine, record, message.id, message);
+  engine.workshop.ledger.save(record);
+  engine.supervisors.get(record.id)?.send({ type: "steer", message, now });
+}
+
+async function refuseSecrets({ engine, caller, id }: Order, text = "", env?: Variables): Promise<void> {
+  const record = engine.workshop.ledger.get(id);
+  if (record.plan.remote) (await engine.workshop.cluster()).refuseSecrets(record, caller, text, env);
+}
+
 export async function resume(order: Order, settings: ResumeSettings): Promise<void> {
+  await refuseSecrets(order, settings.text, settings.env);
   const record = order.engine.workshop.ledger.get(order.id);
   if (record.handled.includes(order.key)) return;
   if (record.status.state === "ended" && (await reopen(order, "resume", settings))) return;
@@ -75,8 +86,9 @@ export async function cancel(engine: Engine, record: RunRecord): Promise<void> {
     engine.workshop.ledger.save(record);
   } finally {
     if (supervisor) supervisor.stop(CANCELLED);
-    else engine.endAttempt(record, CANCELLED);
+    else if (!engine.isAway(record)) engine.endAttempt(record, CANCELLED);
   }
+  await engine.forward(record);
   await untilEnded(engine, record.id);
 }
 
@@ -156,5 +168,6 @@ async function reopenAlone(
     ledger.note(record, { type: "warning", text: `Secrets are not stored, so this attempt lacks ${lost.join(", ")}.` });
   }
   engine.dispatcher.now();
+  await engine.forward(record).catch(() => {});
   return true;
 }

@@ -9,6 +9,7 @@ import { type Decision, Scheduler } from "../scheduler/scheduler.ts";
 import { dayOf } from "./history.ts";
 import { availableMegabytes } from "./machine.ts";
 import type { RunRecord } from "./record.ts";
+import type { Gate } from "./remote.ts";
 import type { Workshop } from "./workshop.ts";
 
 /** Nothing announces an edited config, freed memory or midnight, so they are looked for while something waits. */
@@ -38,6 +39,8 @@ export function demandOf(record: RunRecord, env: Variables): RunDemand {
 export class Dispatcher {
   readonly scheduler = new Scheduler<RunDemand>();
   readonly samples = new Samples();
+  /** By run. Only those that this machine has taken from the cluster have one. */
+  readonly gates = new Map<string, Gate>();
   /** The user's, as last read without a mistake. */
   config: Config;
   readonly #workshop: Workshop;
@@ -116,6 +119,13 @@ export class Dispatcher {
     this.scheduler.capacity.shortage = isShort
       ? `memory: less than ${minFreeMemoryMb} MB is free (minFreeMemoryMb)`
       : undefined;
+  }
+
+  /** Another machine's spending has been stored. */
+  recountSpend(): void {
+    this.#day = "";
+    this.#turnDay();
+    this.soon();
   }
 
   #turnDay(): void {

@@ -1,4 +1,4 @@
-import { loadConfig } from "../config/config.ts";
+import { loadConfig, loadUserConfig } from "../config/config.ts";
 import { guardSettingsOf } from "../config/guard-settings.ts";
 import { wantedModels } from "../config/models.ts";
 import { listAgents } from "../config/planning.ts";
@@ -71,6 +71,9 @@ export async function diagnose(workshop: Workshop, caller: Caller): Promise<Chec
   });
 
   await check("git", async () => await new Git(where.cwd, gitEnvOf(caller)).text(["version"]));
+
+  if (loadUserConfig(where.agentDir).cluster?.url)
+    await check("cluster", async () => plural((await (await workshop.cluster()).nodes(caller)).length, "node"));
 
   await check("agents", async (also) => {
     const { agents, warnings } = listAgents(where);

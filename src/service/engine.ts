@@ -2,12 +2,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { AttemptCause } from "../core/events.ts";
 import type { Run, Verdict } from "../core/run.ts";
 import type { Variables } from "../core/variables.ts";
-import { describeFailures } from "../core/verdict.ts";
 import type { Decision } from "../scheduler/scheduler.ts";
 import { Dispatcher, demandOf, type RunDemand } from "./dispatcher.ts";
 import { collectEarlierResults, describeHold } from "./holds.ts";
 import type { Environment } from "./imprint.ts";
-import { choiceOf, type RunRecord, viewOf } from "./record.ts";
+import { choiceOf, escalate, type RunRecord, viewOf } from "./record.ts";
+import type { Pulse } from "./remote.ts";
 import { Supervisor } from "./supervisor.ts";
 import { Turns } from "./turns.ts";
 import { brokenBy, finalVerdict, interrupted, nextCause } from "./verdicts.ts";
@@ -23,6 +23,8 @@ export class Engine {
   /** Of live runs. One that has none came from a dead service, and waits until a caller brings it. */
   readonly environments = new Map<string, Environment>();
   readonly supervisors = new Map<string, Supervisor>();
+  /** Of the runs that are in the cluster. */
+  readonly pulses = new Map<string, Pulse>();
   readonly turns = new Turns();
   /** Runs whose changes are being saved, before they end. */
   readonly #settling = new Map<RunRecord, Promise<void>>();
@@ -45,14 +47,25 @@ export class Engine {
   }
 
   view(record: RunRecord): Run {
-    const supervisor = this.supervisors.get(record.id);
+    const { waitingForMs } = this.supervisors.get(record.id) ?? {};
+    return viewOf(record, { ...this.workshop.ledger.surroundingsOf(record.id), ...this.pulseOf(record), waitingForMs });
+  }
+
+  pulseOf(record: RunRecord): Pulse {
+    const { lastHeardAt, draft } = this.supervisors.get(record.id) ?? {};
     const demand = this.#demands.get(record.id);
-    return viewOf(record, {
-      ...this.workshop.ledger.surroundingsOf(record.id),
-      waitingFor: demand ? this.dispatcher.scheduler.waitingFor(demand, Date.now()) : this.#holdOn(record),
-      waitingForMs: supervisor?.waitingForMs,
-      lastHeardAt: supervisor?.lastHeardAt,
-    });
+    const waitingFor = demand ? this.dispatcher.scheduler.waitingFor(demand, Date.now()) : this.#holdOn(record);
+    return this.pulses.get(record.id) ?? { waitingFor, lastHeardAt, draft };
+  }
+
+  /** Whether the cluster has the run, or is being given it. */
+  isAway(record: RunRecord): boolean {
+    return record.plan.remote !== undefined && record.status.state !== "ended" && !this.#queued.has(record);
+  }
+
+  /** Passes on to the cluster whatever a run that is there has been told. */
+  async forward(record: RunRecord, urgent?: string): Promise<void> {
+    if (this.isAway(record)) await (await this.workshop.cluster()).forward(record, urgent);
   }
 
   /** Whether a new run would have to queue. */
@@ -90,8 +103,17 @@ export class Engine {
       this.endAttempt(record, failure);
       return;
     }
+    if (this.#livePredecessorOf(record)) return;
+    if (record.plan.remote) {
+      this.#queued.delete(record);
+      this.workshop.cluster().then(
+        (cluster) => cluster.attend(record),
+        (error) => this.endAttempt(record, brokenBy(record, error)),
+      );
+      return;
+    }
     const environment = this.environments.get(record.id);
-    if (!environment || this.#livePredecessorOf(record)) return;
+    if (!environment) return;
     const writer = this.turns.join(record);
     if (writer) {
       this.#waitFor(writer.id, record);
@@ -106,7 +128,7 @@ export class Engine {
   /** Queues the run's next attempt. */
   reopen(record: RunRecord, cause: AttemptCause): void {
     const { ledger } = this.workshop;
-    Object.assign(record, { attempt: record.attempt + 1, cause, status: { state: "queued" } });
+    Object.assign(record, { attempt: record.attempt + 1, cause, status: { state: "queued" }, away: undefined });
     ledger.save(record);
     ledger.note(record, { type: "queued", attempt: record.attempt, cause });
     this.enqueue(record);
@@ -221,14 +243,4 @@ export class Engine {
     const writer = this.environments.has(record.id) ? this.turns.ahead(record) : undefined;
     return describeHold(record, this.#livePredecessorOf(record), writer);
   }
-}
-
-/** The dearer chain takes over in the same session, and is shown what failed. */
-function escalate(record: RunRecord): void {
-  record.plan = { ...record.plan, chain: record.plan.escalation ?? record.plan.chain, escalation: undefined };
-  record.choice = 0;
-  record.inbox = [
-    ...record.inbox,
-    { id: `escalation-${record.attempt}`, text: describeFailures(record.progress.verification) },
-  ];
 }

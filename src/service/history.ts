@@ -86,6 +86,13 @@ export class History {
     this.#sql.run(sql, day, machine, model, pool, agent, cost);
   }
 
+  replaceSpend(day: string, machine: string, rows: Spend[]): void {
+    this.#sql.transaction(() => {
+      this.#sql.run("DELETE FROM spend WHERE day = ? AND machine = ?", day, machine);
+      for (const row of rows) this.addSpend(day, row, machine);
+    });
+  }
+
   /** Without a machine, that of all. */
   spendOn(day: string, machine?: string): Spend[] {
     const sql = "SELECT model, pool, agent, cost FROM spend WHERE day = ? AND machine = coalesce(?, machine)";

@@ -4,14 +4,13 @@ import { locate } from "../config/whereabouts.ts";
 import type { BatchSettings, Caller, Submission } from "../core/api.ts";
 import { DeputyError, messageOf } from "../core/errors.ts";
 import { projectOf } from "../core/paths.ts";
-import { newProgress } from "../core/progress.ts";
 import { splitSecrets } from "../core/variables.ts";
 import { inTurn } from "../workspace/serial.ts";
-import { setBase } from "../workspace/worktree.ts";
+import { deleteBranch, setBase } from "../workspace/worktree.ts";
 import type { Engine } from "./engine.ts";
 import { imprintOf } from "./imprint.ts";
 import { type Prepared, prepare } from "./preparation.ts";
-import type { RunRecord } from "./record.ts";
+import { newRecord, type RunRecord } from "./record.ts";
 import { gitEnvOf, nameKey, planWorktree } from "./reservations.ts";
 import { isOvertaken } from "./rewrites.ts";
 import { submissionSchema, validate } from "./submission.ts";
@@ -91,7 +90,7 @@ interface Identity {
 async function admit(engine: Engine, caller: Caller, identity: Identity, submission: Submission): Promise<RunRecord> {
   const { ledger, paths } = engine.workshop;
   const prepared = await prepare(engine, caller, submission);
-  const record = newRecord(prepared.reservation?.id ?? ledger.newId(), caller, identity, submission, prepared);
+  const record = recordOf(prepared.reservation?.id ?? ledger.newId(), caller, identity, submission, prepared);
   if (prepared.wantsWorktree)
     record.worktree ??= await planWorktree(engine.workshop, record.id, record.plan.cwd, record.gitEnv);
 
@@ -100,6 +99,13 @@ async function admit(engine: Engine, caller: Caller, identity: Identity, submiss
     throw new DeputyError(
       `The queue is full: maxQueued is ${maxQueued}. Wait for some runs, or raise it in deputy.json.`,
     );
+  }
+  if (record.plan.remote) {
+    const cluster = await engine.workshop.cluster();
+    prepared.inputs = await cluster.admit(record, caller, prepared.task, prepared.inputs).catch(async (error) => {
+      if (record.worktree) await deleteBranch(record.worktree, record.gitEnv);
+      throw error;
+    });
   }
   // A run that comes after others starts from what they leave, so its base is fixed when it starts.
   if (record.worktree && !record.worktree.base && record.after.length === 0)
@@ -127,10 +133,12 @@ async function admit(engine: Engine, caller: Caller, identity: Identity, submiss
   engine.environments.set(record.id, environment);
   engine.enqueue(record);
   engine.dispatcher.now();
+  // The caller may go offline as soon as it has the id. The run is stored, so a server that fails just now only delays it.
+  await engine.forward(record).catch(() => {});
   return record;
 }
 
-function newRecord(
+function recordOf(
   id: string,
   caller: Caller,
   { origin, fingerprint }: Identity,
@@ -140,29 +148,15 @@ function newRecord(
   const { plan, reservation } = prepared;
   const { plain, secrets } = splitSecrets(submission.env);
   const after = prepared.after.map((run) => run.id);
+  const variables = { ...reservation?.variables, ...plain };
   return {
-    id,
+    ...newRecord({ id, origin, plan, variables, gitEnv: gitEnvOf(caller), caller: `${origin} ${caller.id}` }),
     name: submission.name,
     batch: submission.batch,
-    origin,
     fingerprint,
-    plan,
-    variables: { ...reservation?.variables, ...plain },
     secretVariables: Object.keys(secrets),
-    gitEnv: gitEnvOf(caller),
-    caller: `${origin} ${caller.id}`,
-    choice: 0,
     after,
     awaited: after,
-    createdAt: Date.now(),
-    status: { state: "queued" },
-    attempt: 1,
-    cause: "start",
-    inbox: [],
-    handled: [],
-    hostDeaths: 0,
-    progress: newProgress(),
-    changed: [],
     worktree: reservation?.worktree,
     reservedFiles: reservation && [reservation.note, reservation.log],
   };

@@ -1,7 +1,7 @@
 import { randomInt } from "node:crypto";
 import { EventEmitter } from "node:events";
 import { DeputyError } from "../core/errors.ts";
-import type { EventBody, RunEvent } from "../core/events.ts";
+import type { EventBody, RunEvent, Stamp } from "../core/events.ts";
 import { advance } from "../core/progress.ts";
 import type { Verdict } from "../core/run.ts";
 import { didYouMean } from "../core/suggest.ts";
@@ -75,11 +75,11 @@ export class Ledger {
   }
 
   /** The event is on disk before anything acts on it. */
-  note(record: RunRecord, body: EventBody): void {
-    const event: RunEvent = { seq: record.progress.seq + 1, at: Date.now(), ...body };
+  note(record: RunRecord, body: EventBody, stamp?: Partial<Stamp>): void {
+    const event: RunEvent = { seq: record.progress.seq + 1, at: Date.now(), ...body, ...stamp };
     this.folderOf(record.id).append(event);
     absorb(record, event);
-    this.announce(record.id);
+    this.announce(record.id, event);
   }
 
   noteIfPossible(record: RunRecord, body: EventBody): void {
@@ -105,7 +105,7 @@ export class Ledger {
     if (progress.endedAttempt < attempt) {
       const unread = "The worker did not read the last steer. A resume delivers it.";
       if (endsRun && record.inbox.length > 0) this.note(record, { type: "warning", text: unread });
-      this.note(record, { type: "ended", attempt, ...verdict });
+      this.note(record, { type: "ended", attempt, ...verdict }, { at: record.away?.end?.at ?? Date.now() });
     }
     const end = { verdict, endedAt: progress.lastEventAt };
     const run = endedViewOf(record, end, this.surroundingsOf(id));
@@ -148,9 +148,15 @@ export class Ledger {
     this.announce(record.id);
   }
 
-  announce(id: string): void {
+  announce(id: string, event?: RunEvent): void {
     this.changes.add(id);
-    this.#watchers.emit(`run:${id}`);
+    this.#watchers.emit(`run:${id}`, event);
+  }
+
+  /** Calls `listener` after each change to the run, with the event if there was one. */
+  listen(id: string, signal: AbortSignal, listener: (event?: RunEvent) => void): void {
+    this.#watchers.on(`run:${id}`, listener);
+    signal.addEventListener("abort", () => this.#watchers.off(`run:${id}`, listener));
   }
 
   /** Resolves when `holds` does, or when `signal` aborts. It is tested now, and after each change to the run. */
@@ -169,7 +175,7 @@ export class Ledger {
   }
 }
 
-function absorb(record: RunRecord, event: RunEvent): void {
+export function absorb(record: RunRecord, event: RunEvent): void {
   advance(record.progress, event);
   if (event.type === "delivered") record.inbox = record.inbox.filter((message) => message.id !== event.message);
 }

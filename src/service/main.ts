@@ -31,7 +31,9 @@ async function main(agentDir: string): Promise<void> {
   if ((statSync(paths.log, { throwIfNoEntry: false })?.size ?? 0) > MAX_LOG_BYTES) truncateSync(paths.log);
   // The log shares a disk with everything else, and failing to write it must not end the service.
   process.stderr.on("error", () => {});
-  await startService(paths, lock.release, handover);
+  // biome-ignore lint/style/noRestrictedImports: the one way in, so that a machine on its own never loads it or BullMQ
+  const loadCluster = () => import("../cluster/main.ts");
+  await startService(paths, lock.release, handover, async (engine) => (await loadCluster()).openCluster(engine));
   report(SERVICE_READY);
 }
 

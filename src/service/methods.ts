@@ -25,7 +25,7 @@ import { changePool, showPools } from "./pool-board.ts";
 import { ConversationWanted, preview } from "./preparation.ts";
 import type { RunRecord } from "./record.ts";
 import { nameKey, reserve } from "./reservations.ts";
-import { reserveSchema, resumeSchema, validate } from "./submission.ts";
+import { nodeSchema, reserveSchema, resumeSchema, validate } from "./submission.ts";
 import { Timeline } from "./timeline.ts";
 
 const RECENT_RUNS = 20;
@@ -98,7 +98,7 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
 
     trends: () => trendsOf(engine),
 
-    draft: ({ run }, call) => engine.supervisors.get(find(run, call).id)?.draft ?? "",
+    draft: ({ run }, call) => engine.pulseOf(find(run, call)).draft ?? "",
 
     parentLimits: (_params, { caller }) =>
       parentLimitsOf(loadConfig(locate(paths.agentDir, caller)).config, caller.isOwner),
@@ -131,9 +131,10 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
       return view(id);
     },
 
-    wrap({ run }, call) {
+    async wrap({ run }, call) {
       const record = find(run, call);
       wrap(engine, record);
+      await engine.forward(record);
       return engine.view(record);
     },
 
@@ -194,6 +195,11 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
     watch: ({ timeoutMs }, call) => within(timeoutMs, call.signal, (signal) => watchForOverdue(engine, signal)),
 
     agents: (_params, { caller }) => listAgents(locate(paths.agentDir, caller)),
+
+    nodes: async (_params, { caller }) => (await engine.workshop.cluster()).nodes(caller),
+
+    serveNode: async (order, { caller }) =>
+      (await engine.workshop.cluster()).serve(validate(nodeSchema, order), caller),
 
     doctor: (_params, { caller }) => diagnose(engine.workshop, caller),
   };

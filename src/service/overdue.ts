@@ -17,7 +17,8 @@ export async function watchForOverdue(engine: Engine, signal: AbortSignal): Prom
 export function overdueRuns(engine: Engine): Overdue[] {
   const { ledger, history } = engine.workshop;
   const usualByKind = new Map<string, ReturnType<History["usualMost"]>>();
-  return [...engine.supervisors.keys()].flatMap((id) => {
+  return [...engine.supervisors.keys(), ...engine.pulses.keys()].flatMap((id) => {
+    if (ledger.get(id).status.state !== "running") return [];
     const run = engine.view(ledger.get(id));
     if (run.state !== "running") return [];
     const kind = `${run.agent}\n${run.model}`;

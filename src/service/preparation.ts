@@ -5,7 +5,7 @@ import { type Draft, draftPlan } from "../config/planning.ts";
 import { locate } from "../config/whereabouts.ts";
 import type { Caller, Preview, Submission } from "../core/api.ts";
 import { DeputyError } from "../core/errors.ts";
-import { isWithin, projectOf } from "../core/paths.ts";
+import { extraCertificatesOf, isWithin, projectOf } from "../core/paths.ts";
 import { composePrompt, EVERY_RUN, type Input, LOCAL, type Plan, termsOf } from "../core/plan.ts";
 import { REWRITE_INSTRUCTIONS } from "../core/rewrite.ts";
 import { labelOf } from "../core/run.ts";
@@ -66,6 +66,13 @@ export async function prepare(engine: Engine, caller: Caller, given: Submission)
   const inputs = [...attachments, ...(rewrite?.inputs ?? []), ...(conversation ? [{ conversation }] : [])];
   const session = submission.session && adoptedSession(resolve(caller.cwd, submission.session));
   checkPool(engine, draft.plan);
+  if (draft.plan.remote) {
+    if (reservation || session)
+      throw new DeputyError("A reservation and a session file are this machine's, so the run cannot be remote.");
+    draft.plan.remote.ca = extraCertificatesOf(caller);
+    // Its files travel as a branch, and come back as one.
+    draft.wantsWorktree = draft.plan.access !== "none" || draft.plan.verify.length > 0;
+  }
   if (draft.needsReservation && !reservation && !isWithin(join(paths.state, "worktrees"), where.cwd))
     throw new DeputyError(
       `${draft.plan.agent} works only in a reserved worktree. Run "deputy reserve NAME", and give the run that name.`,
@@ -141,6 +148,7 @@ export async function preview(engine: Engine, caller: Caller, request: unknown):
     worktree: reservation?.worktree.path ?? wantsWorktree,
     verify: plan.verify,
     ownProcess: plan.ownProcess,
+    remote: plan.remote?.label ?? plan.remote !== undefined,
     forks,
     login: plan.chain[0].login,
     instructions: plan.instructions,

@@ -2,10 +2,11 @@ import { join, relative } from "node:path";
 import type { AttemptCause } from "../core/events.ts";
 import type { Message } from "../core/host-protocol.ts";
 import type { ModelChoice, Plan } from "../core/plan.ts";
-import { type Progress, textOf } from "../core/progress.ts";
+import { newProgress, type Progress, textOf } from "../core/progress.ts";
 import { contradictions, REPORT_TOOL, type Report, reportFromEvidence } from "../core/report.ts";
 import type { Change, EndedRun, Run, Verdict } from "../core/run.ts";
 import type { Variables } from "../core/variables.ts";
+import { describeFailures } from "../core/verdict.ts";
 import type { Checkpoint } from "../workspace/checkpoint.ts";
 import type { Difference } from "../workspace/trees.ts";
 import type { Worktree } from "../workspace/worktree.ts";
@@ -60,6 +61,42 @@ export interface RunRecord {
   worktree?: Worktree;
   /** A reservation's note and log. */
   reservedFiles?: string[];
+  /** Its job in the cluster, once the server has it. `tip` is the commit that the job begins at. */
+  away?: { server: string; queue: string; job: string; tip?: string; end?: { verdict: Verdict; at: number } };
+  /** On a node: the id that the run has on the machine that submitted it. */
+  guestOf?: string;
+}
+
+export function newRecord(
+  given: Pick<RunRecord, "id" | "origin" | "plan" | "variables" | "gitEnv" | "caller">,
+): RunRecord {
+  return {
+    ...given,
+    fingerprint: "",
+    secretVariables: [],
+    choice: 0,
+    after: [],
+    awaited: [],
+    createdAt: Date.now(),
+    status: { state: "queued" },
+    attempt: 1,
+    cause: "start",
+    inbox: [],
+    handled: [],
+    hostDeaths: 0,
+    progress: newProgress(),
+    changed: [],
+  };
+}
+
+/** The dearer chain takes over in the same session, and is shown what failed. */
+export function escalate(record: RunRecord): void {
+  record.plan = { ...record.plan, chain: record.plan.escalation ?? record.plan.chain, escalation: undefined };
+  record.choice = 0;
+  record.inbox = [
+    ...record.inbox,
+    { id: `escalation-${record.attempt}`, text: describeFailures(record.progress.verification) },
+  ];
 }
 
 /** The folder that the worker works in: the run's own, or the same place in its worktree. */
@@ -168,6 +205,7 @@ function workOf(
     base: worktree?.base,
     applied: record.applied || (worktree?.applied && worktree.applied === worktree.saved) ? true : undefined,
     model: progress.model ?? choiceOf(record).model,
+    node: progress.node,
     attempt: record.attempt,
     turns: progress.turns,
     toolCalls: progress.toolCalls,

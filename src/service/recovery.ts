@@ -33,7 +33,7 @@ export class Recovery {
     for (const record of records) {
       const environment = handedOver[record.id];
       if (environment) engine.environments.set(record.id, environment);
-      else this.#orphans.set(record.id, {});
+      else if (!record.plan.remote && !record.guestOf) this.#orphans.set(record.id, {});
       this.#reconcile(record);
     }
 
@@ -81,6 +81,12 @@ export class Recovery {
   /** The events say how far the run really got, whatever the store was last told. */
   #reconcile(record: RunRecord): void {
     const events = this.#engine.workshop.ledger.replay(record);
+    if (record.plan.remote || record.guestOf) {
+      // A run in the cluster has gone on there, and a guest's job has gone to another node.
+      if (record.guestOf) this.#engine.endAttempt(record, { outcome: "cancelled", endReason: "node-lost" });
+      else this.#engine.enqueue(record);
+      return;
+    }
     const own = events.filter((event) => "attempt" in event && event.attempt === record.attempt);
     if (own.some((event) => event.type === "started")) record.status = { state: "running" };
     const moved = events.findLast((event) => event.type === "left");

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { DEFAULT_SILENCE_MS } from "../core/budget.ts";
 import type { EventBody } from "../core/events.ts";
 import type { RequestNews, RequestOrder } from "../core/host-protocol.ts";
@@ -5,7 +6,10 @@ import type { Leaving } from "../scheduler/capacity.ts";
 import { type Request, targetOf } from "../scheduler/request.ts";
 import type { Decision } from "../scheduler/scheduler.ts";
 import type { Dispatcher, RunDemand } from "./dispatcher.ts";
+import type { Gate } from "./remote.ts";
 import type { RunClock } from "./run-clock.ts";
+
+const GATE_RETRY_MS = 1000;
 
 export interface DeskLinks {
   demand: RunDemand;
@@ -20,6 +24,8 @@ interface Ask {
   request: Request;
   summary: boolean;
   sentAt: number;
+  /** Aborts when the request no longer needs what a gate gave it. */
+  passage?: AbortController;
 }
 
 /** Carries one attempt's model requests between its host and the scheduler. */
@@ -49,17 +55,16 @@ export class RequestDesk {
   }
 
   follow(decision: Decision<RunDemand> & { type: "send" | "retry" | "give-up" }): void {
-    const { demand, clock, note, send } = this.#links;
+    const { demand, dispatcher, note, send } = this.#links;
     const ask = this.#asks.values().find(({ request }) => request === decision.request);
     if (!ask) return;
     if (decision.type === "retry") {
       const { model, cause, error, delayMs } = decision;
       note({ type: "retry", model, cause, error, delayMs });
     } else if (decision.type === "send") {
-      if (!ask.summary) clock.resume(decision.timeFactor);
-      ask.sentAt = Date.now();
-      const silenceMs = (demand.record.plan.budget.maxSilenceMs ?? DEFAULT_SILENCE_MS) * decision.timeFactor;
-      send({ type: "send", ask: ask.number, choice: demand.choice, silenceMs });
+      const gate = dispatcher.gates.get(demand.record.id);
+      if (gate) void this.#sendThrough(gate, ask, decision.timeFactor);
+      else this.#send(ask, decision.timeFactor);
     } else {
       const { leaving } = decision;
       if (!ask.summary) this.gaveUp = leaving;
@@ -68,6 +73,32 @@ export class RequestDesk {
       this.#close(ask);
       send({ type: "refuse", ask: ask.number, error: leaving.error });
     }
+  }
+
+  /** The attempt is over. */
+  close(): void {
+    for (const ask of this.#asks.values()) ask.passage?.abort();
+  }
+
+  #send(ask: Ask, timeFactor: number): void {
+    const { demand, clock, send } = this.#links;
+    if (!ask.summary) clock.resume(timeFactor);
+    ask.sentAt = Date.now();
+    const silenceMs = (demand.record.plan.budget.maxSilenceMs ?? DEFAULT_SILENCE_MS) * timeFactor;
+    send({ type: "send", ask: ask.number, choice: demand.choice, silenceMs });
+  }
+
+  async #sendThrough(gate: Gate, ask: Ask, timeFactor: number): Promise<void> {
+    const { demand, dispatcher } = this.#links;
+    const passage = new AbortController();
+    ask.passage = passage;
+    const mayGo = await gate.pass(targetOf(ask.request), passage.signal).catch(() => sleep(GATE_RETRY_MS, false));
+    if (passage.signal.aborted) return;
+    if (mayGo) return this.#send(ask, timeFactor);
+    passage.abort();
+    dispatcher.scheduler.drop(ask.request);
+    ask.request = dispatcher.scheduler.ask(demand, Date.now(), ask.request.routed);
+    dispatcher.soon();
   }
 
   #settle(ask: Ask, { result, usage }: RequestNews & { type: "settled" }): void {
@@ -85,6 +116,7 @@ export class RequestDesk {
     const isReply = result === "served" && !ask.summary;
     if (!isReply && Object.values(usage).some((amount) => amount > 0)) note({ type: "spent", model, usage });
     dispatcher.spend(demand, model, usage.cost);
+    ask.passage?.abort();
   }
 
   #close(ask: Ask): void {

@@ -6,11 +6,12 @@ import { locate, type Whereabouts } from "../config/whereabouts.ts";
 import type { Caller, Reservation, ReserveSettings } from "../core/api.ts";
 import { DeputyError } from "../core/errors.ts";
 import { readSmallFile } from "../core/files.ts";
-import { projectOf } from "../core/paths.ts";
+import { projectOf, type StatePaths } from "../core/paths.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
 import { realPathOf } from "../guard/real-path.ts";
+import type { Repository } from "../workspace/git.ts";
 import { inTurn } from "../workspace/serial.ts";
-import { createWorktree, removeWorktree, repositoryGit, setBase, type Worktree } from "../workspace/worktree.ts";
+import { createWorktree, deleteBranch, removeWorktree, setBase, type Worktree } from "../workspace/worktree.ts";
 import type { Workshop } from "./workshop.ts";
 
 /** A name, with all that its run will have, before there is a run. */
@@ -43,9 +44,13 @@ export async function planWorktree(
   const repository = await workspaces.repositoryOf(cwd, env);
   if (!repository)
     throw new DeputyError(
-      `A worktree needs a git repository, and ${cwd} is in none. Run "git init", or work in place.`,
+      `A worktree or a remote run needs a git repository, and ${cwd} is in none. Run "git init", or work in place.`,
     );
-  return { repository, path: join(paths.state, "worktrees", id), branch: `deputy/${id}` };
+  return worktreeFor(paths, id, repository);
+}
+
+export function worktreeFor({ state }: StatePaths, id: string, repository: Repository): Worktree {
+  return { repository, path: join(state, "worktrees", id), branch: `deputy/${id}` };
 }
 
 /** All of it or none: the reservation is stored last, and what was made for it is removed if anything fails. */
@@ -81,7 +86,7 @@ export function reserve(
       return viewOf(claimed);
     } catch (error) {
       await removeWorktree(worktree, (worktree as Worktree).gitDir);
-      await repositoryGit(worktree, gitEnv).maybe(["update-ref", "-d", `refs/heads/${worktree.branch}`]);
+      await deleteBranch(worktree, gitEnv);
       throw error;
     }
   });

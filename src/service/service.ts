@@ -13,6 +13,7 @@ import type { Environment } from "./imprint.ts";
 import { Ledger } from "./ledger.ts";
 import { type Methods, runMethods } from "./methods.ts";
 import { Recovery } from "./recovery.ts";
+import type { Cluster } from "./remote.ts";
 import { type Envelope, respond } from "./server.ts";
 import { Settings } from "./settings.ts";
 import { Sql } from "./sql.ts";
@@ -27,19 +28,29 @@ export interface Handover {
 }
 
 /** Serves until it is stopped, replaced or long idle. The caller holds the folder's lock. */
-export async function startService(paths: StatePaths, releaseLock: () => void, handover: Handover): Promise<void> {
+export async function startService(
+  paths: StatePaths,
+  releaseLock: () => void,
+  handover: Handover,
+  openCluster: (engine: Engine) => Promise<Cluster>,
+): Promise<void> {
   const release = currentRelease();
   const sql = new Sql(join(paths.state, "deputy.db"));
   const history = new History(sql);
   const ledger = new Ledger(new Store(sql), history, paths.state);
   const hosts = new Hosts(paths);
-  const engine = new Engine({
+  let cluster: Promise<Cluster> | undefined;
+  const engine: Engine = new Engine({
     paths,
     ledger,
     hosts,
     history,
     settings: new Settings(sql),
     workspaces: new Workspaces(paths, ledger),
+    cluster() {
+      cluster ??= openCluster(engine);
+      return cluster;
+    },
   });
   await listen(
     createServer((socket) => hosts.accept(socket)),
@@ -55,6 +66,10 @@ export async function startService(paths: StatePaths, releaseLock: () => void, h
 
   /** The socket stays open to the last, so that no client of the old release starts a service in the gap. */
   async function leave(successor?: Release): Promise<number> {
+    await cluster?.then(
+      (open) => open.close(),
+      () => {},
+    );
     const working = await engine.suspend();
     await Promise.all([...changing]);
     await hosts.stopAll();

@@ -5,6 +5,8 @@ import type { Claimed } from "./reservations.ts";
 import type { Sql } from "./sql.ts";
 
 interface Kinds {
+  /** Under `id`: what a cluster knows this agent folder by. */
+  machine: string;
   /** By model. */
   "learned-limit": number;
   /** By pool: what `deputy pools set` has set. */

@@ -19,6 +19,16 @@ export const reserveSchema = strictObject({ name, cwd: path, base: word, env: va
   .partial()
   .required({ name: true });
 
+export const nodeSchema = strictObject({
+  url: word.optional(),
+  ca: path.optional(),
+  since: z.number(),
+  name: word,
+  runs: z.int().min(1),
+  labels: z.array(word.toLowerCase()),
+  state: z.enum(["serving", "draining", "leaving"]),
+});
+
 export const submissionSchema = strictObject({
   ...resumable,
   task: z.string(),
@@ -42,6 +52,8 @@ export const submissionSchema = strictObject({
   rewrite: path,
   session: path,
   hardLimits: z.boolean(),
+  remote: z.boolean(),
+  on: word,
   retry: strictObject({ maxRetries: z.int().min(0), baseDelayMs: z.number().min(0) }).partial(),
   conversation: z.union([z.array(z.any()), z.literal("offered")]),
 })

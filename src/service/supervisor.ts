@@ -221,6 +221,7 @@ export class Supervisor {
     const work = this.#work;
     this.#work = undefined;
     work?.clock.stop();
+    work?.desk.close();
     work?.lease.host.attempts.delete(this.#record.id);
     work?.lease.release();
     this.#decided.resolve(this.#reasonToStop);

@@ -47,7 +47,8 @@ export async function territoryOf(
     writable: [],
     readOnly: [],
   };
-  if (!plan.scope) return territory;
+  // A node keeps its copy of the repository in the service's folder, which is hidden.
+  if (!plan.scope) return { ...territory, readOnly: record.guestOf && repository ? [repository.root] : [] };
 
   const isWhole = plan.scope.some(({ base, glob }) => base === "" && !glob);
   territory.scope = isWhole ? { root: workspace, entries: WHOLE_FOLDER } : { root: cwd, entries: plan.scope };

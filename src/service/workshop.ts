@@ -2,6 +2,7 @@ import type { StatePaths } from "../core/paths.ts";
 import type { History } from "./history.ts";
 import type { Hosts } from "./hosts.ts";
 import type { Ledger } from "./ledger.ts";
+import type { Cluster } from "./remote.ts";
 import type { Settings } from "./settings.ts";
 import type { Workspaces } from "./workspaces.ts";
 
@@ -13,4 +14,5 @@ export interface Workshop {
   history: History;
   settings: Settings;
   workspaces: Workspaces;
+  cluster(): Promise<Cluster>;
 }

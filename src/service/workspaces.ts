@@ -28,6 +28,10 @@ import { givenVariablesOf, type RunRecord } from "./record.ts";
 import { scratchOf, territoryOf } from "./territory.ts";
 import { scopeInPlace } from "./turns.ts";
 
+export function commitMessageOf({ store }: Ledger, run: Pick<RunRecord, "id" | "name" | "guestOf">): string {
+  return `${oneLine(store.task(run.id), 60) || labelOf(run)}\n\nWork of Deputy run ${run.guestOf ?? run.id}.`;
+}
+
 /** Makes a run's workspace ready, and at its end finds and saves what it changed. */
 export class Workspaces {
   readonly #paths: StatePaths;
@@ -131,9 +135,8 @@ export class Workspaces {
     const { gitEnv, plan } = owner;
     const git = repositoryGit(tree, gitEnv);
     const save = (): void => void (plan && this.#ledger.save(owner as RunRecord));
-    const title = oneLine(this.#ledger.store.task(owner.id), 60) || labelOf(owner);
     const exists = tree.gitDir !== undefined && existsSync(tree.path);
-    const unsaved = exists ? await saveWorktree(tree, `${title}\n\nWork of Deputy run ${owner.id}.`, gitEnv) : [];
+    const unsaved = exists ? await saveWorktree(tree, commitMessageOf(this.#ledger, owner), gitEnv) : [];
     for (const branch of exists ? await keepStrayCommits(tree, gitEnv) : []) {
       const text = `The worker left commits behind that are not part of its result. They are on the branch ${branch}.`;
       if (plan) this.#ledger.noteIfPossible(owner as RunRecord, { type: "warning", text });

@@ -55,20 +55,33 @@ function worktreeGit(tree: Worktree, env: Variables): Git {
 /** Deputy's own index of the worktree. The worker's can be locked, or told to overlook files. */
 const ownIndexOf = (tree: Worktree): string => `${tree.path}.index`;
 
-/** What the caller sees, uncommitted work included, as a commit. */
-export function commitOfCheckout(repository: Repository, env: Variables): Promise<string> {
-  return together(`checkout ${repository.root}`, () =>
+/** By checkout: its last commit of uncommitted work, which runs that start from the same files share. */
+const lastCommits = new Map<string, { content: string; commit: string }>();
+
+/** What the caller sees, uncommitted work included, as a commit. The files that `keepsBack` names are as in HEAD. */
+function commitOfCheckout(
+  repository: Repository,
+  env: Variables,
+  keepsBack?: (path: string) => boolean,
+): Promise<string> {
+  return together(`checkout ${repository.root} ${Boolean(keepsBack)}`, () =>
     withScratchIndex(checkoutGit(repository, env), async (git, index) => {
       // Git tells a file that changed just after it was indexed by the index's own time.
       if (existsSync(join(repository.gitDir, "index")))
         cpSync(join(repository.gitDir, "index"), index, { preserveTimestamps: true });
       const [head, untracked] = await Promise.all([git.commitOf("HEAD"), git.list(UNTRACKED)]);
-      return await commitIfChanged(
-        git,
-        (await stage(git, untracked)).tree,
-        head,
-        "Uncommitted work that the run started from",
-      );
+      let { tree } = await stage(git, untracked);
+      const keptBack = keepsBack ? (await git.list(["ls-files", "-z"])).filter(keepsBack) : [];
+      await git.feed(["reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul"], keptBack);
+      if (keptBack.length > 0) tree = await git.text(["write-tree"]);
+
+      const content = `${tree} ${head}`;
+      const last = lastCommits.get(repository.root);
+      const commit =
+        (last?.content === content && (await git.commitOf(last.commit))) ||
+        (await commitIfChanged(git, tree, head, "Uncommitted work that the run started from"));
+      lastCommits.set(repository.root, { content, commit });
+      return commit;
     }),
   );
 }
@@ -82,15 +95,25 @@ async function commitIfChanged(git: Git, tree: string, parent: string | undefine
 }
 
 /** The branch keeps the base from being pruned while the run waits. */
-export async function setBase(tree: Worktree, revision: string | undefined, env: Variables): Promise<void> {
+export async function setBase(
+  tree: Worktree,
+  revision: string | undefined,
+  env: Variables,
+  keepsBack?: (path: string) => boolean,
+): Promise<void> {
   const git = checkoutGit(tree.repository, env);
-  const base = revision === undefined ? await commitOfCheckout(tree.repository, env) : await git.commitOf(revision);
+  const base =
+    revision === undefined ? await commitOfCheckout(tree.repository, env, keepsBack) : await git.commitOf(revision);
   if (!base)
     throw new DeputyError(
       `There is no commit "${revision}" in ${tree.repository.root}. Name a branch, a tag or a commit.`,
     );
   await git.bytes(["update-ref", `refs/heads/${tree.branch}`, base]);
   Object.assign(tree, { base, saved: base });
+}
+
+export async function deleteBranch(tree: Worktree, env: Variables): Promise<void> {
+  await repositoryGit(tree, env).maybe(["update-ref", "-d", `refs/heads/${tree.branch}`]);
 }
 
 /** Its HEAD is detached, so the worker can commit without being able to write any ref. */
@@ -111,18 +134,41 @@ export async function createWorktree(tree: Worktree, env: Variables): Promise<vo
   Object.assign(tree, { gitDir, saved: start });
 }
 
+/** Stages all that is in the worktree, in Deputy's own index. */
+function stageWorktree(
+  tree: Worktree,
+  env: Variables,
+): Promise<{ git: Git; head?: string; content: string; skipped: string[] }> {
+  return inTurn(ownIndexOf(tree), async () => {
+    const workers = worktreeGit(tree, env);
+    const git = workers.with({ GIT_INDEX_FILE: ownIndexOf(tree) });
+    await rm(`${ownIndexOf(tree)}.lock`, { force: true });
+    const [head, staged, untracked] = await Promise.all([
+      workers.commitOf("HEAD"),
+      workers.list(["ls-files", "-z"]).catch(() => []),
+      git.list(UNTRACKED),
+    ]);
+    const { tree: content, skipped } = await stage(git, [...staged, ...untracked]);
+    return { git, head, content, skipped };
+  });
+}
+
+/** The work so far as a commit that no ref holds. The worker notices nothing. */
+export async function snapshotWorktree(
+  tree: Worktree,
+  message: string,
+  env: Variables,
+): Promise<{ tip: string; tree?: string }> {
+  const { saved = "" } = tree;
+  if (!tree.gitDir) return { tip: saved };
+  const { head = saved, content } = await stageWorktree({ ...tree }, env);
+  return { tip: await commitIfChanged(repositoryGit(tree, env), content, head, message), tree: `${content} ${head}` };
+}
+
 /** Commits all that is in the worktree to the branch. Gives what a commit cannot hold, which removing it would lose. */
 export async function saveWorktree(tree: Worktree, message: string, env: Variables): Promise<string[]> {
   const workers = worktreeGit(tree, env);
-  const git = workers.with({ GIT_INDEX_FILE: ownIndexOf(tree) });
-  await rm(`${ownIndexOf(tree)}.lock`, { force: true });
-  const [head, staged, untracked] = await Promise.all([
-    workers.commitOf("HEAD"),
-    workers.list(["ls-files", "-z"]).catch(() => []),
-    git.list(UNTRACKED),
-  ]);
-  const { tree: content, skipped } = await stage(git, [...staged, ...untracked]);
-
+  const { git, head, content, skipped } = await stageWorktree(tree, env);
   const branch = `refs/heads/${tree.branch}`;
   const tip = await git.commitOf(branch);
   if (tip && tip !== tree.saved && tip !== head) throw new Error(`${tree.branch} was moved by someone else`);
@@ -180,7 +226,10 @@ export async function keepStrayCommits(tree: Worktree, env: Variables): Promise<
 
 /** Links in it are removed, never followed. */
 export async function removeWorktree({ path, repository }: Worktree, gitDir?: string): Promise<void> {
-  for (const part of [path, `${path}.index`]) await rm(part, { recursive: true, force: true });
+  // In its turn, so that a snapshot never sees half of it.
+  await inTurn(`${path}.index`, async () => {
+    for (const part of [path, `${path}.index`]) await rm(part, { recursive: true, force: true });
+  });
   if (gitDir) await inTurn(repository.commonDir, () => rm(gitDir, { recursive: true, force: true }));
 }
 

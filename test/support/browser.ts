@@ -1,8 +1,5 @@
-import { chromium } from "playwright-core";
 import { expect, onTestFinished } from "vitest";
-import which from "which";
-
-const BROWSERS = ["chromium", "chromium-browser", "google-chrome"];
+import { launchBrowser } from "../../bench/browser.ts";
 
 /** Starts `deputy ui`, and gives the address that it prints. */
 export async function startUi(world, args = ["--no-open"], options = {}) {
@@ -13,8 +10,7 @@ export async function startUi(world, args = ["--no-open"], options = {}) {
 
 /** The test fails if the page throws, opens a dialog or asks another host for anything. */
 export async function openPage(url, options = {}) {
-  const executablePath = BROWSERS.map((name) => which.sync(name, { nothrow: true })).find(Boolean);
-  const browser = await chromium.launch({ executablePath, args: ["--disable-quic"] });
+  const browser = await launchBrowser();
   const page = await browser.newPage(options);
   const faults = [];
   page.setDefaultTimeout(60_000);

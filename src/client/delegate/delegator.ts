@@ -143,7 +143,7 @@ export class Delegator {
         { surely: true },
       );
     if (tasks.length === 1) return;
-    const kinds = tasks.map(({ task: { task, after, name, ...settings } }) => JSON.stringify(settings));
+    const kinds = tasks.map(({ task: { task, after, ...settings } }) => JSON.stringify(settings));
     await Promise.all([...new Set(kinds)].map((settings) => deputy.preview({ ...JSON.parse(settings), task: "-" })));
   }
 }

@@ -44,7 +44,7 @@ export function OneRun({ row }: { row: RunRow }): VNode | null {
   const facts = [
     row.id,
     row.agent,
-    row.model,
+    run.node ? `${row.model} at ${run.node}` : row.model,
     plural(row.turns, "turn"),
     formatDuration(row.elapsedMs),
     formatCost(row.cost),

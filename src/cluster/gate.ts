@@ -1,0 +1,75 @@
+import type { Capacity } from "../scheduler/capacity.ts";
+import type { Pool } from "../scheduler/pools.ts";
+import type { Gate } from "../service/remote.ts";
+import { awaitSlot, poolsOn, type Seats, slotLine } from "./limits.ts";
+import type { Held } from "./line.ts";
+import type { Route } from "./protocol.ts";
+import type { Server } from "./server.ts";
+import type { SharedSpending } from "./spending.ts";
+
+/** More than any cluster has in flight. */
+const NO_LIMIT = 1_000_000;
+
+export interface GateLinks {
+  server: Server;
+  spending: SharedSpending;
+  capacity: Capacity;
+  seats: Seats;
+  route(): Route;
+  /** Resolves when the server has all of the run so far. */
+  save(): Promise<void>;
+}
+
+/** No request leaves a node before the last turn is saved and the cluster's pools have room for it. */
+export class ClusterGate implements Gate {
+  waitingFor: string | undefined;
+  readonly #links: GateLinks;
+
+  constructor(links: GateLinks) {
+    this.#links = links;
+  }
+
+  async pass(model: string, over: AbortSignal): Promise<boolean> {
+    const { server, spending, capacity, seats, route, save } = this.#links;
+    const pools = poolsOn(route(), model);
+    const budgets = pools.filter(({ dailyCost }) => dailyCost !== undefined);
+    const slots: Held[] = [];
+    const leave = async (): Promise<void> => {
+      // Whoever gets the slot next must know what this request cost.
+      if (budgets.length > 0) await spending.publish();
+      await Promise.all(slots.splice(0).map((slot) => slot.giveBack()));
+    };
+    const take = async (
+      kind: "requests" | "cost",
+      pool: Pool,
+      limit: () => Promise<number> | number,
+    ): Promise<void> => {
+      this.waitingFor = `a request slot in the cluster's pool ${pool.name}`;
+      const slot = await awaitSlot(server, slotLine(kind, pool), limit, over);
+      if (slot) slots.push(slot);
+    };
+
+    try {
+      await save();
+      this.waitingFor = `a place on ${model} in the cluster's pools`;
+      await seats.moveTo(pools, over);
+      for (const pool of pools.filter(({ requests }) => requests))
+        await take("requests", pool, () => pool.requests ?? 0);
+      for (const pool of budgets) await take("cost", pool, () => this.#affordable(pool, model));
+      if (budgets.length > 0) await spending.exchange();
+      return !capacity.spentBudget(budgets);
+    } finally {
+      this.waitingFor = undefined;
+      if (over.aborted) leave().catch(console.error);
+      else over.addEventListener("abort", () => leave().catch(console.error));
+    }
+  }
+
+  /** As many requests as what is left of a budget pays for. One of unknown cost goes alone. */
+  async #affordable(pool: Pool, model: string): Promise<number> {
+    const { spending, capacity } = this.#links;
+    await spending.exchange();
+    const left = (pool.dailyCost ?? 0) - capacity.spend.sum(pool);
+    return Math.min(NO_LIMIT, Math.max(1, Math.floor(left / (capacity.health(model).dearestRequest ?? Infinity)) || 1));
+  }
+}

@@ -1,0 +1,216 @@
+import type { Caller } from "../core/api.ts";
+import { messageOf } from "../core/errors.ts";
+import type { Verdict } from "../core/run.ts";
+import { clean } from "../service/cleaning.ts";
+import { cancel, tell } from "../service/controls.ts";
+import type { Engine } from "../service/engine.ts";
+import type { RunRecord } from "../service/record.ts";
+import { CANCELLED, interrupted } from "../service/verdicts.ts";
+import { together } from "../workspace/serial.ts";
+import { type Arrival, storeGuest } from "./arrival.ts";
+import { ClusterGate } from "./gate.ts";
+import type { Seats } from "./limits.ts";
+import type { Held } from "./line.ts";
+import type { Link } from "./links.ts";
+import { appendEntry, readEntries } from "./log.ts";
+import { CHANNELS, type Entry, KEYS, type News, type Order, type Route, type Start } from "./protocol.ts";
+import { Saver } from "./saver.ts";
+
+const DRAFT_CHARS = 1000;
+const FOR_EVER = new Promise<never>(() => {});
+
+export interface Visit extends Link {
+  engine: Engine;
+  caller: Caller;
+  node: string;
+  held: Held;
+  seats: Seats;
+  choice: number;
+  /** As it is now: the submitter's limits can change. */
+  route(): Route;
+  say(words: string): void;
+}
+
+/** One job on this node, as a run of its own engine whose every step is saved to the server. */
+export class Guest {
+  readonly job: string;
+  readonly #visit: Visit;
+  /** The ids of the steers that the worker has or has had. */
+  readonly #told = new Set<string>();
+  #work: { record: RunRecord; saver: Saver; gate: ClusterGate } | undefined;
+  #home = "";
+  #place = 0;
+  #lastPulse = "";
+  /** The node has something that the server lacks. */
+  #keepsRecord = false;
+
+  constructor(visit: Visit) {
+    this.#visit = visit;
+    this.job = visit.held.job.id ?? "";
+  }
+
+  /** Resolves when nothing of it runs here any more. */
+  async stay(): Promise<void> {
+    const { engine, held, seats, caller, say } = this.#visit;
+    const { signal } = held.lost;
+    const over = new Promise((resolve) => signal.addEventListener("abort", resolve));
+    await Promise.race([
+      over,
+      this.#arrive()
+        .catch((error) => this.#fail(error))
+        .then(() => over),
+    ]);
+    const { record } = this.#work ?? {};
+    if (record && record.status.state !== "ended") say(`${record.guestOf} is left to another node`);
+    if (record) await cancel(engine, record).catch(console.error);
+    void seats.leave(true);
+    if (!record) return;
+    engine.dispatcher.gates.delete(record.id);
+    if (!this.#keepsRecord) await clean(engine, caller, { run: record.id, discard: true }).catch(console.error);
+  }
+
+  /** Hands the job back, with its last turn if the server can be reached. */
+  async leave(): Promise<void> {
+    const { held, server } = this.#visit;
+    if (!server.trouble) await server.patiently(this.#save()).catch(() => {});
+    if (!held.lost.signal.aborted) await server.patiently(held.giveBack()).catch(() => {});
+  }
+
+  async readOrders(): Promise<void> {
+    const { engine } = this.#visit;
+    const orders = await this.#orders();
+    const { record } = this.#work ?? {};
+    if (!record || record.status.state === "ended") return;
+    const steers = orders.flatMap(([id, order]) =>
+      order.type === "steer" && !this.#told.has(id) ? [{ id, ...order }] : [],
+    );
+    for (const { id, text, now } of steers.sort((a, b) => a.place - b.place)) {
+      this.#told.add(id);
+      tell(engine, record, { id, text }, now);
+    }
+    if (orders.some(([id]) => id === "cancel")) await cancel(engine, record);
+    else if (orders.some(([id]) => id === "wrap") && !record.order) {
+      record.order = "wrap";
+      engine.supervisors.get(record.id)?.send({ type: "wrap" });
+    }
+  }
+
+  /** Tells the submitter what no event does. A run that waits for tomorrow's budget gives up its place. */
+  tick(): void {
+    if (!this.#work) return;
+    const { engine, route } = this.#visit;
+    const { record, gate } = this.#work;
+    record.plan.project = Object.assign(record.plan.project ?? { path: "" }, { pools: route().limits });
+    const { waitingFor, lastHeardAt = 0, draft = "" } = engine.pulseOf(record);
+    if (record.status.state === "queued" && waitingFor?.startsWith("tomorrow")) void this.leave();
+    const pulse = { waitingFor: gate.waitingFor ?? waitingFor, draft: draft.slice(-DRAFT_CHARS) };
+    const stamp = JSON.stringify([pulse, lastHeardAt]);
+    if (stamp !== this.#lastPulse) this.#tellHome({ ...pulse, quietForMs: Date.now() - (lastHeardAt || Date.now()) });
+    this.#lastPulse = stamp;
+  }
+
+  async #arrive(): Promise<void> {
+    const { engine, server, spending, caller, held, seats, route, choice, node, say } = this.#visit;
+    const { ledger } = engine.workshop;
+    const [text, entries, orders] = await Promise.all([
+      server.redis.get(KEYS.job(this.job, "start")),
+      readEntries(server.redis, this.job, 0),
+      this.#orders(),
+    ]);
+    // Its last node died between saving the end and saying so.
+    if (!text || entries.at(-1)?.end) return await held.finish();
+    const start: Start = JSON.parse(text);
+    [this.#home, this.#place] = [start.home, entries.length];
+    if (orders.some(([id]) => id === "cancel")) return await this.#endWith(CANCELLED);
+    if (held.job.deferredFailure) throw new Error("One node after another was lost under this run.");
+
+    const arrival: Arrival = { job: this.job, start, entries, route: route(), choice };
+    const record = await storeGuest(engine, server, caller, arrival);
+    if (held.lost.signal.aborted) {
+      ledger.live.set(record.id, record);
+      await cancel(engine, record);
+      return void (await clean(engine, caller, { run: record.id, discard: true }));
+    }
+    const saver = new Saver(ledger, server, record, arrival);
+    const save = (): Promise<void> => this.#save().then(() => (held.lost.signal.aborted ? FOR_EVER : undefined));
+    const gate = new ClusterGate({
+      server,
+      spending,
+      capacity: engine.dispatcher.scheduler.capacity,
+      seats,
+      route,
+      save,
+    });
+    this.#work = { record, saver, gate };
+    for (const { id } of record.inbox) this.#told.add(id);
+    for (const event of entries.flatMap(({ events }) => events))
+      if (event.type === "delivered") this.#told.add(event.message);
+
+    ledger.listen(record.id, held.lost.signal, (event) => {
+      // The engine has messages of its own, which the submitter's copy of the run has too.
+      for (const { id } of record.inbox) this.#told.add(id);
+      if (event) saver.add(event.type === "started" ? { ...event, node } : event);
+      setImmediate(() => this.#save());
+    });
+    engine.dispatcher.gates.set(record.id, gate);
+    engine.environments.set(record.id, { caller, secrets: {} });
+    ledger.live.set(record.id, record);
+    say(`${start.id} ${entries.length > 0 ? "goes on here" : "started"}`);
+    // A steer that is in the inbox at the start is looked for in the session, and so is never delivered twice.
+    await this.readOrders();
+    if (record.order === "cancel") return;
+    if (record.status.state === "running") engine.endAttempt(record, interrupted("node-lost", "Its node was lost."));
+    else engine.enqueue(record);
+  }
+
+  async #orders(): Promise<[string, Order][]> {
+    const orders = await this.#visit.server.redis.hgetall(KEYS.job(this.job, "orders"));
+    return Object.entries(orders).map(([id, order]) => [id, JSON.parse(order)]);
+  }
+
+  #save(): Promise<void> {
+    const { held } = this.#visit;
+    return together(`save ${held.token}`, async () => {
+      try {
+        const entry = held.lost.signal.aborted ? undefined : await this.#work?.saver.next();
+        if (entry) await this.#append(entry);
+      } catch (error) {
+        await this.#fail(error);
+      }
+    });
+  }
+
+  async #append(entry: Entry): Promise<void> {
+    const { server, spending, held, seats, say } = this.#visit;
+    const { record } = this.#work ?? {};
+    if (entry.end) await spending.publish();
+    if (held.lost.signal.aborted || !(await appendEntry(server.redis, held, this.#place++, entry)))
+      return await held.giveBack();
+    this.#tellHome();
+    if (!entry.end) return;
+    this.#keepsRecord ||= record?.worktree?.gitDir !== undefined && record.status.state === "ended";
+    say(`${record?.guestOf ?? this.job.split("-")[1]} ${entry.end.verdict.outcome}`);
+    await Promise.all([seats.leave(true), held.finish()]);
+  }
+
+  /** The last save stands, and the node keeps whatever came after it. */
+  async #fail(error: unknown): Promise<void> {
+    const { node, held } = this.#visit;
+    this.#keepsRecord = true;
+    const kept = this.#work ? ` There it is run ${this.#work.record.id}.` : "";
+    const verdict: Verdict = {
+      outcome: "failed",
+      endReason: "internal-error",
+      error: `On the node ${node}: ${messageOf(error)}${kept}`,
+    };
+    await this.#endWith(verdict).catch(() => held.giveBack());
+  }
+
+  #endWith(verdict: Verdict): Promise<void> {
+    return this.#append({ events: [], end: { verdict, at: Date.now() } });
+  }
+
+  #tellHome(pulse?: News["pulse"]): void {
+    this.#visit.server.tell(CHANNELS.home(this.#home), JSON.stringify({ job: this.job, pulse } satisfies News));
+  }
+}

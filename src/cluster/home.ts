@@ -1,0 +1,225 @@
+import { basename, relative } from "node:path";
+import type { Caller } from "../core/api.ts";
+import type { NodeListing } from "../core/cluster.ts";
+import { DeputyError } from "../core/errors.ts";
+import type { Input } from "../core/plan.ts";
+import { looksSecret, pick, type Variables } from "../core/variables.ts";
+import type { Masker } from "../guard/masker.ts";
+import { isEnvFile } from "../guard/secrets.ts";
+import type { Engine } from "../service/engine.ts";
+import { tipOf } from "../service/landing.ts";
+import type { RunRecord } from "../service/record.ts";
+import { together } from "../workspace/serial.ts";
+import { checkoutGit, repositoryGit, setBase } from "../workspace/worktree.ts";
+import { Errand, type Sender } from "./errand.ts";
+import { limitsOf, poolsOn, spentBudgetOf } from "./limits.ts";
+import type { Link, Links } from "./links.ts";
+import { sendWorkspace } from "./packs.ts";
+import { CHANNELS, digestOf, type News, type Route, type Start } from "./protocol.ts";
+import { listNodes, saveRoute, suits } from "./registry.ts";
+import { maskerFor, refuseKnownSecrets } from "./secrets.ts";
+
+/** This machine as one that submits runs. */
+export class Home implements Sender {
+  readonly engine: Engine;
+  readonly machine: string;
+  readonly #links: Links;
+  /** By the id of the run. */
+  readonly #errands = new Map<string, Errand>();
+  readonly #followed = new WeakSet<Link>();
+  #isTicking = false;
+
+  constructor(engine: Engine, links: Links) {
+    this.engine = engine;
+    this.machine = links.machine;
+    this.#links = links;
+  }
+
+  attend(record: RunRecord): void {
+    const errand = new Errand(this, record);
+    errand.pulse.waitingFor = "a node";
+    this.#errands.set(record.id, errand);
+    this.engine.pulses.set(record.id, errand.pulse);
+    void errand.sync();
+  }
+
+  has(errand: Errand): boolean {
+    return this.#errands.get(errand.record.id) === errand;
+  }
+
+  release(errand: Errand): boolean {
+    return this.has(errand) && this.engine.pulses.delete(errand.record.id) && this.#errands.delete(errand.record.id);
+  }
+
+  async forward(record: RunRecord, urgent?: string): Promise<void> {
+    const errand = this.#errands.get(record.id);
+    if (!errand) return;
+    if (urgent) errand.urgentSteers.add(urgent);
+    const syncing = errand.sync();
+    if (!this.engine.dispatcher.config.cluster?.url) return await syncing;
+    await this.linkFor(record)
+      .server.patiently(syncing)
+      .catch((error) => {
+        throw new DeputyError(
+          `${error.message}. This is stored for run ${record.id}, and is sent when the server is back.`,
+          "service",
+        );
+      });
+  }
+
+  close(): void {
+    this.#errands.clear();
+  }
+
+  linkFor({ plan }: RunRecord): Link {
+    const link = this.#links.configured(plan.remote?.ca);
+    if (this.#followed.has(link)) return link;
+    this.#followed.add(link);
+    link.server.listen(CHANNELS.home(this.machine), (text) => this.#hear(JSON.parse(text)));
+    link.server.messages.on("back", () => {
+      for (const errand of this.#errands.values()) void errand.sync();
+    });
+    return link;
+  }
+
+  routeOf(record: RunRecord): { name: string; route: Route } {
+    const { chain, escalation = [], remote, pool, project } = record.plan;
+    const [own, all] = [chain, [...chain, ...escalation]].map((choices) => choices.map(({ model }) => model));
+    const needs = { label: remote?.label, chain: own ?? [], models: [...new Set(all)], pool };
+    const limits = limitsOf(this.engine, this.engine.dispatcher.config, record);
+    return {
+      name: `runs-${digestOf([this.machine, project?.path, needs])}`,
+      route: { ...needs, limits, usedAt: Date.now() },
+    };
+  }
+
+  async admit(record: RunRecord, caller: Caller, task: string, inputs: Input[]): Promise<Input[]> {
+    const masker = this.#maskerFor(record, caller.env);
+    const { verify, instructions, setup } = record.plan;
+    refuseSecretVariables(record.secretVariables);
+    refuseKnownSecrets(masker, JSON.stringify([task, verify, instructions, setup, record.variables]), "The task");
+    for (const input of inputs) if ("text" in input) refuseKnownSecrets(masker, input.text, input.path);
+    const link = this.linkFor(record);
+    if (record.after.length === 0) await link.server.patiently(this.sendWorkspace(record, caller.env));
+    // The nodes must know what this machine has spent before they spend more.
+    await link.server.patiently(link.spending.exchange());
+    return inputs.map((input) => ("conversation" in input ? masker.maskAll(input) : input));
+  }
+
+  refuseSecrets(record: RunRecord, caller: Caller, text: string, env: Variables = {}): void {
+    refuseSecretVariables(Object.keys(pick(env, looksSecret)));
+    refuseKnownSecrets(this.#maskerFor(record, caller.env), JSON.stringify([text, env]), "The message");
+  }
+
+  async sendWorkspace(
+    record: RunRecord,
+    env = this.engine.environments.get(record.id)?.caller.env ?? record.gitEnv,
+  ): Promise<Start["workspace"]> {
+    const { worktree, plan, gitEnv } = record;
+    if (!worktree) return undefined;
+    const { server } = this.linkFor(record);
+    const { root, commonDir } = worktree.repository;
+    const git = repositoryGit(worktree, gitEnv);
+    if (!worktree.base) {
+      await setBase(worktree, plan.base, gitEnv, (path) => isEnvFile(basename(path)));
+      if (plan.base === undefined) await this.#refuseUncommittedSecrets(record, env);
+    }
+    const { base = "" } = worktree;
+    const tip = record.attempt > 1 ? ((await tipOf(worktree, git)) ?? base) : base;
+    const snapshot = { project: digestOf([this.machine, commonDir]), base, tip };
+    await together(`${server.name} ${digestOf(snapshot)}`, () => sendWorkspace(server.redis, git, snapshot));
+    return { ...snapshot, folder: relative(root, plan.cwd) };
+  }
+
+  /** Tries again what failed, sends changed limits, and works out why each queued run waits. */
+  async tick(): Promise<void> {
+    const errands = [...this.#errands.values()];
+    for (const errand of errands) if (errand.trouble || errand.record.order === "cancel") void errand.sync();
+    const [first] = errands;
+    if (!first) return;
+    const { server, spending } = this.linkFor(first.record);
+    for (const { pulse, trouble } of errands) {
+      if (trouble ?? server.trouble) pulse.waitingFor = server.trouble ?? `another try: ${trouble}`;
+    }
+    if (this.#isTicking || server.trouble) return;
+    this.#isTicking = true;
+    try {
+      const [nodes] = await Promise.all([listNodes(server), spending.exchange()]);
+      const sound = errands.filter((errand) => this.has(errand) && !errand.trouble && errand.record.away);
+      for (const [queue = "", alike] of Map.groupBy(sound, ({ record }) => record.away?.queue)) {
+        const { name, route } = this.routeOf((alike.at(-1) as Errand).record);
+        if (name === queue) await saveRoute(server, queue, route);
+        const waitingFor = this.#holdOn(route, nodes);
+        for (const { record, pulse } of alike) if (record.status.state === "queued") pulse.waitingFor = waitingFor;
+      }
+    } finally {
+      this.#isTicking = false;
+    }
+  }
+
+  #holdOn(route: Route, nodes: NodeListing[]): string {
+    const suitable = nodes.filter((node) => suits(node, route) && !node.draining);
+    const needs = [route.label && `the label ${route.label}`, ...route.models].filter(Boolean).join(" and ");
+    if (suitable.length === 0) return `a node that has ${needs}: none has joined`;
+    const spent = spentBudgetOf(route, this.engine.dispatcher.scheduler.capacity);
+    if (spent) return `tomorrow: ${spent}`;
+    const limited = poolsOn(route, route.chain[0] ?? "").find(({ runs }) => runs);
+    return limited && suitable.some(({ working, runs }) => working < runs)
+      ? `a free slot in the cluster's pool ${limited.name}`
+      : "a free node";
+  }
+
+  #hear({ job, pulse }: News): void {
+    const errand = this.#errands.get(job.split("-")[1] ?? "");
+    if (!pulse) void errand?.sync();
+    else if (errand?.record.away?.job === job)
+      Object.assign(errand.pulse, {
+        waitingFor: pulse.waitingFor,
+        draft: pulse.draft,
+        lastHeardAt: Date.now() - pulse.quietForMs,
+      });
+  }
+
+  #maskerFor({ plan }: RunRecord, env: Variables): Masker {
+    const { url = "" } = this.engine.dispatcher.config.cluster ?? {};
+    return maskerFor(this.engine.workshop.paths.agentDir, plan.cwd, { ...env, "cluster.url": url });
+  }
+
+  async #refuseUncommittedSecrets(record: RunRecord, env: Variables): Promise<void> {
+    const { worktree, gitEnv } = record;
+    if (!worktree?.base) return;
+    const { base } = worktree;
+    const git = checkoutGit(worktree.repository, gitEnv);
+    const patch = await together(`uncommitted ${base}`, async () =>
+      (await git.commitOf("HEAD")) === base
+        ? ""
+        : await git.text([
+            "diff-tree",
+            "-p",
+            "-U0",
+            "--root",
+            "--no-commit-id",
+            "--no-textconv",
+            "--no-ext-diff",
+            base,
+          ]),
+    );
+    const masker = this.#maskerFor(record, env);
+    for (const file of patch.split(/^diff --git a\//m)) {
+      const added = file.match(/^\+.*/gm)?.join("\n") ?? "";
+      refuseKnownSecrets(
+        masker,
+        added,
+        `The uncommitted work in ${file.slice(0, file.indexOf(" b/"))}`,
+        "Take it out, or have git ignore the file.",
+      );
+    }
+  }
+}
+
+function refuseSecretVariables([name]: string[]): void {
+  if (name)
+    throw new DeputyError(
+      `${name} looks secret, and no secret may enter the cluster's queue. Set it on the nodes instead.`,
+    );
+}

@@ -1,0 +1,107 @@
+import type { Config } from "../config/config.ts";
+import type { PoolRule, PoolRules } from "../core/plan.ts";
+import type { Capacity } from "../scheduler/capacity.ts";
+import { type Pool, poolOf } from "../scheduler/pools.ts";
+import type { Engine } from "../service/engine.ts";
+import type { RunRecord } from "../service/record.ts";
+import { inTurn } from "../workspace/serial.ts";
+import type { Held } from "./line.ts";
+import { CHANNELS, digestOf, type Route } from "./protocol.ts";
+import type { Server } from "./server.ts";
+
+const RECHECK_MS = 1000;
+
+/** The pools of the submitting machine. `maxConcurrent` and its kin are each machine's own, and stay behind. */
+export function limitsOf({ workshop }: Engine, { pools = {} }: Config, { plan }: RunRecord): PoolRules {
+  const set = workshop.settings.all("pool");
+  const projects = plan.project?.pools ?? {};
+  const ruleOf = (name: string): PoolRule => {
+    const [users, project] = [pools[name] ?? {}, projects[name] ?? {}];
+    const both = (["runs", "requests", "dailyCost"] as const).filter((key) => key in users && key in project);
+    const least = both.map((key) => [key, Math.min(users[key] ?? 0, project[key] ?? 0)]);
+    return { ...users, ...project, ...Object.fromEntries(least), ...set[name] };
+  };
+  return Object.fromEntries(
+    Object.keys({ ...pools, ...projects, ...set })
+      .sort()
+      .map((name) => [name, ruleOf(name)]),
+  );
+}
+
+/** Sorted by name, so that those who take slots in several never wait for each other in a circle. */
+export function poolsOn({ limits, pool }: Route, model: string): Pool[] {
+  return Object.entries(limits)
+    .map(([name, rule]) => poolOf(name, rule))
+    .filter((one) => one.covers({ model, pool }));
+}
+
+/** Why no run of a route can start today, if none can. */
+export function spentBudgetOf(route: Route, capacity: Capacity): string | undefined {
+  const spent = route.chain.map((model) => capacity.spentBudget(poolsOn(route, model)));
+  return spent.includes(undefined) ? undefined : spent[0]?.error;
+}
+
+export const slotLine = (kind: "runs" | "requests" | "cost", { name }: Pool): string =>
+  `${kind}-${digestOf(name.toLowerCase())}`;
+
+/** Waits for a slot. Of a machine's waiters only the first asks the server. Undefined if `signal` aborts first. */
+export function awaitSlot(
+  server: Server,
+  name: string,
+  limit: () => Promise<number> | number,
+  signal: AbortSignal,
+): Promise<Held | undefined> {
+  return inTurn(name, async () => {
+    while (!signal.aborted) {
+      const freed = Promise.withResolvers<void>();
+      const timer = setTimeout(freed.resolve, RECHECK_MS);
+      const stopListening = server.listen(CHANNELS.queues, (line) => line === name && freed.resolve());
+      try {
+        const slot = await server.line(name).takeSlot(await limit());
+        if (slot) return slot;
+        await freed.promise;
+      } finally {
+        clearTimeout(timer);
+        stopListening();
+      }
+    }
+    return undefined;
+  });
+}
+
+/** A run's places in the pools that limit runs. They follow it from one model to the next. */
+export class Seats {
+  readonly #server: Server;
+  readonly #held = new Map<string, Held>();
+
+  constructor(server: Server) {
+    this.#server = server;
+  }
+
+  /** Takes all or none, without waiting. Gives the pool that is full. */
+  async tryFor(pools: Pool[]): Promise<Pool | undefined> {
+    for (const pool of pools.filter(({ runs }) => runs)) {
+      const slot = await this.#server.line(slotLine("runs", pool)).takeSlot(pool.runs ?? 0);
+      if (!slot) return await this.leave(false).then(() => pool);
+      this.#held.set(pool.name, slot);
+    }
+    return undefined;
+  }
+
+  async moveTo(pools: Pool[], signal: AbortSignal): Promise<void> {
+    await this.leave(true, pools);
+    for (const pool of pools.filter(({ runs, name }) => runs && !this.#held.has(name))) {
+      const slot = await awaitSlot(this.#server, slotLine("runs", pool), () => pool.runs ?? 0, signal);
+      if (signal.aborted || this.#held.has(pool.name)) await slot?.giveBack();
+      else if (slot) this.#held.set(pool.name, slot);
+    }
+  }
+
+  async leave(isNews: boolean, kept: Pool[] = []): Promise<void> {
+    const going = [...this.#held].filter(
+      ([name, slot]) => slot.lost.signal.aborted || !kept.some((pool) => pool.name === name),
+    );
+    for (const [name] of going) this.#held.delete(name);
+    await Promise.all(going.map(([, slot]) => slot.giveBack(isNews)));
+  }
+}

@@ -1,0 +1,73 @@
+import { hash } from "node:crypto";
+import type { RunEvent } from "../core/events.ts";
+import type { EarlierResult, Input, PoolRules } from "../core/plan.ts";
+import type { Verdict } from "../core/run.ts";
+import type { RunRecord } from "../service/record.ts";
+
+/** The number changes with the shapes below, so that machines which would misread each other share no keys. */
+export const PREFIX = "deputy1";
+
+export const KEYS = {
+  routes: `${PREFIX}:routes`,
+  nodes: `${PREFIX}:nodes`,
+  node: (id: string): string => `${PREFIX}:node:${id}`,
+  spend: (day: string): string => `${PREFIX}:spend:${day}`,
+  workspace: (project: string, id: string): string => `${PREFIX}:workspace:${project}:${id}`,
+  job: (id: string, part: (typeof JOB_PARTS)[number]): string => `${PREFIX}:job:${id}:${part}`,
+};
+
+export const JOB_PARTS = ["start", "orders", "log", "files"] as const;
+
+/** These only hurry things up. Whoever misses a message finds out by looking. */
+export const CHANNELS = {
+  /** The name of a queue that has a job or a slot to take. */
+  queues: `${PREFIX}:queues`,
+  /** The id of a job that has new orders. */
+  orders: `${PREFIX}:orders`,
+  /** `News` for one submitting machine. */
+  home: (machine: string): string => `${PREFIX}:home:${machine}`,
+};
+
+export const digestOf = (value: unknown): string => hash("sha256", JSON.stringify(value)).slice(0, 20);
+
+/** The runs that need the same things share a queue. */
+export interface Route {
+  label?: string;
+  chain: string[];
+  /** The chain, and the models that it may escalate to. */
+  models: string[];
+  pool?: string;
+  limits: PoolRules;
+  usedAt: number;
+}
+
+/** All that a node needs to begin. It holds no secret. */
+export interface Start
+  extends Pick<RunRecord, "id" | "plan" | "variables" | "attempt" | "cause" | "inbox" | "progress"> {
+  home: string;
+  task: string;
+  inputs: Input[];
+  earlier: EarlierResult[];
+  session: string;
+  /** `folder` is the run's, relative to the root of its repository. */
+  workspace?: { project: string; base: string; tip: string; folder: string };
+}
+
+/** By its id, or by its type for the others. */
+export type Order = { type: "steer"; place: number; text: string; now: boolean } | { type: "wrap" | "cancel" };
+
+/** One save in a job's log. The session holds all that the events tell of, and the files all that the session does. */
+export interface Entry {
+  events: RunEvent[];
+  /** What the Pi session has from this byte on. */
+  session?: { offset: number; text: string };
+  /** Null when the run has no changes. */
+  files?: { base: string; tip: string } | null;
+  end?: { verdict: Verdict; at: number };
+}
+
+/** Without a pulse it says that the log has grown. */
+export interface News {
+  job: string;
+  pulse?: { waitingFor?: string; draft: string; quietForMs: number };
+}

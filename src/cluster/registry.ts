@@ -1,0 +1,64 @@
+import type { NodeListing } from "../core/cluster.ts";
+import { together } from "../workspace/serial.ts";
+import { KEYS, type Route } from "./protocol.ts";
+import type { Server } from "./server.ts";
+
+const NODE_SECONDS = 10;
+
+/** A node is listed for as long as it keeps saying so. Its list of models is long, and is sent only when it is missing. */
+export async function announceNode(
+  { redis }: Server,
+  id: string,
+  { working, draining, ...about }: NodeListing,
+  isChanged: boolean,
+): Promise<void> {
+  const key = KEYS.node(id);
+  const [added] = await Promise.all([
+    redis.hset(key, "load", JSON.stringify({ working, draining })),
+    redis.expire(key, NODE_SECONDS),
+  ]);
+  if (added > 0 || isChanged)
+    await Promise.all([redis.hset(key, "about", JSON.stringify(about)), redis.sadd(KEYS.nodes, id)]);
+}
+
+export function listNodes(server: Server): Promise<NodeListing[]> {
+  const { redis } = server;
+  return together(`nodes ${server.name}`, async () => {
+    const found = (await redis.smembers(KEYS.nodes)).map(async (id): Promise<NodeListing[]> => {
+      const { about, load } = await redis.hgetall(KEYS.node(id));
+      if (!load)
+        await redis.eval(
+          "if redis.call('EXISTS', KEYS[2]) == 0 then redis.call('SREM', KEYS[1], ARGV[1]) end",
+          2,
+          KEYS.nodes,
+          KEYS.node(id),
+          id,
+        );
+      return about && load ? [{ ...JSON.parse(about), ...JSON.parse(load) }] : [];
+    });
+    return (await Promise.all(found)).flat().sort((a, b) => a.name.localeCompare(b.name));
+  });
+}
+
+export function suits({ labels, models }: Pick<NodeListing, "labels" | "models">, route: Route): boolean {
+  return (
+    (route.label === undefined || labels.includes(route.label)) && route.models.every((model) => models.includes(model))
+  );
+}
+
+export async function listRoutes({ redis }: Server): Promise<Map<string, Route>> {
+  return new Map(Object.entries(await redis.hgetall(KEYS.routes)).map(([name, route]) => [name, JSON.parse(route)]));
+}
+
+export async function saveRoute({ redis }: Server, name: string, route: Route): Promise<void> {
+  await redis.hset(KEYS.routes, name, JSON.stringify(route));
+}
+
+/** Every node asks every route for work, so one that is out of use goes. A run may arrive just as it does. */
+export async function dropRouteIfEmpty(server: Server, name: string, route: Route): Promise<void> {
+  const isEmpty = async (): Promise<boolean> =>
+    (await server.line(name).queue.getJobCountByTypes("wait", "active")) === 0;
+  if (!(await isEmpty())) return;
+  await server.redis.hdel(KEYS.routes, name);
+  if (!(await isEmpty())) await saveRoute(server, name, route);
+}

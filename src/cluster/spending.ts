@@ -1,0 +1,46 @@
+import { TREND_DAYS } from "../core/fleet.ts";
+import type { Engine } from "../service/engine.ts";
+import { dayOf, THIS_MACHINE } from "../service/history.ts";
+import { together } from "../workspace/serial.ts";
+import { KEYS } from "./protocol.ts";
+import type { Server } from "./server.ts";
+
+/** Each machine publishes its own totals for the day and stores the others', so every scheduler counts them all. */
+export class SharedSpending {
+  readonly #engine: Engine;
+  readonly #server: Server;
+  readonly #machine: string;
+  /** By day and machine, as last stored here. */
+  readonly #known = new Map<string, string>();
+
+  constructor(engine: Engine, server: Server, machine: string) {
+    this.#engine = engine;
+    this.#server = server;
+    this.#machine = machine;
+  }
+
+  async publish(): Promise<void> {
+    const day = dayOf(Date.now());
+    const own = JSON.stringify(this.#engine.workshop.history.spendOn(day, THIS_MACHINE));
+    const { redis } = this.#server;
+    await Promise.all([
+      redis.hset(KEYS.spend(day), this.#machine, own),
+      redis.expire(KEYS.spend(day), TREND_DAYS * 86_400),
+    ]);
+  }
+
+  exchange(): Promise<void> {
+    return together(`spending ${this.#server.name}`, async () => {
+      const day = dayOf(Date.now());
+      const [, all] = await Promise.all([this.publish(), this.#server.redis.hgetall(KEYS.spend(day))]);
+      const changed = Object.entries(all).filter(
+        ([machine, rows]) => machine !== this.#machine && this.#known.get(machine) !== day + rows,
+      );
+      for (const [machine, rows] of changed) {
+        this.#engine.workshop.history.replaceSpend(day, machine, JSON.parse(rows));
+        this.#known.set(machine, day + rows);
+      }
+      if (changed.length > 0) this.#engine.dispatcher.recountSpend();
+    });
+  }
+}
