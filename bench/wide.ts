@@ -216,7 +216,7 @@ const PARTS: Record<string, () => Promise<void>> = {
       const browser = await launchBrowser();
       const page = await browser.newPage();
       const shows = (text: string): Promise<unknown> =>
-        page.waitForFunction((words) => Reflect.get(globalThis, "document").body.innerText.includes(words), text);
+        page.waitForFunction((words) => Reflect.get(globalThis, "document").body.textContent.includes(words), text);
       print(
         "The dashboard opens on 10,000 runs",
         await medianMs(3, () => page.goto(url).then(() => shows("10,001 runs"))),

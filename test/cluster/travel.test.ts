@@ -1,10 +1,10 @@
 import { execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
-import { readFileSync } from "node:fs";
+import { cpSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { createCluster } from "../support/cluster.ts";
-import { commitAll, filesHolding, git, scratchFolder, writeFiles } from "../support/files.ts";
+import { commitAll, filesHolding, git, ROOT, scratchFolder, writeFiles } from "../support/files.ts";
 import { bash, createWorld, lastResult, obeying } from "../support/world.ts";
 
 test("only what a node lacks travels, and a node that joins later still gets it all", async () => {
@@ -122,4 +122,14 @@ test("without a cluster, --remote says what to set, and a project's config canno
     stderr: expect.stringContaining("Set cluster.url in"),
   });
   expect(readFileSync(join(world.agentDir, "deputy", "service.log"), "utf8")).toBe("");
+});
+
+test("a machine on its own works with BullMQ and its driver absent", async () => {
+  const world = await createWorld();
+  const bare = scratchFolder();
+  for (const name of ["dist", "agents", "package.json"])
+    cpSync(join(ROOT, name), join(bare, name), { recursive: true });
+  const deputy = (...args) => world.launch(process.execPath, [join(bare, "dist", "deputy.cjs"), ...args]);
+  expect(await deputy("run", "t")).toMatchObject({ status: 0, stdout: "ok\n" });
+  expect((await deputy("nodes")).stderr).toMatch(/Cannot find module '(bullmq|ioredis)'/);
 });
