@@ -56,7 +56,7 @@ function expand(name: string, config: Config, preset: string | undefined, within
   return [...new Set(level ? models.map((model) => `${splitLevel(model)[0]}:${level}`) : models)];
 }
 
-function splitLevel(name: string): [string, ThinkingLevel | undefined] {
+export function splitLevel(name: string): [string, ThinkingLevel | undefined] {
   const level = THINKING_LEVELS.find((one) => name.endsWith(`:${one}`));
   return [level ? name.slice(0, -level.length - 1) : name, level];
 }

@@ -2,8 +2,10 @@ import { formatDuration } from "./duration.ts";
 import { describeToolCall, type RunEvent, TASK_MESSAGE } from "./events.ts";
 import { oneLine } from "./text.ts";
 
-/** Undefined for an event that is not worth showing. */
-export function wordsFor(event: RunEvent, outputLines = 5): [label: string, text: string] | undefined {
+const OUTPUT_LINES = 5;
+
+/** Undefined for an event that is not worth showing. `isWhole` keeps all that it has of a command and its output. */
+export function wordsFor(event: RunEvent, isWhole = false): [label: string, text: string] | undefined {
   switch (event.type) {
     case "queued":
       return ["queued", `attempt ${event.attempt} (${event.cause})`];
@@ -19,9 +21,15 @@ export function wordsFor(event: RunEvent, outputLines = 5): [label: string, text
       if (event.stop === "error") return ["error", [event.text, event.error].filter(Boolean).join("\n")];
       return event.text.trim() === "" ? undefined : [event.stop === "answer" ? "answer" : "says", event.text];
     case "tool_start":
-      return ["tool", describeToolCall(event.tool, event.args)];
+      return [
+        "tool",
+        isWhole && typeof event.args.command === "string"
+          ? `$ ${event.args.command}`
+          : describeToolCall(event.tool, event.args),
+      ];
     case "tool_end": {
       const lines = event.output.trimEnd().split("\n");
+      const outputLines = isWhole ? Infinity : OUTPUT_LINES;
       return [
         event.isError ? "failed" : "result",
         [...lines.slice(0, outputLines), ...(lines.length > outputLines ? ["…"] : [])].join("\n"),

@@ -1,7 +1,7 @@
 import type { Standing } from "./run-words.ts";
 
 /** Why a run needs a person, the most pressing first. */
-export const NEEDS = ["asking", "overdue", "failed", "not applied"] as const;
+export const NEEDS = ["asking", "overdue", "failed", "blocked", "not applied"] as const;
 
 /** As little of a run as a list of thousands can carry. Times are in milliseconds since the epoch. */
 export interface RunRow {

@@ -1,12 +1,12 @@
 import { applyOne, RECEIPTS } from "../client/delegate/delegator.ts";
 import { inParallel } from "../client/in-parallel.ts";
-import type { Deputy } from "../client/index.ts";
+import { connect, type Deputy } from "../client/index.ts";
 import { DeputyError } from "../core/errors.ts";
 import { wordsFor } from "../core/event-words.ts";
 import type { Trends } from "../core/fleet.ts";
 import type { Run } from "../core/run.ts";
 import type { PoolStatus } from "../core/setup.ts";
-import { clip, inert } from "../core/text.ts";
+import { clip, inert, plural } from "../core/text.ts";
 import { type Course, CourseBuilder } from "./spans.ts";
 
 /** A page chokes on much more. The run's folder and the command line have everything whole. */
@@ -14,10 +14,11 @@ const MOST_CHARS = 100_000;
 const MOST_DIFF_CHARS = 1_000_000;
 const READING_AT_ONCE = 8;
 const MOST_COURSES = 2000;
+const BINARY_PATCH = /^GIT binary patch\n.*?\n\n.*?\n\n/gms;
 
 export interface Transcript {
   seq: number;
-  entries: { seq: number; at: number; label: string; text: string }[];
+  entries: { seq: number; at: number; label: string; text: string; call?: string }[];
   draft: string;
 }
 
@@ -56,10 +57,11 @@ export function routesOf(deputy: Deputy, onlooker: Deputy): Routes {
   async function transcriptOf(run: string, after: number): Promise<Transcript> {
     const transcript: Transcript = { seq: after, entries: [], draft: await onlooker.draft(run) };
     for await (const event of onlooker.events(run, { after, follow: false })) {
-      const [label, text = ""] = wordsFor(event, 40) ?? [];
+      const [label, text = ""] = wordsFor(event, true) ?? [];
       transcript.seq = event.seq;
       if (event.type === "reply") transcript.draft = "";
-      if (label) transcript.entries.push({ seq: event.seq, at: event.at, label, text: shown(text) });
+      const call = "call" in event ? event.call : undefined;
+      if (label) transcript.entries.push({ seq: event.seq, at: event.at, label, text: shown(text), call });
     }
     return transcript;
   }
@@ -74,16 +76,27 @@ export function routesOf(deputy: Deputy, onlooker: Deputy): Routes {
     },
     "GET runs/:run/transcript": ({ run, search }) => transcriptOf(run, Number(search.get("after")) || 0),
     "GET runs/:run/diff": async ({ run }) => {
-      const patch = await onlooker.diff(run);
+      const patch = String(await onlooker.diff(run)).replace(BINARY_PATCH, "A binary file has changed.\n");
       const rest =
         patch.length > MOST_DIFF_CHARS ? `\n… The rest is left out here. See all with: deputy diff ${run}` : "";
-      return patch.toString("utf8", 0, MOST_DIFF_CHARS) + rest;
+      return patch.slice(0, MOST_DIFF_CHARS) + rest;
     },
     "POST runs/:run/steer": async ({ run, text }) => ({ note: RECEIPTS[(await deputy.steer(run, text)).delivery] }),
     "POST runs/:run/resume": ({ run, text }) => deputy.resume(run, text).then(() => ({ note: "It goes on." })),
     "POST runs/:run/wrap": ({ run }) => deputy.wrap(run).then(() => ({ note: "It is told to wrap up." })),
     "POST runs/:run/cancel": async ({ run }) => ({ note: `It ended as ${(await deputy.cancel(run)).outcome}.` }),
     "POST runs/:run/apply": async ({ run }) => await applyOne(deputy, await deputy.get(run)),
+    "POST runs/:run/apply-batch": async ({ run }) => {
+      const { cwd, batch = run } = await deputy.get(run);
+      // A batch's name means something only in its own project.
+      return await applyOne(connect({ cwd }), { id: batch });
+    },
+    "POST runs/:run/undo": async ({ run }) => {
+      const { changed, conflicts } = await deputy.undo(run);
+      if (conflicts.length > 0)
+        throw new DeputyError(`Nothing was undone. These have changed since: ${conflicts.join(", ")}`);
+      return { note: `Took back its changes to ${plural(changed.length, "file")}.` };
+    },
   };
 }
 

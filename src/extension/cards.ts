@@ -17,7 +17,6 @@ const FOLDED_LINES = 5;
 export interface Card {
   runs: Run[];
   notes: string[];
-  isNotice?: boolean;
   /** The model will speak of a success, so one line of it is enough. */
   isQuiet?: boolean;
 }

@@ -167,7 +167,7 @@ export class ParentSession {
         customType: CARD,
         content,
         display: true,
-        details: { runs: news, notes: [], isNotice: true, isQuiet: !news.some((run) => books.isUsers(run)) },
+        details: { runs: news, notes: [], isQuiet: !news.some((run) => books.isUsers(run)) },
       },
       { triggerTurn: wakes },
     );

@@ -27,9 +27,8 @@ export function labelledLines(label: string, text: string, theme: Theme, width: 
 }
 
 export function eventLines(event: RunEvent, theme: Theme, width: number): string[] {
-  const [label, words] = (event.type !== "queued" && wordsFor(event, Infinity)) || [];
-  const command = event.type === "tool_start" && event.args.command;
-  return label ? labelledLines(label, typeof command === "string" ? `$ ${command}` : (words ?? ""), theme, width) : [];
+  const [label, words = ""] = (event.type !== "queued" && wordsFor(event, true)) || [];
+  return label ? labelledLines(label, words, theme, width) : [];
 }
 
 export function diffLines(patch: string, theme: Theme, width: number): string[] {

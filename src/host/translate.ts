@@ -14,7 +14,7 @@ export function translate(event: AgentSessionEvent): WorkerEvent | undefined {
     case "tool_execution_start":
       return { type: "tool_start", call: event.toolCallId, tool: event.toolName, args: previewOf(event.args) };
     case "tool_execution_end": {
-      const output = clip(textIn(event.result?.content ?? []), PREVIEW_CHARS);
+      const output = bothEndsOf(textIn(event.result?.content ?? []));
       return { type: "tool_end", call: event.toolCallId, tool: event.toolName, isError: event.isError, output };
     }
     case "compaction_end":
@@ -51,6 +51,12 @@ export function textIn(content: string | { type: string; text?: string }[]): str
 export function usageOf(usage: PiUsage | undefined): Usage {
   const { input = 0, output = 0, cacheRead = 0, cacheWrite = 0, cost } = usage ?? {};
   return { input, output, cacheRead, cacheWrite, cost: cost?.total ?? 0 };
+}
+
+/** What went wrong is usually at the end. */
+function bothEndsOf(text: string): string {
+  const half = PREVIEW_CHARS / 2;
+  return text.length <= PREVIEW_CHARS ? text : `${clip(text, half - 1)}\n${text.slice(-half).toWellFormed()}`;
 }
 
 function previewOf(args: unknown): Record<string, unknown> {

@@ -1,10 +1,9 @@
-import type { WantedModels } from "../config/models.ts";
+import { splitLevel, type WantedModels } from "../config/models.ts";
 import type { Caller } from "../core/api.ts";
 import type { NodeListing } from "../core/cluster.ts";
 import { DeputyError } from "../core/errors.ts";
 import type { ModelAnswer } from "../core/host-protocol.ts";
 import type { Plan } from "../core/plan.ts";
-import { THINKING_LEVELS } from "../core/run.ts";
 import { HostLost } from "./host.ts";
 import { hostNeedsOf } from "./host-needs.ts";
 import type { Workshop } from "./workshop.ts";
@@ -31,7 +30,7 @@ export async function resolveChain(
   const nodes = plan.remote ? await (await workshop.cluster()).nodes(caller) : [];
   const here = await askHost(workshop, caller, plan, names);
   const answers = here
-    .map((answer, place) => ("error" in answer && onNodes(names[place], nodes)) || answer)
+    .map((answer, place) => ("error" in answer && onNodes(names[place] ?? "", nodes)) || answer)
     .map(
       (answer): ModelAnswer =>
         image && "model" in answer && !answer.vision
@@ -67,12 +66,9 @@ export async function resolveChain(
 }
 
 /** A remote run needs no login on this machine, if it spells out a model that a node has. */
-function onNodes(name: string | undefined, nodes: NodeListing[]): ModelAnswer | undefined {
-  const thinking = THINKING_LEVELS.find((level) => name?.endsWith(`:${level}`));
-  const model = thinking ? name?.slice(0, -thinking.length - 1) : name;
-  return model && nodes.some(({ models }) => models.includes(model))
-    ? { model, thinking, login: [], vision: true }
-    : undefined;
+function onNodes(name: string, nodes: NodeListing[]): ModelAnswer | undefined {
+  const [model, thinking] = splitLevel(name);
+  return nodes.some(({ models }) => models.includes(model)) ? { model, thinking, login: [], vision: true } : undefined;
 }
 
 async function askHost(

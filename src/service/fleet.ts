@@ -27,10 +27,11 @@ export async function fleetOf(engine: Engine, since = ""): Promise<Fleet> {
 }
 
 function rowOf(run: Run, project: string, isOverdue: boolean): RunRow {
-  const { id, name, batch, agent, model, turns, elapsedMs } = run;
+  const { id, name, batch, file, agent, model, turns, elapsedMs } = run;
+  const task = oneLine(run.task, 200);
   return {
     ...{ id, name: name ?? batch, project, agent, model, turns, elapsedMs },
-    task: oneLine(run.task, 200),
+    task: file && !task.includes(file) ? oneLine(`${file}: ${task}`, 300) : task,
     standing: standingOf(run),
     detail: oneLine(detailOf(run) ?? "", 200) || undefined,
     need: isOverdue ? "overdue" : needOf(run),
@@ -43,8 +44,9 @@ function rowOf(run: Run, project: string, isOverdue: boolean): RunRow {
 /** Nothing marks a failure as dealt with, so it counts for a day. */
 function needOf(run: Run): RunRow["need"] {
   if (run.state !== "ended") return run.state === "asking" ? "asking" : undefined;
-  if (run.outcome === "failed" && Date.now() - Date.parse(run.endedAt) < DAY_MS) return "failed";
-  return awaitsApply(run) ? "not applied" : undefined;
+  const { outcome, endedAt } = run;
+  if ((outcome === "failed" || outcome === "blocked") && Date.now() - Date.parse(endedAt) < DAY_MS) return outcome;
+  return awaitsApply(run) && outcome !== "cancelled" ? "not applied" : undefined;
 }
 
 export function trendsOf({ dispatcher, workshop }: Engine): Trends {

@@ -13,6 +13,7 @@ const SETTINGS = [
   "core.untrackedCache=false",
   "core.splitIndex=false",
   "core.safecrlf=false",
+  "core.quotePath=false",
   "core.sparseCheckout=false",
   "core.filesRefLockTimeout=10000",
   "core.packedRefsTimeout=10000",

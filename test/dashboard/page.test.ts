@@ -41,6 +41,9 @@ test("a run is watched as it streams, steered and applied, and its markup is sho
   await page.getByRole("button", { name: "Apply" }).click();
   await page.getByText("and applied").waitFor();
   expect(world.read("a.txt")).toBe("<b>new</b>\n");
+  await page.getByRole("button", { name: "Undo" }).click();
+  await page.getByText("Took back its changes").waitFor();
+  expect(world.read("a.txt")).toBe("old\n");
 });
 
 test("runs that need a person come first, and are found, answered, wrapped, cancelled and resumed by keyboard", async () => {
@@ -82,6 +85,7 @@ test("runs that need a person come first, and are found, answered, wrapped, canc
   await page.locator(".words", { hasText: "heard the left" }).waitFor();
 
   for (const key of ["Escape", "Escape"]) await page.keyboard.press(key);
+  await page.locator(".row:focus", { hasText: "ask" }).waitFor();
   await page.getByRole("link", { name: /hang/ }).press("Enter");
   await page.getByRole("button", { name: "Wrap up" }).press("Enter");
   await page.getByText("It is told to wrap up").waitFor();
@@ -135,4 +139,39 @@ test("the page leaves a stopped service stopped, catches up when it is back, and
 
   ui.child.kill("SIGINT");
   await page.getByText('Run "deputy ui" again').waitFor();
+});
+
+test("the runs of a batch name their files and are applied together", async () => {
+  const world = await createWorld(() => "new\n", { project: { "a.txt": "old\n", "b.txt": "old\n" } });
+  await world.cli(["map", "--rewrite", "--name", "all", "tidy", "a.txt", "b.txt"]);
+  const page = await openPage((await startUi(world, ["--no-open"], { cwd: world.home })).url);
+  await page.getByRole("link", { name: /b.txt: tidy/ }).click();
+  await page.getByRole("button", { name: "Apply its whole batch" }).click();
+  await page.getByText("applied 2 files").waitFor();
+  expect(["a.txt", "b.txt"].map(world.read)).toEqual(["new\n", "new\n"]);
+});
+
+test("a run shows whole commands, the end of a long output under its own call, and no binary patch", async () => {
+  const slow = "true\nseq 1 900; head -c 3000 /dev/urandom > né.bin; echo text > z.txt; echo THE_END";
+  const world = await createWorld([
+    {
+      calls: [
+        ["bash", { command: slow }],
+        ["read", { path: "missing" }],
+      ],
+    },
+    "ok",
+  ]);
+  const { id } = await world.deputy.run("t");
+  const page = await openPage(`${(await startUi(world)).url}#/run/${id}`);
+  await page.locator(".diff .plus", { hasText: "+text" }).waitFor();
+  expect(await page.locator(".diff .file").first().textContent()).toMatch(
+    /b\/né.bin\n.*\nA binary file has changed.\ndiff/,
+  );
+  await eventually(() => page.locator(":is(.entry-tool, .entry-result, .entry-failed) p").allTextContents()).toEqual([
+    `$ ${slow}`,
+    expect.stringMatching(/^1\n2\n.*THE_END$/s),
+    "read missing",
+    expect.stringContaining("missing"),
+  ]);
 });

@@ -64,7 +64,7 @@ function openRpc(world, args) {
     (await say(JSON.stringify(calls)))
       .filter((event) => event.type === "tool_execution_end" && !event.parentToolCallId)
       .map(({ result, isError }) => ({ ...result, isError, text: result.content.map((part) => part.text).join("\n") }));
-  const isNotice = (event) => event.type === "message_end" && event.message.details?.isNotice;
+  const isNotice = (event) => event.type === "message_end" && String(event.message.content).startsWith("Notice from");
   return {
     write,
     send,

@@ -211,11 +211,15 @@ async function apply(deputy: Deputy, runs: Run[]): Promise<Partial<Delegated>> {
   };
 }
 
-export async function applyOne(deputy: Deputy, run: Run): Promise<{ note: string; isError: boolean }> {
+export async function applyOne(
+  deputy: Deputy,
+  run: Pick<Run, "id" | "name">,
+): Promise<{ note: string; isError: boolean }> {
   const say = (words: string, isError: boolean) => ({ note: oneLine(`${labelOf(run)}: ${words}`, 1000), isError });
   try {
     const { changed, conflicts } = await deputy.apply(run);
-    if (conflicts.length > 0) return say(`not applied, because of conflicts in ${conflicts.join(", ")}`, true);
+    const extent = changed.length > 0 ? "applied only in part" : "not applied";
+    if (conflicts.length > 0) return say(`${extent}, because of conflicts in ${conflicts.join(", ")}`, true);
     const files = changed.map(({ path }) => path).join(", ");
     return say(files ? `applied ${plural(changed.length, "file")}: ${files}` : "nothing is left to apply.", false);
   } catch (error) {

@@ -22,8 +22,8 @@ export async function ask<T>(path: string, text?: string): Promise<T> {
   return answer;
 }
 
-/** Calls `step` now and after each pause, while the page is in view. Gives the last failure, until a step succeeds. */
-export function useRepeated(step: () => Promise<void>, pauseMs: number): string | undefined {
+/** Calls `step` now and after each pause, by default only while the page is in view. Gives the last failure, until a step succeeds. */
+export function useRepeated(step: () => Promise<void>, pauseMs: number, alsoHidden = false): string | undefined {
   const [failure, setFailure] = useState<string>();
   const latest = useRef(step);
   latest.current = step;
@@ -31,7 +31,8 @@ export function useRepeated(step: () => Promise<void>, pauseMs: number): string 
     let isOver = false;
     void (async () => {
       for (let isFirst = true; !isOver; isFirst = false) {
-        if (isFirst || !document.hidden) setFailure(await latest.current().then(() => undefined, messageOf));
+        if (isFirst || alsoHidden || !document.hidden)
+          setFailure(await latest.current().then(() => undefined, messageOf));
         await new Promise((resolve) => setTimeout(resolve, pauseMs));
       }
     })();
@@ -46,14 +47,18 @@ export function useRepeated(step: () => Promise<void>, pauseMs: number): string 
 export function useFleet(): { rows: RunRow[] | undefined; failure: string | undefined } {
   const [rows, setRows] = useState<RunRow[]>();
   const known = useRef({ cursor: "", rows: new Map<string, RunRow>() }).current;
-  const failure = useRepeated(async () => {
-    const { cursor, isWhole, runs, gone } = await ask<Fleet>(`runs?since=${known.cursor}`);
-    known.cursor = cursor;
-    if (isWhole) known.rows.clear();
-    for (const row of runs) known.rows.set(row.id, row);
-    for (const id of gone) known.rows.delete(id);
-    if (isWhole || runs.length + gone.length > 0) setRows([...known.rows.values()]);
-  }, FLEET_MS);
+  const failure = useRepeated(
+    async () => {
+      const { cursor, isWhole, runs, gone } = await ask<Fleet>(`runs?since=${known.cursor}`);
+      known.cursor = cursor;
+      if (isWhole) known.rows.clear();
+      for (const row of runs) known.rows.set(row.id, row);
+      for (const id of gone) known.rows.delete(id);
+      if (isWhole || runs.length + gone.length > 0) setRows([...known.rows.values()]);
+    },
+    FLEET_MS,
+    true,
+  );
   return { rows, failure };
 }
 

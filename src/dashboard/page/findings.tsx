@@ -1,16 +1,15 @@
-import type { VNode } from "preact";
-import { useEffect, useState } from "preact/hooks";
-import { messageOf } from "../../core/errors.ts";
+import type { ComponentChildren, VNode } from "preact";
+import { useMemo, useState } from "preact/hooks";
 import type { Report } from "../../core/report.ts";
 import type { Run } from "../../core/run.ts";
-import { ask } from "./data.ts";
+import { ask, useRepeated } from "./data.ts";
 import { Badge } from "./parts.tsx";
 
 const MOST_CHANGES = 200;
 const LINE_KINDS: Record<string, string> = { "+": "plus", "-": "minus", "@": "hunk" };
 
 /** What the worker claims, beside what Deputy saw. */
-export function Findings({ run }: { run: Run }): VNode {
+export function Findings({ run, actions }: { run: Run; actions: ComponentChildren }): VNode {
   const { changed, verification, contradictions, warnings, branch, applied } = run;
   const hasEnded = run.state === "ended";
   return (
@@ -20,7 +19,7 @@ export function Findings({ run }: { run: Run }): VNode {
           Report <small>the worker's words{run.textIsPartial && ", so far"}</small>
         </h2>
         <p class={run.text ? "words" : "hint"}>{run.text || (hasEnded ? "It gave no answer." : "Nothing yet.")}</p>
-        <Claims report={Object(run.report)} />
+        {!isOwnShape(run) && <Claims report={Object(run.report)} />}
       </section>
       <section class="panel card">
         <h2>
@@ -37,7 +36,9 @@ export function Findings({ run }: { run: Run }): VNode {
               <Badge word={exitCode === 0 ? "passed" : "failed"} /> <code>{command}</code>
               {exitCode !== 0 && ` exit status ${exitCode}`}
             </summary>
-            <pre class="tail">{tail || "It printed nothing."}</pre>
+            <pre class="tail">
+              <span>{tail || "It printed nothing."}</span>
+            </pre>
           </details>
         ))}
         <ul class="changes">
@@ -69,28 +70,37 @@ export function Findings({ run }: { run: Run }): VNode {
           </p>
         ))}
       </section>
-      {hasEnded && Boolean(changed?.length) && <Diff key={run.endedAt} id={run.id} />}
+      {hasEnded && Boolean(changed?.length) && <Diff key={run.endedAt} id={run.id} actions={actions} />}
     </div>
   );
 }
 
 /** With a schema a report can have any shape, and is then the answer itself. */
+const isOwnShape = ({ report, text }: Run): boolean =>
+  text.startsWith(JSON.stringify(report ?? {}, null, 2).slice(0, 1000));
+
 function Claims({ report }: { report: Partial<Report> }): VNode {
-  const lists = { Evidence: report.evidence, Risks: report.risks, "Follow-up": report.followUp };
+  const { status, evidence, verification, artifacts = {}, risks, followUp, incomplete } = report;
+  if (incomplete) return <p class="hint">It handed in no valid report.</p>;
+  const lists = {
+    "Its checks": verification?.map(({ command, outcome }) => `${outcome}: ${command}`),
+    "Its files": Object.entries(artifacts).flatMap(([kind, paths]) => [paths].flat().map((path) => `${kind}: ${path}`)),
+    "Its grounds": evidence,
+    Risks: risks,
+    "Follow-up": followUp,
+  };
   return (
     <>
-      {typeof report.status === "string" && !report.incomplete && (
-        <p class="hint">It calls its work: {report.status}</p>
-      )}
+      {status && <p class="hint">It calls its work: {status}</p>}
       {Object.entries(lists).map(
         ([title, items]) =>
-          Array.isArray(items) &&
+          items &&
           items.length > 0 && (
             <div key={title}>
               <h3>{title}</h3>
               <ul>
                 {items.map((item) => (
-                  <li>{typeof item === "string" ? item : JSON.stringify(item)}</li>
+                  <li>{item}</li>
                 ))}
               </ul>
             </div>
@@ -100,14 +110,18 @@ function Claims({ report }: { report: Partial<Report> }): VNode {
   );
 }
 
-function Diff({ id }: { id: string }): VNode {
-  const [patch, setPatch] = useState("");
-  useEffect(() => void ask<string>(`runs/${id}/diff`).catch(messageOf).then(setPatch), [id]);
+function Diff({ id, actions }: { id: string; actions: ComponentChildren }): VNode {
+  const [patch, setPatch] = useState<string>();
+  const failure = useRepeated(async () => setPatch(patch ?? (await ask<string>(`runs/${id}/diff`))), 2000);
+  const blocks = useMemo(() => blocksOf(patch ?? ""), [patch]);
   return (
     <section class="panel card diff">
-      <h2>Diff</h2>
+      <h2>
+        Diff <span class="actions">{actions}</span>
+      </h2>
+      {failure && <p class="error">{failure}</p>}
       <pre>
-        {blocksOf(patch).map(({ kind, text }) => (
+        {blocks.map(({ kind, text }) => (
           <span class={kind}>{text}</span>
         ))}
       </pre>

@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { useRef, useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import { formatDuration } from "../../core/duration.ts";
 import { messageOf } from "../../core/errors.ts";
 import type { RunRow } from "../../core/fleet.ts";
@@ -9,8 +9,10 @@ import { plural } from "../../core/text.ts";
 import type { Outcome } from "../routes.ts";
 import { ask, isLive, useRepeated } from "./data.ts";
 import { Findings } from "./findings.tsx";
-import { Badge } from "./parts.tsx";
+import { Badge, Empty } from "./parts.tsx";
 import { LiveTranscript } from "./transcript.tsx";
+
+const RECEIPT_MS = 6000;
 
 export function OneRun({ row }: { row: RunRow }): VNode | null {
   const [run, setRun] = useState<Run>();
@@ -19,14 +21,19 @@ export function OneRun({ row }: { row: RunRow }): VNode | null {
   const fetched = useRef("");
 
   // A whole run is large, so it is fetched only when its row says that there is news.
-  useRepeated(async () => {
+  const failure = useRepeated(async () => {
     const stamp = JSON.stringify([row.standing, row.turns, row.need, row.endedAt, row.detail, outcome]);
     if (stamp !== fetched.current) setRun(await ask(`runs/${row.id}`));
     fetched.current = stamp;
   }, 200);
-  if (!run) return null;
+  useEffect(() => {
+    const timer = outcome && !outcome.isError ? setTimeout(() => setOutcome(undefined), RECEIPT_MS) : undefined;
+    return () => clearTimeout(timer);
+  }, [outcome]);
+  if (!run) return failure ? <Empty title="This run cannot be shown now">{failure}</Empty> : null;
 
   const act = async (action: string, text = ""): Promise<boolean> => {
+    if (isBusy) return false;
     setBusy(true);
     const result = await ask<Outcome>(`runs/${row.id}/${action}`, text).catch((error) => ({
       note: messageOf(error),
@@ -37,10 +44,18 @@ export function OneRun({ row }: { row: RunRow }): VNode | null {
     return !result.isError;
   };
   const button = (action: string, label: string, kind?: string): VNode => (
-    <button key={action} type="button" class={kind} disabled={isBusy} onClick={() => act(action)}>
+    <button key={action} type="button" class={kind} aria-disabled={isBusy} onClick={() => act(action)}>
       {label}
     </button>
   );
+  // They stand by the diff, and so never appear under a pointer that has just pressed Cancel.
+  const isDone = row.standing === "done";
+  const landings = awaitsApply(run)
+    ? [
+        run.batch && button("apply-batch", "Apply its whole batch"),
+        button("apply", isDone ? "Apply" : "Apply anyway", isDone ? "primary" : ""),
+      ]
+    : run.applied && button("undo", "Undo");
   const facts = [
     row.id,
     row.agent,
@@ -56,13 +71,13 @@ export function OneRun({ row }: { row: RunRow }): VNode | null {
       <header>
         <div class="title">
           <h1>
-            <Badge word={row.standing} /> {row.name ?? row.task}
+            <Badge word={row.standing} /> {row.name && `${row.name}: `}
+            {row.task}
           </h1>
           <small>{facts.join(" · ")}</small>
         </div>
         {isLive(row) && row.standing !== "queued" && button("wrap", "Wrap up")}
         {isLive(row) && button("cancel", "Cancel", "danger")}
-        {awaitsApply(run) && button("apply", "Apply", "primary")}
       </header>
       <p role="status" class={outcome?.isError ? "error" : "receipt"}>
         {outcome?.note}
@@ -73,7 +88,7 @@ export function OneRun({ row }: { row: RunRow }): VNode | null {
           {row.detail && <p class={`now ${row.standing}`}>{run.state === "asking" ? run.question : row.detail}</p>}
           <Composer row={row} isBusy={isBusy} act={act} />
         </div>
-        <Findings run={run} />
+        <Findings run={run} actions={landings} />
       </div>
     </div>
   );
@@ -111,7 +126,7 @@ function Composer({
           event.key === "Enter" && !event.shiftKey && !event.isComposing && text.trim() !== "" && send(event)
         }
       />
-      <button type="submit" class={isLive(row) ? "primary" : ""} disabled={!isReady}>
+      <button type="submit" class={isLive(row) ? "primary" : ""} aria-disabled={!isReady}>
         {label}
       </button>
     </form>

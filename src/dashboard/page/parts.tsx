@@ -29,14 +29,21 @@ const STEPS: Record<string, number> = {
 interface RunListProps<Row> {
   rows: Row[];
   rowHeight: number;
+  /** Outlives the list, so that coming back from a run finds the same place. */
+  memory: { top: number; id?: string };
   draw(row: Row): VNode;
 }
 
 /** Links to runs, of which only those in view are in the page. The arrow keys move among them. */
-export function RunList<Row extends { id: string }>({ rows, rowHeight, draw }: RunListProps<Row>): VNode {
+export function RunList<Row extends { id: string }>({ rows, rowHeight, memory, draw }: RunListProps<Row>): VNode {
   const frame = useRef<HTMLDivElement>(null);
-  const [top, setTop] = useState(0);
-  const [wanted, setWanted] = useState<{ id?: string }>({});
+  const [top, setTop] = useState(memory.top);
+  memory.top = top;
+  const [wanted, setWanted] = useState({ id: memory.id });
+  useLayoutEffect(() => {
+    frame.current?.scrollTo(0, top);
+    memory.id = undefined;
+  }, []);
   useLayoutEffect(() => frame.current?.querySelector<HTMLElement>(`[data-run="${wanted.id}"]`)?.focus(), [wanted]);
 
   const onKeyDown = (event: KeyboardEvent, place: number): void => {
@@ -61,6 +68,7 @@ export function RunList<Row extends { id: string }>({ rows, rowHeight, draw }: R
             class="row"
             href={`#/run/${row.id}`}
             data-run={row.id}
+            onClick={() => Object.assign(memory, { id: row.id })}
             style={{ height: `${rowHeight}px` }}
             onKeyDown={(event) => onKeyDown(event, first + offset)}
           >

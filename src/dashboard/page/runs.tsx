@@ -6,6 +6,8 @@ import { formatCost } from "../../core/run-words.ts";
 import { projectName } from "./filters.tsx";
 import { Badge, RunList } from "./parts.tsx";
 
+const memory = { top: 0 };
+
 function rankOf({ need, standing }: RunRow): number {
   if (need) return NEEDS.indexOf(need);
   return NEEDS.length + (standing === "running" ? 0 : standing === "queued" ? 1 : 2);
@@ -23,7 +25,7 @@ export function Runs({ rows }: { rows: RunRow[] }): VNode {
         <span class="figure wide">Turns</span>
         <span class="figure">Time and cost</span>
       </div>
-      <RunList rows={sorted} rowHeight={52} draw={(row) => <Row row={row} />} />
+      <RunList rows={sorted} rowHeight={52} memory={memory} draw={(row) => <Row row={row} />} />
     </section>
   );
 }
@@ -53,7 +55,7 @@ function Row({ row }: { row: RunRow }): VNode {
       </span>
       <span class="figure wide">{row.turns}</span>
       <span class="figure">
-        {formatDuration(row.elapsedMs)}
+        {row.standing === "queued" && row.turns === 0 ? "–" : formatDuration(row.elapsedMs)}
         <small>{formatCost(row.cost)}</small>
       </span>
     </>

@@ -18,11 +18,13 @@ const TICKS = [0, 0.25, 0.5, 0.75, 1];
 /** Runs that began much further apart than they last would be specks on one clock. */
 const SPREAD_TO_ALIGN = 8;
 
+const memory = { top: 0 };
+
 type Span = Required<Course["spans"][number]>;
 type Bar = RunRow & { spans: Span[]; marks: Course["marks"]; from: number; to: number };
 
 export function Timeline({ rows }: { rows: RunRow[] }): VNode {
-  const latest = useMemo(() => rows.toSorted((a, b) => b.createdAt - a.createdAt).slice(0, MOST_RUNS), [rows]);
+  const latest = useMemo(() => choose(rows), [rows]);
   const courses = useCourses(latest);
   const [choice, setChoice] = useState<boolean>();
   const bars = latest.map((row) => barOf(row, courses.get(row.id)));
@@ -39,7 +41,8 @@ export function Timeline({ rows }: { rows: RunRow[] }): VNode {
     return (
       <>
         <span>
-          <span class={`dot ${bar.standing}`} title={bar.standing} /> {bar.name ?? bar.task}
+          <span class={`dot ${bar.standing}`} title={bar.standing} /> {bar.name && <i>{bar.name}</i>}
+          {bar.task}
         </span>
         <span class="track">
           {bar.spans.map(({ phase, from, to }) => (
@@ -66,13 +69,31 @@ export function Timeline({ rows }: { rows: RunRow[] }): VNode {
         </label>
         <span class="axis">
           {TICKS.map((share) => (
-            <span key={share}>{isAligned ? formatDuration(share * width) : clockOf(start + share * width, width)}</span>
+            <span
+              key={share}
+              style={{ left: `${100 * share}%`, translate: `${share === 0 || share === 1 ? -100 * share : -50}%` }}
+            >
+              {isAligned ? formatDuration(share * width) : clockOf(start + share * width, width)}
+            </span>
           ))}
         </span>
       </div>
-      <RunList rows={bars} rowHeight={26} draw={draw} />
+      <RunList rows={bars} rowHeight={26} memory={memory} draw={draw} />
     </section>
   );
+}
+
+/** The newest first. However long the queue, most of the room goes to runs that have started. */
+function choose(rows: RunRow[]): RunRow[] {
+  const newest = rows.toSorted((a, b) => b.createdAt - a.createdAt);
+  const next = newest.filter(({ standing }) => standing === "queued").reverse();
+  const started = newest
+    .filter(({ standing }) => standing !== "queued")
+    .sort((a, b) => Number(isLive(b)) - Number(isLive(a)));
+  const shown = started
+    .slice(0, MOST_RUNS - Math.min(next.length, MOST_RUNS / 10))
+    .sort((a, b) => b.createdAt - a.createdAt);
+  return [...shown, ...next].slice(0, MOST_RUNS);
 }
 
 const clockOf = (time: number, widthMs: number): string =>
@@ -121,7 +142,7 @@ function Shares({ bars, isAll }: { bars: Bar[]; isAll: boolean }): VNode {
     <div class="shares">
       <h2>
         {mostMs > 0 ? `Most time: ${PHASES[most].toLowerCase()}, ${share(mostMs)}` : "Reading the runs…"}
-        {!isAll && <small> of the latest {MOST_RUNS} runs. Filter to see others.</small>}
+        {!isAll && <small> of {MOST_RUNS} recent runs. Filter to see others.</small>}
       </h2>
       <div class="stack">
         {[...totals].map(([phase, ms]) => (

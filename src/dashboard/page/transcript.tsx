@@ -20,12 +20,13 @@ export function LiveTranscript({ row, task }: { row: RunRow; task: string }): VN
     setSkipped(skipped ?? Math.max(0, more.entries.length - ENTRIES_AT_FIRST));
     setTranscript({ ...more, entries: more.entries.length > 0 ? [...entries, ...more.entries] : entries });
   }, 250);
+  useLayoutEffect(() => frame.current?.focus({ preventScroll: true }), []);
   useLayoutEffect(() => {
     if (seen.isAtEnd) frame.current?.scrollTo(0, frame.current.scrollHeight);
   }, [entries, draft]);
 
   const drawn = useMemo(
-    () => entries.slice(skipped).map((entry) => <Entry key={entry.seq} {...entry} />),
+    () => withResultsInPlace(entries.slice(skipped)).map((entry) => <Entry key={entry.seq} {...entry} />),
     [entries, skipped],
   );
   return (
@@ -51,11 +52,25 @@ export function LiveTranscript({ row, task }: { row: RunRow; task: string }): VN
   );
 }
 
+/** Calls that run side by side end in any order, so each result is moved up to its call. */
+function withResultsInPlace(entries: Transcript["entries"]): Transcript["entries"] {
+  const calls = new Map<string | undefined, Transcript["entries"]>();
+  const groups: Transcript["entries"][] = [];
+  for (const entry of entries) {
+    const group = (entry.call && entry.label !== "tool" && calls.get(entry.call)) || [];
+    if (group.push(entry) === 1) groups.push(group);
+    calls.set(entry.call, group);
+  }
+  return groups.flat();
+}
+
 function Entry({ label, text, at }: { label: string; text: string; at?: number }): VNode {
   return (
     <div class={`entry entry-${label}`}>
       <span title={at ? new Date(at).toLocaleString() : undefined}>{label}</span>
-      <div>{text}</div>
+      <div>
+        <p>{text}</p>
+      </div>
     </div>
   );
 }
