@@ -2,6 +2,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { isUsageError, messageOf } from "../core/errors.ts";
 import type { Verdict } from "../core/run.ts";
 import { unfinished } from "../core/verdict.ts";
+import { budgetFor } from "../service/attempt-spec.ts";
 import type { Engine } from "../service/engine.ts";
 import type { RunRecord } from "../service/record.ts";
 import type { Pulse } from "../service/remote.ts";
@@ -56,10 +57,17 @@ export class Errand {
       } catch (error) {
         const { order, away, progress } = this.record;
         this.trouble = messageOf(error);
-        if (order === "cancel") this.#end(CANCELLED);
+        if (order === "cancel" && this.#isBeyondReach()) this.#end(CANCELLED);
         else if (!away && isUsageError(error)) this.#end(unfinished(progress, "prompt-rejected", this.trouble));
       }
     });
+  }
+
+  /** Otherwise a cancel waits for the server, so that the node really stops and its work comes back. */
+  #isBeyondReach(): boolean {
+    const { away, worktree } = this.record;
+    const hasCluster = this.#home.engine.dispatcher.config.cluster?.url;
+    return !away || !hasCluster || (worktree !== undefined && !existsSync(worktree.repository.commonDir));
   }
 
   async #step(): Promise<void> {
@@ -109,7 +117,8 @@ export class Errand {
     const workspace = await this.#home.sendWorkspace(record);
     const { session } = ledger.folderOf(id);
     const start: Start = {
-      ...{ id, plan, variables, attempt, cause, inbox, progress, workspace },
+      ...{ id, variables, attempt, cause, inbox, progress, workspace },
+      plan: { ...plan, budget: budgetFor(engine.workshop, plan) },
       home: machine,
       task: ledger.store.task(id),
       inputs: ledger.store.attachments(id),
@@ -171,6 +180,13 @@ export class Errand {
     const { base, tip } = this.#files ?? { base: worktree.base, tip: worktree.base };
     const git = repositoryGit(worktree, gitEnv);
     if (this.#files) await receiveChanges(redis, git, job, tip, start);
+    const found = await git.commitOf(`refs/heads/${worktree.branch}`);
+    if (found && found !== start && found !== tip) {
+      const kept = `${worktree.branch}-${found.slice(0, 7)}`;
+      await git.bytes(["update-ref", `refs/heads/${kept}`, found]);
+      const text = `Someone moved ${worktree.branch} during the run. What it held is on the branch ${kept}.`;
+      this.#home.engine.workshop.ledger.note(this.record, { type: "warning", text });
+    }
     await git.bytes(["update-ref", "--create-reflog", `refs/heads/${worktree.branch}`, tip]);
     Object.assign(worktree, { base, saved: tip });
   }

@@ -1,5 +1,6 @@
 import type { Caller } from "../core/api.ts";
 import { messageOf } from "../core/errors.ts";
+import type { RunEvent } from "../core/events.ts";
 import type { Verdict } from "../core/run.ts";
 import { clean } from "../service/cleaning.ts";
 import { cancel, tell } from "../service/controls.ts";
@@ -17,6 +18,7 @@ import { CHANNELS, type Entry, KEYS, type News, type Order, type Route, type Sta
 import { Saver } from "./saver.ts";
 
 const DRAFT_CHARS = 1000;
+const STARTS_TO_GIVE_UP = 3;
 const FOR_EVER = new Promise<never>(() => {});
 
 export interface Visit extends Link {
@@ -29,6 +31,10 @@ export interface Visit extends Link {
   /** As it is now: the submitter's limits can change. */
   route(): Route;
   say(words: string): void;
+  /** Whether this node's logins fail for all the run's models, while another node's may not. */
+  isUnfit(): Promise<boolean>;
+  /** Tells the node that it could not set the run up. True if another may do better. */
+  stumble(): Promise<boolean>;
 }
 
 /** One job on this node, as a run of its own engine whose every step is saved to the server. */
@@ -57,7 +63,7 @@ export class Guest {
     await Promise.race([
       over,
       this.#arrive()
-        .catch((error) => this.#fail(error))
+        .catch((error) => this.#failToArrive(error))
         .then(() => over),
     ]);
     const { record } = this.#work ?? {};
@@ -95,14 +101,14 @@ export class Guest {
     }
   }
 
-  /** Tells the submitter what no event does. A run that waits for tomorrow's budget gives up its place. */
+  /** Tells the submitter what no event does. A run that this node's pools or a budget hold up is handed back. */
   tick(): void {
     if (!this.#work) return;
     const { engine, route } = this.#visit;
     const { record, gate } = this.#work;
     record.plan.project = Object.assign(record.plan.project ?? { path: "" }, { pools: route().limits });
     const { waitingFor, lastHeardAt = 0, draft = "" } = engine.pulseOf(record);
-    if (record.status.state === "queued" && waitingFor?.startsWith("tomorrow")) void this.leave();
+    if (record.status.state === "queued" && waitingFor) void this.leave();
     const pulse = { waitingFor: gate.waitingFor ?? waitingFor, draft: draft.slice(-DRAFT_CHARS) };
     const stamp = JSON.stringify([pulse, lastHeardAt]);
     if (stamp !== this.#lastPulse) this.#tellHome({ ...pulse, quietForMs: Date.now() - (lastHeardAt || Date.now()) });
@@ -110,7 +116,7 @@ export class Guest {
   }
 
   async #arrive(): Promise<void> {
-    const { engine, server, spending, caller, held, seats, route, choice, node, say } = this.#visit;
+    const { engine, server, spending, caller, held, seats, route, choice, say } = this.#visit;
     const { ledger } = engine.workshop;
     const [text, entries, orders] = await Promise.all([
       server.redis.get(KEYS.job(this.job, "start")),
@@ -149,7 +155,7 @@ export class Guest {
     ledger.listen(record.id, held.lost.signal, (event) => {
       // The engine has messages of its own, which the submitter's copy of the run has too.
       for (const { id } of record.inbox) this.#told.add(id);
-      if (event) saver.add(event.type === "started" ? { ...event, node } : event);
+      if (event) saver.add(this.#signed(event));
       setImmediate(() => this.#save());
     });
     engine.dispatcher.gates.set(record.id, gate);
@@ -184,13 +190,34 @@ export class Guest {
     const { server, spending, held, seats, say } = this.#visit;
     const { record } = this.#work ?? {};
     if (entry.end) await spending.publish();
+    if (entry.end?.verdict.endReason === "model-error" && record && (await this.#visit.isUnfit())) {
+      const text = `The node ${this.#visit.node} left the run to another: ${entry.end.verdict.error}`;
+      const warning = { seq: record.progress.seq + 1, at: Date.now(), type: "warning" as const, text };
+      say(`${record.guestOf} is left to another node: ${entry.end.verdict.error}`);
+      await this.#append({ ...entry, events: [...entry.events, warning], end: undefined });
+      return await held.giveBack();
+    }
     if (held.lost.signal.aborted || !(await appendEntry(server.redis, held, this.#place++, entry)))
       return await held.giveBack();
     this.#tellHome();
     if (!entry.end) return;
-    this.#keepsRecord ||= record?.worktree?.gitDir !== undefined && record.status.state === "ended";
     say(`${record?.guestOf ?? this.job.split("-")[1]} ${entry.end.verdict.outcome}`);
     await Promise.all([seats.leave(true), held.finish()]);
+  }
+
+  /** The submitter needs to know which machine an event speaks of. What a warning points to on it has to stay. */
+  #signed(event: RunEvent): RunEvent {
+    const { node, engine } = this.#visit;
+    if (event.type !== "warning") return event.type === "started" ? { ...event, node } : event;
+    this.#keepsRecord ||= event.text.includes(engine.workshop.paths.state);
+    return { ...event, text: `On the node ${node}: ${event.text}` };
+  }
+
+  async #failToArrive(error: unknown): Promise<void> {
+    const { held, stumble, say } = this.#visit;
+    say(`A run could not be set up: ${messageOf(error)}`);
+    const mayMove = held.job.attemptsStarted < STARTS_TO_GIVE_UP && (await stumble().catch(() => false));
+    await (mayMove ? held.giveBack() : this.#fail(error));
   }
 
   /** The last save stands, and the node keeps whatever came after it. */

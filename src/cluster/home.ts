@@ -1,7 +1,7 @@
 import { basename, relative } from "node:path";
 import type { Caller } from "../core/api.ts";
 import type { NodeListing } from "../core/cluster.ts";
-import { DeputyError } from "../core/errors.ts";
+import { DeputyError, messageOf } from "../core/errors.ts";
 import type { Input } from "../core/plan.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
 import type { Masker } from "../guard/masker.ts";
@@ -10,14 +10,14 @@ import type { Engine } from "../service/engine.ts";
 import { tipOf } from "../service/landing.ts";
 import type { RunRecord } from "../service/record.ts";
 import { together } from "../workspace/serial.ts";
-import { checkoutGit, repositoryGit, setBase } from "../workspace/worktree.ts";
+import { repositoryGit, setBase } from "../workspace/worktree.ts";
 import { Errand, type Sender } from "./errand.ts";
 import { limitsOf, poolsOn, spentBudgetOf } from "./limits.ts";
 import type { Link, Links } from "./links.ts";
 import { sendWorkspace } from "./packs.ts";
 import { CHANNELS, digestOf, type News, type Route, type Start } from "./protocol.ts";
 import { listNodes, saveRoute, suits } from "./registry.ts";
-import { maskerFor, refuseKnownSecrets } from "./secrets.ts";
+import { maskerFor, refuseKnownSecrets, refuseSecretVariables, refuseUncommittedSecrets } from "./secrets.ts";
 
 /** This machine as one that submits runs. */
 export class Home implements Sender {
@@ -57,14 +57,15 @@ export class Home implements Sender {
     if (urgent) errand.urgentSteers.add(urgent);
     const syncing = errand.sync();
     if (!this.engine.dispatcher.config.cluster?.url) return await syncing;
-    await this.linkFor(record)
-      .server.patiently(syncing)
-      .catch((error) => {
-        throw new DeputyError(
-          `${error.message}. This is stored for run ${record.id}, and is sent when the server is back.`,
-          "service",
-        );
-      });
+    try {
+      await this.linkFor(record).server.patiently(syncing);
+      if (errand.trouble && this.has(errand)) throw new Error(errand.trouble);
+    } catch (error) {
+      throw new DeputyError(
+        `This is stored for run ${record.id}, and is sent when the server can take it. ${messageOf(error)}`,
+        "service",
+      );
+    }
   }
 
   close(): void {
@@ -95,9 +96,8 @@ export class Home implements Sender {
 
   async admit(record: RunRecord, caller: Caller, task: string, inputs: Input[]): Promise<Input[]> {
     const masker = this.#maskerFor(record, caller.env);
-    const { verify, instructions, setup } = record.plan;
     refuseSecretVariables(record.secretVariables);
-    refuseKnownSecrets(masker, JSON.stringify([task, verify, instructions, setup, record.variables]), "The task");
+    refuseKnownSecrets(masker, JSON.stringify([task, record.plan, record.variables]), "The task");
     for (const input of inputs) if ("text" in input) refuseKnownSecrets(masker, input.text, input.path);
     const link = this.linkFor(record);
     if (record.after.length === 0) await link.server.patiently(this.sendWorkspace(record, caller.env));
@@ -120,14 +120,12 @@ export class Home implements Sender {
     const { server } = this.linkFor(record);
     const { root, commonDir } = worktree.repository;
     const git = repositoryGit(worktree, gitEnv);
-    if (!worktree.base) {
-      await setBase(worktree, plan.base, gitEnv, (path) => isEnvFile(basename(path)));
-      if (plan.base === undefined) await this.#refuseUncommittedSecrets(record, env);
-    }
+    if (!worktree.base) await setBase(worktree, plan.base, gitEnv, (path) => isEnvFile(basename(path)));
     const { base = "" } = worktree;
     const tip = record.attempt > 1 ? ((await tipOf(worktree, git)) ?? base) : base;
     const snapshot = { project: digestOf([this.machine, commonDir]), base, tip };
-    await together(`${server.name} ${digestOf(snapshot)}`, () => sendWorkspace(server.redis, git, snapshot));
+    const inspect = (): Promise<void> => refuseUncommittedSecrets(this.#maskerFor(record, env), git, base);
+    await together(`${server.name} ${digestOf(snapshot)}`, () => sendWorkspace(server.redis, git, snapshot, inspect));
     return { ...snapshot, folder: relative(root, plan.cwd) };
   }
 
@@ -166,7 +164,7 @@ export class Home implements Sender {
     const limited = poolsOn(route, route.chain[0] ?? "").find(({ runs }) => runs);
     return limited && suitable.some(({ working, runs }) => working < runs)
       ? `a free slot in the cluster's pool ${limited.name}`
-      : "a free node";
+      : "a node that has room for it";
   }
 
   #hear({ job, pulse }: News): void {
@@ -184,42 +182,4 @@ export class Home implements Sender {
     const { url = "" } = this.engine.dispatcher.config.cluster ?? {};
     return maskerFor(this.engine.workshop.paths.agentDir, plan.cwd, { ...env, "cluster.url": url });
   }
-
-  async #refuseUncommittedSecrets(record: RunRecord, env: Variables): Promise<void> {
-    const { worktree, gitEnv } = record;
-    if (!worktree?.base) return;
-    const { base } = worktree;
-    const git = checkoutGit(worktree.repository, gitEnv);
-    const patch = await together(`uncommitted ${base}`, async () =>
-      (await git.commitOf("HEAD")) === base
-        ? ""
-        : await git.text([
-            "diff-tree",
-            "-p",
-            "-U0",
-            "--root",
-            "--no-commit-id",
-            "--no-textconv",
-            "--no-ext-diff",
-            base,
-          ]),
-    );
-    const masker = this.#maskerFor(record, env);
-    for (const file of patch.split(/^diff --git a\//m)) {
-      const added = file.match(/^\+.*/gm)?.join("\n") ?? "";
-      refuseKnownSecrets(
-        masker,
-        added,
-        `The uncommitted work in ${file.slice(0, file.indexOf(" b/"))}`,
-        "Take it out, or have git ignore the file.",
-      );
-    }
-  }
-}
-
-function refuseSecretVariables([name]: string[]): void {
-  if (name)
-    throw new DeputyError(
-      `${name} looks secret, and no secret may enter the cluster's queue. Set it on the nodes instead.`,
-    );
 }

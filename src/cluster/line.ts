@@ -10,12 +10,24 @@ const STALLED_CHECK_MS = 2000;
 /** A run that has taken this many nodes down with it is not given to another. */
 const MOST_STALLS = 10;
 
+/**
+ * A lock also runs out while the server is down. Its holder may have it again if the job is still active and has not been
+ * started since, which spares the work in progress.
+ */
+const RELOCK = `
+  if redis.call("HGET", KEYS[2], "ats") ~= ARGV[3] or not redis.call("LPOS", KEYS[3], ARGV[4]) then return 0 end
+  redis.call("SET", KEYS[1], ARGV[1], "PX", ARGV[2])
+  return 1`;
+
 /** One BullMQ queue. Jobs are fetched by hand, because one limit on runs spans all the queues of a node. */
 export class Line {
   readonly queue: Queue;
   readonly announce: () => void;
   readonly #redis: Redis;
-  #worker: Worker | undefined;
+  #taker: Worker | undefined;
+  #checker: Worker | undefined;
+  /** This machine takes from it, and so also looks for its stalled jobs. */
+  isWatched = false;
 
   constructor(name: string, redis: Redis, announce: () => void) {
     const defaultJobOptions = { removeOnComplete: true, removeOnFail: true };
@@ -33,8 +45,10 @@ export class Line {
   /** Undefined if no job waits, or the queue's limit is reached. */
   async take(): Promise<Held | undefined> {
     const token = randomUUID();
-    const job = await this.watchForStalls().getNextJob(token, { block: false });
-    return job && new Held(job, token, this);
+    this.isWatched = true;
+    this.#taker ??= this.#newWorker();
+    const job = await this.#taker.getNextJob(token, { block: false });
+    return job && new Held(job, token, this, this.#redis);
   }
 
   /** A queue of jobs that stand for nothing is a pool: whoever holds one has a slot, and a dead holder's comes back. */
@@ -46,19 +60,27 @@ export class Line {
     return await this.take();
   }
 
-  watchForStalls(): Worker {
-    if (this.#worker) return this.#worker;
-    const timing = { lockDuration: LOCK_MS, stalledInterval: STALLED_CHECK_MS, maxStalledCount: MOST_STALLS };
-    this.#worker = new Worker(this.queue.name, null, { connection: this.#redis, prefix: PREFIX, ...timing });
-    this.#worker
-      .on("error", () => {})
-      .startStalledCheckTimer()
-      .catch(console.error);
-    return this.#worker;
+  checkForStalls(isOn: boolean): void {
+    if (!isOn) {
+      this.#checker?.close(true).catch(() => {});
+      this.#checker = undefined;
+    } else if (this.isWatched && !this.#checker) {
+      this.#checker = this.#newWorker();
+      this.#checker.startStalledCheckTimer().catch(console.error);
+    }
   }
 
   close(): void {
-    for (const part of [this.#worker?.close(true), this.queue.close()]) part?.catch(() => {});
+    this.checkForStalls(false);
+    for (const part of [this.#taker?.close(true), this.queue.close()]) part?.catch(() => {});
+  }
+
+  #newWorker(): Worker {
+    const timing = { lockDuration: LOCK_MS, stalledInterval: STALLED_CHECK_MS, maxStalledCount: MOST_STALLS };
+    return new Worker(this.queue.name, null, { connection: this.#redis, prefix: PREFIX, ...timing }).on(
+      "error",
+      () => {},
+    );
   }
 }
 
@@ -70,19 +92,28 @@ export class Held {
   /** Aborts when the job may be another's. */
   readonly lost = new AbortController();
   readonly #line: Line;
-  readonly #expiry = setTimeout(() => this.#lose(), LOCK_MS);
+  readonly #redis: Redis;
   readonly #renewal = setInterval(() => {
-    this.job.extendLock(this.token, LOCK_MS).then(
-      (isHeld) => (isHeld ? this.#expiry.refresh() : this.#lose()),
-      () => {},
-    );
+    if (this.#redis.status === "ready") this.renew().catch(() => {});
   }, RENEW_MS);
 
-  constructor(job: Job, token: string, line: Line) {
+  constructor(job: Job, token: string, line: Line, redis: Redis) {
     this.job = job;
     this.token = token;
     this.lockKey = line.queue.toKey(`${job.id}:lock`);
     this.#line = line;
+    this.#redis = redis;
+  }
+
+  async renew(): Promise<boolean> {
+    const { id = "", attemptsStarted } = this.job;
+    const keys = [this.lockKey, ...[id, "active"].map((key) => this.#line.queue.toKey(key))];
+    const isHeld =
+      (await this.job.extendLock(this.token, LOCK_MS)) ||
+      (!this.lost.signal.aborted &&
+        (await this.#redis.eval(RELOCK, 3, ...keys, this.token, LOCK_MS, attemptsStarted, id)));
+    if (!isHeld) this.#lose();
+    return Boolean(isHeld);
   }
 
   /** If either fails, the lock runs out and the job comes back as stalled. */
@@ -98,7 +129,6 @@ export class Held {
   }
 
   #lose(): void {
-    clearTimeout(this.#expiry);
     clearInterval(this.#renewal);
     this.lost.abort();
   }

@@ -47,7 +47,7 @@ export class Links {
 
   tick(): void {
     for (const [key, { server, usedAt }] of this.#open) {
-      if (Date.now() - usedAt < IDLE_MS) server.probe();
+      if (Date.now() - usedAt < IDLE_MS) server.tick();
       else if (this.#open.delete(key)) server.close();
     }
   }

@@ -18,7 +18,9 @@ const APPEND = `
 /** False if the job is no longer this machine's. */
 export async function appendEntry(redis: Redis, held: Held, place: number, entry: Entry): Promise<boolean> {
   const log = KEYS.job(held.job.id ?? "", "log");
-  return (await redis.eval(APPEND, 2, held.lockKey, log, held.token, place, JSON.stringify(entry))) === 1;
+  const append = async (): Promise<boolean> =>
+    (await redis.eval(APPEND, 2, held.lockKey, log, held.token, place, JSON.stringify(entry))) === 1;
+  return (await append()) || ((await held.renew()) && (await append()));
 }
 
 export async function readEntries(redis: Redis, job: string, from: number): Promise<Entry[]> {

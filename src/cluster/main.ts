@@ -45,10 +45,12 @@ export function openCluster(engine: Engine): Cluster {
   async function serve(order: NodeOrder, caller: Caller): Promise<NodeReport> {
     if (node && node.order.since > order.since)
       throw new DeputyError("A later deputy node has taken over this agent folder.");
-    if (node?.order.since !== order.since || order.state === "leaving") await leave();
-    if (!node && order.state === "serving") {
+    if (order.state === "leaving") await leave();
+    if (node?.order.since !== order.since && order.state === "serving") {
       const joining = new Node(engine, links.configured(extraCertificatesOf(caller), order), caller, order);
       await joining.join();
+      // Only now, so that a mistyped command interrupts nothing.
+      await leave();
       node = joining;
     }
     silentTicks = 0;

@@ -3,7 +3,7 @@ import { globSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Caller } from "../core/api.ts";
-import type { NodeOrder, NodeReport } from "../core/cluster.ts";
+import type { NodeListing, NodeOrder, NodeReport } from "../core/cluster.ts";
 import { DeputyError } from "../core/errors.ts";
 import { plural } from "../core/text.ts";
 import { catalogueOf } from "../service/catalogue.ts";
@@ -16,12 +16,14 @@ import { poolsOn, Seats } from "./limits.ts";
 import type { Link } from "./links.ts";
 import { WORKSPACE_SECONDS } from "./packs.ts";
 import { CHANNELS, KEYS, type Route } from "./protocol.ts";
-import { announceNode, dropRouteIfEmpty, listRoutes, suits } from "./registry.ts";
+import { announceNode, dropRouteIfEmpty, listNodes, listRoutes, suits } from "./registry.ts";
 
 /** A busy node asks a little later, so that work spreads over the idle ones first. */
 const YIELD_MS = 20;
 const TICKS_TO_SHARE_SPENDING = 5;
 const TICKS_TO_TIDY = 60;
+const REST_MS = 10_000;
+const OWN_FAULTS = ["auth", "quota", "no-model"];
 const ROUTE_IDLE_MS = 10 * 60_000;
 
 /** This machine as one that takes runs. */
@@ -37,6 +39,7 @@ export class Node {
   #models: string[] = [];
   #routes = new Map<string, Route>();
   #turn = 0;
+  #restsUntil = 0;
   #ticks = 0;
   #isTicking = false;
   #wasCutOff = false;
@@ -105,6 +108,7 @@ export class Node {
   get #hasRoom(): boolean {
     return (
       this.order.state === "serving" &&
+      Date.now() >= this.#restsUntil &&
       this.#guests.size < this.order.runs &&
       !this.#engine.dispatcher.scheduler.capacity.shortage
     );
@@ -119,6 +123,7 @@ export class Node {
       models: this.#models,
       working: this.#guests.size,
       draining: state !== "serving",
+      failing: this.#failing(),
     };
     if (state !== "leaving") await announceNode(this.link.server, this.#id, listing, isChanged);
   }
@@ -138,7 +143,7 @@ export class Node {
       for (const name of this.#routes.keys()) if (!routes.has(name)) server.closeLine(name);
       this.#routes = routes;
       const open = [...routes].filter(([, route]) => suits({ labels: this.order.labels, models: this.#models }, route));
-      for (const [name] of open) server.line(name).watchForStalls();
+      for (const [name] of open) server.line(name).isWatched = true;
       while (open.length > 0 && this.#hasRoom) {
         if (this.#guests.size > 0) await sleep((YIELD_MS * this.#guests.size) / this.order.runs);
         const place = this.#turn++ % open.length;
@@ -150,7 +155,7 @@ export class Node {
   async #take(name: string, route: Route): Promise<boolean> {
     const { server } = this.link;
     const line = server.line(name);
-    if ((await line.queue.getWaitingCount()) === 0) return false;
+    if ((await line.queue.getWaitingCount()) === 0 || (await this.#isUnfitFor(route))) return false;
     const seats = new Seats(server);
     const choice = await this.#seat(route, seats);
     const held = choice === undefined ? undefined : await line.take();
@@ -170,6 +175,8 @@ export class Node {
       ...visit,
       route: () => this.#routes.get(name) ?? route,
       say: (words) => this.#news.push(words),
+      isUnfit: () => this.#isUnfitFor(route),
+      stumble: () => this.#stumble(route),
     });
     const stay = guest.stay().then(() => {
       this.#guests.delete(guest);
@@ -179,15 +186,44 @@ export class Node {
     return true;
   }
 
-  /** The place in the chain of the first model that has budget, and a slot in the cluster's pools. */
+  /** The place in the chain of the first model that has budget, and a slot here and in the cluster's pools. */
   async #seat(route: Route, seats: Seats): Promise<number | undefined> {
+    const { capacity } = this.#engine.dispatcher.scheduler;
     for (const [choice, model] of route.chain.entries()) {
       const pools = poolsOn(route, model);
-      if (this.#engine.dispatcher.scheduler.capacity.spentBudget(pools)) continue;
+      const own = capacity.poolsIn(undefined).filter((pool) => pool.covers({ model, pool: route.pool }));
+      if (capacity.spentBudget([...pools, ...own])) continue;
+      if (capacity.lackOfPlace(own)) return undefined;
       const full = await seats.tryFor(pools);
       if (!full?.spill || !full.byModel) return full ? undefined : choice;
     }
     return undefined;
+  }
+
+  #failing(): string[] {
+    const { models } = this.#engine.dispatcher.scheduler.capacity;
+    return [...models]
+      .filter(([, health]) => OWN_FAULTS.includes(health.cooldown(Date.now())?.cause ?? ""))
+      .map(([model]) => model);
+  }
+
+  /** A node with a bad login fails runs quickly, and would so take most of the queue from those that can do them. */
+  async #isUnfitFor(route: Route): Promise<boolean> {
+    const failsAll = (failing: string[]): boolean => route.chain.every((model) => failing.includes(model));
+    if (!failsAll(this.#failing())) return false;
+    await this.#announce(false);
+    return (await this.#nodesFor(route)).some(({ failing }) => !failsAll(failing));
+  }
+
+  /** It could not set a run up. If other nodes might, it leaves the queue to them for a while. */
+  async #stumble(route: Route): Promise<boolean> {
+    const hasOthers = (await this.#nodesFor(route)).length > 1;
+    if (hasOthers) this.#restsUntil = Date.now() + REST_MS;
+    return hasOthers;
+  }
+
+  async #nodesFor(route: Route): Promise<NodeListing[]> {
+    return (await listNodes(this.link.server)).filter((node) => suits(node, route) && !node.draining);
   }
 
   async #tidy(): Promise<void> {

@@ -1,7 +1,8 @@
-import { appendFileSync, existsSync, mkdirSync, utimesSync } from "node:fs";
+import { existsSync, mkdirSync, renameSync, utimesSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Redis } from "ioredis";
 import { DeputyError } from "../core/errors.ts";
+import { readSmallFile } from "../core/files.ts";
 import type { Variables } from "../core/variables.ts";
 import { Git, type Repository } from "../workspace/git.ts";
 import { inTurn } from "../workspace/serial.ts";
@@ -12,12 +13,14 @@ const MAX_MEGABYTES = 256;
 /** Small enough that a slow connection still renews its locks between two. */
 const CHUNK_BYTES = 512 * 1024;
 const LONGEST_CHAIN = 200;
+const COMMITS_REMEMBERED = 10_000;
 
 /** A git pack on the server, which holds what the one that it `needs` lacks. It is stored last, so it is whole. */
 interface Link {
   chunks: number;
   needs?: string;
-  /** Commits whose parents were left behind. */
+  commits?: string[];
+  /** Those of them whose parents were left behind. */
   shallow?: string[];
 }
 
@@ -81,8 +84,8 @@ export interface Snapshot {
 
 const idOf = ({ base, tip }: Snapshot): string => `${tip}-${base}`;
 
-/** Sends only what the project's last workspace lacks. */
-export function sendWorkspace(redis: Redis, git: Git, snapshot: Snapshot): Promise<void> {
+/** Sends only what the project's last workspace lacks. `inspect` may refuse it first. */
+export function sendWorkspace(redis: Redis, git: Git, snapshot: Snapshot, inspect: () => Promise<void>): Promise<void> {
   const { project, base, tip } = snapshot;
   const keyOf = (id: string): string => KEYS.workspace(project, id);
   const keepChain = async (last: string | null): Promise<number | undefined> => {
@@ -96,9 +99,10 @@ export function sendWorkspace(redis: Redis, git: Git, snapshot: Snapshot): Promi
     const lastTip =
       last && ((await keepChain(last)) ?? Infinity) < LONGEST_CHAIN && (await git.commitOf(last.split("-")[0] ?? ""));
 
-    const own = (await git.text(["rev-list", `${base}..${tip}`])).split("\n");
-    const commits = [...own, base, await git.commitOf(`${base}^`)].filter(Boolean) as string[];
+    const own = await git.text(["rev-list", `${base}..${tip}`]);
+    const commits = `${own} ${await git.text(["rev-list", "--no-walk", "--parents", base])}`.trim().split(/\s+/);
     await checkSize(git, commits.map(treeOf), "The workspace is", "Ignore its large files, or run it on this machine.");
+    await inspect();
     const family = await git.text(["rev-list", "--no-walk", "--parents", "--stdin"], lines(commits));
     const shallow = family.split("\n").flatMap((line) => {
       const [commit = "", ...parents] = line.split(" ");
@@ -107,7 +111,7 @@ export function sendWorkspace(redis: Redis, git: Git, snapshot: Snapshot): Promi
     const wanted = [...commits.map(treeOf), ...(lastTip ? [`^${treeOf(lastTip)}`] : [])];
     const objects = await git.bytes(["rev-list", "--objects", "--stdin"], lines(wanted));
     const pack = await git.bytes(PACK, Buffer.concat([Buffer.from(lines(commits)), objects]));
-    const link = { shallow, needs: (lastTip && last) || undefined };
+    const link = { shallow, commits, needs: (lastTip && last) || undefined };
     await storePack(redis, keyOf(idOf(snapshot)), idOf(snapshot), pack, link, WORKSPACE_SECONDS);
     await redis.set(keyOf("last"), idOf(snapshot), "EX", WORKSPACE_SECONDS);
   });
@@ -137,11 +141,27 @@ export function receiveWorkspace(
       throw new Error("The server no longer has the run's workspace, which it keeps for a week. Resume the run.");
     for (const link of chain) {
       await git.bytes(["index-pack", "--stdin"], await packOf(redis, keyOf(link.id), link));
-      appendFileSync(join(gitDir, "shallow"), lines(link.shallow ?? []));
-      appendFileSync(join(received, link.id), "");
+      markShallow(gitDir, link);
+      writeFileSync(join(received, link.id), "");
     }
     return { root, gitDir, commonDir: gitDir, hooks: join(gitDir, "hooks") };
   });
+}
+
+/** A commit that was the oldest of one workspace may come with its parents in another. */
+function markShallow(gitDir: string, { commits = [], shallow = [] }: Link): void {
+  const merged = (name: string, more: string[]): Set<string> =>
+    new Set([...(readSmallFile(join(gitDir, name))?.match(/\w+/g) ?? []), ...more]);
+  const whole = merged(
+    "with-parents",
+    commits.filter((commit) => !shallow.includes(commit)),
+  );
+  writeFileSync(join(gitDir, "with-parents"), [...whole].slice(-COMMITS_REMEMBERED).join("\n"));
+  writeFileSync(
+    join(gitDir, "shallow.new"),
+    [...merged("shallow", shallow).difference(whole)].map((commit) => `${commit}\n`).join(""),
+  );
+  renameSync(join(gitDir, "shallow.new"), join(gitDir, "shallow"));
 }
 
 /** Sends what `tip` has beyond the commit that the job began at, or beyond an earlier save. */

@@ -9,12 +9,12 @@ const NODE_SECONDS = 10;
 export async function announceNode(
   { redis }: Server,
   id: string,
-  { working, draining, ...about }: NodeListing,
+  { working, draining, failing, ...about }: NodeListing,
   isChanged: boolean,
 ): Promise<void> {
   const key = KEYS.node(id);
   const [added] = await Promise.all([
-    redis.hset(key, "load", JSON.stringify({ working, draining })),
+    redis.hset(key, "load", JSON.stringify({ working, draining, failing })),
     redis.expire(key, NODE_SECONDS),
   ]);
   if (added > 0 || isChanged)

@@ -2,6 +2,8 @@ import { DeputyError } from "../core/errors.ts";
 import type { Variables } from "../core/variables.ts";
 import { Masker } from "../guard/masker.ts";
 import { secretsAround, secretsIn } from "../guard/secrets.ts";
+import type { Git } from "../workspace/git.ts";
+import { UNCOMMITTED_WORK } from "../workspace/worktree.ts";
 
 /** Knows the secrets that a local run in this folder would be kept from. */
 export function maskerFor(agentDir: string, cwd: string, env: Variables): Masker {
@@ -22,4 +24,33 @@ export function refuseKnownSecrets(
   throw new DeputyError(
     `${what} holds the value of ${names.join(", ")}, and no secret may enter the cluster's queue. ${cure}`,
   );
+}
+
+export function refuseSecretVariables([name]: string[]): void {
+  if (name)
+    throw new DeputyError(
+      `${name} looks secret, and no secret may enter the cluster's queue. Set it on the nodes instead.`,
+    );
+}
+
+/** Looks at what `base` adds, if that is a commit of uncommitted work. */
+export async function refuseUncommittedSecrets(masker: Masker, git: Git, base: string): Promise<void> {
+  if ((await git.text(["log", "-1", "--format=%s", "--no-show-signature", base])) !== UNCOMMITTED_WORK) return;
+  const patch = await git.text([
+    "diff-tree",
+    "-p",
+    "-U0",
+    "--text",
+    "--root",
+    "--no-commit-id",
+    "--no-textconv",
+    "--no-ext-diff",
+    base,
+  ]);
+  for (const file of `\n${patch}`.split("\ndiff --git ")) {
+    const [head = "", ...lines] = file.split("\n");
+    const added = lines.filter((line) => line.startsWith("+")).join("\n");
+    const name = masker.mask(head.replace(/^.* "?b\/|"$/g, ""));
+    refuseKnownSecrets(masker, added, `The uncommitted work in ${name}`, "Take it out, or have git ignore the file.");
+  }
 }

@@ -13,6 +13,8 @@ const PATIENCE_MS = 3000;
 /** A connection that leaves a command unanswered for so long is made anew. */
 const SILENCE_MS = 6000;
 const LOOK_MS = 100;
+/** After an outage every node gets this long to renew its locks, before any job counts as stalled. */
+const SETTLE_MS = 5000;
 
 /** The connection to Valkey or Redis. While it is down commands wait, and they go on when it is back. */
 export class Server {
@@ -24,6 +26,7 @@ export class Server {
   readonly #subscriber: Redis;
   readonly #lines = new Map<string, Line>();
   readonly #channels = new Set<string>();
+  #readySince = Infinity;
   #lastError = "it does not answer";
 
   constructor({ url, ca }: ServerAddress) {
@@ -42,6 +45,13 @@ export class Server {
     this.#subscriber = this.redis.duplicate({ autoResubscribe: false });
     this.redis.on("error", (error: AggregateError) => {
       this.#lastError = messageOf(error.errors?.[0] ?? error);
+    });
+    this.redis.on("ready", () => {
+      this.#readySince = Date.now();
+    });
+    this.redis.on("close", () => {
+      this.#readySince = Infinity;
+      for (const line of this.#lines.values()) line.checkForStalls(false);
     });
     this.#subscriber.on("error", () => {}).on("message", (channel, text) => this.messages.emit(channel, text));
     this.#subscriber.on("ready", () => this.#subscribe());
@@ -85,8 +95,9 @@ export class Server {
     this.#lines.delete(name);
   }
 
-  /** A connection that died without a word, as in a laptop's sleep, shows only when it is used. */
-  probe(): void {
+  tick(): void {
+    for (const line of this.#lines.values()) line.checkForStalls(Date.now() - this.#readySince > SETTLE_MS);
+    // A connection that died without a word, as in a laptop's sleep, shows only when it is used.
     for (const connection of [this.redis, this.#subscriber])
       if (connection.status === "ready") connection.ping().catch(() => {});
   }

@@ -28,4 +28,6 @@ export interface NodeListing {
   runs: number;
   working: number;
   draining: boolean;
+  /** The models whose login or quota has just failed there. */
+  failing: string[];
 }

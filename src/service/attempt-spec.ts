@@ -1,8 +1,8 @@
 import { loadConfig } from "../config/config.ts";
 import { locate } from "../config/whereabouts.ts";
-import { defaultTurnCap } from "../core/budget.ts";
+import { type Budget, defaultTurnCap } from "../core/budget.ts";
 import type { AttemptSpec } from "../core/host-protocol.ts";
-import { composePrompt, type Prompt, termsOf } from "../core/plan.ts";
+import { composePrompt, type Plan, type Prompt, termsOf } from "../core/plan.ts";
 import { spentOf } from "../core/progress.ts";
 import type { Variables } from "../core/variables.ts";
 import type { Environment } from "./imprint.ts";
@@ -12,6 +12,10 @@ import type { Workshop } from "./workshop.ts";
 
 export function shellEnvOf(record: RunRecord, { caller, secrets }: Environment): Variables {
   return { ...caller.env, ...record.variables, ...secrets };
+}
+
+export function budgetFor({ history }: Pick<Workshop, "history">, { budget, agent }: Plan): Budget {
+  return { ...budget, maxTurns: budget.maxTurns ?? defaultTurnCap(history.mostTurns(agent)) };
 }
 
 /** All that a host needs to carry out a run's current attempt. */
@@ -56,7 +60,7 @@ export function specOf(
     inbox: record.inbox,
     env: shellEnvOf(record, environment),
     lostVariables: environment.lost ?? [],
-    budget: { ...plan.budget, maxTurns: plan.budget.maxTurns ?? defaultTurnCap(history.mostTurns(plan.agent)) },
+    budget: budgetFor({ history }, plan),
     spent: spentOf(progress),
     repliesSeen: progress.replies,
     needsCheckpoint: scopeInPlace(record) !== undefined && !record.checkpoint,

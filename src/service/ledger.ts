@@ -111,7 +111,7 @@ export class Ledger {
     const run = endedViewOf(record, end, this.surroundingsOf(id));
     this.folderOf(id).recordAttempt(run);
     if (!endsRun) return;
-    if (progress.taskDelivered) this.#history.add(run);
+    if (progress.taskDelivered && !record.guestOf) this.#history.add(run);
     record.status = { state: "ended", ...end };
     this.save(record);
   }

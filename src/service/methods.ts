@@ -111,7 +111,8 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
 
     restore: ({ id, dryRun }, { caller }) => new Timeline(engine, caller).restore(id, dryRun === true),
 
-    outstanding: (_params, { caller }) => ledger.store.outstanding(projectOf(caller.cwd)),
+    outstanding: (_params, { caller }) =>
+      ledger.store.outstanding(projectOf(caller.cwd)).filter((id) => !ledger.live.get(id)?.guestOf),
 
     async wait({ runs, timeoutMs }, call) {
       const ids = findAll(runs, call);

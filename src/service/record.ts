@@ -170,7 +170,10 @@ export function endedViewOf(
 
 type Identity = Pick<Run, "id" | "name" | "batch" | "file" | "isRewrite" | "agent" | "task">;
 
-function identityOf({ id, name, batch, plan }: RunRecord, { task }: Surroundings): Identity {
+function identityOf(
+  { id, guestOf, name = guestOf && `guest-${guestOf}`, batch, plan }: RunRecord,
+  { task }: Surroundings,
+): Identity {
   const isRewrite = plan.rewrite === undefined ? undefined : true;
   return { id, name, batch: batch?.name, file: batch?.file, isRewrite, agent: plan.agent, task };
 }

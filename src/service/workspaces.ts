@@ -138,7 +138,7 @@ export class Workspaces {
     const exists = tree.gitDir !== undefined && existsSync(tree.path);
     const unsaved = exists ? await saveWorktree(tree, commitMessageOf(this.#ledger, owner), gitEnv) : [];
     for (const branch of exists ? await keepStrayCommits(tree, gitEnv) : []) {
-      const text = `The worker left commits behind that are not part of its result. They are on the branch ${branch}.`;
+      const text = `The worker left commits behind that are not part of its result. They are in ${tree.repository.root}, on the branch ${branch}.`;
       if (plan) this.#ledger.noteIfPossible(owner as RunRecord, { type: "warning", text });
     }
     if (plan && tree.base && tree.saved) {

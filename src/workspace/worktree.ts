@@ -37,6 +37,7 @@ export interface Worktree {
   applied?: string;
 }
 
+export const UNCOMMITTED_WORK = "Uncommitted work that the run started from";
 const UNTRACKED = ["ls-files", "-z", "--others", "--exclude-standard"];
 
 export function checkoutGit({ root, gitDir, commonDir }: Repository, env: Variables): Git {
@@ -79,7 +80,7 @@ function commitOfCheckout(
       const last = lastCommits.get(repository.root);
       const commit =
         (last?.content === content && (await git.commitOf(last.commit))) ||
-        (await commitIfChanged(git, tree, head, "Uncommitted work that the run started from"));
+        (await commitIfChanged(git, tree, head, UNCOMMITTED_WORK));
       lastCommits.set(repository.root, { content, commit });
       return commit;
     }),

@@ -1,8 +1,8 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { askerOf, createCluster } from "../support/cluster.ts";
-import { readJsonLines } from "../support/files.ts";
-import { bash, heldReply } from "../support/world.ts";
+import { git, readJsonLines } from "../support/files.ts";
+import { bash, heldReply, refusal } from "../support/world.ts";
 
 /** Two steps that leave files, a request that the first node never gets an answer to in time, and a third step. */
 function interruptedWork() {
@@ -116,7 +116,7 @@ test("a restart of the server and a crash of the submitter lose neither a run th
 
   await world.server.kill();
   await expect(world.deputy.steer(queued, "sent later")).rejects.toThrow(
-    /Cannot reach .* is sent when the server is back/,
+    /is sent when the server can take it. Cannot reach/,
   );
   await world.killService();
   await world.server.start();
@@ -142,4 +142,78 @@ test("a run that the server has lost ends with the cause, and can be resumed", a
   });
   await world.node("one");
   expect(await world.deputy.wait(await world.deputy.resume(run))).toMatchObject({ outcome: "done" });
+});
+
+test("an outage that outlasts the locks interrupts no command", async () => {
+  let command = {};
+  const world = await createCluster(({ turn }) => (turn === 0 ? { calls: [command.call] } : "ok"));
+  command = world.heldCommand();
+  const node = await world.node("one");
+  const run = await world.readers.start({ task: "t", remote: true });
+  await command.begun();
+  await world.node("two");
+  const redis = world.redis();
+  const [lock] = await redis.keys("*:lock");
+  // What the server would find after a long outage.
+  await redis.pipeline().del(lock).client("PAUSE", 60_000).exec();
+  await world.server.kill();
+  await node.command.says("stderr", /Waiting for the cluster's server/);
+  await world.server.start();
+  await expect.poll(() => redis.exists(lock), { timeout: 60_000 }).toBe(1);
+  await command.release();
+  expect(await world.deputy.wait(run)).toMatchObject({ outcome: "done", attempt: 1, node: "one" });
+});
+
+test("a cancel that the server cannot store is not reported as done, and brings the work back later", async () => {
+  const held = heldReply();
+  const world = await createCluster([bash("echo kept > b.txt"), held]);
+  await world.node("one");
+  const run = await world.deputy.start({ task: "t", remote: true });
+  await held.asked;
+  const redis = world.redis();
+  await redis.config("SET", "maxmemory", "1");
+  await expect(world.deputy.cancel(run)).rejects.toThrow(/is sent when the server can take it. OOM/);
+  await redis.config("SET", "maxmemory", "0");
+  expect(await world.deputy.wait(run)).toMatchObject({ outcome: "cancelled", changed: [{ path: "b.txt" }] });
+});
+
+test("a node whose login fails leaves its runs to one whose login works, and fails them only when it is alone", async () => {
+  const held = heldReply();
+  const world = await createCluster((request) =>
+    askerOf(request) === "bad" ? refusal(401, "Bad key") : held(request),
+  );
+  const start = () => world.deputy.start({ task: "t", remote: true, tools: [] });
+  const good = await world.node("good", { args: ["--runs", "1"] });
+  const first = await start();
+  await held.asked;
+  const bad = await world.node("bad");
+  const others = await Promise.all([start(), start(), start()]);
+  await bad.command.says("stderr", /is left to another node: auth/);
+  held.give("ok");
+  for (const run of await world.deputy.wait([first, ...others]))
+    expect(run).toMatchObject({ outcome: "done", node: "good" });
+
+  good.command.child.kill("SIGTERM");
+  await good.command;
+  expect(await world.deputy.wait(await start())).toMatchObject({ outcome: "failed", node: "bad" });
+});
+
+test("a mistyped second node, and a branch that is moved meanwhile, cost no work", async () => {
+  const held = heldReply();
+  const world = await createCluster([bash("echo new > b.txt"), held]);
+  const node = await world.node("one");
+  const run = await world.deputy.start({ task: "t", remote: true });
+  await held.asked;
+  expect(await world.cli(["node", "--url", "http://wrong"], { env: { HOME: node.home } })).toMatchObject({ status: 2 });
+  const mine = git(world.project, "commit-tree", "HEAD^{tree}", "-p", "HEAD", "-m", "Mine").trim();
+  git(world.project, "branch", "-f", `deputy/${run.id}`, mine);
+  held.give("ok");
+
+  const kept = `deputy/${run.id}-${mine.slice(0, 7)}`;
+  expect(await world.deputy.wait(run)).toMatchObject({
+    attempt: 1,
+    changed: [{ path: "b.txt" }],
+    warnings: [expect.stringContaining(kept)],
+  });
+  expect(git(world.project, "rev-parse", kept).trim()).toBe(mine);
 });

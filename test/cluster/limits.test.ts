@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { askerOf, createCluster } from "../support/cluster.ts";
-import { bash } from "../support/world.ts";
+import { bash, heldReply } from "../support/world.ts";
 
 const eventually = (read) => expect.poll(read, { timeout: 60_000 });
 const nodesOf = (world) =>
@@ -50,4 +50,18 @@ test("a daily budget counts what every machine has spent, and a raised one lets 
   expect((await world.deputy.wait(runs)).map(({ outcome }) => outcome)).toEqual(Array(6).fill("done"));
   expect(world.requests).toHaveLength(13);
   expect(new Set(world.requests.map(askerOf)).size).toBeGreaterThan(2);
+});
+
+test("a node takes no more than its own config lets it start", async () => {
+  const held = heldReply();
+  const world = await createCluster((request) => (askerOf(request) === "small" ? held(request) : "ok"));
+  const small = await world.node("small", { args: ["--runs", "4"] });
+  await small.deputy.changePool("all", { runs: 1 });
+  const runs = await startMany(world, 4);
+  await held.asked;
+  await world.node("other");
+  await eventually(async () => (await world.deputy.get(runs)).filter(({ outcome }) => outcome === "done")).toHaveLength(
+    3,
+  );
+  held.give("ok");
 });

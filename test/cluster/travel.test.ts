@@ -43,8 +43,12 @@ test("no secret enters the queue: variables and env files stay behind, and text 
   await refused(world.deputy.start({ task: `use ${inEnv}`, remote: true }), "MY_TOKEN");
   await refused(world.deputy.start({ task: "t", remote: true, attach: [".env"] }), "DB_PASSWORD");
   await refused(world.deputy.steer(run, `use ${inFile}`), "DB_PASSWORD");
-  writeFiles(world.project, { "notes.txt": inEnv });
-  await refused(world.deputy.start({ task: "t", remote: true }), "notes.txt holds the value of MY_TOKEN");
+  await refused(
+    world.deputy.start({ task: "t", remote: true, schema: { type: "string", description: inEnv } }),
+    "MY_TOKEN",
+  );
+  writeFiles(world.project, { "é b.db": `\0\r${inEnv}` });
+  await refused(world.deputy.start({ task: "t", remote: true }), "in é b.db holds the value of MY_TOKEN");
   expect(git(world.project, "branch", "--list", "deputy/*").trim()).toBe(`deputy/${run.id}`);
 
   await world.node("one");
@@ -132,4 +136,21 @@ test("a machine on its own works with BullMQ and its driver absent", async () =>
   const deputy = (...args) => world.launch(process.execPath, [join(bare, "dist", "deputy.cjs"), ...args]);
   expect(await deputy("run", "t")).toMatchObject({ status: 0, stdout: "ok\n" });
   expect((await deputy("nodes")).stderr).toMatch(/Cannot find module '(bullmq|ioredis)'/);
+});
+
+test("a run sees the commit before its own, whatever earlier runs saw", async () => {
+  const world = await createCluster([bash("git log --format=%s"), lastResult]);
+  await world.node("one");
+  git(world.project, "commit", "--allow-empty", "-m", "second");
+  writeFiles(world.project, { "a.txt": "edited" });
+  await world.readers.run({ task: "t", remote: true });
+  git(world.project, "checkout", ".");
+  expect((await world.readers.run({ task: "t", remote: true })).text).toBe("second\nstart\n");
+});
+
+test("a machine that submits and is a node counts each run once", async () => {
+  const world = await createCluster();
+  await world.cli(["node"]).says("stderr", /has joined/);
+  await world.deputy.run({ task: "t", remote: true });
+  expect(await world.deputy.stats()).toMatchObject([{ runs: 1, cost: 0.002 }]);
 });

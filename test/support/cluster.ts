@@ -64,7 +64,7 @@ export async function createCluster(
   }
 
   function redis() {
-    const connection = new Redis(server.url);
+    const connection = new Redis(server.url).on("error", () => {});
     onTestFinished(() => connection.disconnect());
     return connection;
   }
