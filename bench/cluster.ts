@@ -26,7 +26,7 @@ const script: Script = ({ said: [task = ""], turn }) => {
   }
   const command = task.startsWith("long")
     ? `seq ${turn}000 ${turn}999 | tee out${turn}.txt`
-    : "sleep 2; date > built.txt";
+    : "sleep 5; date > built.txt";
   return turn < (task.startsWith("long") ? LONG_TURNS - 1 : 1) ? { calls: [["bash", { command }]] } : ANSWER;
 };
 

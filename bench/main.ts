@@ -45,7 +45,7 @@ async function raceAll(
 
 const PARTS: Record<string, () => Promise<void>> = {
   async many() {
-    const { ours, best } = await raceAll("64 workers", 64, 5);
+    const { ours, best } = await raceAll("64 workers", 64, 9);
     const lab = await openLab();
     const pi = (): Promise<string> => lab.execute(PI, ["-p", TASK]);
     const each = await lab.measure(async () => (await Promise.all(Array.from({ length: 64 }, pi))).join(""));
