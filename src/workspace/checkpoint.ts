@@ -1,10 +1,10 @@
 import { hash } from "node:crypto";
-import { existsSync, mkdirSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync, linkSync, mkdirSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { basename, join } from "node:path";
 import { USUAL_PATH } from "../core/programs.ts";
 import type { Variables } from "../core/variables.ts";
 import { Git, type RawPath, type Repository, readable } from "./git.ts";
-import { together } from "./serial.ts";
+import { gathered, together } from "./serial.ts";
 import { type Difference, differences, ignoredIn, stage } from "./trees.ts";
 
 const LIMITS = { maxFileBytes: 100 * 2 ** 20, maxNewBytes: 2 * 2 ** 30 };
@@ -122,19 +122,26 @@ export class Checkpoints {
     return all.filter(({ path, from }) => from !== undefined || !wasThere(path));
   }
 
-  /** Copies both versions of each file to `gitDir`, which then needs no other repository. */
+  /**
+   * Copies both versions of each file to `gitDir`, which then needs no other repository. Runs that end together share
+   * one pack through hard links, since starting git costs more than a small run does.
+   */
   async save(changes: Difference[], gitDir: string): Promise<void> {
     privateRepository(gitDir, this.#folder, this.#env);
     const blobs = changes.flatMap(({ from, to }) => [from, to]).flatMap((version) => version?.split(" ")[1] ?? []);
-    await pack(this.git, gitDir, [], blobs);
+    const shared = await gathered(`save ${this.#cache}`, blobs, (all) => pack(this.git, gitDir, [], all.flat()));
+    for (const file of [`${shared}.pack`, `${shared}.idx`]) {
+      const own = join(gitDir, "objects/pack", basename(file));
+      if (!existsSync(own)) linkSync(file, own);
+    }
   }
 }
 
-async function pack(git: Git, gitDir: string, flags: string[], objects: string[]): Promise<void> {
-  await git.bytes(
-    ["pack-objects", ...flags, "--quiet", "--window=0", "--compression=1", join(gitDir, "objects/pack/pack")],
-    `${objects.join("\n")}\n`,
-  );
+/** Gives the new pack's path, less its ending. */
+async function pack(git: Git, gitDir: string, flags: string[], objects: string[]): Promise<string> {
+  const prefix = join(gitDir, "objects/pack/pack");
+  const args = ["pack-objects", ...flags, "--quiet", "--window=0", "--compression=1", prefix];
+  return `${prefix}-${await git.text(args, `${objects.join("\n")}\n`)}`;
 }
 
 /** Tests whether a file is one of these, or in one of these folders. */
