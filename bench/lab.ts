@@ -4,7 +4,7 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { delimiter, dirname, join } from "node:path";
 import { text } from "node:stream/consumers";
-import { type Script, startScriptedModel } from "../src/demo/scripted-model.ts";
+import { type ModelRequest, type Script, startScriptedModel } from "../src/demo/scripted-model.ts";
 import { watchMemory } from "./memory.ts";
 
 export const ROOT = join(import.meta.dirname, "..");
@@ -12,8 +12,13 @@ export const PI = join(ROOT, "node_modules", ".bin", "pi");
 export const DEPUTY = join(ROOT, "dist", "deputy.cjs");
 export const ANSWER = "The note says hello.";
 
+/** A worker whose tools failed has not finished. */
+export const answerTo = ({ toolResults }: ModelRequest): string =>
+  toolResults.every((result) => result.includes("hello")) ? ANSWER : "A tool failed.";
+
 /** Reads a small file twice and answers: three turns. */
-export const threeTurns: Script = ({ turn }) => (turn < 2 ? { calls: [["read", { path: "note.txt" }]] } : ANSWER);
+export const threeTurns: Script = (request) =>
+  request.turn < 2 ? { calls: [["read", { path: "note.txt" }]] } : answerTo(request);
 
 /** The library as it is shipped. */
 export function loadLibrary(): Promise<typeof import("../src/client/index.ts")> {
@@ -48,10 +53,10 @@ export interface Lab {
   agentDir: string;
   project: string;
   env: Record<string, string>;
-  /** Runs a program to its end. `onOutput` is called when it first prints. */
-  execute(command: string, args: string[], onOutput?: () => void): Promise<string>;
+  /** Runs a program to its end, and throws if it fails. */
+  execute(command: string, args: string[]): Promise<string>;
   /** `work` gives the output of all its workers. */
-  measure(work: (sample: () => void) => Promise<string>): Promise<Measurement>;
+  measure(work: () => Promise<string>): Promise<Measurement>;
   stopService(): Promise<unknown>;
   close(): Promise<void>;
 }
@@ -73,14 +78,14 @@ export async function openLab(script: Script = threeTurns, config: object = {}, 
   const PATH = [dirname(process.execPath), dirname(PI), "/usr/local/bin", "/usr/bin", "/bin"].join(delimiter);
   const env = { HOME: home, PATH, PI_OFFLINE: "1" };
 
-  const execute: Lab["execute"] = async (command, args, onOutput) => {
-    const child = spawn(command, args, {
-      cwd: project,
-      env,
-      stdio: ["ignore", "pipe", "ignore"],
-    });
-    if (onOutput) child.stdout.once("readable", onOutput);
-    const [output] = await Promise.all([text(child.stdout), once(child, "close")]);
+  const execute: Lab["execute"] = async (command, args) => {
+    const child = spawn(command, args, { cwd: project, env, stdio: ["ignore", "pipe", "pipe"] });
+    const [output, errors, [status]] = await Promise.all([
+      text(child.stdout),
+      text(child.stderr),
+      once(child, "close"),
+    ]);
+    if (status !== 0) throw new Error(`${command} ${args[0]} exited with ${status}: ${errors}`);
     return output;
   };
   const stopService = (): Promise<string> => execute(DEPUTY, ["service", "stop"]);
@@ -93,10 +98,11 @@ export async function openLab(script: Script = threeTurns, config: object = {}, 
     execute,
     stopService,
     async measure(work) {
-      const memory = watchMemory(home);
+      const peak = watchMemory(home);
       const start = performance.now();
-      const output = await work(memory.sample);
-      return { ms: performance.now() - start, megabytes: memory.stop(), finished: output.split(ANSWER).length - 1 };
+      const output = await work().catch((error) => peak().then(() => Promise.reject(error)));
+      const ms = performance.now() - start;
+      return { ms, megabytes: await peak(), finished: output.split(ANSWER).length - 1 };
     },
     async close() {
       await stopService();

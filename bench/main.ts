@@ -39,7 +39,8 @@ async function raceAll(
   const results = await raceInPi(contenders, { workers, rounds, script: threeTurns });
   for (const [place, result] of results.entries()) row(work, contenders[place]?.name ?? "", workers, result);
   const [ours, ...peers] = results as [Measurement, ...Measurement[]];
-  const [best = ours] = peers.filter(({ finished }) => finished === workers).sort((a, b) => a.ms - b.ms);
+  const [best] = peers.filter(({ finished }) => finished === workers).sort((a, b) => a.ms - b.ms);
+  if (!best) throw new Error(`${work}: no peer finished, so there is nothing to compare with.`);
   return { ours, best };
 }
 
@@ -47,7 +48,7 @@ const PARTS: Record<string, () => Promise<void>> = {
   async many() {
     const { ours, best } = await raceAll("64 workers", 64, 9);
     const lab = await openLab();
-    const pi = (): Promise<string> => lab.execute(PI, ["-p", TASK]);
+    const pi = (): Promise<string> => lab.execute(PI, ["-p", TASK]).catch(() => "");
     const each = await lab.measure(async () => (await Promise.all(Array.from({ length: 64 }, pi))).join(""));
     await lab.close();
     row("64 workers", "pi -p each", 64, each);
@@ -66,13 +67,14 @@ const PARTS: Record<string, () => Promise<void>> = {
       48,
       await raceAlone(DEPUTY_IN_PI, { workers: 48, rounds: 1, warmUp: 1, script: ours.script }),
     );
-    row(
+    const peer = row(
       work,
       "tintinweb, capped",
       48,
       await raceAlone(TINTINWEB, { workers: 48, rounds: 1, warmUp: 1, script: theirs.script, cap: SLOTS }),
     );
     target("Share of the provider's capacity used", ours.use(48, ms), "at least", 0.9);
+    target("There, speed over the capped peer's", peer.ms / ms, "at least", 2);
     target("Refusals", ours.refusals(), "at most", 67);
   },
 

@@ -1,15 +1,16 @@
-import { execFileSync } from "node:child_process";
-import { readdirSync, readFileSync } from "node:fs";
+import { execFile } from "node:child_process";
+import { readdir, readFile } from "node:fs/promises";
+import { promisify } from "node:util";
 
 const SAMPLE_MS = 250;
 
 /** Shared pages are split among their users (PSS), so that 64 copies of Pi are not each charged for Node. */
-function linuxKilobytes(marker: string): number {
+async function linuxKilobytes(marker: string): Promise<number> {
   let total = 0;
-  for (const pid of readdirSync("/proc").filter((name) => /^\d+$/.test(name))) {
+  for (const pid of (await readdir("/proc")).filter((name) => /^\d+$/.test(name))) {
     try {
-      if (!readFileSync(`/proc/${pid}/environ`, "latin1").includes(marker)) continue;
-      total += Number(/^Pss:\s+(\d+)/m.exec(readFileSync(`/proc/${pid}/smaps_rollup`, "latin1"))?.[1] ?? 0);
+      if (!(await readFile(`/proc/${pid}/environ`, "latin1")).includes(marker)) continue;
+      total += Number(/^Pss:\s+(\d+)/m.exec(await readFile(`/proc/${pid}/smaps_rollup`, "latin1"))?.[1] ?? 0);
     } catch {
       // It ended meanwhile, or is another user's.
     }
@@ -18,30 +19,31 @@ function linuxKilobytes(marker: string): number {
 }
 
 /** macOS has no PSS, so this is resident size, which flatters whichever side has fewer processes. */
-function macKilobytes(marker: string): number {
-  const lines = execFileSync("ps", ["-AEww", "-o", "rss=,command="], { encoding: "utf8", maxBuffer: 1 << 28 }).split(
-    "\n",
-  );
-  return lines.filter((line) => line.includes(marker)).reduce((total, line) => total + Number.parseInt(line, 10), 0);
+async function macKilobytes(marker: string): Promise<number> {
+  const { stdout } = await promisify(execFile)("ps", ["-AEww", "-o", "rss=,command="], { maxBuffer: 1 << 28 });
+  const lines = stdout.split("\n").filter((line) => line.includes(marker));
+  return lines.reduce((total, line) => total + Number.parseInt(line, 10), 0);
 }
 
-/** The memory of every process whose environment holds `marker`. */
-export function megabytesOf(marker: string): number {
-  return (process.platform === "linux" ? linuxKilobytes(marker) : macKilobytes(marker)) / 1024;
+/** The memory of every process whose environment holds `marker`. It never blocks the scripted model. */
+export async function megabytesOf(marker: string): Promise<number> {
+  return (await (process.platform === "linux" ? linuxKilobytes(marker) : macKilobytes(marker))) / 1024;
 }
 
-/** Samples until the returned function is called, which gives the peak. `sample` adds one at a moment that matters. */
-export function watchMemory(marker: string): { sample(): void; stop(): number } {
+/** Samples until the returned function is called, which takes a last sample and gives the peak. */
+export function watchMemory(marker: string): () => Promise<number> {
   let peak = 0;
-  const sample = (): void => {
-    peak = Math.max(peak, megabytesOf(marker));
+  let isSampling = false;
+  const sample = async (): Promise<void> => {
+    isSampling = true;
+    const megabytes = await megabytesOf(marker);
+    peak = Math.max(peak, megabytes);
+    isSampling = false;
   };
-  const timer = setInterval(sample, SAMPLE_MS);
-  return {
-    sample,
-    stop: () => {
-      clearInterval(timer);
-      return peak;
-    },
+  const timer = setInterval(() => isSampling || sample(), SAMPLE_MS);
+  return async () => {
+    clearInterval(timer);
+    await sample();
+    return peak;
   };
 }

@@ -71,9 +71,8 @@ async function enter(contender: Contender, { workers, script, warmUp = workers, 
   };
   const round = async (): Promise<Measurement> => {
     finished = 0;
-    const { megabytes } = await lab.measure(async (sample) => {
+    const { megabytes } = await lab.measure(async () => {
       await order({ type: "prompt", message: "Start." }, '"type":"agent_settled"');
-      sample();
       return "";
     });
     await order({ type: "new_session" }, '"command":"new_session"');

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Script } from "../src/demo/scripted-model.ts";
-import { ANSWER } from "./lab.ts";
+import { answerTo } from "./lab.ts";
 
 export const SLOTS = 8;
 const REQUESTS = 4;
@@ -10,7 +10,7 @@ const REQUEST_MS = 500;
 export function limitedProvider(): { script: Script; refusals(): number; use(workers: number, ms: number): number } {
   let [busy, refusals] = [0, 0];
   return {
-    async script({ turn }) {
+    async script(request) {
       if (busy >= SLOTS) {
         refusals++;
         return { status: 429, body: { error: { message: "Too many requests" } } };
@@ -18,7 +18,9 @@ export function limitedProvider(): { script: Script; refusals(): number; use(wor
       busy++;
       await sleep(REQUEST_MS);
       busy--;
-      return turn < REQUESTS - 1 ? { calls: [["bash", { command: "sleep 0.75" }]] } : ANSWER;
+      return request.turn < REQUESTS - 1
+        ? { calls: [["bash", { command: "sleep 0.75 && echo hello" }]] }
+        : answerTo(request);
     },
     refusals: () => refusals,
     use: (workers, ms) => (workers * REQUESTS * REQUEST_MS) / (SLOTS * ms),

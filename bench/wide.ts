@@ -37,14 +37,19 @@ interface Bench extends Lab {
 
 const print = (what: string, figure: string, memory = ""): void => console.log(`| ${what} | ${figure} | ${memory} |`);
 
+/** Throws unless a result shows that the work was done: of runs, of an MCP call, or of an apply. */
+function check(result: unknown): void {
+  for (const one of [result].flat() as Partial<{ state: string; outcome: string; isError: boolean; conflicts: [] }>[])
+    if (one?.isError || one?.conflicts?.length || (one?.state && one.outcome !== "done"))
+      throw new Error(`The work failed: ${JSON.stringify(one)}`);
+}
+
 async function inLab(part: (bench: Bench) => Promise<void>, packages: string[] = []): Promise<void> {
   const lab = await openLab(script, {}, packages);
   const deputy = (await loadLibrary()).connect({ cwd: lab.project, env: lab.env });
   const time: Bench["time"] = async (what, work) => {
-    const { ms, megabytes } = await lab.measure(async (sample) => {
-      const failed = ([await work()].flat() as Run[]).find((run) => run?.state === "ended" && run.outcome !== "done");
-      if (failed) throw new Error(`${what}: ${JSON.stringify(failed)}`);
-      sample();
+    const { ms, megabytes } = await lab.measure(async () => {
+      check(await work());
       return "";
     });
     print(what, ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`, `${Math.round(megabytes)} MB`);
@@ -61,7 +66,7 @@ async function medianMs(times: number, work: () => Promise<unknown>): Promise<st
   const all: number[] = [];
   while (all.length < times) {
     const start = performance.now();
-    await work();
+    check(await work());
     all.push(performance.now() - start);
   }
   return `${Math.round(median(all))} ms`;
@@ -142,6 +147,7 @@ const PARTS: Record<string, () => Promise<void>> = {
         const run = await deputy.start(reader(task));
         await sleep(500);
         print(`One worker, beside one that ${what}`, await medianMs(5, light));
+        if ((await deputy.get(run)).state === "ended") throw new Error(`The worker that ${what} ended too soon.`);
         await deputy.cancel(run);
       }
     }),
@@ -249,13 +255,13 @@ const PARTS: Record<string, () => Promise<void>> = {
         ).length;
       for (let runs = 2000; runs <= 10_000; runs += 2000) {
         const tasks = Array.from({ length: 2000 }, (_, n) => (n % 20 === 0 ? "shell true" : "turns 2"));
-        await inParallel(tasks, 64, async (task) => void (await deputy.run(reader(task))));
+        await inParallel(tasks, 64, async (task) => check(await deputy.run(reader(task))));
         const all = await pids();
         const files = total(all, (folder) => readdirSync(`${folder}/fd`).length);
         print(
           `After ${count(runs)} runs`,
           `${1 + total(all, children)} processes, ${files} open files`,
-          `${Math.round(megabytesOf(home))} MB`,
+          `${Math.round(await megabytesOf(home))} MB`,
         );
       }
       const [service = 0] = await pids();

@@ -1,5 +1,5 @@
 import type { Api, Start, Started, Submission } from "../core/api.ts";
-import { DeputyError } from "../core/errors.ts";
+import { DeputyError, messageOf } from "../core/errors.ts";
 
 const MOST_TOGETHER = 100;
 const SMALL_TASK = 100_000;
@@ -16,7 +16,13 @@ export class Starter {
   }
 
   start(key: string, submission: Submission): Promise<Started> {
-    const { task, attachments, conversation } = submission;
+    const { task, attachments, conversation, ...settings } = submission;
+    try {
+      // Found out here, since in the call it would fail the other runs too.
+      JSON.stringify(settings);
+    } catch (error) {
+      throw new DeputyError(`A run's options must be JSON data: ${messageOf(error)}`);
+    }
     const waiting = { key, submission, ...Promise.withResolvers<Started>() };
     if (this.#waiting.push(waiting) === 1) process.nextTick(() => this.#flush());
     const isLarge = task.length > SMALL_TASK || attachments.length > 0 || Array.isArray(conversation);

@@ -55,3 +55,14 @@ test("a program that uses the built library exits by itself", async () => {
   });
   expect(await world.launch(process.execPath, ["main.mjs"])).toEqual({ status: 0, stdout: "ok\n", stderr: "" });
 });
+
+test("of the runs that are started in one moment, only the mistaken ones fail", async () => {
+  const { deputy } = await createWorld(["ok"]);
+  const starts = [{}, { maxTurns: 5n }, { agent: "nobody" }, {}].map((more) => deputy.run({ task: "t", ...more }));
+  expect(await Promise.allSettled(starts)).toMatchObject([
+    { value: { outcome: "done" } },
+    { reason: { message: expect.stringContaining("must be JSON data") } },
+    { reason: { message: expect.stringContaining("nobody") } },
+    { value: { outcome: "done" } },
+  ]);
+});

@@ -3,6 +3,7 @@ import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import { expect, onTestFinished, test } from "vitest";
 import { DELEGATE } from "../../src/client/delegate/definition.ts";
+import { writeFiles } from "../support/files.ts";
 import { bash, createWorld, DEPUTY, heldReply, lastResult, refusal } from "../support/world.ts";
 
 /** The server gets no variable but HOME, and one that keeps Pi off the network. */
@@ -70,4 +71,17 @@ test("huge answers and large batches stay under 10 KB, with failures first and t
   expect(many.structuredContent.summary).toBe("1 failed, 31 done");
   expect(many.structuredContent.runs[0].outcome).toBe("failed");
   expect(Math.max(one.bytes, many.bytes)).toBeLessThan(10_000);
+});
+
+test("a call that fails on the caller's config has started nothing, even in another folder", async () => {
+  const world = await createWorld(["ok"], { trusted: true });
+  const { call } = await connectTo(world);
+  writeFiles(world.project, { ".pi/deputy.json": "{bad" });
+  writeFiles(world.home, { "other/a.txt": "" });
+  expect(await call({ task: "t", cwd: `${world.home}/other` })).toMatchObject({
+    isError: true,
+    text: expect.stringContaining("not valid JSON"),
+  });
+  writeFiles(world.project, { ".pi/deputy.json": "{}" });
+  expect(await world.deputy.list({ all: true })).toEqual([]);
 });

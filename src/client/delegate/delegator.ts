@@ -52,24 +52,20 @@ export class Delegator {
   }
 
   async call(call: Arguments, parent: Parent): Promise<Delegated> {
-    let asked: Promise<ParentLimits> | undefined;
-    const limits = (): Promise<ParentLimits> => {
-      asked ??= parent.deputy.parentLimits();
-      return asked;
-    };
+    const limits = await parent.deputy.parentLimits();
     const ids = [...new Set(call.jobId?.split(",").map((reference) => this.idOf(reference)))];
     const starts = call.task ?? call.tasks ?? call.packet;
     const work = starts
       ? this.#start(call, parent, limits)
       : ids.length > 0
-        ? control(call, ids, parent, await limits())
+        ? control(call, ids, parent, limits)
         : overview(parent.deputy);
     const answer = { notes: [], jobs: [], unstarted: [], ...(await work) };
     const hasFailed = (job: Job): boolean => job.state === "ended" && job.outcome !== "done" && !call.cancel;
     return {
       isError: answer.jobs.length > 0 && answer.jobs.every(hasFailed),
       ...answer,
-      text: answerText(answer, Math.min(MAX_ANSWER_BYTES, Math.max(1000, (await limits()).maxOutputBytes))),
+      text: answerText(answer, Math.min(MAX_ANSWER_BYTES, Math.max(1000, limits.maxOutputBytes))),
       isBatch: call.tasks !== undefined || ids.length > 1 || answer.jobs.length > 1,
     };
   }
@@ -78,12 +74,11 @@ export class Delegator {
     return this.#ids.get(reference) ?? reference;
   }
 
-  async #start(call: Arguments, parent: Parent, limits: () => Promise<ParentLimits>): Promise<Partial<Delegated>> {
+  async #start(call: Arguments, parent: Parent, limits: ParentLimits): Promise<Partial<Delegated>> {
     const { deputy, signal, isUser } = parent;
     const tasks = tasksOf(call);
     const counted = isUser ? 0 : tasks.length;
-    // One run is always allowed, so the first need not wait for the limits.
-    const allowed = this.#startedThisTurn + counted > 1 ? (await limits()).maxDelegationsPerTurn : 1;
+    const allowed = limits.maxDelegationsPerTurn;
     const left = allowed - this.#startedThisTurn;
     if (counted > Math.max(0, left)) {
       const rule = `composition.maxDelegationsPerTurn allows ${allowed} runs for each user prompt`;
@@ -122,7 +117,7 @@ export class Delegator {
 
     parent.onWork(runs);
     if (call.background) return { jobs: runs.map(jobOf), unstarted: failures };
-    const { defaultTimeoutMs, maxTimeoutMs } = await limits();
+    const { defaultTimeoutMs, maxTimeoutMs } = limits;
     const budget = Math.min(call.timeoutMs || defaultTimeoutMs || Infinity, maxTimeoutMs || Infinity);
     const waited = await deputy
       .wait(runs, { signal, timeoutMs: isUser ? Infinity : within(parent, budget) })
