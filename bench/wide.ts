@@ -62,14 +62,14 @@ async function inLab(part: (bench: Bench) => Promise<void>, packages: string[] =
   }
 }
 
-async function medianMs(times: number, work: () => Promise<unknown>): Promise<string> {
+async function timeOf(times: number, work: () => Promise<unknown>, pick = median): Promise<string> {
   const all: number[] = [];
   while (all.length < times) {
     const start = performance.now();
     check(await work());
     all.push(performance.now() - start);
   }
-  return `${Math.round(median(all))} ms`;
+  return `${Math.round(pick(all))} ms`;
 }
 
 function fillRepository({ project, env }: Lab, count: number): string[] {
@@ -98,16 +98,10 @@ const PARTS: Record<string, () => Promise<void>> = {
         MCP: () => mcp.callTool({ name: "delegate", arguments: reader("turns 3") }),
         "the command line": () => execute(DEPUTY, ["run", "--agent", "explorer", "turns 3"]),
       };
-      for (const [way, work] of Object.entries(ways)) print(`One worker through ${way}`, await medianMs(31, work));
+      for (const [way, work] of Object.entries(ways)) print(`One worker through ${way}`, await timeOf(31, work));
       const tasks = Array.from({ length: 32 }, () => reader("turns 3"));
-      print(
-        "32 workers through the library",
-        await medianMs(7, () => Promise.all(tasks.map((one) => deputy.run(one)))),
-      );
-      print(
-        "32 workers through MCP",
-        await medianMs(7, () => mcp.callTool({ name: "delegate", arguments: { tasks } })),
-      );
+      print("32 workers through the library", await timeOf(7, () => Promise.all(tasks.map((one) => deputy.run(one)))));
+      print("32 workers through MCP", await timeOf(7, () => mcp.callTool({ name: "delegate", arguments: { tasks } })));
       await mcp.close();
     }),
 
@@ -141,12 +135,12 @@ const PARTS: Record<string, () => Promise<void>> = {
   neighbours: () =>
     inLab(async ({ deputy }) => {
       const light = (): Promise<Run> => deputy.run(reader("turns 3"));
-      print("One worker, alone in its host", await medianMs(31, light));
+      print("One worker, alone in its host", await timeOf(31, light));
       const heavy = { "prints without end": "shell yes", "streams 500,000 tokens": "stream 500000" };
       for (const [what, task] of Object.entries(heavy)) {
         const run = await deputy.start(reader(task));
         await sleep(500);
-        print(`One worker, beside one that ${what}`, await medianMs(5, light));
+        print(`The slowest of five, beside one that ${what}`, await timeOf(5, light, (all) => Math.max(...all)));
         if ((await deputy.get(run)).state === "ended") throw new Error(`The worker that ${what} ended too soon.`);
         await deputy.cancel(run);
       }
@@ -202,9 +196,9 @@ const PARTS: Record<string, () => Promise<void>> = {
         tmux("new-session", "-d", "-x", "160", "-y", "50", PI);
         await press("", "main");
         await sleep(1000);
-        print("The inspector opens on 200 runs", await medianMs(1, () => press("Down", "1/200")));
+        print("The inspector opens on 200 runs", await timeOf(1, () => press("Down", "1/200")));
         let place = 1;
-        print("From a key to the screen, there", await medianMs(50, () => press("Down", `${++place}/200`)));
+        print("From a key to the screen, there", await timeOf(50, () => press("Down", `${++place}/200`)));
         tmux("kill-server");
       },
       [ROOT],
@@ -225,17 +219,17 @@ const PARTS: Record<string, () => Promise<void>> = {
         page.waitForFunction((words) => Reflect.get(globalThis, "document").body.textContent.includes(words), text);
       print(
         "The dashboard opens on 10,000 runs",
-        await medianMs(3, () => page.goto(url).then(() => shows("10,001 runs"))),
+        await timeOf(3, () => page.goto(url).then(() => shows("10,001 runs"))),
       );
       let n = 1000;
       print(
         "From a search to its result, there",
-        await medianMs(11, () => page.fill("#search", `task ${++n}`).then(() => shows(`Task ${n}`))),
+        await timeOf(11, () => page.fill("#search", `task ${++n}`).then(() => shows(`Task ${n}`))),
       );
       await page.fill("#search", "");
       const scroll = "document.querySelector('.list').scrollBy(0, 2000); new Promise(requestAnimationFrame)";
-      print("A frame, while scrolling 2,000 pixels in each", await medianMs(101, () => page.evaluate(scroll)));
-      print("Its timeline opens", await medianMs(1, () => page.click("text=Timeline").then(() => shows("Most time"))));
+      print("A frame, while scrolling 2,000 pixels in each", await timeOf(101, () => page.evaluate(scroll)));
+      print("Its timeline opens", await timeOf(1, () => page.click("text=Timeline").then(() => shows("Most time"))));
       await browser.close();
       ui.kill();
     }),

@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import {
   type Api,
   type AssistantMessage,
@@ -24,6 +25,7 @@ type Options = NonNullable<Parameters<Stream>[2]>;
 
 const PULSE_MS = 250;
 const DRAFT_CHARS = 4000;
+const EVENTS_IN_A_ROW = 100;
 
 interface Call {
   ask: number;
@@ -153,6 +155,12 @@ export class RequestGate {
       Object.assign(seen, { status: response.status, retryAfterMs: retryAfterOf(response.headers, Date.now()) });
       return call.options.onResponse?.(response, model);
     };
+    let events = 0;
+    // Pi parses all that has arrived without a break, so a flood of tokens would stall the host's other workers.
+    const onProviderStreamEvent: Options["onProviderStreamEvent"] = async (data, model) => {
+      await call.options.onProviderStreamEvent?.(data, model);
+      if (++events % EVENTS_IN_A_ROW === 0) await nextTurn();
+    };
     const exchange = async (): Promise<AssistantMessage> => {
       await this.#moveTo(order.choice, call);
       const signal = call.options.signal ? AbortSignal.any([call.options.signal, stop.signal]) : stop.signal;
@@ -160,6 +168,7 @@ export class RequestGate {
         ...call.options,
         signal,
         onResponse,
+        onProviderStreamEvent,
         maxRetries: 0,
       });
       return await this.#listen(call, stream, watchdog);
