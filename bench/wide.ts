@@ -190,7 +190,8 @@ const PARTS: Record<string, () => Promise<void>> = {
           execFileSync("tmux", ["-S", join(home, "tmux"), ...args], { cwd: project, env, encoding: "utf8" });
         const press = async (key: string, shows: string): Promise<void> => {
           tmux("send-keys", key);
-          while (!tmux("capture-pane", "-p").includes(shows)) await sleep(1);
+          const signal = AbortSignal.timeout(20_000);
+          while (!tmux("capture-pane", "-p").includes(shows)) await sleep(1, undefined, { signal });
         };
         await Promise.all(Array.from({ length: 200 }, () => deputy.run(reader("turns 3"))));
         tmux("new-session", "-d", "-x", "160", "-y", "50", PI);

@@ -152,7 +152,10 @@ class Inspector implements Component {
       const { deputy } = this.#parent;
       const runs = await deputy.glance({ recent: ENDED_SHOWN, runs: this.#chosen ? [this.#chosen] : [] });
       const isOver = (run: Run): number => Number(run.state === "ended");
-      this.#runs = runs.sort((a, b) => isOver(a) - isOver(b) || b.createdAt.localeCompare(a.createdAt));
+      // Runs that began in one millisecond come in an order that depends on the chosen one, and must not move under it.
+      this.#runs = runs.sort(
+        (a, b) => isOver(a) - isOver(b) || b.createdAt.localeCompare(a.createdAt) || a.id.localeCompare(b.id),
+      );
       if (!this.#run) [this.#chosen, this.#view] = [runs[0]?.id, undefined];
       await this.#view?.refresh(deputy);
     } catch (error) {
