@@ -37,6 +37,9 @@ function holds(entry: object | undefined, launch: Launch): boolean {
   return isDeepStrictEqual({ command, args, env: { ...env } }, { ...launch, env: { ...env, ...launch.env } });
 }
 
+const envFlags = (env: Record<string, string>): string[] =>
+  Object.entries(env).flatMap((pair) => ["--env", pair.join("=")]);
+
 /** `codex mcp add` replaces a server's whole table. */
 function checkNothingIsLost(path: string, launch: Launch): void {
   const tables = readFileSync(path, "utf8")
@@ -60,10 +63,7 @@ export function clientsOf(env: NodeJS.ProcessEnv, home: string): Record<string, 
       steps(launch) {
         const known = readConfig(join(env.CLAUDE_CONFIG_DIR || home, ".claude.json")).value.mcpServers?.[NAME];
         if (launch && holds(known, launch)) return [];
-        const variables = Object.entries({ ...Object(known).env, ...launch?.env }).flatMap((pair) => [
-          "--env",
-          pair.join("="),
-        ]);
+        const variables = envFlags({ ...Object(known).env, ...launch?.env });
         const mcp = (verb: string, ...rest: string[]): Step => ({
           run: ["claude", "mcp", verb, "--scope", "user", NAME, ...rest],
         });
@@ -81,7 +81,7 @@ export function clientsOf(env: NodeJS.ProcessEnv, home: string): Record<string, 
         if (!launch) return known ? [{ run: ["codex", "mcp", "remove", NAME] }] : [];
         if (holds(known, launch)) return [];
         if (known) checkNothingIsLost(join(codex, "config.toml"), launch);
-        const variables = Object.entries({ ...known?.env, ...launch.env }).flatMap((pair) => ["--env", pair.join("=")]);
+        const variables = envFlags({ ...known?.env, ...launch.env });
         return [{ run: ["codex", "mcp", "add", NAME, ...variables, "--", launch.command, ...launch.args] }];
       },
     },

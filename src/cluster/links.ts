@@ -59,14 +59,13 @@ export class Links {
 
   #to(address: ServerAddress): Link {
     const key = JSON.stringify(address);
-    const server = this.#open.get(key)?.server ?? new Server(address);
-    const link = this.#open.get(key) ?? {
-      server,
-      spending: new SharedSpending(this.#engine, server, this.machine),
-      usedAt: 0,
-    };
+    let link = this.#open.get(key);
+    if (!link) {
+      const server = new Server(address);
+      link = { server, spending: new SharedSpending(this.#engine, server, this.machine), usedAt: 0 };
+      this.#open.set(key, link);
+    }
     link.usedAt = Date.now();
-    this.#open.set(key, link);
     return link;
   }
 }

@@ -54,7 +54,7 @@ function worktreeGit(tree: Worktree, env: Variables): Git {
 }
 
 /** Deputy's own index of the worktree. The worker's can be locked, or told to overlook files. */
-const ownIndexOf = (tree: Worktree): string => `${tree.path}.index`;
+const ownIndexOf = ({ path }: Pick<Worktree, "path">): string => `${path}.index`;
 
 /** By checkout: its last commit of uncommitted work, which runs that start from the same files share. */
 const lastCommits = new Map<string, { content: string; commit: string }>();
@@ -228,8 +228,9 @@ export async function keepStrayCommits(tree: Worktree, env: Variables): Promise<
 /** Links in it are removed, never followed. */
 export async function removeWorktree({ path, repository }: Worktree, gitDir?: string): Promise<void> {
   // In its turn, so that a snapshot never sees half of it.
-  await inTurn(`${path}.index`, async () => {
-    for (const part of [path, `${path}.index`]) await rm(part, { recursive: true, force: true });
+  const index = ownIndexOf({ path });
+  await inTurn(index, async () => {
+    for (const part of [path, index]) await rm(part, { recursive: true, force: true });
   });
   if (gitDir) await inTurn(repository.commonDir, () => rm(gitDir, { recursive: true, force: true }));
 }
