@@ -13,7 +13,7 @@ else
   cp package-lock.json "$installed"
 fi
 
-[ "${1:-}" = --test-tools ] || exit 0
+[ "${1:-}" = --test-tools ] || [ "${1:-}" = --project-tools ] || exit 0
 
 has() { command -v "$1" >/dev/null 2>&1; }
 debian=""
@@ -23,12 +23,25 @@ has git || need git git
 has ps || need procps procps
 [ "$(uname)" != Linux ] || has bwrap || need bubblewrap bubblewrap
 has cc || need "gcc libc6-dev" gcc
-has tmux || need tmux tmux
-has chromium || has chromium-browser || has google-chrome || need chromium chromium
-has valkey-server || has redis-server || need redis-server valkey
-has openssl || need openssl openssl
-has rg || need ripgrep ripgrep
-has fd || has fdfind || need fd-find fd
+if [ "$1" = --test-tools ]; then
+  has tmux || need tmux tmux
+  has chromium || has chromium-browser || has google-chrome || need chromium chromium
+  has valkey-server || has redis-server || need redis-server valkey
+  has openssl || need openssl openssl
+  has rg || need ripgrep ripgrep
+  has fd || has fdfind || need fd-find fd
+else
+  # The system's Python, which every user can reach. Debian's comes without venv.
+  PATH=/usr/local/bin:/opt/homebrew/bin:/usr/bin python3 -c 'import ensurepip' 2>/dev/null || need python3-venv python
+  has cargo || need cargo rust
+  has go || need golang-go go
+  has javac || need default-jdk-headless openjdk
+  has mvn || need maven maven
+  has cmake || need cmake cmake
+  has make || need make make
+  echo '#include <gtest/gtest.h>' | c++ -E -x c++ - >/dev/null 2>&1 || need "g++ libgtest-dev" googletest
+  has git-lfs || need git-lfs git-lfs
+fi
 [ -n "$debian" ] || exit 0
 
 if has apt-get && [ "$(id -u)" = 0 ]; then

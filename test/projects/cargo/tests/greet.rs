@@ -1,0 +1,4 @@
+#[test]
+fn greets() {
+    assert_eq!(greeter::greet("ada"), "Hello, Ada");
+}

@@ -1,0 +1,5 @@
+package greeter
+
+func Greet(who string) string {
+	return "Hello, " + who
+}

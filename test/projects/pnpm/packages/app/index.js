@@ -1,0 +1,3 @@
+import { greet } from "@greeter/words";
+
+export const meet = (who) => [greet(who), `Hello, ${who}`];

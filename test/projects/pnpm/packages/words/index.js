@@ -1,0 +1,3 @@
+import camelCase from "camelcase";
+
+export const greet = (who) => `Hello, ${camelCase(who, { pascalCase: true })}`;

@@ -1,0 +1,71 @@
+/** Each project's test expects "Hello, Ada" from `file`, so the same two edits suit them all. */
+export const GOOD = { from: "who", to: "person" };
+/** It keeps the file's size, which some caches take as a sign that nothing changed. Only a test can print `shows`. */
+export const BREAKING = { from: "Hello", to: "Jello", shows: "Jello, Ada" };
+
+/**
+ * `install` runs in a new repository with the files of `folder` (by default the name), and what it leaves is committed.
+ * `test` and Deputy run in `cwd`, to which `file` is relative.
+ */
+export const PROJECTS = [
+  { name: "npm", install: "npm install --no-audit --no-fund", test: "npm test", file: "src/greet.ts" },
+  {
+    name: "pnpm",
+    install: "pnpm install",
+    test: "cd packages/app && pnpm test",
+    // The test reaches it only through the link in node_modules.
+    file: "packages/words/index.js",
+  },
+  {
+    // Loading the shared config writes in the node_modules above this folder.
+    name: "pnpm-package",
+    folder: "pnpm",
+    install: "pnpm install",
+    cwd: "packages/app",
+    test: "pnpm test",
+    file: "index.js",
+  },
+  {
+    name: "pip",
+    folder: "python",
+    install: "python3 -m venv .venv && pip install --editable '.[dev]'",
+    env: ({ checkout, PATH }) => ({ VIRTUAL_ENV: `${checkout}/.venv`, PATH: `${checkout}/.venv/bin:${PATH}` }),
+    test: "ruff check && mypy src && pytest -q",
+    file: "src/greeter/__init__.py",
+  },
+  { name: "uv", folder: "python", install: "uv sync", test: "uv run pytest -q", file: "src/greeter/__init__.py" },
+  { name: "cargo", install: "cargo build", test: "cargo test", file: "src/lib.rs" },
+  { name: "go", install: "go mod tidy", test: "go test ./...", file: "greet.go" },
+  {
+    name: "maven",
+    install: "mvn -q test",
+    // Java takes the home folder from the user's account, not from HOME. The second flag shortens its start.
+    env: ({ HOME }) => ({ MAVEN_OPTS: `-Duser.home=${HOME} -XX:TieredStopAtLevel=1` }),
+    test: "mvn -o -q test",
+    file: "src/main/java/Greeter.java",
+  },
+  {
+    name: "cmake",
+    install: "cmake -B build",
+    test: "cmake --build build && ctest --test-dir build --output-on-failure",
+    file: "greet.cpp",
+  },
+  {
+    name: "submodule-lfs",
+    install: `
+      mv words ~/words
+      (cd ~/words; git init; git add .; git commit -m start)
+      git -c protocol.file.allow=always submodule add ~/words
+      git lfs install
+      git lfs track '*.gz'
+      echo ada | gzip >guest.gz`,
+    // A new date makes git status run the LFS filter.
+    afterCommit: `
+      git init --bare ~/origin.git
+      git remote add origin "file://$HOME/origin.git"
+      git push -u origin HEAD
+      touch -t 202001010000 guest.gz`,
+    test: "sh test.sh",
+    file: "greet.sh",
+  },
+];

@@ -1,0 +1,5 @@
+from inflection import titleize
+
+
+def greet(who: str) -> str:
+    return f"Hello, {titleize(who)}"

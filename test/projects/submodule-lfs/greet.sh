@@ -1,0 +1,4 @@
+. ./words/capitalize.sh
+
+who=$(capitalize)
+echo "Hello, $who"
