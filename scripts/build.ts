@@ -51,7 +51,12 @@ const targets: BuildOptions[] = [
   { ...program, entryPoints: ["src/mcp/main.ts"], outfile: "dist/mcp.cjs" },
   { ...program, entryPoints: ["src/dashboard/main.ts"], outfile: "dist/dashboard.cjs" },
   { ...page, entryPoints: ["src/dashboard/page/app.tsx"], outfile: "dist/page/app.js" },
-  { ...program, entryPoints: ["src/service/main.ts"], outfile: "dist/service.cjs", external: ["bullmq", "ioredis"] },
+  {
+    ...program,
+    entryPoints: ["src/service/main.ts"],
+    outfile: "dist/service.cjs",
+    external: ["bullmq", "ioredis", "@reflink/reflink"],
+  },
   { format: "esm", entryPoints: ["src/client/index.ts"], outfile: "dist/index.js" },
   // Named .ts so that Pi's loader binds the imports to the running Pi. As .js they could reach another copy.
   { format: "esm", entryPoints: ["src/host/extension.ts"], outfile: "dist/host.ts", external: ["@earendil-works/*"] },

@@ -1,7 +1,7 @@
 import { inParallel } from "../client/in-parallel.ts";
 import type { Batch, Deputy, Run } from "../client/index.ts";
 import { formatDuration } from "../core/duration.ts";
-import { awaitsApply, byUrgency, detailOf, formatCost, standingOf, tallyOf } from "../core/run-words.ts";
+import { byUrgency, detailOf, formatCost, standingOf, tallyOf } from "../core/run-words.ts";
 import { table } from "../core/table.ts";
 import { oneLine, plural } from "../core/text.ts";
 import { EXIT, note, print, printJson, printText, warn } from "./output.ts";
@@ -43,7 +43,7 @@ export async function followBatch(
     const file = run.file ?? id;
     rows.push({ file, standing: standingOf(run), id, cost: run.usage.cost, detail: detailOf(run) ?? changesOf(run) });
     cost += run.usage.cost;
-    hasChanges ||= standingOf(run) === "done" && awaitsApply(run);
+    hasChanges ||= standingOf(run) === "done" && run.unapplied === true;
     for (const warning of warnings.size < 20 ? run.warnings : []) warnings.add(warning);
     if (json) whole[place] = run;
     else if (run.state === "ended" && !run.isRewrite && run.text !== "") {

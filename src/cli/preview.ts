@@ -30,6 +30,7 @@ function printPreview(preview: Preview, json: boolean | undefined): void {
     ["may change", preview.files.join(", ")],
     ["worktree", preview.worktree === true ? "a new one" : preview.worktree || ""],
     ...Object.entries(preview.reserved ?? {}).map((pair) => ["reserved", pair.join("=")]),
+    ["setup", preview.setup ?? ""],
     ["verify", preview.verify.join("; ")],
     ["escalate", preview.escalate ?? ""],
     ["remote", preview.remote === true ? "on any node" : preview.remote ? `on a node labelled ${preview.remote}` : ""],

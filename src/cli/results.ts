@@ -1,6 +1,6 @@
 import type { Deputy, Run } from "../client/index.ts";
 import { labelOf } from "../core/run.ts";
-import { awaitsApply, evidenceOf, leftModelsOf, standingOf, summaryOf } from "../core/run-words.ts";
+import { evidenceOf, leftModelsOf, standingOf, summaryOf } from "../core/run-words.ts";
 import { inert } from "../core/text.ts";
 import { withBoard } from "./board.ts";
 import { colourOf } from "./describe.ts";
@@ -24,7 +24,7 @@ export function reportResults(result: Run | Run[], { json }: JsonFlag, alreadyWa
       if (exitCode !== 0) process.stderr.write(`${inert(tail).trimEnd()}\n`);
     for (const [label, value] of evidenceOf(run))
       note(`${label}: ${value}`, label === "untrue" || label === "failed" ? "red" : undefined);
-    if (awaitsApply(run)) note(`To take the changes: deputy apply ${labelOf(run)}`);
+    if (run.unapplied) note(`To take the changes: deputy apply ${labelOf(run)}`);
     if (run.state === "asking") printText(run.question);
     if (run.state === "asking") note(`The worker asks this. To answer: deputy steer ${labelOf(run)} "…"`, "yellow");
     for (const line of leftModelsOf(run)) note(line, "yellow");

@@ -43,6 +43,7 @@ export function withRunOptions(command: Command): Command {
     .option("--files <glob>", "what a writer may change; repeatable", repeated)
     .option("--worktree", "work in a git worktree, and leave the changes for deputy apply")
     .option("--base <rev>", "start the worktree from this revision instead of what you see")
+    .option("--setup <command>", "run this in the worktree before the worker starts")
     .option("--verify <command>", "the run is done only if this passes; repeatable", repeated)
     .option("--escalate <model>", "the model that takes over if it still fails")
     .option("--schema <file>", "a JSON Schema that the answer must fit", readJsonFile)

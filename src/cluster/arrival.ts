@@ -11,7 +11,7 @@ import { imprintOf } from "../service/imprint.ts";
 import { absorb } from "../service/ledger.ts";
 import { newRecord, type RunRecord } from "../service/record.ts";
 import { gitEnvOf, worktreeFor } from "../service/reservations.ts";
-import { repositoryGit } from "../workspace/worktree.ts";
+import { repositoryGit } from "../workspace/git.ts";
 import { retrace, writeSession } from "./log.ts";
 import { receiveChanges, receiveWorkspace } from "./packs.ts";
 import type { Entry, Route, Start } from "./protocol.ts";
@@ -78,7 +78,7 @@ export async function storeGuest(
   if (repository) {
     const { base, tip } = lastFilesOf(entries) ?? workspace;
     record.worktree = { ...worktreeFor(paths, record.id, repository), base, saved: tip };
-    const git = repositoryGit(record.worktree, gitEnv);
+    const git = repositoryGit(repository, gitEnv);
     await receiveChanges(server.redis, git, job, tip, workspace.tip);
     await git.bytes(["update-ref", `refs/heads/${record.worktree.branch}`, tip]);
   }

@@ -8,8 +8,8 @@ import type { RunRecord } from "../service/record.ts";
 import type { Pulse } from "../service/remote.ts";
 import { judgeRewrite } from "../service/rewrites.ts";
 import { CANCELLED } from "../service/verdicts.ts";
+import { repositoryGit } from "../workspace/git.ts";
 import { together } from "../workspace/serial.ts";
-import { repositoryGit } from "../workspace/worktree.ts";
 import type { Link } from "./links.ts";
 import { readEntries, retrace, writeSession } from "./log.ts";
 import { receiveChanges } from "./packs.ts";
@@ -178,7 +178,7 @@ export class Errand {
     const { worktree, gitEnv } = this.record;
     if (!worktree?.base || this.#files === undefined) return;
     const { base, tip } = this.#files ?? { base: worktree.base, tip: worktree.base };
-    const git = repositoryGit(worktree, gitEnv);
+    const git = repositoryGit(worktree.repository, gitEnv);
     if (this.#files) await receiveChanges(redis, git, job, tip, start);
     const found = await git.commitOf(`refs/heads/${worktree.branch}`);
     if (found && found !== start && found !== tip) {
@@ -188,6 +188,8 @@ export class Errand {
       this.#home.engine.workshop.ledger.note(this.record, { type: "warning", text });
     }
     await git.bytes(["update-ref", "--create-reflog", `refs/heads/${worktree.branch}`, tip]);
+    // A set-up command on the node moves the base of a run that has no changes yet.
+    if (base !== worktree.base) this.record.changeSet = undefined;
     Object.assign(worktree, { base, saved: tip });
   }
 

@@ -137,7 +137,7 @@ export class Guest {
       await cancel(engine, record);
       return void (await clean(engine, caller, { run: record.id, discard: true }));
     }
-    const saver = new Saver(ledger, server, record, arrival);
+    const saver = new Saver(engine.workshop, server, record, arrival);
     const save = (): Promise<void> => this.#save().then(() => (held.lost.signal.aborted ? FOR_EVER : undefined));
     const gate = new ClusterGate({
       server,

@@ -7,10 +7,10 @@ import { looksSecret, pick, type Variables } from "../core/variables.ts";
 import type { Masker } from "../guard/masker.ts";
 import { isEnvFile } from "../guard/secrets.ts";
 import type { Engine } from "../service/engine.ts";
-import { tipOf } from "../service/landing.ts";
 import type { RunRecord } from "../service/record.ts";
+import { commitNamed, commitOfCheckout, setBase, tipOf } from "../workspace/branch.ts";
+import { type Repository, repositoryGit } from "../workspace/git.ts";
 import { together } from "../workspace/serial.ts";
-import { repositoryGit, setBase } from "../workspace/worktree.ts";
 import { Errand, type Sender } from "./errand.ts";
 import { limitsOf, poolsOn, spentBudgetOf } from "./limits.ts";
 import type { Link, Links } from "./links.ts";
@@ -118,11 +118,12 @@ export class Home implements Sender {
     const { worktree, plan, gitEnv } = record;
     if (!worktree) return undefined;
     const { server } = this.linkFor(record);
-    const { root, commonDir } = worktree.repository;
-    const git = repositoryGit(worktree, gitEnv);
-    if (!worktree.base) await setBase(worktree, plan.base, gitEnv, (path) => isEnvFile(basename(path)));
+    const { repository } = worktree;
+    const { root, commonDir } = repository;
+    const git = repositoryGit(repository, gitEnv);
+    if (!worktree.base) await setBase(worktree, await baseOf(repository, plan.base, gitEnv), gitEnv);
     const { base = "" } = worktree;
-    const tip = record.attempt > 1 ? ((await tipOf(worktree, git)) ?? base) : base;
+    const tip = record.attempt > 1 ? ((await tipOf(worktree, gitEnv)) ?? base) : base;
     const snapshot = { project: digestOf([this.machine, commonDir]), base, tip };
     const inspect = (): Promise<void> => refuseUncommittedSecrets(this.#maskerFor(record, env), git, base);
     await together(`${server.name} ${digestOf(snapshot)}`, () => sendWorkspace(server.redis, git, snapshot, inspect));
@@ -182,4 +183,12 @@ export class Home implements Sender {
     const { url = "" } = this.engine.dispatcher.config.cluster ?? {};
     return maskerFor(this.engine.workshop.paths.agentDir, plan.cwd, { ...env, "cluster.url": url });
   }
+}
+
+/** What is uncommitted in an env file stays on this machine. */
+async function baseOf(repository: Repository, revision: string | undefined, env: Variables): Promise<string> {
+  if (revision !== undefined) return await commitNamed(repository, revision, env);
+  const commit = (): ReturnType<typeof commitOfCheckout> =>
+    commitOfCheckout(repository, env, (path) => isEnvFile(basename(path)));
+  return (await together(`remote base ${repository.root}`, commit)).commit;
 }

@@ -3,8 +3,8 @@ import { buffer } from "node:stream/consumers";
 import type { RunEvent } from "../core/events.ts";
 import type { Ledger } from "../service/ledger.ts";
 import type { RunRecord } from "../service/record.ts";
-import { commitMessageOf } from "../service/workspaces.ts";
-import { repositoryGit, snapshotWorktree } from "../workspace/worktree.ts";
+import type { Workshop } from "../service/workshop.ts";
+import { repositoryGit } from "../workspace/git.ts";
 import { type Arrival, lastFilesOf } from "./arrival.ts";
 import { sendChanges } from "./packs.ts";
 import type { Entry } from "./protocol.ts";
@@ -15,6 +15,7 @@ const MAY_HAVE_WRITTEN = /"toolName":"(?!(read|grep|find|ls)")/;
 /** Gathers what a guest has done since its last save: first the events, then the session, then the files. */
 export class Saver {
   readonly #ledger: Ledger;
+  readonly #workspaces: Workshop["workspaces"];
   readonly #server: Server;
   readonly #record: RunRecord;
   readonly #arrival: Arrival;
@@ -22,8 +23,9 @@ export class Saver {
   #sessionBytes: number;
   #saved: { tip: string; tree?: string } | undefined;
 
-  constructor(ledger: Ledger, server: Server, record: RunRecord, arrival: Arrival) {
+  constructor({ ledger, workspaces }: Workshop, server: Server, record: RunRecord, arrival: Arrival) {
     this.#ledger = ledger;
+    this.#workspaces = workspaces;
     this.#server = server;
     this.#record = record;
     this.#arrival = arrival;
@@ -59,14 +61,12 @@ export class Saver {
   }
 
   async #snapshot(): Promise<Entry["files"]> {
-    const { worktree, gitEnv } = this.#record;
-    const base = worktree?.base;
-    if (!worktree || !base) return undefined;
-    const now = await snapshotWorktree(worktree, commitMessageOf(this.#ledger, this.#record), gitEnv);
-    if (now.tree !== undefined && now.tree === this.#saved?.tree) return undefined;
-    await this.#send(now.tip, this.#saved?.tip);
-    this.#saved = now;
-    return { base, tip: now.tip };
+    const base = this.#record.worktree?.base;
+    const now = base && (await this.#workspaces.useWorktree(this.#record, (workspace) => workspace.snapshot()));
+    if (!base || !now || now.tree === this.#saved?.tree) return undefined;
+    await this.#send(now.commit, this.#saved?.tip);
+    this.#saved = { tip: now.commit, tree: now.tree };
+    return { base, tip: now.commit };
   }
 
   /** In one pack that needs no earlier save, so those never reach the user's repository. */
@@ -86,7 +86,7 @@ export class Saver {
     if (worktree)
       await sendChanges(
         this.#server.redis,
-        repositoryGit(worktree, gitEnv),
+        repositoryGit(worktree.repository, gitEnv),
         job,
         tip,
         start.workspace?.tip ?? "",

@@ -44,6 +44,8 @@ export function draftPlan(where: Whereabouts, call: RunSettings & { readOnly?: b
   const verify = [...new Set(call.verify ?? [])];
   if (call.escalate && verify.length === 0)
     throw new DeputyError("There is nothing to escalate on. Give a command to verify the work with.");
+  if (call.setup !== undefined && call.worktree === false)
+    throw new DeputyError("A set-up command runs in a worktree. Leave it out, or let the run have one.");
   const escalate = verify.length > 0 ? (call.escalate ?? role.escalate ?? file.escalate) : undefined;
   const takesExtensionTools = file.extensionToolsExcept && !call.tools && !call.readOnly && role.tools === undefined;
   const usersRole = roleOf(
@@ -78,7 +80,8 @@ export function draftPlan(where: Whereabouts, call: RunSettings & { readOnly?: b
       base: call.base,
       hardLimits: call.hardLimits,
       remote: remoteOf(call, role.remote ?? file.remote),
-      setup: loaded.config.worktree?.setup,
+      workspace: loaded.config.workspace,
+      setup: call.setup ?? loaded.config.worktree?.setup,
       verify,
       mendRounds: loaded.config.verify.rounds,
       checkTimeoutMs: loaded.config.verify.timeoutMs,
@@ -87,7 +90,7 @@ export function draftPlan(where: Whereabouts, call: RunSettings & { readOnly?: b
     },
     models: wantedModels(loaded.config, preset, [call, role, file]),
     escalation: escalate ? wantedModels(loaded.config, preset, [{ model: escalate }]) : undefined,
-    wantsWorktree: call.worktree ?? (call.base !== undefined || file.isolation === "worktree"),
+    wantsWorktree: call.worktree ?? ((call.base ?? call.setup) !== undefined || file.isolation === "worktree"),
     forks: file.forks,
     needsReservation: file.isolation === "reserved",
     config: loaded.config,

@@ -80,6 +80,11 @@ const configSchema = section({
   sandbox: z.union([z.literal("off"), sandbox], { error: 'expected "off" or an object' }),
   secrets: section({ pass: z.array(text).describe("Variables that workers' shells keep. Their values stay masked.") }),
   worktree: section({ setup: text.describe("A command that runs in each new worktree, such as npm ci.") }),
+  workspace: section({
+    overlay: z.boolean().describe("false gives runs plain copies of the project, which is slower. Default: true."),
+    maxCopyFiles: count.describe("The most files that are copied where there is no overlay. Default: 300000."),
+    maxCopyMb: count.describe("The most that they may hold, unless they can be cloned. Default: 4096."),
+  }),
   verify: section({
     rounds: z.int().min(0).describe("How often a worker may try to mend a failed verification. Default: 2."),
     timeoutMs: count.max(2 ** 31 - 1).describe("For each verification or set-up command. Default: 1800000."),

@@ -70,6 +70,8 @@ export interface RunSettings extends Budget {
   worktree?: boolean;
   /** The revision that the worktree starts from. Default: what the caller sees, uncommitted work included. */
   base?: string;
+  /** A command that runs in the worktree before the worker starts. It replaces `worktree.setup` of the config. */
+  setup?: string;
   /** Commands that Deputy runs when the worker has finished. The run is done only if all pass. */
   verify?: string[];
   /** The model that takes over if they still fail after the worker's rounds to mend it. */
@@ -183,6 +185,7 @@ export interface Preview {
   files: string[];
   /** A reserved one is named. */
   worktree: boolean | string;
+  setup?: string;
   verify: string[];
   escalate?: string;
   ownProcess: boolean;

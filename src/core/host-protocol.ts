@@ -2,10 +2,10 @@ import type { Budget, Limit, Spent } from "./budget.ts";
 import type { WorkerEvent } from "./events.ts";
 import type { Failure } from "./failure.ts";
 import type { CatalogueEntry, ModelChoice, Plan, Prompt } from "./plan.ts";
-import type { Usage } from "./run.ts";
-import type { Scope } from "./scope.ts";
+import type { Usage, Verification } from "./run.ts";
 import type { Variables } from "./variables.ts";
 import type { SearchSettings } from "./web-tools.ts";
+import type { RunPaths, WorkspaceCall, WorkspaceCalls } from "./workspace.ts";
 
 /** Tells a host where to connect, and which host it is: `<id>:<socket path>`. */
 export const HOST_VARIABLE = "DEPUTY_HOST";
@@ -16,41 +16,11 @@ export interface Message {
   text: string;
 }
 
-/** The places that matter to a run's guard. All are absolute. */
-export interface Territory {
-  cwd: string;
-  /** The folder that the caller named. For a run in a worktree it is not `cwd`. */
-  origin: string;
-  workspace: string;
-  worktree: boolean;
-  agentDir: string;
-  /** The run's private folder, which holds its temp folder. */
-  scratch: string;
-  /** Unset for a reader. */
-  scope?: Scope;
-  /** For a writer, beside its scope. */
-  writable: string[];
-  readOnly: string[];
-  /** The repository's own list of files to ignore. */
-  gitExclude?: string;
-  /** Writable even for a reader: a reservation's note and log. */
-  shared: string[];
-  hidden: string[];
-}
-
-/** `systemd` is the command that puts a process under the configured caps. */
-export type Confinement = { systemd?: string[] } & (
-  | { kind: "bubblewrap" | "seatbelt"; program: string }
-  | { kind: "off" }
-  | { kind: "unavailable"; cause: string }
-);
-
 export interface AttemptSpec {
   run: string;
-  territory: Territory;
-  confinement: Confinement;
-  /** The host says `changing` before the first tool that can change a file, and waits for `checkpointed`. */
-  needsCheckpoint: boolean;
+  paths: RunPaths;
+  /** The run has files of its own already, so even its file tools cannot go straight to the checkout. */
+  hasPrivateFiles: boolean;
   mendRoundsLeft: number;
   /** It can hold keys, so it is no part of the stored plan. */
   search: SearchSettings;
@@ -107,13 +77,16 @@ export type AttemptOrder =
   | { type: "steer"; message: Message; now: boolean }
   | { type: "wrap" }
   | { type: "time-is-short" }
-  | { type: "checkpointed" }
+  | { type: "workspace"; ask: number; answer: WorkspaceCalls[WorkspaceCall] }
   | { type: "halt" }
   /** Like `halt`, once the tools that are running have finished. */
   | { type: "pause" };
 
 export type AttemptNews =
-  RequestNews | { type: "changing" } | { type: "event"; event: WorkerEvent } | { type: "stopped"; stop: Stop };
+  | RequestNews
+  | { type: "workspace"; ask: number; call: WorkspaceCall; results?: Verification[] }
+  | { type: "event"; event: WorkerEvent }
+  | { type: "stopped"; stop: Stop };
 
 export type ToHost =
   /** No `model` asks for Pi's default. */

@@ -2,7 +2,7 @@ import type { Budget } from "./budget.ts";
 import { REPORT_TOOL } from "./report.ts";
 import type { Original } from "./rewrite.ts";
 import type { Access, ThinkingLevel } from "./run.ts";
-import { describeScope, type ScopeEntry } from "./scope.ts";
+import { describeScope, isNarrow, type ScopeEntry } from "./scope.ts";
 import { inert } from "./text.ts";
 
 /** `"all"` is whatever the user's Pi has. A list holds names or paths, and an empty one means none. */
@@ -72,6 +72,9 @@ export interface GuardSettings {
   pass: string[];
 }
 
+/** How a run gets files of its own. The limits hold where there is no overlay, so that all has to be copied. */
+export const DEFAULT_COPYING = { overlay: true, maxCopyFiles: 300_000, maxCopyMb: 4096 };
+
 /** Everything about how a run works, settled when it is submitted. It is stored, so it holds no secret. */
 export interface Plan {
   agent: string;
@@ -99,6 +102,7 @@ export interface Plan {
   rtk?: boolean;
   hardLimits?: boolean;
   guard: GuardSettings;
+  workspace?: Partial<typeof DEFAULT_COPYING>;
   /** What a writer may change. Unset for a reader. */
   scope?: ScopeEntry[];
   /** For a worktree: the revision to start from, and the command that makes it ready. */
@@ -154,11 +158,14 @@ export function asData(tag: string, attributes: Record<string, string>, text: st
 
 /** What the worker should know of this run's limits. It follows the task, so all runs of an agent share one system prompt. */
 export function termsOf({ scope, verify, tools }: Plan, inWorktree: boolean): string {
-  const isNarrow = scope?.some(({ base, glob }) => base !== "" || glob);
   return [
     inWorktree &&
-      "You work in a git worktree of your own. Your changes are saved for you, so you need no branch and no commit.",
-    isNarrow && `You may change only: ${describeScope({ root: "", entries: scope ?? [] }).join(", ")}`,
+      "You work in a private copy of the project, with its dependencies and a git folder of its own. Your changes are saved for you, so you need no branch and no commit.",
+    isNarrow(scope) && `You may change only: ${describeScope({ root: "", entries: scope ?? [] }).join(", ")}`,
+    isNarrow(scope) &&
+      tools.includes("bash") &&
+      "Commands can write elsewhere in the project, but those changes are dropped before your work is checked or kept.",
+    isNarrow(scope) && !inWorktree && tools.includes("bash") && "Your commits are dropped too.",
     verify.length > 0 &&
       `When you have finished, your work is checked with: ${verify.map((command) => `\`${command}\``).join(", ")}`,
     tools.includes(REPORT_TOOL) && `End by calling ${REPORT_TOOL}.`,

@@ -48,8 +48,13 @@ const SAYS_PASSING =
 const RUNS_TESTS =
   /(?:^|&& |; )(?:(?:npm|pnpm|yarn|bun|cargo|go|make|mvn|dotnet|deno)(?: run)? test|(?:npx |python3? -m )?(?:pytest|vitest|jest|rspec|phpunit|unittest)|node --test)\b/;
 
-/** The claims that the evidence contradicts. `cwd` is what the report's absolute paths start with. */
-export function contradictions(text: string, report: Report | undefined, evidence: Evidence, cwd: string): string[] {
+/** The claims that the evidence contradicts. `folders` are what the report's absolute paths start with. */
+export function contradictions(
+  text: string,
+  report: Report | undefined,
+  evidence: Evidence,
+  folders: string[],
+): string[] {
   const { changed, verification, commands } = evidence;
   const found: string[] = [];
   const failing = verification.find(({ exitCode }) => exitCode !== 0)?.command;
@@ -72,7 +77,9 @@ export function contradictions(text: string, report: Report | undefined, evidenc
 
   if (!report?.artifacts || !changed) return found;
   const { created = [], modified = [], deleted = [] } = report.artifacts;
-  const claimed = [...created, ...modified, ...deleted].map((path) => path.replace(`${cwd}/`, "").replace(/^\.\//, ""));
+  const claimed = [...created, ...modified, ...deleted].map((path) =>
+    folders.reduce((rest, folder) => rest.replace(`${folder}/`, ""), path).replace(/^\.\//, ""),
+  );
   const real = new Set(changed.map(({ path }) => path));
   const list = (paths: string[]): string => `${paths.slice(0, 10).join(", ")}${paths.length > 10 ? ", …" : ""}`;
   const invented = claimed.filter((path) => !real.has(path));

@@ -79,8 +79,3 @@ export function leftModelsOf({ models, model }: Run): string[] {
     use.left && use.model !== model ? [`Left ${use.model} (${use.left.cause}): ${oneLine(use.left.error, 300)}`] : [],
   );
 }
-
-/** Whether its changes are still only Deputy's, and not in the caller's files. */
-export function awaitsApply(run: Run): boolean {
-  return run.state === "ended" && Boolean((run.branch ?? run.isRewrite) && run.changed?.length && !run.applied);
-}

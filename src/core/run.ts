@@ -21,6 +21,7 @@ export type EndReason =
   | "silence"
   | "requeued"
   | "verification-failed"
+  | "not-applied"
   | "reported"
   | "no-report"
   | "unanswered"
@@ -115,6 +116,8 @@ interface RunFacts {
   base?: string;
   /** The work of its branch, or its rewrite, is in the caller's checkout. */
   applied?: true;
+  /** It has changes that are not in the caller's checkout until they are applied. */
+  unapplied?: true;
   /** For a run in the cluster: the machine that has it, or had it last. */
   node?: string;
   attempt: number;

@@ -23,12 +23,21 @@ export function describeScope({ root, entries }: Scope): string[] {
 }
 
 /** `path` is absolute. What lies in a folder that the glob matches is covered too. */
-export function scopeCovers({ root, entries }: Scope, path: string): boolean {
-  return entries.some(({ base, glob }) => {
-    const top = join(root, base);
-    if (!isWithin(top, path)) return false;
-    return glob === undefined || picomatch.isMatch(relative(top, path), [glob, `${glob}/**`], { dot: true });
-  });
+export function scopeCovers(scope: Scope, path: string): boolean {
+  return scopeMatcher(scope)(path);
+}
+
+/** The same, for many paths. */
+export function scopeMatcher({ root, entries }: Scope): (path: string) => boolean {
+  const tests = entries.map(({ base, glob }) => ({
+    top: join(root, base),
+    matches: glob === undefined ? undefined : picomatch([glob, `${glob}/**`], { dot: true }),
+  }));
+  return (path) => tests.some(({ top, matches }) => isWithin(top, path) && (matches?.(relative(top, path)) ?? true));
+}
+
+export function isNarrow(entries: ScopeEntry[] | undefined): boolean {
+  return entries?.every(({ base, glob }) => base !== "" || glob !== undefined) ?? false;
 }
 
 /** Errs towards yes: two globs below one folder are taken to overlap, and so is any folder that a glob reaches into. */

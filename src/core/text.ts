@@ -26,3 +26,9 @@ export function oneLine(text: string, length = 500): string {
 export function plural(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
+
+/** The first few names of a list. */
+export function listOf(names: string[], most = 10): string {
+  const more = names.length > most ? ` and ${names.length - most} more` : "";
+  return oneLine(names.slice(0, most).join(", "), 600) + more;
+}

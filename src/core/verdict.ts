@@ -2,6 +2,7 @@ import type { Plan } from "./plan.ts";
 import type { Progress } from "./progress.ts";
 import type { Report } from "./report.ts";
 import type { EndReason, Verdict, Verification } from "./run.ts";
+import { listOf } from "./text.ts";
 
 /** The verdict on a worker that stopped by itself. It is `done` only if its last word was a whole answer. */
 export function judge(progress: Progress, wrapped: boolean): Verdict {
@@ -53,9 +54,10 @@ export function weigh(
 }
 
 /** What a worker is told when the verification fails. */
-export function describeFailures(results: Verification[]): string {
+export function describeFailures(results: Verification[], dropped: string[] = []): string {
   const failures = results
     .filter(({ exitCode }) => exitCode !== 0)
     .map(({ command, exitCode, tail }) => `$ ${command}\n${tail.trimEnd()}\n(exit status ${exitCode})`);
+  if (dropped.length > 0) failures.push(`It ran without the changes that are not yours to make: ${listOf(dropped)}`);
   return `The work was checked, and the check failed:\n\n${failures.join("\n\n")}\n\nMend the cause without weakening the check. Then give your whole result again.`;
 }

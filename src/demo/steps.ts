@@ -86,11 +86,8 @@ export const DEMO_STEPS: DemoStep[] = [
     agent: "reviewer",
     task: "Review the uncommitted change.",
     after: ["fix"],
-    calls: [
-      ["bash", { command: "git diff --no-color --no-ext-diff" }],
-      ["bash", { command: "echo '// Reviewed' >> cart.mjs" }],
-    ],
-    answer: ([diff, refusal]) =>
-      `No findings in:\n${linesOf(diff, /^[-+] /)}\nI tried to sign the file, and got:\n${linesOf(refusal, /cart\.mjs/)}`,
+    calls: [["bash", { command: "git diff --no-color --no-ext-diff" }], RUN_TESTS],
+    answer: ([diff, tests]) =>
+      `No findings in:\n${linesOf(diff, /^[-+] /)}\nI ran the tests too:\n${linesOf(tests, /^# (pass|fail) /)}`,
   },
 ];

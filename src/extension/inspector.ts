@@ -3,7 +3,7 @@ import { type Component, Input, type KeyId, matchesKey, type TUI, truncateToWidt
 import { applyOne, RECEIPTS } from "../client/delegate/delegator.ts";
 import { messageOf } from "../core/errors.ts";
 import type { Run } from "../core/run.ts";
-import { awaitsApply, standingOf, tallyOf } from "../core/run-words.ts";
+import { standingOf, tallyOf } from "../core/run-words.ts";
 import { oneLine } from "../core/text.ts";
 import { bylineOf, headlineOf, spread } from "./look.ts";
 import type { ParentSession } from "./parent-session.ts";
@@ -198,7 +198,7 @@ function actionsFor(run: Run): Record<string, string> {
   if (run.state === "ended")
     return {
       s: "continue",
-      ...(awaitsApply(run) && { a: "apply" }),
+      ...(run.unapplied && { a: "apply" }),
     };
   return { s: run.state === "asking" ? "answer" : "steer", ...(run.state !== "queued" && { w: "wrap" }), c: "cancel" };
 }

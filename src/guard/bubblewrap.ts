@@ -1,9 +1,10 @@
-import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { existsSync, readdirSync, statSync } from "node:fs";
 import { expandHome, isWithin } from "../core/paths.ts";
-import { CONTROL_SOCKETS, HARMLESS_SOCKET, PROJECT_CONFIG } from "./places.ts";
-import type { Policy, Rule } from "./policy.ts";
+import type { Mount, ShellView } from "../core/workspace.ts";
+import { prepareOverlays } from "./overlay.ts";
+import { byPrecedence, type Policy } from "./policy.ts";
 import { realPathOf } from "./real-path.ts";
+import { findSockets } from "./sockets.ts";
 
 const GPU_DEVICE = /^(nvidia.*|dri|kfd|dxg)$/;
 
@@ -15,8 +16,9 @@ export const BUBBLEWRAP_BASE = [
   ...["--unshare-pid", "--unshare-ipc", "--die-with-parent", "--new-session", "--cap-drop", "ALL"],
 ];
 
-export function bubblewrapArguments(policy: Policy): string[] {
-  const { settings, territory } = policy;
+/** What goes in front of a command to run it in a sandbox that shows this view. */
+export function bubblewrapLauncher(program: string, view: ShellView, policy: Policy): string[] {
+  const { settings, paths } = policy;
   const devices = [
     ...settings.devices,
     ...(settings.gpu
@@ -25,59 +27,50 @@ export function bubblewrapArguments(policy: Policy): string[] {
           .map((name) => `/dev/${name}`)
       : []),
   ];
-  const rules = [...sessionFolderRules(policy), ...policy.concreteRules()].filter(
-    ({ path }) => path !== "/" && existsSync(path),
-  );
-  const hiddenFolders = rules
-    .filter(({ path, grant }) => grant === "hidden" && statSync(path).isDirectory())
+  const mounts = [...sessionFolderMounts(policy), ...policy.mountsFor(view)]
+    .filter(({ path, source = path, link }) => path !== "/" && (link || existsSync(source)))
+    .sort(byPrecedence);
+  const hiddenFolders = mounts
+    .filter(({ path, grant, source = path }) => grant === "hidden" && statSync(source).isDirectory())
     .map(({ path }) => path);
-  const mountOf = ({ path, grant }: Rule): string[] => {
-    if (grant !== "hidden") return [grant === "write" ? "--bind" : "--ro-bind", path, path];
-    return hiddenFolders.includes(path) ? ["--tmpfs", path] : ["--ro-bind", "/dev/null", path];
+  const overlays = view.overlay && prepareOverlays(view.overlay.method, view.overlay.folder, mounts);
+  const argumentsFor = (mount: Mount): string[] => {
+    const { path, grant, source = path, link } = mount;
+    if (link) return ["--symlink", link, path];
+    if (grant === "hidden") return hiddenFolders.includes(path) ? ["--tmpfs", path] : ["--ro-bind", "/dev/null", path];
+    if (mount.lower && overlays) return overlays.argumentsFor(mount);
+    return grant === "write" ? ["--bind", source, path] : ["--ro-bind-try", source, path];
   };
-  const sockets = socketsToClose(policy).filter((path) => !hiddenFolders.some((folder) => isWithin(folder, path)));
 
   return [
-    ...BUBBLEWRAP_BASE,
+    ...(overlays?.wrapper ?? []),
+    ...[program, ...(overlays?.flags ?? []), ...BUBBLEWRAP_BASE, "--info-fd", "4"],
     ...(process.getuid?.() === 0 ? ROOT_KEEPS.flatMap((capability) => ["--cap-add", capability]) : []),
     ...(settings.network ? [] : ["--unshare-net"]),
     ...devices.flatMap((device) => ["--dev-bind-try", device, device]),
-    ...rules.flatMap(mountOf),
-    ...ignoringProjectConfig(policy),
-    ...sockets.flatMap((path) => mountOf({ path, grant: "hidden" })),
+    ...mounts.flatMap(argumentsFor),
+    ...socketsToClose(policy, mounts).flatMap((path) => argumentsFor({ path, grant: "hidden" })),
     ...hiddenFolders.flatMap((folder) => ["--remount-ro", folder]),
-    ...["--chdir", territory.cwd],
+    ...["--chdir", paths.cwd, "--"],
   ];
 }
 
-/** `git stash -u` and `git clean` stop halfway at a file that they cannot remove, so to the worker's git these are ignored. */
-function ignoringProjectConfig({ territory: { gitExclude, scratch } }: Policy): string[] {
-  if (!gitExclude || !existsSync(gitExclude)) return [];
-  const copy = join(scratch, "exclude");
-  writeFileSync(copy, [readFileSync(gitExclude), ...PROJECT_CONFIG.map((name) => `**/${name}`), ""].join("\n"));
-  return ["--ro-bind", copy, realPathOf(gitExclude)];
-}
-
 /** Holds the session's bus, keyring and agents, also those that start later. */
-function sessionFolderRules({ territory }: Policy): Rule[] {
+function sessionFolderMounts({ paths }: Policy): Mount[] {
   const path = `/run/user/${process.getuid?.()}`;
   // Version managers such as fnm put the PATH's links there.
-  const programs = existsSync(`${path}/fnm_multishells`)
-    ? [{ path: `${path}/fnm_multishells`, grant: "read" as const }]
-    : [];
-  return isWithin(path, territory.cwd) ? [] : [{ path, grant: "hidden" }, ...programs];
+  const programs: Mount = { path: `${path}/fnm_multishells`, grant: "read" };
+  return isWithin(path, paths.cwd) ? [] : [{ path, grant: "hidden" }, programs];
 }
 
-/** A read-only mount leaves a socket usable, and tmux's or Docker's would run anything for whoever asks. */
-function socketsToClose(policy: Policy): string[] {
-  const listening = readFileSync("/proc/net/unix", "utf8").matchAll(/ (\/.*)$/gm);
-  const allowed = policy.settings.read.map((path) => realPathOf(expandHome(path, {})));
-  const paths = new Set([...CONTROL_SOCKETS, ...[...listening].map(([, path = ""]) => path)]);
-  return [...paths]
-    .filter(
-      (path) =>
-        !HARMLESS_SOCKET.test(path) && existsSync(path) && statSync(path, { throwIfNoEntry: false })?.isSocket(),
-    )
-    .map((path) => realPathOf(path))
-    .filter((path) => !allowed.some((folder) => isWithin(folder, path)) && !isWithin(policy.territory.scratch, path));
+/**
+ * A read-only mount leaves a socket usable, and tmux's or Docker's would run anything for whoever asks. One in a hidden or
+ * private folder leads nowhere as it is.
+ */
+function socketsToClose({ settings, paths }: Policy, mounts: Mount[]): string[] {
+  const allowed = [paths.scratch, ...settings.read.map((path) => realPathOf(expandHome(path, {})))];
+  return findSockets(false).filter((path) => {
+    const { grant, source } = mounts.findLast((mount) => isWithin(mount.path, path)) ?? {};
+    return grant !== "hidden" && !source && !allowed.some((folder) => isWithin(folder, path));
+  });
 }

@@ -4,6 +4,8 @@ import { closeSync, constants, fstatSync, openSync, rmSync, writeFileSync } from
 import { Socket } from "node:net";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
+import type { Duplex, Readable } from "node:stream";
+import { json } from "node:stream/consumers";
 import { oneLine } from "../core/text.ts";
 import type { Variables } from "../core/variables.ts";
 
@@ -41,6 +43,9 @@ const KILLED = 137;
 export interface ServerOptions {
   /** What confines it. */
   launcher: string[];
+  /** Whether that is bubblewrap, which describes the sandbox on descriptor 4, and whether it renews overlays on 3. */
+  hasNamespace: boolean;
+  canRefresh: boolean;
   scratch: string;
   cwd: string;
   env: Variables;
@@ -64,20 +69,30 @@ export class CommandServer {
   readonly ready: Promise<void>;
   readonly exited: Promise<string>;
   isAlive = true;
+  /** Once it is ready: the folder through which another process sees the files as its commands do. */
+  root = "";
   readonly #child: ChildProcessWithoutNullStreams;
   readonly #pipes: string;
   readonly #mark = randomBytes(12).toString("hex");
   readonly #expected = new Map<string, PromiseWithResolvers<string>>();
   readonly #sockets = new Set<Socket>();
+  readonly #refresher: Duplex | undefined;
+  readonly #refreshes = { asked: 0, done: 0 };
   /** Far apart for each server, so that a successor in the same folder meets no old pipe. */
   #next = (Date.now() % 1e6) * 1e6 + (pipesMade++ % 100) * 1e4;
 
-  constructor({ launcher, scratch, cwd, env, bash, shell, prelude }: ServerOptions) {
+  constructor({ launcher, hasNamespace, canRefresh, scratch, cwd, env, bash, shell, prelude }: ServerOptions) {
     this.#pipes = join(scratch, "pipes");
     const script = join(scratch, "serve");
     writeFileSync(script, SCRIPT);
     const [program = bash, ...args] = [...launcher, bash, script, this.#pipes, shell, String(this.#next), prelude];
-    this.#child = spawn(program, args, { cwd, env, detached: true });
+    const extra = [canRefresh, hasNamespace].map((isUsed) => (isUsed ? "pipe" : "ignore"));
+    const child = spawn(program, args, { cwd, env, detached: true, stdio: ["pipe", "pipe", "pipe", ...extra] });
+    this.#child = child as ChildProcessWithoutNullStreams;
+    this.#refresher = (child.stdio[3] as Duplex | null)?.on("error", () => {});
+    this.#refresher?.on("data", ({ length }: Buffer) => {
+      for (let left = length; left > 0; left--) this.#expect(`refreshed ${++this.#refreshes.done}`).resolve("");
+    });
     this.#child.stdin.on("error", () => {});
     let complaint = "";
     this.#child.stderr.setEncoding("utf8").on("data", (text: string) => {
@@ -90,7 +105,7 @@ export class CommandServer {
 
     this.exited = new Promise<string>((resolve) => {
       this.#child.on("error", (error) => resolve(error.message));
-      this.#child.on("exit", () => this.#child.stdin.destroy());
+      this.#child.on("exit", () => [this.#child.stdin, this.#refresher].map((stream) => stream?.destroy()));
       this.#child.on("close", () => resolve(oneLine(complaint, 300)));
     }).then((cause) => {
       this.isAlive = false;
@@ -99,7 +114,18 @@ export class CommandServer {
       return cause;
     });
     this.#send("mark", "", this.#mark);
-    this.ready = this.#expect(`pipe ${this.#next}`).promise.then(() => {});
+    const info = hasNamespace ? json(child.stdio[4] as Readable) : undefined;
+    info?.catch(() => {});
+    this.ready = this.#expect(`pipe ${this.#next}`).promise.then(async () => {
+      if (info) this.root = `/proc/${((await info) as Record<string, number>)["child-pid"]}/root`;
+    });
+  }
+
+  /** Has the overlays look at their lower folders again. */
+  async refresh(): Promise<void> {
+    if (!this.#refresher) return;
+    this.#refresher.write("\n");
+    await this.#hear(`refreshed ${++this.#refreshes.asked}`);
   }
 
   /** Gives the exit status. `keep`: no pid namespace will end the command's background jobs, so the server has to. */

@@ -1,11 +1,11 @@
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
-import type { Confinement } from "../core/host-protocol.ts";
 import type { GuardSettings } from "../core/plan.ts";
 import { findProgram } from "../core/programs.ts";
 import { oneLine } from "../core/text.ts";
 import type { Variables } from "../core/variables.ts";
-import { BUBBLEWRAP_BASE, bubblewrapArguments } from "./bubblewrap.ts";
+import type { Confinement, ShellView } from "../core/workspace.ts";
+import { BUBBLEWRAP_BASE, bubblewrapLauncher } from "./bubblewrap.ts";
 import type { Policy } from "./policy.ts";
 import { seatbeltProfile } from "./seatbelt.ts";
 
@@ -74,10 +74,11 @@ async function findSystemd(
 }
 
 /** What goes in front of a command to confine it. */
-export function launcherOf(confinement: Confinement, policy: Policy): string[] {
+export function launcherOf(view: ShellView, policy: Policy): string[] {
+  const { confinement } = view;
   const systemd = confinement.systemd ?? [];
-  if (confinement.kind === "bubblewrap") return [...systemd, confinement.program, ...bubblewrapArguments(policy), "--"];
-  return confinement.kind === "seatbelt" ? [confinement.program, "-p", seatbeltProfile(policy)] : systemd;
+  if (confinement.kind === "bubblewrap") return [...systemd, ...bubblewrapLauncher(confinement.program, view, policy)];
+  return confinement.kind === "seatbelt" ? [confinement.program, "-p", seatbeltProfile(policy, view)] : systemd;
 }
 
 /** Without systemd only a limit for each process is to be had. A count of processes is the sandbox's own only under bubblewrap. */

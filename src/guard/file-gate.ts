@@ -1,70 +1,78 @@
-import { closeSync, constants, existsSync, fstatSync, openSync, readlinkSync, type Stats, statSync } from "node:fs";
+import { closeSync, constants, fstatSync, openSync, type Stats, statSync } from "node:fs";
 import { type FileHandle, mkdir, open, readFile } from "node:fs/promises";
 import { dirname, relative } from "node:path";
 import { isWithin } from "../core/paths.ts";
+import { adviceOnReading, adviceOnWriting } from "./advice.ts";
+import type { FileView } from "./file-view.ts";
 import type { Guard } from "./guard.ts";
-import { realPathOf } from "./real-path.ts";
 
 /** File tools run in the host, where these would show the host's own environment and open files. */
 const PROCESS_FOLDERS = ["/proc", "/dev"];
 
-const stampOf = ({ ino, size, mtimeMs }: Stats): string => `${ino}:${size}:${mtimeMs}`;
+/** Each file as the worker last saw all that matters of it, or when it did so in an earlier attempt. */
+export type SeenFiles = Map<string, Pick<Stats, "size" | "mtimeMs"> | { seenAt: number }>;
 
-/** The run's policy, applied to the file tools by real path. */
+/** A private copy of a file has another inode, and its date only to the microsecond. */
+function isAsSeen(seen: ReturnType<SeenFiles["get"]>, now: Stats): boolean {
+  if (!seen) return true;
+  if ("seenAt" in seen) return Math.floor(now.mtimeMs) <= seen.seenAt;
+  return seen.size === now.size && Math.abs(seen.mtimeMs - now.mtimeMs) < 0.002;
+}
+
+/** The run's policy, applied to one call of a file tool by real path. */
 export class FileGate {
   readonly #guard: Guard;
-  /** Each file as the worker last saw all that matters of it. */
-  readonly #seen = new Map<string, string>();
+  readonly #view: FileView;
+  readonly #seen: SeenFiles;
 
-  constructor(guard: Guard) {
+  constructor(guard: Guard, view: FileView, seen: SeenFiles) {
     this.#guard = guard;
+    this.#view = view;
+    this.#seen = seen;
   }
 
-  /** For a file that the worker last saw in an earlier attempt. */
-  recall(path: string, seenAt: number): void {
-    const real = realPathOf(path);
-    const stats = existsSync(real) ? statSync(real) : undefined;
-    if (stats) this.#seen.set(real, Math.floor(stats.mtimeMs) <= seenAt ? stampOf(stats) : "changed since");
+  /** Where a file is for this process. */
+  locate(path: string): string {
+    return this.#view.locate(this.#view.resolve(path));
+  }
+
+  /** The same, for a file that the worker may read. */
+  checkRead(path: string): string {
+    return this.#view.locate(this.#readable(path));
   }
 
   /** Gives the real path. */
-  checkRead(path: string): string {
-    const real = realPathOf(path);
-    if (PROCESS_FOLDERS.some((folder) => isWithin(folder, real)) || this.#guard.policy.grantFor(real) === "hidden") {
-      throw new Error(`Refused: ${path} holds credentials or private state, and cannot be read.`);
-    }
-    return real;
-  }
-
   checkWrite(path: string): string {
-    const real = realPathOf(path);
+    const real = this.#view.resolve(path);
     const { policy } = this.#guard;
     // The sandbox protects these at the top of the workspace. Here they can be protected at any depth.
-    const isConfig =
-      !isWithin(policy.temp, real) &&
-      /(^|\/)\.(git|pi)(\/|$)/i.test(relative(policy.territory.workspace, real).replace(/^\.\.\/.*/, ""));
-    if (isConfig || policy.grantFor(real) !== "write")
-      throw new Error(`Refused: ${path} cannot be written. ${policy.advice}`);
+    const { root } = policy.paths;
+    const isConfig = isWithin(root, real) && /(^|\/)\.(git|pi)(\/|$)/i.test(relative(root, real));
+    const isOpen = policy.grantFor(real) === "write" && (this.#view.hasPrivateTmp || !policy.isOnlyPrivate(real));
+    if ((isConfig && !isWithin(policy.temp, real)) || !isOpen)
+      throw new Error(`Refused: ${path} cannot be written. ${adviceOnWriting(policy)}`);
     return real;
   }
 
   /** The paths below a folder, relative to it, that a search must leave out. */
-  hiddenBelow(folder: string): string[] {
+  hiddenBelow(path: string): string[] {
+    const folder = this.#view.resolve(path);
     const hidden = [
       ...this.#guard.policy.hiddenBelow(folder),
-      ...PROCESS_FOLDERS.filter((path) => isWithin(folder, path)),
+      ...PROCESS_FOLDERS.filter((one) => isWithin(folder, one)),
     ];
-    return hidden.map((path) => relative(folder, path));
+    return hidden.map((one) => relative(folder, one));
   }
 
   /** Gives a descriptor. `remember`: the worker is being shown the file. */
   openForReading(path: string, remember: boolean): number {
-    const real = this.checkRead(path);
-    const descriptor = openSync(real, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
+    const real = this.#readable(path);
+    const located = this.#view.locate(real);
+    const descriptor = openSync(located, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
     try {
-      const stats = this.#confirm(descriptor, real, path);
-      if (remember) this.#seen.set(real, stampOf(stats));
-      this.#guard.noticeFile(real);
+      const { size, mtimeMs } = this.#confirm(descriptor, located, path);
+      if (remember) this.#seen.set(real, { size, mtimeMs });
+      this.#guard.noticeFile(located);
       return descriptor;
     } catch (error) {
       closeSync(descriptor);
@@ -75,27 +83,27 @@ export class FileGate {
   /** `isEdit`: the content was made from the file as it is now, so it overwrites nobody's change. */
   async write(path: string, content: string, isEdit: boolean): Promise<void> {
     const real = this.checkWrite(path);
-    const before = statSync(real, { throwIfNoEntry: false });
-    const isKnown = !this.#seen.has(real) || !before || this.#seen.get(real) === stampOf(before);
+    const before = statSync(this.#view.locate(real), { throwIfNoEntry: false });
+    const isKnown = !before || isAsSeen(this.#seen.get(real), before);
     if (!isKnown && !isEdit)
       throw new Error(`Refused: ${path} has changed since you read it. Read it again, then write.`);
     const text = isEdit ? content : await this.unmask(content, path);
 
-    await mkdir(dirname(real), { recursive: true });
+    const located = this.#view.locate(real, true);
+    await mkdir(dirname(located), { recursive: true });
     const file: FileHandle = await open(
-      real,
+      located,
       constants.O_WRONLY | constants.O_CREAT | constants.O_NONBLOCK | constants.O_NOFOLLOW,
     );
     try {
-      this.#confirm(file.fd, real, path);
+      this.#confirm(file.fd, located, path);
       await file.writeFile(text);
       await file.truncate(Buffer.byteLength(text));
-      if (isKnown) this.#seen.set(real, stampOf(await file.stat()));
+      const { size, mtimeMs } = await file.stat();
+      if (isKnown) this.#seen.set(real, { size, mtimeMs });
     } finally {
       await file.close();
     }
-    if (!before && this.#guard.policy.territory.scope?.entries.some(({ base, glob }) => base !== "" || glob))
-      this.#guard.sandbox?.outdate();
   }
 
   /** A mask stands for its value in a file that holds that value already. Anywhere else it would replace nothing real. */
@@ -114,12 +122,18 @@ export class FileGate {
     }, text);
   }
 
-  /** A background job could swap a folder for a link between the check and the opening. Linux can say what was opened. */
-  #confirm(descriptor: number, real: string, path: string): Stats {
+  #readable(path: string): string {
+    const isPrivate = (one: string): boolean => PROCESS_FOLDERS.some((folder) => isWithin(folder, one));
+    const real = isPrivate(path) ? path : this.#view.resolve(path);
+    if (isPrivate(real) || this.#guard.policy.grantFor(real) === "hidden")
+      throw new Error(`Refused: ${adviceOnReading(path)}`);
+    return real;
+  }
+
+  #confirm(descriptor: number, located: string, path: string): Stats {
     const stats = fstatSync(descriptor);
     if (!stats.isFile()) throw new Error(`${path} is ${stats.isDirectory() ? "a folder" : "not an ordinary file"}.`);
-    if (process.platform === "linux" && readlinkSync(`/proc/self/fd/${descriptor}`) !== real)
-      throw new Error(`${path} moved while it was being opened.`);
+    if (!this.#view.confirms(descriptor, located)) throw new Error(`${path} moved while it was being opened.`);
     return stats;
   }
 }

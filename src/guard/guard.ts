@@ -1,7 +1,8 @@
 import { basename } from "node:path";
-import type { Confinement, Territory } from "../core/host-protocol.ts";
 import type { GuardSettings } from "../core/plan.ts";
-import type { Variables } from "../core/variables.ts";
+import { isIncidental, type Variables } from "../core/variables.ts";
+import type { AskWorkspace, RunPaths, ShellView } from "../core/workspace.ts";
+import { briefingOf, Refusals } from "./advice.ts";
 import type { Execution } from "./command-server.ts";
 import { Masker } from "./masker.ts";
 import { Policy } from "./policy.ts";
@@ -10,13 +11,12 @@ import { isEnvFile, type Secret, secretsAround, secretsIn, secretsInEnvFile, wit
 
 const TAIL_CHARS = 4000;
 const TIMED_OUT = 124;
-const REFUSED = /Read-only file system|EROFS|Operation not permitted|Device or resource busy/;
 
 export interface GuardOptions {
   run: string;
-  territory: Territory;
+  paths: RunPaths;
   settings: GuardSettings;
-  confinement: Confinement;
+  workspace: AskWorkspace;
   /** The caller's, secrets and all. */
   env: Variables;
   /** The names that the caller set for this run, which the shell keeps. */
@@ -24,6 +24,8 @@ export interface GuardOptions {
   /** Secrets known from elsewhere, such as the provider's key. */
   secrets?: Secret[];
   shell?: string;
+  /** Shell code that Pi puts before each of the worker's commands. */
+  commandPrefix?: string;
 }
 
 /** One run's policy, secrets and sandbox. Each is made when it is first needed: many workers need none. */
@@ -33,29 +35,33 @@ export class Guard {
   readonly #startedAt = performance.now();
   #policy: Policy | undefined;
   #sandbox: Sandbox | undefined;
+  #shellEnv: Variables | undefined;
+  #directWork = Promise.resolve();
   #knowsEnvironment = false;
+  readonly workspace: AskWorkspace;
 
   constructor(options: GuardOptions) {
     this.#options = options;
+    this.workspace = options.workspace;
   }
 
   get policy(): Policy {
-    const { territory, settings, env } = this.#options;
-    this.#policy ??= new Policy(territory, settings, env, this.#startedAt);
+    const { paths, settings, env } = this.#options;
+    this.#policy ??= new Policy(paths, settings, env, this.#startedAt);
     return this.#policy;
   }
 
-  /** Unset until the first command. */
+  /** Unset until something has needed it. */
   get sandbox(): Sandbox | undefined {
     return this.#sandbox;
   }
 
   /** Knows the secrets as they are on disk now. */
   masker(): Masker {
-    const { territory, env, settings, secrets = [] } = this.#options;
+    const { paths, env, settings, secrets = [] } = this.#options;
     if (!this.#knowsEnvironment) this.#masker.learn([...secretsIn(env, settings.pass), ...secrets]);
     this.#knowsEnvironment = true;
-    this.#masker.learn(secretsAround(territory, env));
+    this.#masker.learn(secretsAround(paths, env));
     return this.#masker;
   }
 
@@ -64,33 +70,48 @@ export class Guard {
     if (isEnvFile(basename(path))) this.#masker.learn(secretsInEnvFile(path));
   }
 
+  get briefing(): string {
+    const { env, settings, given } = this.#options;
+    const kept = withoutSecrets(env, [...settings.pass, ...given], []);
+    const withheld = Object.keys(env).filter((name) => !(name in kept) && !isIncidental(name));
+    return briefingOf({ policy: this.policy, env, withheld });
+  }
+
+  /** The workspace is not made ready for the shell until this work, which goes round the sandbox, has ended. */
+  beforeShell<T>(work: Promise<T>): Promise<T> {
+    this.#directWork = Promise.allSettled([this.#directWork, work]).then(() => {});
+    return work;
+  }
+
+  async shellView(): Promise<ShellView> {
+    await this.#directWork;
+    return await this.workspace("command");
+  }
+
+  openSandbox(): Sandbox {
+    const { run, paths, env, settings, secrets = [], shell, given } = this.#options;
+    const logins = (): Secret[] => [...secrets, ...secretsAround(paths, env).filter(([name]) => name === "LOGIN")];
+    this.#shellEnv ??= withoutSecrets(env, [...settings.pass, ...given], logins());
+    this.#sandbox ??= new Sandbox({ run, policy: this.policy, env: this.#shellEnv, shell });
+    return this.#sandbox;
+  }
+
   /** Output comes masked, and ends with advice if the sandbox refused something. */
   async run(command: string, { onData, ...execution }: Execution): Promise<number> {
-    const { run, confinement, territory, env, settings, secrets = [], shell, given } = this.#options;
-    this.#sandbox ??= new Sandbox({
-      run,
-      confinement,
-      policy: this.policy,
-      env: withoutSecrets(
-        env,
-        [...settings.pass, ...given],
-        [...secrets, ...secretsAround(territory, env).filter(([name]) => name === "LOGIN")],
-      ),
-      shell,
-    });
-    let wasRefused = false;
-    let before = "";
+    const { env } = this.#options;
+    const sandbox = this.openSandbox();
+    const view = await this.shellView();
+    const refusals = new Refusals();
     const output = this.masker().stream((text) => {
-      wasRefused ||= REFUSED.test(before + text);
-      before = (before + text).slice(-40);
+      refusals.read(text);
       onData(Buffer.from(text));
     });
-    try {
-      return await this.#sandbox.run(command, { ...execution, onData: output.write });
-    } finally {
-      output.end();
-      if (wasRefused && confinement.kind !== "off") onData(Buffer.from(`\n[${this.policy.advice}]\n`));
-    }
+    const status = await sandbox.run(view, command, { ...execution, onData: output.write }).finally(output.end);
+    const withheld = Object.keys(env).filter((name) => !(name in (this.#shellEnv ?? env)));
+    const advice = refusals.adviceFor(command, status !== 0, { policy: this.policy, env, withheld });
+    const isConfined = view.confinement.kind === "bubblewrap" || view.confinement.kind === "seatbelt";
+    if (advice.length > 0 && isConfined) onData(Buffer.from(`\n[${[view.notice ?? [], advice].flat().join(" ")}]\n`));
+    return status;
   }
 
   /** For commands of Deputy's own, of whose output only the end matters. */
@@ -104,7 +125,7 @@ export class Guard {
       tail = (tail + data).slice(-TAIL_CHARS);
     };
     const timeout = AbortSignal.timeout(limit.timeoutMs);
-    const exitCode = await this.run(command, {
+    const exitCode = await this.run([this.#options.commandPrefix ?? [], command].flat().join("\n"), {
       onData,
       variables,
       signal: AbortSignal.any([timeout, ...(limit.signal ? [limit.signal] : [])]),

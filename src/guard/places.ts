@@ -54,28 +54,35 @@ export const CREDENTIAL_FILE_VARIABLES = [
 /** All else in Pi's agent folder is hidden: it holds logins, keys in models.json, and past conversations. */
 export const AGENT_DIR_READABLE = ["bin", "skills", "npm", "git"];
 
-/** Relative to the home folder. Writers may write them. */
+/** Package caches and toolchain downloads, relative to the home folder. A writer in place writes the real ones. */
 export const PACKAGE_CACHES = [
-  ...[
-    ".cache",
-    "Library/Caches",
-    ".npm",
-    ".local/share/pnpm/store",
-    "Library/pnpm/store",
-    ".yarn/berry",
-    ".bun/install/cache",
-  ],
-  ...[
-    ".cargo/registry",
-    ".cargo/git",
-    "go/pkg",
-    ".m2/repository",
-    ".gradle/caches",
-    ".gradle/wrapper",
-    ".gradle/daemon",
-    ".nuget/packages",
-  ],
+  ...[".cache", "Library/Caches", ".npm", ".yarn/berry", ".bun/install/cache", ".volta/tools"],
+  ...["store", ".tools"].flatMap((name) => [`.local/share/pnpm/${name}`, `Library/pnpm/${name}`]),
+  ...[".cargo/registry", ".cargo/git", ".rustup", "go/pkg", ".local/share/uv/python", ".local/share/mise/installs"],
+  ...[".m2/repository", ".m2/wrapper", ".gradle/caches", ".gradle/wrapper", ".gradle/daemon", ".gradle/jdks"],
+  ...[".nuget/packages", ".pub-cache", ".hex/packages", ".ccache"],
 ];
+
+/** Variables that name a folder which tools write in, each with the parts of it that are such caches. */
+export const TOOL_FOLDERS: Record<string, string[]> = {
+  ...Object.fromEntries(
+    [
+      ...["XDG_CACHE_HOME", "npm_config_cache", "NPM_CONFIG_CACHE", "YARN_CACHE_FOLDER", "COREPACK_HOME"],
+      ...["RUSTUP_HOME", "CARGO_TARGET_DIR", "GOCACHE", "GOMODCACHE", "CCACHE_DIR", "SCCACHE_DIR"],
+      ...["PIP_CACHE_DIR", "UV_CACHE_DIR", "UV_PYTHON_INSTALL_DIR", "PLAYWRIGHT_BROWSERS_PATH", "HF_HUB_CACHE"],
+    ].map((name) => [name, [""]]),
+  ),
+  CARGO_HOME: ["registry", "git"],
+  GOPATH: ["pkg"],
+  GRADLE_USER_HOME: ["caches", "wrapper", "daemon", "jdks"],
+  PNPM_HOME: ["store", ".tools"],
+  ...Object.fromEntries(
+    ["VIRTUAL_ENV", "CONDA_PREFIX", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CONFIG_HOME"].map((name) => [name, []]),
+  ),
+};
+
+/** Tools that fail on a read-only cache. Where theirs cannot be layered, these give each an empty one. */
+export const CACHE_VARIABLES = ["GOCACHE", "UV_CACHE_DIR", "PIP_CACHE_DIR", "npm_config_cache", "CCACHE_DIR"];
 
 /** What runs the next time that the user opens a shell or calls git. It matters to a writer that works in the home folder. */
 export const HOME_CONFIG = [
@@ -90,9 +97,6 @@ export const HOME_CONFIG = [
   ".config/git",
   ".config/systemd",
 ];
-
-/** What Pi, Deputy and their kin load from a project. */
-export const PROJECT_CONFIG = [".pi", ".agents/agents", ".claude", ".mcp.json"];
 
 /** Sockets through which a process could have something done outside the sandbox, and which /proc/net/unix may not list. */
 export const CONTROL_SOCKETS = [

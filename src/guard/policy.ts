@@ -1,96 +1,76 @@
-import { existsSync, globSync, mkdirSync, statSync } from "node:fs";
-import { dirname, join, resolve } from "node:path";
-import type { Territory } from "../core/host-protocol.ts";
+import { mkdirSync } from "node:fs";
+import { join, relative, resolve } from "node:path";
 import { expandHome, homeOf, isWithin } from "../core/paths.ts";
 import type { GuardSettings } from "../core/plan.ts";
-import { describeScope, type Scope, scopeCovers } from "../core/scope.ts";
+import { scopeMatcher } from "../core/scope.ts";
 import type { Variables } from "../core/variables.ts";
-import {
-  AGENT_DIR_READABLE,
-  CREDENTIAL_FILE_VARIABLES,
-  CREDENTIALS,
-  HOME_CONFIG,
-  PACKAGE_CACHES,
-  PROJECT_CONFIG,
-} from "./places.ts";
-import { realPathOf, realPathsSince } from "./real-path.ts";
+import type { Mount, RunPaths, ShellView } from "../core/workspace.ts";
+import { AGENT_DIR_READABLE, CREDENTIAL_FILE_VARIABLES, CREDENTIALS } from "./places.ts";
+import { realPathsSince } from "./real-path.ts";
 
-/** Each file that a glob matches is a mount of its own, and a great many would make the sandbox slow to start. */
-const MAX_GLOB_MATCHES = 1000;
 const STRICTNESS = { write: 0, read: 1, hidden: 2 };
-
-export interface Rule {
-  path: string;
-  grant: keyof typeof STRICTNESS;
-}
 
 /**
  * What a worker may touch, for its shell and its file tools alike. Everything is readable unless a rule says otherwise.
  * The rule with the longest path decides, and of two for one path the stricter.
  */
 export class Policy {
-  readonly territory: Territory;
+  readonly paths: RunPaths;
   readonly settings: GuardSettings;
   /** The worker's own temp folder. */
   readonly temp: string;
-  readonly #rules: Rule[];
-  readonly #scope: Scope | undefined;
+  /** The files and folders that hold logins, whether they exist or not. */
+  readonly credentials: string[];
+  /** They hold in every workspace. */
+  readonly #rules: Mount[];
+  /** The file tools' rules for the rest. The shell gets those from its view, in which more can be written and dropped. */
+  readonly #toolRules: Mount[];
+  readonly #isInScope: (path: string) => boolean;
 
   /** `startedAt` is when the attempt began, by `performance.now()`. */
-  constructor(territory: Territory, settings: GuardSettings, env: Variables, startedAt = Infinity) {
-    this.territory = territory;
+  constructor(paths: RunPaths, settings: GuardSettings, env: Variables, startedAt = Infinity) {
+    this.paths = paths;
     this.settings = settings;
-    this.temp = join(territory.scratch, "tmp");
-    this.#scope = territory.scope;
-    const { agentDir, scope, cwd, workspace } = territory;
-    const inHome = (paths: string[]): string[] => paths.map((path) => join(homeOf(env), path));
-    const configured = (paths: string[]): string[] => paths.map((path) => resolve(cwd, expandHome(path, env)));
+    this.temp = join(paths.scratch, "tmp");
+    const { agentDir, scope, cwd, root, scratch } = paths;
+    const configured = (names: string[]): string[] => names.map((path) => resolve(cwd, expandHome(path, env)));
     const real = realPathsSince(startedAt);
-    const give = (grant: Rule["grant"], paths: string[]): Rule[] => paths.map((path) => ({ path: real(path), grant }));
+    const give = (grant: Mount["grant"], all: string[]): Mount[] => all.map((path) => ({ path: real(path), grant }));
 
     const allowed = give("read", configured(settings.read));
-    const credentials = [
-      ...inHome(CREDENTIALS),
+    this.credentials = [
+      ...CREDENTIALS.map((path) => join(homeOf(env), path)),
       ...CREDENTIAL_FILE_VARIABLES.flatMap((name) => env[name]?.split(":") ?? []),
-    ];
-    const caches = [
-      ...inHome(PACKAGE_CACHES),
-      ...[env.XDG_CACHE_HOME, env.npm_config_cache].flatMap((path) => path || []),
-    ];
-    const projectConfig = [...new Set([cwd, workspace])].flatMap((folder) =>
-      PROJECT_CONFIG.map((name) => join(folder, name)),
-    );
-    const closed = [
-      ...give(
-        "hidden",
-        credentials.filter((path) => path.startsWith("/")),
-      ).filter(({ path }) => !allowed.some((rule) => rule.path === path)),
-      ...give("hidden", [agentDir, ...territory.hidden, ...configured(settings.hide)]),
-    ];
-    const writable = scope
-      ? [...scope.entries.filter(({ glob }) => !glob).map(({ base }) => join(scope.root, base)), ...territory.writable]
-      : [];
-    // An earlier worker could have left a link there that leads out of the workspace.
-    const added = configured(settings.write).filter(
-      (path) => !isWithin(workspace, path) || isWithin(workspace, realPathOf(path)),
-    );
-    const open = [
-      ...give("write", [this.temp, join(territory.scratch, "pipes"), ...territory.shared, ...writable]),
-      ...give("write", scope ? [...caches, ...added] : []),
-      ...give("read", [territory.scratch, ...AGENT_DIR_READABLE.map((name) => join(agentDir, name))]),
-      ...give("read", [...(scope ? [...inHome(HOME_CONFIG), ...projectConfig] : []), ...territory.readOnly]),
+    ].filter((path) => path.startsWith("/") && !allowed.some((rule) => rule.path === real(path)));
+    this.#rules = [
+      ...give("hidden", [...this.credentials, agentDir, ...paths.hidden, ...configured(settings.hide)]),
+      ...give("write", [this.temp, join(scratch, "pipes"), ...paths.live]),
+      ...give("read", [scratch, ...AGENT_DIR_READABLE.map((name) => join(agentDir, name))]),
       ...allowed,
     ];
-    // The folder itself may lie in one that is hidden or writable: a worktree does, and so does a project in ~/.cache.
-    const own = open.some(({ path }) => path === workspace) ? [] : give("read", [workspace]);
-    this.#rules = [...closed, ...open, ...own].sort(byPrecedence);
+    // The project may lie in a folder that is hidden or writable, as one in /tmp does.
+    const own = [...give("write", ["/tmp"]), ...give("read", [homeOf(env), root, ...paths.protected])];
+    this.#toolRules = [...this.#rules, ...own].sort(byPrecedence);
+    this.#isInScope = scope ? scopeMatcher(scope) : () => false;
   }
 
-  /** `path` is a real path. */
-  grantFor(path: string): Rule["grant"] {
-    const rule = this.#rules.findLast((candidate) => isWithin(candidate.path, path));
-    const isOnlyOutsideScope = rule?.path === this.territory.workspace && rule.grant === "read";
-    return isOnlyOutsideScope && this.#scope && scopeCovers(this.#scope, path) ? "write" : (rule?.grant ?? "read");
+  /** For the file tools. `path` is a real path. */
+  grantFor(path: string): Mount["grant"] {
+    const rule = this.#toolRules.findLast((candidate) => isWithin(candidate.path, path));
+    const isOnlyOutsideScope = rule?.path === this.paths.root && rule.grant === "read";
+    return isOnlyOutsideScope && this.#isInScope(path) ? "write" : (rule?.grant ?? "read");
+  }
+
+  /** Whether a write there goes to the real file in every workspace. */
+  isLive(path: string): boolean {
+    const { root } = this.paths;
+    const yieldsToProject = (rule: Mount): boolean => isWithin(rule.path, root) && isWithin(root, path);
+    return this.#rules.some((rule) => rule.grant === "write" && isWithin(rule.path, path) && !yieldsToProject(rule));
+  }
+
+  /** Whether it can be written, but only where the sandbox has a /tmp of its own. */
+  isOnlyPrivate(path: string): boolean {
+    return this.grantFor(path) === "write" && !isWithin(this.paths.root, path) && !this.isLive(path);
   }
 
   hiddenBelow(folder: string): string[] {
@@ -99,52 +79,30 @@ export class Policy {
       .map(({ path }) => path);
   }
 
-  /** The rules for an OS sandbox, which knows no globs: each is replaced by what it matches now. Outermost first. */
-  concreteRules(): Rule[] {
-    const { root = "", entries = [] } = this.#scope ?? {};
-    const matches = entries.flatMap(({ base, glob }) => {
-      const found = glob ? globSync(glob, { cwd: join(root, base), exclude: ["**/node_modules/**"] }) : [];
-      return found.slice(0, MAX_GLOB_MATCHES).map((path) => realPathOf(join(root, base, path)));
-    });
-    const writable = matches.filter((path) => this.grantFor(path) === "write");
-    return [...this.#rules, ...writable.map((path): Rule => ({ path, grant: "write" }))].sort(byPrecedence);
-  }
-
-  /** A sandbox can only open what exists, and a tool cannot create its cache in a home that is read-only. */
-  createFolders(env: Variables): void {
-    const caches = this.#scope ? PACKAGE_CACHES.map((path) => join(homeOf(env), path)) : [];
-    const wanted = [
-      ...caches,
-      ...(this.#scope ? this.settings.write.map((path) => resolve(this.territory.cwd, expandHome(path, env))) : []),
+  /** All that an OS sandbox has to set up, outermost first. What is hidden is hidden wherever else its folder is shown. */
+  mountsFor({ mounts, relocated }: ShellView): Mount[] {
+    const elsewhere = [
+      ...mounts.filter(({ grant, source }) => grant === "read" && source),
+      ...(relocated ? [{ path: relocated, source: this.paths.root }] : []),
     ];
-    for (const folder of [this.temp, join(this.territory.scratch, "pipes")])
-      mkdirSync(folder, { recursive: true, mode: 0o700 });
-    for (const folder of wanted.filter((path) => !existsSync(path) && existsSync(dirname(path)))) {
-      try {
-        mkdirSync(folder);
-      } catch {
-        // The home is not writable for the user either.
-      }
-    }
+    const twins = elsewhere.flatMap(({ path, source = "" }) =>
+      this.hiddenBelow(source).map(
+        (hidden): Mount => ({
+          path: join(path, relative(source, hidden)),
+          grant: "hidden",
+          source: path === relocated ? undefined : hidden,
+        }),
+      ),
+    );
+    return [...this.#rules, ...mounts, ...twins].sort(byPrecedence);
   }
 
-  /** What a refusal tells the worker. */
-  get advice(): string {
-    const { worktree, workspace } = this.territory;
-    if (!this.#scope) return `You are read-only, and may write only in ${this.temp} ($TMPDIR).`;
-    const where = describeScope(this.#scope).slice(0, 20).join(", ");
-    const isFolder = ({ base, glob }: Scope["entries"][0]): boolean =>
-      !glob && statSync(join(this.#scope?.root ?? "", base), { throwIfNoEntry: false })?.isDirectory() === true;
-    return [
-      worktree ? `You work in the worktree ${workspace}, not in the main checkout.` : "",
-      `You may write only ${where} and ${this.temp} ($TMPDIR), and never git's hooks and config or .pi.`,
-      this.#scope.entries.every(isFolder) ? "" : "To create or replace one of those files, use the write or edit tool.",
-    ]
-      .filter(Boolean)
-      .join(" ");
+  createFolders(): void {
+    for (const folder of [this.temp, join(this.paths.scratch, "pipes")])
+      mkdirSync(folder, { recursive: true, mode: 0o700 });
   }
 }
 
-function byPrecedence(a: Rule, b: Rule): number {
+export function byPrecedence(a: Mount, b: Mount): number {
   return a.path.length - b.path.length || STRICTNESS[a.grant] - STRICTNESS[b.grant];
 }

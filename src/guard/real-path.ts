@@ -20,6 +20,30 @@ export function realPathOf(path: string, folders?: Map<string, string>, depth = 
   }
 }
 
+/** The same, among files that are not where their paths say. `place` names a path as the worker should know it. */
+export function realPathAmong(
+  files: { place(path: string): string; locate(path: string): string },
+  path: string,
+): string {
+  let links = 0;
+  const follow = (folder: string, name: string): string => {
+    const plain = files.place(join(folder, name));
+    const target = linkAt(files.locate(plain));
+    if (target === undefined) return plain;
+    if (++links > 40) throw new Error(`${path} leads through too many links.`);
+    return target.split("/").reduce(follow, target.startsWith("/") ? "/" : folder);
+  };
+  return path.split("/").reduce(follow, "/");
+}
+
+function linkAt(path: string): string | undefined {
+  try {
+    return lstatSync(path, { throwIfNoEntry: false })?.isSymbolicLink() ? readlinkSync(path) : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
 let latest = { at: -1, folders: new Map<string, string>(), paths: new Map<string, string>() };
 
 /** Resolves paths as they were at some moment after `time`, so attempts that start together share the work. */

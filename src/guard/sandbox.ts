@@ -1,8 +1,8 @@
-import { delimiter, join } from "node:path";
-import type { Confinement } from "../core/host-protocol.ts";
+import { delimiter, join, relative } from "node:path";
 import { findProgram, USUAL_PATH } from "../core/programs.ts";
 import type { RunProcess } from "../core/run.ts";
 import { type Variables, WORKER_VARIABLE } from "../core/variables.ts";
+import type { ShellView } from "../core/workspace.ts";
 import { CommandServer, type Execution } from "./command-server.ts";
 import { launcherOf, ulimitsOf } from "./confinement.ts";
 import type { Policy } from "./policy.ts";
@@ -12,96 +12,129 @@ import { endProcessesOf, processesOf } from "./processes.ts";
 const TRIES_TO_START = 3;
 /** The namespace's init, and the server. */
 const OWN_PROCESSES = 2;
+/** How soon a command that waits for a file sees it appear in the checkout. */
+const REFRESH_MS = 1000;
+
+/** The signing keys are out of reach, and a commit should not fail for that. */
+const GIT_SETTINGS = ["commit.gpgsign=false", "tag.gpgsign=false", "gc.auto=0", "maintenance.auto=false"];
+/** In place, git's config is read-only, so a new branch could not record its upstream. */
+const GIT_SETTINGS_IN_PLACE = ["branch.autoSetupMerge=false"];
 
 export interface SandboxOptions {
   run: string;
-  confinement: Confinement;
   policy: Policy;
   /** Already without its secrets. */
   env: Variables;
   shell?: string;
 }
 
-/** A run's one sandbox. It starts with the first command, and again if a command manages to end it. */
+interface Started {
+  server: CommandServer;
+  view: ShellView;
+}
+
+const hasNamespace = ({ confinement }: ShellView): boolean => confinement.kind === "bubblewrap";
+const canRefresh = ({ overlay }: ShellView): boolean => overlay?.method.kind === "mount";
+
+/** A run's one sandbox. It starts with the first command, and again if its view has changed or a command has ended it. */
 export class Sandbox {
   readonly #options: SandboxOptions;
-  readonly #hasNamespace: boolean;
-  #server: Promise<CommandServer> | undefined;
-  #running = 0;
-  #isOutdated = false;
+  #started: Promise<Started | undefined> = Promise.resolve(undefined);
+  #users = 0;
   #isClosed = false;
 
   constructor(options: SandboxOptions) {
     this.#options = options;
-    this.#hasNamespace = options.confinement.kind === "bubblewrap";
   }
 
   /** Gives the exit status. Aborting ends the command and its process group. */
-  async run(command: string, { variables, ...execution }: Execution): Promise<number> {
-    const isAlone = this.#running++ === 0;
-    try {
-      this.#server = this.#usableServer(this.#server, isAlone);
+  run(view: ShellView, command: string, { variables, ...execution }: Execution): Promise<number> {
+    return this.use(view, async (server) => {
       const marked = { ...variables, [WORKER_VARIABLE]: this.#options.run };
-      return await (await this.#server).run(command, { ...execution, variables: marked }, !this.#hasNamespace);
-    } finally {
-      this.#running--;
-    }
+      const refreshing = setInterval(() => server.refresh().catch(() => {}), REFRESH_MS);
+      return await server
+        .run(command, { ...execution, variables: marked }, !hasNamespace(view))
+        .finally(() => clearInterval(refreshing));
+    });
   }
 
-  /** A new file has come into the scope. The next sandbox lets commands write it. */
-  outdate(): void {
-    this.#isOutdated = true;
+  /** The server is up to date with the checkout when `work` begins, and is not replaced until that has ended. */
+  async use<T>(view: ShellView, work: (server: CommandServer) => Promise<T>): Promise<T> {
+    const isAlone = this.#users++ === 0;
+    try {
+      const usable = this.#started.then((started) => this.#usable(started, view, isAlone));
+      this.#started = usable.catch(() => undefined);
+      return await work((await usable).server);
+    } finally {
+      this.#users--;
+    }
   }
 
   /** What commands have left running. */
   async leftovers(): Promise<RunProcess[]> {
-    return await this.#leftoversIn(await this.#server?.catch(() => undefined));
+    return await this.#leftoversIn(await this.#started);
+  }
+
+  /** Ends all that runs in it. The next command starts another. */
+  async stop(): Promise<void> {
+    const started = await this.#started;
+    if (!started) return;
+    await started.server.close(hasNamespace(started.view));
+    if (!hasNamespace(started.view)) await endProcessesOf(this.#options.run);
   }
 
   async close(): Promise<void> {
     this.#isClosed = true;
-    const server = await this.#server?.catch(() => undefined);
-    await server?.close(this.#hasNamespace);
-    if (server && !this.#hasNamespace) await endProcessesOf(this.#options.run);
+    await this.stop();
   }
 
-  async #leftoversIn(server: CommandServer | undefined): Promise<RunProcess[]> {
-    if (!server?.isAlive) return [];
+  async #leftoversIn(started: Started | undefined): Promise<RunProcess[]> {
+    if (!started?.server.isAlive) return [];
     // Looking at every process of the machine takes milliseconds, and asking the namespace almost none.
-    if (this.#hasNamespace && (await server.countProcesses().catch(() => 0)) <= OWN_PROCESSES) return [];
+    if (hasNamespace(started.view) && (await started.server.countProcesses().catch(() => 0)) <= OWN_PROCESSES)
+      return [];
     const { run } = this.#options;
     return processesOf(new Set([run])).get(run) ?? [];
   }
 
-  async #usableServer(current: Promise<CommandServer> | undefined, isAlone: boolean): Promise<CommandServer> {
-    const server = await current?.catch(() => undefined);
-    const canRenew = this.#isOutdated && isAlone && (await this.#leftoversIn(server)).length === 0;
-    if (server?.isAlive && !canRenew) return server;
-    await server?.close(this.#hasNamespace);
-    this.#isOutdated = false;
+  async #usable(started: Started | undefined, view: ShellView, isAlone: boolean): Promise<Started> {
+    if (started?.server.isAlive) {
+      const isOutdated = (view.overlay && !canRefresh(view)) || JSON.stringify(view) !== JSON.stringify(started.view);
+      const staysUp = !isOutdated || !isAlone || (await this.#leftoversIn(started)).length > 0;
+      if (staysUp) await started.server.refresh().catch(() => {});
+      if (staysUp && started.server.isAlive) return started;
+      await started.server.close(hasNamespace(started.view));
+    }
     for (let tries = 1; ; tries++) {
       if (this.#isClosed) throw new Error("The run has ended.");
       try {
-        const fresh = this.#start();
-        await fresh.ready;
-        return fresh;
+        const server = this.#start(view);
+        await server.ready;
+        return { server, view };
       } catch (error) {
         if (tries === TRIES_TO_START) throw error;
       }
     }
   }
 
-  #start(): CommandServer {
-    const { confinement, policy, env, shell } = this.#options;
-    const { cwd, scratch, agentDir } = policy.territory;
-    const bash = findProgram("bash", [env.PATH, USUAL_PATH].join(delimiter), cwd);
+  #start(view: ShellView): CommandServer {
+    const { policy, shell } = this.#options;
+    const env = { ...this.#options.env, ...view.variables };
+    const { cwd, root, scratch, agentDir, kind } = policy.paths;
+    const bash = findProgram("bash", [this.#options.env.PATH, USUAL_PATH].join(delimiter), cwd);
     if (!bash) throw new Error("There is no bash on the PATH.");
-    policy.createFolders(env);
-    const { memoryMb, processes } = ulimitsOf(confinement, policy.settings);
+    policy.createFolders();
+    const { memoryMb, processes } = ulimitsOf(view.confinement, policy.settings);
+    const gitSettings = [
+      ...GIT_SETTINGS,
+      ...(kind === "in-place" && policy.settings.sandbox ? GIT_SETTINGS_IN_PLACE : []),
+    ];
     return new CommandServer({
-      launcher: launcherOf(confinement, policy),
+      launcher: launcherOf(view, policy),
+      hasNamespace: hasNamespace(view),
+      canRefresh: canRefresh(view),
       scratch,
-      cwd,
+      cwd: view.relocated ? join(view.relocated, relative(root, cwd)) : cwd,
       bash,
       shell: shell ?? bash,
       prelude: [memoryMb && `ulimit -d ${memoryMb * 1024}`, processes && `ulimit -u ${processes}`]
@@ -112,11 +145,7 @@ export class Sandbox {
         // Where Pi keeps the rg and fd that it downloads.
         PATH: [join(agentDir, "bin"), env.PATH ?? USUAL_PATH].join(delimiter),
         ...Object.fromEntries(["TMPDIR", "TMP", "TEMP"].map((name) => [name, policy.temp])),
-        // The signing keys are out of reach, and a commit should not fail for that.
-        GIT_CONFIG_PARAMETERS: [
-          env.GIT_CONFIG_PARAMETERS,
-          "'commit.gpgsign=false' 'tag.gpgsign=false' 'gc.auto=0' 'maintenance.auto=false'",
-        ]
+        GIT_CONFIG_PARAMETERS: [env.GIT_CONFIG_PARAMETERS, ...gitSettings.map((setting) => `'${setting}'`)]
           .filter(Boolean)
           .join(" "),
       },

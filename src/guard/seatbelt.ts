@@ -1,18 +1,21 @@
-import type { Policy, Rule } from "./policy.ts";
+import type { Mount, ShellView } from "../core/workspace.ts";
+import type { Policy } from "./policy.ts";
 
 const quote = (path: string): string => `"${path.replace(/["\\]/g, "\\$&")}"`;
 
-function clausesOf({ path, grant }: Rule): string[] {
-  const place = `(subpath ${quote(path)})`;
+function clausesOf({ path, grant, source = path }: Mount): string[] {
+  const place = `(subpath ${quote(source)})`;
   if (grant === "hidden") return [`(deny file-read-data file-write* ${place})`];
   if (grant === "read") return [`(allow file-read-data ${place})`, `(deny file-write* ${place})`];
   return [`(allow file-read-data file-write* ${place})`];
 }
 
 /** The policy as a profile for macOS's `sandbox-exec`, in which the last clause that matches decides. */
-export function seatbeltProfile(policy: Policy): string {
-  const { temp, territory, settings } = policy;
-  const ownSockets = [temp, territory.workspace].map((path) => `(remote unix-socket (subpath ${quote(path)}))`);
+export function seatbeltProfile(policy: Policy, view: ShellView): string {
+  const { temp, paths, settings } = policy;
+  const ownSockets = [temp, view.relocated ?? paths.root].map(
+    (path) => `(remote unix-socket (subpath ${quote(path)}))`,
+  );
   return [
     "(version 1)",
     "(allow default)",
@@ -28,6 +31,6 @@ export function seatbeltProfile(policy: Policy): string {
     settings.network
       ? '(allow network-outbound (remote unix-socket (path-literal "/private/var/run/mDNSResponder")))'
       : '(deny network-outbound (remote ip "*:*")) (allow network-outbound (remote ip "localhost:*"))',
-    ...policy.concreteRules().flatMap(clausesOf),
+    ...policy.mountsFor(view).flatMap(clausesOf),
   ].join("\n");
 }

@@ -1,10 +1,10 @@
 import { existsSync, readdirSync } from "node:fs";
-import { dirname, join, resolve } from "node:path";
+import { dirname, join, relative, resolve } from "node:path";
 import { parseEnv } from "node:util";
 import { cachedReader, readPiJson } from "../core/files.ts";
-import type { Territory } from "../core/host-protocol.ts";
 import { ancestors, homeOf, projectOf } from "../core/paths.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
+import type { RunPaths } from "../core/workspace.ts";
 
 export type Secret = [name: string, value: string];
 
@@ -126,13 +126,14 @@ export function secretsInEnvFile(path: string): Secret[] {
   return orNothing(() => readEnvFile(path) ?? []);
 }
 
-/** The secrets on disk that a worker could come across. `origin` is the caller's folder, which a worktree is not. */
+/** The secrets on disk that a worker could come across. */
 export function secretsAround(
-  { agentDir, cwd, origin }: Pick<Territory, "agentDir" | "cwd" | "origin">,
+  { agentDir, cwd, root, worktree }: Pick<RunPaths, "agentDir" | "cwd"> & Partial<RunPaths>,
   env: Variables,
 ): Secret[] {
-  const project = projectOf(origin);
-  const near = [...new Set([cwd, ...ancestors(origin).filter((folder) => folder.length >= project.length)])];
+  const project = projectOf(cwd);
+  const inWorktree = worktree && root ? [join(worktree, relative(root, cwd))] : [];
+  const near = [...inWorktree, ...ancestors(cwd).filter((folder) => folder.length >= project.length)];
   const envFiles = new Set([
     ...near.flatMap((folder) => [join(folder, ".env"), join(folder, ".env.local")]),
     ...envFilesUnder(project),

@@ -7,6 +7,7 @@ import { ASK_TOOL, REPORT_TOOL } from "../core/report.ts";
 import { WEB_TOOLS } from "../core/web-tools.ts";
 import { isWrittenCall } from "../core/written-call.ts";
 import { CallerTools } from "./caller-tools.ts";
+import { FILE_TOOL_USES } from "./file-tools.ts";
 import { describeProcesses, Finish, NUDGES } from "./finish.ts";
 import { RequestGate } from "./gate.ts";
 import { openingOf, type Tagged } from "./opening.ts";
@@ -14,10 +15,12 @@ import type { HostPi } from "./pi.ts";
 import { Reins } from "./reins.ts";
 import { closeSession, openWorker, type Worker } from "./session.ts";
 import { translate } from "./translate.ts";
+import { WorkspaceClient } from "./workspace-client.ts";
 
 /** A tool can ignore its abort signal, and Pi would wait for it for ever. */
 const ABORT_GRACE_MS = 1000;
-const HARMLESS_TOOLS = ["read", "grep", "find", "ls", ASK_TOOL, REPORT_TOOL, ...WEB_TOOLS];
+/** Any other tool is an extension's, which works outside the guard. */
+const GUARDED_TOOLS = [...Object.keys(FILE_TOOL_USES), "bash", ASK_TOOL, REPORT_TOOL, ...WEB_TOOLS];
 
 /** One attempt, as one Pi session. */
 export class Attempt {
@@ -26,10 +29,9 @@ export class Attempt {
   readonly #emit: (event: WorkerEvent) => void;
   readonly #gate: RequestGate;
   readonly #reins: Reins;
-  readonly #tell: (news: AttemptNews) => void;
   readonly #caller: CallerTools;
   readonly #halted = new AbortController();
-  #checkpoint: PromiseWithResolvers<void> | undefined;
+  readonly #workspace: WorkspaceClient;
   readonly #abandoned = Promise.withResolvers<void>();
   #worker: Worker | undefined;
   /** Holds steers until the session takes them. */
@@ -47,7 +49,6 @@ export class Attempt {
   constructor(pi: HostPi, spec: AttemptSpec, tell: (news: AttemptNews) => void) {
     this.#pi = pi;
     this.#spec = spec;
-    this.#tell = tell;
     this.#emit = (event) => {
       if (event.type === "reply" && event.stop === "answer" && isWrittenCall(event.text, spec.plan.tools)) {
         event.stop = "written-call";
@@ -61,6 +62,7 @@ export class Attempt {
     this.#caller = new CallerTools(spec.plan, this.#emit);
     this.#caller.hasReported = spec.hasReported;
     this.#gate = new RequestGate(pi.runtime, spec, tell);
+    this.#workspace = new WorkspaceClient(tell, this.#halted.signal);
     this.#reins = new Reins(spec, this.#emit);
     this.#inbox = [...spec.inbox];
   }
@@ -98,8 +100,8 @@ export class Attempt {
         this.#reins.wrap();
         this.#caller.endQuestion();
         break;
-      case "checkpointed":
-        this.#checkpoint?.resolve();
+      case "workspace":
+        this.#workspace.receive(order);
         break;
       case "time-is-short":
         this.#reins.timeIsShort();
@@ -126,7 +128,13 @@ export class Attempt {
 
   async #work(): Promise<void> {
     const spec = this.#spec;
-    this.#worker = await openWorker({ ...this.#pi, runtime: this.#gate.runtime }, spec, this.#caller, this.#emit);
+    this.#worker = await openWorker(
+      { ...this.#pi, runtime: this.#gate.runtime },
+      spec,
+      this.#caller,
+      this.#workspace.ask,
+      this.#emit,
+    );
     const { session, guard } = this.#worker;
     this.#gate.session = session;
     const { missed, first, rest, answer } = openingOf(session, spec, this.#inbox ?? []);
@@ -148,8 +156,7 @@ export class Attempt {
       });
     if (first) await prompt(first.text, first.images);
 
-    const links = { spec, guard, caller: this.#caller, signal: this.#halted.signal, emit: this.#emit };
-    const finish = new Finish({ ...links, beforeChange: () => this.#beforeChange() });
+    const finish = new Finish({ spec, guard, caller: this.#caller, signal: this.#halted.signal, emit: this.#emit });
     while (!this.#stop) {
       const { mayGoOn } = this.#reins;
       const more =
@@ -157,13 +164,6 @@ export class Attempt {
       if (more === undefined || this.#stop) return;
       await prompt(more);
     }
-  }
-
-  #beforeChange(): Promise<void> {
-    if (!this.#spec.needsCheckpoint) return Promise.resolve();
-    if (!this.#checkpoint) this.#tell({ type: "changing" });
-    this.#checkpoint ??= Promise.withResolvers();
-    return this.#checkpoint.promise;
   }
 
   /** Goes round `session.steer`, which would run a text that starts with a slash as a command. */
@@ -207,7 +207,7 @@ export class Attempt {
     agent.beforeToolCall = async (call, signal) => {
       const reason = this.#urgentSteer ? "Not run: read the next message first." : this.#reins.reasonToRefuseTools();
       if (reason && call.toolCall.name !== REPORT_TOOL) return { block: true, reason };
-      if (!HARMLESS_TOOLS.includes(call.toolCall.name)) await this.#beforeChange();
+      if (!GUARDED_TOOLS.includes(call.toolCall.name)) await this.#workspace.ask("extension");
       return await beforeToolCall?.(call, signal);
     };
 

@@ -14,22 +14,53 @@ import {
   detectSupportedImageMimeTypeFromFile,
   type ToolDefinition,
 } from "@earendil-works/pi-coding-agent";
+import { messageOf } from "../core/errors.ts";
 import { expandHome, isWithin } from "../core/paths.ts";
-import type { FileGate } from "../guard/file-gate.ts";
+import { FileGate, type SeenFiles } from "../guard/file-gate.ts";
+import { type FileUse, type FileView, type FileViews, PLAIN } from "../guard/file-view.ts";
+import type { Guard } from "../guard/guard.ts";
+import { realPathOf } from "../guard/real-path.ts";
 
 const SMALL_FILE_BYTES = 256 * 1024;
 
-export interface FileToolContext {
+export interface WorkerFiles {
   cwd: string;
-  gate: FileGate;
+  guard: Guard;
+  views: FileViews;
+  seen: SeenFiles;
   autoResizeImages: boolean;
 }
+
+type FileToolContext = WorkerFiles & { gate: FileGate };
 
 type AnyTool = ToolDefinition;
 type Search = ReturnType<typeof createFindToolDefinition>;
 
-/** Pi's own file tools, with every path that they touch passed through the gate. */
-export const FILE_TOOLS: Record<string, (context: FileToolContext) => AnyTool> = {
+export const FILE_TOOL_USES: Record<string, FileUse> = {
+  read: "read",
+  write: "write",
+  edit: "write",
+  ls: "search",
+  grep: "search",
+  find: "search",
+};
+
+/** One of Pi's own file tools. Each call gets the files as the shell would see them, and a gate for every path. */
+export function createFileTool(name: string, files: WorkerFiles): AnyTool | undefined {
+  const [create, use] = [FILE_TOOLS[name], FILE_TOOL_USES[name]];
+  if (!Object.hasOwn(FILE_TOOLS, name) || !create || !use) return undefined;
+  const { cwd, guard, views, seen } = files;
+  const toolFor = (view: FileView): AnyTool => create({ ...files, gate: new FileGate(guard, view, seen) });
+  const execute: AnyTool["execute"] = (call, input, signal, onUpdate, context) =>
+    views.with(absoluteOf((input as { path?: string }).path || ".", cwd), use, (view) =>
+      toolFor(view)
+        .execute(call, input, signal, onUpdate, Object.create(context, { cwd: { value: cwd } }))
+        .catch((error) => Promise.reject(new Error(messageOf(error).replace(/\/proc\/\d+\/root(?=\/)/g, "")))),
+    );
+  return { ...toolFor(PLAIN), execute };
+}
+
+const FILE_TOOLS: Record<string, (context: FileToolContext) => AnyTool> = {
   read: ({ cwd, gate, autoResizeImages }) =>
     asAnyTool(
       createReadToolDefinition(cwd, {
@@ -74,8 +105,8 @@ export const FILE_TOOLS: Record<string, (context: FileToolContext) => AnyTool> =
     asAnyTool(
       createLsToolDefinition(cwd, {
         operations: {
-          exists: (path) => stat(path).then(Boolean, () => false),
-          stat: (path) => stat(path),
+          exists: (path) => stat(gate.locate(path)).then(Boolean, () => false),
+          stat: (path) => stat(gate.locate(path)),
           readdir: (path) => readdir(gate.checkRead(path)),
         },
       }),
@@ -119,13 +150,14 @@ function absoluteOf(path: string, cwd: string): string {
 /** rg and fd walk the folder by themselves, so what they find in a hidden place is dropped from their output. */
 function gatedSearch(tool: Search, { cwd, gate }: FileToolContext): AnyTool {
   const execute: Search["execute"] = async (call, input, ...rest) => {
-    const root = gate.checkRead(absoluteOf(input.path || ".", cwd));
+    const path = absoluteOf(input.path || ".", cwd);
+    const root = gate.checkRead(path);
     await access(root).catch(() => Promise.reject(new Error(`Path not found: ${input.path}`)));
-    const hidden = gate.hiddenBelow(root);
+    const hidden = gate.hiddenBelow(path);
     const result = await tool.execute(call, { ...input, path: root }, ...rest);
     if (hidden.length === 0) return result;
     const isShown = (line: string): boolean =>
-      !hidden.some((path) => isWithin(path, line) || line.startsWith(`${path}:`) || line.startsWith(`${path}-`));
+      !hidden.some((one) => isWithin(one, line) || line.startsWith(`${one}:`) || line.startsWith(`${one}-`));
     const content = result.content.map((part) =>
       part.type === "text"
         ? { ...part, text: part.text.split("\n").filter(isShown).join("\n") || "No matches found" }
@@ -137,7 +169,7 @@ function gatedSearch(tool: Search, { cwd, gate }: FileToolContext): AnyTool {
 }
 
 /** A worker remembers what it read in earlier attempts, so the gate must too. */
-export function recallFiles(messages: AgentSession["messages"], { gate, cwd }: FileToolContext): void {
+export function recallFiles(messages: AgentSession["messages"], { seen, cwd }: WorkerFiles): void {
   const paths = new Map<string, unknown>();
   for (const message of messages) {
     for (const block of message.role === "assistant" ? message.content : []) {
@@ -145,6 +177,6 @@ export function recallFiles(messages: AgentSession["messages"], { gate, cwd }: F
         paths.set(block.id, block.arguments.path);
     }
     const path = message.role === "toolResult" && !message.isError && paths.get(message.toolCallId);
-    if (typeof path === "string") gate.recall(absoluteOf(path, cwd), message.timestamp);
+    if (typeof path === "string") seen.set(realPathOf(absoluteOf(path, cwd)), { seenAt: message.timestamp });
   }
 }

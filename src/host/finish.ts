@@ -2,6 +2,7 @@ import type { WorkerEvent } from "../core/events.ts";
 import type { AttemptSpec } from "../core/host-protocol.ts";
 import { REPORT_TOOL } from "../core/report.ts";
 import type { RunProcess, Verification } from "../core/run.ts";
+import { isNarrow } from "../core/scope.ts";
 import { oneLine } from "../core/text.ts";
 import { describeFailures } from "../core/verdict.ts";
 import type { Guard } from "../guard/guard.ts";
@@ -18,8 +19,6 @@ export interface FinishLinks {
   caller: CallerTools;
   signal: AbortSignal;
   emit(event: WorkerEvent): void;
-  /** Resolves when the workspace may be changed. */
-  beforeChange(): Promise<void>;
 }
 
 export function describeProcesses(processes: RunProcess[]): string {
@@ -63,23 +62,30 @@ export class Finish {
       return `Your result has not been handed in. Call ${REPORT_TOOL} now, with valid arguments.`;
     }
 
+    if (spec.plan.verify.length === 0) return undefined;
+    // Its servers may be running code that will not land.
+    if (isNarrow(spec.plan.scope) || spec.plan.rewrite !== undefined) await guard.sandbox?.stop();
+    const dropped = await guard.workspace("check");
     const results = await this.#verify();
     if (results.every(({ exitCode }) => exitCode === 0) || !mayGoOn || this.#roundsLeft-- <= 0) return undefined;
     emit({ type: "mend" });
     caller.hasReported = false;
-    return describeFailures(results);
+    return describeFailures(results, dropped);
   }
 
   async #verify(): Promise<Verification[]> {
-    const { spec, guard, signal, emit, beforeChange } = this.#links;
-    const results: Verification[] = [];
+    const { spec, guard, signal, emit } = this.#links;
+    let results: Verification[] = [];
     for (const command of spec.plan.verify) {
       emit({ type: "verifying", command });
-      await beforeChange();
       results.push({ command, ...(await guard.check(command, { timeoutMs: spec.plan.checkTimeoutMs, signal })) });
       if (signal.aborted) return [];
     }
-    if (results.length > 0) emit({ type: "verified", results });
+    const { again, error } = await guard.workspace("checked", results);
+    if (again) return await this.#verify();
+    if (error)
+      results = results.map((one) => ({ ...one, exitCode: one.exitCode || 1, tail: `${one.tail}\n[${error}]` }));
+    emit({ type: "verified", results });
     return results;
   }
 }

@@ -1,12 +1,11 @@
 import { relative } from "node:path";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
-import type { Territory } from "../core/host-protocol.ts";
 
 /** Each worktree has a path of its own. In the system prompt it would keep providers from caching that across workers. */
-export function makePromptPathsRelative({ agent }: AgentSession, { cwd, workspace }: Territory): void {
+export function makePromptPathsRelative({ agent }: AgentSession, cwd: string, worktree: string): void {
   const escaped = (path: string): string => JSON.stringify(path).slice(1, -1);
   const shorten = (json: string): string =>
-    json.replaceAll(escaped(cwd), ".").replaceAll(escaped(workspace), relative(cwd, workspace));
+    json.replaceAll(escaped(cwd), ".").replaceAll(escaped(worktree), relative(cwd, worktree));
   const { transformContext } = agent;
   agent.transformContext = async (messages, signal) =>
     ((await transformContext?.(messages, signal)) ?? messages).map((message) =>

@@ -17,6 +17,8 @@ import { didYouMean } from "../core/suggest.ts";
 
 export interface ResourceRequest {
   plan: Plan;
+  /** What the worker should know of its sandbox. */
+  briefing: string;
   agentDir: string;
   settings: SettingsManager;
   warn(text: string): void;
@@ -31,18 +33,18 @@ export async function loadResources(request: ResourceRequest): Promise<ResourceL
 }
 
 /** The user's SYSTEM.md and APPEND_SYSTEM.md speak to the parent, so workers get neither. */
-function promptsOf({ promptMode, instructions }: Plan): { system: string | undefined; appended: string[] } {
-  if (instructions === "") return { system: undefined, appended: [] };
-  return promptMode === "replace"
-    ? { system: instructions, appended: [] }
-    : { system: undefined, appended: [instructions] };
+function promptsOf({ plan, briefing }: ResourceRequest): { system: string | undefined; appended: string[] } {
+  const replaces = plan.promptMode === "replace" && plan.instructions !== "";
+  const appended = [replaces ? "" : plan.instructions, briefing].filter((text) => text !== "");
+  return { system: replaces ? plan.instructions : undefined, appended };
 }
 
 /** Pi's own loader walks every package and skill folder even when told to load none of them. */
-function plainLoader({ plan, agentDir }: ResourceRequest): ResourceLoader {
+function plainLoader(request: ResourceRequest): ResourceLoader {
+  const { plan, agentDir } = request;
   const extensions = { extensions: [], errors: [], runtime: createExtensionRuntime() };
   const agentsFiles = plan.projectContext ? loadProjectContextFiles({ cwd: plan.cwd, agentDir }) : [];
-  const prompts = promptsOf(plan);
+  const prompts = promptsOf(request);
   return {
     getExtensions: () => extensions,
     getSkills: () => ({ skills: [], diagnostics: [] }),
@@ -61,7 +63,7 @@ function plainLoader({ plan, agentDir }: ResourceRequest): ResourceLoader {
 async function discoveringLoader(request: ResourceRequest): Promise<ResourceLoader> {
   const { plan, agentDir, settings, warn } = request;
   const { skills, extensions } = plan;
-  const prompts = promptsOf(plan);
+  const prompts = promptsOf(request);
   const builtIn: InlineExtension[] = Object.entries({
     codemode: createCodemodeExtension,
     "tool-search": createToolSearchExtension,

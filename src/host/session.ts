@@ -10,12 +10,13 @@ import { selectsAny } from "../core/plan.ts";
 import { ASK_TOOL, REPORT_TOOL } from "../core/report.ts";
 import { pick, type Variables } from "../core/variables.ts";
 import { WEB_TOOLS, webTools } from "../core/web-tools.ts";
-import { FileGate } from "../guard/file-gate.ts";
+import type { AskWorkspace } from "../core/workspace.ts";
+import { FileViews } from "../guard/file-view.ts";
 import { Guard } from "../guard/guard.ts";
 import { withoutSecrets } from "../guard/secrets.ts";
 import type { CallerTools } from "./caller-tools.ts";
 import { decliningDialogs } from "./dialogs.ts";
-import { asAnyTool, FILE_TOOLS, recallFiles } from "./file-tools.ts";
+import { asAnyTool, createFileTool, FILE_TOOL_USES, recallFiles } from "./file-tools.ts";
 import { providerSecrets } from "./logins.ts";
 import { findModel } from "./models.ts";
 import { inherit, isInherited } from "./opening.ts";
@@ -24,7 +25,7 @@ import { makePromptPathsRelative } from "./prefix.ts";
 import { loadResources } from "./resources.ts";
 import { createShell, type Shell } from "./shell.ts";
 
-const BUILT_IN_TOOLS = [...Object.keys(FILE_TOOLS), "bash", "powershell"];
+const BUILT_IN_TOOLS = [...Object.keys(FILE_TOOL_USES), "bash", "powershell"];
 
 export interface Worker {
   session: AgentSession;
@@ -37,9 +38,10 @@ export async function openWorker(
   pi: HostPi,
   spec: AttemptSpec,
   caller: CallerTools,
+  workspace: AskWorkspace,
   emit: (event: WorkerEvent) => void,
 ): Promise<Worker> {
-  const { plan, run, territory, confinement, env, given } = spec;
+  const { plan, run, paths, env, given } = spec;
   const choice = plan.chain[spec.choice] ?? plan.chain[0];
   const model = findModel(pi.runtime, choice.model);
   if (!model) throw new Error(`Pi no longer has the model ${choice.model}.`);
@@ -49,13 +51,14 @@ export async function openWorker(
   const secrets = plan.access === "none" ? [] : await providerSecrets(pi.runtime);
   const guard = new Guard({
     run,
-    territory,
+    paths,
     settings: plan.guard,
-    confinement,
+    workspace,
     env,
     given,
     secrets,
     shell: settings.getShellPath(),
+    commandPrefix: settings.getShellCommandPrefix(),
   });
   const shell = createShell(
     plan.cwd,
@@ -63,13 +66,15 @@ export async function openWorker(
     settings.getShellCommandPrefix(),
     plan.rtk ? withoutSecrets(env, [], []) : undefined,
   );
-  const files = { cwd: plan.cwd, gate: new FileGate(guard), autoResizeImages: settings.getImageAutoResize() };
+  const views = new FileViews(guard, spec.hasPrivateFiles);
+  const files = { cwd: paths.cwd, guard, views, seen: new Map(), autoResizeImages: settings.getImageAutoResize() };
+  const briefing = plan.tools.includes("bash") ? guard.briefing : "";
   const toolNamed = (name: string): ToolDefinition | undefined => {
     if (name === ASK_TOOL) return caller.askTool(() => session.agent.hasQueuedMessages());
     if (WEB_TOOLS.includes(name))
       return asAnyTool(webTools(spec.search, { ...proxyVariables(), ...env }).find((tool) => tool.name === name) ?? {});
     if (name === REPORT_TOOL) return caller.reportTool();
-    return name === "bash" ? shell.tool : Object.hasOwn(FILE_TOOLS, name) ? FILE_TOOLS[name]?.(files) : undefined;
+    return name === "bash" ? shell.tool : createFileTool(name, files);
   };
 
   const sessionManager = SessionManager.open(spec.sessionFile, undefined, plan.cwd);
@@ -82,14 +87,14 @@ export async function openWorker(
     modelRuntime: pi.runtime,
     settingsManager: settings,
     sessionManager,
-    resourceLoader: await loadResources({ plan, agentDir: pi.agentDir, settings, warn }),
+    resourceLoader: await loadResources({ plan, briefing, agentDir: pi.agentDir, settings, warn }),
     customTools: plan.tools.flatMap((name) => toolNamed(name) ?? []),
     ...toolOptions(spec),
   });
 
   // Before each request Pi copies the whole conversation for extensions to edit, even if there are none.
   if (!selectsAny(plan.extensions)) session.extensionRunner.emitContext = async (messages) => messages;
-  if (territory.worktree) makePromptPathsRelative(session, territory);
+  if (paths.worktree) makePromptPathsRelative(session, plan.cwd, paths.worktree);
 
   recallFiles(
     session.messages.filter((message) => !isInherited(message)),

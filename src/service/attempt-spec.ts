@@ -5,10 +5,13 @@ import type { AttemptSpec } from "../core/host-protocol.ts";
 import { composePrompt, type Plan, type Prompt, termsOf } from "../core/plan.ts";
 import { spentOf } from "../core/progress.ts";
 import type { Variables } from "../core/variables.ts";
+import type { Confinement } from "../core/workspace.ts";
 import type { Environment } from "./imprint.ts";
-import { givenVariablesOf, type RunRecord } from "./record.ts";
-import { scopeInPlace } from "./turns.ts";
+import { givenVariablesOf, type RunRecord, workFolderOf } from "./record.ts";
 import type { Workshop } from "./workshop.ts";
+
+/** `confinement` is looked for only if the worker is to have a shell. */
+export type OpenWorkspace = Pick<AttemptSpec, "paths" | "hasPrivateFiles"> & { confinement?: Confinement };
 
 export function shellEnvOf(record: RunRecord, { caller, secrets }: Environment): Variables {
   return { ...caller.env, ...record.variables, ...secrets };
@@ -23,7 +26,7 @@ export function specOf(
   { ledger, history, paths }: Workshop,
   record: RunRecord,
   environment: Environment,
-  ground: Pick<AttemptSpec, "territory" | "confinement">,
+  { confinement, ...workspace }: OpenWorkspace,
 ): AttemptSpec {
   const { id, plan, progress, cause } = record;
   const warn = (text: string): void => ledger.note(record, { type: "warning", text });
@@ -35,8 +38,7 @@ export function specOf(
   if (progress.taskDelivered && !hasTask)
     warn("The run's Pi session was gone, so the worker began again from the task.");
 
-  const { confinement } = ground;
-  const lacksShell = confinement.kind === "unavailable" && plan.tools.includes("bash");
+  const lacksShell = confinement?.kind === "unavailable";
   if (lacksShell) warn(`The worker has no shell. ${confinement.cause}`);
   // Without a shell it needs the search tools, which that would have stood in for.
   const tools = lacksShell
@@ -50,9 +52,9 @@ export function specOf(
   const recovering = cause === "recovery" || cause === "requeue";
 
   return {
-    ...ground,
+    ...workspace,
     run: id,
-    plan: { ...plan, cwd: ground.territory.cwd, tools },
+    plan: { ...plan, cwd: workFolderOf(record), tools },
     given: givenVariablesOf(record),
     choice: record.choice,
     sessionFile: folder.session,
@@ -63,7 +65,6 @@ export function specOf(
     budget: budgetFor({ history }, plan),
     spent: spentOf(progress),
     repliesSeen: progress.replies,
-    needsCheckpoint: scopeInPlace(record) !== undefined && !record.checkpoint,
     mendRoundsLeft: plan.mendRounds - progress.mendRounds,
     search:
       (plan.tools.includes("web_search") &&

@@ -154,7 +154,6 @@ async function reopenAlone(
   record.variables = { ...pick(record.variables, (name) => !(name in secrets)), ...plain };
   record.secretVariables = [...new Set([...record.secretVariables, ...Object.keys(secrets)])];
   record.order = undefined;
-  record.applied = undefined;
   record.hostDeaths = 0;
   record.progress.warnings = [];
 

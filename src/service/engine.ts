@@ -145,13 +145,13 @@ export class Engine {
     this.dispatcher.soon();
 
     const endsRun = nextCause(record, finalVerdict(record, reason)) === undefined;
-    if (!endsRun || !workspaces.needsSettling(record)) {
+    if (!endsRun || !workspaces.needsFinishing(record)) {
       this.#close(record, reason);
       return;
     }
-    const settled = workspaces.settle(record).then(() => {
+    const settled = workspaces.finish(record, reason).then((verdict) => {
       this.#settling.delete(record);
-      this.#close(record, reason);
+      this.#close(record, verdict);
     });
     this.#settling.set(record, settled);
   }

@@ -1,7 +1,7 @@
 import { setImmediate as yieldToOthers } from "node:timers/promises";
 import { type Fleet, type RunRow, TREND_DAYS, type Trends } from "../core/fleet.ts";
 import type { Run } from "../core/run.ts";
-import { awaitsApply, detailOf, standingOf } from "../core/run-words.ts";
+import { detailOf, standingOf } from "../core/run-words.ts";
 import { oneLine } from "../core/text.ts";
 import type { Engine } from "./engine.ts";
 import { dayOf } from "./history.ts";
@@ -46,7 +46,7 @@ function needOf(run: Run): RunRow["need"] {
   if (run.state !== "ended") return run.state === "asking" ? "asking" : undefined;
   const { outcome, endedAt } = run;
   if ((outcome === "failed" || outcome === "blocked") && Date.now() - Date.parse(endedAt) < DAY_MS) return outcome;
-  return awaitsApply(run) && outcome !== "cancelled" ? "not applied" : undefined;
+  return run.unapplied === true && outcome !== "cancelled" ? "not applied" : undefined;
 }
 
 export function trendsOf({ dispatcher, workshop }: Engine): Trends {

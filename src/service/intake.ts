@@ -5,8 +5,8 @@ import type { BatchSettings, Caller, Submission } from "../core/api.ts";
 import { DeputyError, messageOf } from "../core/errors.ts";
 import { projectOf } from "../core/paths.ts";
 import { splitSecrets } from "../core/variables.ts";
+import { deleteBranch } from "../workspace/branch.ts";
 import { inTurn } from "../workspace/serial.ts";
-import { deleteBranch, setBase } from "../workspace/worktree.ts";
 import type { Engine } from "./engine.ts";
 import { imprintOf } from "./imprint.ts";
 import { type Prepared, prepare } from "./preparation.ts";
@@ -14,6 +14,8 @@ import { newRecord, type RunRecord } from "./record.ts";
 import { gitEnvOf, nameKey, planWorktree } from "./reservations.ts";
 import { isOvertaken } from "./rewrites.ts";
 import { submissionSchema, validate } from "./submission.ts";
+import { Isolation } from "./workspaces/isolation.ts";
+import { RunWorktree } from "./workspaces/run-worktree.ts";
 
 /** Stores and queues a run. A request that is repeated, or a run that is submitted again by name, gives the first one. */
 export async function submit(
@@ -88,7 +90,7 @@ interface Identity {
 }
 
 async function admit(engine: Engine, caller: Caller, identity: Identity, submission: Submission): Promise<RunRecord> {
-  const { ledger, paths } = engine.workshop;
+  const { ledger, paths, workspaces } = engine.workshop;
   const prepared = await prepare(engine, caller, submission);
   const record = recordOf(prepared.reservation?.id ?? ledger.newId(), caller, identity, submission, prepared);
   if (prepared.wantsWorktree)
@@ -108,8 +110,11 @@ async function admit(engine: Engine, caller: Caller, identity: Identity, submiss
     });
   }
   // A run that comes after others starts from what they leave, so its base is fixed when it starts.
-  if (record.worktree && !record.worktree.base && record.after.length === 0)
-    await setBase(record.worktree, record.plan.base, record.gitEnv);
+  const { worktree, plan } = record;
+  if (worktree && !worktree.base && record.after.length === 0) {
+    const copying = await new Isolation(workspaces, plan, worktree.repository.root, caller.env).copying();
+    await new RunWorktree(workspaces, { ...record, worktree }).fixBase(plan.base, copying);
+  }
 
   const environment = { caller, secrets: splitSecrets(submission.env).secrets };
   try {
@@ -125,6 +130,7 @@ async function admit(engine: Engine, caller: Caller, identity: Identity, submiss
     );
   } catch (error) {
     rmSync(ledger.folderOf(record.id).path, { recursive: true, force: true });
+    if (worktree && !worktree.reserved) await deleteBranch(worktree, record.gitEnv);
     throw new DeputyError(
       `Cannot store the run in ${paths.state}, so it was not started: ${messageOf(error)}`,
       "service",

@@ -1,8 +1,11 @@
 import type { DatabaseSync } from "node:sqlite";
 import { DeputyError } from "../core/errors.ts";
+import { toChangeSets } from "./migration-2.ts";
+
+type Step = string | ((database: DatabaseSync) => void);
 
 /** Step N takes a store from format N-1 to format N. A released step never changes: add another. */
-export const MIGRATIONS: readonly string[] = [
+export const MIGRATIONS: readonly Step[] = [
   `CREATE TABLE runs (
      position INTEGER PRIMARY KEY,
      id TEXT NOT NULL UNIQUE,
@@ -47,6 +50,7 @@ export const MIGRATIONS: readonly string[] = [
      PRIMARY KEY (id, model)
    ) STRICT;
    CREATE INDEX history_by_turns ON history (agent, outcome, turns);`,
+  toChangeSets,
 ];
 
 export function inTransaction(database: DatabaseSync, work: () => void): void {
@@ -62,7 +66,7 @@ export function inTransaction(database: DatabaseSync, work: () => void): void {
 }
 
 /** All steps or none: a store that cannot be brought up to date stays as it was. */
-export function migrate(database: DatabaseSync, steps: readonly string[] = MIGRATIONS): void {
+export function migrate(database: DatabaseSync, steps: readonly Step[] = MIGRATIONS): void {
   const format = Number(database.prepare("PRAGMA user_version").get()?.user_version);
   if (format > steps.length) {
     const cause = `The store has format ${format}, and this Deputy reads up to format ${steps.length}.`;
@@ -70,7 +74,10 @@ export function migrate(database: DatabaseSync, steps: readonly string[] = MIGRA
   }
   if (format === steps.length) return;
   inTransaction(database, () => {
-    for (const step of steps.slice(format)) database.exec(step);
+    for (const step of steps.slice(format)) {
+      if (typeof step === "string") database.exec(step);
+      else step(database);
+    }
     database.exec(`PRAGMA user_version = ${steps.length}`);
   });
 }

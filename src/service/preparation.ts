@@ -146,6 +146,7 @@ export async function preview(engine: Engine, caller: Caller, request: unknown):
     cwd: plan.cwd,
     files: plan.scope ? describeScope({ root: "", entries: plan.scope }) : [],
     worktree: reservation?.worktree.path ?? wantsWorktree,
+    setup: wantsWorktree || reservation ? plan.setup : undefined,
     verify: plan.verify,
     ownProcess: plan.ownProcess,
     remote: plan.remote?.label ?? plan.remote !== undefined,

@@ -7,9 +7,9 @@ import { contradictions, REPORT_TOOL, type Report, reportFromEvidence } from "..
 import type { Change, EndedRun, Run, Verdict } from "../core/run.ts";
 import type { Variables } from "../core/variables.ts";
 import { describeFailures } from "../core/verdict.ts";
+import type { Worktree } from "../workspace/branch.ts";
+import type { ChangeSet } from "../workspace/change-set.ts";
 import type { Checkpoint } from "../workspace/checkpoint.ts";
-import type { Difference } from "../workspace/trees.ts";
-import type { Worktree } from "../workspace/worktree.ts";
 
 export type Status = { state: "queued" } | { state: "running" } | { state: "ended"; verdict: Verdict; endedAt: number };
 
@@ -53,11 +53,9 @@ export interface RunRecord {
   changed?: Change[];
   /** For a writer in place: its folder before its first change, until its changes are recorded. */
   checkpoint?: Checkpoint;
-  /** What it changed there. Both versions of each file are in the run's folder. */
-  saved?: Difference[];
-  undone?: boolean;
-  /** For a rewrite: its file has been written. */
-  applied?: boolean;
+  changeSet?: ChangeSet;
+  /** Set until a run from format 1 has the versions of its change set. `applied` is a commit of its branch. */
+  format1?: { applied?: string };
   worktree?: Worktree;
   /** A reservation's note and log. */
   reservedFiles?: string[];
@@ -99,7 +97,7 @@ export function escalate(record: RunRecord): void {
   ];
 }
 
-/** The folder that the worker works in: the run's own, or the same place in its worktree. */
+/** The folder that the worker's session is in: the run's own, or the same place in its worktree. */
 export function workFolderOf({ plan, worktree }: RunRecord): string {
   return worktree ? join(worktree.path, relative(worktree.repository.root, plan.cwd)) : plan.cwd;
 }
@@ -186,12 +184,15 @@ function workOf(
   const { progress, plan } = record;
   const text = textOf(progress);
   const hasAnswer =
-    verdict?.outcome === "done" || /^(reported|verification-failed|no-report)$/.test(verdict?.endReason ?? "");
+    verdict?.outcome === "done" ||
+    /^(reported|verification-failed|no-report|not-applied)$/.test(verdict?.endReason ?? "");
   const evidence = { changed: record.changed, verification: progress.verification, commands: progress.commands };
   const claim = plan.schema ? undefined : (progress.report as Report | undefined);
   const owesReport = verdict && !plan.schema && plan.tools.includes(REPORT_TOOL);
   const status = verdict?.outcome === "cancelled" ? "partial" : verdict?.outcome;
-  const { worktree } = record;
+  const { worktree, changeSet: { state } = {} } = record;
+  const landsOnApply = worktree !== undefined || plan.rewrite !== undefined;
+  const isUnapplied = state === "unapplied" || (state === "undone" && landsOnApply);
   const waitedMs = progress.waitedMs + waitingForMs;
   const runningMs = progress.runningSince === undefined ? 0 : Date.now() - progress.runningSince;
   return {
@@ -202,11 +203,12 @@ function workOf(
       (owesReport && status ? reportFromEvidence(status, text, evidence, progress.rawReport) : undefined),
     changed: record.changed,
     verification: progress.verification,
-    contradictions: verdict ? contradictions(text, claim, evidence, workFolderOf(record)) : [],
-    worktree: worktree?.gitDir && worktree.path,
+    contradictions: verdict ? contradictions(text, claim, evidence, [plan.cwd, workFolderOf(record)]) : [],
+    worktree: worktree?.exists ? worktree.path : undefined,
     branch: worktree?.base && worktree.branch,
     base: worktree?.base,
-    applied: record.applied || (worktree?.applied && worktree.applied === worktree.saved) ? true : undefined,
+    applied: (landsOnApply && state === "applied") || undefined,
+    unapplied: (isUnapplied && Boolean(verdict && record.changed?.length)) || undefined,
     model: progress.model ?? choiceOf(record).model,
     node: progress.node,
     attempt: record.attempt,

@@ -1,6 +1,7 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join, relative, resolve } from "node:path";
 import { loadConfig } from "../config/config.ts";
+import { guardSettingsOf } from "../config/guard-settings.ts";
 import { howToTrust } from "../config/trust.ts";
 import { locate, type Whereabouts } from "../config/whereabouts.ts";
 import type { Caller, Reservation, ReserveSettings } from "../core/api.ts";
@@ -9,10 +10,12 @@ import { readSmallFile } from "../core/files.ts";
 import { projectOf, type StatePaths } from "../core/paths.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
 import { realPathOf } from "../guard/real-path.ts";
+import { deleteBranch, type Worktree } from "../workspace/branch.ts";
 import type { Repository } from "../workspace/git.ts";
 import { inTurn } from "../workspace/serial.ts";
-import { createWorktree, deleteBranch, removeWorktree, setBase, type Worktree } from "../workspace/worktree.ts";
 import type { Workshop } from "./workshop.ts";
+import { Isolation } from "./workspaces/isolation.ts";
+import { RunWorktree } from "./workspaces/run-worktree.ts";
 
 /** A name, with all that its run will have, before there is a run. */
 export interface Claimed {
@@ -61,7 +64,7 @@ export function reserve(
   name: string,
   settings: ReserveSettings,
 ): Promise<Reservation> {
-  const { paths, ledger, settings: stored } = workshop;
+  const { paths, ledger, workspaces, settings: stored } = workshop;
   const origin = projectOf(caller.cwd);
   return inTurn(nameKey(origin, name), async () => {
     const earlier = stored.get("reservation", nameKey(origin, name));
@@ -74,9 +77,14 @@ export function reserve(
     const gitEnv = gitEnvOf(caller);
     const worktree = { ...(await planWorktree(workshop, id, cwd, gitEnv)), reserved: true };
     const { note, log, variables } = furnish(where, { id, name }, settings, join(paths.state, "notes", id));
+    const loaded = loadConfig(where);
+    const plan = { cwd, guard: guardSettingsOf(loaded, false).guard, workspace: loaded.config.workspace };
+    const files = new RunWorktree(workspaces, { id, name, gitEnv, worktree });
     try {
-      await setBase(worktree, settings.base, gitEnv);
-      await createWorktree(worktree, gitEnv);
+      const copying = await new Isolation(workspaces, plan, worktree.repository.root, caller.env).copying();
+      await files.fixBase(settings.base, copying);
+      await files.create(copying);
+      files.seal();
       for (const path of [note, log]) {
         mkdirSync(dirname(path), { recursive: true });
         writeFileSync(path, "", { flag: "a" });
@@ -85,7 +93,7 @@ export function reserve(
       stored.set("reservation", nameKey(origin, name), claimed);
       return viewOf(claimed);
     } catch (error) {
-      await removeWorktree(worktree, (worktree as Worktree).gitDir);
+      files.remove();
       await deleteBranch(worktree, gitEnv);
       throw error;
     }

@@ -13,6 +13,7 @@ import { join } from "node:path";
 import type { RunEvent } from "../core/events.ts";
 import { parseJsonLine, toJsonLine } from "../core/json-lines.ts";
 import { ANSWER_FILE, type EndedRun, SESSION_FILE } from "../core/run.ts";
+import { VersionStore } from "../workspace/versions.ts";
 
 /** A run's files: its events, its Pi session, and a record of each attempt. */
 export class RunFolder {
@@ -30,9 +31,14 @@ export class RunFolder {
     return join(this.path, SESSION_FILE);
   }
 
-  /** A git repository with both versions of each file that the run changed in place. */
-  get changes(): string {
-    return join(this.path, "changes.git");
+  /** Both versions of each file that the run changed. */
+  get versions(): VersionStore {
+    return new VersionStore(join(this.path, "changes"));
+  }
+
+  /** What the run made that is no part of its change set. */
+  get output(): string {
+    return join(this.path, "output");
   }
 
   create(): void {

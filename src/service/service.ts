@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { launchService } from "../core/launch.ts";
 import { type StatePaths, scratchRootOf } from "../core/paths.ts";
 import { currentRelease, isNewer, type Release } from "../core/release.ts";
+import { Checks } from "./checks/checks.ts";
 import { Engine } from "./engine.ts";
 import { History } from "./history.ts";
 import { Hosts } from "./hosts.ts";
@@ -18,7 +19,7 @@ import { type Envelope, respond } from "./server.ts";
 import { Settings } from "./settings.ts";
 import { Sql } from "./sql.ts";
 import { Store } from "./store.ts";
-import { Workspaces } from "./workspaces.ts";
+import { Workspaces } from "./workspaces/workspaces.ts";
 
 const IDLE_EXIT_MS = 30 * 60_000;
 
@@ -47,6 +48,7 @@ export async function startService(
     history,
     settings: new Settings(sql),
     workspaces: new Workspaces(paths, ledger),
+    checks: new Checks(),
     cluster() {
       cluster ??= openCluster(engine);
       return cluster;
@@ -72,7 +74,7 @@ export async function startService(
     );
     const working = await engine.suspend();
     await Promise.all([...changing]);
-    await hosts.stopAll();
+    await Promise.all([hosts.stopAll(), successor ? undefined : engine.workshop.workspaces.dropSpares()]);
     ledger.catchUp();
     sql.close();
     rmdir(scratchRootOf(paths.state), () => {});
@@ -117,7 +119,7 @@ export async function startService(
   const server = createHttpServer({ keepAliveTimeout: 60_000 }, (request, response) => {
     const responded = respond({ methods, ledger, admit }, request, response);
     openRequests++;
-    if (/^\/(start|steer|resume|land|reserve|clean)$/.test(request.url ?? "")) changing.add(responded);
+    if (/^\/(start|steer|resume|diff|land|restore|reserve|clean)$/.test(request.url ?? "")) changing.add(responded);
     void responded.finally(() => {
       openRequests--;
       changing.delete(responded);

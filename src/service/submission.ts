@@ -43,6 +43,7 @@ export const submissionSchema = strictObject({
   files: z.array(path),
   worktree: z.boolean(),
   base: word,
+  setup: word,
   verify: z.array(word),
   escalate: word,
   schema: z.any(),

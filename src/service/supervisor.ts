@@ -1,14 +1,16 @@
 import { realFolder } from "../config/whereabouts.ts";
 import { formatDuration } from "../core/duration.ts";
+import { isUsageError } from "../core/errors.ts";
 import type { EventBody } from "../core/events.ts";
 import type { AttemptNews, AttemptOrder, AttemptSpec } from "../core/host-protocol.ts";
 import { ASK_TOOL } from "../core/report.ts";
 import type { Verdict } from "../core/run.ts";
+import type { WorkspaceCall, WorkspaceCalls } from "../core/workspace.ts";
 import { findConfinement } from "../guard/confinement.ts";
 import { endProcessesOf } from "../guard/processes.ts";
 import { modelOf } from "../scheduler/capacity.ts";
 import type { Decision } from "../scheduler/scheduler.ts";
-import { shellEnvOf, specOf } from "./attempt-spec.ts";
+import { type OpenWorkspace, shellEnvOf, specOf } from "./attempt-spec.ts";
 import type { Dispatcher, RunDemand } from "./dispatcher.ts";
 import { hostNeedsOf } from "./host-needs.ts";
 import type { Lease } from "./hosts.ts";
@@ -19,6 +21,8 @@ import { judgeRewrite } from "./rewrites.ts";
 import { RunClock } from "./run-clock.ts";
 import { atLimit, brokenBy, interrupted, verdictOn } from "./verdicts.ts";
 import type { Workshop } from "./workshop.ts";
+import { workspaceCalls } from "./workspace-calls.ts";
+import type { Attempt } from "./workspaces/workspace.ts";
 
 /** A host gives up on a stuck tool by itself. One that has not answered by now is stuck as a whole. */
 const HALT_LIMIT_MS = 10_000;
@@ -34,6 +38,7 @@ interface Work {
   spec: AttemptSpec;
   clock: RunClock;
   desk: RequestDesk;
+  calls: ReturnType<typeof workspaceCalls>;
 }
 
 /** Sees one attempt through on a host, and gives the verdict on it. */
@@ -109,14 +114,15 @@ export class Supervisor {
     const { ledger } = this.#workshop;
     const record = this.#record;
     realFolder(record.plan.cwd);
-    const opening = this.#openWorkspace(environment);
+    const attempt = { env: shellEnvOf(record, environment), signal: this.#stopped.signal };
+    const opening = this.#openWorkspace(attempt);
     this.#chores.push(opening);
-    const ground = await opening;
+    const workspace = await opening;
     if (this.#reasonToStop) return;
     const lease = await this.#leaseHost(environment);
     try {
       if (this.#reasonToStop) return;
-      const spec = specOf(this.#workshop, record, environment, ground);
+      const spec = specOf(this.#workshop, record, environment, workspace);
       record.status = { state: "running" };
       ledger.note(record, {
         type: "started",
@@ -124,24 +130,19 @@ export class Supervisor {
         model: modelOf(this.#demand),
         host: lease.host.pid,
       });
-      this.#setToWork(lease, spec);
+      this.#setToWork(lease, spec, workspaceCalls(this.#workshop, record, attempt));
     } finally {
       if (!this.#work) lease.release();
     }
   }
 
-  async #openWorkspace(environment: Environment): Promise<Pick<AttemptSpec, "territory" | "confinement">> {
-    const record = this.#record;
-    const { guard, cwd, tools, verify } = record.plan;
-    const env = shellEnvOf(record, environment);
-    const runsCommands = tools.includes("bash") || verify.length > 0 || record.worktree !== undefined;
-    const confinement = runsCommands
-      ? await findConfinement(guard, environment.caller.env, cwd)
-      : { kind: "unavailable" as const, cause: "" };
-    return {
-      confinement,
-      territory: await this.#workshop.workspaces.open(record, { env, confinement, signal: this.#stopped.signal }),
-    };
+  #openWorkspace(attempt: Attempt): Promise<OpenWorkspace> {
+    const { guard, cwd, tools } = this.#record.plan;
+    return this.#workshop.workspaces.use(this.#record, async (workspace) => {
+      await workspace.open(attempt);
+      const confinement = tools.includes("bash") ? await findConfinement(guard, attempt.env, cwd) : undefined;
+      return { paths: workspace.paths, hasPrivateFiles: workspace.hasPrivateFiles, confinement };
+    });
   }
 
   async #leaseHost({ caller }: Environment): Promise<Lease> {
@@ -153,7 +154,7 @@ export class Supervisor {
     return await hosts.lease({ ...needs, key: needs.key + group }, ownProcess);
   }
 
-  #setToWork(lease: Lease, spec: AttemptSpec): void {
+  #setToWork(lease: Lease, spec: AttemptSpec, calls: Work["calls"]): void {
     const record = this.#record;
     const turnsAtStart = record.progress.turns;
     const clock = new RunClock(spec.budget.maxTimeMs, spec.spent.timeMs, {
@@ -163,7 +164,7 @@ export class Supervisor {
     });
     const send = (order: AttemptOrder): void => this.send(order);
     const desk = new RequestDesk({ demand: this.#demand, dispatcher: this.#dispatcher, clock, note: this.note, send });
-    const work = { lease, spec, clock, desk };
+    const work = { lease, spec, clock, desk, calls };
     this.#work = work;
     lease.host.start(spec, {
       onNews: (news) => this.#hear(news, work),
@@ -176,14 +177,14 @@ export class Supervisor {
     });
   }
 
-  #hear(news: AttemptNews, { spec, desk, clock }: Work): void {
+  #hear(news: AttemptNews, { spec, desk, clock, calls }: Work): void {
     this.lastHeardAt = Date.now();
     if (news.type === "heard" || news.type === "settled") this.draft = news.type === "heard" ? news.draft : "";
     if (news.type === "stopped")
       this.#end(
         judgeRewrite(this.#workshop.ledger, this.#record, verdictOn(this.#record, news.stop, spec.budget, desk.gaveUp)),
       );
-    else if (news.type === "changing") this.#chores.push(this.#checkpoint());
+    else if (news.type === "workspace") this.#answer(news.ask, calls[news.call](news.results ?? []));
     else if (news.type !== "event") this.#guarded(() => desk.hear(news));
     else {
       this.note(news.event);
@@ -191,10 +192,11 @@ export class Supervisor {
     }
   }
 
-  async #checkpoint(): Promise<void> {
-    await this.#workshop.workspaces.checkpoint(this.#record).then(
-      () => this.send({ type: "checkpointed" }),
-      (error) => this.stop(brokenBy(this.#record, error)),
+  #answer(ask: number, work: Promise<WorkspaceCalls[WorkspaceCall]>): void {
+    work.then(
+      (answer) => this.send({ type: "workspace", ask, answer }),
+      (error) =>
+        this.#work && this.stop(brokenBy(this.#record, error, isUsageError(error) ? "prompt-rejected" : undefined)),
     );
   }
 
@@ -216,6 +218,7 @@ export class Supervisor {
   #end(verdict: Verdict): void {
     this.#reasonToStop ??= verdict;
     this.#stopped.abort();
+    this.#chores.push(this.#workshop.checks.leave(this.#record.id));
     clearTimeout(this.#questionLimit);
     clearTimeout(this.#haltLimit);
     const work = this.#work;

@@ -8,11 +8,15 @@ import { parseJsonLine } from "../core/json-lines.ts";
 import { projectOf } from "../core/paths.ts";
 import type { CheckpointListing } from "../core/setup.ts";
 import { oneLine } from "../core/text.ts";
-import { type Checkpoint, type Checkpoints, covers } from "../workspace/checkpoint.ts";
-import { changeOf, reversed } from "../workspace/trees.ts";
+import { changeOf } from "../workspace/change-set.ts";
+import type { Checkpoint, Checkpoints } from "../workspace/checkpoint.ts";
+import { covers } from "../workspace/files.ts";
+import { reversed, storeDifferences, withTempFolder } from "../workspace/trees.ts";
+import { VersionStore } from "../workspace/versions.ts";
 import type { Engine } from "./engine.ts";
-import { move } from "./landing.ts";
+import { refuseBusyFiles } from "./landing.ts";
 import { gitEnvOf } from "./reservations.ts";
+import { writeToCheckout } from "./workspaces/land.ts";
 
 /** Each week's checkpoints share a store that needs no other, so old ones go by deleting a folder. */
 const STORE_MS = 7 * 86_400_000;
@@ -63,7 +67,16 @@ export class Timeline {
     const changes = all.filter(({ path, to }) => !isIgnored(path) || (changesRules && to !== undefined));
     if (dryRun || changes.length === 0) return { changed: changes.map(changeOf), conflicts: [] };
     const saved = this.#keep(store, now, `Before going back to ${id}`).id;
-    return { ...(await move(this.#engine, checkpoints.git, changes, false)), saved };
+    refuseBusyFiles(this.#engine, this.#folder, changes);
+    return await withTempFolder(async (folder) => {
+      const versions = new VersionStore(folder);
+      const edits = (await storeDifferences(checkpoints.git, changes, versions)).map((one) => ({
+        ...one,
+        store: versions,
+      }));
+      const { changed, conflicts } = await writeToCheckout(this.#folder, edits);
+      return { changed, conflicts, saved };
+    });
   }
 
   #open(store: string): Promise<Checkpoints> {

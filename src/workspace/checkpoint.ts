@@ -1,11 +1,13 @@
 import { hash } from "node:crypto";
-import { existsSync, linkSync, mkdirSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { basename, join } from "node:path";
+import { existsSync, mkdirSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { USUAL_PATH } from "../core/programs.ts";
 import type { Variables } from "../core/variables.ts";
-import { Git, type RawPath, type Repository, readable } from "./git.ts";
-import { gathered, together } from "./serial.ts";
-import { type Difference, differences, ignoredIn, stage } from "./trees.ts";
+import { covers } from "./files.ts";
+import { borrowing, Git, type RawPath, type Repository, readable } from "./git.ts";
+import { together } from "./serial.ts";
+import { differences, ignoredIn, stage } from "./trees.ts";
+import type { Difference } from "./versions.ts";
 
 const LIMITS = { maxFileBytes: 100 * 2 ** 20, maxNewBytes: 2 * 2 ** 30 };
 const MAX_FILES = 200_000;
@@ -37,12 +39,6 @@ export function privateRepository(gitDir: string, folder: string, env: Variables
   }
   const own = { GIT_DIR: gitDir, GIT_WORK_TREE: folder, GIT_CONFIG_GLOBAL: "/dev/null", GIT_CONFIG_NOSYSTEM: "1" };
   return new Git(folder, { PATH: env.PATH ?? USUAL_PATH, ...own });
-}
-
-/** A git that also finds the objects of other repositories. */
-export function borrowing(git: Git, gitDirs: string[]): Git {
-  const folders = gitDirs.map((gitDir) => JSON.stringify(join(gitDir, "objects")));
-  return git.with({ GIT_ALTERNATE_OBJECT_DIRECTORIES: folders.join(":") });
 }
 
 /**
@@ -103,7 +99,8 @@ export class Checkpoints {
     if (!this.#repository || existsSync(marker)) return await stage(this.git, files, LIMITS);
     const git = borrowing(this.git, [this.#repository.commonDir]);
     const staged = await stage(git, files, LIMITS);
-    await pack(git, this.#cache, ["--revs"], [staged.tree]);
+    const prefix = join(this.#cache, "objects/pack/pack");
+    await git.bytes(["pack-objects", "--revs", "--quiet", "--window=0", "--compression=1", prefix], `${staged.tree}\n`);
     writeFileSync(marker, "");
     return staged;
   }
@@ -116,38 +113,9 @@ export class Checkpoints {
   /** What has changed since a checkpoint, less the files that only came into view because the ignore rules changed. */
   async changesBetween(before: Checkpoint, now: Checkpoint): Promise<Difference[]> {
     const wasThere = covers(before.outside);
-    const all = await together(`${this.#cache} ${before.tree} ${now.tree}`, () =>
-      differences(this.git, before.tree, now.tree),
-    );
+    const all = await differences(this.git, before.tree, now.tree);
     return all.filter(({ path, from }) => from !== undefined || !wasThere(path));
   }
-
-  /**
-   * Copies both versions of each file to `gitDir`, which then needs no other repository. Runs that end together share
-   * one pack through hard links, since starting git costs more than a small run does.
-   */
-  async save(changes: Difference[], gitDir: string): Promise<void> {
-    privateRepository(gitDir, this.#folder, this.#env);
-    const blobs = changes.flatMap(({ from, to }) => [from, to]).flatMap((version) => version?.split(" ")[1] ?? []);
-    const shared = await gathered(`save ${this.#cache}`, blobs, (all) => pack(this.git, gitDir, [], all.flat()));
-    for (const file of [`${shared}.pack`, `${shared}.idx`]) {
-      const own = join(gitDir, "objects/pack", basename(file));
-      if (!existsSync(own)) linkSync(file, own);
-    }
-  }
-}
-
-/** Gives the new pack's path, less its ending. */
-async function pack(git: Git, gitDir: string, flags: string[], objects: string[]): Promise<string> {
-  const prefix = join(gitDir, "objects/pack/pack");
-  const args = ["pack-objects", ...flags, "--quiet", "--window=0", "--compression=1", prefix];
-  return `${prefix}-${await git.text(args, `${objects.join("\n")}\n`)}`;
-}
-
-/** Tests whether a file is one of these, or in one of these folders. */
-export function covers(paths: RawPath[]): (path: RawPath) => boolean {
-  const all = new Set(paths);
-  return (path) => all.has(path) || [...path.matchAll(/\//g)].some(({ index }) => all.has(path.slice(0, index + 1)));
 }
 
 /** Every file that git does not ignore, those of submodules and nested repositories included. */
@@ -164,14 +132,4 @@ async function filesIn(git: Git, signal: AbortSignal): Promise<RawPath[]> {
     }
   }
   return files;
-}
-
-/** A run's changes over several attempts. Where someone else changed a file in between, it goes back only that far. */
-export function combine(earlier: Difference[], later: Difference[]): Difference[] {
-  const all = new Map(earlier.map((change) => [change.path, change]));
-  for (const change of later) {
-    const before = all.get(change.path);
-    all.set(change.path, before && before.to === change.from ? { ...change, from: before.from } : change);
-  }
-  return [...all.values()].filter(({ from, to }) => from !== to);
 }

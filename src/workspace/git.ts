@@ -1,5 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { join } from "node:path";
 import { buffer, text } from "node:stream/consumers";
 import { DeputyError } from "../core/errors.ts";
 import { findProgram, USUAL_PATH } from "../core/programs.ts";
@@ -34,9 +35,12 @@ export type RawPath = string;
 
 export const readable = (path: RawPath): string => Buffer.from(path, "latin1").toString();
 export const rawOf = (path: string): RawPath => Buffer.from(path).toString("latin1");
-export const onDisk = (root: string, path: RawPath): Buffer => Buffer.from(`${rawOf(root)}/${path}`, "latin1");
+export const onDisk = (root: string, path: RawPath): Buffer =>
+  Buffer.from(path === "" ? rawOf(root) : `${rawOf(root)}/${path}`, "latin1");
 
-export class GitError extends DeputyError {}
+export class GitError extends DeputyError {
+  status: number | undefined;
+}
 
 /** Git in one folder, with one environment. */
 export class Git {
@@ -75,9 +79,9 @@ export class Git {
       text(child.stderr),
       once(child, "close"),
     ]);
-    if (status !== 0)
-      throw new GitError(`git ${args[0]} failed: ${oneLine(complaint, 400) || `exit status ${status}`}`, "service");
-    return output;
+    if (status === 0) return output;
+    const cause = oneLine(complaint, 400) || `exit status ${status}`;
+    throw Object.assign(new GitError(`git ${args[0]} failed: ${cause}`, "service"), { status });
   }
 
   async text(args: string[], input?: string | Buffer): Promise<string> {
@@ -128,4 +132,19 @@ export async function findRepository(git: Git): Promise<Repository | undefined> 
     commonDir,
     hooks: configured ? (configured.startsWith("/") ? configured : `${root}/${configured}`) : `${commonDir}/hooks`,
   };
+}
+
+export function checkoutGit({ root, gitDir, commonDir }: Repository, env: Variables): Git {
+  return new Git(root, { ...env, GIT_DIR: gitDir, GIT_COMMON_DIR: commonDir, GIT_WORK_TREE: root });
+}
+
+/** For refs and objects. It works also when the caller's checkout was a worktree that has since gone. */
+export function repositoryGit({ commonDir }: Repository, env: Variables): Git {
+  return new Git(commonDir, { ...env, GIT_DIR: commonDir });
+}
+
+/** A git that also finds the objects of other repositories. */
+export function borrowing(git: Git, gitDirs: string[]): Git {
+  const folders = gitDirs.map((gitDir) => JSON.stringify(join(gitDir, "objects")));
+  return git.with({ GIT_ALTERNATE_OBJECT_DIRECTORIES: folders.join(":") });
 }

@@ -1,5 +1,5 @@
 const tails = new Map<string, Promise<unknown>>();
-const waiting = new Map<string, { items: unknown[]; result: Promise<unknown> }>();
+const waiting = new Map<string, Promise<unknown>>();
 
 /** Runs `work` after all earlier work under the same key, or under any of several. */
 export function inTurn<T>(key: string | string[], work: () => Promise<T>): Promise<T> {
@@ -16,20 +16,12 @@ export function inTurn<T>(key: string | string[], work: () => Promise<T>): Promi
 
 /** The same, but callers share work that has not begun yet, whose result is then fresh for all of them. */
 export function together<T>(key: string, work: () => Promise<T>): Promise<T> {
-  return gathered(key, undefined, work);
-}
-
-/** The same, and the work is given the item of each caller that shares it. */
-export function gathered<Item, T>(key: string, item: Item, work: (items: Item[]) => Promise<T>): Promise<T> {
-  const items: Item[] = [];
-  const shared = waiting.get(key) ?? {
-    items,
-    result: inTurn(key, () => {
+  const shared =
+    waiting.get(key) ??
+    inTurn(key, () => {
       waiting.delete(key);
-      return work(items);
-    }),
-  };
+      return work();
+    });
   waiting.set(key, shared);
-  shared.items.push(item);
-  return shared.result as Promise<T>;
+  return shared as Promise<T>;
 }

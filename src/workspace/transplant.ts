@@ -1,101 +1,141 @@
-import { chmodSync, lstatSync, readdirSync, type Stats, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
-import { type Git, GitError, onDisk, type RawPath, rawOf, readable } from "./git.ts";
-import { type Difference, differences, setVersions, treeOf, type Version, withScratchIndex } from "./trees.ts";
+import { randomUUID } from "node:crypto";
+import { lchownSync, readdirSync, renameSync, rmdirSync, rmSync } from "node:fs";
+import { DeputyError, messageOf } from "../core/errors.ts";
+import { childOf, makeParents, parentOf, parentsOf, statsInside, yieldIfDue } from "./files.ts";
+import { type Git, onDisk, type RawPath, readable } from "./git.ts";
+import {
+  type Difference,
+  idOf,
+  isLink,
+  isSameVersion,
+  modeOf,
+  type Version,
+  type VersionStore,
+  versionAt,
+  withMode,
+} from "./versions.ts";
+
+/** A difference, with the store that holds both its versions. */
+export type Edit = Difference & { store: VersionStore };
 
 export type Transplanted = { conflicts: string[] } | { written: Difference[] };
 
 /**
- * Makes changes in the working tree, all or none. A file that is no longer as the change found it is a conflict, unless
- * `merge` is set and the two edits touch different lines. No index but a scratch one is touched.
+ * Makes edits in a folder, all or none. A file that is no longer as the edit found it is a conflict, unless `merger` is
+ * given and the two touch different lines.
  */
-export function transplant(repository: Git, changes: Difference[], merge: boolean): Promise<Transplanted> {
-  return withScratchIndex(repository, async (git, index) => {
-    const removed = new Set(changes.filter(({ to }) => !to).map(({ path }) => path));
-    const blocked = changes.filter(({ path, to }) => to && isBlocked(git.cwd, path, removed));
-    if (blocked.length > 0) return { conflicts: blocked.map(({ path }) => readable(path)) };
+export async function transplant(root: string, edits: Edit[], merger?: () => Git): Promise<Transplanted> {
+  const removed = new Set(edits.filter(({ to }) => !to).map(({ path }) => path));
+  const steps: Edit[] = [];
+  const conflicts: string[] = [];
+  for (const edit of edits) {
+    await yieldIfDue();
+    const found = await versionAt(root, edit.path);
+    const wanted =
+      edit.to && isBlocked(root, edit.path, removed) ? CONFLICT : await outcomeOf(root, edit, found, merger);
+    if (wanted === CONFLICT) conflicts.push(readable(edit.path));
+    else if (wanted !== found) steps.push({ ...edit, from: found, to: wanted });
+  }
+  if (conflicts.length > 0) return { conflicts };
 
-    // Starting from the old versions lets git read line ends as it did for those.
-    await setVersions(
-      git,
-      changes.map(({ path, from }) => [path, from]),
-    );
-    const expected = await git.text(["write-tree"]);
-    const present = changes.map(({ path }) => path).filter((path) => kindAt(git.cwd, path) === "file");
-    const absent = changes.map(({ path }) => path).filter((path) => kindAt(git.cwd, path) !== "file");
-    await git.feed(["update-index", "-z", "--force-remove", "--stdin"], absent);
-    await git.feed(["update-index", "-z", "--add", "--replace", "--stdin"], present);
-    const current = await git.text(["write-tree"]);
-    const drifted = new Map((await differences(git, expected, current)).map(({ path, to }) => [path, to]));
-
-    const wanted: [RawPath, Version][] = [];
-    const conflicts: string[] = [];
-    for (const change of changes) {
-      const found = drifted.has(change.path) ? drifted.get(change.path) : change.from;
-      const isClean = found === change.from || found === change.to;
-      const merged = !isClean && merge ? await mergeFile(git, change, found, dirname(index)) : undefined;
-      if (isClean || merged) wanted.push([change.path, merged ?? change.to]);
-      else conflicts.push(readable(change.path));
+  const begun: Edit[] = [];
+  try {
+    for (const step of removalsFirst(steps)) {
+      await put(root, step);
+      begun.push(step);
     }
-    if (conflicts.length > 0) return { conflicts };
-
-    const target = await treeOf(git, wanted);
-    const modes = present.map((path) => [path, lstatSync(onDisk(git.cwd, path))] as const);
-    await git.bytes(["read-tree", "-m", "-u", current, target]).catch(async (error) => {
-      await rollBack(git, current, target);
-      throw error;
-    });
-    for (const [path, before] of modes) keepPermissions(git.cwd, path, before);
-    const written = await differences(git, current, target);
-    // Git only warns about a file that it cannot remove.
-    const stuck = written.find(({ path, to }) => !to && kindAt(git.cwd, path) === "file");
-    if (!stuck) return { written };
-    await rollBack(git, current, target);
-    throw new GitError(`Cannot remove ${readable(stuck.path)}, so nothing was changed.`, "service");
-  });
+  } catch (error) {
+    const reversed = begun.map((step) => ({ ...step, from: step.to, to: step.from }));
+    for (const step of removalsFirst(reversed)) await put(root, step);
+    throw new DeputyError(`Nothing was changed, because a file could not be written: ${messageOf(error)}`, "service");
+  }
+  return { written: steps.map(({ path, from, to }) => ({ path, from, to })) };
 }
 
-/** Git knows only whether a file is executable, and would leave a private one readable by all. */
-function keepPermissions(root: string, path: RawPath, before: Stats): void {
-  const now = kindAt(root, path) === "file" ? lstatSync(onDisk(root, path)) : undefined;
-  if (!now?.isFile() || !before.isFile() || now.mode === before.mode) return;
-  const executable = now.mode & 0o100 ? (before.mode & 0o444) >> 2 : 0;
-  chmodSync(onDisk(root, path), (before.mode & 0o666) | executable);
+/** Gives files these versions, whatever they hold. It is for a workspace, not for the user's files. */
+export async function overwrite(root: string, edits: Omit<Edit, "from">[]): Promise<void> {
+  for (const edit of removalsFirst(edits)) {
+    if (statsInside(root, edit.path)?.isDirectory() && edit.to) rmSync(onDisk(root, edit.path), { recursive: true });
+    await put(root, edit);
+  }
 }
 
-/** Only files that are in the new state, or half written and gone, are put back. */
-async function rollBack(git: Git, current: string, target: string): Promise<void> {
-  await git.bytes(["read-tree", target]);
-  await git.maybe(["read-tree", "--reset", "-u", current]);
+/** A file may take the place of a folder, and a folder that of a file. */
+function removalsFirst<T extends { to: Version }>(steps: T[]): T[] {
+  return [...steps.filter(({ to }) => !to), ...steps.filter(({ to }) => to)];
 }
 
-/** What is at a path, following no link on the way. */
-function kindAt(root: string, path: RawPath): "file" | "folder" | "nothing" {
-  const parent = dirname(path);
-  if (parent !== "." && kindAt(root, parent) !== "folder") return "nothing";
-  const stats = lstatSync(onDisk(root, path), { throwIfNoEntry: false });
-  return stats ? (stats.isDirectory() ? "folder" : "file") : "nothing";
+const CONFLICT = Symbol("conflict");
+
+async function outcomeOf(
+  root: string,
+  { path, from, to, store }: Edit,
+  found: Version,
+  merger?: () => Git,
+): Promise<Version | typeof CONFLICT> {
+  if (isSameVersion(found, from)) return to && withMode(to, modeAfter(found, from, to));
+  if (isSameVersion(found, to)) return found;
+  if (!merger || !found || !from || !to || [found, from, to].some(isLink)) return CONFLICT;
+  const mode = modeAfter(found, from, to);
+  if (idOf(found) === idOf(from)) return withMode(to, mode);
+  const current = await store.add(root, path);
+  if (idOf(from) === idOf(to) || idOf(found) === idOf(to)) return withMode(found, mode);
+  const files = [current, from, to].map((version) => store.fileOf(version));
+  const merged = await merger()
+    .bytes(["merge-file", "--quiet", "--stdout", ...files])
+    .catch(() => undefined);
+  return merged ? store.addBytes(merged, mode.toString(8)) : CONFLICT;
+}
+
+/** A file keeps its own permissions, apart from those that the edit changes. A private file stays private. */
+function modeAfter(found: Version, from: Version, to: string): number {
+  if (isLink(to)) return modeOf(to);
+  if (!found || isLink(found)) return modeOf(to) & ~process.umask();
+  const changed = modeOf(from) ^ modeOf(to);
+  const mode = (modeOf(found) & ~changed) | (modeOf(to) & changed);
+  return mode & ~(changed & 0o111 & ~((mode & 0o444) >> 2));
+}
+
+/** A file is replaced in one step, so a build that reads it meanwhile sees the old one or the new. */
+async function put(root: string, { path, to, store }: Omit<Edit, "from">): Promise<void> {
+  await yieldIfDue();
+  const before = statsInside(root, path);
+  if (!to) return before && !before.isDirectory() ? remove(root, path) : undefined;
+  if (before?.isDirectory()) removeEmptyFolder(root, path);
+  makeParents(root, path);
+  const draft = onDisk(root, childOf(parentOf(path), `.deputy-${randomUUID()}`));
+  try {
+    await store.write(to, draft);
+    if (before && process.getuid?.() === 0) lchownSync(draft, before.uid, before.gid);
+    renameSync(draft, onDisk(root, path));
+  } catch (error) {
+    rmSync(draft, { force: true });
+    throw new Error(`${readable(path)} (${messageOf(error).split(",")[0]})`);
+  }
+}
+
+/** As git does, it also removes the folders that this leaves empty. */
+function remove(root: string, path: RawPath): void {
+  rmSync(onDisk(root, path));
+  try {
+    for (const parent of parentsOf(path).slice(0, -1)) rmdirSync(onDisk(root, parent));
+  } catch {
+    // The folder holds something else.
+  }
+}
+
+function removeEmptyFolder(root: string, path: RawPath): void {
+  for (const name of readdirSync(onDisk(root, path), "latin1")) removeEmptyFolder(root, childOf(path, name));
+  rmdirSync(onDisk(root, path));
 }
 
 /** A file stands where a folder is needed, or a folder with files in it where the file should go. */
 function isBlocked(root: string, path: RawPath, removed: Set<RawPath>): boolean {
-  for (let parent = dirname(path); parent !== "."; parent = dirname(parent)) {
-    if (kindAt(root, parent) === "file" && !removed.has(parent)) return true;
-  }
-  if (kindAt(root, path) !== "folder") return false;
-  const inside = readdirSync(join(root, readable(path)), { recursive: true, withFileTypes: true });
-  return inside.some(
-    (entry) => !entry.isDirectory() && !removed.has(rawOf(join(entry.parentPath, entry.name).slice(root.length + 1))),
-  );
-}
-
-async function mergeFile(git: Git, { from, to }: Difference, found: Version, folder: string): Promise<Version> {
-  const sides = [found, from, to].map((version) => version?.split(" ") ?? []);
-  if (!sides.every(([mode]) => mode?.startsWith("100"))) return undefined;
-  const files = ["found", "from", "to"].map((name) => join(folder, name));
-  for (const [index, [, id = ""]] of sides.entries())
-    writeFileSync(files[index] ?? "", await git.bytes(["cat-file", "blob", id]));
-  if ((await git.maybe(["merge-file", "--quiet", ...files])) === undefined) return undefined;
-  const [foundMode, fromMode, toMode] = sides.map(([mode]) => mode);
-  return `${toMode === fromMode ? foundMode : toMode} ${await git.text(["hash-object", "-w", "--no-filters", files[0] ?? ""])}`;
+  const stays = (inner: RawPath): boolean =>
+    statsInside(root, inner)?.isDirectory()
+      ? readdirSync(onDisk(root, inner), "latin1").some((name) => stays(childOf(inner, name)))
+      : !removed.has(inner);
+  const isFileInTheWay = (parent: RawPath): boolean =>
+    statsInside(root, parent)?.isDirectory() === false && stays(parent);
+  return parentsOf(path).some(isFileInTheWay) || (statsInside(root, path)?.isDirectory() === true && stays(path));
 }

@@ -1,17 +1,10 @@
-import { accessSync, constants, lstatSync, mkdtempSync, rmSync } from "node:fs";
+import { accessSync, constants, lstatSync, mkdtempSync } from "node:fs";
+import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import type { Change } from "../core/run.ts";
-import { type Git, onDisk, type RawPath, readable } from "./git.ts";
-
-/** A mode and an object id, as in "100644 e69de29…". Undefined where there is no such file. */
-export type Version = string | undefined;
-
-export interface Difference {
-  path: RawPath;
-  from: Version;
-  to: Version;
-}
+import { yieldIfDue } from "./files.ts";
+import { type Git, onDisk, type RawPath } from "./git.ts";
+import { type Difference, modeOf, type Version, type VersionStore, withMode } from "./versions.ts";
 
 export async function differences(git: Git, from: string, to: string): Promise<Difference[]> {
   const fields = await git.list(["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", from, to]);
@@ -23,19 +16,19 @@ export async function differences(git: Git, from: string, to: string): Promise<D
   });
 }
 
-export function changeOf({ path, from, to }: Difference): Change {
-  return { path: readable(path), status: from === undefined ? "added" : to === undefined ? "deleted" : "modified" };
+export const isSubmodule = (version: Version): boolean => version?.startsWith("160000") === true;
+
+export async function withTempFolder<T>(work: (folder: string) => Promise<T>): Promise<T> {
+  const folder = mkdtempSync(join(tmpdir(), "deputy-git-"));
+  return await work(folder).finally(() => rm(folder, { recursive: true, force: true }));
 }
 
 /** The user's own index is never touched. */
-export async function withScratchIndex<T>(git: Git, work: (git: Git, index: string) => Promise<T>): Promise<T> {
-  const folder = mkdtempSync(join(tmpdir(), "deputy-index-"));
-  const index = join(folder, "index");
-  return await work(git.with({ GIT_INDEX_FILE: index }), index).finally(() =>
-    rmSync(folder, { recursive: true, force: true }),
-  );
+export function withScratchIndex<T>(git: Git, work: (git: Git, index: string) => Promise<T>): Promise<T> {
+  return withTempFolder((folder) => work(git.with({ GIT_INDEX_FILE: join(folder, "index") }), join(folder, "index")));
 }
 
+/** Leaves out the files that have no version. */
 export function setVersions(git: Git, files: [RawPath, Version][]): Promise<void> {
   return git.feed(
     ["update-index", "-z", "--index-info"],
@@ -49,6 +42,36 @@ export function treeOf(git: Git, files: [RawPath, Version][]): Promise<string> {
     await setVersions(scratch, files);
     return await scratch.text(["write-tree"]);
   });
+}
+
+/** Stores files as git would check them out, through its filters, and gives their versions in the same order. */
+export function checkOut(git: Git, files: [RawPath, Version][], store: VersionStore): Promise<Version[]> {
+  if (!files.some(([, version]) => version)) return Promise.resolve(files.map(() => undefined));
+  return withScratchIndex(git, async (scratch, index) => {
+    await setVersions(scratch, files);
+    await scratch.bytes(["checkout-index", "--all", `--prefix=${index}.files/`]);
+    const versions: Version[] = [];
+    for (const [path, version] of files) {
+      await yieldIfDue();
+      const stored = version && (await store.add(`${index}.files`, path));
+      versions.push(stored && withMode(stored, modeOf(version)));
+    }
+    return versions;
+  });
+}
+
+/** Stores both sides of git's differences as files. */
+export async function storeDifferences(git: Git, changes: Difference[], store: VersionStore): Promise<Difference[]> {
+  const [from = [], to = []] = await Promise.all(
+    (["from", "to"] as const).map((side) =>
+      checkOut(
+        git,
+        changes.map((change) => [change.path, change[side]]),
+        store,
+      ),
+    ),
+  );
+  return changes.map(({ path }, place) => ({ path, from: from[place], to: to[place] }));
 }
 
 export interface StageLimits {
@@ -103,10 +126,6 @@ function sizeOf(path: Buffer): number | "gone" | "unusable" {
     return "unusable";
   }
 }
-
-/** Folders and files that a build or an install makes again. */
-export const DISPOSABLE =
-  /(^|\/)(node_modules|bower_components|vendor|\.?venv|\.tox|__pycache__|\.(pytest|mypy|ruff)_cache|[^/]+\.egg-info|dist|build|out|target|obj|coverage|\.(cache|next|nuxt|turbo|parcel-cache|svelte-kit|gradle|nyc_output))(\/|$)|\.(pyc|o|class|tsbuildinfo)$|(^|\/)\.(DS_Store|eslintcache|coverage)$/;
 
 export function ignoredIn(git: Git): Promise<RawPath[]> {
   return git.list([

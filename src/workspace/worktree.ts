@@ -1,253 +1,236 @@
-import { execFile } from "node:child_process";
-import {
-  cpSync,
-  existsSync,
-  lstatSync,
-  mkdirSync,
-  readdirSync,
-  readFileSync,
-  readlinkSync,
-  writeFileSync,
-} from "node:fs";
-import { readFile, rm } from "node:fs/promises";
-import { dirname, join, resolve } from "node:path";
-import { DeputyError } from "../core/errors.ts";
-import { isWithin } from "../core/paths.ts";
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
 import type { Variables } from "../core/variables.ts";
-import { Git, onDisk, type Repository, readable } from "./git.ts";
-import { inTurn, together } from "./serial.ts";
-import { DISPOSABLE, ignoredIn, stage, withScratchIndex } from "./trees.ts";
+import { commitIfChanged, isAncestor, readingGit, type Worktree } from "./branch.ts";
+import type { ChangeSet } from "./change-set.ts";
+import type { Clone } from "./clone.ts";
+import { covers, isFile, type Listing, nameOf, parentOf, stampAt, statsInside, yieldIfDue } from "./files.ts";
+import { CACHE, isGenerated } from "./generated.ts";
+import { checkoutGit, type Git, type RawPath, readable, repositoryGit } from "./git.ts";
+import { onBranch, readIndex, writeIndex } from "./git-folder.ts";
+import { ignoredAmong, topOf } from "./ignore.ts";
+import { knownCommits, usersOwn, versionsAt } from "./known-versions.ts";
+import type { Form, PrivateFiles } from "./private-files.ts";
+import type { Snapshot } from "./snapshot.ts";
+import { overwrite } from "./transplant.ts";
+import { checkOut, differences, isSubmodule, withScratchIndex } from "./trees.ts";
+import { type Difference, idOf, modeOf, type Version, type VersionStore, withMode } from "./versions.ts";
+import { WorkerRepository } from "./worker-commits.ts";
 
-/** A run's worktree and branch. The worktree comes and goes; the branch holds the work. */
-export interface Worktree {
-  /** The caller's checkout. */
-  repository: Repository;
-  path: string;
-  branch: string;
-  /** The commit that it starts from, once that is fixed, and the last that was saved. */
-  base?: string;
-  saved?: string;
-  /** Set while it exists and is whole. One that is there without this is half made or half removed, and holds no work. */
-  gitDir?: string;
-  /** When the set-up command began and ended. The ignored files that it made can be made again. */
-  setUp?: { from: number; to: number };
-  /** It stays until it is cleaned by name. */
-  reserved?: boolean;
-  /** The commit up to which its changes are in the caller's checkout. */
-  applied?: string;
+/** Which changes in a worktree are the run's to make. */
+export interface ChangeRules {
+  isInScope(path: RawPath): boolean;
+  /** Hooks and config, which may change only as git changes them. */
+  isProtected(path: RawPath): boolean;
+  /** Something else is mounted there. */
+  isCovered(path: RawPath): boolean;
 }
 
-export const UNCOMMITTED_WORK = "Uncommitted work that the run started from";
-const UNTRACKED = ["ls-files", "-z", "--others", "--exclude-standard"];
-
-export function checkoutGit({ root, gitDir, commonDir }: Repository, env: Variables): Git {
-  return new Git(root, { ...env, GIT_DIR: gitDir, GIT_COMMON_DIR: commonDir, GIT_WORK_TREE: root });
+/** What a worktree holds now. */
+export interface Work {
+  listing: Listing;
+  /** All of it, as a commit that no ref holds yet. */
+  commit: string;
+  tree: string;
+  changes: Difference[];
+  dropped: Difference[];
+  /** What no commit can hold and no build makes again: ignored files, and new repositories' git folders. */
+  outputs: RawPath[];
 }
 
-/** For refs and objects. It works also when the caller's checkout was a worktree that has since gone. */
-export function repositoryGit({ repository }: Worktree, env: Variables): Git {
-  return new Git(repository.commonDir, { ...env, GIT_DIR: repository.commonDir });
-}
+/** A worktree's files, and how they come from commits and turn into them. */
+export class WorktreeFiles {
+  readonly #tree: Worktree;
+  readonly #env: Variables;
+  readonly #files: PrivateFiles;
 
-function worktreeGit(tree: Worktree, env: Variables): Git {
-  return checkoutGit({ ...tree.repository, root: tree.path, gitDir: tree.gitDir ?? "" }, env);
-}
-
-/** Deputy's own index of the worktree. The worker's can be locked, or told to overlook files. */
-const ownIndexOf = ({ path }: Pick<Worktree, "path">): string => `${path}.index`;
-
-/** By checkout: its last commit of uncommitted work, which runs that start from the same files share. */
-const lastCommits = new Map<string, { content: string; commit: string }>();
-
-/** What the caller sees, uncommitted work included, as a commit. The files that `keepsBack` names are as in HEAD. */
-function commitOfCheckout(
-  repository: Repository,
-  env: Variables,
-  keepsBack?: (path: string) => boolean,
-): Promise<string> {
-  return together(`checkout ${repository.root} ${Boolean(keepsBack)}`, () =>
-    withScratchIndex(checkoutGit(repository, env), async (git, index) => {
-      // Git tells a file that changed just after it was indexed by the index's own time.
-      if (existsSync(join(repository.gitDir, "index")))
-        cpSync(join(repository.gitDir, "index"), index, { preserveTimestamps: true });
-      const [head, untracked] = await Promise.all([git.commitOf("HEAD"), git.list(UNTRACKED)]);
-      let { tree } = await stage(git, untracked);
-      const keptBack = keepsBack ? (await git.list(["ls-files", "-z"])).filter(keepsBack) : [];
-      await git.feed(["reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul"], keptBack);
-      if (keptBack.length > 0) tree = await git.text(["write-tree"]);
-
-      const content = `${tree} ${head}`;
-      const last = lastCommits.get(repository.root);
-      const commit =
-        (last?.content === content && (await git.commitOf(last.commit))) ||
-        (await commitIfChanged(git, tree, head, UNCOMMITTED_WORK));
-      lastCommits.set(repository.root, { content, commit });
-      return commit;
-    }),
-  );
-}
-
-async function commitIfChanged(git: Git, tree: string, parent: string | undefined, message: string): Promise<string> {
-  if (parent && (await git.text(["rev-parse", `${parent}^{tree}`])) === tree) return parent;
-  return await git.text(
-    ["commit-tree", "--no-gpg-sign", tree, ...(parent ? ["-p", parent] : [])],
-    Buffer.from(`${message}\n`),
-  );
-}
-
-/** The branch keeps the base from being pruned while the run waits. */
-export async function setBase(
-  tree: Worktree,
-  revision: string | undefined,
-  env: Variables,
-  keepsBack?: (path: string) => boolean,
-): Promise<void> {
-  const git = checkoutGit(tree.repository, env);
-  const base =
-    revision === undefined ? await commitOfCheckout(tree.repository, env, keepsBack) : await git.commitOf(revision);
-  if (!base)
-    throw new DeputyError(
-      `There is no commit "${revision}" in ${tree.repository.root}. Name a branch, a tag or a commit.`,
-    );
-  await git.bytes(["update-ref", `refs/heads/${tree.branch}`, base]);
-  Object.assign(tree, { base, saved: base });
-}
-
-export async function deleteBranch(tree: Worktree, env: Variables): Promise<void> {
-  await repositoryGit(tree, env).maybe(["update-ref", "-d", `refs/heads/${tree.branch}`]);
-}
-
-/** Its HEAD is detached, so the worker can commit without being able to write any ref. */
-export async function createWorktree(tree: Worktree, env: Variables): Promise<void> {
-  const git = repositoryGit(tree, env);
-  const start = (await git.commitOf(`refs/heads/${tree.branch}`)) ?? tree.saved ?? "";
-  await removeWorktree(tree);
-  mkdirSync(dirname(tree.path), { recursive: true });
-  // Git trips over a worktree that another git is just adding. Filling them in can go side by side.
-  await inTurn(tree.repository.commonDir, () =>
-    git.bytes(["worktree", "add", "--force", "--force", "--detach", "--no-checkout", "--lock", tree.path, start]),
-  );
-  const gitDir = resolve(tree.path, readFileSync(join(tree.path, ".git"), "utf8").replace("gitdir:", "").trim());
-  await worktreeGit({ ...tree, gitDir }, env).bytes(["read-tree", "--reset", "-u", start]);
-  cpSync(join(gitDir, "index"), ownIndexOf(tree), { preserveTimestamps: true });
-  // So that the sandbox can keep the worker from writing it.
-  writeFileSync(join(gitDir, "config.worktree"), "", { flag: "a" });
-  Object.assign(tree, { gitDir, saved: start });
-}
-
-/** Stages all that is in the worktree, in Deputy's own index. */
-function stageWorktree(
-  tree: Worktree,
-  env: Variables,
-): Promise<{ git: Git; head?: string; content: string; skipped: string[] }> {
-  return inTurn(ownIndexOf(tree), async () => {
-    const workers = worktreeGit(tree, env);
-    const git = workers.with({ GIT_INDEX_FILE: ownIndexOf(tree) });
-    await rm(`${ownIndexOf(tree)}.lock`, { force: true });
-    const [head, staged, untracked] = await Promise.all([
-      workers.commitOf("HEAD"),
-      workers.list(["ls-files", "-z"]).catch(() => []),
-      git.list(UNTRACKED),
-    ]);
-    const { tree: content, skipped } = await stage(git, [...staged, ...untracked]);
-    return { git, head, content, skipped };
-  });
-}
-
-/** The work so far as a commit that no ref holds. The worker notices nothing. */
-export async function snapshotWorktree(
-  tree: Worktree,
-  message: string,
-  env: Variables,
-): Promise<{ tip: string; tree?: string }> {
-  const { saved = "" } = tree;
-  if (!tree.gitDir) return { tip: saved };
-  const { head = saved, content } = await stageWorktree({ ...tree }, env);
-  return { tip: await commitIfChanged(repositoryGit(tree, env), content, head, message), tree: `${content} ${head}` };
-}
-
-/** Commits all that is in the worktree to the branch. Gives what a commit cannot hold, which removing it would lose. */
-export async function saveWorktree(tree: Worktree, message: string, env: Variables): Promise<string[]> {
-  const workers = worktreeGit(tree, env);
-  const { git, head, content, skipped } = await stageWorktree(tree, env);
-  const branch = `refs/heads/${tree.branch}`;
-  const tip = await git.commitOf(branch);
-  if (tip && tip !== tree.saved && tip !== head) throw new Error(`${tree.branch} was moved by someone else`);
-  const commit = await commitIfChanged(git, content, head ?? tree.saved, message);
-  await git.bytes(["update-ref", "--create-reflog", branch, commit]);
-  tree.saved = commit;
-  if (commit !== head) {
-    await rm(join(tree.gitDir ?? "", "index.lock"), { force: true });
-    // A worktree that stays is then clean, and goes on from its branch.
-    await workers.maybe(["reset", "--quiet", "--mixed", commit]);
+  constructor(tree: Worktree, env: Variables, files: PrivateFiles) {
+    this.#tree = tree;
+    this.#env = env;
+    this.#files = files;
   }
 
-  const submodules = (await git.list(["ls-files", "-z", "--stage"]))
-    .filter((entry) => entry.startsWith("160000"))
-    .map((entry) => entry.split("\t")[1] ?? "");
-  const ignored = (await ignoredIn(git)).filter((path) => !DISPOSABLE.test(path));
-  const unsaved = [...ignored, ...skipped, ...submodules].filter((path) => holdsWork(onDisk(tree.path, path), tree));
-  return [...new Set(unsaved.map(readable))];
-}
-
-/** Whether a file, or any in a folder, is neither the set-up command's nor build output. */
-function holdsWork(path: Buffer, tree: Worktree): boolean {
-  const stats = lstatSync(path, { throwIfNoEntry: false });
-  const { from = 0, to = 0 } = tree.setUp ?? {};
-  if (stats?.isFile() || stats?.isSymbolicLink()) return stats.ctimeMs < from || stats.ctimeMs > to;
-  const names = stats?.isDirectory() ? readdirSync(path, { encoding: "buffer" }) : [];
-  return names.some(
-    (name) => !DISPOSABLE.test(name.toString()) && holdsWork(Buffer.concat([path, Buffer.from("/"), name]), tree),
-  );
-}
-
-/** Gives a branch of its own to each commit that the worker stepped off, as in a bisect, and never came back to. */
-export async function keepStrayCommits(tree: Worktree, env: Variables): Promise<string[]> {
-  const git = repositoryGit(tree, env);
-  const [log = "", rebased = ""] = await Promise.all(
-    ["logs/HEAD", "rebase-merge/orig-head"].map((name) =>
-      readFile(join(tree.gitDir ?? "", name), "latin1").catch(() => ""),
-    ),
-  );
-  const moves = [...log.matchAll(/^([0-9a-f]+) ([0-9a-f]+) [^\t\n]*\t(checkout)?/gm)];
-  const stray = new Set(rebased.match(/^[0-9a-f]+/));
-  for (const [, from = "", to = "", isCheckout] of moves) {
-    if (isCheckout) stray.add(from);
-    stray.delete(to);
-  }
-  const branches: string[] = [];
-  for (const commit of [...stray].reverse()) {
-    if (!(await git.maybe(["rev-list", "-1", commit, "--not", "--branches", "--tags", "--remotes"]))) continue;
-    const branch = `${tree.branch}-${commit.slice(0, 7)}`;
-    await git.bytes(["update-ref", `refs/heads/${branch}`, commit]);
-    branches.push(branch);
-  }
-  return branches;
-}
-
-/** Links in it are removed, never followed. */
-export async function removeWorktree({ path, repository }: Worktree, gitDir?: string): Promise<void> {
-  // In its turn, so that a snapshot never sees half of it.
-  const index = ownIndexOf({ path });
-  await inTurn(index, async () => {
-    for (const part of [path, index]) await rm(part, { recursive: true, force: true });
-  });
-  if (gitDir) await inTurn(repository.commonDir, () => rm(gitDir, { recursive: true, force: true }));
-}
-
-/** The id of a process whose working folder is in this one. */
-export async function processWorkingIn(folder: string): Promise<string | undefined> {
-  if (process.platform !== "linux") {
-    const listing = await new Promise<string>((done) =>
-      execFile("/usr/sbin/lsof", ["-d", "cwd", "-F", "pn"], (_error, output) => done(output)),
-    );
-    return [...listing.matchAll(/^p(\d+)\n(?:f.*\n)?n(.*)$/gm)].find(([, , path = ""]) => isWithin(folder, path))?.[1];
-  }
-  return readdirSync("/proc").find((pid) => {
-    try {
-      return /^\d+$/.test(pid) && isWithin(folder, readlinkSync(`/proc/${pid}/cwd`));
-    } catch {
-      return false;
+  /** Copies the checkout, and has git change what differs in `start`. */
+  async create({ commit, git, inventory }: Snapshot, start: string, form: Form, clone?: Clone): Promise<void> {
+    const files = this.#files;
+    const isExact = await files.fill(inventory, form, clone);
+    await files.writeGitFolders(onBranch(git, this.#tree.branch, start, git.index));
+    if (start !== commit || !isExact) {
+      const before = files.copy.listing;
+      await this.#checkOut("", ["read-tree", "--reset", "-u", start]);
+      for (const { path, to } of await differences(this.#usersGit, commit, start))
+        if (isSubmodule(to) && files.contents.repositories[path])
+          await this.#checkOut(path, ["checkout", "--force", "--detach", idOf(to)]).catch(() => {});
+      files.copy.adopt(before, await files.list());
     }
-  });
+    await files.outdateBuilds();
+    files.contents.start = start;
+  }
+
+  /** Moves the worktree's own git to a commit that its files are equal to, so that it shows no changes. */
+  async moveHeadTo(commit: string, store: VersionStore): Promise<void> {
+    const { path } = this.#files;
+    const index = await withScratchIndex(this.#usersGit, async (git, scratch) => {
+      // The old index knows the files' dates, and which of them a sparse checkout leaves out.
+      if (statsInside(path, ".git/index")?.isFile()) writeIndex(scratch, readIndex(join(path, ".git/index")));
+      await git.bytes(["read-tree", "--reset", "-i", commit]).catch(() => git.bytes(["read-tree", commit]));
+      return readFileSync(scratch);
+    });
+    const ref = `refs/heads/${this.#tree.branch}`;
+    const parts = { index, HEAD: Buffer.from(`ref: ${ref}\n`), [ref]: Buffer.from(`${commit}\n`) };
+    const edits = Object.entries(parts).map(([name, bytes]) => ({
+      path: `.git/${name}`,
+      to: store.addBytes(bytes, "100644"),
+      store,
+    }));
+    await overwrite(path, edits);
+  }
+
+  /** The worker notices nothing of this. `set` holds what earlier looks found. */
+  async collect(set: ChangeSet, store: VersionStore, rules: ChangeRules, message: string): Promise<Work> {
+    const { copy, contents, project, path: workTree } = this.#files;
+    const { start = "" } = contents;
+    const worker = new WorkerRepository(workTree, this.#tree.repository, this.#env);
+    const [listing, parent] = await Promise.all([this.#files.list(), this.#parent(worker, start)]);
+    const committed = parent === start ? [] : await differences(this.#usersGit, start, parent);
+
+    const known = new Map(set.files.map(({ path, tip }) => [path, tip]));
+    const touched = [...new Set([...copy.changesIn(listing), ...known.keys()])].filter(
+      (path) => nameOf(path).toLowerCase() !== ".git" && !rules.isCovered(path),
+    );
+    const wasIgnored = covers(contents.ignored);
+    const inCommits = new Set(committed.map(({ path }) => path));
+    const isTracked = (path: RawPath): boolean =>
+      known.has(path) || inCommits.has(path) || (copy.manifest.has(path) && !wasIgnored(path));
+    const untracked = touched.filter((path) => !isTracked(path));
+    const ignored = await ignoredAmong(project, workTree, untracked);
+    for (const path of untracked) if (CACHE.test(path)) ignored.add(path);
+    for (const path of await worker.staged([...ignored])) ignored.delete(path);
+
+    const sources = touched.filter((path) => !ignored.has(path));
+    const refused = await this.#refused(sources, parent, rules);
+    const all = await this.#differencesOf(sources, known, store);
+    const onBranch = sources.filter((path) => !refused.has(path) && topOf(project, path) === "");
+    const tree = await this.#treeOf(parent, onBranch, committed, listing);
+    const isNewRepository = (path: RawPath): boolean =>
+      nameOf(path) === ".git" && !project.repositories[parentOf(path)];
+    const repositories = [...listing.keys()].filter((path) => isNewRepository(path) && !copy.manifest.has(path));
+    const isDependency = await ignoredAmong(project, workTree, repositories.filter(isGenerated).map(parentOf));
+    return {
+      listing,
+      tree: `${tree} ${parent}`,
+      commit: await commitIfChanged(this.#usersGit, tree, parent, message),
+      changes: all.filter(({ path }) => !refused.has(path)),
+      dropped: all.filter(({ path }) => refused.has(path)),
+      outputs: [
+        ...[...ignored].filter((path) => isFile(listing.get(path)) && !isGenerated(path)),
+        ...repositories.filter((path) => !isDependency.has(parentOf(path))),
+      ],
+    };
+  }
+
+  /** Gives each repository of the user's that got branches for stray commits, with their names. */
+  async keepStrayCommits(): Promise<{ root: string; branch: string }[]> {
+    const kept: { root: string; branch: string }[] = [];
+    for (const [path, repository] of Object.entries(this.#files.contents.repositories)) {
+      const worker = new WorkerRepository(join(this.#files.path, readable(path)), repository, this.#env);
+      for (const branch of await worker.keepStrayCommits(this.#tree.branch))
+        kept.push({ root: repository.root, branch });
+    }
+    return kept;
+  }
+
+  get #usersGit(): Git {
+    return repositoryGit(this.#tree.repository, this.#env);
+  }
+
+  /** Only for a git folder that no worker has had yet. */
+  #checkOut(top: RawPath, args: string[]): Promise<Buffer> {
+    const root = join(this.#files.path, readable(top));
+    const gitDir = join(root, ".git");
+    return readingGit({ root, gitDir, commonDir: gitDir, hooks: "" }, this.#env, true).bytes(args);
+  }
+
+  /** The worker's own commits are kept. Where it has made none, the branch goes on from its last save. */
+  async #parent(worker: WorkerRepository, start: string): Promise<string> {
+    const { saved = start } = this.#tree;
+    const head = await worker.head();
+    if (!head || head === start) return saved;
+    await worker.fetch(head);
+    return (await isAncestor(this.#usersGit, head, saved)) ? saved : head;
+  }
+
+  async #refused(paths: RawPath[], parent: string, rules: ChangeRules): Promise<Set<RawPath>> {
+    const guarded = paths.filter((path) => rules.isProtected(path));
+    const refused = new Set([...guarded, ...paths.filter((path) => !rules.isInScope(path))]);
+    if (guarded.length === 0) return refused;
+    const git = this.#usersGit;
+    const asFiles = await versionsAt(git, await this.#treeOf(parent, guarded, [], new Map()), guarded);
+    const files = guarded.map((path): [RawPath, Version] => [path, asFiles.get(path)]);
+    for (const path of await usersOwn(git, parent, await knownCommits(git), files))
+      if (rules.isInScope(path)) refused.delete(path);
+    return refused;
+  }
+
+  /** The tree of `parent` with `paths` as they are on disk, and whatever else was committed as it was at the start. */
+  #treeOf(parent: string, paths: RawPath[], committed: Difference[], listing: Listing): Promise<string> {
+    const { path: root } = this.#files;
+    const onDisk = new Set(paths);
+    const isSparse = existsSync(join(this.#tree.repository.gitDir, "info/sparse-checkout"));
+    const isUnseen = (path: RawPath): boolean => isSparse && !listing.has(path) && !this.#files.copy.manifest.has(path);
+    const undone = committed.filter(
+      ({ path, from, to }) => !(onDisk.has(path) || [from, to].some(isSubmodule) || isUnseen(path)),
+    );
+    if (paths.length + undone.length === 0) return this.#usersGit.text(["rev-parse", `${parent}^{tree}`]);
+    return withScratchIndex(checkoutGit({ ...this.#tree.repository, root }, this.#env), async (git) => {
+      await git.bytes(["read-tree", parent]);
+      const gone = `0 ${"0".repeat(parent.length)}`;
+      const isGone = (path: RawPath): boolean =>
+        !statsInside(root, path) || statsInside(root, path)?.isDirectory() === true;
+      const entries = [
+        ...undone.map(({ path, from = gone }) => `${from}\t${path}`),
+        ...paths.filter(isGone).map((path) => `${gone}\t${path}`),
+      ];
+      await git.feed(["update-index", "-z", "--index-info"], entries);
+      await git.feed(
+        ["update-index", "-z", "--add", "--replace", "--stdin"],
+        paths.filter((path) => !isGone(path)),
+      );
+      return await git.text(["write-tree"]);
+    });
+  }
+
+  /** A file's old bytes are the checkout's if that still has them, and otherwise as git would check them out. */
+  async #differencesOf(paths: RawPath[], known: Map<RawPath, Version>, store: VersionStore): Promise<Difference[]> {
+    const { copy, contents, project } = this.#files;
+    const isBorrowed = covers(contents.borrowed);
+    const changes: Difference[] = [];
+    const lost: Difference[] = [];
+    for (const path of paths) {
+      await yieldIfDue();
+      const change: Difference = { path, from: known.get(path), to: await store.add(copy.path, path) };
+      const [source, own] = copy.manifest.get(path) ?? [];
+      if (!known.has(path) && (isBorrowed(path) || (source && stampAt(project.root, path) === source)))
+        change.from = await store.add(project.root, path);
+      else if (!known.has(path) && isFile(own)) lost.push(change);
+      changes.push(change);
+    }
+    for (const [top, group] of Map.groupBy(lost, ({ path }) => topOf(project, path))) {
+      const repository = project.repositories[top] ?? this.#tree.repository;
+      const git = readingGit(repository, this.#env, existsSync(repository.root));
+      const inner = group.map(({ path }) => path.slice(top === "" ? 0 : top.length + 1));
+      const blobs = await versionsAt(git, top === "" ? (contents.start ?? "") : "HEAD", inner);
+      const files = inner.map((path): [RawPath, Version] => [path, blobs.get(path)]);
+      for (const [place, from] of (await checkOut(git, files, store)).entries())
+        Object.assign(group[place] ?? {}, { from: withPermissionsOf(from, group[place]?.to) });
+    }
+    return changes.filter(({ from, to }) => from !== to);
+  }
+}
+
+/** Git does not know a file's permissions, and a guess at them must not count as a change. */
+function withPermissionsOf(version: Version, other: Version): Version {
+  return version && other && ((modeOf(version) ^ modeOf(other)) & 0o170100) === 0
+    ? withMode(version, modeOf(other))
+    : version;
 }

@@ -9,7 +9,7 @@ test("the demo mends its repository with real tools, says that its model is scri
   expect(stderr).toContain("The model is scripted");
   expect(stdout).toMatch(/not ok 2 - counts the quantity.*# pass 2\n +# fail 0.*\+ .*item\.quantity/s);
   expect(stderr).toContain("passed: node --test");
-  expect(stdout).toMatch(/cart\.mjs: (Read-only file system|Operation not permitted)/);
+  expect(stdout).toMatch(/I ran the tests too:\n +# pass 2/);
   expect(world.requests).toEqual([]);
   expect((await world.deputy.serviceStatus()).pid).toBeNull();
 });

@@ -105,7 +105,7 @@ test("a batch of worktrees is applied by its name", async () => {
 test.each([
   [["t", "a", "missing"], "no file missing"],
   [["t"], "no files"],
-  [["t", "a", "--rewrite", "--verify", "true"], "cannot take --verify"],
+  [["t", "a", "--rewrite", "--worktree"], "cannot take --worktree"],
   [["t", ".env", "--rewrite"], "holds secrets"],
   [["t", "a", "--model", "nope"], 'no model "nope"'],
 ])("map %j starts nothing", async (args, message) => {

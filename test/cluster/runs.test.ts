@@ -100,13 +100,13 @@ test("a remote run is steered, answered and cancelled, and keeps the work that i
   expect(git(world.project, "branch", "--list", "deputy/*").trim()).toBe(`deputy/${run.id}`);
 });
 
-test("a remote reader has git and the node's environment, and cannot write", async () => {
+test("a remote reader has git and the node's environment, and its writes do not come back", async () => {
   const world = await createCluster(doing(bash("git log --format=%s; echo $PLACE $NODE_API_KEY"), bash("touch x")), {
     env: { PLACE: "home" },
   });
   await world.node("one", { env: { PLACE: "node", NODE_API_KEY: "a-key-of-the-node-1" } });
   const run = await world.readers.run({ task: "t", remote: true });
-  expect(JSON.parse(run.text)).toEqual(["start\nnode\n", expect.stringContaining("Read-only file system")]);
+  expect(JSON.parse(run.text)).toEqual(["start\nnode\n", "(no output)"]);
   expect(run).toMatchObject({ changed: [], warnings: [] });
   expect(git(world.project, "branch", "--list", "deputy/*")).toBe("");
 });

@@ -9,44 +9,39 @@ import { agentFile, bash, createWorld, DEPUTY, doing, heldReply, lastResult, PI,
 
 const REFUSED = /Read-only file system|Operation not permitted|Permission denied|Device or resource busy/;
 
-test("a reader's shell works, and can write only to its own temp folder", async () => {
+test("a reader's shell can write in the project, /tmp and the home folder, and none of it lasts", async () => {
+  const inTmp = `/tmp/deputy-test-${process.pid}.txt`;
   const world = await createWorld(
     doing(
       bash("git log --format=%s && git status --short && cat kept.txt"),
-      bash('echo mine > "$TMPDIR/note" && cat "$TMPDIR/note"'),
-      ...[
-        "echo x > kept.txt",
-        "rm kept.txt",
-        "touch new.txt",
-        "touch ~/new.txt",
-        "touch ../new.txt",
-        "git commit --allow-empty -m x",
-      ].map(bash),
+      bash(`echo x > kept.txt && touch new.txt ~/.new ${inTmp} "$TMPDIR/note" && git rm -qf gone.txt && echo $TMPDIR`),
+      bash(`git -c user.name=W -c user.email=w@example.invalid commit -qam mine && cat kept.txt && ls ~/.new ${inTmp}`),
+      bash("touch ~/Documents/new.txt"),
     ),
-    { project: { "kept.txt": "kept\n" } },
+    { project: { "kept.txt": "kept\n", "gone.txt": "" }, home: { "Documents/a.txt": "" } },
   );
   commitAll(world.project);
   const run = await world.deputy.run({ task: "t", agent: "reviewer" });
 
-  const [look, temp, ...writes] = JSON.parse(run.text);
-  expect([look, temp]).toEqual(["start\nkept\n", "mine\n"]);
-  for (const output of writes.slice(0, -1)) expect(output).toMatch(/You are read-only, and may write only in \/.*tmp/);
-  expect(writes.at(-1)).toContain("exited with code");
+  const [look, temp, later, refused] = JSON.parse(run.text);
+  expect([look, later]).toEqual(["start\nkept\n", `x\n${[inTmp, `${world.home}/.new`].sort().join("\n")}\n`]);
+  expect(refused).toMatch(/Read-only file system.*You are read-only/s);
+  expect(world.requests[0].system).toContain("nothing that you write lasts");
   expect(git(world.project, "status", "--short") + git(world.project, "log", "--format=%s")).toBe("start\n");
-  expect([join(world.home, "new.txt"), join(world.root, "new.txt")].filter(existsSync)).toEqual([]);
-  await expect.poll(() => existsSync(/only in (\S+)/.exec(writes[0])[1]), { timeout: 30_000 }).toBe(false);
+  expect([join(world.home, ".new"), inTmp].filter(existsSync)).toEqual([]);
+  expect(run).toMatchObject({ changed: [], warnings: [] });
+  await expect.poll(() => existsSync(temp.trim()), { timeout: 30_000 }).toBe(false);
 });
 
 test("a writer cannot leave its workspace, or touch git's hooks and config, Pi's config or Deputy's state", async () => {
   const targets = [
-    "../outside",
+    "~/Documents/outside",
     ".git/hooks/pre-commit",
     ".git/config",
     ".pi/settings.json",
     "~/.pi/agent/settings.json",
     "~/.pi/agent/deputy/x",
-    "~/.bashrc",
-    "link/through",
+    "link/Documents/through",
   ];
   const world = await createWorld(
     doing(
@@ -54,9 +49,12 @@ test("a writer cannot leave its workspace, or touch git's hooks and config, Pi's
       ...targets.map((path) => bash(`mkdir -p $(dirname ${path}); echo x >> ${path}`)),
       bash("mv .git .git2"),
       bash("git config core.hooksPath /x"),
-      ...[...targets, "dangling", "sub/.git/config"].map((path) => ({ calls: [["write", { path, content: "x" }]] })),
+      ...[...targets, "~/.bashrc", "dangling", "sub/.git/config"].map((path) => ({
+        calls: [["write", { path, content: "x" }]],
+      })),
       { calls: [["edit", { path: ".git/config", edits: [{ oldText: "[core]", newText: "[x]" }] }]] },
     ),
+    { home: { "Documents/a.txt": "" } },
   );
   const before = [world.read(".git/config"), readFileSync(join(world.agentDir, "settings.json"), "utf8")];
   const run = await world.deputy.run("t");
@@ -67,31 +65,8 @@ test("a writer cannot leave its workspace, or touch git's hooks and config, Pi's
   expect([world.read(".git/config"), readFileSync(join(world.agentDir, "settings.json"), "utf8")]).toEqual(before);
   expect(run.changed.map(({ path }) => path)).toEqual(["dangling", "inside.txt", "link"]);
   expect(readdirSync(world.project).sort()).toEqual([".git", "dangling", "inside.txt", "link"]);
-  expect(readdirSync(world.home).filter((name) => /^(through|dangling|\.bashrc)$/.test(name))).toEqual([]);
-});
-
-test("--files narrows a writer for the shell and the file tools alike, and leaves it its build output", async () => {
-  const write = (path) => ({ calls: [["write", { path, content: "tool\n" }]] });
-  const world = await createWorld(
-    doing(
-      bash("echo shell >> src/a.ts && echo shell > docs/new.md && touch node_modules/cache && echo fine"),
-      write("src/new.ts"),
-      bash("echo shell >> src/new.ts && echo fine"),
-      bash("echo shell >> src/b.js"),
-      write("src/b.js"),
-      bash("git reset --hard"),
-    ),
-    { project: { "src/a.ts": "", "src/b.js": "", ".gitignore": "node_modules", "node_modules/x": "" } },
-  );
-  commitAll(world.project);
-  const run = await world.json(["run", "t", "--files", "src/*.ts", "--files", "docs/"]);
-
-  const [first, , second, ...refused] = JSON.parse(run.text);
-  expect([first, second]).toEqual(["fine\n", "fine\n"]);
-  for (const output of refused)
-    expect(output).toContain(`You may write only ${world.project}/src/*.ts, ${world.project}/docs`);
-  expect(run.changed.map(({ path }) => path)).toEqual(["docs/new.md", "src/a.ts", "src/new.ts"]);
-  expect(world.requests[0].said[0]).toContain("You may change only: src/*.ts, docs");
+  expect(readdirSync(world.home).filter((name) => /^(dangling|\.bashrc)$/.test(name))).toEqual([]);
+  expect(readdirSync(join(world.home, "Documents"))).toEqual(["a.txt"]);
 });
 
 test("real work succeeds inside: npm install, a compiler, a test suite and a signed repository's commit", async () => {
@@ -223,9 +198,10 @@ test("the network is open unless the agent closes it, and the user's other socke
 
 test("only the user's own config can open paths or switch the sandbox off", async () => {
   const world = await createWorld(
-    doing(bash("touch ~/extra/a && echo wrote"), bash("touch ~/b && echo wrote"), bash("cat private.txt")),
+    doing(bash("touch ~/extra/a && echo wrote"), bash("touch ~/other/b && echo wrote"), bash("cat private.txt")),
     {
       config: { sandbox: { write: ["~/extra"] } },
+      home: { "other/a": "" },
       project: { ".pi/deputy.json": { sandbox: { write: ["~"], hide: ["private.txt"] } }, "private.txt": "private" },
       trusted: true,
     },
@@ -236,6 +212,7 @@ test("only the user's own config can open paths or switch the sandbox off", asyn
     expect.stringMatching(REFUSED),
     expect.not.stringMatching(/^private/),
   ]);
+  expect(existsSync(join(world.home, "extra/a"))).toBe(true);
   expect(confined.warnings).toEqual([expect.stringContaining("ignored sandbox.write")]);
 
   writeFiles(world.project, { ".pi/deputy.json": { sandbox: "off" } });

@@ -271,7 +271,7 @@ test("a resumed worktree run goes on from what it had applied", async () => {
 
 test("the ignored file that a worktree was kept for outlasts a clean, a resume and an apply", async () => {
   const { deputy, resume, expectFiles } = await restored();
-  const score = async () => readFileSync(join((await deputy.get("kept")).worktree, "score.log"), "utf8");
+  const score = async () => readFileSync(join((await deputy.get("kept")).folder, "output/score.log"), "utf8");
   expect(await deputy.clean({ run: "kept" })).toMatchObject([{ left: expect.stringContaining("score.log") }]);
   expect(await score()).toBe("0.93\n");
 
@@ -420,7 +420,7 @@ test("a clean of what is finished loses no run's work", async () => {
   const { deputy, expectFiles } = await restored();
   const cleaned = await deputy.clean();
   expect(cleaned.map(({ run }) => run).sort()).toEqual(["experiment", "kept", "reserved"]);
-  expect(cleaned.flatMap(({ removed }) => removed)).toEqual([]);
+  expect(cleaned.flatMap(({ removed }) => removed)).toEqual(["worktree"]);
 
   await deputy.apply("unapplied");
   for (const name of ["in-place", "flying-scoped"]) await deputy.undo(name);

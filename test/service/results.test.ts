@@ -30,7 +30,7 @@ test("a worker that says the tests pass when they fail gets two rounds, is not d
 
 test("a worker that mends the failure is done, with its new answer; verification runs in the sandbox", async () => {
   const world = await createWorld(["Done, I think.", bash("echo mended > state"), "Mended."], broken);
-  const run = await world.deputy.run({ task: "t", verify: [CHECK, "! touch ../escaped"] });
+  const run = await world.deputy.run({ task: "t", verify: [CHECK, "! touch .git/config"] });
   expect(run).toMatchObject({
     outcome: "done",
     text: "Mended.",
@@ -145,8 +145,9 @@ test("forbidden edits make a reader, and the report's status is the outcome", as
   expect(run).toMatchObject({ outcome: "blocked", endReason: "reported", changed: [] });
   expect(world.requests[1]).toMatchObject({
     tools: ["read", "bash", "ask_caller", "subagent_report"],
-    toolResults: [expect.stringContaining("read-only")],
+    system: expect.stringContaining("read-only"),
   });
+  expect(() => world.read("made")).toThrow(/ENOENT/);
 });
 
 test("a malformed report gets field-level errors and a chance; a missing one is asked for once, then made from the evidence", async () => {

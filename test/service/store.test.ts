@@ -20,7 +20,8 @@ function restore(format, stateFolder, project = "/project") {
 
 const formatOf = (database) => database.prepare("PRAGMA user_version").get().user_version;
 
-test.each(MIGRATIONS.map((_, index) => index + 1))(
+// A format needs its sample once there is a step that leaves it.
+test.each(MIGRATIONS.slice(1).map((_, index) => index + 1))(
   "a store of format %i opens whole, and its runs go on",
   async (format) => {
     const world = await createWorld(({ said }) => `heard ${said.join(" | ")}`);

@@ -6,8 +6,8 @@ import { onTestFinished } from "vitest";
 
 export const ROOT = join(import.meta.dirname, "..", "..");
 
-export function scratchFolder() {
-  const folder = realpathSync(mkdtempSync(join(tmpdir(), "deputy-test-")));
+export function scratchFolder(parent = tmpdir()) {
+  const folder = realpathSync(mkdtempSync(join(parent, "deputy-test-")));
   onTestFinished(() => rmSync(folder, { recursive: true, force: true, maxRetries: 3 }));
   return folder;
 }

@@ -116,7 +116,9 @@ export async function createWorld(
 
     /** A shell command that runs until it is released, and says when it has begun. */
     heldCommand(name = "held") {
-      const [begun, go] = ["begun", "go"].map((part) => join(project, `.${name}-${part}`));
+      // A named pipe in /tmp would be the sandbox's own.
+      const folder = scratchFolder("/var/tmp");
+      const [begun, go] = ["begun", "go"].map((part) => join(folder, `${name}-${part}`));
       execFileSync("mkfifo", [begun, go]);
       return {
         call: ["bash", { command: `echo begun > ${begun}; cat ${go}; : ${root}` }],

@@ -1,7 +1,6 @@
 import { chmodSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { Checkpoints, privateRepository } from "../../src/workspace/checkpoint.ts";
 import { commitAll, contentsOf, git, writeFiles } from "../support/files.ts";
 import { bash, createWorld, doing, obeying } from "../support/world.ts";
 
@@ -23,20 +22,6 @@ test("undo outlasts the loss of the repository's objects", async () => {
   const world = await repository();
   await world.deputy.undo(await world.deputy.run("echo oops > a.txt; rm -rf .git/objects/?? .git/HEAD .git/index"));
   expect(world.read("a.txt")).toBe("first\n");
-});
-
-test("runs that are saved together each keep their files when the other and the cache are gone", async () => {
-  const { project, home } = await createWorld(obeying, { project: { "a.txt": "old a", "b.txt": "old b" } });
-  const checkpoints = new Checkpoints(join(home, "cache"), project, undefined, {});
-  const before = await checkpoints.take();
-  writeFiles(project, { "a.txt": "new a", "b.txt": "new b" });
-  const [a, b] = await checkpoints.changesBetween(before, await checkpoints.take());
-  await Promise.all([checkpoints.save([a], join(home, "a")), checkpoints.save([b], join(home, "b"))]);
-
-  for (const gone of ["cache", "a"]) rmSync(join(home, gone), { recursive: true });
-  const left = privateRepository(join(home, "b"), project, {});
-  const contents = [b.from, b.to].map((version) => left.text(["cat-file", "blob", version.split(" ")[1]]));
-  expect(await Promise.all(contents)).toEqual(["old b", "new b"]);
 });
 
 test("a folder that git ignores has its checkpoint too", async () => {

@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { chmodSync, existsSync, readdirSync, readFileSync } from "node:fs";
+import { chmodSync, existsSync, globSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import * as fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
@@ -19,7 +19,7 @@ async function repository(script = obeying, options = {}) {
   return Object.assign(world, { inWorktree: (task, more) => world.deputy.run({ task, worktree: true, ...more }) });
 }
 
-const worktreesOf = (world) => git(world.project, "worktree", "list").trim().split("\n").length - 1;
+const worktreesOf = ({ agentDir }) => globSync("deputy/{worktrees,workspaces}/*", { cwd: agentDir }).length;
 
 test("a commit, an edit and an untracked binary are each on a branch before their worktrees go, whatever the user's git does", async () => {
   const world = await repository();
@@ -84,7 +84,7 @@ test("a run starts from what a caller in a linked worktree sees, or from --base"
   });
 });
 
-test("a write to the main checkout is refused, naming the worktree, and a resume makes the worktree again from its branch", async () => {
+test("a write to the checkout's path goes to the worktree, and a resume makes the worktree again from its branch", async () => {
   const world = await repository(
     [
       () => ({
@@ -100,8 +100,7 @@ test("a write to the main checkout is refused, naming the worktree, and a resume
     { home: { ".claude/agents/apart.md": agentFile("isolation: worktree") } },
   );
   const run = await world.deputy.run({ task: "t", agent: "apart" });
-  for (const output of world.requests[1].toolResults)
-    expect(output).toContain(`You work in the worktree ${world.agentDir}/deputy/worktrees/${run.id}`);
+  expect(run.changed.map(({ path }) => path)).toEqual(["a.txt", "work.txt"]);
   expect([world.read("a.txt"), git(world.project, "branch", "--list", "stolen"), worktreesOf(world)]).toEqual([
     LINES,
     "",
@@ -148,7 +147,7 @@ test("apply merges into the working tree, all or nothing, names conflicts, and c
   expect(contentsOf(world.project)).toEqual(mine);
 });
 
-test("a tree that is in use, or holds the worker's ignored files, is left with the reason, and a link's target is untouched", async () => {
+test("ignored files are kept with the run, a tree that is in use is left with the reason, and a link's target is untouched", async () => {
   const held = heldReply();
   const world = await repository(
     (request) => (request.said[0].startsWith("ln") && request.turn === 1 ? held(request) : obeying(request)),
@@ -162,10 +161,10 @@ test("a tree that is in use, or holds the worker's ignored files, is left with t
     world.inWorktree("echo 0.93 > score.log"),
     world.inWorktree("test -f .env && touch node_modules/more made"),
   ]);
-  expect(logged).toMatchObject({
-    worktree: expect.any(String),
-    warnings: [expect.stringMatching(/stays, because .*score\.log$/)],
-  });
+  expect(logged).toMatchObject({ changed: [], warnings: [expect.stringMatching(/kept in .*output: score\.log$/)] });
+  expect(logged).not.toHaveProperty("worktree");
+  expect(await world.deputy.clean({ run: logged.id })).toMatchObject([{ left: expect.stringContaining("score.log") }]);
+  expect(contentsOf(join(logged.folder, "output"))).toEqual({ "score.log": "0.93\n" });
   expect(built).toMatchObject({ changed: [{ path: "made" }], warnings: [] });
   expect(built).not.toHaveProperty("worktree");
 
@@ -174,11 +173,11 @@ test("a tree that is in use, or holds the worker's ignored files, is left with t
   const visitor = spawn("sleep", ["300"], { cwd: (await world.deputy.get(linked)).worktree });
   onTestFinished(() => visitor.kill());
   await world.deputy.cancel(linked);
-  expect((await world.cli(["clean"])).stdout).toMatch(new RegExp(`score\\.log\n.*process ${visitor.pid} works in it`));
+  expect((await world.cli(["clean"])).stdout).toMatch(`process ${visitor.pid} works in it`);
 
   visitor.kill();
   await once(visitor, "exit");
-  expect(await world.deputy.clean()).toMatchObject([{ left: expect.any(String) }, { removed: ["worktree"] }]);
+  expect(await world.deputy.clean()).toMatchObject([{ removed: ["worktree"] }]);
   expect(readdirSync(join(world.home, "outside"))).toEqual(["precious"]);
   expect(git(world.project, "show", `deputy/${linked.id}:link`)).toBe(join(world.home, "outside"));
 });
@@ -334,10 +333,11 @@ test("a commit that the worker stepped off is kept, and one that it came back to
   expect(returned).toMatchObject({ warnings: [], changed: [{ path: "a.txt" }] });
 });
 
-test("a nested repository keeps its worktree even in a folder with the name of build output", async () => {
+test("a new nested repository is kept, even in a folder with the name of build output", async () => {
   const world = await repository();
   const run = await world.inWorktree("git init -q packages/build && echo source > packages/build/main.c");
-  expect(readFileSync(join(run.worktree, "packages/build/main.c"), "utf8")).toBe("source\n");
+  expect(run.changed).toEqual([{ path: "packages/build/main.c", status: "added" }]);
+  expect(existsSync(join(run.folder, "output/packages/build/.git/HEAD"))).toBe(true);
 });
 
 test("what the set-up command writes is not the run's change", async () => {

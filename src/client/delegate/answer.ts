@@ -3,15 +3,7 @@ import { formatDuration } from "../../core/duration.ts";
 import { asData } from "../../core/plan.ts";
 import type { Report } from "../../core/report.ts";
 import { ANSWER_FILE, type Run } from "../../core/run.ts";
-import {
-  awaitsApply,
-  byUrgency,
-  evidenceOf,
-  leftModelsOf,
-  standingOf,
-  summaryOf,
-  tallyOf,
-} from "../../core/run-words.ts";
+import { byUrgency, evidenceOf, leftModelsOf, standingOf, summaryOf, tallyOf } from "../../core/run-words.ts";
 import { oneLine, plural } from "../../core/text.ts";
 
 export const MAX_ANSWER_BYTES = 10_000;
@@ -104,7 +96,7 @@ function factsOf(job: Job): string[] {
     summaryOf(job.state === "asking" ? { ...job, question: "answer it with message" } : job),
     job.name ? `jobId: ${job.id}` : "",
     ...evidenceOf(job).map(([label, value]) => `${label}: ${value}`),
-    awaitsApply(job) ? "Its changes are not in your files until you call with apply." : "",
+    job.unapplied ? "Its changes are not in your files until you call with apply." : "",
     job.state === "ended" && job.textIsPartial ? "The answer is partial." : "",
     job.state === "running" ? `quietForMs: ${job.quietForMs}` : "",
     ...(job.state === "running" ? job.openTools : []).map(({ tool, forMs }) => `for ${formatDuration(forMs)}: ${tool}`),

@@ -4,7 +4,7 @@ import { formatDuration } from "../../core/duration.ts";
 import { messageOf } from "../../core/errors.ts";
 import type { RunRow } from "../../core/fleet.ts";
 import type { Run } from "../../core/run.ts";
-import { awaitsApply, formatCost } from "../../core/run-words.ts";
+import { formatCost } from "../../core/run-words.ts";
 import { plural } from "../../core/text.ts";
 import type { Outcome } from "../routes.ts";
 import { ask, isLive, useRepeated } from "./data.ts";
@@ -50,7 +50,7 @@ export function OneRun({ row }: { row: RunRow }): VNode | null {
   );
   // They stand by the diff, and so never appear under a pointer that has just pressed Cancel.
   const isDone = row.standing === "done";
-  const landings = awaitsApply(run)
+  const landings = run.unapplied
     ? [
         run.batch && button("apply-batch", "Apply its whole batch"),
         button("apply", isDone ? "Apply" : "Apply anyway", isDone ? "primary" : ""),

@@ -1,0 +1,85 @@
+import type { Verification } from "./run.ts";
+import type { Scope } from "./scope.ts";
+import type { Variables } from "./variables.ts";
+
+/** `scoped` is a writer with `--files`, or a rewrite. */
+export type WorkspaceKind = "reader" | "in-place" | "scoped" | "worktree";
+
+/** The places that matter to a run's guard. All are absolute, and those in the project are the checkout's own. */
+export interface RunPaths {
+  kind: WorkspaceKind;
+  /** The folder that the caller named. */
+  cwd: string;
+  /** The top of the project that holds it. */
+  root: string;
+  /** Where a worktree's files really are. */
+  worktree?: string;
+  agentDir: string;
+  /** The run's private folder, which holds its temp folder. */
+  scratch: string;
+  /** Unset for a reader. */
+  scope?: Scope;
+  /** Hooks and config in the project, which a worker must not change. */
+  protected: string[];
+  /** Writes here are real in every kind of workspace: `sandbox.write`, and a reservation's note and log. */
+  live: string[];
+  hidden: string[];
+}
+
+/** What a sandbox shows at a path. Of the mounts that cover a file, the one with the longest path decides. */
+export interface Mount {
+  path: string;
+  grant: "write" | "read" | "hidden";
+  /** What is shown there instead of the real file or folder. With `lower` it is an overlay's upper folder. */
+  source?: string;
+  /** An overlay's lower folders, the topmost first. */
+  lower?: string[];
+  /** The path is a symbolic link to this. */
+  link?: string;
+}
+
+/** `systemd` is the command that puts a process under the configured caps. */
+export type Confinement = { systemd?: string[] } & (
+  | { kind: "bubblewrap" | "seatbelt"; program: string }
+  | { kind: "off" }
+  | { kind: "unavailable"; cause: string }
+);
+
+/** Overlays are mounted by `mount` in a namespace around bubblewrap, or by bubblewrap itself. */
+export type OverlayMethod = { kind: "mount"; unshare: string[]; mount: string } | { kind: "bubblewrap" };
+
+/** How a run's shell sees its workspace. */
+export interface ShellView {
+  confinement: Confinement;
+  mounts: Mount[];
+  /** `folder` is for the overlays' mount points and work folders. */
+  overlay?: { method: OverlayMethod; folder: string };
+  /** Where nothing can be mounted: the private copy that stands in for the checkout, at a path of its own. */
+  relocated?: string;
+  variables: Variables;
+  /** Why the checkout is read-only, where it would not be otherwise. */
+  notice?: string;
+}
+
+/** What a host asks of a run's workspace, and what it gets back. */
+export interface WorkspaceCalls {
+  /** Before a file tool writes. Gives the folder that holds a scoped writer's own files. */
+  edit: string | undefined;
+  /** Before a tool of an extension, which works outside the sandbox. */
+  extension: undefined;
+  command: ShellView;
+  /** Before the verification. Gives the changes that were dropped, so that it runs without them. */
+  check: string[];
+  /** After it, with its results. `again` asks for it once more, and `error` says why it cannot be trusted. */
+  checked: { again?: true; error?: string };
+}
+
+export type WorkspaceCall = keyof WorkspaceCalls;
+
+export type AskWorkspace = <Call extends WorkspaceCall>(
+  call: Call,
+  results?: Verification[],
+) => Promise<WorkspaceCalls[Call]>;
+
+/** What Pi, Deputy and their kin load from a project. */
+export const PROJECT_CONFIG = [".pi", ".agents/agents", ".claude", ".mcp.json"];

@@ -1,0 +1,121 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Verification } from "../../core/run.ts";
+import type { WorkspaceCalls } from "../../core/workspace.ts";
+import { isEphemeral } from "../../guard/listeners.ts";
+import { type Server, ServerWatch, Sightings } from "./server-watch.ts";
+
+const WAIT_POLL_MS = 50;
+const PORT_TAKEN = /EADDRINUSE|already in use/i;
+
+export interface CheckingRun {
+  id: string;
+  signal: AbortSignal;
+  /** How long it may wait for a port. */
+  patienceMs: number;
+  /** Whether the run could know of this port: from its task, its commands, its variables or the project's files. */
+  knowsPort(port: number): Promise<boolean>;
+}
+
+interface Check {
+  sightings: Sightings;
+  /** Set once it has had to be run again. */
+  firstDoubtAt?: number;
+}
+
+/**
+ * Runs share the machine's network, so one's check can be answered by another's server. Such a check is run again while no
+ * other is, and after that only when the server has gone.
+ */
+export class Checks {
+  readonly #shells = new Set<string>();
+  readonly #watch = new ServerWatch(this.#shells);
+  readonly #running = new Map<string, Check>();
+  /** The run whose check is to run alone, and the runs whose commands wait for that because they have served on its ports. */
+  #alone: { run: string; rivals: Set<string | undefined> } | undefined;
+  /** For each run that waits for a port, the runs that hold it. */
+  readonly #waiting = new Map<string, Set<string | undefined>>();
+
+  async beforeCommand({ id, signal }: CheckingRun): Promise<void> {
+    this.#shells.add(id);
+    const isHeld = (): boolean => this.#alone?.rivals.has(id) === true && this.#running.has(this.#alone.run);
+    await until(() => !isHeld(), signal);
+  }
+
+  async begin({ id, signal }: CheckingRun): Promise<void> {
+    this.#shells.add(id);
+    await until(() => !this.#alone, signal);
+    await this.#start(id);
+  }
+
+  /** With `again`, the next check has begun. */
+  async end(
+    run: CheckingRun,
+    results: Verification[],
+    onDoubt: (port: number) => void,
+  ): Promise<WorkspaceCalls["checked"]> {
+    const check = this.#running.get(run.id);
+    if (!check) return {};
+    const wasAlone = this.#alone?.run === run.id;
+    await this.#stop(run.id);
+    const isPortTaken = results.some(({ exitCode, tail }) => exitCode !== 0 && PORT_TAKEN.test(tail));
+    const suspects: Server[] = [];
+    for (const server of check.sightings.servers.keys()) {
+      const isRelevant = (server.run || !wasAlone) && (isPortTaken || check.sightings.mayHaveAnswered(server));
+      if (isRelevant && (!isEphemeral(server.port) || (await run.knowsPort(server.port)))) suspects.push(server);
+    }
+    const [first] = suspects;
+    if (!first) return {};
+
+    onDoubt(first.port);
+    const { firstDoubtAt = Date.now() } = check;
+    if (wasAlone && !(await this.#awaitPorts(run, suspects, firstDoubtAt + run.patienceMs)))
+      return { error: `Run ${first.run} keeps a server on port ${first.port}, which may have answered this check.` };
+    await until(() => !this.#alone, run.signal);
+    this.#alone = { run: run.id, rivals: new Set(suspects.map((server) => server.run)) };
+    await until(() => this.#running.size === 0, run.signal);
+    await this.#start(run.id, firstDoubtAt);
+    return { again: true };
+  }
+
+  /** For an attempt that has ended. */
+  async leave(id: string): Promise<void> {
+    this.#shells.delete(id);
+    this.#waiting.delete(id);
+    await this.#stop(id);
+  }
+
+  async #start(id: string, firstDoubtAt?: number): Promise<void> {
+    const sightings = new Sightings(id);
+    this.#running.set(id, { sightings, firstDoubtAt });
+    await this.#watch.begin(sightings);
+  }
+
+  async #stop(id: string): Promise<void> {
+    const check = this.#running.get(id);
+    if (check) await this.#watch.end(check.sightings);
+    this.#running.delete(id);
+    if (this.#alone?.run === id) this.#alone = undefined;
+  }
+
+  /** False if the time is up, or if a run that holds a port is itself waiting for one of this run's. */
+  async #awaitPorts({ id, signal }: CheckingRun, suspects: Server[], deadline: number): Promise<boolean> {
+    const ports = new Set(suspects.map(({ port }) => port));
+    try {
+      while (Date.now() < deadline) {
+        const held = (await this.#watch.look()).filter(({ run, port }) => run !== id && ports.has(port));
+        if (held.length === 0) return true;
+        if (held.some(({ run = "" }) => this.#waiting.get(run)?.has(id))) return false;
+        this.#waiting.set(id, new Set(held.map(({ run }) => run)));
+        await sleep(4 * WAIT_POLL_MS, undefined, { signal });
+      }
+      return false;
+    } finally {
+      this.#waiting.delete(id);
+    }
+  }
+}
+
+async function until(holds: () => boolean, signal: AbortSignal): Promise<void> {
+  while (!holds()) await sleep(WAIT_POLL_MS, undefined, { signal });
+  signal.throwIfAborted();
+}

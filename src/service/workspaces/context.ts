@@ -1,0 +1,91 @@
+import { join } from "node:path";
+import { stampOf } from "../../core/files.ts";
+import { isWithin, projectOf, type StatePaths } from "../../core/paths.ts";
+import type { Variables } from "../../core/variables.ts";
+import { OverlaySupport } from "../../guard/overlay.ts";
+import { Checkpoints } from "../../workspace/checkpoint.ts";
+import { findRepository, Git, type Repository } from "../../workspace/git.ts";
+import type { Project } from "../../workspace/ignore.ts";
+import { PrivateFiles } from "../../workspace/private-files.ts";
+import { Spares } from "../../workspace/spares.ts";
+import { Trash } from "../../workspace/trash.ts";
+import type { Ledger } from "../ledger.ts";
+
+/** What all workspaces share. */
+export class WorkspaceContext {
+  readonly paths: StatePaths;
+  readonly ledger: Ledger;
+  readonly trash: Trash;
+  readonly spares: Spares;
+  readonly #repositories = new Map<string, { stamp: string; repository: Promise<Repository | undefined> }>();
+  readonly #overlays = new Map<string, OverlaySupport>();
+
+  constructor(paths: StatePaths, ledger: Ledger) {
+    this.paths = paths;
+    this.ledger = ledger;
+    this.trash = new Trash(join(paths.state, "trash"));
+    this.spares = new Spares(join(paths.state, "spares"), this.trash);
+    this.trash.add(this.probeFolder);
+  }
+
+  /** For trying out what the disk and the system can do. */
+  get probeFolder(): string {
+    return join(this.paths.state, "probes");
+  }
+
+  /** Holds a run's layers and manifest, for as long as it has any. */
+  folderOf(id: string): string {
+    return join(this.paths.state, "workspaces", id);
+  }
+
+  privateFiles(
+    id: string,
+    path: string,
+    root: string,
+    repository: Repository | undefined,
+    env: Variables,
+  ): PrivateFiles {
+    return new PrivateFiles(path, this.folderOf(id), this.projectAt(root, repository, env), this);
+  }
+
+  projectAt(root: string, repository: Repository | undefined, env: Variables): Project {
+    const repositories = repository?.root === root ? { "": repository } : ({} as Project["repositories"]);
+    return { root, repositories, env, spareGitDir: join(this.probeFolder, "empty.git") };
+  }
+
+  repositoryOf(cwd: string, env: Variables): Promise<Repository | undefined> {
+    const dotGit = join(projectOf(cwd), ".git");
+    const stamp = stampOf(join(dotGit, "config")) || stampOf(dotGit);
+    const known = this.#repositories.get(cwd);
+    if (known?.stamp === stamp) return known.repository;
+    const repository =
+      stamp === "" ? Promise.resolve(undefined) : (async () => await findRepository(new Git(cwd, env)))();
+    if (this.#repositories.size > 1000) this.#repositories.clear();
+    this.#repositories.set(cwd, { stamp, repository });
+    repository.catch(() => this.#repositories.delete(cwd));
+    return repository;
+  }
+
+  async checkpointsOf(
+    cwd: string,
+    env: Variables,
+    store = join(this.paths.state, "checkpoints"),
+  ): Promise<Checkpoints> {
+    const repository = await this.repositoryOf(cwd, env);
+    if (isWithin(cwd, this.paths.state) && repository?.root !== cwd) throw new Error("it holds Pi's own folder");
+    return new Checkpoints(store, cwd, repository, env);
+  }
+
+  overlaySupport(bubblewrap: string, searchPath: string | undefined, cwd: string): OverlaySupport {
+    const key = `${bubblewrap} ${searchPath}`;
+    const support = this.#overlays.get(key) ?? new OverlaySupport(bubblewrap, searchPath, cwd, this.probeFolder);
+    this.#overlays.set(key, support);
+    return support;
+  }
+
+  /** Frees the disk of all that is kept only to be quick. */
+  async dropSpares(): Promise<void> {
+    await this.spares.clear();
+    await this.trash.empty();
+  }
+}

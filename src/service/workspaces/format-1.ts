@@ -1,0 +1,81 @@
+import { existsSync, readFileSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { moveBranch, readingGit, withCommit } from "../../workspace/branch.ts";
+import { afterLanding, differencesOf, withChanges } from "../../workspace/change-set.ts";
+import { privateRepository } from "../../workspace/checkpoint.ts";
+import { isFolder } from "../../workspace/files.ts";
+import { checkoutGit } from "../../workspace/git.ts";
+import { differences, ignoredIn, stage, storeDifferences, withScratchIndex } from "../../workspace/trees.ts";
+import { steppedOff } from "../../workspace/worker-commits.ts";
+import type { RunRecord } from "../record.ts";
+import { rewriteEditOf } from "../rewrites.ts";
+import type { WorkspaceContext } from "./context.ts";
+import { RunWorktree, type WorktreeOwner } from "./run-worktree.ts";
+import { storeChangeSet } from "./workspace.ts";
+
+/**
+ * Finishes the migration of a run from format 1, whose changes were in git's objects or in its answer. It is done when the
+ * run is first used, since it needs git and perhaps a repository that is not there when the service starts.
+ */
+export async function upgradeRun(context: WorkspaceContext, record: RunRecord): Promise<void> {
+  const { format1, worktree, plan, gitEnv, changeSet } = record;
+  if (worktree) await upgradeWorktree(context, { ...record, worktree }, () => context.ledger.save(record));
+  if (!format1 || !changeSet) return;
+  const { path, versions } = context.ledger.folderOf(record.id);
+  const objects = join(path, "changes.git");
+  let set = changeSet;
+  if (worktree) {
+    const git = readingGit(worktree.repository, gitEnv, existsSync(worktree.repository.root));
+    const applied = await withCommit(undefined, worktree, format1.applied ?? worktree.base ?? "", git, versions);
+    const landed = applied.files.length > 0 ? afterLanding(applied, "apply") : applied;
+    set = await withCommit(landed, worktree, worktree.saved ?? "", git, versions);
+  } else if (plan.rewrite !== undefined) {
+    const edit = rewriteEditOf(context.ledger, record);
+    set = withChanges(set, plan.cwd, edit ? [edit] : [], "private");
+    if (changeSet.state === "applied") set = afterLanding(set, "apply");
+  } else await storeDifferences(privateRepository(objects, path, gitEnv), differencesOf(set), versions);
+  record.format1 = undefined;
+  storeChangeSet(context, record, set);
+  rmSync(objects, { recursive: true, force: true });
+}
+
+/** Format 1's worktrees were git's own. One that is still there keeps its files, and gets a git folder and a manifest. */
+export async function upgradeWorktree(
+  context: WorkspaceContext,
+  owner: WorktreeOwner,
+  save: () => void,
+): Promise<void> {
+  const { worktree: tree, gitEnv } = owner;
+  const { linkedGitDir: gitDir, repository, path } = tree;
+  if (!gitDir) return;
+  if (existsSync(path)) {
+    const workers = checkoutGit({ ...repository, root: path, gitDir }, gitEnv);
+    const head = (await workers.commitOf("HEAD")) ?? tree.saved ?? "";
+    if (head !== tree.saved) await moveBranch(tree, head, gitEnv);
+    const textOf = (name: string): string =>
+      existsSync(join(gitDir, name)) ? readFileSync(join(gitDir, name), "latin1") : "";
+    for (const stray of steppedOff(textOf))
+      if (await workers.maybe(["rev-list", "-1", stray, "--not", "--branches", "--tags", "--remotes"]))
+        await workers.bytes(["update-ref", `refs/heads/${tree.branch}-${stray.slice(0, 7)}`, stray]);
+
+    const { git, files } = new RunWorktree(context, owner);
+    await withScratchIndex(workers, async (scratch) => {
+      await scratch.bytes(["read-tree", head]);
+      const tracked = new Set(await scratch.list(["ls-files", "-z"]));
+      const edited = await differences(scratch, head, (await stage(scratch, [])).tree);
+      const contents = { ignored: await ignoredIn(scratch), borrowed: [], bytes: 0, repositories: { "": repository } };
+      await files.adopt(
+        { ...contents, form: "relocated", start: head },
+        (name, stamp) => isFolder(stamp) || tracked.has(name),
+      );
+      // No file has this stamp, so each of these counts as changed.
+      for (const change of edited) files.copy.manifest.set(change.path, ["", "f"]);
+    });
+    await files.writeGitFolders();
+    await git.moveHeadTo(head, context.ledger.folderOf(owner.id).versions);
+    files.save();
+  }
+  Object.assign(tree, { linkedGitDir: undefined, exists: existsSync(path) || undefined });
+  save();
+  for (const old of [gitDir, `${path}.index`]) rmSync(old, { recursive: true, force: true });
+}

@@ -1,0 +1,148 @@
+import { existsSync, mkdirSync, readdirSync } from "node:fs";
+import { dirname, join, relative, resolve } from "node:path";
+import { expandHome, homeOf, isWithin } from "../../core/paths.ts";
+import { DEFAULT_COPYING, type Plan } from "../../core/plan.ts";
+import type { Variables } from "../../core/variables.ts";
+import type { Confinement, Mount, RunPaths, ShellView } from "../../core/workspace.ts";
+import { findConfinement } from "../../guard/confinement.ts";
+import type { OverlaySupport } from "../../guard/overlay.ts";
+import { findSockets } from "../../guard/sockets.ts";
+import { type Clone, findClone } from "../../workspace/clone.ts";
+import { type RawPath, rawOf } from "../../workspace/git.ts";
+import type { InventoryOptions } from "../../workspace/inventory.ts";
+import { aliasMounts, type Form } from "../../workspace/private-files.ts";
+import { relocatedVariables } from "../../workspace/relocate.ts";
+import type { WorkspaceContext } from "./context.ts";
+import { Throwaways } from "./throwaway.ts";
+import { ToolFolders } from "./tool-folders.ts";
+
+/** How a whole private copy of a project is to be made here. */
+export interface Copying {
+  form: Form;
+  options: InventoryOptions;
+  clone: Clone | undefined;
+}
+
+/** What this machine can do to give one run files of its own. */
+export class Isolation {
+  readonly #context: WorkspaceContext;
+  readonly #plan: Pick<Plan, "guard" | "workspace" | "cwd">;
+  readonly #root: string;
+  readonly #env: Variables;
+
+  constructor(
+    context: WorkspaceContext,
+    plan: Pick<Plan, "guard" | "workspace" | "cwd">,
+    root: string,
+    env: Variables,
+  ) {
+    this.#context = context;
+    this.#plan = plan;
+    this.#root = root;
+    this.#env = env;
+  }
+
+  #confinement: Promise<Confinement> | undefined;
+
+  confinement(): Promise<Confinement> {
+    this.#confinement ??= findConfinement(this.#plan.guard, this.#env, this.#plan.cwd);
+    return this.#confinement;
+  }
+
+  /** Whether private files can be shown at the checkout's own path. */
+  async canMount(): Promise<boolean> {
+    return (await this.confinement()).kind === "bubblewrap";
+  }
+
+  async canOverlay(): Promise<boolean> {
+    return (await (await this.#overlays())?.allowsWriting(this.#root)) === true;
+  }
+
+  /** The state folder must never be copied into itself. */
+  get leftOut(): Pick<InventoryOptions, "hidden" | "skipped"> {
+    const { agentDir, state } = this.#context.paths;
+    const hidden = this.#plan.guard.hide.map((path) => resolve(this.#plan.cwd, expandHome(path, this.#env)));
+    return { hidden: this.inside(hidden), skipped: this.inside([agentDir, state]) };
+  }
+
+  /** Those of the paths that lie in the project, relative to it. */
+  inside(paths: string[]): RawPath[] {
+    const root = this.#root;
+    return paths.filter((path) => path !== root && isWithin(root, path)).map((path) => rawOf(relative(root, path)));
+  }
+
+  async copying(): Promise<Copying> {
+    const borrows = await this.canOverlay();
+    const clone = await findClone(this.#root, this.#context.probeFolder);
+    const { maxCopyFiles, maxCopyMb } = { ...DEFAULT_COPYING, ...this.#plan.workspace };
+    const limit = borrows ? undefined : { entries: maxCopyFiles, bytes: clone ? Infinity : maxCopyMb * 2 ** 20 };
+    return {
+      form: (await this.canMount()) ? "copy" : "relocated",
+      options: { ...this.leftOut, borrows, limit },
+      clone,
+    };
+  }
+
+  async throwaways(folder: string): Promise<Throwaways> {
+    return new Throwaways(join(folder, "layers"), await this.#overlays());
+  }
+
+  /** Completes the mounts of a workspace with what lies outside the project. `folder` is the run's. */
+  async view(paths: RunPaths, folder: string, own: Mount[], more: Partial<ShellView> = {}): Promise<ShellView> {
+    const confinement = await this.confinement();
+    const tools = new ToolFolders(paths, this.#env);
+    const moved = more.relocated ? relocatedVariables(this.#env, paths.root, more.relocated) : {};
+    for (const path of paths.live.filter((one) => !existsSync(one) && existsSync(dirname(one)))) mkdirIfPossible(path);
+    if (confinement.kind !== "bubblewrap") {
+      const isConfined = confinement.kind === "seatbelt";
+      const shared = ["/private/tmp", ...(paths.kind === "in-place" ? tools.caches() : [])];
+      const mounts: Mount[] = [
+        ...shared.map((path): Mount => ({ path, grant: "write" })),
+        { path: homeOf(this.#env), grant: "read" },
+        ...own,
+      ];
+      return { confinement, mounts, variables: { ...(isConfined && tools.variables(false)), ...moved }, ...more };
+    }
+
+    const method = await (await this.#overlays())?.method();
+    const mounts = [...(await tools.mounts(await this.throwaways(folder))), ...own, ...this.#reservationAliases()];
+    const isPrivate = (path: string): boolean =>
+      mounts.filter((mount) => isWithin(mount.path, path)).sort((a, b) => b.path.length - a.path.length)[0]?.source !==
+      undefined;
+    // Through an overlay or in a copy, a socket or a named pipe is not the real one.
+    const channels = [...findSockets(true), ...pipesIn(paths.root)].filter(isPrivate);
+    return {
+      confinement,
+      mounts: [...mounts, ...channels.map((path): Mount => ({ path, grant: "read" }))],
+      overlay: method && mounts.some(({ lower }) => lower) ? { method, folder: join(folder, "mounts") } : undefined,
+      variables: tools.variables(method !== undefined),
+      ...more,
+    };
+  }
+
+  async #overlays(): Promise<OverlaySupport | undefined> {
+    const confinement = await this.confinement();
+    if (confinement.kind !== "bubblewrap" || this.#plan.workspace?.overlay === false) return undefined;
+    return this.#context.overlaySupport(confinement.program, this.#env.PATH, this.#plan.cwd);
+  }
+
+  /** A run whose folder is another's worktree needs the objects which that one borrows. */
+  #reservationAliases(): Mount[] {
+    const id = relative(join(this.#context.paths.state, "worktrees"), this.#root);
+    return /^\w+$/.test(id) ? aliasMounts(this.#context.folderOf(id)) : [];
+  }
+}
+
+function pipesIn(folder: string): string[] {
+  return readdirSync(folder, { withFileTypes: true })
+    .filter((entry) => entry.isFIFO())
+    .map(({ name }) => join(folder, name));
+}
+
+export function mkdirIfPossible(folder: string): void {
+  try {
+    mkdirSync(folder, { recursive: true });
+  } catch {
+    // Then the worker cannot create it either.
+  }
+}

@@ -1,0 +1,23 @@
+import type { Verdict } from "../../core/run.ts";
+import type { ShellView } from "../../core/workspace.ts";
+import { LayeredWorkspace, NOTHING } from "./layered.ts";
+
+/** The live checkout. Writes succeed, and none of them lasts. */
+export class ReaderWorkspace extends LayeredWorkspace {
+  protected readonly part = NOTHING;
+
+  async view(): Promise<ShellView> {
+    if ((await this.isolation.confinement()).kind === "off") return await this.viewOf([]);
+    const mounts = await this.liveMounts();
+    if (typeof mounts === "string")
+      return await this.viewOf([{ path: this.paths.root, grant: "read" }], { notice: mounts });
+    // Git would refresh its index into the layer, and then miss the user's next commit.
+    const view = await this.viewOf(mounts);
+    return { ...view, variables: { ...view.variables, GIT_OPTIONAL_LOCKS: "0" } };
+  }
+
+  async finish(verdict: Verdict): Promise<Verdict> {
+    await this.removeLayer();
+    return verdict;
+  }
+}

@@ -1,0 +1,140 @@
+import { join } from "node:path";
+import { isWithin } from "../../core/paths.ts";
+import { labelOf } from "../../core/run.ts";
+import { listOf, oneLine } from "../../core/text.ts";
+import type { Variables } from "../../core/variables.ts";
+import { commitNamed, deleteBranch, moveBranch, setBase, tipOf, type Worktree } from "../../workspace/branch.ts";
+import { type ChangeSet, emptyChangeSet } from "../../workspace/change-set.ts";
+import { makeParents, moveTree } from "../../workspace/files.ts";
+import { readable } from "../../workspace/git.ts";
+import { processWorkingIn } from "../../workspace/in-use.ts";
+import type { PrivateFiles } from "../../workspace/private-files.ts";
+import { type Snapshot, takeSnapshot } from "../../workspace/snapshot.ts";
+import { type ChangeRules, type Work, WorktreeFiles } from "../../workspace/worktree.ts";
+import type { WorkspaceContext } from "./context.ts";
+import type { Copying } from "./isolation.ts";
+
+/** A run, or a reservation that has none yet. */
+export interface WorktreeOwner {
+  id: string;
+  name?: string;
+  guestOf?: string;
+  gitEnv: Variables;
+  worktree: Worktree;
+}
+
+const ANY_CHANGE: ChangeRules = { isInScope: () => true, isProtected: () => false, isCovered: () => false };
+
+/** The life of a worktree and its branch. */
+export class RunWorktree {
+  readonly files: PrivateFiles;
+  readonly git: WorktreeFiles;
+  readonly #context: WorkspaceContext;
+  readonly #owner: WorktreeOwner;
+  readonly #tree: Worktree;
+
+  constructor(context: WorkspaceContext, owner: WorktreeOwner) {
+    const { id, worktree, gitEnv } = owner;
+    this.#context = context;
+    this.#owner = owner;
+    this.#tree = worktree;
+    this.files = context.privateFiles(id, worktree.path, worktree.repository.root, worktree.repository, gitEnv);
+    this.git = new WorktreeFiles(worktree, gitEnv, this.files);
+  }
+
+  get exists(): boolean {
+    return this.#tree.exists === true && this.files.exists;
+  }
+
+  /** Without a revision the base is what the caller sees. A checkout that is too large to copy is refused here. */
+  async fixBase(revision: string | undefined, copying: Copying): Promise<void> {
+    const { gitEnv } = this.#owner;
+    const named = revision === undefined ? undefined : await commitNamed(this.#tree.repository, revision, gitEnv);
+    const { commit } = await this.#snapshot(copying);
+    await setBase(this.#tree, named ?? commit, gitEnv);
+  }
+
+  /** Makes the files from the branch. They count as made once `seal` has been called. */
+  async create(copying: Copying, start = this.#tree.saved ?? ""): Promise<void> {
+    Object.assign(this.#tree, { exists: undefined, isSetUp: undefined, saved: start });
+    await this.git.create(await this.#snapshot(copying, start), start, copying.form, copying.clone);
+  }
+
+  seal(): void {
+    this.files.save();
+    this.#tree.exists = true;
+  }
+
+  collect(set?: ChangeSet, rules = ANY_CHANGE, message?: string): Promise<Work> {
+    const { ledger } = this.#context;
+    const { id, guestOf = id } = this.#owner;
+    const subject =
+      message ?? `${oneLine(ledger.store.task(id), 60) || labelOf(this.#owner)}\n\nWork of Deputy run ${guestOf}.`;
+    return this.git.collect(
+      set ?? emptyChangeSet(this.#tree.repository.root),
+      ledger.folderOf(id).versions,
+      rules,
+      subject,
+    );
+  }
+
+  /** Commits all that is in the worktree to the branch. */
+  async save(
+    ...how: Parameters<RunWorktree["collect"]>
+  ): Promise<Work & { strays: { root: string; branch: string }[] }> {
+    const tree = this.#tree;
+    const [work, tip] = await Promise.all([this.collect(...how), tipOf(tree, this.#owner.gitEnv)]);
+    if (tip !== tree.saved && tip !== work.commit) throw new Error(`${tree.branch} was moved by someone else`);
+    await moveBranch(tree, work.commit, this.#owner.gitEnv);
+    return { ...work, strays: await this.git.keepStrayCommits() };
+  }
+
+  /** Removes a worktree that has just been saved, and puts its outputs in `output`. Gives the reason if it has to stay. */
+  async retire(work: Work, output: string | undefined, onRemoving: () => void): Promise<string | undefined> {
+    const { path } = this.#tree;
+    const stays = `The worktree ${path} stays, because`;
+    if (!output && work.outputs.length > 0)
+      return `${stays} it holds files that git does not take: ${listOf(work.outputs.map(readable))}`;
+    const run = [...this.#context.ledger.live.values()].find(({ plan }) => isWithin(path, plan.cwd));
+    const pid = run ? undefined : await processWorkingIn(path);
+    if (run || pid) return `${stays} ${run ? `run ${labelOf(run)}` : `process ${pid}`} works in it.`;
+
+    for (const name of output ? work.outputs : []) {
+      makeParents(output ?? "", name);
+      this.#context.trash.add(join(output ?? "", readable(name)));
+      moveTree(join(path, readable(name)), join(output ?? "", readable(name)));
+      work.listing.delete(name);
+    }
+    // Marked first, so that after a crash a half-removed tree is not taken for the worker's deletions.
+    this.#tree.exists = undefined;
+    onRemoving();
+    this.files.remove(work.listing);
+    this.remove();
+    return undefined;
+  }
+
+  /** Whatever it holds. Links in it are removed, never followed. */
+  remove(): void {
+    this.#tree.exists = undefined;
+    this.files.remove();
+    this.#context.trash.add(this.#context.folderOf(this.#owner.id));
+  }
+
+  /** A run that changed nothing leaves no branch. */
+  async dropUnusedBranch(): Promise<void> {
+    const tree = this.#tree;
+    if (!tree.base || tree.saved !== tree.base) return;
+    await deleteBranch(tree, this.#owner.gitEnv, tree.base);
+    Object.assign(tree, { base: undefined, saved: undefined });
+  }
+
+  #snapshot({ options }: Copying, commit?: string): Promise<Snapshot> {
+    const { repository } = this.#tree;
+    return takeSnapshot(
+      this.#context.projectAt(repository.root, repository, this.#owner.gitEnv),
+      repository,
+      options,
+      commit,
+    );
+  }
+}

@@ -1,0 +1,121 @@
+import { existsSync, mkdirSync, readFileSync } from "node:fs";
+import { dirname, join, relative, resolve } from "node:path";
+import { homeOf, isWithin } from "../../core/paths.ts";
+import { pick, type Variables } from "../../core/variables.ts";
+import type { Mount, RunPaths } from "../../core/workspace.ts";
+import { CACHE_VARIABLES, PACKAGE_CACHES, TOOL_FOLDERS } from "../../guard/places.ts";
+import { realPathOf, realPathsSince } from "../../guard/real-path.ts";
+import { moveTree, statsInside } from "../../workspace/files.ts";
+import { Throwaways } from "./throwaway.ts";
+
+const CACHE_TOPS = [...new Set(PACKAGE_CACHES.map((path) => path.split("/")[0] ?? ""))];
+const PATHS_FRESH_MS = 1000;
+const MOST_NAMES = 200;
+
+/** The folders outside the project in which tools expect to write: /tmp, their own in the home folder, and caches. */
+export class ToolFolders {
+  readonly #paths: RunPaths;
+  readonly #env: Variables;
+  readonly #real = realPathsSince(performance.now() - PATHS_FRESH_MS);
+
+  constructor(paths: RunPaths, env: Variables) {
+    this.#paths = paths;
+    this.#env = env;
+  }
+
+  /** Only a writer in place writes the real caches. */
+  async mounts(throwaways: Throwaways): Promise<Mount[]> {
+    const { root, live, kind } = this.#paths;
+    const home = this.#real(homeOf(this.#env));
+    const isTaken = (path: string): boolean => [root, ...live].some((folder) => isWithin(folder, path));
+    const isOrdinary = (name: string): boolean => !name.startsWith(".") && !CACHE_TOPS.includes(name);
+    const mounts: Mount[] = [];
+    const cover = async (path: string, staysReal?: (name: string) => boolean): Promise<void> => {
+      if (path !== "/" && !isTaken(path) && existsSync(path))
+        mounts.push(...(await throwaways.mountsFor(path, staysReal)));
+    };
+    await cover(this.#real("/tmp"));
+    await cover(home, isOrdinary);
+    for (const path of this.#named().map(this.#real)) {
+      const nearest = mounts
+        .filter((mount) => isWithin(mount.path, path))
+        .sort((a, b) => b.path.length - a.path.length)[0];
+      if (!nearest || (nearest.grant === "read" && nearest.path !== path)) await cover(path);
+    }
+    const lasting =
+      kind === "in-place" ? this.caches().filter((path) => existsSync(path) && !isWithin(root, path)) : [];
+    const all = [...mounts, ...lasting.map((path): Mount => ({ path, grant: "write" }))];
+    // Of two for one path the later counts, and a folder that the user has opened stays open.
+    const unique = [...new Map(all.map((mount) => [mount.path, mount])).values()];
+    return unique.filter(({ path }) => !isTaken(path) && !lasting.some((top) => top !== path && isWithin(top, path)));
+  }
+
+  caches(): string[] {
+    const named = Object.entries(TOOL_FOLDERS).flatMap(([name, parts]) =>
+      parts.flatMap((part) =>
+        this.#env[name]?.startsWith("/") ? join(this.#env[name].split(":")[0] ?? "", part) : [],
+      ),
+    );
+    const inHome = PACKAGE_CACHES.map((path) => join(homeOf(this.#env), path));
+    return [...inHome, ...named, ...this.#pnpmStore()].map(this.#real);
+  }
+
+  /** `hasLayers`: the caches can be written. */
+  variables(hasLayers: boolean): Variables {
+    const temp = join(this.#paths.scratch, "tmp");
+    const empty = hasLayers || this.#paths.kind === "in-place" ? [] : CACHE_VARIABLES;
+    // pnpm would choose another store, since it cannot link from its own across mounts, and then refuse to use it.
+    const store = this.#pnpmStore().flatMap((path) =>
+      ["npm", "pnpm"].map((tool) => [`${tool}_config_store_dir`, path]),
+    );
+    return {
+      ...Object.fromEntries(empty.map((name) => [name, join(temp, ".cache", name.toLowerCase())])),
+      ...pick(Object.fromEntries(store), (name) => !(name in this.#env)),
+    };
+  }
+
+  /** A cache that did not exist could not be mounted, so it is taken out of the home folder's layer at the end. */
+  keepNewCaches(layers: string): void {
+    const home = this.#real(homeOf(this.#env));
+    for (const path of PACKAGE_CACHES.filter((one) => !existsSync(join(home, one)))) {
+      const [top = "", ...rest] = path.split("/");
+      const places = [
+        [Throwaways.layerOf(layers, home), path],
+        [Throwaways.layerOf(layers, realPathOf(join(home, top))), rest.join("/")],
+      ];
+      const [layer, inner = ""] = places.find(([one = "", name = ""]) => statsInside(one, name)?.isDirectory()) ?? [];
+      if (!layer) continue;
+      mkdirSync(dirname(join(home, path)), { recursive: true });
+      moveTree(join(layer, inner), join(home, path));
+    }
+  }
+
+  /** Moves the files of the layers that a text names into `target`, and gives those names. */
+  keepNamedFiles(layers: string, text: string, target: string): string[] {
+    const home = this.#real(homeOf(this.#env));
+    const names = new Set(text.match(/(?<![\w.])~?\/[\w./@+-]*\w/g)?.slice(0, MOST_NAMES));
+    return [...names].filter((name) => {
+      const path = resolve(name.replace(/^~/, home));
+      const top = [home, this.#real("/tmp")].find((folder) => path !== folder && isWithin(folder, path));
+      const [layer, inner] = top ? [Throwaways.layerOf(layers, top), relative(top, path)] : [];
+      if (!layer || !inner || !statsInside(layer, inner)?.isFile() || existsSync(path)) return false;
+      mkdirSync(dirname(join(target, path)), { recursive: true });
+      moveTree(join(layer, inner), join(target, path));
+      return true;
+    });
+  }
+
+  #named(): string[] {
+    const named = Object.keys(TOOL_FOLDERS).flatMap((name) => this.#env[name]?.split(":")[0] ?? []);
+    const inHome = CACHE_TOPS.map((name) => join(homeOf(this.#env), name));
+    return [...inHome, ...named, ...this.#pnpmStore()].filter((path) => path.startsWith("/"));
+  }
+
+  /** The store that the project's packages came from. A worker can edit the file that says so, so its name must fit. */
+  #pnpmStore(): string[] {
+    const file = join(this.#paths.root, "node_modules/.modules.yaml");
+    const text = existsSync(file) ? readFileSync(file, "utf8") : "";
+    const store = /^\s*"?storeDir"?: "?(\/.*(?:pnpm\/store|\/\.?pnpm-store))\/v\d+"?,?$/m.exec(text)?.[1];
+    return store && /pnpm.store$/.test(realPathOf(store)) ? [store] : [];
+  }
+}

@@ -1,0 +1,133 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
+import { textOf } from "../../core/progress.ts";
+import type { Verdict } from "../../core/run.ts";
+import { listOf } from "../../core/text.ts";
+import type { Variables } from "../../core/variables.ts";
+import type { RunPaths, ShellView } from "../../core/workspace.ts";
+import { type ChangeSet, changesIn, emptyChangeSet } from "../../workspace/change-set.ts";
+import { covers, statsOf } from "../../workspace/files.ts";
+import { type RawPath, type Repository, readable } from "../../workspace/git.ts";
+import { installsFor } from "../../workspace/installs.ts";
+import type { VersionStore } from "../../workspace/versions.ts";
+import type { RunRecord } from "../record.ts";
+import type { WorkspaceContext } from "./context.ts";
+import { Isolation } from "./isolation.ts";
+import { runPathsOf } from "./run-paths.ts";
+import { ToolFolders } from "./tool-folders.ts";
+
+/** What an attempt brings to its workspace. */
+export interface Attempt {
+  /** The shell's, secrets and all. */
+  env: Variables;
+  signal: AbortSignal;
+}
+
+export function storeChangeSet({ ledger }: Pick<WorkspaceContext, "ledger">, record: RunRecord, set: ChangeSet): void {
+  record.changeSet = set;
+  record.changed = changesIn(set, record.plan.cwd);
+  ledger.save(record);
+}
+
+/**
+ * The files that a run sees. Each kind makes them ready as late as it can, and ends with a change set in the run's record.
+ * Its methods are called one at a time, and each can be called again after a crash.
+ */
+export abstract class Workspace {
+  readonly paths: RunPaths;
+  protected readonly context: WorkspaceContext;
+  protected readonly record: RunRecord;
+  protected readonly repository: Repository | undefined;
+  protected readonly folder: string;
+  protected readonly store: VersionStore;
+  protected isolation: Isolation;
+
+  constructor(context: WorkspaceContext, record: RunRecord, repository: Repository | undefined) {
+    this.context = context;
+    this.record = record;
+    this.repository = repository;
+    this.paths = runPathsOf(context.paths, record, repository);
+    this.folder = context.folderOf(record.id);
+    this.store = context.ledger.folderOf(record.id).versions;
+    this.isolation = new Isolation(context, record.plan, this.paths.root, record.gitEnv);
+  }
+
+  /** Before each attempt. */
+  async open({ env }: Attempt): Promise<void> {
+    this.isolation = new Isolation(this.context, this.record.plan, this.paths.root, env);
+  }
+
+  get hasPrivateFiles(): boolean {
+    return existsSync(this.folder);
+  }
+
+  /** Before a file tool writes. Gives a folder to write in, if that is not the checkout. */
+  async beforeEdit(): Promise<string | undefined> {
+    return undefined;
+  }
+
+  /** Before a tool of an extension, which works outside the sandbox. */
+  async beforeExtension(): Promise<void> {}
+
+  /** Before each command. */
+  abstract view(): Promise<ShellView>;
+
+  /** Makes the files exactly those that would land. Gives the changes that this dropped. */
+  async beforeCheck(): Promise<string[]> {
+    return [];
+  }
+
+  /** At the run's end: saves its changes and frees its files. Gives another verdict if that one no longer holds. */
+  abstract finish(verdict: Verdict): Promise<Verdict>;
+
+  /** A writer may have been asked for a file in /tmp or the home folder, which would go with its layers. */
+  keepNamedFiles(): void {
+    const { record, context, paths, folder } = this;
+    if (!paths.scope || !existsSync(join(folder, "layers"))) return;
+    const target = join(context.ledger.folderOf(record.id).path, "outside");
+    const text = `${context.ledger.store.task(record.id)}\n${textOf(record.progress)}`;
+    const names = new ToolFolders(paths, record.gitEnv).keepNamedFiles(join(folder, "layers"), text, target);
+    if (names.length > 0)
+      this.warn(`Writes outside the project do not last, so these are kept under ${target}: ${listOf(names)}`);
+  }
+
+  /** The change set of a run that has ended, with whatever has been added to it by hand. */
+  async changes(): Promise<ChangeSet> {
+    return this.changeSet;
+  }
+
+  protected get changeSet(): ChangeSet {
+    return this.record.changeSet ?? emptyChangeSet(this.paths.worktree ? this.paths.root : this.paths.cwd);
+  }
+
+  protected set changeSet(set: ChangeSet) {
+    if (set !== this.record.changeSet) storeChangeSet(this.context, this.record, set);
+  }
+
+  protected warn(text: string): void {
+    this.context.ledger.noteIfPossible(this.record, { type: "warning", text });
+  }
+
+  /** Names the changes that will not land, and gives those names. */
+  protected drop(paths: RawPath[]): string[] {
+    const names = paths.map(readable);
+    if (names.length > 0) this.warn(`These changes were not the worker's to make, and were dropped: ${listOf(names)}`);
+    return names;
+  }
+
+  /** For changes that were made where the checkout's dependencies could not follow. */
+  protected mentionInstalls(set: ChangeSet, when: string): void {
+    const commands = installsFor(set, this.store).map((command) => `"${command}"`);
+    if (commands.length > 0) this.warn(`It changes the project's dependencies. Run ${listOf(commands)} ${when}.`);
+  }
+
+  /** Where something real is mounted in the private files, they hold only its empty mount point. */
+  protected coveredPaths(): (path: RawPath) => boolean {
+    const isCovered = covers([...this.isolation.inside(this.paths.live), ...this.isolation.leftOut.hidden]);
+    const isChannel = (path: RawPath): boolean => {
+      const stats = statsOf(this.paths.root, path);
+      return Boolean(stats?.isSocket() || stats?.isFIFO());
+    };
+    return (path) => isCovered(path) || isChannel(path);
+  }
+}

@@ -1,0 +1,101 @@
+import { existsSync, rmdirSync } from "node:fs";
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
+import { messageOf } from "../../core/errors.ts";
+import type { Verdict } from "../../core/run.ts";
+import type { WorkspaceKind } from "../../core/workspace.ts";
+import { versionsIn } from "../../workspace/change-set.ts";
+import { inTurn } from "../../workspace/serial.ts";
+import type { RunRecord } from "../record.ts";
+import { WorkspaceContext } from "./context.ts";
+import { upgradeRun } from "./format-1.ts";
+import { InPlaceWorkspace } from "./in-place.ts";
+import { ReaderWorkspace } from "./reader.ts";
+import { RewriteWorkspace } from "./rewrite.ts";
+import { kindOf, scratchOf } from "./run-paths.ts";
+import { ScopedWorkspace } from "./scoped.ts";
+import type { Workspace } from "./workspace.ts";
+import { WorktreeWorkspace } from "./worktree.ts";
+
+const KINDS = {
+  reader: ReaderWorkspace,
+  "in-place": InPlaceWorkspace,
+  scoped: ScopedWorkspace,
+  worktree: WorktreeWorkspace,
+} satisfies Record<WorkspaceKind, unknown>;
+
+/** Gives each run its workspace, one user at a time. */
+export class Workspaces extends WorkspaceContext {
+  readonly #live = new WeakMap<RunRecord, Workspace>();
+
+  use<T>(record: RunRecord, work: (workspace: Workspace) => Promise<T>): Promise<T> {
+    return inTurn(
+      `workspace ${record.id}`,
+      async () => await work(this.#live.get(record) ?? (await this.#create(record))),
+    );
+  }
+
+  /** For a run that has a worktree. */
+  useWorktree<T>(record: RunRecord, work: (workspace: WorktreeWorkspace) => Promise<T>): Promise<T> {
+    return this.use(record, (workspace) => work(workspace as WorktreeWorkspace));
+  }
+
+  /** Most readers never reach for their workspace, and end without waiting for it. */
+  needsFinishing(record: RunRecord): boolean {
+    const { checkpoint, worktree, changeSet, plan } = record;
+    const hasWork = checkpoint ?? worktree?.base ?? plan.rewrite ?? (changeSet?.state === "unapplied" || undefined);
+    return hasWork !== undefined || existsSync(this.folderOf(record.id));
+  }
+
+  /** Never rejects: what goes wrong becomes a warning, and nothing is removed. */
+  async finish(record: RunRecord, verdict: Verdict): Promise<Verdict> {
+    const { id, worktree } = record;
+    try {
+      const final = await this.use(record, (workspace) => {
+        workspace.keepNamedFiles();
+        return workspace.finish(verdict);
+      });
+      this.ledger.folderOf(id).versions.keepOnly(record.changeSet ? versionsIn(record.changeSet) : []);
+      const leftovers = worktree?.exists ? ["layers", "mounts"] : [""];
+      for (const name of leftovers) this.trash.add(join(this.folderOf(id), name));
+      return final;
+    } catch (error) {
+      const kind = kindOf(record);
+      if (kind === "reader") return verdict;
+      record.changed = undefined;
+      const place = worktree?.path ?? join(this.folderOf(id), "files");
+      const what =
+        kind === "in-place" ? "The changes could not be listed" : `The work could not be saved, and stays in ${place}`;
+      const text = `${what}: ${messageOf(error)}`;
+      this.ledger.noteIfPossible(record, { type: "warning", text });
+      return kind === "scoped" && verdict.outcome === "done"
+        ? { outcome: "partial", endReason: "not-applied", error: text }
+        : verdict;
+    }
+  }
+
+  /** What a run that has ended leaves behind and nobody needs. */
+  tidy(record: RunRecord): void {
+    this.#live.delete(record);
+    const scratch = scratchOf(this.paths, record.id);
+    if (existsSync(scratch)) rm(scratch, { recursive: true, force: true }).catch(() => {});
+    if (kindOf(record) !== "in-place") return;
+    try {
+      rmdirSync(join(record.plan.cwd, ".pi"));
+    } catch {
+      // It holds the project's own config.
+    }
+  }
+
+  async #create(record: RunRecord): Promise<Workspace> {
+    const { worktree, plan, gitEnv } = record;
+    await upgradeRun(this, record);
+    const needsRepository = plan.scope && existsSync(plan.cwd);
+    const repository =
+      worktree?.repository ?? (needsRepository ? await this.repositoryOf(plan.cwd, gitEnv) : undefined);
+    const Kind = plan.rewrite !== undefined && !worktree ? RewriteWorkspace : KINDS[kindOf(record)];
+    const workspace = new Kind(this, record, repository);
+    this.#live.set(record, workspace);
+    return workspace;
+  }
+}

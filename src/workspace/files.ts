@@ -1,0 +1,129 @@
+import { execFile } from "node:child_process";
+import { chmodSync, cpSync, lstatSync, mkdirSync, readdirSync, renameSync, rmSync, type Stats } from "node:fs";
+import { dirname } from "node:path";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { promisify } from "node:util";
+import { codeOf } from "../core/errors.ts";
+import { onDisk, type RawPath } from "./git.ts";
+
+const SLICE_MS = 10;
+let sliceBegan = 0;
+
+/** Synchronous file calls are several times as fast as the thread pool's. A long loop of them awaits this at each step. */
+export function yieldIfDue(): Promise<void> | undefined {
+  if (performance.now() - sliceBegan < SLICE_MS) return undefined;
+  return nextTurn().then(() => {
+    sliceBegan = performance.now();
+  });
+}
+
+/** Changes when a file does, or when a folder is replaced. It starts with `d` for a folder, and with `f` for a file or link. */
+export type Stamp = string;
+
+/** The entries of a tree. A folder comes before what it holds. */
+export type Listing = Map<RawPath, Stamp>;
+
+export function stampFrom(stats: Stats): Stamp {
+  if (stats.isDirectory()) return `d${stats.ino}:${stats.birthtimeMs}:${stats.mode}`;
+  return `${stats.isFile() || stats.isSymbolicLink() ? "f" : "x"}${stats.ino}:${stats.size}:${stats.ctimeMs}`;
+}
+
+export const isFolder = (stamp: Stamp | undefined): boolean => stamp?.[0] === "d";
+export const isFile = (stamp: Stamp | undefined): boolean => stamp?.[0] === "f";
+
+export const childOf = (folder: RawPath, name: string): RawPath => (folder === "" ? name : `${folder}/${name}`);
+export const parentOf = (path: RawPath): RawPath => path.slice(0, Math.max(0, path.lastIndexOf("/")));
+export const nameOf = (path: RawPath): string => path.slice(path.lastIndexOf("/") + 1);
+
+/** The folders above a path, the nearest first and the top ("") last. */
+export function parentsOf(path: RawPath): RawPath[] {
+  return path === "" ? [] : [parentOf(path), ...parentsOf(parentOf(path))];
+}
+
+/** Tests whether a path is one of these, or lies in one of them. */
+export function covers(paths: Iterable<RawPath>): (path: RawPath) => boolean {
+  const all = new Set([...paths].map((path) => path.replace(/\/$/, "")));
+  return (path) => all.size > 0 && (all.has(path) || parentsOf(path).some((parent) => all.has(parent)));
+}
+
+/** Undefined for what is gone or cannot be reached. */
+export function statsOf(root: string, path: RawPath): Stats | undefined {
+  try {
+    return lstatSync(onDisk(root, path), { throwIfNoEntry: false });
+  } catch {
+    return undefined;
+  }
+}
+
+export function stampAt(root: string, path: RawPath): Stamp | undefined {
+  const stats = statsOf(root, path);
+  return stats && stampFrom(stats);
+}
+
+/** Empty for a folder that is gone or cannot be read. */
+export function namesIn(root: string, folder: RawPath): string[] {
+  try {
+    return readdirSync(onDisk(root, folder), "latin1");
+  } catch {
+    return [];
+  }
+}
+
+/** The same as `statsOf`, but nothing is found behind a link. A worker can put one anywhere in its own files. */
+export function statsInside(root: string, path: RawPath): Stats | undefined {
+  const isReachable = parentsOf(path).every((parent) => parent === "" || statsOf(root, parent)?.isDirectory());
+  return isReachable ? statsOf(root, path) : undefined;
+}
+
+/** Lists a folder of Deputy's own. A `.git` is listed, and not entered. */
+export async function listFiles(root: string, folder: RawPath = "", listing: Listing = new Map()): Promise<Listing> {
+  for (const name of readdirSync(onDisk(root, folder), "latin1")) {
+    const path = childOf(folder, name);
+    const stats = lstatSync(onDisk(root, path), { throwIfNoEntry: false });
+    if (!stats) continue;
+    listing.set(path, stampFrom(stats));
+    if (!stats.isDirectory() || name === ".git") continue;
+    // A folder that a test left closed must not look as if its files were deleted.
+    if ((stats.mode & 0o700) !== 0o700) chmodSync(onDisk(root, path), stats.mode | 0o700);
+    await yieldIfDue();
+    await listFiles(root, path, listing);
+  }
+  return listing;
+}
+
+/** Whether a file or folder is within a budget, from which it takes what it looked at. It stops early on a large one. */
+export function fitsIn(left: { entries: number; bytes: number }, root: string, path: RawPath): boolean {
+  const stats = statsOf(root, path);
+  left.bytes -= stats?.isFile() ? stats.size : 0;
+  if (--left.entries < 0 || left.bytes < 0) return false;
+  const names = stats?.isDirectory() ? namesIn(root, path) : [];
+  return names.length <= left.entries && names.every((name) => fitsIn(left, root, childOf(path, name)));
+}
+
+/** Makes the folders above a path. Whatever else stands in their place, such as a link, is removed. */
+export function makeParents(root: string, path: RawPath): void {
+  mkdirSync(root, { recursive: true });
+  for (const parent of parentsOf(path).reverse().slice(1)) {
+    if (statsOf(root, parent)?.isDirectory()) continue;
+    rmSync(onDisk(root, parent), { force: true });
+    mkdirSync(onDisk(root, parent));
+  }
+}
+
+/** Removes folders of any size in another process. Overlays and Go leave folders that even their owner cannot empty. */
+export async function removeTrees(paths: string[]): Promise<void> {
+  const script = 'rm -rf -- "$@" 2>/dev/null || { chmod -R u+rwX -- "$@"; rm -rf -- "$@"; }';
+  await promisify(execFile)("/bin/sh", ["-c", script, "sh", ...paths], { cwd: dirname(paths[0] ?? "/"), env: {} });
+}
+
+export const isMissing = (error: unknown): boolean => /^ENO(ENT|TDIR)$/.test(codeOf(error) ?? "");
+
+/** Moves a file or folder to a new place, on any filesystem. */
+export function moveTree(from: string, to: string): void {
+  try {
+    renameSync(from, to);
+  } catch (error) {
+    if (codeOf(error) !== "EXDEV") throw error;
+    cpSync(from, to, { recursive: true, preserveTimestamps: true, verbatimSymlinks: true });
+  }
+}

@@ -1,0 +1,134 @@
+import type { Stats } from "node:fs";
+import { join } from "node:path";
+import { DeputyError } from "../core/errors.ts";
+import { childOf, fitsIn, type Listing, namesIn, parentOf, stampFrom, statsOf, yieldIfDue } from "./files.ts";
+import { findRepository, Git, type RawPath, readable } from "./git.ts";
+import { gitAt, type Project } from "./ignore.ts";
+import { ignoredIn } from "./trees.ts";
+
+/** An ignored file or folder up to this size is copied, which keeps the folders above it free to be renamed. */
+const SMALL = { entries: 200, bytes: 4 * 2 ** 20 };
+
+/** What a private copy of a project, or of a part of it, is made from. */
+export interface Inventory {
+  project: Project;
+  /** What is to be copied. */
+  entries: Listing;
+  bytes: number;
+  ignored: RawPath[];
+  /** Large ignored files and folders, which an overlay shows in the copy. */
+  borrowed: RawPath[];
+}
+
+/** A part of a project. Nothing outside `tops` is in it. */
+export interface Part {
+  tops: RawPath[];
+  includes(path: RawPath): boolean;
+}
+
+export interface InventoryOptions {
+  part?: Part;
+  borrows: boolean;
+  /** Ignored folders that are left out, and folders that are left out in any case. */
+  hidden: RawPath[];
+  skipped: RawPath[];
+  limit?: { bytes: number; entries: number };
+}
+
+export class TooLargeToCopy extends DeputyError {}
+
+export async function takeInventory(given: Project, options: InventoryOptions): Promise<Inventory> {
+  const walk = new Walk({ ...given, repositories: { ...given.repositories } }, options);
+  for (const top of options.part?.tops ?? [""]) await walk.start(top);
+  return walk.inventory;
+}
+
+class Walk {
+  readonly inventory: Inventory;
+  readonly #options: InventoryOptions;
+  readonly #root: string;
+  readonly #ignored = new Set<RawPath>();
+  readonly #asked = new Set<RawPath>();
+
+  constructor(project: Project, options: InventoryOptions) {
+    this.inventory = { project, entries: new Map(), bytes: 0, ignored: [], borrowed: [] };
+    this.#options = options;
+    this.#root = project.root;
+  }
+
+  /** What was named is taken whole, even if git ignores it. */
+  async start(top: RawPath): Promise<void> {
+    const stats = statsOf(this.#root, top);
+    if (!stats) return;
+    if (top !== "") this.#add(top, stats);
+    if (!stats.isDirectory()) return;
+    for (let folder = top; folder !== ""; folder = parentOf(folder))
+      if (statsOf(this.#root, childOf(folder, ".git"))) await this.#askGit(folder);
+    await this.#askGit("");
+    await this.#enter(top, false);
+  }
+
+  async #enter(folder: RawPath, isInIgnored: boolean): Promise<void> {
+    const { part, borrows, hidden, skipped } = this.#options;
+    const names = namesIn(this.#root, folder);
+    if (!isInIgnored && names.includes(".git")) await this.#askGit(folder);
+    await yieldIfDue();
+    for (const name of names) {
+      const path = childOf(folder, name);
+      const stats = skipped.includes(path) ? undefined : statsOf(this.#root, path);
+      if (!stats) continue;
+      if (name === ".git" && !isInIgnored) {
+        // A whole copy gets git folders of its own.
+        if (part) this.inventory.borrowed.push(path);
+        continue;
+      }
+      const isIgnored = this.#ignored.has(path);
+      if (isIgnored) this.inventory.ignored.push(path);
+      if (isIgnored && borrows && !fitsIn({ ...SMALL }, this.#root, path)) this.inventory.borrowed.push(path);
+      else if (!stats.isDirectory()) this.#add(path, stats);
+      else if (!((isIgnored || isInIgnored) && hidden.includes(path))) {
+        this.#add(path, stats);
+        await this.#enter(path, isIgnored || isInIgnored);
+      }
+    }
+  }
+
+  async #askGit(top: RawPath): Promise<void> {
+    if (this.#asked.has(top)) return;
+    this.#asked.add(top);
+    const { project } = this.inventory;
+    if (top !== "") {
+      const folder = join(this.#root, readable(top));
+      const repository = await findRepository(new Git(folder, project.env));
+      if (repository?.root !== folder) return;
+      project.repositories[top] = repository;
+    }
+    for (const path of await ignoredIn(gitAt(project, top, this.#root)))
+      this.#ignored.add(childOf(top, path.replace(/\/$/, "")));
+  }
+
+  #add(path: RawPath, stats: Stats): void {
+    const { part, limit } = this.#options;
+    const { entries } = this.inventory;
+    if (stampFrom(stats)[0] === "x" || (part && !part.includes(path))) return;
+    if (part) this.#addParents(path);
+    entries.set(path, stampFrom(stats));
+    if (stats.isFile()) this.inventory.bytes += stats.size;
+    if (!limit || (entries.size <= limit.entries && this.inventory.bytes <= limit.bytes)) return;
+    const [amount, setting] =
+      entries.size > limit.entries
+        ? [`${limit.entries} files`, "maxCopyFiles"]
+        : [`${limit.bytes / 2 ** 20} MB`, "maxCopyMb"];
+    throw new TooLargeToCopy(
+      `${this.#root} would have to be copied, since no overlay can be mounted on it, and it holds more than ${amount} (reached in ${readable(path).split("/")[0]}). Raise workspace.${setting}, or leave ignored folders out with sandbox.hide.`,
+    );
+  }
+
+  #addParents(path: RawPath): void {
+    const parent = parentOf(path);
+    const stats = parent === "" || this.inventory.entries.has(parent) ? undefined : statsOf(this.#root, parent);
+    if (!stats) return;
+    this.#addParents(parent);
+    this.inventory.entries.set(parent, stampFrom(stats));
+  }
+}

@@ -1,0 +1,66 @@
+import { randomUUID } from "node:crypto";
+import { chmodSync, lstatSync, mkdirSync, readdirSync, renameSync, rmdirSync, unlinkSync } from "node:fs";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { isMissing, removeTrees } from "./files.ts";
+import { together } from "./serial.ts";
+
+/** Runs that end close together share one `rm`. */
+const GATHER_MS = 200;
+const MOST_AT_ONCE = 2000;
+/** Up to here, deleting takes less time than starting a process does. */
+const SMALL_ENTRIES = 150;
+
+/** Takes a tree out of the way at once. A large one is deleted in the background. */
+export class Trash {
+  readonly #folder: string;
+  #isDue = false;
+
+  /** `folder` is on the same filesystem as all that is thrown in it. */
+  constructor(folder: string) {
+    this.#folder = folder;
+    mkdirSync(folder, { recursive: true });
+  }
+
+  add(path: string | Buffer): void {
+    try {
+      if (removeIfSmall(Buffer.from(path), { entries: SMALL_ENTRIES })) return;
+      renameSync(path, join(this.#folder, randomUUID()));
+    } catch (error) {
+      if (isMissing(error)) return;
+      throw error;
+    }
+    if (this.#isDue) return;
+    this.#isDue = true;
+    void sleep(GATHER_MS).then(() => {
+      this.#isDue = false;
+      return this.empty();
+    });
+  }
+
+  /** Never rejects: what cannot be deleted now is tried again the next time. */
+  empty(): Promise<void> {
+    return together(this.#folder, async () => {
+      const paths = readdirSync(this.#folder).map((name) => join(this.#folder, name));
+      while (paths.length > 0) await removeTrees(paths.splice(0, MOST_AT_ONCE));
+    }).catch(console.error);
+  }
+}
+
+/** Gives up, with part of the tree gone, when it has looked at as many entries as it may or one cannot be removed. */
+function removeIfSmall(path: Buffer, left: { entries: number }): boolean {
+  try {
+    const stats = lstatSync(path, { throwIfNoEntry: false });
+    if (stats && !stats.isDirectory()) unlinkSync(path);
+    if (!stats?.isDirectory()) return true;
+    if ((stats.mode & 0o700) !== 0o700) chmodSync(path, 0o700);
+    const names = readdirSync(path, "buffer");
+    left.entries -= names.length;
+    const isEmpty =
+      left.entries >= 0 && names.every((name) => removeIfSmall(Buffer.concat([path, Buffer.from("/"), name]), left));
+    if (isEmpty) rmdirSync(path);
+    return isEmpty;
+  } catch {
+    return false;
+  }
+}
