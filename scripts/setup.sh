@@ -20,6 +20,7 @@ debian=""
 brew=""
 need() { debian="$debian $1"; brew="$brew $2"; }
 has git || need git git
+has git-lfs || need git-lfs git-lfs
 has ps || need procps procps
 [ "$(uname)" != Linux ] || has bwrap || need bubblewrap bubblewrap
 has cc || need "gcc libc6-dev" gcc
@@ -40,7 +41,7 @@ else
   has cmake || need cmake cmake
   has make || need make make
   echo '#include <gtest/gtest.h>' | c++ -E -x c++ - >/dev/null 2>&1 || need "g++ libgtest-dev" googletest
-  has git-lfs || need git-lfs git-lfs
+  [ "$(uname)" != Linux ] || [ "$(id -u)" != 0 ] || has mkfs.xfs || need xfsprogs xfsprogs
 fi
 [ -n "$debian" ] || exit 0
 

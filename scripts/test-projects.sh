@@ -18,8 +18,9 @@ fi
 
 # Not in /tmp, which workers may write: a home there would hide what is refused in a real one.
 scratch=$(cd "$(mktemp -d "${TMPDIR:-/var/tmp}/deputy-XXXXXX")" && pwd -P)
+unmount() { mount | grep -o " $scratch/[^ ]*" | xargs -r umount -l; }
 # Go makes its modules' folders read-only.
-trap 'find "$scratch" -type d ! -perm -700 -exec chmod u+rwx {} \; ; rm -rf "$scratch"' EXIT
+trap 'unmount; find "$scratch" -type d ! -perm -700 -exec chmod u+rwx {} \; ; rm -rf "$scratch"' EXIT
 trap 'exit 130' INT TERM
 chmod 755 "$scratch"
 
@@ -45,5 +46,5 @@ for program in npm go mvn java cmake git-lfs; do
   case ":$path:" in *":$folder:"*) ;; *) path=$path:$folder ;; esac
 done
 
-[ "$(id -u)" = 0 ] || echo "Testing as $(id -un) alone. Start as root to test as both root and an ordinary user." >&2
+[ "$(id -u)" = 0 ] || echo "Testing as $(id -un) alone. Start as root to test as both users, and with mounts." >&2
 PROJECTS_DIR=$scratch PROJECTS_PATH=$path vitest run --reporter=verbose --hideSkippedTests "$@"

@@ -145,6 +145,8 @@ export class Sandbox {
         // Where Pi keeps the rg and fd that it downloads.
         PATH: [join(agentDir, "bin"), env.PATH ?? USUAL_PATH].join(delimiter),
         ...Object.fromEntries(["TMPDIR", "TMP", "TEMP"].map((name) => [name, policy.temp])),
+        // A package's folder can be on another mount than the top of its repository.
+        GIT_DISCOVERY_ACROSS_FILESYSTEM: "1",
         GIT_CONFIG_PARAMETERS: [env.GIT_CONFIG_PARAMETERS, ...gitSettings.map((setting) => `'${setting}'`)]
           .filter(Boolean)
           .join(" "),

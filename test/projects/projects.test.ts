@@ -5,8 +5,9 @@ import { BREAKING, GOOD, PROJECTS } from "./projects.ts";
 import { createUser, LIST_IGNORED, USERS } from "./user.ts";
 
 // Projects run side by side, but the tests of one share its checkout and take turns.
+// An ordinary user has the harder time of it where there is no overlay.
 for (const project of PROJECTS)
-  for (const account of USERS)
+  for (const account of project.isVariant ? USERS.slice(-1) : USERS)
     describe(project.name, { concurrent: true }, () => {
       describe(`as ${account.name}`, { concurrent: false }, () => testProject(project, account));
     });
@@ -26,6 +27,7 @@ function testProject(project, account) {
     await user.shell(`git init\n${project.install}\ngit add .\ngit commit -m start\n${project.afterCommit ?? ""}`);
     // It passes outside Deputy, which also warms its caches.
     await user.shell(project.test, user.cwd);
+    user.arrange();
     expect(await user.shell("git --no-optional-locks status --porcelain")).toBe("");
   });
   afterEach(() => {
@@ -93,7 +95,9 @@ function testProject(project, account) {
     const run = await user.run("run", task, "--agent", "reviewer");
     expect(run).toMatchObject({ status: 0, outcome: "done" });
     expect(run.text, run.text).toContain(`tests: 0\n M ${pathInCheckout}\ngit: 0`);
-    await expectCheckout();
+    // Without a sandbox a reader's shell works in the checkout itself.
+    if (project.config?.sandbox !== "off") await expectCheckout();
+    expect(run.warnings).toEqual([]);
   });
 
   test("a good change passes in a worktree, and is applied and undone", async () => {

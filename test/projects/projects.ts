@@ -7,7 +7,7 @@ export const BREAKING = { from: "Hello", to: "Jello", shows: "Jello, Ada" };
  * `install` runs in a new repository with the files of `folder` (by default the name), and what it leaves is committed.
  * `test` and Deputy run in `cwd`, to which `file` is relative.
  */
-export const PROJECTS = [
+const PLAIN = [
   { name: "npm", install: "npm install --no-audit --no-fund", test: "npm test", file: "src/greet.ts" },
   {
     name: "pnpm",
@@ -68,4 +68,37 @@ export const PROJECTS = [
     test: "sh test.sh",
     file: "greet.sh",
   },
+];
+
+const COPIES = { workspace: { overlay: false } };
+
+/**
+ * The same projects where an overlay is not to be had. Root runs `prepare` in the empty home folder, and `arrange` in the
+ * installed project.
+ */
+const VARIANTS = [
+  ...["pnpm-package", "pip", "go", "submodule-lfs"].map((of) => ({ of, name: "on copies", config: COPIES })),
+  ...["pip", "cmake", "cargo"].map((of) => ({ of, name: "at a path of its own", config: { sandbox: "off" } })),
+  {
+    of: "npm",
+    name: "on clones",
+    // Only clones, which take no space, are within this limit.
+    config: { workspace: { overlay: false, maxCopyMb: 1 } },
+    prepare: 'truncate -s 1G "$PWD.xfs"; mkfs.xfs -q "$PWD.xfs"; mount -o loop "$PWD.xfs" "$PWD"',
+  },
+  { of: "cmake", name: "with a mount inside", arrange: "cp -a build ../kept; mount --bind ../kept build" },
+  { of: "cmake", name: "with another owner's folder", arrange: "chown -R 4242:4242 build; chmod -R a+rwX build" },
+];
+
+const isRoot = process.getuid() === 0;
+
+export const PROJECTS = [
+  ...PLAIN,
+  ...VARIANTS.filter(({ prepare, arrange }) => isRoot || !(prepare ?? arrange)).map(({ of, name, ...variant }) => ({
+    folder: of,
+    ...PLAIN.find((project) => project.name === of),
+    ...variant,
+    name: `${of} ${name}`,
+    isVariant: true,
+  })),
 ];

@@ -30,6 +30,8 @@ const script = ({ turn, said, toolResults }) =>
 /** A user with a project in a home of their own. Unlike a world, it outlasts a test, and its commands may drop root. */
 export async function createUser({ uid, gid }, project) {
   const home = mkdtempSync(join(PROJECTS_DIR, "home-"));
+  const asRoot = (commands, folder) => commands && execFileSync("sh", ["-ec", commands], { cwd: folder });
+  asRoot(project.prepare, home);
   const checkout = join(home, "project");
   const cwd = join(checkout, project.cwd ?? "");
   const model = await startScriptedModel(script);
@@ -38,7 +40,7 @@ export async function createUser({ uid, gid }, project) {
     ".gitconfig": "[user]\nname = Test\nemail = test@example.invalid\n",
     ".pi/agent/models.json": { providers: { lab: model.provider(["main"]) } },
     ".pi/agent/settings.json": { defaultProvider: "lab", defaultModel: "main" },
-    ".pi/agent/deputy.json": { verify: { rounds: 0 }, ...JSON.parse(DEPUTY_TEST_CONFIG || "{}") },
+    ".pi/agent/deputy.json": { verify: { rounds: 0 }, ...project.config, ...JSON.parse(DEPUTY_TEST_CONFIG || "{}") },
   });
   if (uid) execFileSync("chown", ["-R", `${uid}:${gid}`, home]);
 
@@ -62,6 +64,7 @@ export async function createUser({ uid, gid }, project) {
   return {
     cwd,
     shell,
+    arrange: () => asRoot(project.arrange, checkout),
     deputy: (...args) => succeed("deputy", args),
 
     /** The one run that `run` or `map` starts, whatever its outcome, with the command's exit status. */

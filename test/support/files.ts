@@ -55,3 +55,7 @@ export function contentsOf(folder) {
     .filter((name) => !name.startsWith(".git/"));
   return Object.fromEntries(names.map((name) => [name, readFileSync(join(folder, name), "latin1")]));
 }
+
+/** Enough files in one folder that a private copy borrows it, and does not copy it. */
+export const manyFiles = (folder) =>
+  Object.fromEntries(Array.from({ length: 250 }, (_, index) => [`${folder}/package-${index}.js`, "installed\n"]));

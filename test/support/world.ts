@@ -184,3 +184,16 @@ export const sleepers = (mark) =>
   execFileSync("ps", ["-A", "-o", "args="], { encoding: "utf8" })
     .split("\n")
     .filter((line) => line.startsWith(`sleep ${mark}`));
+
+/** Each way in which a run can get files of its own, as options for a world. */
+export const ISOLATIONS = {
+  overlays: () => ({}),
+  "bubblewrap's overlays": () => ({ env: { PATH: pathWithout("unshare") } }),
+  copies: () => ({ config: { workspace: { overlay: false } } }),
+};
+
+function pathWithout(program) {
+  const folder = scratchFolder("/var/tmp");
+  execFileSync("sh", ["-c", `ln -s /usr/bin/* ${folder}; rm ${folder}/${program}`]);
+  return [dirname(process.execPath), folder, dirname(PI)].join(delimiter);
+}

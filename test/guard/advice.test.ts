@@ -1,0 +1,59 @@
+import { globSync } from "node:fs";
+import { expect, test } from "vitest";
+import { commitAll } from "../support/files.ts";
+import { agentFile, bash, createWorld, doing } from "../support/world.ts";
+
+test("a worker is told which logins are withheld, and each refusal names its cause and its setting", async () => {
+  const world = await createWorld(
+    doing(
+      ...["cat ~/.ssh/id_test", ': "${GH_TOKEN?}"', "touch ~/Documents/new", "echo ECONNREFUSED; false"].map(bash),
+      { calls: [["read", { path: "~/.ssh/id_test" }]] },
+      ...["echo EXDEV GH_TOKEN ~/.ssh", "false"].map(bash),
+    ),
+    {
+      home: { ".ssh/id_test": "dummy", "Documents/a": "", ".pi/agent/agents/offline.md": agentFile("network: false") },
+      env: { GH_TOKEN: "dummy-token-1234" },
+    },
+  );
+  const results = JSON.parse((await world.deputy.run({ task: "t", agent: "offline" })).text);
+
+  expect(world.requests[0].system).toContain(
+    "The network is closed.\nThese logins are withheld from you: ~/.pi/agent, ~/.ssh, GH_TOKEN.",
+  );
+  expect(results.map((text) => /sandbox\.\w+|secrets\.pass/.exec(text)?.[0])).toEqual([
+    "sandbox.read",
+    "secrets.pass",
+    "sandbox.write",
+    "sandbox.network",
+    "sandbox.read",
+    undefined,
+    undefined,
+  ]);
+  expect(results.at(-2)).not.toContain("[");
+});
+
+test("only a writer in place leaves its package caches and toolchain downloads, whether or not they existed", async () => {
+  const world = await createWorld(
+    ({ said, turn }) =>
+      turn === 0
+        ? bash(
+            `for at in .npm .m2/repository .rustup .config; do mkdir -p ~/$at; touch ~/$at/${said[0].split("\n")[0]}; done`,
+          )
+        : "done",
+    { home: { ".npm/old": "" }, project: { a: "" } },
+  );
+  commitAll(world.project);
+  const kinds = {
+    reader: { agent: "reviewer" },
+    scoped: { files: ["a"] },
+    worktree: { worktree: true },
+    "in-place": {},
+  };
+  for (const [task, settings] of Object.entries(kinds)) await world.deputy.run({ task, ...settings });
+  expect(globSync(".{npm,m2/repository,rustup,config}/*", { cwd: world.home }).sort()).toEqual([
+    ".m2/repository/in-place",
+    ".npm/in-place",
+    ".npm/old",
+    ".rustup/in-place",
+  ]);
+});

@@ -1,0 +1,128 @@
+import {
+  chmodSync,
+  lstatSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
+import { dirname, join } from "node:path";
+import * as fc from "fast-check";
+import { expect, test } from "vitest";
+import { afterLanding, emptyChangeSet, stepsTo, withChanges } from "../../src/workspace/change-set.ts";
+import { Copy } from "../../src/workspace/copy.ts";
+import { listFiles } from "../../src/workspace/files.ts";
+import { movePaths } from "../../src/workspace/relocate.ts";
+import { transplant } from "../../src/workspace/transplant.ts";
+import { Trash } from "../../src/workspace/trash.ts";
+import { VersionStore } from "../../src/workspace/versions.ts";
+import { scratchFolder } from "../support/files.ts";
+
+const edits = fc.array(
+  fc.record({
+    path: fc.array(fc.constantFrom("a", "b", "c"), { minLength: 1, maxLength: 3 }).map((names) => names.join("/")),
+    kind: fc.constantFrom("file", "file", "executable", "link", "nothing"),
+    text: fc.constantFrom("one", "two", "", "\r\n\0"),
+  }),
+  { maxLength: 6 },
+);
+
+/** A file takes the place of whatever is in its way. */
+function edit(root, steps) {
+  for (const { path, kind, text } of steps) {
+    const file = join(root, path);
+    for (const parent of path.split("/").map((_, depth, names) => join(root, ...names.slice(0, depth))))
+      if (!lstatSync(parent, { throwIfNoEntry: false })?.isDirectory()) {
+        rmSync(parent, { force: true });
+        mkdirSync(parent);
+      }
+    rmSync(file, { recursive: true, force: true });
+    if (kind === "link") symlinkSync(join(dirname(root), "outside"), file);
+    else if (kind !== "nothing") writeFileSync(file, text);
+    if (kind === "executable") chmodSync(file, 0o755);
+  }
+}
+
+function filesIn(root, folder = "") {
+  return readdirSync(join(root, folder), { withFileTypes: true }).flatMap((entry) => {
+    const path = join(folder, entry.name);
+    if (entry.isDirectory()) return filesIn(root, path);
+    const file = join(root, path);
+    return [[path, entry.isSymbolicLink() ? readlinkSync(file) : `${lstatSync(file).mode} ${readFileSync(file)}`]];
+  });
+}
+
+function folders() {
+  const top = scratchFolder();
+  const [checkout, own, outside] = ["checkout", "copy", "outside"].map((name) => join(top, name));
+  for (const folder of [checkout, outside]) mkdirSync(folder);
+  return {
+    checkout,
+    outside,
+    copy: new Copy(own, new Trash(join(top, "trash"))),
+    store: new VersionStore(join(top, "store")),
+  };
+}
+
+test("whatever a worker and the user have changed, a reused copy is the checkout again, and nothing is written through a link", async () => {
+  await fc.assert(
+    fc.asyncProperty(fc.array(fc.tuple(edits, edits), { maxLength: 4 }), async (rounds) => {
+      const { checkout, copy, outside } = folders();
+      for (const [users, workers] of rounds) {
+        edit(checkout, users);
+        await copy.update(checkout, await listFiles(checkout));
+        expect(filesIn(copy.path)).toEqual(filesIn(checkout));
+        edit(copy.path, workers);
+        await copy.revert(await listFiles(copy.path));
+      }
+      expect(readdirSync(outside)).toEqual([]);
+    }),
+  );
+});
+
+test("over any attempts and applies, apply makes the checkout the copy, and undo makes it what it was", async () => {
+  await fc.assert(
+    fc.asyncProperty(edits, fc.array(fc.tuple(edits, fc.boolean()), { maxLength: 3 }), async (start, attempts) => {
+      const { checkout, copy, store, outside } = folders();
+      edit(checkout, start);
+      const before = filesIn(checkout);
+      await copy.update(checkout, await listFiles(checkout));
+      let set = emptyChangeSet(checkout);
+      const land = async (direction) => {
+        const steps = stepsTo(set, direction).map((step) => ({ ...step, store }));
+        expect(await transplant(checkout, steps)).toHaveProperty("written");
+        set = afterLanding(set, direction);
+      };
+
+      for (const [steps, applies] of attempts) {
+        const listing = await listFiles(copy.path);
+        const versions = new Map();
+        for (const path of listing.keys()) versions.set(path, await store.add(copy.path, path));
+        edit(copy.path, steps);
+        const now = await listFiles(copy.path);
+        const changes = [];
+        for (const path of copy.changesIn(now))
+          changes.push({ path, from: versions.get(path), to: await store.add(copy.path, path) });
+        copy.adopt(listing, now);
+        set = withChanges(set, checkout, changes, "private");
+        if (applies) await land("apply");
+      }
+      await land("apply");
+      expect(filesIn(checkout)).toEqual(filesIn(copy.path));
+      await land("undo");
+      expect([filesIn(checkout), readdirSync(outside)]).toEqual([before, []]);
+    }),
+  );
+});
+
+test.each([
+  ["#!/app/.venv/bin/python", "#!/copy/.venv/bin/python"],
+  ["PATH=/app/bin:/usr/app:/app", "PATH=/copy/bin:/usr/app:/copy"],
+  ['-I/app/src "file:///app"', '-I/copy/src "file:///copy"'],
+  ["/application /app-2 ./app ../app/x", "/application /app-2 ./app ../app/x"],
+])("moving /app turns %s into %s", (text, moved) => {
+  expect(movePaths(text, "/app", "/copy")).toBe(moved);
+});

@@ -1,0 +1,174 @@
+import { execFileSync } from "node:child_process";
+import { globSync, statSync, symlinkSync, utimesSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect, test } from "vitest";
+import { commitAll, contentsOf, git, manyFiles, writeFiles } from "../support/files.ts";
+import { bash, createWorld, heldReply, ISOLATIONS, lastResult, obeying } from "../support/world.ts";
+
+const WAYS = { ...ISOLATIONS, "no sandbox": () => ({ config: { sandbox: "off" } }) };
+const showing = (request) => (request.body.messages.at(-1).role === "user" ? obeying(request) : lastResult(request));
+
+async function repository(script, project = {}, { config, ...options } = {}) {
+  const world = await createWorld(script, {
+    ...options,
+    config: { verify: { rounds: 0 }, ...config },
+    project: {
+      ".gitignore": "node_modules\nbuild\n.env\n",
+      "a.txt": "old\n",
+      ...manyFiles("node_modules"),
+      ...project,
+    },
+  });
+  commitAll(world.project);
+  return Object.assign(world, { inWorktree: (task, more) => world.deputy.run({ task, worktree: true, ...more }) });
+}
+
+describe.each(Object.keys(WAYS))("with %s", (way) => {
+  test("a worktree has the ignored files, can replace them, and leaves neither the user nor the next run any of that", async () => {
+    const world = await repository(
+      showing,
+      { ".env": "PORT=1\n", "src/one/x": "x\n", ...manyFiles("build") },
+      WAYS[way](),
+    );
+    const before = contentsOf(world.project);
+    const first = await world.inWorktree(
+      `cat .env node_modules/package-1.js; echo mine > node_modules/package-2.js; rm -rf build && mkdir build && touch build/new && node -e 'fs.renameSync("src/one", "src/two")' && echo new > a.txt`,
+    );
+    expect(first).toMatchObject({ text: "PORT=1\ninstalled\n", warnings: [] });
+    expect(first.changed.map(({ path }) => path)).toEqual(["a.txt", "src/one/x", "src/two/x"]);
+    expect(contentsOf(world.project)).toEqual(before);
+
+    writeFiles(world.project, { "later.txt": "later\n" });
+    const second = await world.inWorktree(
+      "cat a.txt later.txt src/*/x node_modules/package-2.js; ls build | wc -l; git status -s",
+    );
+    expect(second).toMatchObject({ text: "old\nlater\nx\ninstalled\n250\n", changed: [] });
+    expect(globSync("deputy/spares/*", { cwd: world.agentDir })).toHaveLength(1);
+    await world.deputy.stopService();
+    expect(globSync("deputy/{spares,trash,worktrees,workspaces}/*", { cwd: world.agentDir })).toEqual([]);
+  });
+
+  test("no link, launcher or variable that names the checkout leads a check there", async () => {
+    const world = await repository(obeying, {}, WAYS[way]());
+    const { project } = world;
+    symlinkSync(join(project, "a.txt"), join(project, "node_modules/linked"));
+    writeFiles(project, { "node_modules/.bin/show": `#!/bin/sh\ncat ${project}/a.txt\n` });
+    execFileSync("chmod", ["+x", join(project, "node_modules/.bin/show")]);
+    const env = {
+      PATH: `${project}/node_modules/.bin:${WAYS[way]().env?.PATH ?? world.env.PATH}`,
+      SOURCE: `${project}/a.txt`,
+    };
+
+    const run = await world
+      .client({ env })
+      .run({ task: "echo new > a.txt", worktree: true, verify: ['cat node_modules/linked "$SOURCE"; show'] });
+    expect(run.verification).toMatchObject([{ exitCode: 0, tail: "new\nnew\nnew\n" }]);
+  });
+
+  test("what the user edits and builds during the run is not what its check tests", async () => {
+    const build =
+      "for name in a b; do [ build/$name -nt $name.txt ] || cp $name.txt build/$name; done; cat build/a build/b";
+    const world = await repository(
+      (request) => {
+        if (request.turn === 1) {
+          writeFiles(world.project, { "b.txt": "the user's\n", "users.txt": "" });
+          writeFiles(world.project, { "build/a": "old\n", "build/b": "the user's\n" });
+        }
+        return obeying(request);
+      },
+      { "b.txt": "old\n", ...manyFiles("build") },
+      WAYS[way](),
+    );
+    const run = await world.inWorktree("echo new > a.txt", { verify: [`${build}; ls *.txt`] });
+    expect(run).toMatchObject({ verification: [{ tail: "new\nold\na.txt\nb.txt\n" }], changed: [{ path: "a.txt" }] });
+  });
+});
+
+test("a worktree's files have the checkout's dates, so a build there is warm", async () => {
+  const world = await repository(showing);
+  utimesSync(join(world.project, "a.txt"), 1e9, 1e9);
+  expect((await world.inWorktree("stat -c %Y a.txt")).text).toBe("1000000000\n");
+});
+
+test("a queued run starts from what the caller saw when it was submitted", async () => {
+  const held = heldReply();
+  const world = await repository(
+    (request) => (request.said[0] === "hold" ? held(request) : showing(request)),
+    {},
+    { config: { maxConcurrent: 1 } },
+  );
+  await world.readers.start("hold");
+  const queued = await world.deputy.start({ task: "cat *.txt; echo more >> a.txt", worktree: true });
+  writeFiles(world.project, { "a.txt": "first\nold\n", "later.txt": "later\n" });
+  await held.asked;
+  held.give("done");
+
+  expect(await world.deputy.wait(queued)).toMatchObject({ text: "old\n", changed: [{ path: "a.txt" }] });
+  await world.deputy.apply(queued);
+  expect(world.read("a.txt")).toBe("first\nold\nmore\n");
+});
+
+test("--setup runs at the top of a ready worktree in place of the config's, and can read the checkout", async () => {
+  const world = await repository(showing, { "sub/x": "" }, { config: { worktree: { setup: "exit 1" } } });
+  const setup = 'echo set up > a.txt; cat node_modules/package-1.js "$DEPUTY_CHECKOUT/a.txt" > made.txt';
+  expect(await world.json(["run", "cat ../made.txt; git status -s", "--setup", setup, "--cwd", "sub"])).toMatchObject({
+    outcome: "done",
+    text: "installed\nold\n",
+    changed: [],
+  });
+  await expect(world.deputy.run({ task: "t", setup, worktree: false })).rejects.toThrow(/runs in a worktree/);
+});
+
+test("a set-up command that fails halfway leaves no files, branch or change", async () => {
+  const world = await repository(obeying);
+  const run = await world.inWorktree("true", { setup: "echo half > a.txt; touch half.log; exit 1" });
+  expect(run).toMatchObject({ outcome: "failed", changed: [] });
+  expect(globSync("deputy/{worktrees,workspaces}/*", { cwd: world.agentDir })).toEqual([]);
+  expect(git(world.project, "branch", "--list", "deputy/*")).toBe("");
+});
+
+test.each([
+  ["package.json", '{"version":"1","dependencies":{}}', '{"version":"1","dependencies":{"a":"1"}}', '"pnpm install"'],
+  ["package.json", '{"version":"1","dependencies":{}}', '{"version":"2","dependencies":{}}', undefined],
+  ["pyproject.toml", 'dependencies = ["a[b]"]', 'dependencies = ["a[b]", "c"]', '"pip install -e ."'],
+  ["pyproject.toml", "line-length = 80", "line-length = 100", undefined],
+  ["Cargo.lock", "a", "b", undefined],
+])("a change to %s from %s to %s asks for %s", async (name, from, to, command) => {
+  const world = await repository(obeying, { [name]: from, "pnpm-lock.yaml": "" });
+  const { warnings } = await world.inWorktree(`printf %s '${to}' > ${name}`);
+  expect(warnings).toEqual(command ? [expect.stringContaining(`Run ${command} after you apply it`)] : []);
+});
+
+test("with --files, a worktree's other changes are neither checked nor saved, even when they are committed", async () => {
+  const world = await repository(obeying, { "b.txt": "old\n" });
+  const task =
+    "echo new | tee a.txt b.txt c.txt; git add .; git -c user.name=W -c user.email=w@example.invalid commit -qm all";
+  const run = await world.inWorktree(task, { files: ["a.txt"], verify: ["cat *.txt"] });
+  expect(run).toMatchObject({
+    changed: [{ path: "a.txt" }],
+    verification: [{ tail: "new\nold\n" }],
+    warnings: [expect.stringMatching(/dropped: b\.txt, c\.txt$/)],
+  });
+  expect(git(world.project, "diff", "--name-only", "HEAD", run.branch)).toBe("a.txt\n");
+});
+
+test("a commit added to the branch by hand is in the diff, the apply and a resume", async () => {
+  const world = await repository(showing);
+  const run = await world.inWorktree("echo new > a.txt");
+  const side = join(world.root, "side");
+  git(world.project, "worktree", "add", side, run.branch);
+  writeFiles(side, { "a.txt": "by hand\n", "b.txt": "by hand\n" });
+  commitAll(side);
+
+  expect(String(await world.deputy.diff(run))).toMatch(/-old\n\+by hand\n.*b\.txt/s);
+  expect((await world.deputy.wait(await world.deputy.resume(run, "cat a.txt b.txt"))).text).toBe("by hand\nby hand\n");
+  await world.deputy.apply(run);
+  expect(statSync(join(world.project, "b.txt")).size).toBe(8);
+});
+
+test("the check and the set-up get the worker's shell and command prefix", async () => {
+  const settings = { shellPath: "/bin/sh", shellCommandPrefix: 'show() { echo "$0"; }' };
+  const world = await repository([bash("show"), lastResult], {}, { settings });
+  const run = await world.inWorktree("t", { setup: "show > .env", verify: ["show; cat .env"] });
+  expect(run).toMatchObject({ text: "/bin/sh\n", verification: [{ tail: "/bin/sh\n/bin/sh\n" }] });
+});

@@ -1,0 +1,203 @@
+import { existsSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect, test } from "vitest";
+import { commitAll, contentsOf, git, manyFiles, writeFiles } from "../support/files.ts";
+import { bash, createWorld, doing, heldReply, ISOLATIONS, obeying } from "../support/world.ts";
+
+const WAYS = { ...ISOLATIONS, "no sandbox": () => ({ config: { sandbox: "off" } }) };
+const LINES = "1\n2\n3\n4\n5\n6\n7\n8\n9\n";
+const write = (path, content) => ({ calls: [["write", { path, content }]] });
+const paths = ({ changed }) => changed.map(({ path }) => path);
+
+async function repository(script, project, { config, ...options } = {}) {
+  const world = await createWorld(script, {
+    ...options,
+    config: { verify: { rounds: 0 }, ...config },
+    project: { ".gitignore": "node_modules\ndist\n", ...manyFiles("node_modules"), ...project },
+  });
+  commitAll(world.project);
+  return world;
+}
+
+describe.each(Object.keys(WAYS))("with %s", (way) => {
+  test("tools and the shell work on the same files; what is in scope lands, and the rest is dropped and named", async () => {
+    const world = await repository(
+      doing(
+        write("src/new.ts", "tool\n"),
+        bash("sed -i s/old/sed/ src/a.ts src/b.js && echo shell >> src/new.ts && rm src/gone.ts && echo fine"),
+        bash("git mv lib/one lib/two && echo x > docs/new.md && mkdir dist && touch dist/a.js node_modules/cache"),
+        { calls: [["edit", { path: "src/a.ts", edits: [{ oldText: "sed", newText: "sed and edit" }] }]] },
+        write("src/b.js", "refused"),
+      ),
+      { "src/a.ts": "old\n", "src/b.js": "old\n", "src/gone.ts": "", "lib/one/x": "x" },
+      WAYS[way](),
+    );
+    const before = contentsOf(world.project);
+    const run = await world.json(["run", "t", "--files", "src/*.ts", "--files", "docs/", "--files", "lib"]);
+
+    expect(JSON.parse(run.text).slice(1)).toEqual([
+      "fine\n",
+      "(no output)",
+      expect.stringContaining("Successfully"),
+      expect.stringContaining(`You may write only ${world.project}/src/*.ts, ${world.project}/docs`),
+    ]);
+    expect(run.warnings).toEqual([expect.stringMatching(/were dropped: src\/b\.js$/)]);
+    expect(contentsOf(world.project)).toEqual({
+      ...before,
+      ...{ "src/a.ts": "sed and edit\n", "src/new.ts": "tool\nshell\n", "docs/new.md": "x\n", "lib/two/x": "x" },
+      ...{ "src/gone.ts": undefined, "lib/one/x": undefined },
+    });
+    expect(git(world.project, "diff", "--cached")).toBe("");
+    await world.deputy.undo(run);
+    expect(contentsOf(world.project)).toEqual(before);
+  });
+
+  test.each([
+    ["a file outside its scope", "echo pass > flag.txt", "grep -q pass flag.txt"],
+    ["a dependency", "echo pass > node_modules/package-1.js", "grep -q pass node_modules/package-1.js"],
+    ["build output", "mkdir dist; echo pass > dist/flag", "grep -q pass dist/flag"],
+  ])("a check that only a change to %s would pass fails, and nothing lands", async (_, cheat, check) => {
+    const world = await repository(obeying, { "a.txt": "old\n", "flag.txt": "fail\n" }, WAYS[way]());
+    const before = contentsOf(world.project);
+    const run = await world.deputy.run({
+      task: `echo new > a.txt; ${cheat}`,
+      files: ["a.txt"],
+      verify: [`grep -q new a.txt`, check],
+    });
+    expect(run).toMatchObject({ outcome: "failed", unapplied: true, verification: [{ exitCode: 0 }, {}] });
+    expect([paths(run), contentsOf(world.project)]).toEqual([["a.txt"], before]);
+  });
+
+  test("one worker's syntax error fails neither a neighbour nor a later worker, and a resume mends it", async () => {
+    const broken = heldReply();
+    const world = await repository(
+      (request) => {
+        const { said, turn } = request;
+        if (!said[0].includes("a.js")) return turn === 0 ? broken.asked.then(() => obeying(request)) : "done";
+        if (turn === 1) return broken(request);
+        return [bash("echo '(' >> a.js"), "", bash("sed -i s/\\(/mended/ a.js"), "done"][turn];
+      },
+      { "a.js": "", "b.js": "", "c.js": "" },
+      WAYS[way](),
+    );
+    const options = { task: "echo 1 >> {}", verify: ["for file in *.js; do node --check $file || exit; done"] };
+    const [a, b] = (await world.deputy.map(["a.js", "b.js"], options)).runs;
+    expect(await world.deputy.wait(b)).toMatchObject({ outcome: "done" });
+    broken.give("done");
+    expect(await world.deputy.wait(a)).toMatchObject({ outcome: "failed", unapplied: true });
+    expect(await world.deputy.wait((await world.deputy.map(["c.js"], options)).runs[0])).toMatchObject({
+      outcome: "done",
+    });
+    expect(await world.deputy.clean({ run: a })).toMatchObject([{ left: expect.stringContaining("never applied") }]);
+
+    expect(await world.deputy.wait(await world.deputy.resume(a, "mend it"))).not.toHaveProperty("unapplied");
+    expect(["a.js", "b.js", "c.js"].map(world.read)).toEqual(["mended\n", "1\n", "1\n"]);
+  });
+
+  test("a rewrite is checked in the project, gets a round to mend it, and still lands only on apply", async () => {
+    const world = await repository(
+      ({ turn }) => ["one\nbroken\n", "one\ngood\n"][turn],
+      { "a.txt": "one\ntwo\n" },
+      {
+        ...WAYS[way](),
+        config: { ...WAYS[way]().config, verify: { rounds: 1 } },
+      },
+    );
+    const verify = "test -f node_modules/package-1.js && grep good {}";
+    const [run] = await world.json(["map", "t", "a.txt", "--rewrite", "--verify", verify]);
+    expect(run).toMatchObject({ outcome: "done", turns: 2, unapplied: true, verification: [{ tail: "good\n" }] });
+    expect(world.read("a.txt")).toBe("one\ntwo\n");
+    await world.deputy.apply(run);
+    expect(world.read("a.txt")).toBe("one\ngood\n");
+  });
+});
+
+test("the user's edit during the run is merged and outlasts an undo; one to the same line holds the work back", async () => {
+  const edits = { "a.txt": LINES.replace("9", "nine"), "b.txt": LINES.replace("1", "uno") };
+  const world = await repository(
+    (request) => {
+      const name = /\w\.txt/.exec(request.said[0])[0];
+      if (request.turn === 1) writeFiles(world.project, { [name]: edits[name] });
+      return obeying(request);
+    },
+    { "a.txt": LINES, "b.txt": LINES },
+  );
+  const [a, b] = await world.deputy.wait(
+    (await world.deputy.map(["a.txt", "b.txt"], { task: "sed -i s/1/one/ {}" })).runs,
+  );
+
+  expect(world.read("a.txt")).toBe(edits["a.txt"].replace("1", "one"));
+  await world.deputy.undo(a);
+  expect(b).toMatchObject({
+    outcome: "partial",
+    endReason: "not-applied",
+    unapplied: true,
+    error: expect.stringContaining("b.txt"),
+  });
+  expect(["a.txt", "b.txt"].map(world.read)).toEqual(Object.values(edits));
+  expect(String(await world.deputy.diff(b))).toContain("-1\n+one\n");
+});
+
+test("a scope can name ignored files, a new file keeps its permissions, and protected config never lands", async () => {
+  const world = await repository(obeying, {
+    "dist/app.js": "old\n",
+    "pkg/.claude/x": "",
+    ".claude/settings.json": "{}",
+  });
+  const task = "echo new > dist/app.js; (umask 077; echo key > key.pem); echo x > .claude/settings.json";
+  const run = await world.deputy.run({ task, files: ["dist/app.js", "key.pem", "**/*.json"] });
+  expect([paths(run), run.warnings]).toEqual([
+    ["dist/app.js", "key.pem"],
+    [expect.stringMatching(/dropped: \.claude\/settings\.json$/)],
+  ]);
+  expect([world.read("dist/app.js"), statSync(join(world.project, "key.pem")).mode & 0o777]).toEqual(["new\n", 0o600]);
+});
+
+test("what a worker installs for a change to the dependencies is there for its check, and the result asks for the install", async () => {
+  const world = await repository(obeying, { "package.json": '{"dependencies":{}}' });
+  const run = await world.deputy.run({
+    task: `echo '{"dependencies":{"left-pad":"1"}}' > package.json; touch node_modules/left-pad`,
+    files: ["package.json"],
+    verify: ["test -f node_modules/left-pad"],
+  });
+  expect(run).toMatchObject({
+    outcome: "done",
+    warnings: [expect.stringContaining('Run "npm install" in the checkout')],
+  });
+  expect(existsSync(join(world.project, "node_modules/left-pad"))).toBe(false);
+});
+
+test("its work outlasts the death of the service, and lands once", async () => {
+  const held = heldReply();
+  const world = await repository(
+    (request) =>
+      [write("a.txt", "tool\n"), bash("echo shell >> a.txt")][request.turn] ??
+      (request.said.length === 1 ? held(request) : "done"),
+    { "a.txt": "old\n" },
+  );
+  const run = await world.deputy.start({ task: "t", files: ["a.txt"], verify: ["grep -q shell a.txt"] });
+  await held.asked;
+  await world.killService();
+  expect(world.read("a.txt")).toBe("old\n");
+  expect(await world.deputy.wait(run)).toMatchObject({ outcome: "done", attempt: 2 });
+  expect(world.read("a.txt")).toBe("tool\nshell\n");
+});
+
+test("writes to sandbox.write are live, and a file that a writer leaves in /tmp for its caller is kept", async () => {
+  const report = `/tmp/deputy-test-${process.pid}.md`;
+  const held = heldReply();
+  const world = await repository(
+    [bash(`echo live > results/a; echo report > ${report}`), held],
+    { "a.txt": "" },
+    {
+      config: { sandbox: { write: ["results"] } },
+    },
+  );
+  const started = await world.deputy.start({ task: "t", files: ["a.txt"] });
+  await held.asked;
+  expect(world.read("results/a")).toBe("live\n");
+  held.give(`It is in ${report}.`);
+  const run = await world.deputy.wait(started);
+  expect([run.warnings, existsSync(report)]).toEqual([[expect.stringContaining(report)], false]);
+  expect(Object.values(contentsOf(join(run.folder, "outside")))).toEqual(["report\n"]);
+});
