@@ -1,4 +1,4 @@
-import { spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -110,4 +110,17 @@ export async function openLab(script: Script = threeTurns, config: object = {}, 
       rmSync(home, { recursive: true, force: true });
     },
   };
+}
+
+/** Commits that many source files, each padded to `bytes`. */
+export function fillRepository({ project, env }: Lab, count: number, bytes = 0): string[] {
+  const files = Array.from({ length: count }, (_, n) => `src/part${n % 97}/group${n % 13}/file${n}.ts`);
+  for (const [n, file] of files.entries()) {
+    mkdirSync(dirname(join(project, file)), { recursive: true });
+    writeFileSync(join(project, file), `export const answer = ${n + 100};\n`.padEnd(bytes, "// A comment.\n"));
+  }
+  const git =
+    "git init -q && git add -A && git -c user.name=Bench -c user.email=bench@localhost -c gc.auto=0 commit -qm Start";
+  execFileSync("sh", ["-c", `${git} && git repack -adq`], { cwd: project, env });
+  return files;
 }

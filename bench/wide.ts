@@ -1,8 +1,8 @@
 // Times each feature at a usual size and at ten times that. Give the names of some parts to run only those.
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
@@ -10,7 +10,7 @@ import { inParallel } from "../src/client/in-parallel.ts";
 import type { Deputy, Run } from "../src/client/index.ts";
 import type { ModelReply, ModelRequest } from "../src/demo/scripted-model.ts";
 import { launchBrowser } from "./browser.ts";
-import { DEPUTY, type Lab, loadLibrary, median, openLab, PI, ROOT } from "./lab.ts";
+import { DEPUTY, fillRepository, type Lab, loadLibrary, median, openLab, PI, ROOT } from "./lab.ts";
 import { megabytesOf } from "./memory.ts";
 
 /** The first line of a task says what the scripted model does. */
@@ -70,18 +70,6 @@ async function timeOf(times: number, work: () => Promise<unknown>, pick = median
     all.push(performance.now() - start);
   }
   return `${Math.round(pick(all))} ms`;
-}
-
-function fillRepository({ project, env }: Lab, count: number): string[] {
-  const files = Array.from({ length: count }, (_, n) => `src/part${n % 97}/group${n % 13}/file${n}.ts`);
-  for (const [n, file] of files.entries()) {
-    mkdirSync(dirname(join(project, file)), { recursive: true });
-    writeFileSync(join(project, file), `export const answer = ${n + 100};\n`);
-  }
-  const git =
-    "git init -q && git add -A && git -c user.name=Bench -c user.email=bench@localhost -c gc.auto=0 commit -qm Start";
-  execFileSync("sh", ["-c", `${git} && git repack -adq`], { cwd: project, env });
-  return files;
 }
 
 const reader = (task: string): { agent: string; task: string } => ({ agent: "explorer", task });

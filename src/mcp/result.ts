@@ -71,6 +71,7 @@ function briefOf(job: Job, size: number): object {
     contradictions: job.contradictions.length > 0 ? few(job.contradictions)?.map(short) : undefined,
     branch,
     applied: job.applied,
+    unapplied: job.unapplied,
     text,
     wholeText: text === words ? undefined : join(job.folder, ANSWER_FILE),
     ...(hasRoom && { id, agent, model, turns, usage, folder: job.folder, warnings: few(job.warnings)?.map(short) }),

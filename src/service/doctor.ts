@@ -13,6 +13,8 @@ import { resolveChain } from "./chain.ts";
 import { hostNeedsOf } from "./host-needs.ts";
 import { gitEnvOf } from "./reservations.ts";
 import type { Workshop } from "./workshop.ts";
+import { Isolation } from "./workspaces/isolation.ts";
+import { rootOf } from "./workspaces/run-paths.ts";
 
 /** Checks what a run from this caller would depend on. One failure does not hide the others. */
 export async function diagnose(workshop: Workshop, caller: Caller): Promise<Check[]> {
@@ -67,7 +69,11 @@ export async function diagnose(workshop: Workshop, caller: Caller): Promise<Chec
     const { detail, gaps } = describeConfinement(confinement, guard);
     for (const gap of [...gaps, ...warnings, ...(guard.sandbox ? [] : ["Workers' shells can do whatever you can."])])
       also("warning", gap);
-    return detail;
+    const { cwd } = where;
+    const settings = { cwd, guard, workspace: loadConfig(where).config.workspace };
+    const isolation = new Isolation(workshop.workspaces, settings, rootOf(cwd, caller.env), caller.env);
+    const { options, clone } = await isolation.copying();
+    return `${detail}; workspaces from ${options.borrows ? "overlays" : clone ? "clones" : "copies"}`;
   });
 
   await check("git", async () => await new Git(where.cwd, gitEnvOf(caller)).text(["version"]));

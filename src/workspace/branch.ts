@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { DeputyError } from "../core/errors.ts";
 import type { Variables } from "../core/variables.ts";
 import { type ChangeSet, emptyChangeSet, withChanges } from "./change-set.ts";
-import { checkoutGit, type Git, type Repository, repositoryGit } from "./git.ts";
+import { checkoutGit, type Git, type RawPath, type Repository, repositoryGit } from "./git.ts";
 import { type Index, readIndex, writeIndex } from "./git-folder.ts";
 import { differences, isSubmodule, stage, storeDifferences, withScratchIndex } from "./trees.ts";
 import {
@@ -43,11 +43,11 @@ export function commitOfCheckout(
   repository: Repository,
   env: Variables,
   keepsBack?: (path: string) => boolean,
-): Promise<{ commit: string; index: Index | undefined }> {
+): Promise<{ commit: string; index: Index | undefined; stored: RawPath[] }> {
   return withScratchIndex(checkoutGit(repository, env), async (git, index) => {
     writeIndex(index, readIndex(join(repository.gitDir, "index")));
-    const [head, untracked] = await Promise.all([git.commitOf("HEAD"), git.list(UNTRACKED)]);
-    let { tree } = await stage(git, untracked);
+    const [head, staged] = await Promise.all([git.commitOf("HEAD"), stage(git, git.list(UNTRACKED))]);
+    let { tree } = staged;
     const keptBack = keepsBack ? (await git.list(["ls-files", "-z"])).filter(keepsBack) : [];
     await git.feed(["reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul"], keptBack);
     if (keptBack.length > 0) tree = await git.text(["write-tree"]);
@@ -58,7 +58,7 @@ export function commitOfCheckout(
       (last?.content === content && (await git.commitOf(last.commit))) ||
       (await commitIfChanged(git, tree, head, UNCOMMITTED_WORK));
     lastCommits.set(repository.root, { content, commit });
-    return { commit, index: readIndex(index) };
+    return { commit, index: readIndex(index), stored: staged.stored };
   });
 }
 

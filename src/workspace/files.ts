@@ -28,6 +28,12 @@ export function stampFrom(stats: Stats): Stamp {
   return `${stats.isFile() || stats.isSymbolicLink() ? "f" : "x"}${stats.ino}:${stats.size}:${stats.ctimeMs}`;
 }
 
+/** NaN for a folder. */
+export const changeTimeIn = (stamp: Stamp): number =>
+  isFile(stamp) ? Number(stamp.slice(stamp.lastIndexOf(":") + 1)) : Number.NaN;
+export const sizeIn = (stamp: Stamp): number =>
+  isFile(stamp) ? Number.parseInt(stamp.slice(stamp.indexOf(":") + 1), 10) : 0;
+
 export const isFolder = (stamp: Stamp | undefined): boolean => stamp?.[0] === "d";
 export const isFile = (stamp: Stamp | undefined): boolean => stamp?.[0] === "f";
 

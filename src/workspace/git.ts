@@ -81,7 +81,9 @@ export class Git {
     ]);
     if (status === 0) return output;
     const cause = oneLine(complaint, 400) || `exit status ${status}`;
-    throw Object.assign(new GitError(`git ${args[0]} failed: ${cause}`, "service"), { status });
+    throw Object.assign(new GitError(`git ${args.find((arg) => !/^-|=/.test(arg))} failed: ${cause}`, "service"), {
+      status,
+    });
   }
 
   async text(args: string[], input?: string | Buffer): Promise<string> {

@@ -1,7 +1,20 @@
-import type { Stats } from "node:fs";
 import { join } from "node:path";
 import { DeputyError } from "../core/errors.ts";
-import { childOf, fitsIn, type Listing, namesIn, parentOf, stampFrom, statsOf, yieldIfDue } from "./files.ts";
+import {
+  childOf,
+  fitsIn,
+  isFile,
+  isFolder,
+  type Listing,
+  namesIn,
+  parentOf,
+  type Stamp,
+  sizeIn,
+  stampAt,
+  stampFrom,
+  statsOf,
+  yieldIfDue,
+} from "./files.ts";
 import { findRepository, Git, type RawPath, readable } from "./git.ts";
 import { gitAt, type Project } from "./ignore.ts";
 import { ignoredIn } from "./trees.ts";
@@ -37,9 +50,16 @@ export interface InventoryOptions {
 
 export class TooLargeToCopy extends DeputyError {}
 
-export async function takeInventory(given: Project, options: InventoryOptions): Promise<Inventory> {
+/** Gives the stamp of a file that is known not to have changed. */
+type KnownStamps = (path: RawPath) => Stamp | undefined;
+
+export async function takeInventory(
+  given: Project,
+  options: InventoryOptions,
+  known?: Promise<KnownStamps | undefined>,
+): Promise<Inventory> {
   const walk = new Walk({ ...given, repositories: { ...given.repositories } }, options);
-  for (const top of options.part?.tops ?? [""]) await walk.start(top);
+  for (const top of options.part?.tops ?? [""]) await walk.start(top, known);
   return walk.inventory;
 }
 
@@ -49,6 +69,7 @@ class Walk {
   readonly #root: string;
   readonly #ignored = new Set<RawPath>();
   readonly #asked = new Set<RawPath>();
+  #known: KnownStamps | undefined;
 
   constructor(project: Project, options: InventoryOptions) {
     this.inventory = { project, entries: new Map(), bytes: 0, ignored: [], borrowed: [] };
@@ -57,14 +78,15 @@ class Walk {
   }
 
   /** What was named is taken whole, even if git ignores it. */
-  async start(top: RawPath): Promise<void> {
+  async start(top: RawPath, known?: Promise<KnownStamps | undefined>): Promise<void> {
     const stats = statsOf(this.#root, top);
     if (!stats) return;
-    if (top !== "") this.#add(top, stats);
+    if (top !== "") this.#add(top, stampFrom(stats));
     if (!stats.isDirectory()) return;
     for (let folder = top; folder !== ""; folder = parentOf(folder))
       if (statsOf(this.#root, childOf(folder, ".git"))) await this.#askGit(folder);
     await this.#askGit("");
+    this.#known = await known;
     await this.#enter(top, false);
   }
 
@@ -75,8 +97,8 @@ class Walk {
     await yieldIfDue();
     for (const name of names) {
       const path = childOf(folder, name);
-      const stats = skipped.includes(path) ? undefined : statsOf(this.#root, path);
-      if (!stats) continue;
+      const stamp = skipped.includes(path) ? undefined : (this.#known?.(path) ?? stampAt(this.#root, path));
+      if (!stamp) continue;
       if (name === ".git" && !isInIgnored) {
         // A whole copy gets git folders of its own.
         if (part) this.inventory.borrowed.push(path);
@@ -85,9 +107,9 @@ class Walk {
       const isIgnored = this.#ignored.has(path);
       if (isIgnored) this.inventory.ignored.push(path);
       if (isIgnored && borrows && !fitsIn({ ...SMALL }, this.#root, path)) this.inventory.borrowed.push(path);
-      else if (!stats.isDirectory()) this.#add(path, stats);
+      else if (!isFolder(stamp)) this.#add(path, stamp);
       else if (!((isIgnored || isInIgnored) && hidden.includes(path))) {
-        this.#add(path, stats);
+        this.#add(path, stamp);
         await this.#enter(path, isIgnored || isInIgnored);
       }
     }
@@ -107,13 +129,13 @@ class Walk {
       this.#ignored.add(childOf(top, path.replace(/\/$/, "")));
   }
 
-  #add(path: RawPath, stats: Stats): void {
+  #add(path: RawPath, stamp: Stamp): void {
     const { part, limit } = this.#options;
     const { entries } = this.inventory;
-    if (stampFrom(stats)[0] === "x" || (part && !part.includes(path))) return;
+    if (!(isFile(stamp) || isFolder(stamp)) || (part && !part.includes(path))) return;
     if (part) this.#addParents(path);
-    entries.set(path, stampFrom(stats));
-    if (stats.isFile()) this.inventory.bytes += stats.size;
+    entries.set(path, stamp);
+    this.inventory.bytes += sizeIn(stamp);
     if (!limit || (entries.size <= limit.entries && this.inventory.bytes <= limit.bytes)) return;
     const [amount, setting] =
       entries.size > limit.entries

@@ -1,15 +1,23 @@
 import { commitOfCheckout } from "./branch.ts";
-import type { Repository } from "./git.ts";
-import { type GitState, readGitState } from "./git-folder.ts";
+import { changeTimeIn, type Stamp, stampAt } from "./files.ts";
+import { checkoutGit, type RawPath, type Repository } from "./git.ts";
+import { type GitState, readGitState, writeIndex } from "./git-folder.ts";
 import type { Project } from "./ignore.ts";
 import { type Inventory, type InventoryOptions, takeInventory } from "./inventory.ts";
 import { together } from "./serial.ts";
+import { withScratchIndex } from "./trees.ts";
 
 /** Long enough for a run that does not queue to start from the snapshot of its submission. */
-const KEPT_MS = 10_000;
+const FRESH_MS = 10_000;
+const KEPT_MS = 30 * 60_000;
+const MOST_KEPT = 8;
+/** Git compares times to the second, so it can miss a second change to a file that was this new. */
+const TOO_NEW_MS = 2000;
+const EXACTLY = ["checkStat=default", "trustCtime=true", "fileMode=true"].flatMap((one) => ["-c", `core.${one}`]);
 
 /** A checkout at one moment: all that a worktree is made from. */
 export interface Snapshot {
+  at: number;
   commit: string;
   /** Its index is that of `commit`. */
   git: GitState;
@@ -27,16 +35,59 @@ export function takeSnapshot(
 ): Promise<Snapshot> {
   const key = `snapshot ${project.root} ${JSON.stringify(options)}`;
   const recent = latest.get(key);
-  if (recent && recent.commit === commit) return Promise.resolve(recent);
+  if (recent && recent.commit === commit && Date.now() - recent.at < FRESH_MS) return Promise.resolve(recent);
   return together(key, async () => {
-    // In this order, an edit made meanwhile is in the copy and not in the commit, which no apply can then take back.
-    const [{ commit, index }, git] = await Promise.all([
+    const at = Date.now();
+    const last = latest.get(key);
+    const [{ commit, index, stored }, git, first] = await Promise.all([
       commitOfCheckout(repository, project.env),
       readGitState(repository, project.env),
+      takeInventory(project, options, last && unchangedSince(last, repository, project).catch(() => undefined)),
     ]);
-    const snapshot = { commit, git: { ...git, index }, inventory: await takeInventory(project, options) };
-    latest.set(key, snapshot);
-    setTimeout(() => latest.get(key) === snapshot && latest.delete(key), KEPT_MS).unref();
+    // An edit made meanwhile must not be in the commit alone, or an apply would take it back.
+    const isBehind = stored.some(
+      (path) => first.entries.has(path) && first.entries.get(path) !== stampAt(project.root, path),
+    );
+    const snapshot = {
+      at,
+      commit,
+      git: { ...git, index },
+      inventory: isBehind ? await takeInventory(project, options) : first,
+    };
+    keep(key, snapshot);
     return snapshot;
+  });
+}
+
+function keep(key: string, snapshot: Snapshot): void {
+  latest.delete(key);
+  latest.set(key, snapshot);
+  for (const oldest of latest.keys()) if (latest.size > MOST_KEPT) latest.delete(oldest);
+  setTimeout(forget, KEPT_MS, key, snapshot.at).unref();
+}
+
+function forget(key: string, at: number): void {
+  if (latest.get(key)?.at === at) latest.delete(key);
+}
+
+/** Git looks at files several times as fast as Node does, so it is asked which stamps of the last snapshot still hold. */
+function unchangedSince(
+  last: Snapshot,
+  repository: Repository,
+  { env }: Project,
+): Promise<(path: RawPath) => Stamp | undefined> {
+  return withScratchIndex(checkoutGit(repository, env), async (git, index) => {
+    writeIndex(index, last.git.index);
+    const [entries, changed] = await Promise.all([
+      git.list(["ls-files", "-z", "-v"]),
+      git.list([...EXACTLY, "diff-files", "-z", "--name-only", "--ignore-submodules=all"]),
+    ]);
+    // Any other mark is on a file that git has been told to overlook.
+    const unchanged = new Set(entries.filter((entry) => entry[0] === "H").map((entry) => entry.slice(2)));
+    for (const path of changed) unchanged.delete(path);
+    return (path) => {
+      const stamp = unchanged.has(path) ? last.inventory.entries.get(path) : undefined;
+      return stamp && changeTimeIn(stamp) < last.at - TOO_NEW_MS ? stamp : undefined;
+    };
   });
 }

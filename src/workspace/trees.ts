@@ -81,25 +81,26 @@ export interface StageLimits {
 
 /**
  * Brings an index up to date with the files, adds those of `candidates` that it lacks, and gives its tree. `skipped` are
- * the candidates that could not be taken. `git add` would do, but it runs git inside nested repositories, whose config a
+ * the candidates that could not be taken, and `stored` the files that were looked at anew. `git add` would do, but it runs git inside nested repositories, whose config a
  * worker can write.
  */
 export async function stage(
   git: Git,
-  candidates: RawPath[],
+  candidates: RawPath[] | Promise<RawPath[]>,
   limits?: StageLimits,
-): Promise<{ tree: string; skipped: RawPath[] }> {
-  const [known, fields] = await Promise.all([
+): Promise<{ tree: string; skipped: RawPath[]; stored: RawPath[] }> {
+  const [offered, known, fields] = await Promise.all([
+    candidates,
     git.list(["ls-files", "-z"]),
     git.list(["diff-files", "-z", "--name-status", "--ignore-submodules=all"]),
   ]);
   const touched = fields.flatMap((status, index) =>
     index % 2 === 0 ? [{ status, path: fields[index + 1] ?? "" }] : [],
   );
-  const tracked = new Set(known);
+  const tracked = new Set(offered.length > 0 ? known : []);
   const skipped: RawPath[] = [];
   let newBytes = 0;
-  const fresh = [...new Set(candidates)].filter((path) => {
+  const fresh = [...new Set(offered)].filter((path) => {
     const size = tracked.has(path) ? "gone" : sizeOf(onDisk(git.cwd, path));
     if (size === "gone") return false;
     if (size === "unusable" || size > (limits?.maxFileBytes ?? Infinity)) return !skipped.push(path);
@@ -112,7 +113,7 @@ export async function stage(
     touched.filter(({ status }) => (status === "D") === deleted).map(({ path }) => path);
   await git.feed(["update-index", "-z", "--force-remove", "--stdin"], pathsOf(true));
   await git.feed(["update-index", "-z", "--add", "--remove", "--replace", "--stdin"], [...pathsOf(false), ...fresh]);
-  return { tree: await git.text(["write-tree"]), skipped };
+  return { tree: await git.text(["write-tree"]), skipped, stored: [...touched.map(({ path }) => path), ...fresh] };
 }
 
 function sizeOf(path: Buffer): number | "gone" | "unusable" {

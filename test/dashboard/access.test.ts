@@ -49,7 +49,7 @@ test("the browser's command line gets an address that works once, and never the 
   const asked = world.heldCommand();
   const bin = join(world.root, "bin");
   for (const name of ["open", "xdg-open"]) {
-    writeFiles(bin, { [name]: `#!/bin/sh\nprintf %s "$1" > ${join(world.project, ".held-begun")}\n` });
+    writeFiles(bin, { [name]: `#!/bin/sh\nprintf %s "$1" > ${asked.pipe}\n` });
     chmodSync(join(bin, name), 0o755);
   }
   const { url } = await startUi(world, [], { env: { PATH: `${bin}:${world.env.PATH}` } });

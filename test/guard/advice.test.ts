@@ -6,7 +6,9 @@ import { agentFile, bash, createWorld, doing } from "../support/world.ts";
 test("a worker is told which logins are withheld, and each refusal names its cause and its setting", async () => {
   const world = await createWorld(
     doing(
-      ...["cat ~/.ssh/id_test", ': "${GH_TOKEN?}"', "touch ~/Documents/new", "echo ECONNREFUSED; false"].map(bash),
+      ...["cat ~/.ssh/id_test", "set -u; echo $GH_TOKEN", "touch ~/Documents/new", "echo ECONNREFUSED; false"].map(
+        bash,
+      ),
       { calls: [["read", { path: "~/.ssh/id_test" }]] },
       ...["echo EXDEV GH_TOKEN ~/.ssh", "false"].map(bash),
     ),

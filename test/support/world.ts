@@ -122,6 +122,7 @@ export async function createWorld(
       execFileSync("mkfifo", [begun, go]);
       return {
         call: ["bash", { command: `echo begun > ${begun}; cat ${go}; : ${root}` }],
+        pipe: begun,
         begun: () => readFile(begun, "utf8"),
         release: (text = "released") => writeFile(go, text),
         isRunning: () => execFileSync("ps", ["-A", "-o", "args="], { encoding: "utf8" }).includes(`cat ${go}`),

@@ -22,6 +22,7 @@ Start with task or tasks. With jobId: wait, or use message, wrap, cancel or appl
         files: list("Paths or globs it may change"),
         verify: list("Commands that must pass when it ends"),
         worktree: flag("Work on a git branch, to apply later"),
+        setup: text("Command to run first in the worktree"),
         tasks: {
           type: "array",
           description: "Run in parallel. The arguments above are their defaults",

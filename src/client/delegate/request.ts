@@ -12,6 +12,7 @@ export interface Task {
   files?: string[];
   verify?: string[];
   worktree?: boolean;
+  setup?: string;
   name?: string;
   after?: string[];
   packet?: Packet;
@@ -90,6 +91,7 @@ const TASK_READERS: Record<string, Reader> = {
   verify: (value, key) =>
     (listOf()(value, key) as string[]).map((command) => (command.includes("\n") ? `set -e\n${command}` : command)),
   worktree: flag,
+  setup: text,
   name,
   after: (value, key) => (names(value, key) as string[]).map(name),
   packet: (value, key) => (isObject(parsed(value)) ? parsed(value) : wrong(key, "an object")),
