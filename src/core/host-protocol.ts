@@ -38,8 +38,8 @@ export interface AttemptSpec {
   env: Variables;
   /** The names that the caller set for this run, which the shell keeps. */
   given: string[];
-  /** The names of variables that a crash took out of it. */
-  lostVariables: string[];
+  /** What the worker is told with the attempt's first message. */
+  notes: string[];
   /** How many of the session's replies the service has seen. A crash can leave it behind. */
   repliesSeen: number;
   /** The last attempt was cut short, so this one carries on where it stopped. */

@@ -67,6 +67,12 @@ export function isWithin(folder: string, path: string): boolean {
   return path === folder || (path.startsWith(folder) && (folder.endsWith("/") || path[folder.length] === "/"));
 }
 
+/** Replaces one folder's path with another's, wherever it stands whole. */
+export function movePaths(text: string, from: string, to: string): string {
+  const escaped = from.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  return text.replace(new RegExp(`(?<=^|[^\\w.~@/-]|-[IL]|file://)${escaped}(?![\\w.+@~-])`, "g"), () => to);
+}
+
 /** A folder, then each folder above it. */
 export function ancestors(folder: string): string[] {
   const parent = dirname(folder);

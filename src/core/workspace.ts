@@ -1,3 +1,4 @@
+import { isWithin } from "./paths.ts";
 import type { Verification } from "./run.ts";
 import type { Scope } from "./scope.ts";
 import type { Variables } from "./variables.ts";
@@ -57,6 +58,8 @@ export interface ShellView {
   /** Where nothing can be mounted: the private copy that stands in for the checkout, at a path of its own. */
   relocated?: string;
   variables: Variables;
+  /** It has no network, whatever the settings say. */
+  isOffline?: boolean;
   /** Why the checkout is read-only, where it would not be otherwise. */
   notice?: string;
 }
@@ -68,10 +71,16 @@ export interface WorkspaceCalls {
   /** Before a tool of an extension, which works outside the sandbox. */
   extension: undefined;
   command: ShellView;
-  /** Before the verification. Gives the changes that were dropped, so that it runs without them. */
-  check: string[];
-  /** After it, with its results. `again` asks for it once more, and `error` says why it cannot be trusted. */
-  checked: { again?: true; error?: string };
+  /** Before the verification: whether there are writes to drop, for which the sandbox has to be ended first. */
+  inspect: boolean;
+  /** Gives the changes that it dropped. */
+  reset: string[];
+  check: undefined;
+  /**
+   * After the verification, with its results. `again` asks for it once more, and if that is `offline` only to see whether it
+   * passes without the network. `doubt` says why it cannot be trusted.
+   */
+  checked: { again?: "alone" | "offline"; doubt?: string };
 }
 
 export type WorkspaceCall = keyof WorkspaceCalls;
@@ -83,3 +92,9 @@ export type AskWorkspace = <Call extends WorkspaceCall>(
 
 /** What Pi, Deputy and their kin load from a project. */
 export const PROJECT_CONFIG = [".pi", ".agents/agents", ".claude", ".mcp.json"];
+
+/** The mount that decides what is shown at a path. */
+export function mountAt(mounts: Mount[], path: string): Mount | undefined {
+  const covering = mounts.filter((mount) => isWithin(mount.path, path));
+  return covering.sort((a, b) => a.path.length - b.path.length).at(-1);
+}

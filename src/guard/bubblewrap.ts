@@ -1,6 +1,6 @@
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { expandHome, isWithin } from "../core/paths.ts";
-import type { Mount, ShellView } from "../core/workspace.ts";
+import { type Mount, mountAt, type ShellView } from "../core/workspace.ts";
 import { prepareOverlays } from "./overlay.ts";
 import { byPrecedence, type Policy } from "./policy.ts";
 import { realPathOf } from "./real-path.ts";
@@ -16,8 +16,14 @@ export const BUBBLEWRAP_BASE = [
   ...["--unshare-pid", "--unshare-ipc", "--die-with-parent", "--new-session", "--cap-drop", "ALL"],
 ];
 
-/** What goes in front of a command to run it in a sandbox that shows this view. */
-export function bubblewrapLauncher(program: string, view: ShellView, policy: Policy): string[] {
+export interface Launcher {
+  /** What goes in front of a program to confine it. */
+  command: string[];
+  onStarted?(): void;
+}
+
+/** For a sandbox that shows this view. */
+export function bubblewrapLauncher(program: string, view: ShellView, policy: Policy): Launcher {
   const { settings, paths } = policy;
   const devices = [
     ...settings.devices,
@@ -42,17 +48,18 @@ export function bubblewrapLauncher(program: string, view: ShellView, policy: Pol
     return grant === "write" ? ["--bind", source, path] : ["--ro-bind-try", source, path];
   };
 
-  return [
+  const command = [
     ...(overlays?.wrapper ?? []),
     ...[program, ...(overlays?.flags ?? []), ...BUBBLEWRAP_BASE, "--info-fd", "4"],
     ...(process.getuid?.() === 0 ? ROOT_KEEPS.flatMap((capability) => ["--cap-add", capability]) : []),
-    ...(settings.network ? [] : ["--unshare-net"]),
+    ...(settings.network && !view.isOffline ? [] : ["--unshare-net"]),
     ...devices.flatMap((device) => ["--dev-bind-try", device, device]),
     ...mounts.flatMap(argumentsFor),
     ...socketsToClose(policy, mounts).flatMap((path) => argumentsFor({ path, grant: "hidden" })),
     ...hiddenFolders.flatMap((folder) => ["--remount-ro", folder]),
     ...["--chdir", paths.cwd, "--"],
   ];
+  return { command, onStarted: overlays?.afterMounting };
 }
 
 /** Holds the session's bus, keyring and agents, also those that start later. */
@@ -70,7 +77,7 @@ function sessionFolderMounts({ paths }: Policy): Mount[] {
 function socketsToClose({ settings, paths }: Policy, mounts: Mount[]): string[] {
   const allowed = [paths.scratch, ...settings.read.map((path) => realPathOf(expandHome(path, {})))];
   return findSockets(false).filter((path) => {
-    const { grant, source } = mounts.findLast((mount) => isWithin(mount.path, path)) ?? {};
+    const { grant, source } = mountAt(mounts, path) ?? {};
     return grant !== "hidden" && !source && !allowed.some((folder) => isWithin(folder, path));
   });
 }

@@ -5,7 +5,7 @@ import { findProgram } from "../core/programs.ts";
 import { oneLine } from "../core/text.ts";
 import type { Variables } from "../core/variables.ts";
 import type { Confinement, ShellView } from "../core/workspace.ts";
-import { BUBBLEWRAP_BASE, bubblewrapLauncher } from "./bubblewrap.ts";
+import { BUBBLEWRAP_BASE, bubblewrapLauncher, type Launcher } from "./bubblewrap.ts";
 import type { Policy } from "./policy.ts";
 import { seatbeltProfile } from "./seatbelt.ts";
 
@@ -73,12 +73,12 @@ async function findSystemd(
   return (await probe(program, [...args, "/bin/sh", "-c", ":"], bus)) ? undefined : [program, ...args];
 }
 
-/** What goes in front of a command to confine it. */
-export function launcherOf(view: ShellView, policy: Policy): string[] {
+export function launcherOf(view: ShellView, policy: Policy): Launcher {
   const { confinement } = view;
   const systemd = confinement.systemd ?? [];
-  if (confinement.kind === "bubblewrap") return [...systemd, ...bubblewrapLauncher(confinement.program, view, policy)];
-  return confinement.kind === "seatbelt" ? [confinement.program, "-p", seatbeltProfile(policy, view)] : systemd;
+  if (confinement.kind === "seatbelt") return { command: [confinement.program, "-p", seatbeltProfile(policy, view)] };
+  const sandbox = confinement.kind === "bubblewrap" ? bubblewrapLauncher(confinement.program, view, policy) : undefined;
+  return { ...sandbox, command: [...systemd, ...(sandbox?.command ?? [])] };
 }
 
 /** Without systemd only a limit for each process is to be had. A count of processes is the sandbox's own only under bubblewrap. */

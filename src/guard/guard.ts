@@ -1,4 +1,5 @@
 import { basename } from "node:path";
+import { movePaths } from "../core/paths.ts";
 import type { GuardSettings } from "../core/plan.ts";
 import { isIncidental, type Variables } from "../core/variables.ts";
 import type { AskWorkspace, RunPaths, ShellView } from "../core/workspace.ts";
@@ -37,6 +38,7 @@ export class Guard {
   #sandbox: Sandbox | undefined;
   #shellEnv: Variables | undefined;
   #directWork = Promise.resolve();
+  #isOffline = false;
   #knowsEnvironment = false;
   readonly workspace: AskWorkspace;
 
@@ -85,7 +87,22 @@ export class Guard {
 
   async shellView(): Promise<ShellView> {
     await this.#directWork;
-    return await this.workspace("command");
+    return { ...(await this.workspace("command")), isOffline: this.#isOffline };
+  }
+
+  /** Does work in a sandbox that has no network. Undefined where there is none such, or the worker's jobs would be ended. */
+  async offline<T>(work: () => Promise<T>): Promise<T | undefined> {
+    const sandbox = this.openSandbox();
+    if ((await this.shellView()).confinement.kind !== "bubblewrap" || (await sandbox.leftovers()).length > 0)
+      return undefined;
+    await sandbox.stop();
+    this.#isOffline = true;
+    try {
+      return await work();
+    } finally {
+      this.#isOffline = false;
+      await sandbox.stop();
+    }
   }
 
   openSandbox(): Sandbox {
@@ -106,7 +123,11 @@ export class Guard {
       refusals.read(text);
       onData(Buffer.from(text));
     });
-    const status = await sandbox.run(view, command, { ...execution, onData: output.write }).finally(output.end);
+    // The worker and the user name the checkout. In a here-document that may be text for a file, and stays.
+    const { relocated } = view;
+    const moved =
+      relocated && !command.includes("<<") ? movePaths(command, this.policy.paths.root, relocated) : command;
+    const status = await sandbox.run(view, moved, { ...execution, onData: output.write }).finally(output.end);
     const withheld = Object.keys(env).filter((name) => !(name in (this.#shellEnv ?? env)));
     const advice = refusals.adviceFor(command, status !== 0, { policy: this.policy, env, withheld });
     const isConfined = view.confinement.kind === "bubblewrap" || view.confinement.kind === "seatbelt";

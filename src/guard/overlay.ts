@@ -1,6 +1,6 @@
 import { execFile } from "node:child_process";
 import { randomUUID } from "node:crypto";
-import { mkdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from "node:fs";
+import { chmodSync, existsSync, mkdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { isWithin } from "../core/paths.ts";
@@ -30,6 +30,7 @@ export interface Overlays {
   wrapper: string[];
   flags: string[];
   argumentsFor(mount: Mount): string[];
+  afterMounting(): void;
 }
 
 /** Makes the mount points and work folders for one sandbox. */
@@ -39,12 +40,17 @@ export function prepareOverlays(method: OverlayMethod, parent: string, mounts: M
   const workOf = (mount: Mount): string => join(folder, `work${overlays.indexOf(mount)}`);
   const pointOf = (mount: Mount): string => join(folder, `point${overlays.indexOf(mount)}`);
   for (const mount of overlays) mkdirSync(workOf(mount), { recursive: true });
+  // The kernel makes a folder there that has no permissions, which would stop a plain `rm -rf`.
+  const afterMounting = (): void => {
+    for (const inner of overlays.map((mount) => join(workOf(mount), "work")))
+      if (existsSync(inner)) chmodSync(inner, 0o700);
+  };
   if (method.kind === "bubblewrap") {
     const argumentsFor = (mount: Mount): string[] => [
       ...(mount.lower ?? []).toReversed().flatMap((lower) => ["--overlay-src", lower]),
       ...["--overlay", mount.source ?? "", workOf(mount), mount.path],
     ];
-    return { wrapper: [], flags: [], argumentsFor };
+    return { wrapper: [], flags: [], argumentsFor, afterMounting };
   }
 
   // A link with a plain name stands for a folder whose own has a comma, a colon or the like.
@@ -66,6 +72,7 @@ export function prepareOverlays(method: OverlayMethod, parent: string, mounts: M
     wrapper: [...method.unshare, "/bin/sh", "-c", SCRIPT, "sh", method.mount, folder],
     flags: needsUserNamespace(method) ? asUser : [],
     argumentsFor: (mount) => ["--bind", pointOf(mount), mount.path],
+    afterMounting,
   };
 }
 
@@ -134,12 +141,14 @@ export class OverlaySupport {
     const source = join(this.#folder, randomUUID());
     mkdirSync(source, { recursive: true });
     const mount: Mount = { path: lower, grant: "write", source, lower: [lower] };
-    const { wrapper, flags, argumentsFor } = prepareOverlays(method, this.#folder, [mount]);
+    const { wrapper, flags, argumentsFor, afterMounting } = prepareOverlays(method, this.#folder, [mount]);
     const sandbox = [this.#bubblewrap, ...flags, "--ro-bind", "/", "/", ...argumentsFor(mount)];
     // An overlay whose upper folder lacks a feature is mounted read-only, and a mask needs whiteouts.
     const test = 'mknod "$0/whiteout" c 0 0 && exec "$@" 3</dev/null';
     const args = ["-c", test, source, ...wrapper, ...sandbox, "mkdir", join(lower, randomUUID())];
-    return await run("/bin/sh", args, { env: { PATH: USUAL_PATH }, timeout: 20_000 }).then(Boolean, () => false);
+    const works = await run("/bin/sh", args, { env: { PATH: USUAL_PATH }, timeout: 20_000 }).then(Boolean, () => false);
+    afterMounting();
+    return works;
   }
 }
 

@@ -70,15 +70,14 @@ export const TOOL_FOLDERS: Record<string, string[]> = {
       ...["XDG_CACHE_HOME", "npm_config_cache", "NPM_CONFIG_CACHE", "YARN_CACHE_FOLDER", "COREPACK_HOME"],
       ...["RUSTUP_HOME", "CARGO_TARGET_DIR", "GOCACHE", "GOMODCACHE", "CCACHE_DIR", "SCCACHE_DIR"],
       ...["PIP_CACHE_DIR", "UV_CACHE_DIR", "UV_PYTHON_INSTALL_DIR", "PLAYWRIGHT_BROWSERS_PATH", "HF_HUB_CACHE"],
+      ...["VIRTUAL_ENV", "CONDA_PREFIX"],
     ].map((name) => [name, [""]]),
   ),
   CARGO_HOME: ["registry", "git"],
   GOPATH: ["pkg"],
   GRADLE_USER_HOME: ["caches", "wrapper", "daemon", "jdks"],
   PNPM_HOME: ["store", ".tools"],
-  ...Object.fromEntries(
-    ["VIRTUAL_ENV", "CONDA_PREFIX", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CONFIG_HOME"].map((name) => [name, []]),
-  ),
+  ...Object.fromEntries(["XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CONFIG_HOME"].map((name) => [name, []])),
 };
 
 /** Tools that fail on a read-only cache. Where theirs cannot be layered, these give each an empty one. */

@@ -6,7 +6,7 @@ import { scopeMatcher } from "../core/scope.ts";
 import type { Variables } from "../core/variables.ts";
 import type { Mount, RunPaths, ShellView } from "../core/workspace.ts";
 import { AGENT_DIR_READABLE, CREDENTIAL_FILE_VARIABLES, CREDENTIALS } from "./places.ts";
-import { realPathsSince } from "./real-path.ts";
+import { realPathOf, realPathsSince } from "./real-path.ts";
 
 const STRICTNESS = { write: 0, read: 1, hidden: 2 };
 
@@ -19,7 +19,6 @@ export class Policy {
   readonly settings: GuardSettings;
   /** The worker's own temp folder. */
   readonly temp: string;
-  /** The files and folders that hold logins, whether they exist or not. */
   readonly credentials: string[];
   /** They hold in every workspace. */
   readonly #rules: Mount[];
@@ -38,10 +37,7 @@ export class Policy {
     const give = (grant: Mount["grant"], all: string[]): Mount[] => all.map((path) => ({ path: real(path), grant }));
 
     const allowed = give("read", configured(settings.read));
-    this.credentials = [
-      ...CREDENTIALS.map((path) => join(homeOf(env), path)),
-      ...CREDENTIAL_FILE_VARIABLES.flatMap((name) => env[name]?.split(":") ?? []),
-    ].filter((path) => path.startsWith("/") && !allowed.some((rule) => rule.path === real(path)));
+    this.credentials = credentialsOf(settings, env, cwd, real);
     this.#rules = [
       ...give("hidden", [...this.credentials, agentDir, ...paths.hidden, ...configured(settings.hide)]),
       ...give("write", [this.temp, join(scratch, "pipes"), ...paths.live]),
@@ -105,4 +101,13 @@ export class Policy {
 
 export function byPrecedence(a: Mount, b: Mount): number {
   return a.path.length - b.path.length || STRICTNESS[a.grant] - STRICTNESS[b.grant];
+}
+
+/** The files and folders that hold logins, whether they exist or not, less those that the user has opened. */
+export function credentialsOf({ read }: GuardSettings, env: Variables, cwd: string, real = realPathOf): string[] {
+  const opened = read.map((path) => real(resolve(cwd, expandHome(path, env))));
+  return [
+    ...CREDENTIALS.map((path) => join(homeOf(env), path)),
+    ...CREDENTIAL_FILE_VARIABLES.flatMap((name) => env[name]?.split(":") ?? []),
+  ].filter((path) => path.startsWith("/") && (opened.length === 0 || !opened.includes(real(path))));
 }

@@ -108,8 +108,10 @@ export class Sandbox {
     for (let tries = 1; ; tries++) {
       if (this.#isClosed) throw new Error("The run has ended.");
       try {
-        const server = this.#start(view);
-        await server.ready;
+        this.#options.policy.createFolders();
+        const { command, onStarted } = launcherOf(view, this.#options.policy);
+        const server = this.#start(view, command);
+        await server.ready.finally(onStarted);
         return { server, view };
       } catch (error) {
         if (tries === TRIES_TO_START) throw error;
@@ -117,20 +119,19 @@ export class Sandbox {
     }
   }
 
-  #start(view: ShellView): CommandServer {
+  #start(view: ShellView, launcher: string[]): CommandServer {
     const { policy, shell } = this.#options;
     const env = { ...this.#options.env, ...view.variables };
     const { cwd, root, scratch, agentDir, kind } = policy.paths;
     const bash = findProgram("bash", [this.#options.env.PATH, USUAL_PATH].join(delimiter), cwd);
     if (!bash) throw new Error("There is no bash on the PATH.");
-    policy.createFolders();
     const { memoryMb, processes } = ulimitsOf(view.confinement, policy.settings);
     const gitSettings = [
       ...GIT_SETTINGS,
       ...(kind === "in-place" && policy.settings.sandbox ? GIT_SETTINGS_IN_PLACE : []),
     ];
     return new CommandServer({
-      launcher: launcherOf(view, policy),
+      launcher,
       hasNamespace: hasNamespace(view),
       canRefresh: canRefresh(view),
       scratch,

@@ -2,7 +2,6 @@ import type { WorkerEvent } from "../core/events.ts";
 import type { AttemptSpec } from "../core/host-protocol.ts";
 import { REPORT_TOOL } from "../core/report.ts";
 import type { RunProcess, Verification } from "../core/run.ts";
-import { isNarrow } from "../core/scope.ts";
 import { oneLine } from "../core/text.ts";
 import { describeFailures } from "../core/verdict.ts";
 import type { Guard } from "../guard/guard.ts";
@@ -63,9 +62,11 @@ export class Finish {
     }
 
     if (spec.plan.verify.length === 0) return undefined;
-    // Its servers may be running code that will not land.
-    if (isNarrow(spec.plan.scope) || spec.plan.rewrite !== undefined) await guard.sandbox?.stop();
-    const dropped = await guard.workspace("check");
+    const hasStrayWrites = await guard.workspace("inspect");
+    // Its servers too may be running code that will not land.
+    if (hasStrayWrites) await guard.sandbox?.stop();
+    const dropped = hasStrayWrites ? await guard.workspace("reset") : [];
+    await guard.workspace("check");
     const results = await this.#verify();
     if (results.every(({ exitCode }) => exitCode === 0) || !mayGoOn || this.#roundsLeft-- <= 0) return undefined;
     emit({ type: "mend" });
@@ -74,18 +75,34 @@ export class Finish {
   }
 
   async #verify(): Promise<Verification[]> {
+    const { guard, signal, emit } = this.#links;
+    let results = await this.#runChecks();
+    let { again, doubt } = await guard.workspace("checked", results);
+    while (again) {
+      if (again === "alone") results = await this.#runChecks();
+      const latest = again === "alone" ? results : await guard.offline(() => this.#runChecks());
+      ({ again, doubt } = await guard.workspace("checked", latest));
+    }
+    if (signal.aborted) return [];
+    const hasPassed = results.every(({ exitCode }) => exitCode === 0);
+    const doubted = (one: Verification): Verification => ({
+      ...one,
+      exitCode: one.exitCode || 1,
+      tail: `${one.tail}\n[${doubt}]`,
+    });
+    if (doubt) results = results.map((one) => (hasPassed || one.exitCode !== 0 ? doubted(one) : one));
+    emit({ type: "verified", results });
+    return results;
+  }
+
+  async #runChecks(): Promise<Verification[]> {
     const { spec, guard, signal, emit } = this.#links;
-    let results: Verification[] = [];
+    const results: Verification[] = [];
     for (const command of spec.plan.verify) {
+      if (signal.aborted) break;
       emit({ type: "verifying", command });
       results.push({ command, ...(await guard.check(command, { timeoutMs: spec.plan.checkTimeoutMs, signal })) });
-      if (signal.aborted) return [];
     }
-    const { again, error } = await guard.workspace("checked", results);
-    if (again) return await this.#verify();
-    if (error)
-      results = results.map((one) => ({ ...one, exitCode: one.exitCode || 1, tail: `${one.tail}\n[${error}]` }));
-    emit({ type: "verified", results });
     return results;
   }
 }

@@ -39,9 +39,8 @@ export function isInherited(message: object): boolean {
 /** Decides what an attempt says first. The session is the judge of what the worker has already been told. */
 export function openingOf(session: AgentSession, spec: AttemptSpec, inbox: Message[]): Opening {
   const opening = readSession(session, spec, inbox);
-  if (!opening.first || spec.lostVariables.length === 0) return opening;
-  const caveat = `A restart took these variables out of your shell, so do nothing that depends on them: ${spec.lostVariables.join(", ")}`;
-  return { ...opening, first: { ...opening.first, text: `${opening.first.text}\n\n${caveat}` } };
+  if (!opening.first || spec.notes.length === 0) return opening;
+  return { ...opening, first: { ...opening.first, text: [opening.first.text, ...spec.notes].join("\n\n") } };
 }
 
 function readSession(session: AgentSession, spec: AttemptSpec, inbox: Message[]): Opening {

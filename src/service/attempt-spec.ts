@@ -10,8 +10,10 @@ import type { Environment } from "./imprint.ts";
 import { givenVariablesOf, type RunRecord, workFolderOf } from "./record.ts";
 import type { Workshop } from "./workshop.ts";
 
+const LOST_VARIABLES = "A restart took these variables out of your shell, so do nothing that depends on them:";
+
 /** `confinement` is looked for only if the worker is to have a shell. */
-export type OpenWorkspace = Pick<AttemptSpec, "paths" | "hasPrivateFiles"> & { confinement?: Confinement };
+export type OpenWorkspace = Pick<AttemptSpec, "paths" | "hasPrivateFiles" | "notes"> & { confinement?: Confinement };
 
 export function shellEnvOf(record: RunRecord, { caller, secrets }: Environment): Variables {
   return { ...caller.env, ...record.variables, ...secrets };
@@ -61,7 +63,10 @@ export function specOf(
     prompt: hasTask ? undefined : prompt(),
     inbox: record.inbox,
     env: shellEnvOf(record, environment),
-    lostVariables: environment.lost ?? [],
+    notes: [
+      ...(environment.lost?.length ? [`${LOST_VARIABLES} ${environment.lost.join(", ")}`] : []),
+      ...workspace.notes,
+    ],
     budget: budgetFor({ history }, plan),
     spent: spentOf(progress),
     repliesSeen: progress.replies,

@@ -108,8 +108,8 @@ function cleanReservation(engine: Engine, claimed: Claimed, discard: boolean | u
     const cleaned: Cleaned = { run: claimed.name, removed: [] };
     await cleanWorktree(engine, claimed, cleaned, { isOld: true, discard }, async () => {
       await upgradeWorktree(workspaces, claimed, save);
-      const worktree = new RunWorktree(workspaces, claimed);
-      const left = worktree.exists ? await worktree.retire(await worktree.save(), undefined, save) : undefined;
+      const worktree = new RunWorktree(workspaces, claimed, save);
+      const left = worktree.exists ? await worktree.retire(await worktree.save(), undefined) : undefined;
       if (!left) await worktree.dropUnusedBranch();
       return left;
     });

@@ -141,7 +141,8 @@ export class Supervisor {
     return this.#workshop.workspaces.use(this.#record, async (workspace) => {
       await workspace.open(attempt);
       const confinement = tools.includes("bash") ? await findConfinement(guard, attempt.env, cwd) : undefined;
-      return { paths: workspace.paths, hasPrivateFiles: workspace.hasPrivateFiles, confinement };
+      const { paths, hasPrivateFiles, notes } = workspace;
+      return { paths, hasPrivateFiles, notes, confinement };
     });
   }
 

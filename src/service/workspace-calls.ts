@@ -29,10 +29,11 @@ export function workspaceCalls(
       if (sharesNetwork) await checks.beforeCommand(run);
       return await workspaces.use(record, (workspace) => workspace.view());
     },
-    async check() {
-      const dropped = await workspaces.use(record, (workspace) => workspace.beforeCheck());
+    inspect: () => workspaces.use(record, (workspace) => workspace.hasStrayWrites()),
+    reset: () => workspaces.use(record, (workspace) => workspace.dropStrayWrites()),
+    async check(): Promise<undefined> {
+      await workspaces.use(record, (workspace) => workspace.beforeCheck());
       if (sharesNetwork) await checks.begin(run);
-      return dropped;
     },
     checked: (results) =>
       checks.end(run, results, (port) => {

@@ -4,7 +4,7 @@ import { isWithin } from "../core/paths.ts";
 import type { Variables } from "../core/variables.ts";
 import { readingGit } from "./branch.ts";
 import { type Git, type RawPath, type Repository, rawOf, readable } from "./git.ts";
-import { knownCommits, usersOwn } from "./known-versions.ts";
+import { type History, knownCommits, usersOwn } from "./known-versions.ts";
 import { differences, isSubmodule, storeDifferences } from "./trees.ts";
 import type { Difference, Version, VersionStore } from "./versions.ts";
 
@@ -39,27 +39,31 @@ export class BranchSwitch {
     return { known, tracked };
   }
 
-  /** The changes from one commit to the other that `wanted` names, and that hold nothing of the worker's. */
+  /** Of the changes from one commit to the other that `wanted` names: those that hold nothing of the worker's, and the rest. */
   async changes(
     from: string,
     to: string,
-    known: string[],
+    history: History,
     wanted: (path: RawPath) => boolean,
     store: VersionStore,
-  ): Promise<Difference[]> {
+  ): Promise<{ changes: Difference[]; others: RawPath[] }> {
     const all = (await differences(this.#git, from, to)).filter(
       (change) => wanted(change.path) && ![change.from, change.to].some(isSubmodule),
     );
     const files = all.map(({ path, to: version }): [RawPath, Version] => [path, version]);
-    const own = await usersOwn(this.#git, to, known, files);
-    const changes = all.filter(({ path }) => own.has(path));
-    return await storeDifferences(this.#git, changes, store);
+    const own = await usersOwn(this.#git, to, history, files);
+    const changes = await storeDifferences(
+      this.#git,
+      all.filter(({ path }) => own.has(path)),
+      store,
+    );
+    return { changes, others: all.flatMap(({ path }) => (own.has(path) ? [] : path)) };
   }
 
-  /** Whether a file is now as one of the user's commits has it, on which HEAD stands. */
-  async isUsersOwn(path: RawPath, known: string[]): Promise<boolean> {
+  /** Whether a file is now as git would have it from the user's commits. */
+  async isUsersOwn(path: RawPath, history: History): Promise<boolean> {
     const [head, id] = await Promise.all([this.head(), this.#git.maybe(["hash-object", "--", readable(path)])]);
-    return head !== undefined && (await usersOwn(this.#git, head, known, [[path, id && `100644 ${id}`]])).size > 0;
+    return head !== undefined && (await usersOwn(this.#git, head, history, [[path, id && `100644 ${id}`]])).size > 0;
   }
 
   /** A single file cannot be made private, so it counts only if it differs somewhere. */

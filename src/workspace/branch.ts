@@ -24,6 +24,8 @@ export interface Worktree {
   /** The commit that it starts from, once that is fixed, and the last that was saved. */
   base?: string;
   saved?: string;
+  /** Set while the branch is being moved to this commit. */
+  saving?: string;
   exists?: boolean;
   isSetUp?: boolean;
   /** It stays until it is cleaned by name. */

@@ -89,3 +89,9 @@ export function changesIn(set: ChangeSet, cwd: string): Change[] {
     .map(changeOf)
     .map((change) => ({ ...change, path: relative(cwd, join(set.root, change.path)) }));
 }
+
+/** Takes in that a file's tip now holds the checkout's version `found`, with whatever the user did to that. */
+export function rebased(set: ChangeSet, path: RawPath, found: Version, tip: Version): ChangeSet {
+  const files = set.files.map((file) => (file.path === path ? { path, base: found, landed: found, tip } : file));
+  return { ...set, files: files.filter(matters) };
+}

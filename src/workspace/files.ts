@@ -39,6 +39,8 @@ export const isFile = (stamp: Stamp | undefined): boolean => stamp?.[0] === "f";
 
 export const childOf = (folder: RawPath, name: string): RawPath => (folder === "" ? name : `${folder}/${name}`);
 export const parentOf = (path: RawPath): RawPath => path.slice(0, Math.max(0, path.lastIndexOf("/")));
+/** The git folder that a path is, or lies in. */
+export const gitFolderOf = (path: RawPath): RawPath | undefined => /^(.*?\/)??\.git(?=\/|$)/is.exec(path)?.[0];
 export const nameOf = (path: RawPath): string => path.slice(path.lastIndexOf("/") + 1);
 
 /** The folders above a path, the nearest first and the top ("") last. */
@@ -81,18 +83,23 @@ export function statsInside(root: string, path: RawPath): Stats | undefined {
   return isReachable ? statsOf(root, path) : undefined;
 }
 
-/** Lists a folder of Deputy's own. A `.git` is listed, and not entered. */
-export async function listFiles(root: string, folder: RawPath = "", listing: Listing = new Map()): Promise<Listing> {
+/** Lists a folder of Deputy's own. The folders in `closed` are listed, and not entered. */
+export async function listFiles(
+  root: string,
+  closed: RawPath[] = [],
+  folder: RawPath = "",
+  listing: Listing = new Map(),
+): Promise<Listing> {
   for (const name of readdirSync(onDisk(root, folder), "latin1")) {
     const path = childOf(folder, name);
     const stats = lstatSync(onDisk(root, path), { throwIfNoEntry: false });
     if (!stats) continue;
     listing.set(path, stampFrom(stats));
-    if (!stats.isDirectory() || name === ".git") continue;
+    if (!stats.isDirectory() || closed.includes(path)) continue;
     // A folder that a test left closed must not look as if its files were deleted.
     if ((stats.mode & 0o700) !== 0o700) chmodSync(onDisk(root, path), stats.mode | 0o700);
     await yieldIfDue();
-    await listFiles(root, path, listing);
+    await listFiles(root, closed, path, listing);
   }
   return listing;
 }
@@ -125,11 +132,11 @@ export async function removeTrees(paths: string[]): Promise<void> {
 export const isMissing = (error: unknown): boolean => /^ENO(ENT|TDIR)$/.test(codeOf(error) ?? "");
 
 /** Moves a file or folder to a new place, on any filesystem. */
-export function moveTree(from: string, to: string): void {
+export function moveTree(from: string | Buffer, to: string | Buffer): void {
   try {
     renameSync(from, to);
   } catch (error) {
     if (codeOf(error) !== "EXDEV") throw error;
-    cpSync(from, to, { recursive: true, preserveTimestamps: true, verbatimSymlinks: true });
+    cpSync(String(from), String(to), { recursive: true, preserveTimestamps: true, verbatimSymlinks: true });
   }
 }

@@ -6,7 +6,18 @@ export const CACHE = /(^|\/)(__pycache__|\.(pytest|mypy|ruff)_cache|\.DS_Store)(
 
 const GENERATED_FOLDERS = [
   ...DEPENDENCY_FOLDERS.map((name) => name.replace(".", "\\.")),
-  ...["dist", "_?build", "out", "target", "obj", "coverage", "htmlcov", "cmake-build-[^/]+", "CMakeFiles"],
+  ...[
+    "dist",
+    "_?build",
+    "target",
+    "obj",
+    "coverage",
+    "htmlcov",
+    "test-results",
+    "playwright-report",
+    "cmake-build-[^/]+",
+    "CMakeFiles",
+  ],
   ...["[^/]+\\.egg-info", "\\.(tox|nox|hypothesis|eggs|gradle|kotlin|build|dart_tool|terraform|zig-cache|husky/_)"],
   "\\.(cache|next|nuxt|turbo|nx|vite|vitest|wireit|astro|angular|parcel-cache|svelte-kit|nyc_output|pnpm-store|yarn)",
 ];

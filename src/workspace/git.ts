@@ -40,6 +40,7 @@ export const onDisk = (root: string, path: RawPath): Buffer =>
 
 export class GitError extends DeputyError {
   status: number | undefined;
+  output: Buffer | undefined;
 }
 
 /** Git in one folder, with one environment. */
@@ -83,6 +84,7 @@ export class Git {
     const cause = oneLine(complaint, 400) || `exit status ${status}`;
     throw Object.assign(new GitError(`git ${args.find((arg) => !/^-|=/.test(arg))} failed: ${cause}`, "service"), {
       status,
+      output,
     });
   }
 

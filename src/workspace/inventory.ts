@@ -42,7 +42,7 @@ export interface Part {
 export interface InventoryOptions {
   part?: Part;
   borrows: boolean;
-  /** Ignored folders that are left out, and folders that are left out in any case. */
+  /** What is left out if git ignores it, and what is left out in any case. */
   hidden: RawPath[];
   skipped: RawPath[];
   limit?: { bytes: number; entries: number };
@@ -106,9 +106,10 @@ class Walk {
       }
       const isIgnored = this.#ignored.has(path);
       if (isIgnored) this.inventory.ignored.push(path);
+      if ((isIgnored || isInIgnored) && hidden.includes(path)) continue;
       if (isIgnored && borrows && !fitsIn({ ...SMALL }, this.#root, path)) this.inventory.borrowed.push(path);
       else if (!isFolder(stamp)) this.#add(path, stamp);
-      else if (!((isIgnored || isInIgnored) && hidden.includes(path))) {
+      else {
         this.#add(path, stamp);
         await this.#enter(path, isIgnored || isInIgnored);
       }

@@ -1,7 +1,16 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import type { Git, RawPath } from "./git.ts";
+import { withTempFolder } from "./trees.ts";
 import { idOf, type Version } from "./versions.ts";
 
-/** The commits that the user's branches and tags point to. Runs' own branches are not the user's work. */
+/** The user's commits: the one that a run started on, and those that their refs pointed to. */
+export interface History {
+  start: string;
+  known: string[];
+}
+
+/** Runs' own branches are not the user's work. */
 export async function knownCommits(git: Git): Promise<string[]> {
   const refs = ["--exclude=deputy/*", "--branches", "--tags", "--remotes"];
   return [...new Set((await git.text(["rev-parse", ...refs])).split("\n"))].filter(Boolean);
@@ -20,26 +29,42 @@ export async function versionsAt(git: Git, commit: string, paths: RawPath[]): Pr
 }
 
 /**
- * Those of the files that are as in a commit of the user's on which `head` stands. Git put them there, in a checkout, a
- * rebase or a merge, so they hold nothing of the worker's.
+ * Those of the files that git put there, in a checkout, a rebase or a merge, so that they hold nothing of the worker's. Each
+ * is as in a commit of the user's on which `head` stands, or as that merges with the start.
  */
 export async function usersOwn(
   git: Git,
   head: string,
-  known: string[],
+  { start, known }: History,
   files: [RawPath, Version][],
 ): Promise<Set<RawPath>> {
   const own = new Set<RawPath>();
   if (files.length === 0) return own;
-  const input = [head, ...known.map((commit) => `^${commit}`), ""].join("\n");
+  const input = [head, ...[start, ...known].map((commit) => `^${commit}`), ""].join("\n");
   const history = await git.text(["rev-list", "--boundary", "--ignore-missing", "--stdin"], input);
   for (const commit of history === "" ? [head] : (history.match(/(?<=^-)\w+/gm) ?? [])) {
-    const versions = await versionsAt(
-      git,
-      commit,
-      files.map(([path]) => path),
-    );
-    for (const [path, version] of files) if (idOf(versions.get(path)) === idOf(version)) own.add(path);
+    const open = files.filter(([path]) => !own.has(path));
+    const paths = open.map(([path]) => path);
+    const common = (await git.maybe(["merge-base", start, commit])) ?? commit;
+    const sides = await Promise.all([start, common, commit].map((one) => versionsAt(git, one, paths)));
+    for (const [path, version] of open) {
+      const [ours = "", base = "", theirs = ""] = sides.map((side) => idOf(side.get(path)));
+      const isOursAlone = base === theirs && ours === idOf(version);
+      if (theirs === idOf(version) || isOursAlone || (await mergedId(git, [ours, base, theirs])) === idOf(version))
+        own.add(path);
+    }
   }
   return own;
+}
+
+/** Undefined unless three different blobs merge without a conflict. */
+async function mergedId(git: Git, blobs: string[]): Promise<string | undefined> {
+  if (new Set(blobs.filter(Boolean)).size < 3) return undefined;
+  return await withTempFolder(async (folder) => {
+    for (const id of blobs) writeFileSync(join(folder, id), await git.bytes(["cat-file", "blob", id]));
+    const merged = await git
+      .bytes(["merge-file", "--quiet", "--stdout", ...blobs.map((id) => join(folder, id))])
+      .catch(() => undefined);
+    return merged && (await git.text(["hash-object", "--stdin"], merged));
+  });
 }

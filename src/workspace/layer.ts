@@ -1,7 +1,18 @@
 import { join } from "node:path";
 import type { Clone } from "./clone.ts";
 import { Copy } from "./copy.ts";
-import { covers, isFile, isFolder, type Listing, parentsOf, statsInside, statsOf, yieldIfDue } from "./files.ts";
+import {
+  covers,
+  gitFolderOf,
+  isFile,
+  isFolder,
+  type Listing,
+  nameOf,
+  parentsOf,
+  statsInside,
+  statsOf,
+  yieldIfDue,
+} from "./files.ts";
 import { CACHE, isGenerated } from "./generated.ts";
 import type { RawPath } from "./git.ts";
 import { ignoredAmong } from "./ignore.ts";
@@ -16,6 +27,8 @@ export interface Written {
   changes: Difference[];
   /** The changes outside its part, other than what builds and installs make. */
   dropped: RawPath[];
+  /** The folders in its part in which a build wrote. */
+  built: RawPath[];
 }
 
 /**
@@ -35,14 +48,14 @@ export class Layer {
     this.#trash = trash;
   }
 
+  /** The files count as made once they are saved. */
   async fill(inventory: Inventory, form: Form, clone?: Clone): Promise<void> {
     const { files } = this;
     await files.fill(inventory, form, clone);
-    await files.outdateBuilds();
+    await files.touchIfRelocated();
     this.#trash.add(this.#base);
     const own = [...files.copy.listing].filter(([path, stamp]) => isFile(stamp) && this.#part.includes(path));
     if (own.length > 0) await new Copy(this.#base, this.#trash).update(files.path, new Map(own), clone);
-    files.save();
   }
 
   /** `known` are files that may differ although their stamps do not. `isCovered`: something else is mounted there. */
@@ -52,13 +65,14 @@ export class Layer {
     const whiteouts = [...listing].flatMap(([path, stamp]) => (isFile(stamp) || isFolder(stamp) ? [] : path));
     const deleted = whiteouts.filter((path) => statsOf(copy.path, path)?.isCharacterDevice());
     const touched = [...new Set([...copy.changesIn(listing), ...deleted, ...known])].filter(
-      (path) => !/(^|\/)\.git(\/|$)/i.test(path) && !isCovered(path),
+      (path) => !gitFolderOf(path) && !isCovered(path),
     );
     const isGeneratedHere = await this.#generatedAmong(touched);
+    const isKnown = new Set(known);
     const isBorrowed = covers(contents.borrowed);
     const changes: Difference[] = [];
     const dropped: RawPath[] = [];
-    for (const path of touched.filter((one) => !isGeneratedHere(one) || known.includes(one))) {
+    for (const path of touched.filter((one) => !isGeneratedHere(one) || isKnown.has(one))) {
       await yieldIfDue();
       const isWholeFolder = statsOf(project.root, path)?.isDirectory() && !statsInside(copy.path, path)?.isFile();
       if (this.#part.includes(path) && !(isWholeFolder && isBorrowed(path))) {
@@ -67,7 +81,11 @@ export class Layer {
       } else if (isWholeFolder || (await versionAt(copy.path, path)) !== (await versionAt(project.root, path)))
         dropped.push(path);
     }
-    return { listing, changes, dropped };
+    const built = touched
+      .filter((path) => this.#part.includes(path) && isGeneratedHere(path) && !isKnown.has(path))
+      .flatMap((path) => /^.*?(^|\/)(dist|_?build|target)(?=\/)/s.exec(path)?.[0] ?? [])
+      .filter((path) => !path.includes("node_modules/"));
+    return { listing, changes, dropped, built: [...new Set(built)] };
   }
 
   remove(listing?: Listing): void {
@@ -89,7 +107,11 @@ export class Layer {
     const suspects = untracked.filter((path) => !caches.has(path) && isGenerated(restOf(path)));
     // A whiteout stands for a folder, which a rule such as "dist/" would not match by its name alone.
     const asked = suspects.map((path) => (statsOf(project.root, path)?.isDirectory() ? `${path}/` : path));
-    const ignored = await ignoredAmong(project, project.root, asked);
+    const hasNewRules = paths.some((path) => nameOf(path) === ".gitignore");
+    const trees = hasNewRules ? [project.root, copy.path] : [project.root];
+    const ignored = new Set(
+      (await Promise.all(trees.map((tree) => ignoredAmong(project, tree, asked)))).flatMap((one) => [...one]),
+    );
     return (path) => caches.has(path) || ignored.has(path) || ignored.has(`${path}/`);
   }
 }

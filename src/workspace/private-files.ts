@@ -24,6 +24,7 @@ import {
   stampAt,
   yieldIfDue,
 } from "./files.ts";
+import { isGenerated } from "./generated.ts";
 import { onDisk, type RawPath, type Repository, readable } from "./git.ts";
 import { type GitState, readGitState, writeGitFolder } from "./git-folder.ts";
 import type { Project } from "./ignore.ts";
@@ -104,13 +105,31 @@ export class PrivateFiles {
   }
 
   /** A program that was built in the checkout can have that path compiled in, so a relocated copy builds its own. */
-  async outdateBuilds(): Promise<void> {
+  async touchIfRelocated(): Promise<void> {
     const { copy, contents } = this.#load();
     const isIgnored = covers(contents.ignored);
     for (const [path, [, own]] of contents.form === "relocated" ? copy.manifest : []) {
       if (isFile(own) && !isIgnored(path)) copy.touch(path);
       await yieldIfDue();
     }
+  }
+
+  /**
+   * Borrowed build output is the checkout's, and the user may have built there since. So each file that differs from the
+   * checkout's is made newer than any of it.
+   */
+  async outdateBuilds(): Promise<void> {
+    const { copy, contents } = this.#load();
+    const isIgnored = covers(contents.ignored);
+    const isSource = (path: RawPath): boolean => !isIgnored(path) && (copy.manifest.has(path) || !isGenerated(path));
+    for (const path of copy.changesIn(await this.list()).filter(isSource)) copy.touch(path);
+    let hasTouched = false;
+    for (const [path, [source, own]] of copy.manifest) {
+      await yieldIfDue();
+      if (isFile(own) && !isIgnored(path) && stampAt(this.#project.root, path) !== source)
+        hasTouched = copy.touch(path) || hasTouched;
+    }
+    if (hasTouched) this.save();
   }
 
   /** Gives each repository in the copy a new git folder. `top` is the state of the outermost, if it is known. */
@@ -137,7 +156,8 @@ export class PrivateFiles {
   }
 
   list(): Promise<Listing> {
-    return listFiles(this.path);
+    const own = ["", ...Object.keys(this.contents.repositories)].map((top) => childOf(top, ".git"));
+    return listFiles(this.path, own);
   }
 
   /** What shows the files in the checkout's stead. A layer hides the checkout's version of what it `owns`. */

@@ -9,7 +9,7 @@ import {
   writeFileSync,
 } from "node:fs";
 import { delimiter, dirname, isAbsolute, join, resolve } from "node:path";
-import { isWithin } from "../core/paths.ts";
+import { isWithin, movePaths } from "../core/paths.ts";
 import type { Variables } from "../core/variables.ts";
 import type { Copy } from "./copy.ts";
 import { stampFrom, yieldIfDue } from "./files.ts";
@@ -18,12 +18,6 @@ import { SMALL_FILE_BYTES } from "./versions.ts";
 
 /** The code of installed packages, in which a short path such as /app may mean something else. */
 const PACKAGE_CODE = /(^|\/)(node_modules\/(?!(.*\/)?\.bin\/)|site-packages\/(?![^/]+\.dist-info\/))[^/]+\//;
-
-/** Replaces one folder's path with another's, wherever it stands whole. */
-export function movePaths(text: string, from: string, to: string): string {
-  const escaped = from.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
-  return text.replace(new RegExp(`(?<=^|[^\\w.~@/-]|-[IL]|file://)${escaped}(?![\\w.+@~-])`, "g"), () => to);
-}
 
 /**
  * For a copy that cannot appear at the checkout's path. Virtual environments, launch scripts and build folders name that

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { lchownSync, readdirSync, renameSync, rmdirSync, rmSync } from "node:fs";
 import { DeputyError, messageOf } from "../core/errors.ts";
 import { childOf, makeParents, parentOf, parentsOf, statsInside, yieldIfDue } from "./files.ts";
-import { type Git, onDisk, type RawPath, readable } from "./git.ts";
+import { type Git, type GitError, onDisk, type RawPath, readable } from "./git.ts";
 import {
   type Difference,
   idOf,
@@ -78,13 +78,28 @@ async function outcomeOf(
   if (!merger || !found || !from || !to || [found, from, to].some(isLink)) return CONFLICT;
   const mode = modeAfter(found, from, to);
   if (idOf(found) === idOf(from)) return withMode(to, mode);
-  const current = await store.add(root, path);
+  await store.add(root, path);
   if (idOf(from) === idOf(to) || idOf(found) === idOf(to)) return withMode(found, mode);
-  const files = [current, from, to].map((version) => store.fileOf(version));
-  const merged = await merger()
-    .bytes(["merge-file", "--quiet", "--stdout", ...files])
-    .catch(() => undefined);
-  return merged ? store.addBytes(merged, mode.toString(8)) : CONFLICT;
+  const merged = await mergeVersions({ from, to, store }, found, merger());
+  return merged?.isClean ? merged.version : CONFLICT;
+}
+
+/** Makes an edit on top of another stored version. A conflict is marked in the text. Undefined unless all three are text. */
+export async function mergeVersions(
+  { from, to, store }: Omit<Edit, "path">,
+  found: Version,
+  git: Git,
+): Promise<{ version: string; isClean: boolean } | undefined> {
+  if (!found || !from || !to || [found, from, to].some(isLink)) return undefined;
+  const files = [found, from, to].map((version) => store.fileOf(version));
+  const labels = ["checkout", "base", "worker"].flatMap((label) => ["-L", label]);
+  const { output, status } = await git.bytes(["merge-file", "--quiet", "--stdout", ...labels, ...files]).then(
+    (bytes) => ({ output: bytes, status: 0 }),
+    (error: GitError) => error,
+  );
+  // Up to 127, the status is the number of conflicts.
+  if (!output || (status ?? 255) > 127) return undefined;
+  return { version: store.addBytes(output, modeAfter(found, from, to).toString(8)), isClean: status === 0 };
 }
 
 /** A file keeps its own permissions, apart from those that the edit changes. A private file stays private. */

@@ -18,6 +18,12 @@ export async function differences(git: Git, from: string, to: string): Promise<D
 
 export const isSubmodule = (version: Version): boolean => version?.startsWith("160000") === true;
 
+/** The submodules in an index, each with its version. */
+export async function submodulesIn(git: Git): Promise<Map<RawPath, string>> {
+  const entries = (await git.list(["ls-files", "-z", "--stage"])).filter(isSubmodule);
+  return new Map(entries.map((entry) => [entry.slice(entry.indexOf("\t") + 1), entry.split(" ", 2).join(" ")]));
+}
+
 export async function withTempFolder<T>(work: (folder: string) => Promise<T>): Promise<T> {
   const folder = mkdtempSync(join(tmpdir(), "deputy-git-"));
   return await work(folder).finally(() => rm(folder, { recursive: true, force: true }));
@@ -121,6 +127,7 @@ function sizeOf(path: Buffer): number | "gone" | "unusable" {
     const stats = lstatSync(path, { throwIfNoEntry: false });
     if (!stats) return "gone";
     if (stats.isSymbolicLink()) return 0;
+    if (stats.isDirectory()) return "gone";
     accessSync(path, constants.R_OK);
     return stats.isFile() ? stats.size : "unusable";
   } catch {

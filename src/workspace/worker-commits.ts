@@ -5,6 +5,7 @@ import { readSmallFile } from "../core/files.ts";
 import type { Variables } from "../core/variables.ts";
 import { childOf, isFile, listFiles, nameOf, namesIn, statsInside } from "./files.ts";
 import { borrowing, checkoutGit, type Git, type RawPath, type Repository, repositoryGit } from "./git.ts";
+import { submodulesIn } from "./trees.ts";
 
 /**
  * The git folder of a private copy, which the worker could write. Git is only asked to read refs and the index there, and
@@ -38,6 +39,11 @@ export class WorkerRepository {
   async staged(paths: RawPath[]): Promise<Set<RawPath>> {
     const all = paths.length > 0 && this.#hasObjects() ? await this.#own.list(["ls-files", "-z"]).catch(() => []) : [];
     return new Set(all).intersection(new Set(paths));
+  }
+
+  /** Undefined if its index is gone or cannot be read. */
+  async submodules(): Promise<Map<RawPath, string> | undefined> {
+    return statsInside(this.#workTree, ".git/index") && (await submodulesIn(this.#own).catch(() => undefined));
   }
 
   /** Copies a commit to the user's repository, with all that it needs. */

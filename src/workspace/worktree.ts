@@ -1,19 +1,19 @@
-import { existsSync, readFileSync } from "node:fs";
+import { appendFileSync, existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Variables } from "../core/variables.ts";
 import { commitIfChanged, isAncestor, readingGit, type Worktree } from "./branch.ts";
 import type { ChangeSet } from "./change-set.ts";
 import type { Clone } from "./clone.ts";
-import { covers, isFile, type Listing, nameOf, parentOf, stampAt, statsInside, yieldIfDue } from "./files.ts";
+import { covers, gitFolderOf, isFile, type Listing, parentOf, stampAt, statsInside, yieldIfDue } from "./files.ts";
 import { CACHE, isGenerated } from "./generated.ts";
 import { checkoutGit, type Git, type RawPath, readable, repositoryGit } from "./git.ts";
-import { onBranch, readIndex, writeIndex } from "./git-folder.ts";
+import { onBranch, readGitState, readIndex, writeIndex } from "./git-folder.ts";
 import { ignoredAmong, topOf } from "./ignore.ts";
 import { knownCommits, usersOwn, versionsAt } from "./known-versions.ts";
 import type { Form, PrivateFiles } from "./private-files.ts";
 import type { Snapshot } from "./snapshot.ts";
 import { overwrite } from "./transplant.ts";
-import { checkOut, differences, isSubmodule, withScratchIndex } from "./trees.ts";
+import { checkOut, differences, isSubmodule, submodulesIn, withScratchIndex } from "./trees.ts";
 import { type Difference, idOf, modeOf, type Version, type VersionStore, withMode } from "./versions.ts";
 import { WorkerRepository } from "./worker-commits.ts";
 
@@ -57,13 +57,16 @@ export class WorktreeFiles {
     await files.writeGitFolders(onBranch(git, this.#tree.branch, start, git.index));
     if (start !== commit || !isExact) {
       const before = files.copy.listing;
+      // The rules of another commit may not ignore what the user's do.
+      const patterns = inventory.ignored.map((path) => `/${path.replace(/[\\*?[ ]/g, "\\$&")}\n`);
+      appendFileSync(join(files.path, ".git/info/exclude"), `\n${patterns.join("")}`, "latin1");
       await this.#checkOut("", ["read-tree", "--reset", "-u", start]);
       for (const { path, to } of await differences(this.#usersGit, commit, start))
         if (isSubmodule(to) && files.contents.repositories[path])
           await this.#checkOut(path, ["checkout", "--force", "--detach", idOf(to)]).catch(() => {});
       files.copy.adopt(before, await files.list());
     }
-    await files.outdateBuilds();
+    await files.touchIfRelocated();
     files.contents.start = start;
   }
 
@@ -86,6 +89,20 @@ export class WorktreeFiles {
     await overwrite(path, edits);
   }
 
+  /** For a worktree that has lasted a while: has its git know the user's branches as they are now. */
+  async updateRefs(store: VersionStore): Promise<void> {
+    const { path } = this.#files;
+    const { files } = await readGitState(this.#tree.repository, this.#env);
+    const old = statsInside(path, ".git/packed-refs")?.isFile()
+      ? readFileSync(join(path, ".git/packed-refs"), "utf8")
+      : "";
+    const refs = new Map(
+      [...`${old}${files["packed-refs"]}`.matchAll(/^\w+ (\S+)$/gm)].map(([line, name]) => [name, `${line}\n`]),
+    );
+    const to = store.addBytes(Buffer.from([...refs.values()].join("")), "100644");
+    await overwrite(path, [{ path: ".git/packed-refs", to, store }]);
+  }
+
   /** The worker notices nothing of this. `set` holds what earlier looks found. */
   async collect(set: ChangeSet, store: VersionStore, rules: ChangeRules, message: string): Promise<Work> {
     const { copy, contents, project, path: workTree } = this.#files;
@@ -95,27 +112,40 @@ export class WorktreeFiles {
     const committed = parent === start ? [] : await differences(this.#usersGit, start, parent);
 
     const known = new Map(set.files.map(({ path, tip }) => [path, tip]));
-    const touched = [...new Set([...copy.changesIn(listing), ...known.keys()])].filter(
-      (path) => nameOf(path).toLowerCase() !== ".git" && !rules.isCovered(path),
+    const changed = [...new Set([...copy.changesIn(listing), ...known.keys()])].filter(
+      (path) => !rules.isCovered(path),
     );
-    const wasIgnored = covers(contents.ignored);
-    const inCommits = new Set(committed.map(({ path }) => path));
-    const isTracked = (path: RawPath): boolean =>
-      known.has(path) || inCommits.has(path) || (copy.manifest.has(path) && !wasIgnored(path));
-    const untracked = touched.filter((path) => !isTracked(path));
-    const ignored = await ignoredAmong(project, workTree, untracked);
-    for (const path of untracked) if (CACHE.test(path)) ignored.add(path);
-    for (const path of await worker.staged([...ignored])) ignored.delete(path);
-
+    const touched = changed.filter((path) => !gitFolderOf(path));
+    const ignored = await this.#ignoredAmong(
+      touched,
+      new Set([...known.keys(), ...committed.map(({ path }) => path)]),
+      listing,
+      worker,
+    );
     const sources = touched.filter((path) => !ignored.has(path));
     const refused = await this.#refused(sources, parent, rules);
     const all = await this.#differencesOf(sources, known, store);
-    const onBranch = sources.filter((path) => !refused.has(path) && topOf(project, path) === "");
-    const tree = await this.#treeOf(parent, onBranch, committed, listing);
-    const isNewRepository = (path: RawPath): boolean =>
-      nameOf(path) === ".git" && !project.repositories[parentOf(path)];
-    const repositories = [...listing.keys()].filter((path) => isNewRepository(path) && !copy.manifest.has(path));
+
+    const gitFolders = [
+      ...new Set(changed.filter((path) => listing.has(path)).flatMap((path) => gitFolderOf(path) ?? [])),
+    ];
+    const repositories = gitFolders.filter((path) => !project.repositories[parentOf(path)]);
     const isDependency = await ignoredAmong(project, workTree, repositories.filter(isGenerated).map(parentOf));
+    const hasSubmodules = Object.keys(project.repositories).length > 1 || repositories.length > 0;
+    const submodules = hasSubmodules ? await worker.submodules() : undefined;
+    const isInSubmodule = covers(submodules?.keys() ?? []);
+    const onBranch = sources.filter(
+      (path) => !refused.has(path) && topOf(project, path) === "" && !isInSubmodule(path),
+    );
+    const removed = committed.filter(({ path, to }) => !to && listing.has(path)).map(({ path }) => path);
+    const isUntracked = await ignoredAmong(project, workTree, removed);
+    const tree = await this.#treeOf(
+      parent,
+      onBranch,
+      committed.filter(({ path }) => !isUntracked.has(path)),
+      listing,
+      submodules,
+    );
     return {
       listing,
       tree: `${tree} ${parent}`,
@@ -127,6 +157,27 @@ export class WorktreeFiles {
         ...repositories.filter((path) => !isDependency.has(parentOf(path))),
       ],
     };
+  }
+
+  /** The changed files that are no part of the work. `saved` are those that a commit or the change set holds. */
+  async #ignoredAmong(
+    paths: RawPath[],
+    saved: Set<RawPath>,
+    listing: Listing,
+    worker: WorkerRepository,
+  ): Promise<Set<RawPath>> {
+    const { copy, contents, project, path: workTree } = this.#files;
+    const wasIgnored = covers(contents.ignored);
+    const isBorrowed = covers(contents.borrowed);
+    // The user's ignored files stay so whatever becomes of the rules, or moving a folder would delete them.
+    const isUsersOwn = (path: RawPath): boolean =>
+      wasIgnored(path) &&
+      (Boolean(copy.manifest.get(path)?.[0]) || (isBorrowed(path) && stampAt(project.root, path) !== undefined));
+    const untracked = paths.filter((path) => !saved.has(path) && (!copy.manifest.has(path) || wasIgnored(path)));
+    const ignored = await ignoredAmong(project, workTree, untracked);
+    for (const path of untracked) if (CACHE.test(path) || isUsersOwn(path)) ignored.add(path);
+    for (const path of await worker.staged([...ignored].filter((one) => listing.has(one)))) ignored.delete(path);
+    return ignored;
   }
 
   /** Gives each repository of the user's that got branches for stray commits, with their names. */
@@ -167,13 +218,24 @@ export class WorktreeFiles {
     const git = this.#usersGit;
     const asFiles = await versionsAt(git, await this.#treeOf(parent, guarded, [], new Map()), guarded);
     const files = guarded.map((path): [RawPath, Version] => [path, asFiles.get(path)]);
-    for (const path of await usersOwn(git, parent, await knownCommits(git), files))
+    for (const path of await usersOwn(
+      git,
+      parent,
+      { start: this.#tree.base ?? parent, known: await knownCommits(git) },
+      files,
+    ))
       if (rules.isInScope(path)) refused.delete(path);
     return refused;
   }
 
   /** The tree of `parent` with `paths` as they are on disk, and whatever else was committed as it was at the start. */
-  #treeOf(parent: string, paths: RawPath[], committed: Difference[], listing: Listing): Promise<string> {
+  #treeOf(
+    parent: string,
+    paths: RawPath[],
+    committed: Difference[],
+    listing: Listing,
+    submodules?: Map<RawPath, string>,
+  ): Promise<string> {
     const { path: root } = this.#files;
     const onDisk = new Set(paths);
     const isSparse = existsSync(join(this.#tree.repository.gitDir, "info/sparse-checkout"));
@@ -181,13 +243,17 @@ export class WorktreeFiles {
     const undone = committed.filter(
       ({ path, from, to }) => !(onDisk.has(path) || [from, to].some(isSubmodule) || isUnseen(path)),
     );
-    if (paths.length + undone.length === 0) return this.#usersGit.text(["rev-parse", `${parent}^{tree}`]);
+    if (paths.length + undone.length === 0 && !submodules)
+      return this.#usersGit.text(["rev-parse", `${parent}^{tree}`]);
     return withScratchIndex(checkoutGit({ ...this.#tree.repository, root }, this.#env), async (git) => {
       await git.bytes(["read-tree", parent]);
       const gone = `0 ${"0".repeat(parent.length)}`;
       const isGone = (path: RawPath): boolean =>
         !statsInside(root, path) || statsInside(root, path)?.isDirectory() === true;
+      const links = submodules ? [...(await submodulesIn(git)).keys()].filter((path) => !submodules.has(path)) : [];
       const entries = [
+        ...links.map((path) => `${gone}\t${path}`),
+        ...[...(submodules ?? [])].map(([path, version]) => `${version}\t${path}`),
         ...undone.map(({ path, from = gone }) => `${from}\t${path}`),
         ...paths.filter(isGone).map((path) => `${gone}\t${path}`),
       ];

@@ -53,18 +53,22 @@ test.each([
   expect(await world.deputy.wait(neighbour)).toMatchObject({ outcome: first === "good" ? "done" : "failed" });
 });
 
-test("a check that a worker's server answered waits for that to go, and one that it did not answer does not wait", async () => {
+test("a check that a worker's busy server answered waits for that to go, and one that it did not answer does not wait", async () => {
   const thinking = heldReply();
   const world = await project((request) => {
     if (request.said[0].split("\n")[0] !== "serve") return obeying(request);
-    return request.turn === 0 ? bash(`echo good > answer; ${START}`) : thinking(request);
+    const poll = `while :; do (: </dev/tcp/127.0.0.1/$PORT); sleep 0.01; done &`;
+    return request.turn === 0 ? bash(`echo good > answer; ${START}; ${poll}`) : thinking(request);
   });
   const neighbour = await world.start("serve");
   await thinking.asked;
 
-  expect(await world.deputy.wait(await world.start("true", "true"))).toMatchObject({ outcome: "done", warnings: [] });
+  expect(await world.deputy.wait(await world.start("true", "node -e 'setTimeout(() => {}, 200)'"))).toMatchObject({
+    outcome: "done",
+  });
   const run = await world.start("true", `node -e '${ASK}'`);
-  await world.event(run, "warning");
+  let checks = 0;
+  await world.event(run, "verifying", () => ++checks === 3);
   thinking.give("done");
   expect((await world.deputy.wait([run, neighbour])).map(({ outcome }) => outcome)).toEqual(["failed", "done"]);
 });

@@ -461,3 +461,12 @@ test("work that was never applied is cleaned only when it is discarded", async (
   expect(git(project, "show", `${/deputy\/\w+/.exec(left)}:reserved.txt`)).toBe("old\nby hand\n");
   expectFiles();
 });
+
+test("a repository in a worktree that was kept outlasts a clean", async () => {
+  const { deputy } = await restored();
+  const { worktree, folder } = await deputy.get("kept");
+  git(worktree, "init", "inner");
+  git(join(worktree, "inner"), "commit", "--allow-empty", "-m", "inner");
+  await deputy.clean();
+  expect(git(join(folder, "output/inner"), "log", "--format=%s")).toBe("inner\n");
+});

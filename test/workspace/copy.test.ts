@@ -12,10 +12,10 @@ import {
 import { dirname, join } from "node:path";
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
+import { movePaths } from "../../src/core/paths.ts";
 import { afterLanding, emptyChangeSet, stepsTo, withChanges } from "../../src/workspace/change-set.ts";
 import { Copy } from "../../src/workspace/copy.ts";
 import { listFiles } from "../../src/workspace/files.ts";
-import { movePaths } from "../../src/workspace/relocate.ts";
 import { transplant } from "../../src/workspace/transplant.ts";
 import { Trash } from "../../src/workspace/trash.ts";
 import { VersionStore } from "../../src/workspace/versions.ts";

@@ -81,6 +81,16 @@ describe.each([
     expect(contentsOf(world.project)).toEqual(before);
   });
 
+  test.each(["merge -q --no-edit", "rebase -q"])("git %s can join two versions of tracked config", async (verb) => {
+    const world = await repository({ ".claude/notes.md": "1\n2\n3\n4\n5\n" });
+    world.shell(
+      "git checkout -qb other; sed -i s/1/one/ .claude/notes.md; git commit -qam other; git checkout -q main",
+    );
+    world.shell("sed -i s/5/five/ .claude/notes.md; git commit -qam main");
+    await landed(world, `git ${verb} other`);
+    expect(world.read(".claude/notes.md")).toBe("one\n2\n3\n4\nfive\n");
+  });
+
   test("a submodule has its files and its git, and a change in it lands", async () => {
     const world = await repository();
     world.shell("git init -q ../library; cd ../library; echo old > lib.txt; git add .; git commit -qm library");
@@ -210,4 +220,15 @@ describe.each([{}, { workspace: { overlay: false } }])("from a package's folder,
       "other\n",
     ]);
   });
+});
+
+test("a worktree's branch holds a moved submodule as a submodule, and lacks a file that was untracked", async () => {
+  const world = await repository();
+  world.shell("git init -q ../library; cd ../library; echo old > lib.txt; git add .; git commit -qm library");
+  world.shell("git submodule -q add ../library; git commit -qm submodule");
+  const task = "git rm -q --cached a.txt; echo a.txt >> .gitignore; git commit -qam untrack; git mv library moved";
+  const { branch } = await world.deputy.run({ task, worktree: true });
+  expect(world.shell(`git ls-tree ${branch} | awk '{ print $2, $4 }'`)).toBe(
+    "blob .gitignore\nblob .gitmodules\ncommit moved\ntree src\n",
+  );
 });

@@ -165,3 +165,11 @@ test("scopes that can both cover a file are never called disjoint", async () => 
   ]);
   expect(() => of("../elsewhere")).toThrow(/outside/);
 });
+
+test("changes are seen in a folder that stands where git knows a file", async () => {
+  const world = await createWorld(obeying, { project: { f: "file" } });
+  commitAll(world.project);
+  rmSync(join(world.project, "f"));
+  writeFiles(world.project, { "f/x": "x" });
+  expect((await world.deputy.run("echo y > f/y")).changed).toEqual([{ path: "f/y", status: "added" }]);
+});

@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { globSync, statSync, symlinkSync, utimesSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { commitAll, contentsOf, git, manyFiles, writeFiles } from "../support/files.ts";
+import { commitAll, contentsOf, filesHolding, git, manyFiles, writeFiles } from "../support/files.ts";
 import { bash, createWorld, heldReply, ISOLATIONS, lastResult, obeying } from "../support/world.ts";
 
 const WAYS = { ...ISOLATIONS, "no sandbox": () => ({ config: { sandbox: "off" } }) };
@@ -171,4 +171,94 @@ test("the check and the set-up get the worker's shell and command prefix", async
   const world = await repository([bash("show"), lastResult], {}, { settings });
   const run = await world.inWorktree("t", { setup: "show > .env", verify: ["show; cat .env"] });
   expect(run).toMatchObject({ text: "/bin/sh\n", verification: [{ tail: "/bin/sh\n/bin/sh\n" }] });
+});
+
+test("the user's ignored files are never the run's to delete or commit, whatever becomes of the ignore rules", async () => {
+  const world = await repository(obeying, { "api/.gitignore": "dev.db\n", "api/dev.db": "rows", "api/main.js": "" });
+  const moved = await world.inWorktree("git mv api server");
+  expect(moved.changed.map(({ path }) => path)).toEqual([
+    "api/.gitignore",
+    "api/main.js",
+    "server/.gitignore",
+    "server/main.js",
+  ]);
+
+  writeFiles(world.project, { ".gitignore": "node_modules\nlater.db\n" });
+  commitAll(world.project);
+  writeFiles(world.project, { "later.db": "rows" });
+  const older = await world.inWorktree("git add -A; git clean -qfd; test -f later.db", {
+    base: "HEAD~",
+    verify: ["test -f later.db"],
+  });
+  expect(older).toMatchObject({ outcome: "done", changed: [] });
+});
+
+test("a resume gets its ignored files back without following a link of the user's, and one that it deletes stays so", async () => {
+  const world = await repository(showing, {}, { home: { "shared/app.env": "PORT=1\n" } });
+  symlinkSync(join(world.home, "shared/app.env"), join(world.project, ".env"));
+  const run = await world.inWorktree("sed -i s/1/2/ .env");
+  const resume = async (task) => (await world.deputy.wait(await world.deputy.resume(run, task))).text;
+  expect([await resume("cat .env; rm .env"), await resume("cat .env")]).toEqual(["PORT=2\n", "PORT=1\n"]);
+});
+
+test("a commit in an ignored repository is kept with its run, and the next run does not see it", async () => {
+  const world = await repository(showing, { ".gitignore": "notes\nnode_modules\n" });
+  git(world.project, "init", "notes");
+  const first = await world.inWorktree(
+    "git -C notes -c user.name=W -c user.email=w@example.invalid commit -q --allow-empty -m mine",
+  );
+  expect(git(join(first.folder, "output/notes"), "log", "--format=%s")).toBe("mine\n");
+  expect((await world.inWorktree("git -C notes rev-list --all --count")).text).toBe("0\n");
+});
+
+test("a hidden file is not in a copy, so renaming its folder does not bring it out", async () => {
+  const world = await repository(
+    showing,
+    { "config/.env": "private", "config/a": "" },
+    {
+      config: { sandbox: { hide: ["config/.env"] }, workspace: { overlay: false } },
+      home: { ".config/gh/hosts.yml": "private" },
+    },
+  );
+  const verify = ["cat settings/.env ~/.moved/gh/hosts.yml; true"];
+  const run = await world.inWorktree("mv config settings; mv ~/.config ~/.moved; echo x > a.txt", {
+    files: ["config", "settings/"],
+    verify,
+  });
+  expect(run.verification).toMatchObject([{ tail: expect.not.stringMatching(/^private|private$/m) }]);
+  expect(filesHolding(join(world.agentDir, "deputy/spares"), "private")).toEqual([]);
+});
+
+test.each([
+  ["a reader's own edit", { agent: "reviewer" }, "echo new > a.txt", "a.txt"],
+  [
+    "a build of a dropped edit, in a package's folder",
+    { cwd: "app" },
+    "cd ..; echo new > a.txt; cp a.txt build/a",
+    "../build/a",
+  ],
+  [
+    "a build of a dropped edit, in a worktree",
+    { worktree: true, files: ["app"] },
+    "echo new > a.txt; cp a.txt build/a",
+    "build/a",
+  ],
+])("a check does not see %s", async (_, settings, task, file) => {
+  const world = await repository(obeying, { "app/x": "", "build/a": "old\n" });
+  const run = await world.deputy.run({ task, ...settings, verify: [`cat ${file}`] });
+  expect(run.verification).toMatchObject([{ tail: "old\n" }]);
+});
+
+test("a worktree can add agent config where the project has none", async () => {
+  const world = await repository(obeying);
+  const run = await world.inWorktree("mkdir .claude .pi; touch .claude/notes.md .mcp.json .pi/settings.json");
+  expect(run.changed.map(({ path }) => path)).toEqual([".claude/notes.md", ".mcp.json"]);
+});
+
+test("a reservation's run knows the commits that the user has made since", async () => {
+  const world = await repository(showing);
+  await world.deputy.reserve("later");
+  git(world.project, "commit", "--allow-empty", "-m", "since");
+  const branch = git(world.project, "branch", "--show-current").trim();
+  expect((await world.deputy.run({ name: "later", task: `git log -1 --format=%s ${branch}` })).text).toBe("since\n");
 });

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { appendFileSync, existsSync, globSync, readFileSync, renameSync, rmSync } from "node:fs";
+import { appendFileSync, existsSync, globSync, readFileSync, renameSync, rmSync, utimesSync } from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
@@ -11,7 +11,9 @@ const LOOKER = { ".pi/agent/agents/looker.md": agentFile("tools: read, ls, grep,
 
 describe.each(Object.keys(ISOLATIONS))("with %s", (isolation) => {
   test("a reader sees new, replaced and growing files and new commits, and keeps its own build", async () => {
-    const look = bash("cat live.log replaced.txt new.txt dist/built 2>/dev/null; git log --format=%s; git status -s");
+    const look = bash(
+      "cat live.log replaced.txt new.txt dist/built 2>/dev/null; git log --format=%s; git diff --stat; git status -s",
+    );
     const world = await createWorld(
       (request) => {
         if (request.turn === 2) {
@@ -28,6 +30,8 @@ describe.each(Object.keys(ISOLATIONS))("with %s", (isolation) => {
       },
     );
     commitAll(world.project);
+    // A new date makes git write its index.
+    utimesSync(join(world.project, ".gitignore"), 1, 1);
 
     expect(JSON.parse((await world.readers.run("t")).text).slice(1)).toEqual([
       "one\nbefore\nbuilt\nstart\n",

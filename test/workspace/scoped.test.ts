@@ -1,4 +1,5 @@
-import { existsSync, statSync } from "node:fs";
+import { existsSync, readdirSync, statSync } from "node:fs";
+import { watch } from "node:fs/promises";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { commitAll, contentsOf, git, manyFiles, writeFiles } from "../support/files.ts";
@@ -136,6 +137,12 @@ test("the user's edit during the run is merged and outlasts an undo; one to the 
   });
   expect(["a.txt", "b.txt"].map(world.read)).toEqual(Object.values(edits));
   expect(String(await world.deputy.diff(b))).toContain("-1\n+one\n");
+
+  const resumed = await world.deputy.wait(await world.deputy.resume(b, "sed -i '/^[<=>]/d' b.txt"));
+  expect(world.requests.at(-1).said.at(-1)).toContain("Resolve the marked conflicts in: b.txt");
+  expect([resumed.outcome, world.read("b.txt")]).toEqual(["done", LINES.replace("1", "uno\none")]);
+  await world.deputy.undo(b);
+  expect(world.read("b.txt")).toBe(edits["b.txt"]);
 });
 
 test("a scope can name ignored files, a new file keeps its permissions, and protected config never lands", async () => {
@@ -200,4 +207,58 @@ test("writes to sandbox.write are live, and a file that a writer leaves in /tmp 
   const run = await world.deputy.wait(started);
   expect([run.warnings, existsSync(report)]).toEqual([[expect.stringContaining(report)], false]);
   expect(Object.values(contentsOf(join(run.folder, "outside")))).toEqual(["report\n"]);
+});
+
+test("the check runs on the worker's change merged with the user's, which is what lands", async () => {
+  const world = await repository(
+    (request) => {
+      if (request.turn === 1) writeFiles(world.project, { "a.txt": LINES.replace("9", "nine") });
+      return obeying(request);
+    },
+    { "a.txt": LINES },
+  );
+  const run = await world.deputy.run({ task: "sed -i s/1/one/ a.txt", files: ["a.txt"], verify: ["cat a.txt"] });
+  expect([run.verification[0].tail, world.read("a.txt")]).toEqual(
+    Array(2).fill(LINES.replace("1", "one").replace("9", "nine")),
+  );
+});
+
+test("ignored files in scope land, build output is named, and a new package's own ignore rules count", async () => {
+  const world = await repository(obeying, { ".gitignore": "dist\nout\n/node_modules", "web/a.js": "" });
+  const task =
+    "cd web; mkdir dist out node_modules; touch dist/a.js out/report.md node_modules/x; echo node_modules > .gitignore";
+  const run = await world.deputy.run({ task, files: ["web"] });
+  expect([paths(run), run.warnings]).toEqual([
+    ["web/.gitignore", "web/out/report.md"],
+    [expect.stringMatching(/build these again: web\/dist$/)],
+  ]);
+});
+
+test("without a sandbox, a command that names the checkout works on the run's files, and a write that reaches it can be undone", async () => {
+  const world = await repository(obeying, { "a.txt": "old\n", "b.txt": "old\n" }, { config: { sandbox: "off" } });
+  const task = `cd ${world.project}; echo new > a.txt; echo new > ${world.root}/*ject/b.txt`;
+  const run = await world.deputy.run({ task, files: ["*.txt"], verify: [`grep new ${world.project}/a.txt`] });
+  expect([run.outcome, paths(run)]).toEqual(["done", ["a.txt", "b.txt"]]);
+  await world.deputy.undo(run);
+  expect(["a.txt", "b.txt"].map(world.read)).toEqual(["old\n", "old\n"]);
+});
+
+test("a service that dies while the files are made again for the check loses none of them", async () => {
+  const held = heldReply();
+  const world = await repository(
+    (request) =>
+      request.turn === 1 && request.said.length === 1 ? held(request) : request.turn === 0 ? obeying(request) : "done",
+    { "src/a": "" },
+  );
+  const run = await world.deputy.start({ task: "cd src; touch $(seq 2000)", files: ["src"], verify: ["true"] });
+  await held.asked;
+  const { pid } = await world.deputy.serviceStatus();
+  const events = watch(join(world.agentDir, "deputy/workspaces", run.id));
+  const remade = events.next();
+  held.give("done");
+  for (let { value } = await remade; value.filename !== "base"; ) ({ value } = await events.next());
+  process.kill(pid, "SIGKILL");
+  await events.return();
+  expect((await world.deputy.wait(run)).changed).toHaveLength(2000);
+  expect(readdirSync(join(world.project, "src"))).toHaveLength(2001);
 });

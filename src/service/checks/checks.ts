@@ -16,20 +16,16 @@ export interface CheckingRun {
   knowsPort(port: number): Promise<boolean>;
 }
 
-interface Check {
-  sightings: Sightings;
-  /** Set once it has had to be run again. */
-  firstDoubtAt?: number;
-}
-
 /**
  * Runs share the machine's network, so one's check can be answered by another's server. Such a check is run again while no
- * other is, and after that only when the server has gone.
+ * other is. If the server is still in use then, the check is cleared by passing without a network, or waits for it to go.
  */
 export class Checks {
   readonly #shells = new Set<string>();
   readonly #watch = new ServerWatch(this.#shells);
-  readonly #running = new Map<string, Check>();
+  readonly #running = new Map<string, Sightings>();
+  /** For each run whose check is in doubt: since when, and what it is being tried without the network for. */
+  readonly #doubts = new Map<string, { since: number; offlineFor?: Server[] }>();
   /** The run whose check is to run alone, and the runs whose commands wait for that because they have served on its ports. */
   #alone: { run: string; rivals: Set<string | undefined> } | undefined;
   /** For each run that waits for a port, the runs that hold it. */
@@ -53,46 +49,61 @@ export class Checks {
     results: Verification[],
     onDoubt: (port: number) => void,
   ): Promise<WorkspaceCalls["checked"]> {
-    const check = this.#running.get(run.id);
-    if (!check) return {};
-    const wasAlone = this.#alone?.run === run.id;
-    await this.#stop(run.id);
+    const { id } = run;
+    const passed = results.length > 0 && results.every(({ exitCode }) => exitCode === 0);
     const isPortTaken = results.some(({ exitCode, tail }) => exitCode !== 0 && PORT_TAKEN.test(tail));
-    const suspects: Server[] = [];
-    for (const server of check.sightings.servers.keys()) {
-      const isRelevant = (server.run || !wasAlone) && (isPortTaken || check.sightings.mayHaveAnswered(server));
-      if (isRelevant && (!isEphemeral(server.port) || (await run.knowsPort(server.port)))) suspects.push(server);
-    }
+    const wasAlone = this.#alone?.run === id;
+    const { since = Date.now(), offlineFor } = this.#doubts.get(id) ?? {};
+    this.#doubts.delete(id);
+    const suspects = offlineFor ? (passed ? [] : offlineFor) : await this.#suspectsOf(run, wasAlone, isPortTaken);
     const [first] = suspects;
     if (!first) return {};
 
     onDoubt(first.port);
-    const { firstDoubtAt = Date.now() } = check;
-    if (wasAlone && !(await this.#awaitPorts(run, suspects, firstDoubtAt + run.patienceMs)))
-      return { error: `Run ${first.run} keeps a server on port ${first.port}, which may have answered this check.` };
+    const doubt = `Run ${first.run} has a server on port ${first.port}, which may have answered this check.`;
+    if (wasAlone && !passed && !isPortTaken) return { doubt };
+    if (wasAlone && passed) {
+      this.#doubts.set(id, { since, offlineFor: suspects });
+      return { again: "offline" };
+    }
+    if ((wasAlone || offlineFor) && !(await this.#awaitPorts(run, suspects, since + run.patienceMs))) return { doubt };
+    this.#doubts.set(id, { since });
     await until(() => !this.#alone, run.signal);
-    this.#alone = { run: run.id, rivals: new Set(suspects.map((server) => server.run)) };
+    this.#alone = { run: id, rivals: new Set(suspects.map((server) => server.run)) };
     await until(() => this.#running.size === 0, run.signal);
-    await this.#start(run.id, firstDoubtAt);
-    return { again: true };
+    await this.#start(id);
+    return { again: "alone" };
+  }
+
+  /** Ends the watch on a check, and gives the other runs' servers that may have had a part in its result. */
+  async #suspectsOf(run: CheckingRun, wasAlone: boolean, isPortTaken: boolean): Promise<Server[]> {
+    const sightings = this.#running.get(run.id);
+    await this.#stop(run.id);
+    const suspects: Server[] = [];
+    for (const server of sightings?.servers.keys() ?? []) {
+      const isRelevant = (server.run || !wasAlone) && (isPortTaken || sightings?.mayHaveAnswered(server));
+      if (isRelevant && (!isEphemeral(server.port) || (await run.knowsPort(server.port)))) suspects.push(server);
+    }
+    return suspects;
   }
 
   /** For an attempt that has ended. */
   async leave(id: string): Promise<void> {
     this.#shells.delete(id);
     this.#waiting.delete(id);
+    this.#doubts.delete(id);
     await this.#stop(id);
   }
 
-  async #start(id: string, firstDoubtAt?: number): Promise<void> {
+  async #start(id: string): Promise<void> {
     const sightings = new Sightings(id);
-    this.#running.set(id, { sightings, firstDoubtAt });
+    this.#running.set(id, sightings);
     await this.#watch.begin(sightings);
   }
 
   async #stop(id: string): Promise<void> {
-    const check = this.#running.get(id);
-    if (check) await this.#watch.end(check.sightings);
+    const sightings = this.#running.get(id);
+    if (sightings) await this.#watch.end(sightings);
     this.#running.delete(id);
     if (this.#alone?.run === id) this.#alone = undefined;
   }

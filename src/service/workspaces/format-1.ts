@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { moveBranch, readingGit, withCommit } from "../../workspace/branch.ts";
 import { afterLanding, differencesOf, withChanges } from "../../workspace/change-set.ts";
 import { privateRepository } from "../../workspace/checkpoint.ts";
-import { isFolder } from "../../workspace/files.ts";
+import { gitFolderOf, isFolder } from "../../workspace/files.ts";
 import { checkoutGit } from "../../workspace/git.ts";
 import { differences, ignoredIn, stage, storeDifferences, withScratchIndex } from "../../workspace/trees.ts";
 import { steppedOff } from "../../workspace/worker-commits.ts";
@@ -66,7 +66,7 @@ export async function upgradeWorktree(
       const contents = { ignored: await ignoredIn(scratch), borrowed: [], bytes: 0, repositories: { "": repository } };
       await files.adopt(
         { ...contents, form: "relocated", start: head },
-        (name, stamp) => isFolder(stamp) || tracked.has(name),
+        (name, stamp) => (isFolder(stamp) && !gitFolderOf(name)) || tracked.has(name),
       );
       // No file has this stamp, so each of these counts as changed.
       for (const change of edited) files.copy.manifest.set(change.path, ["", "f"]);

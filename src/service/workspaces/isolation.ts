@@ -3,9 +3,10 @@ import { dirname, join, relative, resolve } from "node:path";
 import { expandHome, homeOf, isWithin } from "../../core/paths.ts";
 import { DEFAULT_COPYING, type Plan } from "../../core/plan.ts";
 import type { Variables } from "../../core/variables.ts";
-import type { Confinement, Mount, RunPaths, ShellView } from "../../core/workspace.ts";
+import { type Confinement, type Mount, mountAt, type RunPaths, type ShellView } from "../../core/workspace.ts";
 import { findConfinement } from "../../guard/confinement.ts";
 import type { OverlaySupport } from "../../guard/overlay.ts";
+import { credentialsOf } from "../../guard/policy.ts";
 import { findSockets } from "../../guard/sockets.ts";
 import { type Clone, findClone } from "../../workspace/clone.ts";
 import { type RawPath, rawOf } from "../../workspace/git.ts";
@@ -54,6 +55,10 @@ export class Isolation {
     return (await this.confinement()).kind === "bubblewrap";
   }
 
+  async isConfined(): Promise<boolean> {
+    return (await this.canMount()) || (await this.confinement()).kind === "seatbelt";
+  }
+
   async canOverlay(): Promise<boolean> {
     return (await (await this.#overlays())?.allowsWriting(this.#root)) === true;
   }
@@ -61,8 +66,7 @@ export class Isolation {
   /** The state folder must never be copied into itself. */
   get leftOut(): Pick<InventoryOptions, "hidden" | "skipped"> {
     const { agentDir, state } = this.#context.paths;
-    const hidden = this.#plan.guard.hide.map((path) => resolve(this.#plan.cwd, expandHome(path, this.#env)));
-    return { hidden: this.inside(hidden), skipped: this.inside([agentDir, state]) };
+    return { hidden: this.inside(this.#hidden), skipped: this.inside([agentDir, state]) };
   }
 
   /** Those of the paths that lie in the project, relative to it. */
@@ -84,13 +88,17 @@ export class Isolation {
   }
 
   async throwaways(folder: string): Promise<Throwaways> {
-    return new Throwaways(join(folder, "layers"), await this.#overlays());
+    return new Throwaways(join(folder, "layers"), await this.#overlays(), this.#hidden);
+  }
+
+  toolFolders(paths: RunPaths): ToolFolders {
+    return new ToolFolders(paths, this.#env);
   }
 
   /** Completes the mounts of a workspace with what lies outside the project. `folder` is the run's. */
   async view(paths: RunPaths, folder: string, own: Mount[], more: Partial<ShellView> = {}): Promise<ShellView> {
     const confinement = await this.confinement();
-    const tools = new ToolFolders(paths, this.#env);
+    const tools = this.toolFolders(paths);
     const moved = more.relocated ? relocatedVariables(this.#env, paths.root, more.relocated) : {};
     for (const path of paths.live.filter((one) => !existsSync(one) && existsSync(dirname(one)))) mkdirIfPossible(path);
     if (confinement.kind !== "bubblewrap") {
@@ -106,9 +114,7 @@ export class Isolation {
 
     const method = await (await this.#overlays())?.method();
     const mounts = [...(await tools.mounts(await this.throwaways(folder))), ...own, ...this.#reservationAliases()];
-    const isPrivate = (path: string): boolean =>
-      mounts.filter((mount) => isWithin(mount.path, path)).sort((a, b) => b.path.length - a.path.length)[0]?.source !==
-      undefined;
+    const isPrivate = (path: string): boolean => mountAt(mounts, path)?.source !== undefined;
     // Through an overlay or in a copy, a socket or a named pipe is not the real one.
     const channels = [...findSockets(true), ...pipesIn(paths.root)].filter(isPrivate);
     return {
@@ -118,6 +124,13 @@ export class Isolation {
       variables: tools.variables(method !== undefined),
       ...more,
     };
+  }
+
+  /** A copy of one of these would be readable once the folder above it was renamed. */
+  get #hidden(): string[] {
+    const { guard, cwd } = this.#plan;
+    const configured = guard.hide.map((path) => resolve(cwd, expandHome(path, this.#env)));
+    return [...configured, ...credentialsOf(guard, this.#env, cwd), this.#context.paths.agentDir];
   }
 
   async #overlays(): Promise<OverlaySupport | undefined> {

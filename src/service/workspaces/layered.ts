@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { stampOf } from "../../core/files.ts";
 import { homeOf, isWithin } from "../../core/paths.ts";
 import type { Mount, ShellView } from "../../core/workspace.ts";
+import { namesIn } from "../../workspace/files.ts";
 import type { RawPath, Repository } from "../../workspace/git.ts";
 import type { Project } from "../../workspace/ignore.ts";
 import { type Part, TooLargeToCopy, takeInventory } from "../../workspace/inventory.ts";
@@ -20,11 +21,15 @@ export abstract class LayeredWorkspace extends Workspace {
   /** Why there is no copy, once that has been found. */
   #refusal: string | undefined;
 
+  protected get isReadOnly(): boolean {
+    return this.#refusal !== undefined;
+  }
+
   protected async layer(): Promise<Layer> {
     return (await this.#open()).layer;
   }
 
-  /** Begins a layer that holds only `part`. */
+  /** Begins a layer that holds only `part`. Like a copy, it counts as made once its files are saved. */
   protected async makeLayer(): Promise<void> {
     const { layer, project } = await this.#open();
     const inventory = await takeInventory(project, { ...this.isolation.leftOut, part: this.part, borrows: true });
@@ -54,8 +59,13 @@ export abstract class LayeredWorkspace extends Workspace {
     const { files } = layer;
     try {
       if (this.#refusal) return this.#refusal;
-      if (!files.exists) await ((await this.isolation.canOverlay()) ? this.makeLayer() : this.makeCopy(skipped));
-      else if (files.contents.form !== "layer") {
+      if (!files.exists) {
+        await ((await this.isolation.canOverlay()) ? this.makeLayer() : this.makeCopy(skipped));
+        files.save();
+      } else if (files.contents.form === "layer") {
+        // Git refreshes its index into the layer, where it would hide the user's next commit.
+        if (namesIn(files.path, ".git").join() === "index") this.context.trash.add(join(files.path, ".git/index"));
+      } else {
         const { options, clone } = await this.isolation.copying();
         await files.update(
           await takeInventory(project, { ...options, skipped: [...options.skipped, ...skipped] }),

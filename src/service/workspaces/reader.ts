@@ -11,9 +11,16 @@ export class ReaderWorkspace extends LayeredWorkspace {
     const mounts = await this.liveMounts();
     if (typeof mounts === "string")
       return await this.viewOf([{ path: this.paths.root, grant: "read" }], { notice: mounts });
-    // Git would refresh its index into the layer, and then miss the user's next commit.
-    const view = await this.viewOf(mounts);
-    return { ...view, variables: { ...view.variables, GIT_OPTIONAL_LOCKS: "0" } };
+    return await this.viewOf(mounts);
+  }
+
+  override async hasStrayWrites(): Promise<boolean> {
+    return (await this.layer()).files.exists;
+  }
+
+  override async dropStrayWrites(): Promise<string[]> {
+    await this.removeLayer();
+    return [];
   }
 
   async finish(verdict: Verdict): Promise<Verdict> {

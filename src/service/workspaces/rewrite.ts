@@ -5,7 +5,7 @@ import { ScopedWorkspace } from "./scoped.ts";
 
 /** The worker's answer is its one file. It gets private files only to be checked, and lands only when it is applied. */
 export class RewriteWorkspace extends ScopedWorkspace {
-  override async beforeCheck(): Promise<string[]> {
+  override async dropStrayWrites(): Promise<string[]> {
     await this.removeLayer();
     this.#takeAnswer();
     await this.view();

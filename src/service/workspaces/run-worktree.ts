@@ -1,12 +1,12 @@
-import { join } from "node:path";
+import { existsSync } from "node:fs";
 import { isWithin } from "../../core/paths.ts";
 import { labelOf } from "../../core/run.ts";
 import { listOf, oneLine } from "../../core/text.ts";
 import type { Variables } from "../../core/variables.ts";
 import { commitNamed, deleteBranch, moveBranch, setBase, tipOf, type Worktree } from "../../workspace/branch.ts";
 import { type ChangeSet, emptyChangeSet } from "../../workspace/change-set.ts";
-import { makeParents, moveTree } from "../../workspace/files.ts";
-import { readable } from "../../workspace/git.ts";
+import { covers, gitFolderOf, isFile, listFiles, makeParents, moveTree } from "../../workspace/files.ts";
+import { onDisk, readable } from "../../workspace/git.ts";
 import { processWorkingIn } from "../../workspace/in-use.ts";
 import type { PrivateFiles } from "../../workspace/private-files.ts";
 import { type Snapshot, takeSnapshot } from "../../workspace/snapshot.ts";
@@ -32,8 +32,11 @@ export class RunWorktree {
   readonly #context: WorkspaceContext;
   readonly #owner: WorktreeOwner;
   readonly #tree: Worktree;
+  readonly #persist: () => void;
 
-  constructor(context: WorkspaceContext, owner: WorktreeOwner) {
+  /** `persist` stores the owner. */
+  constructor(context: WorkspaceContext, owner: WorktreeOwner, persist = (): void => {}) {
+    this.#persist = persist;
     const { id, worktree, gitEnv } = owner;
     this.#context = context;
     this.#owner = owner;
@@ -83,14 +86,19 @@ export class RunWorktree {
     ...how: Parameters<RunWorktree["collect"]>
   ): Promise<Work & { strays: { root: string; branch: string }[] }> {
     const tree = this.#tree;
-    const [work, tip] = await Promise.all([this.collect(...how), tipOf(tree, this.#owner.gitEnv)]);
+    const tip = await tipOf(tree, this.#owner.gitEnv);
+    if (tip && tip === tree.saving) tree.saved = tip;
+    const work = await this.collect(...how);
     if (tip !== tree.saved && tip !== work.commit) throw new Error(`${tree.branch} was moved by someone else`);
+    tree.saving = work.commit;
+    this.#persist();
     await moveBranch(tree, work.commit, this.#owner.gitEnv);
+    tree.saving = undefined;
     return { ...work, strays: await this.git.keepStrayCommits() };
   }
 
   /** Removes a worktree that has just been saved, and puts its outputs in `output`. Gives the reason if it has to stay. */
-  async retire(work: Work, output: string | undefined, onRemoving: () => void): Promise<string | undefined> {
+  async retire(work: Work, output: string | undefined): Promise<string | undefined> {
     const { path } = this.#tree;
     const stays = `The worktree ${path} stays, because`;
     if (!output && work.outputs.length > 0)
@@ -101,16 +109,30 @@ export class RunWorktree {
 
     for (const name of output ? work.outputs : []) {
       makeParents(output ?? "", name);
-      this.#context.trash.add(join(output ?? "", readable(name)));
-      moveTree(join(path, readable(name)), join(output ?? "", readable(name)));
-      work.listing.delete(name);
+      this.#context.trash.add(onDisk(output ?? "", name));
+      moveTree(onDisk(path, name), onDisk(output ?? "", name));
     }
+    const isMoved = covers(output ? work.outputs : []);
+    for (const name of work.outputs.length > 0 ? work.listing.keys() : []) if (isMoved(name)) work.listing.delete(name);
     // Marked first, so that after a crash a half-removed tree is not taken for the worker's deletions.
     this.#tree.exists = undefined;
-    onRemoving();
+    this.#persist();
     this.files.remove(work.listing);
     this.remove();
     return undefined;
+  }
+
+  /** Moves the outputs of an earlier attempt back in. */
+  async takeBack(output: string): Promise<void> {
+    if (!existsSync(output)) return;
+    for (const [name, stamp] of await listFiles(output)) {
+      const top = gitFolderOf(name);
+      if (top ? top !== name : !isFile(stamp)) continue;
+      makeParents(this.#tree.path, name);
+      this.#context.trash.add(onDisk(this.#tree.path, name));
+      moveTree(onDisk(output, name), onDisk(this.#tree.path, name));
+    }
+    this.#context.trash.add(output);
   }
 
   /** Whatever it holds. Links in it are removed, never followed. */

@@ -1,4 +1,4 @@
-import { existsSync, renameSync } from "node:fs";
+import { existsSync, readFileSync, renameSync } from "node:fs";
 import { join, relative } from "node:path";
 import { messageOf } from "../../core/errors.ts";
 import { ancestors, isWithin } from "../../core/paths.ts";
@@ -6,20 +6,37 @@ import type { Verdict } from "../../core/run.ts";
 import { type Scope, scopeMatcher } from "../../core/scope.ts";
 import { listOf } from "../../core/text.ts";
 import type { ShellView } from "../../core/workspace.ts";
-import { type ChangedFile, isPending, withChanges, withoutUndone } from "../../workspace/change-set.ts";
-import { makeParents, statsInside, statsOf } from "../../workspace/files.ts";
+import { type ChangedFile, isPending, rebased, withChanges, withoutUndone } from "../../workspace/change-set.ts";
+import { covers, makeParents, statsInside, statsOf } from "../../workspace/files.ts";
 import { DEPENDENCY_FOLDERS } from "../../workspace/generated.ts";
-import { onDisk, type RawPath, rawOf, readable } from "../../workspace/git.ts";
+import { Git, onDisk, type RawPath, rawOf, readable } from "../../workspace/git.ts";
 import { installsFor } from "../../workspace/installs.ts";
 import type { Part } from "../../workspace/inventory.ts";
-import { overwrite } from "../../workspace/transplant.ts";
+import { type Edit, mergeVersions, overwrite } from "../../workspace/transplant.ts";
+import { isSameVersion, type Version } from "../../workspace/versions.ts";
 import { CheckpointedWorkspace } from "./checkpointed.ts";
 import { mkdirIfPossible } from "./isolation.ts";
 import { land } from "./land.ts";
+import type { Attempt } from "./workspace.ts";
 
 /** A writer with `--files`. It works in private, and what it changed in its scope lands when it ends. */
 export class ScopedWorkspace extends CheckpointedWorkspace {
   protected readonly part: Part = this.#partOf(this.paths.scope as Scope);
+
+  /** For each held file that the user has changed since: their version, and the one that the worker was given. */
+  readonly #merged = new Map<RawPath, { found: Version; given: Version }>();
+
+  override async open(attempt: Attempt): Promise<void> {
+    await super.open(attempt);
+    this.notes = [];
+    if (this.record.cause !== "resume" || this.#pending().length === 0 || this.record.plan.rewrite !== undefined)
+      return;
+    const conflicts = (await this.layer()).files.exists ? [] : await this.#begin(() => this.makeLayer(), true);
+    if (conflicts.length > 0)
+      this.notes = [
+        `Your changes conflict with edits that were made meanwhile. Resolve the marked conflicts in: ${listOf(conflicts)}`,
+      ];
+  }
 
   override get hasPrivateFiles(): boolean {
     return super.hasPrivateFiles || this.#pending().length > 0;
@@ -33,10 +50,12 @@ export class ScopedWorkspace extends CheckpointedWorkspace {
 
   async view(): Promise<ShellView> {
     const { files } = await this.layer();
+    // Nothing keeps an unconfined shell from the checkout itself.
+    if (!(await this.isolation.isConfined())) await this.checkpoint();
     if (await this.isolation.canOverlay()) await this.beforeEdit();
     else if (!files.exists || files.contents.form === "layer") {
       await this.collect();
-      await this.#begin(() => this.makeCopy());
+      await this.#begin(() => this.makeCopy(), this.notes.length > 0);
     }
     const folders = (this.paths.scope?.entries ?? []).flatMap(({ base, glob }) =>
       glob ? [] : join(this.paths.cwd, base),
@@ -46,8 +65,13 @@ export class ScopedWorkspace extends CheckpointedWorkspace {
     return await this.viewOf(await this.privateMounts([...whole, ...deleted]));
   }
 
-  /** It begins again from the checkout as it is now, so nothing else that the worker wrote can help the check. */
-  override async beforeCheck(): Promise<string[]> {
+  override async hasStrayWrites(): Promise<boolean> {
+    return true;
+  }
+
+  /** It begins again from the checkout as it is now, so the check runs on exactly what would land. */
+  override async dropStrayWrites(): Promise<string[]> {
+    this.notes = [];
     const { files } = await this.layer();
     const dropped = await this.collect();
     const installed =
@@ -87,7 +111,7 @@ export class ScopedWorkspace extends CheckpointedWorkspace {
     );
     this.mentionInstalls(this.changeSet, "in the checkout");
     if (!obstacle) return verdict;
-    const error = `${obstacle} They are kept, and "deputy diff" shows them.`;
+    const error = `${obstacle} They are kept. Resume the run to have them brought up to date.`;
     if (verdict.outcome === "done") return { outcome: "partial", endReason: "not-applied", error };
     this.warn(error);
     return verdict;
@@ -98,27 +122,49 @@ export class ScopedWorkspace extends CheckpointedWorkspace {
     const layer = await this.layer();
     if (!layer.files.exists) return [];
     const pending = this.#pending().map(({ path }) => path);
-    const { changes, dropped } = await layer.collect(this.store, pending, this.coveredPaths());
-    const set = withoutUndone(this.changeSet);
-    const tips = new Map(set.files.map(({ path, tip }) => [this.#fromRoot(path), tip]));
-    const fresh = changes.filter(({ path, from, to }) =>
-      pending.includes(path) ? to !== tips.get(path) : from !== to,
-    );
+    const { changes, dropped, built } = await layer.collect(this.store, pending, this.coveredPaths());
+    let set = withoutUndone(this.changeSet);
+    const own = new Map(set.files.map((file) => [this.#fromRoot(file.path), file]));
+    const isHeld = new Set(pending);
+    const fresh = changes.filter(({ path, from, to }) => {
+      const before = this.#merged.has(path) ? this.#merged.get(path)?.given : own.get(path)?.tip;
+      return to !== (isHeld.has(path) ? before : from);
+    });
+    for (const { path, to } of fresh) {
+      const merged = this.#merged.get(path);
+      const isResolved = merged && !(to && /^<{7} checkout/m.test(readFileSync(this.store.fileOf(to), "latin1")));
+      if (isResolved) set = rebased(set, own.get(path)?.path ?? path, merged.found, to);
+    }
     if (fresh.length > 0) this.changeSet = withChanges(set, this.paths.root, fresh, "private");
+    if (built.length > 0) this.warn(`Build output does not land, so build these again: ${listOf(built.map(readable))}`);
     return this.drop(dropped);
   }
 
-  /** Makes the private files, with the run's changes that have not landed. */
-  async #begin(make: () => Promise<void>): Promise<void> {
+  /** Makes the private files, with the changes that have not landed on top of the checkout's. Gives the conflicts. */
+  async #begin(make: () => Promise<void>, marksConflicts = false): Promise<string[]> {
     const { files } = await this.layer();
-    const pending = this.#pending().map(({ path, tip }) => ({ path, to: tip, store: this.store }));
+    const { store, paths } = this;
+    const { root, cwd, scope } = paths;
     await make();
-    await overwrite(files.path, pending);
-    const { root, cwd, scope } = this.paths;
+    this.#merged.clear();
+    const conflicts: string[] = [];
+    const edits: Omit<Edit, "from">[] = [];
+    for (const { path, landed: from, tip: to } of this.#pending()) {
+      const found = await store.add(root, path);
+      const merged = isSameVersion(found, from)
+        ? undefined
+        : await mergeVersions({ from, to, store }, found, new Git(root, this.record.gitEnv));
+      const given = merged && (merged.isClean || marksConflicts) ? merged.version : undefined;
+      if (given) this.#merged.set(path, { found, given });
+      if (given && !merged?.isClean) conflicts.push(relative(cwd, join(root, readable(path))));
+      edits.push({ path, to: given ?? to, store });
+    }
+    await overwrite(files.path, edits);
     const folders = (scope?.entries ?? []).flatMap(({ base, folder }) => (folder ? join(cwd, base) : []));
     for (const folder of folders.filter((path) => !existsSync(path)))
       mkdirIfPossible(join(files.path, relative(root, folder)));
     files.save();
+    return conflicts;
   }
 
   /** With their paths from the project's root. */
@@ -144,12 +190,9 @@ export class ScopedWorkspace extends CheckpointedWorkspace {
   #partOf(scope: Scope): Part {
     const { root } = this.paths;
     const matches = scopeMatcher(scope);
-    const isProtected = (path: string): boolean => this.paths.protected.some((folder) => isWithin(folder, path));
+    const isProtected = covers(this.record.plan.rewrite === undefined ? this.protectedPaths() : []);
     const tops = scope.entries.map(({ base }) => rawOf(relative(root, join(scope.root, base))));
-    const includes = (raw: RawPath): boolean => {
-      const path = join(root, readable(raw));
-      return matches(path) && (this.record.plan.rewrite !== undefined || !isProtected(path));
-    };
+    const includes = (path: RawPath): boolean => matches(join(root, readable(path))) && !isProtected(path);
     return { tops: [...new Set(tops)].sort(), includes };
   }
 }

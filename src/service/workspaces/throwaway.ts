@@ -7,7 +7,7 @@ import { fitsIn, namesIn, statsOf } from "../../workspace/files.ts";
 import { readable } from "../../workspace/git.ts";
 
 /** Each is a mount of its own, and a great many would make the sandbox slow to start. */
-const MOST_ENTRIES = 200;
+const MOST_ENTRIES = 500;
 const EACH = { entries: 200, bytes: 2 ** 20 };
 const IN_ALL = { entries: 2000, bytes: 16 * 2 ** 20 };
 
@@ -15,9 +15,11 @@ const IN_ALL = { entries: 2000, bytes: 16 * 2 ** 20 };
 export class Throwaways {
   readonly #folder: string;
   readonly #overlays: OverlaySupport | undefined;
+  readonly #hidden: string[];
   readonly #mountPoints = listMountPoints();
 
-  constructor(folder: string, overlays: OverlaySupport | undefined) {
+  constructor(folder: string, overlays: OverlaySupport | undefined, hidden: string[]) {
+    this.#hidden = hidden;
     this.#folder = folder;
     this.#overlays = overlays;
   }
@@ -46,7 +48,10 @@ export class Throwaways {
     });
     const mounts: Mount[] = [];
     const left = { ...IN_ALL };
-    for (const { name, stats } of entries.sort((a, b) => b.stats.mtimeMs - a.stats.mtimeMs)) {
+    entries.sort(
+      (a, b) => Number(b.stats.isDirectory()) - Number(a.stats.isDirectory()) || b.stats.mtimeMs - a.stats.mtimeMs,
+    );
+    for (const { name, stats } of entries) {
       const inner = join(path, readable(name));
       const hasRoom = mounts.length < MOST_ENTRIES;
       if (stats.isSymbolicLink()) attempt(() => symlinkSync(readlinkSync(inner), join(source, readable(name))));
@@ -57,7 +62,8 @@ export class Throwaways {
         (await this.#overlays?.allows(inner, this.#mountPoints).catch(() => false))
       )
         mounts.push({ path: inner, grant: "write", source: this.#layer(inner), lower: [inner] });
-      else if (!copyIfSmall(inner, join(source, readable(name)), left) && hasRoom) mounts.push(readOnly(name));
+      else if (!copyIfSmall(inner, join(source, readable(name)), left, this.#hidden) && hasRoom)
+        mounts.push(readOnly(name));
     }
     return [{ path, grant: "write", source }, ...mounts.sort((a, b) => (a.path < b.path ? -1 : 1))];
   }
@@ -71,14 +77,15 @@ export class Throwaways {
 }
 
 /** A file that is there already is replaced only by a newer one. */
-function copyIfSmall(from: string, to: string, left: typeof IN_ALL): boolean {
+function copyIfSmall(from: string, to: string, left: typeof IN_ALL, hidden: string[]): boolean {
   const rest = { ...EACH };
   if (left.entries <= 0 || left.bytes <= 0 || !fitsIn(rest, from, "")) return false;
   left.entries -= EACH.entries - rest.entries;
   left.bytes -= EACH.bytes - rest.bytes;
   const isWanted = (source: string, target: string): boolean => {
     const [stats, copy] = [source, target].map((path) => lstatSync(path, { throwIfNoEntry: false }));
-    if (!stats || stats.isDirectory()) return stats !== undefined;
+    if (!stats || hidden.includes(source)) return false;
+    if (stats.isDirectory()) return true;
     return (
       (stats.isFile() || stats.isSymbolicLink()) && (!copy || (stats.isFile() && stats.mtimeMs > copy.mtimeMs + 1))
     );

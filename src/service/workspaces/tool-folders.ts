@@ -2,7 +2,7 @@ import { existsSync, mkdirSync, readFileSync } from "node:fs";
 import { dirname, join, relative, resolve } from "node:path";
 import { homeOf, isWithin } from "../../core/paths.ts";
 import { pick, type Variables } from "../../core/variables.ts";
-import type { Mount, RunPaths } from "../../core/workspace.ts";
+import { type Mount, mountAt, type RunPaths } from "../../core/workspace.ts";
 import { CACHE_VARIABLES, PACKAGE_CACHES, TOOL_FOLDERS } from "../../guard/places.ts";
 import { realPathOf, realPathsSince } from "../../guard/real-path.ts";
 import { moveTree, statsInside } from "../../workspace/files.ts";
@@ -37,9 +37,7 @@ export class ToolFolders {
     await cover(this.#real("/tmp"));
     await cover(home, isOrdinary);
     for (const path of this.#named().map(this.#real)) {
-      const nearest = mounts
-        .filter((mount) => isWithin(mount.path, path))
-        .sort((a, b) => b.path.length - a.path.length)[0];
+      const nearest = mountAt(mounts, path);
       if (!nearest || (nearest.grant === "read" && nearest.path !== path)) await cover(path);
     }
     const lasting =

@@ -14,7 +14,6 @@ import type { RunRecord } from "../record.ts";
 import type { WorkspaceContext } from "./context.ts";
 import { Isolation } from "./isolation.ts";
 import { runPathsOf } from "./run-paths.ts";
-import { ToolFolders } from "./tool-folders.ts";
 
 /** What an attempt brings to its workspace. */
 export interface Attempt {
@@ -35,6 +34,8 @@ export function storeChangeSet({ ledger }: Pick<WorkspaceContext, "ledger">, rec
  */
 export abstract class Workspace {
   readonly paths: RunPaths;
+  /** What the worker must be told as its attempt begins. */
+  notes: string[] = [];
   protected readonly context: WorkspaceContext;
   protected readonly record: RunRecord;
   protected readonly repository: Repository | undefined;
@@ -72,10 +73,18 @@ export abstract class Workspace {
   /** Before each command. */
   abstract view(): Promise<ShellView>;
 
-  /** Makes the files exactly those that would land. Gives the changes that this dropped. */
-  async beforeCheck(): Promise<string[]> {
+  /** Before a check: whether the worker has written what will not land, and could help it pass. */
+  async hasStrayWrites(): Promise<boolean> {
+    return false;
+  }
+
+  /** Called when the sandbox has then been ended. Gives the changes that it dropped. */
+  async dropStrayWrites(): Promise<string[]> {
     return [];
   }
+
+  /** The last step before each check. */
+  async beforeCheck(): Promise<void> {}
 
   /** At the run's end: saves its changes and frees its files. Gives another verdict if that one no longer holds. */
   abstract finish(verdict: Verdict): Promise<Verdict>;
@@ -86,7 +95,7 @@ export abstract class Workspace {
     if (!paths.scope || !existsSync(join(folder, "layers"))) return;
     const target = join(context.ledger.folderOf(record.id).path, "outside");
     const text = `${context.ledger.store.task(record.id)}\n${textOf(record.progress)}`;
-    const names = new ToolFolders(paths, record.gitEnv).keepNamedFiles(join(folder, "layers"), text, target);
+    const names = this.isolation.toolFolders(paths).keepNamedFiles(join(folder, "layers"), text, target);
     if (names.length > 0)
       this.warn(`Writes outside the project do not last, so these are kept under ${target}: ${listOf(names)}`);
   }
@@ -119,6 +128,11 @@ export abstract class Workspace {
   protected mentionInstalls(set: ChangeSet, when: string): void {
     const commands = installsFor(set, this.store).map((command) => `"${command}"`);
     if (commands.length > 0) this.warn(`It changes the project's dependencies. Run ${listOf(commands)} ${when}.`);
+  }
+
+  /** The protected paths that exist, and `.pi`, which no worker may create either. Relative to the project. */
+  protected protectedPaths(): RawPath[] {
+    return this.isolation.inside(this.paths.protected.filter((path) => path.endsWith("/.pi") || existsSync(path)));
   }
 
   /** Where something real is mounted in the private files, they hold only its empty mount point. */

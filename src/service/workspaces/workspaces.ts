@@ -12,8 +12,9 @@ import { upgradeRun } from "./format-1.ts";
 import { InPlaceWorkspace } from "./in-place.ts";
 import { ReaderWorkspace } from "./reader.ts";
 import { RewriteWorkspace } from "./rewrite.ts";
-import { kindOf, scratchOf } from "./run-paths.ts";
+import { kindOf, rootOf, scratchOf } from "./run-paths.ts";
 import { ScopedWorkspace } from "./scoped.ts";
+import { SubfolderWorkspace } from "./subfolder.ts";
 import type { Workspace } from "./workspace.ts";
 import { WorktreeWorkspace } from "./worktree.ts";
 
@@ -23,6 +24,13 @@ const KINDS = {
   scoped: ScopedWorkspace,
   worktree: WorktreeWorkspace,
 } satisfies Record<WorkspaceKind, unknown>;
+
+function classOf(record: RunRecord): (typeof KINDS)[WorkspaceKind] {
+  const { plan, gitEnv } = record;
+  const kind = kindOf(record);
+  if (kind === "scoped" && plan.rewrite !== undefined) return RewriteWorkspace;
+  return kind === "in-place" && rootOf(plan.cwd, gitEnv) !== plan.cwd ? SubfolderWorkspace : KINDS[kind];
+}
 
 /** Gives each run its workspace, one user at a time. */
 export class Workspaces extends WorkspaceContext {
@@ -93,8 +101,7 @@ export class Workspaces extends WorkspaceContext {
     const needsRepository = plan.scope && existsSync(plan.cwd);
     const repository =
       worktree?.repository ?? (needsRepository ? await this.repositoryOf(plan.cwd, gitEnv) : undefined);
-    const Kind = plan.rewrite !== undefined && !worktree ? RewriteWorkspace : KINDS[kindOf(record)];
-    const workspace = new Kind(this, record, repository);
+    const workspace = new (classOf(record))(this, record, repository);
     this.#live.set(record, workspace);
     return workspace;
   }

@@ -1,45 +1,46 @@
-import { cpSync, existsSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { join, relative } from "node:path";
-import { readPiJson } from "../../core/files.ts";
 import type { Verdict } from "../../core/run.ts";
 import { isNarrow, scopeMatcher } from "../../core/scope.ts";
 import { listOf } from "../../core/text.ts";
 import type { Mount, ShellView } from "../../core/workspace.ts";
-import { Guard } from "../../guard/guard.ts";
 import { readingGit, tipOf, type Worktree, withCommit } from "../../workspace/branch.ts";
 import { type ChangeSet, withChanges } from "../../workspace/change-set.ts";
-import { covers, isFile, stampAt, yieldIfDue } from "../../workspace/files.ts";
-import { isGenerated } from "../../workspace/generated.ts";
+import { covers } from "../../workspace/files.ts";
 import { readable } from "../../workspace/git.ts";
 import { overwrite } from "../../workspace/transplant.ts";
 import type { ChangeRules, Work } from "../../workspace/worktree.ts";
-import { givenVariablesOf } from "../record.ts";
 import { rewriteEditOf } from "../rewrites.ts";
 import { mkdirIfPossible } from "./isolation.ts";
 import { RunWorktree } from "./run-worktree.ts";
+import { runSetUp } from "./set-up.ts";
 import { type Attempt, Workspace } from "./workspace.ts";
 
 /** A private copy of the whole project, whose changes go to a branch. */
 export class WorktreeWorkspace extends Workspace {
   readonly #tree = this.record.worktree as Worktree;
-  readonly #worktree = new RunWorktree(this.context, { ...this.record, worktree: this.#tree });
+  readonly #worktree = new RunWorktree(this.context, { ...this.record, worktree: this.#tree }, () =>
+    this.context.ledger.save(this.record),
+  );
   readonly #output = this.context.ledger.folderOf(this.record.id).output;
+  #attempt: Attempt | undefined;
 
   override async open(attempt: Attempt): Promise<void> {
     await super.open(attempt);
+    this.#attempt = attempt;
     const { setup } = this.record.plan;
     const isNew = !this.#worktree.exists;
     try {
       if (isNew) await this.#create();
-      if (setup && !this.#tree.isSetUp) await this.#setUp(setup, attempt, isNew);
+      else await this.#worktree.git.updateRefs(this.store);
+      if (setup && !this.#tree.isSetUp) await this.#setUp(attempt, isNew);
     } catch (error) {
       if (isNew) this.#worktree.remove();
       throw error;
     } finally {
       this.context.ledger.save(this.record);
     }
-    if (isNew && existsSync(this.#output))
-      cpSync(this.#output, this.#tree.path, { recursive: true, verbatimSymlinks: true });
+    await this.#worktree.takeBack(this.#output);
   }
 
   async view(): Promise<ShellView> {
@@ -64,21 +65,33 @@ export class WorktreeWorkspace extends Workspace {
     ]);
   }
 
-  override async beforeCheck(): Promise<string[]> {
-    const { record, store, paths } = this;
+  override async hasStrayWrites(): Promise<boolean> {
     const { files } = this.#worktree;
-    const rewritten = record.plan.rewrite === undefined ? undefined : rewriteEditOf(this.context.ledger, record);
-    if (rewritten) await overwrite(join(files.path, relative(paths.root, paths.cwd)), [{ ...rewritten, store }]);
     const rules = this.#rules();
     const changed = files.copy.changesIn(await files.list());
     const mayDrop = changed.some((path) => rules.isProtected(path) || !rules.isInScope(path));
-    const dropped = mayDrop ? (await this.#worktree.collect(this.changeSet, rules)).dropped : [];
-    await overwrite(
-      files.path,
-      dropped.map(({ path, from }) => ({ path, to: from, store })),
-    );
-    await this.#outdateBuilds(changed);
-    return this.#drop(dropped);
+    return mayDrop && (await this.#worktree.collect(this.changeSet, rules)).dropped.length > 0;
+  }
+
+  /** It is made again from what is saved, since what was built in it may come from the dropped changes. */
+  override async dropStrayWrites(): Promise<string[]> {
+    const { store } = this;
+    const work = await this.#save();
+    const stays = this.#tree.reserved || (await this.#worktree.retire(work, this.#output));
+    if (stays)
+      await overwrite(
+        this.#tree.path,
+        work.dropped.map(({ path, from }) => ({ path, to: from, store })),
+      );
+    else await this.open(this.#attempt as Attempt);
+    return this.#drop(work.dropped);
+  }
+
+  override async beforeCheck(): Promise<void> {
+    const { record, store, paths } = this;
+    const rewritten = record.plan.rewrite === undefined ? undefined : rewriteEditOf(this.context.ledger, record);
+    if (rewritten) await overwrite(join(this.#tree.path, relative(paths.root, paths.cwd)), [{ ...rewritten, store }]);
+    await this.#worktree.files.outdateBuilds();
   }
 
   async finish(verdict: Verdict): Promise<Verdict> {
@@ -99,13 +112,13 @@ export class WorktreeWorkspace extends Workspace {
 
   /** Saves the work to the branch and removes the worktree. Gives the reason if it has to stay. */
   async retire(byName: boolean): Promise<string | undefined> {
-    const { record, context } = this;
+    const { record } = this;
     const tree = this.#tree;
     const work = this.#worktree.exists ? await this.#save() : await this.#catchUp();
     if (tree.reserved && !byName) return undefined;
     // What is in a reserved worktree may be the user's own, and its run's folder goes with it.
     const output = tree.reserved ? undefined : this.#output;
-    const left = work && (await this.#worktree.retire(work, output, () => context.ledger.save(record)));
+    const left = work && (await this.#worktree.retire(work, output));
     if (left) return left;
     if (work?.outputs.length)
       this.warn(
@@ -141,40 +154,21 @@ export class WorktreeWorkspace extends Workspace {
   }
 
   /** What the command writes, such as a lock file, is not the worker's change. */
-  async #setUp(command: string, { env, signal }: Attempt, isNew: boolean): Promise<void> {
+  async #setUp(attempt: Attempt, isNew: boolean): Promise<void> {
     const { record, paths } = this;
     const tree = this.#tree;
     const { files, git } = this.#worktree;
     if (!isNew) await this.#save();
     const before = await files.list();
-    const pi = readPiJson(join(paths.agentDir, "settings.json")) as
-      | { shellPath?: string; shellCommandPrefix?: string }
-      | undefined;
-    const guard = new Guard({
-      ...{
-        run: record.id,
-        paths: { ...paths, cwd: paths.root },
-        settings: record.plan.guard,
-        env,
-        given: givenVariablesOf(record),
-      },
-      workspace: (() => this.view()) as never,
-      shell: pi?.shellPath,
-      commandPrefix: pi?.shellCommandPrefix,
-    });
-    const DEPUTY_CHECKOUT = (await this.isolation.canMount()) ? this.#checkoutAlias : paths.root;
-    const { exitCode, tail } = await guard
-      .check(command, { timeoutMs: record.plan.checkTimeoutMs, signal }, { DEPUTY_CHECKOUT })
-      .finally(() => guard.close());
-
-    const isFresh = exitCode === 0 && !tree.reserved && tree.saved === tree.base && this.changeSet.files.length === 0;
+    const checkout = (await this.isolation.canMount()) ? this.#checkoutAlias : paths.root;
+    const failure = await runSetUp(record, attempt, { paths, view: await this.view(), checkout });
+    const isFresh = !failure && !tree.reserved && tree.saved === tree.base && this.changeSet.files.length === 0;
     const work = isFresh ? await this.#worktree.save(undefined, undefined, "Output of the set-up command") : undefined;
     if (work && work.commit !== tree.base) await git.moveHeadTo(work.commit, this.store);
     if (work) [tree.base, files.contents.start, record.changeSet] = [work.commit, work.commit, undefined];
     files.copy.adopt(before, await files.list());
     files.save();
-    if (exitCode !== 0)
-      throw new Error(`The worktree's set-up command failed (exit status ${exitCode}): ${command}\n${tail}`);
+    if (failure) throw failure;
     tree.isSetUp = true;
   }
 
@@ -203,24 +197,6 @@ export class WorktreeWorkspace extends Workspace {
     tree.saved = tip;
   }
 
-  /**
-   * Borrowed build output is the checkout's, and the user may have built there since. So each file that differs from the
-   * checkout's is made newer than any of it.
-   */
-  async #outdateBuilds(changed: string[]): Promise<void> {
-    const { files } = this.#worktree;
-    const isIgnored = covers(files.contents.ignored);
-    const isBorrowed = covers(files.contents.borrowed);
-    let hasTouched = false;
-    for (const [path, [source, own]] of files.copy.manifest) {
-      await yieldIfDue();
-      if (isFile(own) && !isIgnored(path) && stampAt(this.paths.root, path) !== source)
-        hasTouched = files.copy.touch(path) || hasTouched;
-    }
-    for (const path of changed) if (!isIgnored(path) && !isBorrowed(path) && !isGenerated(path)) files.copy.touch(path);
-    if (hasTouched) files.save();
-  }
-
   /** A reader's changes are all dropped, as it was told. */
   #drop(changes: Work["dropped"]): string[] {
     return this.paths.scope ? this.drop(changes.map(({ path }) => path)) : [];
@@ -231,7 +207,7 @@ export class WorktreeWorkspace extends Workspace {
     const matches = scope ? scopeMatcher(scope) : () => this.#tree.reserved === true;
     return {
       isInScope: scope && !isNarrow(scope.entries) ? () => true : (path) => matches(join(root, readable(path))),
-      isProtected: covers(this.isolation.inside(this.paths.protected)),
+      isProtected: covers(this.protectedPaths()),
       isCovered: this.coveredPaths(),
     };
   }

@@ -1,0 +1,34 @@
+import { join } from "node:path";
+import { readPiJson } from "../../core/files.ts";
+import type { RunPaths, ShellView } from "../../core/workspace.ts";
+import { Guard } from "../../guard/guard.ts";
+import { givenVariablesOf, type RunRecord } from "../record.ts";
+import type { Attempt } from "./workspace.ts";
+
+/** Runs a worktree's set-up command at its top, in a sandbox of its own and with the worker's shell. Gives its failure. */
+export async function runSetUp(
+  record: RunRecord,
+  { env, signal }: Attempt,
+  { paths, view, checkout }: { paths: RunPaths; view: ShellView; checkout: string },
+): Promise<Error | undefined> {
+  const { guard: settings, setup = "", checkTimeoutMs } = record.plan;
+  const { shellPath, shellCommandPrefix } = (readPiJson(join(paths.agentDir, "settings.json")) ?? {}) as Record<
+    string,
+    string
+  >;
+  const guard = new Guard({
+    run: record.id,
+    paths: { ...paths, cwd: paths.root },
+    settings,
+    env,
+    given: givenVariablesOf(record),
+    workspace: async () => view as never,
+    shell: shellPath,
+    commandPrefix: shellCommandPrefix,
+  });
+  const { exitCode, tail } = await guard
+    .check(setup, { timeoutMs: checkTimeoutMs, signal }, { DEPUTY_CHECKOUT: checkout })
+    .finally(() => guard.close());
+  if (exitCode === 0) return undefined;
+  return new Error(`The worktree's set-up command failed (exit status ${exitCode}): ${setup}\n${tail}`);
+}

@@ -1,0 +1,21 @@
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
+
+/** What a workspace found at a run's first command. It is kept in a file, so that it outlasts a crash. */
+export class Stored<T> {
+  readonly #path: string;
+
+  constructor(path: string) {
+    this.#path = path;
+  }
+
+  get(): T | undefined {
+    return existsSync(this.#path) ? JSON.parse(readFileSync(this.#path, "utf8")) : undefined;
+  }
+
+  set(value: T): T {
+    mkdirSync(dirname(this.#path), { recursive: true });
+    writeFileSync(this.#path, JSON.stringify(value));
+    return value;
+  }
+}
