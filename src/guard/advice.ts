@@ -14,8 +14,10 @@ export function adviceOnWriting({ paths, temp }: Policy): string {
   return `You may write only ${where} and ${temp} ($TMPDIR), and never git's hooks and config or .pi. Your caller can open other folders with sandbox.write in deputy.json.`;
 }
 
-export const adviceOnReading = (path: string): string =>
-  `${path} holds credentials or private state, and cannot be read. Your caller can open a login with sandbox.read in deputy.json.`;
+export const adviceOnReading = (path: string, policy: Policy): string =>
+  policy.isHiddenByUser(path)
+    ? `${path} is closed to you by sandbox.hide in deputy.json.`
+    : `${path} holds credentials or private state, and cannot be read. Your caller can open a login with sandbox.read in deputy.json.`;
 
 interface Situation {
   policy: Policy;
@@ -26,6 +28,11 @@ interface Situation {
 
 /** Each way in which the sandbox makes a command fail, with its cause and the setting that lifts it. */
 const REFUSALS: [RegExp, (situation: Situation) => string | false][] = [
+  [
+    /could not (write|lock) config file/,
+    () =>
+      "Git's config is read-only for a writer in place, since it can name programs. In a worktree it can be written.",
+  ],
   [/Read-only file system|EROFS|Operation not permitted|Device or resource busy/, (s) => adviceOnWriting(s.policy)],
   [
     /Invalid cross-device link|EXDEV/,
@@ -55,6 +62,8 @@ const REFUSALS: [RegExp, (situation: Situation) => string | false][] = [
     ({ policy }) => !policy.settings.gpu && "The GPU is closed to you. Your caller can open it with sandbox.gpu.",
   ],
 ];
+/** The first of them are about writes. A script often goes on after one, and the more exact is said alone. */
+const WRITE_REFUSALS = 2;
 const ANY_REFUSAL = new RegExp(REFUSALS.map(([pattern]) => pattern.source).join("|"), "g");
 
 /** Watches a command's output for signs that the sandbox refused something. */
@@ -72,7 +81,8 @@ export class Refusals {
   adviceFor(command: string, hasFailed: boolean, situation: Situation): string[] {
     const { policy, env, withheld } = situation;
     const signs = [...this.#signs].join("\n");
-    const known = REFUSALS.filter(([pattern], place) => (hasFailed || place === 0) && pattern.test(signs));
+    const all = REFUSALS.filter(([pattern], place) => (hasFailed || place < WRITE_REFUSALS) && pattern.test(signs));
+    const known = all[0] === REFUSALS[0] ? all.filter((refusal) => refusal !== REFUSALS[1]) : all;
     const said = hasFailed ? `${command}\n${this.#tail}`.replace(/(~|\$HOME)\//g, () => `${homeOf(env)}/`) : "";
     const isHiddenFromIt = (path: string): boolean =>
       !isWithin(path, policy.temp) && !isWithin(path, policy.paths.root);
@@ -80,7 +90,7 @@ export class Refusals {
     const variable = withheld.find((name) => name.length > 4 && said.includes(name));
     return [
       ...known.map(([, advise]) => advise(situation)),
-      hidden && existsSync(hidden) && adviceOnReading(hidden),
+      hidden && existsSync(hidden) && adviceOnReading(hidden, policy),
       variable && `${variable} looks secret, so it is withheld from you. Your caller can pass it with secrets.pass.`,
     ].filter((advice): advice is string => Boolean(advice));
   }

@@ -126,7 +126,7 @@ export class FileGate {
     const isPrivate = (one: string): boolean => PROCESS_FOLDERS.some((folder) => isWithin(folder, one));
     const real = isPrivate(path) ? path : this.#view.resolve(path);
     if (isPrivate(real) || this.#guard.policy.grantFor(real) === "hidden")
-      throw new Error(`Refused: ${adviceOnReading(path)}`);
+      throw new Error(`Refused: ${adviceOnReading(path, this.#guard.policy)}`);
     return real;
   }
 

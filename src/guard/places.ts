@@ -59,7 +59,7 @@ export const PACKAGE_CACHES = [
   ...[".cache", "Library/Caches", ".npm", ".yarn/berry", ".bun/install/cache", ".volta/tools"],
   ...["store", ".tools"].flatMap((name) => [`.local/share/pnpm/${name}`, `Library/pnpm/${name}`]),
   ...[".cargo/registry", ".cargo/git", ".rustup", "go/pkg", ".local/share/uv/python", ".local/share/mise/installs"],
-  ...[".m2/repository", ".m2/wrapper", ".gradle/caches", ".gradle/wrapper", ".gradle/daemon", ".gradle/jdks"],
+  ...[".m2/repository", ".m2/wrapper", ".gradle/caches", ".gradle/wrapper", ".gradle/jdks"],
   ...[".nuget/packages", ".pub-cache", ".hex/packages", ".ccache"],
 ];
 
@@ -75,7 +75,7 @@ export const TOOL_FOLDERS: Record<string, string[]> = {
   ),
   CARGO_HOME: ["registry", "git"],
   GOPATH: ["pkg"],
-  GRADLE_USER_HOME: ["caches", "wrapper", "daemon", "jdks"],
+  GRADLE_USER_HOME: ["caches", "wrapper", "jdks"],
   PNPM_HOME: ["store", ".tools"],
   ...Object.fromEntries(["XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CONFIG_HOME"].map((name) => [name, []])),
 };

@@ -24,6 +24,7 @@ export class Policy {
   readonly #rules: Mount[];
   /** The file tools' rules for the rest. The shell gets those from its view, in which more can be written and dropped. */
   readonly #toolRules: Mount[];
+  readonly #hiddenByUser: string[];
   readonly #isInScope: (path: string) => boolean;
 
   /** `startedAt` is when the attempt began, by `performance.now()`. */
@@ -38,8 +39,9 @@ export class Policy {
 
     const allowed = give("read", configured(settings.read));
     this.credentials = credentialsOf(settings, env, cwd, real);
+    this.#hiddenByUser = configured(settings.hide);
     this.#rules = [
-      ...give("hidden", [...this.credentials, agentDir, ...paths.hidden, ...configured(settings.hide)]),
+      ...give("hidden", [...this.credentials, agentDir, ...paths.hidden, ...this.#hiddenByUser]),
       ...give("write", [this.temp, join(scratch, "pipes"), ...paths.live]),
       ...give("read", [scratch, ...AGENT_DIR_READABLE.map((name) => join(agentDir, name))]),
       ...allowed,
@@ -67,6 +69,10 @@ export class Policy {
   /** Whether it can be written, but only where the sandbox has a /tmp of its own. */
   isOnlyPrivate(path: string): boolean {
     return this.grantFor(path) === "write" && !isWithin(this.paths.root, path) && !this.isLive(path);
+  }
+
+  isHiddenByUser(path: string): boolean {
+    return this.#hiddenByUser.some((hidden) => isWithin(hidden, path));
   }
 
   hiddenBelow(folder: string): string[] {

@@ -3,6 +3,7 @@ import { findProgram, USUAL_PATH } from "../core/programs.ts";
 import type { RunProcess } from "../core/run.ts";
 import { type Variables, WORKER_VARIABLE } from "../core/variables.ts";
 import type { ShellView } from "../core/workspace.ts";
+import { ownServerVariables } from "./build-servers.ts";
 import { CommandServer, type Execution } from "./command-server.ts";
 import { launcherOf, ulimitsOf } from "./confinement.ts";
 import type { Policy } from "./policy.ts";
@@ -143,6 +144,7 @@ export class Sandbox {
         .join(";"),
       env: {
         ...env,
+        ...(policy.settings.sandbox && ownServerVariables(env, policy.temp)),
         // Where Pi keeps the rg and fd that it downloads.
         PATH: [join(agentDir, "bin"), env.PATH ?? USUAL_PATH].join(delimiter),
         ...Object.fromEntries(["TMPDIR", "TMP", "TEMP"].map((name) => [name, policy.temp])),

@@ -144,7 +144,7 @@ function startsAsText(gate: FileGate, path: string): boolean {
 }
 
 function absoluteOf(path: string, cwd: string): string {
-  return resolve(cwd, path.startsWith("file://") ? fileURLToPath(path) : expandHome(path.replace(/^@/, ""), {}));
+  return resolve(cwd, path.startsWith("file://") ? fileURLToPath(path) : expandHome(path, {}));
 }
 
 /** rg and fd walk the folder by themselves, so what they find in a hidden place is dropped from their output. */

@@ -4,6 +4,7 @@ import { REPORT_TOOL } from "../core/report.ts";
 import type { RunProcess, Verification } from "../core/run.ts";
 import { oneLine } from "../core/text.ts";
 import { describeFailures } from "../core/verdict.ts";
+import { isBuildServer } from "../guard/build-servers.ts";
 import type { Guard } from "../guard/guard.ts";
 import type { CallerTools } from "./caller-tools.ts";
 
@@ -21,7 +22,8 @@ export interface FinishLinks {
 }
 
 export function describeProcesses(processes: RunProcess[]): string {
-  const commands = new Set(processes.map(({ command }) => oneLine(command, 80)).filter((command) => command !== ""));
+  const worthNaming = processes.filter(({ command }) => command !== "" && !isBuildServer(command));
+  const commands = new Set(worthNaming.map(({ command }) => oneLine(command, 80)));
   return [...commands].slice(0, 10).join("; ");
 }
 

@@ -1,34 +1,77 @@
+import { nameOf, namesIn, parentOf, parentsOf } from "./files.ts";
+import type { RawPath } from "./git.ts";
+
 /** What an install makes. */
 export const DEPENDENCY_FOLDERS = ["node_modules", "bower_components", "vendor", ".venv", "venv"];
 
 /** Caches that are never a project's own files, whether or not git ignores them. */
 export const CACHE = /(^|\/)(__pycache__|\.(pytest|mypy|ruff)_cache|\.DS_Store)(\/|$)/;
 
-const GENERATED_FOLDERS = [
-  ...DEPENDENCY_FOLDERS.map((name) => name.replace(".", "\\.")),
-  ...[
-    "dist",
-    "_?build",
-    "target",
-    "obj",
-    "coverage",
-    "htmlcov",
-    "test-results",
-    "playwright-report",
-    "cmake-build-[^/]+",
-    "CMakeFiles",
-  ],
-  ...["[^/]+\\.egg-info", "\\.(tox|nox|hypothesis|eggs|gradle|kotlin|build|dart_tool|terraform|zig-cache|husky/_)"],
-  "\\.(cache|next|nuxt|turbo|nx|vite|vitest|wireit|astro|angular|parcel-cache|svelte-kit|nyc_output|pnpm-store|yarn)",
-];
-const GENERATED_FILES = [
-  "[^/]*\\.(pyc|o|d|a|so|dylib|class|gcda|gcno|profraw|tsbuildinfo)",
-  "\\.(eslintcache|stylelintcache|phpunit\\.result\\.cache|coverage(\\.[^/]+)?)",
-];
-const GENERATED = new RegExp(`(^|/)((${GENERATED_FOLDERS.join("|")})(/|$)|(${GENERATED_FILES.join("|")})$)`);
+const anyOf = (...names: string[]): RegExp => new RegExp(`^(${names.join("|")})$`);
 
-/** For a path that git ignores: whether a build or an install makes it again. */
-export const isGenerated = (path: string): boolean => GENERATED.test(path) || CACHE.test(path);
+/** Folders that only a tool makes. */
+const TOOL_FOLDER = anyOf(
+  "node_modules|bower_components|\\.?venv|__pycache__|htmlcov|test-results|playwright-report",
+  "cmake-build-.+|CMakeFiles|.+\\.egg-info",
+  "\\.(tox|nox|hypothesis|eggs|gradle|kotlin|build|dart_tool|terraform|zig-cache|(pytest|mypy|ruff)_cache)",
+  "\\.(cache|next|nuxt|turbo|nx|vite|vitest|wireit|astro|angular|parcel-cache|svelte-kit|nyc_output|pnpm-store|yarn)",
+);
+/** People use these names too, so they count only at the top of a project or of a package. */
+const BUILD_FOLDER = anyOf("dist|_?build|target|obj|coverage|vendor");
+const MANIFEST = anyOf(
+  "package\\.json|Cargo\\.toml|go\\.mod|pyproject\\.toml|setup\\.(py|cfg)|composer\\.json|Gemfile|mix\\.exs",
+  "pom\\.xml|build\\.(gradle(\\.kts)?|sbt)|.+\\.[cf]sproj|pubspec\\.yaml|CMakeLists\\.txt|Makefile|meson\\.build",
+);
+/** What a compiler leaves in a folder that may also hold other output. */
+const COMPILED = /^(lib|es|esm|cjs|umd|out|out-tsc|types)\/.*\.([cm]?js|d\.[cm]?ts|map|css)$/s;
+const GENERATED_FILE = anyOf(
+  ".*\\.(pyc|o|d|a|so|dylib|class|gcda|gcno|profraw|tsbuildinfo)",
+  "\\.(DS_Store|eslintcache|stylelintcache|phpunit\\.result\\.cache|coverage(\\..+)?)",
+);
+
+/** Tells which of the paths that git ignores a build or an install makes again. */
+export class Generated {
+  readonly #roots: string[];
+  readonly #packages = new Map<RawPath, boolean>([["", true]]);
+
+  /** `roots` are the folders that hold the project's files. */
+  constructor(...roots: string[]) {
+    this.#roots = roots;
+  }
+
+  /** The outermost dependency or build folder that is the path or holds it. Only the part below `top` counts. */
+  folderOf(path: RawPath, top: RawPath = ""): RawPath | undefined {
+    return foldersBelow(top, path).find(
+      (folder) =>
+        TOOL_FOLDER.test(nameOf(folder)) ||
+        folder.endsWith(".husky/_") ||
+        (BUILD_FOLDER.test(nameOf(folder)) && this.#isPackage(parentOf(folder))),
+    );
+  }
+
+  has(path: RawPath, top: RawPath = ""): boolean {
+    const isCompiled = (folder: RawPath): boolean =>
+      COMPILED.test(path.slice(folder.length - nameOf(folder).length)) && this.#isPackage(parentOf(folder));
+    if (path === top) return false;
+    return (
+      GENERATED_FILE.test(nameOf(path)) ||
+      this.folderOf(path, top) !== undefined ||
+      foldersBelow(top, path).some(isCompiled)
+    );
+  }
+
+  #isPackage(folder: RawPath): boolean {
+    const isPackage =
+      this.#packages.get(folder) ??
+      this.#roots.some((root) => namesIn(root, folder).some((name) => MANIFEST.test(name)));
+    this.#packages.set(folder, isPackage);
+    return isPackage;
+  }
+}
+
+/** From the outermost, and with the path itself. */
+const foldersBelow = (top: RawPath, path: RawPath): RawPath[] =>
+  [...parentsOf(path), path].filter((folder) => folder.length > top.length).sort((a, b) => a.length - b.length);
 
 /** Each lock file, with the command that installs what it lists. Cargo and Go fetch what they lack by themselves. */
 export const LOCK_FILES: Record<string, string | undefined> = {

@@ -13,7 +13,7 @@ import {
   statsOf,
   yieldIfDue,
 } from "./files.ts";
-import { CACHE, isGenerated } from "./generated.ts";
+import { CACHE, Generated } from "./generated.ts";
 import type { RawPath } from "./git.ts";
 import { ignoredAmong } from "./ignore.ts";
 import type { Inventory, Part } from "./inventory.ts";
@@ -83,8 +83,8 @@ export class Layer {
     }
     const built = touched
       .filter((path) => this.#part.includes(path) && isGeneratedHere(path) && !isKnown.has(path))
-      .flatMap((path) => /^.*?(^|\/)(dist|_?build|target)(?=\/)/s.exec(path)?.[0] ?? [])
-      .filter((path) => !path.includes("node_modules/"));
+      .flatMap((path) => /^.*?(^|\/)((dist|_?build|target)(?=\/)|(lib|out)(?=\/.*js$))/s.exec(path)?.[0] ?? [])
+      .filter((path) => !/node_modules\/|venv\//.test(path));
     return { listing, changes, dropped, built: [...new Set(built)] };
   }
 
@@ -97,14 +97,13 @@ export class Layer {
   async #generatedAmong(paths: RawPath[]): Promise<(path: RawPath) => boolean> {
     const { project, copy, contents } = this.files;
     const tops = new Set(this.#part.tops);
-    const restOf = (path: RawPath): RawPath => {
-      const top = this.#part.includes(path) ? [path, ...parentsOf(path)].find((one) => tops.has(one)) : undefined;
-      return top ? path.slice(top.length + 1) : path;
-    };
+    const topOf = (path: RawPath): RawPath =>
+      (this.#part.includes(path) && [path, ...parentsOf(path)].find((one) => tops.has(one))) || "";
+    const generated = new Generated(copy.path, project.root);
     const wasIgnored = covers(contents.ignored);
     const untracked = paths.filter((path) => !copy.manifest.has(path) || wasIgnored(path));
-    const caches = new Set(untracked.filter((path) => CACHE.test(restOf(path))));
-    const suspects = untracked.filter((path) => !caches.has(path) && isGenerated(restOf(path)));
+    const caches = new Set(untracked.filter((path) => CACHE.test(path.slice(topOf(path).length))));
+    const suspects = untracked.filter((path) => !caches.has(path) && generated.has(path, topOf(path)));
     // A whiteout stands for a folder, which a rule such as "dist/" would not match by its name alone.
     const asked = suspects.map((path) => (statsOf(project.root, path)?.isDirectory() ? `${path}/` : path));
     const hasNewRules = paths.some((path) => nameOf(path) === ".gitignore");

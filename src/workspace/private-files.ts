@@ -24,7 +24,7 @@ import {
   stampAt,
   yieldIfDue,
 } from "./files.ts";
-import { isGenerated } from "./generated.ts";
+import { Generated } from "./generated.ts";
 import { onDisk, type RawPath, type Repository, readable } from "./git.ts";
 import { type GitState, readGitState, writeGitFolder } from "./git-folder.ts";
 import type { Project } from "./ignore.ts";
@@ -121,7 +121,8 @@ export class PrivateFiles {
   async outdateBuilds(): Promise<void> {
     const { copy, contents } = this.#load();
     const isIgnored = covers(contents.ignored);
-    const isSource = (path: RawPath): boolean => !isIgnored(path) && (copy.manifest.has(path) || !isGenerated(path));
+    const generated = new Generated(copy.path);
+    const isSource = (path: RawPath): boolean => !isIgnored(path) && (copy.manifest.has(path) || !generated.has(path));
     for (const path of copy.changesIn(await this.list()).filter(isSource)) copy.touch(path);
     let hasTouched = false;
     for (const [path, [source, own]] of copy.manifest) {

@@ -5,7 +5,7 @@ import { commitIfChanged, isAncestor, readingGit, type Worktree } from "./branch
 import type { ChangeSet } from "./change-set.ts";
 import type { Clone } from "./clone.ts";
 import { covers, gitFolderOf, isFile, type Listing, parentOf, stampAt, statsInside, yieldIfDue } from "./files.ts";
-import { CACHE, isGenerated } from "./generated.ts";
+import { CACHE, Generated } from "./generated.ts";
 import { checkoutGit, type Git, type RawPath, readable, repositoryGit } from "./git.ts";
 import { onBranch, readGitState, readIndex, writeIndex } from "./git-folder.ts";
 import { ignoredAmong, topOf } from "./ignore.ts";
@@ -130,7 +130,9 @@ export class WorktreeFiles {
       ...new Set(changed.filter((path) => listing.has(path)).flatMap((path) => gitFolderOf(path) ?? [])),
     ];
     const repositories = gitFolders.filter((path) => !project.repositories[parentOf(path)]);
-    const isDependency = await ignoredAmong(project, workTree, repositories.filter(isGenerated).map(parentOf));
+    const generated = new Generated(workTree, project.root);
+    const installed = repositories.filter((path) => generated.has(path));
+    const isDependency = await ignoredAmong(project, workTree, installed.map(parentOf));
     const hasSubmodules = Object.keys(project.repositories).length > 1 || repositories.length > 0;
     const submodules = hasSubmodules ? await worker.submodules() : undefined;
     const isInSubmodule = covers(submodules?.keys() ?? []);
@@ -153,7 +155,7 @@ export class WorktreeFiles {
       changes: all.filter(({ path }) => !refused.has(path)),
       dropped: all.filter(({ path }) => refused.has(path)),
       outputs: [
-        ...[...ignored].filter((path) => isFile(listing.get(path)) && !isGenerated(path)),
+        ...[...ignored].filter((path) => isFile(listing.get(path)) && !generated.has(path)),
         ...repositories.filter((path) => !isDependency.has(parentOf(path))),
       ],
     };
@@ -175,6 +177,8 @@ export class WorktreeFiles {
       (Boolean(copy.manifest.get(path)?.[0]) || (isBorrowed(path) && stampAt(project.root, path) !== undefined));
     const untracked = paths.filter((path) => !saved.has(path) && (!copy.manifest.has(path) || wasIgnored(path)));
     const ignored = await ignoredAmong(project, workTree, untracked);
+    // A borrowed folder's own rules, such as the "*" in a virtual environment, are not in the copy.
+    for (const path of await ignoredAmong(project, project.root, untracked.filter(isBorrowed))) ignored.add(path);
     for (const path of untracked) if (CACHE.test(path) || isUsersOwn(path)) ignored.add(path);
     for (const path of await worker.staged([...ignored].filter((one) => listing.has(one)))) ignored.delete(path);
     return ignored;

@@ -59,3 +59,15 @@ test("only a writer in place leaves its package caches and toolchain downloads, 
     ".rustup/in-place",
   ]);
 });
+
+test("a hidden file and git's config are each refused with their own cause", async () => {
+  const world = await createWorld(doing({ calls: [["read", { path: "private.txt" }]] }, bash("git config a.b c")), {
+    project: { "private.txt": "" },
+    config: { sandbox: { hide: ["private.txt"] } },
+  });
+  const [hidden, config] = JSON.parse((await world.deputy.run("t")).text);
+  expect(hidden).toContain("closed to you by sandbox.hide");
+  expect(config).toContain("Git's config is read-only for a writer in place");
+  expect(world.read(".git/config")).not.toContain("[a]");
+  expect(config).not.toContain("sandbox.write");
+});

@@ -48,7 +48,6 @@ test("a writer cannot leave its workspace, or touch git's hooks and config, Pi's
       bash("ln -s ../home link && ln -s ../home/dangling dangling && echo ok > inside.txt && cat inside.txt"),
       ...targets.map((path) => bash(`mkdir -p $(dirname ${path}); echo x >> ${path}`)),
       bash("mv .git .git2"),
-      bash("git config core.hooksPath /x"),
       ...[...targets, "~/.bashrc", "dangling", "sub/.git/config"].map((path) => ({
         calls: [["write", { path, content: "x" }]],
       })),

@@ -262,3 +262,26 @@ test("a reservation's run knows the commits that the user has made since", async
   const branch = git(world.project, "branch", "--show-current").trim();
   expect((await world.deputy.run({ name: "later", task: `git log -1 --format=%s ${branch}` })).text).toBe("since\n");
 });
+
+test("a large folder that ignores itself stays out of a worktree's changes", async () => {
+  const world = await repository(obeying, { "env/.gitignore": "*\n", ...manyFiles("env") });
+  const run = await world.inWorktree("echo new > env/installed.py; echo new > env/package-1.js; echo new > a.txt");
+  expect(run.changed.map(({ path }) => path)).toEqual(["a.txt"]);
+  expect(git(world.project, "diff", "--name-only", "HEAD", `deputy/${run.id}`)).toBe("a.txt\n");
+});
+
+test("compiled files beside a package's manifest are not kept as a worktree's output", async () => {
+  const world = await repository(obeying, { ".gitignore": "lib\nout\n", "one/package.json": {} });
+  const run = await world.inWorktree("mkdir -p one/lib out; touch one/lib/a.js one/lib/a.d.ts out/report.csv");
+  expect(run.warnings).toEqual([expect.stringMatching(/: out\/report\.csv$/)]);
+});
+
+test("no kind of run finds the build servers that the user has started", async () => {
+  const world = await repository(showing, {}, { home: { ".m2/mvnd/registry/1.0/registry.bin": "the user's" } });
+  const task = 'ls -A ~/.m2/mvnd/registry; echo "$GRADLE_OPTS $SCCACHE_SERVER_UDS" | sed "s,$TMPDIR,OWN,g"';
+  const deputy = world.client({ env: { GRADLE_OPTS: "-Xmx1g", SCCACHE_SERVER_UDS: "/var/tmp/users.sock" } });
+  for (const kind of [{}, { agent: "reviewer" }, { worktree: true }, { files: ["a.txt"] }])
+    expect((await deputy.run({ task, ...kind })).text).toBe(
+      "-Xmx1g -Dorg.gradle.daemon.registry.base=OWN/.gradle-daemon OWN/.sccache.sock\n",
+    );
+});

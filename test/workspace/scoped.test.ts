@@ -224,7 +224,7 @@ test("the check runs on the worker's change merged with the user's, which is wha
 });
 
 test("ignored files in scope land, build output is named, and a new package's own ignore rules count", async () => {
-  const world = await repository(obeying, { ".gitignore": "dist\nout\n/node_modules", "web/a.js": "" });
+  const world = await repository(obeying, { ".gitignore": "dist\nout\n/node_modules", "web/package.json": {} });
   const task =
     "cd web; mkdir dist out node_modules; touch dist/a.js out/report.md node_modules/x; echo node_modules > .gitignore";
   const run = await world.deputy.run({ task, files: ["web"] });
@@ -261,4 +261,12 @@ test("a service that dies while the files are made again for the check loses non
   await events.return();
   expect((await world.deputy.wait(run)).changed).toHaveLength(2000);
   expect(readdirSync(join(world.project, "src"))).toHaveLength(2001);
+});
+
+test("a path that starts with @ is edited as it is written, and what a check writes is not named as dropped", async () => {
+  const edit = { calls: [["edit", { path: "@types/a.ts", edits: [{ oldText: "old", newText: "new" }] }]] };
+  const world = await repository(doing(edit), { "@types/a.ts": "old\n" });
+  const run = await world.deputy.run({ task: "t", files: ["@types/a.ts"], verify: ["touch check.log"] });
+  expect(run).toMatchObject({ outcome: "done", warnings: [] });
+  expect(world.read("@types/a.ts")).toBe("new\n");
 });

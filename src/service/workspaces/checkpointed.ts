@@ -3,7 +3,7 @@ import { messageOf } from "../../core/errors.ts";
 import { type Scope, scopeMatcher } from "../../core/scope.ts";
 import { listOf } from "../../core/text.ts";
 import { statsOf } from "../../workspace/files.ts";
-import { isGenerated } from "../../workspace/generated.ts";
+import { Generated } from "../../workspace/generated.ts";
 import { readable } from "../../workspace/git.ts";
 import { storeDifferences } from "../../workspace/trees.ts";
 import type { Difference } from "../../workspace/versions.ts";
@@ -44,7 +44,8 @@ export abstract class CheckpointedWorkspace extends LayeredWorkspace {
     const isOwn = (path: string): boolean => matches(join(plan.cwd, readable(path)));
     const own = (await checkpoints.changesBetween(checkpoint, now)).filter(({ path }) => isOwn(path));
 
-    const gone = checkpoint.outside.filter((path) => !isGenerated(path) && !statsOf(plan.cwd, path) && isOwn(path));
+    const generated = new Generated(plan.cwd);
+    const gone = checkpoint.outside.filter((path) => !generated.has(path) && !statsOf(plan.cwd, path) && isOwn(path));
     if (gone.length > 0)
       this.warn(
         `Ignored files were moved or deleted, and an undo cannot bring them back: ${listOf(gone.map(readable))}`,

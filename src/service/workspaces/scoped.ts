@@ -137,7 +137,8 @@ export class ScopedWorkspace extends CheckpointedWorkspace {
     }
     if (fresh.length > 0) this.changeSet = withChanges(set, this.paths.root, fresh, "private");
     if (built.length > 0) this.warn(`Build output does not land, so build these again: ${listOf(built.map(readable))}`);
-    return this.drop(dropped);
+    // After a check, these are what the check wrote.
+    return this.record.progress.isVerified ? [] : this.drop(dropped);
   }
 
   /** Makes the private files, with the changes that have not landed on top of the checkout's. Gives the conflicts. */

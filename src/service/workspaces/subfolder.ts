@@ -3,7 +3,7 @@ import { ancestors, isWithin } from "../../core/paths.ts";
 import type { Verdict } from "../../core/run.ts";
 import type { Mount } from "../../core/workspace.ts";
 import { childOf, namesIn, statsOf } from "../../workspace/files.ts";
-import { DEPENDENCY_FOLDERS, isGenerated, LOCK_FILES } from "../../workspace/generated.ts";
+import { DEPENDENCY_FOLDERS, Generated, LOCK_FILES } from "../../workspace/generated.ts";
 import { type RawPath, rawOf, readable } from "../../workspace/git.ts";
 import { ignoredAmong } from "../../workspace/ignore.ts";
 import type { Part } from "../../workspace/inventory.ts";
@@ -77,11 +77,13 @@ export class SubfolderWorkspace extends InPlaceWorkspace {
     const { root, cwd } = this.paths;
     const lockFiles: Above["lockFiles"] = {};
     for (const path of this.#lockFiles) lockFiles[path] = await this.store.add(root, path);
+    const generated = new Generated(root);
     const probes = this.#folders
       .map((folder) => rawOf(relative(root, folder)))
       .flatMap((folder) => namesIn(root, folder).map((name) => childOf(folder, name)))
       .filter(
-        (path) => isGenerated(path) && statsOf(root, path)?.isDirectory() && !isWithin(join(root, readable(path)), cwd),
+        (path) =>
+          generated.folderOf(path) && statsOf(root, path)?.isDirectory() && !isWithin(join(root, readable(path)), cwd),
       )
       .map((path) => `${path}/file`);
     const ignored = await ignoredAmong(this.context.projectAt(root, this.repository, this.record.gitEnv), root, probes);

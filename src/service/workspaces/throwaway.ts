@@ -68,6 +68,11 @@ export class Throwaways {
     return [{ path, grant: "write", source }, ...mounts.sort((a, b) => (a.path < b.path ? -1 : 1))];
   }
 
+  /** Shows a folder as an empty one. */
+  emptyMountFor(path: string): Mount {
+    return { path, grant: "write", source: this.#layer(path) };
+  }
+
   #layer(path: string): string {
     const layer = Throwaways.layerOf(this.#folder, path);
     // The top of an overlay has its upper folder's permissions.

@@ -3,6 +3,7 @@ import { dirname, join, relative, resolve } from "node:path";
 import { homeOf, isWithin } from "../../core/paths.ts";
 import { pick, type Variables } from "../../core/variables.ts";
 import { type Mount, mountAt, type RunPaths } from "../../core/workspace.ts";
+import { SERVER_REGISTRIES } from "../../guard/build-servers.ts";
 import { CACHE_VARIABLES, PACKAGE_CACHES, TOOL_FOLDERS } from "../../guard/places.ts";
 import { realPathOf, realPathsSince } from "../../guard/real-path.ts";
 import { moveTree, statsInside } from "../../workspace/files.ts";
@@ -45,7 +46,10 @@ export class ToolFolders {
     const all = [...mounts, ...lasting.map((path): Mount => ({ path, grant: "write" }))];
     // Of two for one path the later counts, and a folder that the user has opened stays open.
     const unique = [...new Map(all.map((mount) => [mount.path, mount])).values()];
-    return unique.filter(({ path }) => !isTaken(path) && !lasting.some((top) => top !== path && isWithin(top, path)));
+    const isShown = ({ path }: Mount): boolean =>
+      !isTaken(path) && !lasting.some((top) => top !== path && isWithin(top, path));
+    const registries = SERVER_REGISTRIES.map((path) => this.#real(join(home, path))).filter(existsSync);
+    return [...unique.filter(isShown), ...registries.map((path) => throwaways.emptyMountFor(path))];
   }
 
   caches(): string[] {
