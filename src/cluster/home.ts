@@ -188,7 +188,8 @@ export class Home implements Sender {
 /** What is uncommitted in an env file stays on this machine. */
 async function baseOf(repository: Repository, revision: string | undefined, env: Variables): Promise<string> {
   if (revision !== undefined) return await commitNamed(repository, revision, env);
+  const isSecret = (path: string): boolean => isEnvFile(basename(path));
   const commit = (): ReturnType<typeof commitOfCheckout> =>
-    commitOfCheckout(repository, env, (path) => isEnvFile(basename(path)));
+    commitOfCheckout(repository, env, { keepsBack: isSecret, leavesOut: isSecret });
   return (await together(`remote base ${repository.root}`, commit)).commit;
 }

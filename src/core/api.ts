@@ -112,6 +112,8 @@ export interface Packet {
 export interface Landing {
   changed: Change[];
   conflicts: string[];
+  /** Sentences on what else was done or left: git's refs, and files that stay as they are. */
+  notes?: string[];
 }
 
 /** `saved` is the checkpoint of what was there before. */

@@ -2,10 +2,10 @@ import type { Budget, Limit, Spent } from "./budget.ts";
 import type { WorkerEvent } from "./events.ts";
 import type { Failure } from "./failure.ts";
 import type { CatalogueEntry, ModelChoice, Plan, Prompt } from "./plan.ts";
-import type { Usage, Verification } from "./run.ts";
+import type { Usage } from "./run.ts";
 import type { Variables } from "./variables.ts";
 import type { SearchSettings } from "./web-tools.ts";
-import type { RunPaths, WorkspaceCall, WorkspaceCalls } from "./workspace.ts";
+import type { CallDetails, RunPaths, WorkspaceCall, WorkspaceCalls } from "./workspace.ts";
 
 /** Tells a host where to connect, and which host it is: `<id>:<socket path>`. */
 export const HOST_VARIABLE = "DEPUTY_HOST";
@@ -84,7 +84,7 @@ export type AttemptOrder =
 
 export type AttemptNews =
   | RequestNews
-  | { type: "workspace"; ask: number; call: WorkspaceCall; results?: Verification[] }
+  | { type: "workspace"; ask: number; call: WorkspaceCall; details?: CallDetails }
   | { type: "event"; event: WorkerEvent }
   | { type: "stopped"; stop: Stop };
 

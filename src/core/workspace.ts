@@ -60,6 +60,8 @@ export interface ShellView {
   variables: Variables;
   /** It has no network, whatever the settings say. */
   isOffline?: boolean;
+  /** Files and folders that are too large to be saved for an undo, and so cannot be changed. */
+  locked?: string[];
   /** Why the checkout is read-only, where it would not be otherwise. */
   notice?: string;
 }
@@ -70,7 +72,14 @@ export interface WorkspaceCalls {
   edit: string | undefined;
   /** Before a tool of an extension, which works outside the sandbox. */
   extension: undefined;
+  /** For a writer in place: before and after a file tool writes the file at `path`. */
+  write: undefined;
+  wrote: undefined;
+  /** The files as a command would see them. */
+  view: ShellView;
   command: ShellView;
+  /** No command, job or tool of an extension is running any more. */
+  idle: undefined;
   /** Before the verification: whether there are writes to drop, for which the sandbox has to be ended first. */
   inspect: boolean;
   /** Gives the changes that it dropped. */
@@ -83,12 +92,23 @@ export interface WorkspaceCalls {
   checked: { again?: "alone" | "offline"; doubt?: string };
 }
 
+export interface CallDetails {
+  results?: Verification[];
+  path?: string;
+}
+
 export type WorkspaceCall = keyof WorkspaceCalls;
 
 export type AskWorkspace = <Call extends WorkspaceCall>(
   call: Call,
-  results?: Verification[],
+  details?: CallDetails,
 ) => Promise<WorkspaceCalls[Call]>;
+
+/** No larger file is saved for an undo, so a worker cannot change one. */
+export const LARGEST_SAVED_BYTES = 100 * 2 ** 20;
+
+/** In the run's scratch folder: the masks that its shell finds in files, one to a line. */
+export const MASKS_FILE = "masks";
 
 /** What Pi, Deputy and their kin load from a project. */
 export const PROJECT_CONFIG = [".pi", ".agents/agents", ".claude", ".mcp.json"];

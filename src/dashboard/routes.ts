@@ -92,10 +92,10 @@ export function routesOf(deputy: Deputy, onlooker: Deputy): Routes {
       return await applyOne(connect({ cwd }), { id: batch });
     },
     "POST runs/:run/undo": async ({ run }) => {
-      const { changed, conflicts } = await deputy.undo(run);
+      const { changed, conflicts, notes = [] } = await deputy.undo(run);
       if (conflicts.length > 0)
         throw new DeputyError(`Nothing was undone. These have changed since: ${conflicts.join(", ")}`);
-      return { note: `Took back its changes to ${plural(changed.length, "file")}.` };
+      return { note: [`Took back its changes to ${plural(changed.length, "file")}.`, ...notes].join(" ") };
     },
   };
 }

@@ -1,7 +1,9 @@
 import { existsSync } from "node:fs";
+import { basename } from "node:path";
 import { homeOf, isWithin } from "../core/paths.ts";
 import { describeScope } from "../core/scope.ts";
 import type { Variables } from "../core/variables.ts";
+import type { ShellView } from "../core/workspace.ts";
 import type { Policy } from "./policy.ts";
 
 const MOST_NAMED = 20;
@@ -24,16 +26,23 @@ interface Situation {
   env: Variables;
   /** The variables that the shell lacks. */
   withheld: string[];
+  view?: ShellView;
+}
+
+function adviceOnFailedWrite({ policy, view }: Situation, output: string): string {
+  const locked = view?.locked?.find((path) => output.includes(basename(path)));
+  if (!locked) return adviceOnWriting(policy);
+  return `${locked} is too large to be saved for an undo, so it is read-only. Your caller can open it with sandbox.write in deputy.json.`;
 }
 
 /** Each way in which the sandbox makes a command fail, with its cause and the setting that lifts it. */
-const REFUSALS: [RegExp, (situation: Situation) => string | false][] = [
+const REFUSALS: [RegExp, (situation: Situation, output: string) => string | false][] = [
   [
     /could not (write|lock) config file/,
     () =>
       "Git's config is read-only for a writer in place, since it can name programs. In a worktree it can be written.",
   ],
-  [/Read-only file system|EROFS|Operation not permitted|Device or resource busy/, (s) => adviceOnWriting(s.policy)],
+  [/Read-only file system|EROFS|Operation not permitted|Device or resource busy/, adviceOnFailedWrite],
   [
     /Invalid cross-device link|EXDEV/,
     () =>
@@ -89,7 +98,7 @@ export class Refusals {
     const hidden = said && policy.hiddenBelow("/").find((path) => said.includes(path) && isHiddenFromIt(path));
     const variable = withheld.find((name) => name.length > 4 && said.includes(name));
     return [
-      ...known.map(([, advise]) => advise(situation)),
+      ...known.map(([, advise]) => advise(situation, this.#tail)),
       hidden && existsSync(hidden) && adviceOnReading(hidden, policy),
       variable && `${variable} looks secret, so it is withheld from you. Your caller can pass it with secrets.pass.`,
     ].filter((advice): advice is string => Boolean(advice));

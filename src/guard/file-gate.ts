@@ -1,7 +1,9 @@
+import { isUtf8 } from "node:buffer";
 import { closeSync, constants, fstatSync, openSync, type Stats, statSync } from "node:fs";
 import { type FileHandle, mkdir, open, readFile } from "node:fs/promises";
-import { dirname, relative } from "node:path";
+import { basename, dirname, relative } from "node:path";
 import { isWithin } from "../core/paths.ts";
+import { LARGEST_SAVED_BYTES } from "../core/workspace.ts";
 import { adviceOnReading, adviceOnWriting } from "./advice.ts";
 import type { FileView } from "./file-view.ts";
 import type { Guard } from "./guard.ts";
@@ -24,8 +26,14 @@ export class FileGate {
   readonly #guard: Guard;
   readonly #view: FileView;
   readonly #seen: SeenFiles;
+  readonly #isMentioned: (name: string) => boolean;
 
-  constructor(guard: Guard, view: FileView, seen: SeenFiles) {
+  constructor(
+    guard: Guard,
+    view: FileView,
+    { seen, isMentioned }: { seen: SeenFiles; isMentioned(name: string): boolean },
+  ) {
+    this.#isMentioned = isMentioned;
     this.#guard = guard;
     this.#view = view;
     this.#seen = seen;
@@ -81,14 +89,19 @@ export class FileGate {
   }
 
   /** `isEdit`: the content was made from the file as it is now, so it overwrites nobody's change. */
-  async write(path: string, content: string, isEdit: boolean): Promise<void> {
+  async write(path: string, content: string | Buffer, isEdit: boolean): Promise<void> {
     const real = this.checkWrite(path);
     const before = statSync(this.#view.locate(real), { throwIfNoEntry: false });
     const isKnown = !before || isAsSeen(this.#seen.get(real), before);
     if (!isKnown && !isEdit)
       throw new Error(`Refused: ${path} has changed since you read it. Read it again, then write.`);
-    const text = isEdit ? content : await this.unmask(content, path);
+    if (!isEdit && before?.isFile() && before.size > 0) await this.#refuseBlindWrite(real, path, String(content));
+    const text = isEdit ? content : await this.unmask(String(content), path);
 
+    const isInPlace = this.#guard.policy.paths.kind === "in-place";
+    if (isInPlace && (before?.size ?? 0) > LARGEST_SAVED_BYTES && !this.#guard.policy.isLive(real))
+      throw new Error(`Refused: ${path} is too large to be saved for an undo, so it cannot be changed.`);
+    if (isInPlace) await this.#guard.workspace("write", { path: real });
     const located = this.#view.locate(real, true);
     await mkdir(dirname(located), { recursive: true });
     const file: FileHandle = await open(
@@ -103,6 +116,7 @@ export class FileGate {
       if (isKnown) this.#seen.set(real, { size, mtimeMs });
     } finally {
       await file.close();
+      if (isInPlace) await this.#guard.workspace("wrote", { path: real });
     }
   }
 
@@ -120,6 +134,16 @@ export class FileGate {
         `Refused: ${mask} stands for a secret that you were not shown. It can stay in its file, but cannot be put in another.`,
       );
     }, text);
+  }
+
+  /** The worker may take an existing file for a new one, or write back a text that was garbled when it was read. */
+  async #refuseBlindWrite(real: string, path: string, content: string): Promise<void> {
+    if (!this.#seen.has(real) && isWithin(this.#guard.policy.paths.root, real) && !this.#isMentioned(basename(real)))
+      throw new Error(`Refused: ${path} exists, and you have not read it. Read it first, or choose another name.`);
+    if (content.includes("\ufffd") && !isUtf8(await readFile(this.#view.locate(real))))
+      throw new Error(
+        `Refused: ${path} is not UTF-8, and this would replace the characters that you could not see. Use edit.`,
+      );
   }
 
   #readable(path: string): string {

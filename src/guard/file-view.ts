@@ -38,7 +38,8 @@ export class FileViews {
   }
 
   async #direct<T>(use: FileUse, work: (view: FileView) => Promise<T>): Promise<T> {
-    if (use === "write") this.#drafts = await this.#guard.workspace("edit");
+    if (use === "write" && this.#guard.policy.paths.kind === "scoped")
+      this.#drafts = await this.#guard.workspace("edit");
     const drafts = this.#drafts;
     if (!drafts) return await work(PLAIN);
     const locate = (real: string, isWrite = false): string => {

@@ -1,9 +1,10 @@
 import { basename } from "node:path";
-import { movePaths } from "../core/paths.ts";
+import { isWithin, movePaths } from "../core/paths.ts";
 import type { GuardSettings } from "../core/plan.ts";
 import { isIncidental, type Variables } from "../core/variables.ts";
 import type { AskWorkspace, RunPaths, ShellView } from "../core/workspace.ts";
 import { briefingOf, Refusals } from "./advice.ts";
+import { isBuildServer } from "./build-servers.ts";
 import type { Execution } from "./command-server.ts";
 import { Masker } from "./masker.ts";
 import { Policy } from "./policy.ts";
@@ -38,6 +39,7 @@ export class Guard {
   #sandbox: Sandbox | undefined;
   #shellEnv: Variables | undefined;
   #directWork = Promise.resolve();
+  #working = 0;
   #isOffline = false;
   #knowsEnvironment = false;
   readonly workspace: AskWorkspace;
@@ -85,9 +87,21 @@ export class Guard {
     return work;
   }
 
-  async shellView(): Promise<ShellView> {
+  async shellView(call: "view" | "command" = "view"): Promise<ShellView> {
     await this.#directWork;
-    return { ...(await this.workspace("command")), isOffline: this.#isOffline };
+    return { ...(await this.workspace(call)), isOffline: this.#isOffline };
+  }
+
+  /** For a command or a tool of an extension. Gives what is to be called at its end, after which changes are the user's again. */
+  beginWork(): () => Promise<void> {
+    this.#working++;
+    return async () => {
+      const { kind } = this.#options.paths;
+      if (--this.#working > 0 || kind === "reader" || kind === "worktree") return;
+      const jobs = (await this.#sandbox?.leftovers()) ?? [];
+      if (this.#working === 0 && jobs.every(({ command }) => isBuildServer(command)))
+        await this.workspace("idle").catch(() => {});
+    };
   }
 
   /** Does work in a sandbox that has no network. Undefined where there is none such, or the worker's jobs would be ended. */
@@ -114,10 +128,15 @@ export class Guard {
   }
 
   /** Output comes masked, and ends with advice if the sandbox refused something. */
-  async run(command: string, { onData, ...execution }: Execution): Promise<number> {
+  run(command: string, execution: Execution): Promise<number> {
+    const endWork = this.beginWork();
+    return this.#run(command, execution).finally(endWork);
+  }
+
+  async #run(command: string, { onData, ...execution }: Execution): Promise<number> {
     const { env } = this.#options;
     const sandbox = this.openSandbox();
-    const view = await this.shellView();
+    const view = await this.shellView("command");
     const refusals = new Refusals();
     const output = this.masker().stream((text) => {
       refusals.read(text);
@@ -125,11 +144,13 @@ export class Guard {
     });
     // The worker and the user name the checkout. In a here-document that may be text for a file, and stays.
     const { relocated } = view;
-    const moved =
-      relocated && !command.includes("<<") ? movePaths(command, this.policy.paths.root, relocated) : command;
+    const { root, live } = this.policy.paths;
+    const staysAsItIs =
+      !relocated || command.includes("<<") || live.some((path) => isWithin(root, path) && command.includes(path));
+    const moved = staysAsItIs ? command : movePaths(command, root, relocated);
     const status = await sandbox.run(view, moved, { ...execution, onData: output.write }).finally(output.end);
     const withheld = Object.keys(env).filter((name) => !(name in (this.#shellEnv ?? env)));
-    const advice = refusals.adviceFor(command, status !== 0, { policy: this.policy, env, withheld });
+    const advice = refusals.adviceFor(command, status !== 0, { policy: this.policy, env, withheld, view });
     const isConfined = view.confinement.kind === "bubblewrap" || view.confinement.kind === "seatbelt";
     if (advice.length > 0 && isConfined) onData(Buffer.from(`\n[${[view.notice ?? [], advice].flat().join(" ")}]\n`));
     return status;

@@ -202,13 +202,24 @@ export class Attempt {
     if (translated) this.#emit(translated);
   }
 
-  #supervise({ session: { agent } }: Worker): void {
-    const { beforeToolCall, finishTurn } = agent;
+  #supervise({ session: { agent }, guard }: Worker): void {
+    const { beforeToolCall, afterToolCall, finishTurn } = agent;
+    const unguarded = new Map<string, () => Promise<void>>();
     agent.beforeToolCall = async (call, signal) => {
       const reason = this.#urgentSteer ? "Not run: read the next message first." : this.#reins.reasonToRefuseTools();
       if (reason && call.toolCall.name !== REPORT_TOOL) return { block: true, reason };
-      if (!GUARDED_TOOLS.includes(call.toolCall.name)) await this.#workspace.ask("extension");
-      return await beforeToolCall?.(call, signal);
+      const decision = await beforeToolCall?.(call, signal);
+      if (!decision?.block && !GUARDED_TOOLS.includes(call.toolCall.name)) {
+        unguarded.set(call.toolCall.id, guard.beginWork());
+        await this.#workspace.ask("extension");
+      }
+      return decision;
+    };
+
+    agent.afterToolCall = async (call, signal) => {
+      await unguarded.get(call.toolCall.id)?.();
+      unguarded.delete(call.toolCall.id);
+      return await afterToolCall?.(call, signal);
     };
 
     agent.finishTurn = async (turn, signal) => {

@@ -1,3 +1,4 @@
+import { isUtf8 } from "node:buffer";
 import { accessSync, closeSync, constants, createReadStream, fstatSync, readFileSync, readSync } from "node:fs";
 import { access, readdir, stat } from "node:fs/promises";
 import { resolve } from "node:path";
@@ -28,6 +29,8 @@ export interface WorkerFiles {
   guard: Guard;
   views: FileViews;
   seen: SeenFiles;
+  /** Whether the worker has been told of a file by this name, or has used that in a command. */
+  isMentioned(name: string): boolean;
   autoResizeImages: boolean;
 }
 
@@ -49,8 +52,8 @@ export const FILE_TOOL_USES: Record<string, FileUse> = {
 export function createFileTool(name: string, files: WorkerFiles): AnyTool | undefined {
   const [create, use] = [FILE_TOOLS[name], FILE_TOOL_USES[name]];
   if (!Object.hasOwn(FILE_TOOLS, name) || !create || !use) return undefined;
-  const { cwd, guard, views, seen } = files;
-  const toolFor = (view: FileView): AnyTool => create({ ...files, gate: new FileGate(guard, view, seen) });
+  const { cwd, guard, views } = files;
+  const toolFor = (view: FileView): AnyTool => create({ ...files, gate: new FileGate(guard, view, files) });
   const execute: AnyTool["execute"] = (call, input, signal, onUpdate, context) =>
     views.with(absoluteOf((input as { path?: string }).path || ".", cwd), use, (view) =>
       toolFor(view)
@@ -83,11 +86,16 @@ const FILE_TOOLS: Record<string, (context: FileToolContext) => AnyTool> = {
     ),
 
   edit({ cwd, gate }) {
+    let original = Buffer.alloc(0);
     const edit = createEditToolDefinition(cwd, {
       operations: {
         access: (path) => access(gate.checkRead(path)),
-        readFile: (path) => buffer(streamOf(gate, path, false)),
-        writeFile: (path, content) => gate.write(path, content, true),
+        async readFile(path) {
+          original = await buffer(streamOf(gate, path, false));
+          // Pi would turn each byte that is not UTF-8 into a question mark.
+          return isUtf8(original) ? original : Buffer.from(original.toString("latin1"));
+        },
+        writeFile: (path, text) => gate.write(path, isUtf8(original) ? text : inEncodingOf(original, text, path), true),
       },
     });
     const execute: typeof edit.execute = async (call, input, ...rest) => {
@@ -115,6 +123,16 @@ const FILE_TOOLS: Record<string, (context: FileToolContext) => AnyTool> = {
   grep: (context) => gatedSearch(createGrepToolDefinition(context.cwd) as unknown as Search, context),
   find: (context) => gatedSearch(createFindToolDefinition(context.cwd), context),
 };
+
+/** The encoding is unknown, so an edit can change only the ASCII in such a file. */
+function inEncodingOf(original: Buffer, text: string, path: string): Buffer {
+  const beyondAscii = (all: string): string => all.replace(/\p{ASCII}+/gu, "");
+  if (!original.includes(0) && beyondAscii(text) === beyondAscii(original.toString("latin1")))
+    return Buffer.from(text, "latin1");
+  throw new Error(
+    `Refused: ${path} is not UTF-8, so only its ASCII text can be edited here. Use a command that knows its encoding.`,
+  );
+}
 
 /** Pi types each tool by its own schema, and a list of tools by none. */
 export function asAnyTool(tool: object): AnyTool {
@@ -166,6 +184,14 @@ function gatedSearch(tool: Search, { cwd, gate }: FileToolContext): AnyTool {
     return { content, details: undefined };
   };
   return asAnyTool({ ...tool, execute });
+}
+
+export function isMentionedIn(messages: AgentSession["messages"], name: string): boolean {
+  return messages.some((message) => {
+    if (message.role === "user") return JSON.stringify(message.content).includes(name);
+    const blocks = message.role === "assistant" ? message.content : [];
+    return blocks.some((block) => block.type === "toolCall" && String(block.arguments.command ?? "").includes(name));
+  });
 }
 
 /** A worker remembers what it read in earlier attempts, so the gate must too. */

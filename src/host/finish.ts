@@ -79,11 +79,13 @@ export class Finish {
   async #verify(): Promise<Verification[]> {
     const { guard, signal, emit } = this.#links;
     let results = await this.#runChecks();
-    let { again, doubt } = await guard.workspace("checked", results);
+    let { again, doubt } = await guard.workspace("checked", { results });
     while (again) {
       if (again === "alone") results = await this.#runChecks();
       const latest = again === "alone" ? results : await guard.offline(() => this.#runChecks());
-      ({ again, doubt } = await guard.workspace("checked", latest));
+      // A check that failed on another run's server may pass by itself.
+      if (latest?.every(({ exitCode }) => exitCode === 0)) results = latest;
+      ({ again, doubt } = await guard.workspace("checked", { results: latest }));
     }
     if (signal.aborted) return [];
     const hasPassed = results.every(({ exitCode }) => exitCode === 0);

@@ -16,7 +16,7 @@ import { Guard } from "../guard/guard.ts";
 import { withoutSecrets } from "../guard/secrets.ts";
 import type { CallerTools } from "./caller-tools.ts";
 import { decliningDialogs } from "./dialogs.ts";
-import { asAnyTool, createFileTool, FILE_TOOL_USES, recallFiles } from "./file-tools.ts";
+import { asAnyTool, createFileTool, FILE_TOOL_USES, isMentionedIn, recallFiles } from "./file-tools.ts";
 import { providerSecrets } from "./logins.ts";
 import { findModel } from "./models.ts";
 import { inherit, isInherited } from "./opening.ts";
@@ -67,7 +67,14 @@ export async function openWorker(
     plan.rtk ? withoutSecrets(env, [], []) : undefined,
   );
   const views = new FileViews(guard, spec.hasPrivateFiles);
-  const files = { cwd: paths.cwd, guard, views, seen: new Map(), autoResizeImages: settings.getImageAutoResize() };
+  const files = {
+    cwd: paths.cwd,
+    guard,
+    views,
+    seen: new Map(),
+    isMentioned: (name: string): boolean => isMentionedIn(session.messages, name),
+    autoResizeImages: settings.getImageAutoResize(),
+  };
   const briefing = plan.tools.includes("bash") ? guard.briefing : "";
   const toolNamed = (name: string): ToolDefinition | undefined => {
     if (name === ASK_TOOL) return caller.askTool(() => session.agent.hasQueuedMessages());

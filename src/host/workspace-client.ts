@@ -16,12 +16,12 @@ export class WorkspaceClient {
     });
   }
 
-  readonly ask: AskWorkspace = async (call, results) => {
+  readonly ask: AskWorkspace = async (call, details) => {
     this.#halted.throwIfAborted();
     const ask = ++this.#asked;
     const answer = Promise.withResolvers<unknown>();
     this.#open.set(ask, answer);
-    this.#tell({ type: "workspace", ask, call, results });
+    this.#tell({ type: "workspace", ask, call, details });
     return (await answer.promise.finally(() => this.#open.delete(ask))) as never;
   };
 

@@ -14,7 +14,7 @@ import { inTurn } from "../workspace/serial.ts";
 import { differences } from "../workspace/trees.ts";
 import { isSameVersion, versionAt } from "../workspace/versions.ts";
 import type { Engine } from "./engine.ts";
-import { withEndedRun } from "./landing.ts";
+import { refreshApplied, withEndedRun } from "./landing.ts";
 import type { RunRecord } from "./record.ts";
 import { type Claimed, nameKey } from "./reservations.ts";
 import { expireTimeline } from "./timeline.ts";
@@ -30,7 +30,7 @@ export async function clean(
 ): Promise<Cleaned[]> {
   const { ledger, settings, paths } = engine.workshop;
   const origin = projectOf(caller.cwd);
-  const members = run === undefined ? [] : ledger.store.members(run, origin);
+  const members = run === undefined ? [] : ledger.store.allMembers(run, origin);
   if (members.length > 0) {
     const cleaned: Cleaned[] = [];
     for (const id of members) cleaned.push(await cleanRun(engine, id, { byName: true, isOld: true, discard }));
@@ -72,6 +72,7 @@ function cleanRun(
 ): Promise<Cleaned> {
   const { ledger, settings, workspaces } = engine.workshop;
   return withEndedRun(engine, id, async (record) => {
+    if (!how.discard) await refreshApplied(engine, record);
     const { worktree, name = "" } = record;
     const cleaned: Cleaned = { run: labelOf(record), removed: [] };
     if (worktree?.reserved && !how.byName) return { ...cleaned, left: isReserved(name) };

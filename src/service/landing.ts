@@ -1,15 +1,18 @@
+import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { realFolder } from "../config/whereabouts.ts";
 import type { Landing } from "../core/api.ts";
-import { DeputyError } from "../core/errors.ts";
+import { DeputyError, messageOf } from "../core/errors.ts";
 import { labelOf, type Outcome } from "../core/run.ts";
-import { type ChangeSet, type Direction, differencesOf, stepsTo } from "../workspace/change-set.ts";
+import { listOf } from "../core/text.ts";
+import { type ChangeSet, type Direction, differencesOf, hasChanges } from "../workspace/change-set.ts";
 import { type RawPath, readable } from "../workspace/git.ts";
 import { patchOf } from "../workspace/patch.ts";
 import { inTurn } from "../workspace/serial.ts";
 import type { Engine } from "./engine.ts";
 import type { RunRecord } from "./record.ts";
-import { land } from "./workspaces/land.ts";
+import { changeSetNow, land } from "./workspaces/land.ts";
+import { storeChangeSet } from "./workspaces/workspace.ts";
 
 type Changed = RunRecord & { changeSet: ChangeSet };
 
@@ -33,9 +36,11 @@ function withEndedRuns<T>(engine: Engine, ids: string[], work: (records: RunReco
 /** The runs that have changes, with their change sets up to date. */
 async function changedAmong({ workshop }: Engine, records: RunRecord[], onlyDone: boolean): Promise<Changed[]> {
   const counting = records.filter((record) => !onlyDone || requireOutcome(record) === "done");
-  for (const record of counting.filter(({ worktree, format1 }) => worktree ?? format1))
+  for (const record of counting.filter(
+    ({ id, worktree, format1 }) => (worktree ?? format1) || existsSync(workshop.workspaces.folderOf(id)),
+  ))
     await workshop.workspaces.use(record, (workspace) => workspace.changes());
-  return counting.filter((record): record is Changed => Boolean(record.changeSet?.files.length));
+  return counting.filter((record): record is Changed => Boolean(record.changeSet && hasChanges(record.changeSet)));
 }
 
 /** Neighbours that changed different files of one folder, which can be taken together. */
@@ -81,22 +86,47 @@ export function landAll(engine: Engine, ids: string[], isBatch: boolean, directi
     const untracked = records.find((record) => !record.changed && !record.changeSet && !(isBatch && applies));
     if (untracked)
       throw new DeputyError(`The changes of run ${labelOf(untracked)} could not be recorded. Its warnings say why.`);
-    const due = changed.filter(({ changeSet }) => stepsTo(changeSet, direction).length > 0);
-    for (const [root, runs] of Map.groupBy(due, ({ changeSet }) => changeSet.root)) {
+    for (const [root, runs] of Map.groupBy(changed, ({ changeSet }) => changeSet.root)) {
       realFolder(root);
       refuseBusyFiles(
         engine,
         root,
-        runs.flatMap(({ changeSet }) => stepsTo(changeSet, direction)),
+        runs.flatMap(({ changeSet }) => changeSet.files),
       );
     }
 
     const isRewrite = ({ plan }: RunRecord): boolean => plan.rewrite !== undefined;
-    const units = [...due.filter((run) => !isRewrite(run)).map((run) => [run]), ...groupsOf(due.filter(isRewrite))];
+    const units = [
+      ...changed.filter((run) => !isRewrite(run)).map((run) => [run]),
+      ...groupsOf(changed.filter(isRewrite)),
+    ];
     const landings: Landing[] = [];
-    for (const runs of units) landings.push(await land(engine.workshop, runs, direction));
-    return { changed: landings.flatMap((one) => one.changed), conflicts: landings.flatMap((one) => one.conflicts) };
+    for (const runs of units) {
+      const asConflict = (error: unknown): Landing => {
+        if (units.length === 1) throw error;
+        const paths = runs.flatMap((run) => run.changed?.map(({ path }) => path) ?? []);
+        return { changed: [], conflicts: paths, notes: [`Run ${listOf(runs.map(labelOf))}: ${messageOf(error)}`] };
+      };
+      landings.push(await land(engine.workshop.workspaces, runs, direction).catch(asConflict));
+    }
+    const notes = landings.flatMap((one) => one.notes ?? []);
+    return {
+      changed: landings.flatMap((one) => one.changed),
+      conflicts: landings.flatMap((one) => one.conflicts),
+      ...(notes.length > 0 && { notes }),
+    };
   });
+}
+
+/** Brings `applied` and `unapplied` in line with the checkout's files, for a run whose work lands by being applied. */
+export async function refreshApplied({ workshop }: Engine, record: RunRecord): Promise<void> {
+  const { workspaces } = workshop;
+  if (record.format1) await workspaces.use(record, async () => {});
+  const { changeSet: set, worktree, plan } = record;
+  if (set && (worktree || plan.rewrite !== undefined || set.state === "unapplied")) {
+    const now = await changeSetNow(workspaces, record, set);
+    if (now !== set) storeChangeSet(workshop, record, now);
+  }
 }
 
 export function refuseBusyFiles(engine: Engine, root: string, changes: { path: RawPath }[]): void {

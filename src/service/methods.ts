@@ -18,7 +18,7 @@ import { diagnose } from "./doctor.ts";
 import type { Engine } from "./engine.ts";
 import { fleetOf, trendsOf } from "./fleet.ts";
 import { submit } from "./intake.ts";
-import { diffAll, landAll } from "./landing.ts";
+import { diffAll, landAll, refreshApplied, withEndedRun } from "./landing.ts";
 import { watchForOverdue } from "./overdue.ts";
 import { ownerSetupOf } from "./owner-setup.ts";
 import { changePool, showPools } from "./pool-board.ts";
@@ -73,12 +73,15 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
 
     preview: ({ submission }, { caller }) => preview(engine, caller, submission),
 
-    get({ runs, surely }, call) {
+    async get({ runs, surely }, call) {
       for (const name of surely ? runs : []) {
         const latest = settings.get("namesake", nameKey(projectOf(call.caller.cwd), name));
         if (latest) throw new DeputyError(`Several runs were named "${name}", the last being ${latest}. Give the id.`);
       }
-      return findAll(runs, call).map(view);
+      const ids = findAll(runs, call);
+      for (const id of ids.filter((one) => !ledger.live.has(one) && ledger.get(one).changeSet))
+        await withEndedRun(engine, id, (record) => refreshApplied(engine, record)).catch(() => {});
+      return ids.map(view);
     },
 
     list: ({ all }) =>
@@ -149,8 +152,10 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
     diff: async ({ run }, call) =>
       (await diffAll(engine, findAll([run], call), membersOf(run, call).length > 0)).toString("base64"),
 
-    land: ({ run, direction }, call) =>
-      landAll(engine, findAll([run], call), membersOf(run, call).length > 0, direction),
+    land({ run, direction }, call) {
+      const all = direction === "undo" ? ledger.store.allMembers(run, projectOf(call.caller.cwd)) : [];
+      return landAll(engine, all.length > 0 ? all : findAll([run], call), membersOf(run, call).length > 0, direction);
+    },
 
     members: ({ batch }, call) => membersOf(batch, call),
 

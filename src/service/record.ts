@@ -51,7 +51,7 @@ export interface RunRecord {
   gitEnv: Variables;
   /** Unset if the changes could not be tracked. */
   changed?: Change[];
-  /** For a writer in place: its folder before its first change, until its changes are recorded. */
+  /** Set until a writer from format 1 that was at work has its changes in its change set. */
   checkpoint?: Checkpoint;
   changeSet?: ChangeSet;
   /** Set until a run from format 1 has the versions of its change set. `applied` is a commit of its branch. */

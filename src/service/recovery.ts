@@ -4,6 +4,7 @@ import { endProcessesOf } from "../guard/processes.ts";
 import type { Engine } from "./engine.ts";
 import { type Environment, restore } from "./imprint.ts";
 import { essentialVariablesOf, type RunRecord } from "./record.ts";
+import { hasBegun } from "./turns.ts";
 import { interrupted } from "./verdicts.ts";
 
 /** Clients that were waiting are back well within this, and they bring the whole of their runs' environments. */
@@ -29,7 +30,7 @@ export class Recovery {
     await Promise.all(records.map(({ id }) => endProcessesOf(id)));
     for (const record of records) ledger.live.set(record.id, record);
     // A writer that had begun keeps its turn.
-    for (const record of records) if (record.checkpoint ?? record.status.state === "running") engine.turns.join(record);
+    for (const record of records) if (hasBegun(record)) engine.turns.join(record);
     for (const record of records) {
       const environment = handedOver[record.id];
       if (environment) engine.environments.set(record.id, environment);

@@ -19,6 +19,7 @@ import { type Envelope, respond } from "./server.ts";
 import { Settings } from "./settings.ts";
 import { Sql } from "./sql.ts";
 import { Store } from "./store.ts";
+import { finishInterruptedLanding } from "./workspaces/land.ts";
 import { Workspaces } from "./workspaces/workspaces.ts";
 
 const IDLE_EXIT_MS = 30 * 60_000;
@@ -58,6 +59,7 @@ export async function startService(
     createServer((socket) => hosts.accept(socket)),
     paths.hostSocket,
   );
+  await finishInterruptedLanding(engine.workshop.workspaces).catch(console.error);
   const recovery = new Recovery(engine);
   await recovery.begin(handover.environments ?? {});
 
@@ -74,6 +76,7 @@ export async function startService(
     );
     const working = await engine.suspend();
     await Promise.all([...changing]);
+    await engine.workshop.workspaces.checkout.idle();
     await Promise.all([hosts.stopAll(), successor ? undefined : engine.workshop.workspaces.dropSpares()]);
     ledger.catchUp();
     sql.close();

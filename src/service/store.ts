@@ -91,6 +91,13 @@ export class Store {
     return this.#sql.column("SELECT id FROM batches WHERE name = ? AND origin = ? ORDER BY rowid", batch, origin);
   }
 
+  /** Also the runs that others have replaced when the batch was run again, whose changes may have landed. */
+  allMembers(batch: string, origin: string): string[] {
+    if (this.members(batch, origin).length === 0) return [];
+    const sql = "SELECT id FROM runs WHERE origin = ? AND record ->> '$.batch.name' = ? ORDER BY position";
+    return this.#sql.column(sql, origin, batch);
+  }
+
   memberFor({ name, file }: { name: string; file: string }, origin: string): string | undefined {
     return this.#sql.column("SELECT id FROM batches WHERE name = ? AND origin = ? AND file = ?", name, origin, file)[0];
   }

@@ -185,7 +185,7 @@ export class Supervisor {
       this.#end(
         judgeRewrite(this.#workshop.ledger, this.#record, verdictOn(this.#record, news.stop, spec.budget, desk.gaveUp)),
       );
-    else if (news.type === "workspace") this.#answer(news.ask, calls[news.call](news.results ?? []));
+    else if (news.type === "workspace") this.#answer(news.ask, calls[news.call](news.details ?? {}));
     else if (news.type !== "event") this.#guarded(() => desk.hear(news));
     else {
       this.note(news.event);

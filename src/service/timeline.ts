@@ -16,7 +16,6 @@ import { VersionStore } from "../workspace/versions.ts";
 import type { Engine } from "./engine.ts";
 import { refuseBusyFiles } from "./landing.ts";
 import { gitEnvOf } from "./reservations.ts";
-import { writeToCheckout } from "./workspaces/land.ts";
 
 /** Each week's checkpoints share a store that needs no other, so old ones go by deleting a folder. */
 const STORE_MS = 7 * 86_400_000;
@@ -74,8 +73,8 @@ export class Timeline {
         ...one,
         store: versions,
       }));
-      const { changed, conflicts } = await writeToCheckout(this.#folder, edits);
-      return { changed, conflicts, saved };
+      const { written, conflicts } = await this.#engine.workshop.workspaces.checkout.write(this.#folder, edits);
+      return { changed: written.map(changeOf), conflicts, saved };
     });
   }
 

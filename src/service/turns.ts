@@ -13,6 +13,10 @@ export function scopeInPlace({ plan, worktree }: RunRecord): Scope | undefined {
   return plan.scope && !worktree ? { root: plan.cwd, entries: plan.scope } : undefined;
 }
 
+/** Also while it waits for its next attempt. */
+export const hasBegun = ({ status, cause, attempt }: RunRecord): boolean =>
+  status.state === "running" || (attempt > 1 && cause !== "resume" && cause !== "steer");
+
 /** The writers that work in place, in the order in which they became ready. Those whose scopes overlap take turns. */
 export class Turns {
   readonly #line: { record: RunRecord; scope: Scope; tops: string[] }[] = [];
@@ -45,7 +49,7 @@ export class Turns {
 
   /** A writer that has begun, and may change one of these files. */
   workingOn(paths: string[]): RunRecord | undefined {
-    const begun = this.#line.filter(({ record }) => record.status.state === "running" || record.checkpoint);
+    const begun = this.#line.filter(({ record }) => hasBegun(record));
     return begun.find(({ scope }) => paths.some((path) => scopeCovers(scope, path)))?.record;
   }
 }

@@ -1,12 +1,11 @@
-import type { Verification } from "../core/run.ts";
-import type { WorkspaceCall, WorkspaceCalls } from "../core/workspace.ts";
+import type { CallDetails, WorkspaceCall, WorkspaceCalls } from "../core/workspace.ts";
 import type { CheckingRun } from "./checks/checks.ts";
 import { knowsPort } from "./checks/known-port.ts";
 import type { RunRecord } from "./record.ts";
 import type { Workshop } from "./workshop.ts";
-import type { Attempt } from "./workspaces/workspace.ts";
+import type { Attempt, Workspace } from "./workspaces/workspace.ts";
 
-type Handlers = { [Call in WorkspaceCall]: (results: Verification[]) => Promise<WorkspaceCalls[Call]> };
+type Handlers = { [Call in WorkspaceCall]: (details: CallDetails) => Promise<WorkspaceCalls[Call]> };
 
 /** Answers what the host of one attempt asks of its workspace. */
 export function workspaceCalls(
@@ -22,20 +21,30 @@ export function workspaceCalls(
   };
   // A sandbox without the network has a loopback of its own.
   const sharesNetwork = record.plan.guard.network || !record.plan.guard.sandbox || process.platform !== "linux";
+  const use = <T>(work: (workspace: Workspace) => Promise<T>): Promise<T> =>
+    workspaces.use(record, (workspace) => {
+      workspace.requireFolder();
+      return work(workspace);
+    });
+  const tell = (work: (workspace: Workspace) => Promise<void>): Promise<undefined> => use(work).then(() => undefined);
   return {
-    edit: () => workspaces.use(record, (workspace) => workspace.beforeEdit()),
-    extension: () => workspaces.use(record, (workspace) => workspace.beforeExtension()).then(() => undefined),
+    edit: () => use((workspace) => workspace.beforeEdit()),
+    write: ({ path = "" }) => tell((workspace) => workspace.beforeWrite(path)),
+    wrote: ({ path = "" }) => tell((workspace) => workspace.afterWrite(path)),
+    extension: () => tell((workspace) => workspace.beforeExtension()),
+    view: () => use((workspace) => workspace.view()),
     async command() {
       if (sharesNetwork) await checks.beforeCommand(run);
-      return await workspaces.use(record, (workspace) => workspace.view());
+      return await use((workspace) => workspace.beforeCommand().then(() => workspace.view()));
     },
-    inspect: () => workspaces.use(record, (workspace) => workspace.hasStrayWrites()),
-    reset: () => workspaces.use(record, (workspace) => workspace.dropStrayWrites()),
+    idle: () => tell((workspace) => workspace.afterCommand()),
+    inspect: () => use((workspace) => workspace.hasStrayWrites()),
+    reset: () => use((workspace) => workspace.dropStrayWrites()),
     async check(): Promise<undefined> {
-      await workspaces.use(record, (workspace) => workspace.beforeCheck());
+      await use((workspace) => workspace.beforeCheck());
       if (sharesNetwork) await checks.begin(run);
     },
-    checked: (results) =>
+    checked: ({ results = [] }) =>
       checks.end(run, results, (port) => {
         const text = `Another run's server on port ${port} could have answered the check, so it was run again alone.`;
         ledger.noteIfPossible(record, { type: "warning", text });

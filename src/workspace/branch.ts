@@ -35,20 +35,37 @@ export interface Worktree {
 }
 
 export const UNCOMMITTED_WORK = "Uncommitted work that the run started from";
+const MOST_HELD = 1000;
 const UNTRACKED = ["ls-files", "-z", "--others", "--exclude-standard"];
 
 /** By checkout: its last commit of uncommitted work, which runs that start from the same files share. */
 const lastCommits = new Map<string, { content: string; commit: string }>();
 
-/** What the caller sees, uncommitted work included, as a commit. The files that `keepsBack` names are as in HEAD. */
+export interface Omissions {
+  /** Tracked files that are to be as in HEAD. */
+  keepsBack?(path: RawPath): boolean;
+  /** Untracked files that git is not to get at all. */
+  leavesOut(path: RawPath): boolean;
+}
+
+/** What the caller sees, uncommitted work included, as a commit. */
 export function commitOfCheckout(
   repository: Repository,
   env: Variables,
-  keepsBack?: (path: string) => boolean,
-): Promise<{ commit: string; index: Index | undefined; stored: RawPath[] }> {
+  { keepsBack, leavesOut }: Omissions,
+): Promise<{ commit: string; index: Index | undefined; stored: RawPath[]; leftOut: RawPath[] }> {
   return withScratchIndex(checkoutGit(repository, env), async (git, index) => {
     writeIndex(index, readIndex(join(repository.gitDir, "index")));
-    const [head, staged] = await Promise.all([git.commitOf("HEAD"), stage(git, git.list(UNTRACKED))]);
+    const untracked = git
+      .list(UNTRACKED)
+      .then((paths) => Object.groupBy(paths, (path) => (leavesOut(path) ? "out" : "in")));
+    const [head, staged] = await Promise.all([
+      git.commitOf("HEAD"),
+      stage(
+        git,
+        untracked.then((paths) => paths.in ?? []),
+      ),
+    ]);
     let { tree } = staged;
     const keptBack = keepsBack ? (await git.list(["ls-files", "-z"])).filter(keepsBack) : [];
     await git.feed(["reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul"], keptBack);
@@ -60,7 +77,7 @@ export function commitOfCheckout(
       (last?.content === content && (await git.commitOf(last.commit))) ||
       (await commitIfChanged(git, tree, head, UNCOMMITTED_WORK));
     lastCommits.set(repository.root, { content, commit });
-    return { commit, index: readIndex(index), stored: staged.stored };
+    return { commit, index: readIndex(index), stored: staged.stored, leftOut: (await untracked).out ?? [] };
   });
 }
 
@@ -85,6 +102,30 @@ export async function commitNamed(repository: Repository, revision: string, env:
 export async function setBase(tree: Worktree, base: string, env: Variables): Promise<void> {
   await moveBranch(tree, base, env);
   tree.base = base;
+}
+
+/**
+ * A worktree borrows the objects of all the user's branches, and `git gc` prunes those of one that is deleted. A commit in
+ * the reflog of the run's branch holds on to them, where nobody sees it and it goes with the branch.
+ */
+export async function holdBorrowedCommits(tree: Worktree, base: string, env: Variables): Promise<void> {
+  const git = repositoryGit(tree.repository, env);
+  const refs = ["refs/heads", "refs/stash", "refs/remotes"];
+  const listing = await git.text([
+    "for-each-ref",
+    "--sort=-committerdate",
+    `--count=${MOST_HELD}`,
+    "--format=%(objectname) %(refname)",
+    ...refs,
+  ]);
+  const tips = new Set(listing.match(/^\w+(?= (?!refs\/heads\/deputy\/))/gm));
+  if (tips.size < 2) return;
+  const parents = [...tips].flatMap((tip) => ["-p", tip]);
+  const holder = await git.text(
+    ["commit-tree", "--no-gpg-sign", `${base}^{tree}`, ...parents],
+    "Commits that the run borrows\n",
+  );
+  await moveBranch(tree, holder, env);
 }
 
 export async function moveBranch(tree: Worktree, commit: string, env: Variables): Promise<void> {
@@ -145,5 +186,5 @@ export async function withCommit(
     const change = isUnconverted ? { ...blob, from: await raw(blob.from), to: await raw(blob.to) } : file;
     changes.push(known.has(blob.path) ? { ...change, from: known.get(blob.path) } : change);
   }
-  return { ...withChanges(set, root, changes, "private"), commit };
+  return { ...withChanges(set, root, changes, "private", store), commit };
 }

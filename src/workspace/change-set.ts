@@ -2,7 +2,10 @@ import { join, relative } from "node:path";
 import { isWithin } from "../core/paths.ts";
 import type { Change } from "../core/run.ts";
 import { type RawPath, rawOf, readable } from "./git.ts";
-import { type Difference, isSameVersion, type Version } from "./versions.ts";
+import { type GitChange, joinGitChanges, joinMoves } from "./git-changes.ts";
+import { mergeByLine } from "./merge.ts";
+import type { FolderEdit } from "./transplant.ts";
+import { type Difference, isSameVersion, type Version, type VersionStore } from "./versions.ts";
 
 /** One file of a change set. `landed` is the version that the checkout was last given, or else `base`. */
 export interface ChangedFile {
@@ -10,7 +13,12 @@ export interface ChangedFile {
   base?: string;
   tip?: string;
   landed?: string;
+  /** The file as it was before the run, where the user's own edits have since taken the place of some of the run's. */
+  original?: string;
 }
+
+/** `files` are those of the git folder. */
+export type RepositoryChange = GitChange & { files: Difference[] };
 
 /** What a run changed. It is stored in the run's record, and the versions in the run's folder. */
 export interface ChangeSet {
@@ -20,6 +28,9 @@ export interface ChangeSet {
   state: "applied" | "unapplied" | "undone";
   /** For a run with a branch: the commit of it that `files` are up to date with. */
   commit?: string;
+  /** For a writer in place, by absolute path: its changes to folders, and to each git folder. */
+  folders?: FolderEdit[];
+  repositories?: Record<RawPath, RepositoryChange>;
 }
 
 export type Direction = "apply" | "undo";
@@ -40,21 +51,32 @@ export function stepsTo({ files }: ChangeSet, direction: Direction): Difference[
     .filter(({ from, to }) => from !== to);
 }
 
-export function afterLanding(set: ChangeSet, direction: Direction): ChangeSet {
-  const files = set.files.map((file) => ({ ...file, landed: direction === "apply" ? file.tip : file.base }));
+/** The files in `left` were not written. */
+export function afterLanding(set: ChangeSet, direction: Direction, left?: Set<RawPath>): ChangeSet {
+  const files = set.files.map((file) =>
+    left?.has(file.path) ? file : { ...file, landed: direction === "apply" ? file.tip : file.base },
+  );
   return { ...set, files: files.filter(matters), state: direction === "apply" ? "applied" : "undone" };
 }
 
+export const hasChanges = ({ files, folders = [], repositories = {} }: ChangeSet): boolean =>
+  files.length + folders.length + Object.keys(repositories).length > 0;
+
 /** For a worker that starts from the checkout: what the user has taken back is no longer part of its work. */
 export function withoutUndone(set: ChangeSet): ChangeSet {
-  return set.state === "undone" ? emptyChangeSet(set.root) : set;
+  if (set.state !== "undone") return set;
+  const files = set.files.filter(({ base, landed }) => base !== landed);
+  return { root: set.root, files, state: files.length > 0 ? "applied" : "unapplied" };
 }
 
-/**
- * Adds changes, whose paths are relative to `folder`. A change to a file that someone else has changed since the run last did
- * starts afresh, so an undo spares that edit.
- */
-export function withChanges(set: ChangeSet, folder: string, changes: Difference[], where: Place): ChangeSet {
+/** Adds changes, whose paths are relative to `folder`. What someone else did to a file between two of them is no part of the set. */
+export function withChanges(
+  set: ChangeSet,
+  folder: string,
+  changes: Difference[],
+  where: Place,
+  store: VersionStore,
+): ChangeSet {
   if (changes.length === 0) return set;
   const fits = changes.every(({ path }) => isWithin(rawOf(set.root), join(rawOf(folder), path)));
   const root = fits ? set.root : folder;
@@ -64,20 +86,56 @@ export function withChanges(set: ChangeSet, folder: string, changes: Difference[
     const path = moved(folder, change.path);
     const earlier = files.get(path);
     const goesOn = earlier && (isSameVersion(earlier.tip, change.from) || (where === "private" && isPending(earlier)));
-    const { base, landed } = goesOn ? earlier : { base: change.from, landed: change.from };
-    files.set(path, { path, base, tip: change.to, landed: where === "checkout" ? change.to : landed });
+    const before = goesOn ? earlier : withEditBetween(earlier, change.from, store);
+    files.set(path, { ...before, path, tip: change.to, landed: where === "checkout" ? change.to : before.landed });
   }
   const kept = [...files].map(([path, file]) => ({ ...file, path })).filter(matters);
   kept.sort((a, b) => (a.path < b.path ? -1 : 1));
   return { ...set, root, files: kept, state: kept.some(isPending) || kept.length === 0 ? "unapplied" : "applied" };
 }
 
+/** The base of a file that is now `found`: that, with the run's earlier change taken out. */
+function withEditBetween(
+  earlier: ChangedFile | undefined,
+  found: Version,
+  store: VersionStore,
+): Omit<ChangedFile, "path"> {
+  if (!earlier || isSameVersion(earlier.base, found))
+    return { base: found, landed: found, original: earlier?.original };
+  const merged = mergeByLine({ from: earlier.landed, to: earlier.base, store }, found);
+  const original = earlier.original ?? (merged?.isClean ? undefined : earlier.base);
+  return { base: merged?.version ?? found, landed: found, original };
+}
+
+/** Adds what a writer in place did besides changing files. */
+export function withOtherChanges(
+  set: ChangeSet,
+  later: Required<Pick<ChangeSet, "folders" | "repositories">>,
+): ChangeSet {
+  const joined = <T extends FolderEdit | Difference>(earlier: T[] = [], more: T[]): T[] => {
+    const all = new Map(earlier.map((edit) => [edit.path, edit]));
+    for (const edit of more) all.set(edit.path, joinMoves(all.get(edit.path), edit));
+    return [...all.values()].filter(({ from, to }) => from !== undefined || to !== undefined);
+  };
+  const repositories = { ...set.repositories };
+  for (const [gitDir, change] of Object.entries(later.repositories)) {
+    const earlier = repositories[gitDir];
+    repositories[gitDir] = { ...joinGitChanges(earlier, change), files: joined(earlier?.files, change.files) };
+  }
+  const next = { ...set, folders: joined(set.folders, later.folders), repositories };
+  return set.files.length === 0 && hasChanges(next) ? { ...next, state: "applied" } : next;
+}
+
 /** Where changes were made. */
 export type Place = "checkout" | "private";
 
-const matters = ({ base, tip, landed }: ChangedFile): boolean => base !== tip || landed !== tip;
+const matters = ({ base, tip, landed, original }: ChangedFile): boolean =>
+  base !== tip || landed !== tip || original !== undefined;
 
-export const versionsIn = ({ files }: ChangeSet): Version[] => files.flatMap((one) => [one.base, one.tip, one.landed]);
+export function versionsIn({ files, repositories = {} }: ChangeSet): Version[] {
+  const inGit = Object.values(repositories).flatMap((change) => change.files.flatMap(({ from, to }) => [from, to]));
+  return [...files.flatMap(({ base, tip, landed, original }) => [base, tip, landed, original]), ...inGit];
+}
 
 export function changeOf({ path, from, to }: Difference): Change {
   return { path: readable(path), status: from === undefined ? "added" : to === undefined ? "deleted" : "modified" };

@@ -105,12 +105,18 @@ export async function listFiles(
 }
 
 /** Whether a file or folder is within a budget, from which it takes what it looked at. It stops early on a large one. */
-export function fitsIn(left: { entries: number; bytes: number }, root: string, path: RawPath): boolean {
+export function fitsIn(
+  left: { entries: number; bytes: number },
+  root: string,
+  path: RawPath,
+  skips?: (path: RawPath) => boolean,
+): boolean {
+  if (skips?.(path)) return true;
   const stats = statsOf(root, path);
   left.bytes -= stats?.isFile() ? stats.size : 0;
   if (--left.entries < 0 || left.bytes < 0) return false;
   const names = stats?.isDirectory() ? namesIn(root, path) : [];
-  return names.length <= left.entries && names.every((name) => fitsIn(left, root, childOf(path, name)));
+  return names.length <= left.entries && names.every((name) => fitsIn(left, root, childOf(path, name), skips));
 }
 
 /** Makes the folders above a path. Whatever else stands in their place, such as a link, is removed. */

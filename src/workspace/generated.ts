@@ -1,4 +1,4 @@
-import { nameOf, namesIn, parentOf, parentsOf } from "./files.ts";
+import { nameOf, namesIn, parentOf, parentsOf, statsOf } from "./files.ts";
 import type { RawPath } from "./git.ts";
 
 /** What an install makes. */
@@ -12,12 +12,12 @@ const anyOf = (...names: string[]): RegExp => new RegExp(`^(${names.join("|")})$
 /** Folders that only a tool makes. */
 const TOOL_FOLDER = anyOf(
   "node_modules|bower_components|\\.?venv|__pycache__|htmlcov|test-results|playwright-report",
-  "cmake-build-.+|CMakeFiles|.+\\.egg-info",
+  "_build|cmake-build-.+|CMakeFiles|.+\\.egg-info",
   "\\.(tox|nox|hypothesis|eggs|gradle|kotlin|build|dart_tool|terraform|zig-cache|(pytest|mypy|ruff)_cache)",
   "\\.(cache|next|nuxt|turbo|nx|vite|vitest|wireit|astro|angular|parcel-cache|svelte-kit|nyc_output|pnpm-store|yarn)",
 );
 /** People use these names too, so they count only at the top of a project or of a package. */
-const BUILD_FOLDER = anyOf("dist|_?build|target|obj|coverage|vendor");
+const BUILD_FOLDER = anyOf("dist|build|target|obj|coverage|vendor");
 const MANIFEST = anyOf(
   "package\\.json|Cargo\\.toml|go\\.mod|pyproject\\.toml|setup\\.(py|cfg)|composer\\.json|Gemfile|mix\\.exs",
   "pom\\.xml|build\\.(gradle(\\.kts)?|sbt)|.+\\.[cf]sproj|pubspec\\.yaml|CMakeLists\\.txt|Makefile|meson\\.build",
@@ -29,9 +29,18 @@ const GENERATED_FILE = anyOf(
   "\\.(DS_Store|eslintcache|stylelintcache|phpunit\\.result\\.cache|coverage(\\..+)?)",
 );
 
+/** Python's environments and well-made caches say what they are, whatever they are called. */
+const MARKERS = ["pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt"];
+const CODE =
+  /\.([cm]?[jt]sx?|vue|svelte|s?css|py|rb|php|go|rs|java|kts?|scala|swift|c|cc|cpp|h|hpp|cs|exs?|lua|sh|sql)$/;
+
+/** Whether the worker wrote a file by hand, and not through a build. */
+export type IsAuthored = (path: RawPath) => boolean;
+
 /** Tells which of the paths that git ignores a build or an install makes again. */
 export class Generated {
   readonly #roots: string[];
+  readonly #marked = new Map<RawPath, boolean>();
   readonly #packages = new Map<RawPath, boolean>([["", true]]);
 
   /** `roots` are the folders that hold the project's files. */
@@ -40,11 +49,12 @@ export class Generated {
   }
 
   /** The outermost dependency or build folder that is the path or holds it. Only the part below `top` counts. */
-  folderOf(path: RawPath, top: RawPath = ""): RawPath | undefined {
+  folderOf(path: RawPath, top: RawPath = "", isFolder = false): RawPath | undefined {
     return foldersBelow(top, path).find(
       (folder) =>
         TOOL_FOLDER.test(nameOf(folder)) ||
         folder.endsWith(".husky/_") ||
+        ((folder !== path || isFolder) && this.#isMarked(folder)) ||
         (BUILD_FOLDER.test(nameOf(folder)) && this.#isPackage(parentOf(folder))),
     );
   }
@@ -58,6 +68,22 @@ export class Generated {
       this.folderOf(path, top) !== undefined ||
       foldersBelow(top, path).some(isCompiled)
     );
+  }
+
+  /** Whether the worker wrote an ignored file as a part of the project. A rule such as "build/" often catches more than was meant. */
+  isSource(path: RawPath, isAuthored?: IsAuthored): boolean {
+    const folder = this.folderOf(path);
+    const isMisplaced = !folder && parentsOf(path).some((one) => BUILD_FOLDER.test(nameOf(one)));
+    const couldBe = isMisplaced || (CODE.test(path) && (!folder || BUILD_FOLDER.test(nameOf(folder))));
+    return couldBe && isAuthored?.(path) === true;
+  }
+
+  #isMarked(folder: RawPath): boolean {
+    const isMarked =
+      this.#marked.get(folder) ??
+      this.#roots.some((root) => MARKERS.some((name) => statsOf(root, `${folder}/${name}`)));
+    this.#marked.set(folder, isMarked);
+    return isMarked;
   }
 
   #isPackage(folder: RawPath): boolean {

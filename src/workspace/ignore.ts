@@ -1,7 +1,9 @@
 import { join } from "node:path";
 import type { Variables } from "../core/variables.ts";
 import { privateRepository } from "./checkpoint.ts";
-import { checkoutGit, type Git, GitError, type RawPath, type Repository, readable } from "./git.ts";
+import { childOf } from "./files.ts";
+import { checkoutGit, findRepository, Git, GitError, type RawPath, type Repository, readable } from "./git.ts";
+import { ignoredIn } from "./trees.ts";
 
 /** A project's folder, and the repositories in it by their paths. The top one has the path "". */
 export interface Project {
@@ -40,3 +42,18 @@ export async function ignoredAmong(project: Project, workTree: string, paths: Ra
   }
   return ignored;
 }
+
+/** What the repository at `top` ignores, each folder as a whole. A nested one is added to the project. */
+export async function ignoredUnder(project: Project, top: RawPath): Promise<RawPath[]> {
+  if (top !== "") {
+    const folder = join(project.root, readable(top));
+    const repository = await findRepository(new Git(folder, project.env));
+    if (repository?.root !== folder) return [];
+    project.repositories[top] = repository;
+  }
+  return (await ignoredIn(gitAt(project, top, project.root))).map((path) => childOf(top, path.replace(/\/$/, "")));
+}
+
+/** Lines to add to an ignore file at the top of the project, which match just these paths. */
+export const excludeRulesFor = (paths: RawPath[]): string =>
+  `\n${paths.map((path) => `/${path.replace(/[\\*?[ ]/g, "\\$&")}\n`).join("")}`;

@@ -1,4 +1,3 @@
-import { join } from "node:path";
 import { DeputyError } from "../core/errors.ts";
 import {
   childOf,
@@ -15,9 +14,8 @@ import {
   statsOf,
   yieldIfDue,
 } from "./files.ts";
-import { findRepository, Git, type RawPath, readable } from "./git.ts";
-import { gitAt, type Project } from "./ignore.ts";
-import { ignoredIn } from "./trees.ts";
+import { type RawPath, readable } from "./git.ts";
+import { ignoredUnder, type Project } from "./ignore.ts";
 
 /** An ignored file or folder up to this size is copied, which keeps the folders above it free to be renamed. */
 const SMALL = { entries: 200, bytes: 4 * 2 ** 20 };
@@ -119,15 +117,7 @@ class Walk {
   async #askGit(top: RawPath): Promise<void> {
     if (this.#asked.has(top)) return;
     this.#asked.add(top);
-    const { project } = this.inventory;
-    if (top !== "") {
-      const folder = join(this.#root, readable(top));
-      const repository = await findRepository(new Git(folder, project.env));
-      if (repository?.root !== folder) return;
-      project.repositories[top] = repository;
-    }
-    for (const path of await ignoredIn(gitAt(project, top, this.#root)))
-      this.#ignored.add(childOf(top, path.replace(/\/$/, "")));
+    for (const path of await ignoredUnder(this.inventory.project, top)) this.#ignored.add(path);
   }
 
   #add(path: RawPath, stamp: Stamp): void {

@@ -4,6 +4,8 @@ import type { Git, RawPath } from "./git.ts";
 import { withTempFolder } from "./trees.ts";
 import { idOf, type Version } from "./versions.ts";
 
+const MOST_ASKED = 20_000;
+
 /** The user's commits: the one that a run started on, and those that their refs pointed to. */
 export interface History {
   start: string;
@@ -40,7 +42,10 @@ export async function usersOwn(
 ): Promise<Set<RawPath>> {
   const own = new Set<RawPath>();
   if (files.length === 0) return own;
-  const input = [head, ...[start, ...known].map((commit) => `^${commit}`), ""].join("\n");
+  // What has been fetched since the start is not the worker's either.
+  const fetched = (await git.text(["rev-parse", "--remotes"])).split("\n").filter(Boolean);
+  for (const path of await heldBy(git, known, files)) own.add(path);
+  const input = [head, ...[start, ...known, ...fetched].map((commit) => `^${commit}`), ""].join("\n");
   const history = await git.text(["rev-list", "--boundary", "--ignore-missing", "--stdin"], input);
   for (const commit of history === "" ? [head] : (history.match(/(?<=^-)\w+/gm) ?? [])) {
     const open = files.filter(([path]) => !own.has(path));
@@ -55,6 +60,20 @@ export async function usersOwn(
     }
   }
   return own;
+}
+
+/** Those of the files that are as in one of these commits, from which a cherry-pick or a rebase may have taken them. */
+async function heldBy(git: Git, commits: string[], files: [RawPath, Version][]): Promise<RawPath[]> {
+  const asked = files
+    .filter(([path, version]) => version && !path.includes("\n"))
+    .flatMap((file) => commits.map((commit) => [commit, ...file] as const))
+    .slice(0, MOST_ASKED);
+  const answers = await git.text(
+    ["cat-file", "--batch-check=%(objectname)"],
+    asked.map(([commit, path]) => `${commit}:${path}\n`).join(""),
+  );
+  const ids = answers.split("\n");
+  return asked.flatMap(([, path, version], place) => (ids[place] === idOf(version) ? path : []));
 }
 
 /** Undefined unless three different blobs merge without a conflict. */

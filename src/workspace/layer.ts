@@ -13,7 +13,7 @@ import {
   statsOf,
   yieldIfDue,
 } from "./files.ts";
-import { CACHE, Generated } from "./generated.ts";
+import { CACHE, Generated, type IsAuthored } from "./generated.ts";
 import type { RawPath } from "./git.ts";
 import { ignoredAmong } from "./ignore.ts";
 import type { Inventory, Part } from "./inventory.ts";
@@ -29,6 +29,8 @@ export interface Written {
   dropped: RawPath[];
   /** The folders in its part in which a build wrote. */
   built: RawPath[];
+  /** Whether a build or an install wrote anything more than caches. */
+  hasBuilt: boolean;
 }
 
 /**
@@ -59,7 +61,12 @@ export class Layer {
   }
 
   /** `known` are files that may differ although their stamps do not. `isCovered`: something else is mounted there. */
-  async collect(store: VersionStore, known: RawPath[], isCovered: (path: RawPath) => boolean): Promise<Written> {
+  async collect(
+    store: VersionStore,
+    known: RawPath[],
+    isCovered: (path: RawPath) => boolean,
+    isAuthored?: IsAuthored,
+  ): Promise<Written> {
     const { copy, contents, project } = this.files;
     const listing = await this.files.list();
     const whiteouts = [...listing].flatMap(([path, stamp]) => (isFile(stamp) || isFolder(stamp) ? [] : path));
@@ -67,7 +74,7 @@ export class Layer {
     const touched = [...new Set([...copy.changesIn(listing), ...deleted, ...known])].filter(
       (path) => !gitFolderOf(path) && !isCovered(path),
     );
-    const isGeneratedHere = await this.#generatedAmong(touched);
+    const isGeneratedHere = await this.#generatedAmong(touched, isAuthored);
     const isKnown = new Set(known);
     const isBorrowed = covers(contents.borrowed);
     const changes: Difference[] = [];
@@ -85,7 +92,13 @@ export class Layer {
       .filter((path) => this.#part.includes(path) && isGeneratedHere(path) && !isKnown.has(path))
       .flatMap((path) => /^.*?(^|\/)((dist|_?build|target)(?=\/)|(lib|out)(?=\/.*js$))/s.exec(path)?.[0] ?? [])
       .filter((path) => !/node_modules\/|venv\//.test(path));
-    return { listing, changes, dropped, built: [...new Set(built)] };
+    return {
+      listing,
+      changes,
+      dropped,
+      built: [...new Set(built)],
+      hasBuilt: touched.some((path) => isGeneratedHere(path) && !/cache/i.test(path)),
+    };
   }
 
   remove(listing?: Listing): void {
@@ -94,7 +107,7 @@ export class Layer {
   }
 
   /** What the caller named counts even where a build would make it, so only the rest of a path is looked at. */
-  async #generatedAmong(paths: RawPath[]): Promise<(path: RawPath) => boolean> {
+  async #generatedAmong(paths: RawPath[], isAuthored?: IsAuthored): Promise<(path: RawPath) => boolean> {
     const { project, copy, contents } = this.files;
     const tops = new Set(this.#part.tops);
     const topOf = (path: RawPath): RawPath =>
@@ -103,7 +116,12 @@ export class Layer {
     const wasIgnored = covers(contents.ignored);
     const untracked = paths.filter((path) => !copy.manifest.has(path) || wasIgnored(path));
     const caches = new Set(untracked.filter((path) => CACHE.test(path.slice(topOf(path).length))));
-    const suspects = untracked.filter((path) => !caches.has(path) && generated.has(path, topOf(path)));
+    const suspects = untracked.filter(
+      (path) =>
+        !caches.has(path) &&
+        generated.has(path, topOf(path)) &&
+        !(this.#part.includes(path) && generated.isSource(path, isAuthored)),
+    );
     // A whiteout stands for a folder, which a rule such as "dist/" would not match by its name alone.
     const asked = suspects.map((path) => (statsOf(project.root, path)?.isDirectory() ? `${path}/` : path));
     const hasNewRules = paths.some((path) => nameOf(path) === ".gitignore");

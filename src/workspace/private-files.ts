@@ -46,6 +46,8 @@ interface Contents extends Pick<Inventory, "ignored" | "borrowed" | "bytes"> {
   repositories: Project["repositories"];
   /** For a worktree: the commit that its files stood for when it was made. */
   start?: string;
+  /** And the user's untracked files that are in no commit. */
+  leftOut?: RawPath[];
 }
 
 export interface Storage {

@@ -11,6 +11,7 @@ import {
 import { delimiter, dirname, isAbsolute, join, resolve } from "node:path";
 import { isWithin, movePaths } from "../core/paths.ts";
 import type { Variables } from "../core/variables.ts";
+import type { RunPaths } from "../core/workspace.ts";
 import type { Copy } from "./copy.ts";
 import { stampFrom, yieldIfDue } from "./files.ts";
 import { onDisk, type RawPath, rawOf, readable } from "./git.ts";
@@ -52,9 +53,11 @@ export async function relocate(
 }
 
 /** The variables that name the checkout, such as PATH and VIRTUAL_ENV, as they must be for the copy. */
-export function relocatedVariables(env: Variables, root: string, copy: string): Variables {
+export function relocatedVariables(env: Variables, { root, live }: RunPaths, copy: string): Variables {
   const PYTHONPATH = [env.PYTHONPATH ?? [], editableInstalls(env, root)].flat().join(delimiter);
-  const named = Object.entries({ ...env, PYTHONPATH }).filter(([, value]) => value.includes(root));
+  const named = Object.entries({ ...env, PYTHONPATH }).filter(
+    ([, value]) => value.includes(root) && !live.includes(value),
+  );
   return Object.fromEntries(named.map(([name, value]) => [name, movePaths(value, root, copy)]));
 }
 

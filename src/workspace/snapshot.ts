@@ -1,5 +1,5 @@
 import { commitOfCheckout } from "./branch.ts";
-import { changeTimeIn, type Stamp, stampAt } from "./files.ts";
+import { changeTimeIn, type Stamp, stampAt, statsOf } from "./files.ts";
 import { checkoutGit, type RawPath, type Repository } from "./git.ts";
 import { type GitState, readGitState, writeIndex } from "./git-folder.ts";
 import type { Project } from "./ignore.ts";
@@ -13,12 +13,16 @@ const KEPT_MS = 30 * 60_000;
 const MOST_KEPT = 8;
 /** Git compares times to the second, so it can miss a second change to a file that was this new. */
 const TOO_NEW_MS = 2000;
+/** Each version of a file that is committed stays in the user's repository for weeks. */
+const LARGEST_UNTRACKED_BYTES = 2 ** 20;
 const EXACTLY = ["checkStat=default", "trustCtime=true", "fileMode=true"].flatMap((one) => ["-c", `core.${one}`]);
 
 /** A checkout at one moment: all that a worktree is made from. */
 export interface Snapshot {
   at: number;
   commit: string;
+  /** The untracked files that are not in the commit. */
+  leftOut: RawPath[];
   /** Its index is that of `commit`. */
   git: GitState;
   inventory: Inventory;
@@ -31,6 +35,7 @@ export function takeSnapshot(
   project: Project,
   repository: Repository,
   options: InventoryOptions,
+  isSecret: (path: RawPath) => boolean,
   commit?: string,
 ): Promise<Snapshot> {
   const key = `snapshot ${project.root} ${JSON.stringify(options)}`;
@@ -39,8 +44,10 @@ export function takeSnapshot(
   return together(key, async () => {
     const at = Date.now();
     const last = latest.get(key);
-    const [{ commit, index, stored }, git, first] = await Promise.all([
-      commitOfCheckout(repository, project.env),
+    const leavesOut = (path: RawPath): boolean =>
+      isSecret(path) || (statsOf(project.root, path)?.size ?? 0) > LARGEST_UNTRACKED_BYTES;
+    const [{ commit, index, stored, leftOut }, git, first] = await Promise.all([
+      commitOfCheckout(repository, project.env, { leavesOut }),
       readGitState(repository, project.env),
       takeInventory(project, options, last && unchangedSince(last, repository, project).catch(() => undefined)),
     ]);
@@ -51,6 +58,7 @@ export function takeSnapshot(
     const snapshot = {
       at,
       commit,
+      leftOut,
       git: { ...git, index },
       inventory: isBehind ? await takeInventory(project, options) : first,
     };

@@ -1,139 +1,185 @@
-import { randomUUID } from "node:crypto";
-import { lchownSync, readdirSync, renameSync, rmdirSync, rmSync } from "node:fs";
+import { chmodSync, lchownSync, mkdirSync, readdirSync, renameSync, rmdirSync, rmSync } from "node:fs";
 import { DeputyError, messageOf } from "../core/errors.ts";
-import { childOf, makeParents, parentOf, parentsOf, statsInside, yieldIfDue } from "./files.ts";
-import { type Git, type GitError, onDisk, type RawPath, readable } from "./git.ts";
+import {
+  childOf,
+  isFile,
+  makeParents,
+  parentOf,
+  parentsOf,
+  type Stamp,
+  stampAt,
+  statsInside,
+  statsOf,
+  yieldIfDue,
+} from "./files.ts";
+import { onDisk, type RawPath, readable } from "./git.ts";
+import { type Merge, modeAfter } from "./merge.ts";
 import {
   type Difference,
   idOf,
   isLink,
   isSameVersion,
-  modeOf,
   type Version,
   type VersionStore,
   versionAt,
   withMode,
 } from "./versions.ts";
 
+/** Files are written one at a time, so one name does for all, and a draft that a crash left can be found. */
+const DRAFT = ".deputy-draft";
+
 /** A difference, with the store that holds both its versions. */
 export type Edit = Difference & { store: VersionStore };
 
-export type Transplanted = { conflicts: string[] } | { written: Difference[] };
+/** An edit of a file as it is now, which `stamp` identifies. */
+export type Step = Edit & { stamp?: Stamp };
 
-/**
- * Makes edits in a folder, all or none. A file that is no longer as the edit found it is a conflict, unless `merger` is
- * given and the two touch different lines.
- */
-export async function transplant(root: string, edits: Edit[], merger?: () => Git): Promise<Transplanted> {
+/** A folder's permissions before and after. Undefined where there is no such folder. */
+export interface FolderEdit {
+  path: RawPath;
+  from?: number;
+  to?: number;
+}
+
+/** Works out what edits come to in a folder. A file that is no longer as its edit found it has to be merged. */
+export async function planSteps(
+  root: string,
+  edits: Edit[],
+  merge?: Merge,
+): Promise<{ steps: Step[]; conflicts: Edit[] }> {
   const removed = new Set(edits.filter(({ to }) => !to).map(({ path }) => path));
-  const steps: Edit[] = [];
-  const conflicts: string[] = [];
+  const steps: Step[] = [];
+  const conflicts: Edit[] = [];
   for (const edit of edits) {
     await yieldIfDue();
+    const stamp = stampAt(root, edit.path);
     const found = await versionAt(root, edit.path);
     const wanted =
-      edit.to && isBlocked(root, edit.path, removed) ? CONFLICT : await outcomeOf(root, edit, found, merger);
-    if (wanted === CONFLICT) conflicts.push(readable(edit.path));
-    else if (wanted !== found) steps.push({ ...edit, from: found, to: wanted });
+      edit.to && isBlocked(root, edit.path, removed) ? CONFLICT : await outcomeOf(root, edit, found, merge);
+    if (wanted === CONFLICT) conflicts.push(edit);
+    else if (wanted !== found) steps.push({ ...edit, from: found, to: wanted, stamp });
   }
-  if (conflicts.length > 0) return { conflicts };
+  return { steps, conflicts };
+}
 
-  const begun: Edit[] = [];
+/** Takes all the steps or none. */
+export async function takeSteps(root: string, steps: Step[], folders: FolderEdit[] = []): Promise<void> {
+  const taken: Edit[] = [];
   try {
-    for (const step of removalsFirst(steps)) {
-      await put(root, step);
-      begun.push(step);
-    }
+    await write(root, steps, folders, taken);
   } catch (error) {
-    const reversed = begun.map((step) => ({ ...step, from: step.to, to: step.from }));
-    for (const step of removalsFirst(reversed)) await put(root, step);
+    await write(root, taken.map(reversed), folders.map(reversed));
     throw new DeputyError(`Nothing was changed, because a file could not be written: ${messageOf(error)}`, "service");
   }
-  return { written: steps.map(({ path, from, to }) => ({ path, from, to })) };
+}
+
+/** Takes those steps that a crash came before. A file that is at neither end has been changed since, and stays. */
+export async function finishSteps(root: string, steps: Edit[], folders: FolderEdit[]): Promise<void> {
+  for (const folder of new Set(steps.map(({ path }) => parentOf(path))))
+    if (statsInside(root, childOf(folder, DRAFT))) rmSync(onDisk(root, childOf(folder, DRAFT)));
+  await takeSteps(root, (await planSteps(root, steps)).steps, folders);
 }
 
 /** Gives files these versions, whatever they hold. It is for a workspace, not for the user's files. */
 export async function overwrite(root: string, edits: Omit<Edit, "from">[]): Promise<void> {
-  for (const edit of removalsFirst(edits)) {
-    if (statsInside(root, edit.path)?.isDirectory() && edit.to) rmSync(onDisk(root, edit.path), { recursive: true });
-    await put(root, edit);
-  }
+  for (const { path, to } of edits)
+    if (to && statsInside(root, path)?.isDirectory()) rmSync(onDisk(root, path), { recursive: true });
+  await write(root, edits, []);
 }
 
-/** A file may take the place of a folder, and a folder that of a file. */
-function removalsFirst<T extends { to: Version }>(steps: T[]): T[] {
-  return [...steps.filter(({ to }) => !to), ...steps.filter(({ to }) => to)];
+export const reversed = <T extends { from?: unknown; to?: unknown }>(edit: T): T => ({
+  ...edit,
+  from: edit.to,
+  to: edit.from,
+  stamp: undefined,
+});
+
+/** Removals come first: a file may take the place of a folder, and a folder that of a file. */
+async function write<T extends Omit<Step, "from">>(
+  root: string,
+  steps: T[],
+  folders: FolderEdit[],
+  taken: T[] = [],
+): Promise<void> {
+  const wanted = folders.filter(({ to }) => to !== undefined).sort((a, b) => a.path.length - b.path.length);
+  const stays = new Set(wanted.map(({ path }) => path));
+  const take = async (step: T): Promise<void> => {
+    await yieldIfDue();
+    if (isFile(step.stamp) && step.stamp !== stampAt(root, step.path))
+      throw new Error(`${readable(step.path)} (it changed meanwhile)`);
+    if (step.to) await put(root, step.path, step.to, step.store);
+    else remove(root, step.path, stays);
+    taken.push(step);
+  };
+  const modeAt = (path: RawPath): number | undefined => {
+    const stats = statsInside(root, path);
+    return stats?.isDirectory() ? stats.mode & 0o7777 : undefined;
+  };
+
+  const changing = wanted.filter(({ path, from, to }) => from !== to && modeAt(path) === from);
+  // Until its files are in, a folder must be open to its owner, and to nobody whom it will be closed to.
+  for (const { path, from, to = 0 } of changing) if (from !== undefined) chmodSync(onDisk(root, path), to | 0o700);
+  for (const step of steps) if (!step.to) await take(step);
+  for (const { path, to = 0 } of changing) {
+    if (statsOf(root, path) || parentsOf(path).some((parent) => statsOf(root, parent)?.isDirectory() === false))
+      continue;
+    mkdirSync(onDisk(root, path), { recursive: true, mode: to | 0o700 });
+    takeOwnerOf(parentOf(path), root, path);
+  }
+  for (const step of steps) if (step.to) await take(step);
+  for (const { path, to = 0 } of changing.toReversed())
+    if (modeAt(path) !== undefined) chmodSync(onDisk(root, path), to);
+  for (const { path, to } of folders)
+    if (to === undefined && modeAt(path) !== undefined) removeIfEmpty(root, path, stays);
 }
 
 const CONFLICT = Symbol("conflict");
 
-async function outcomeOf(
-  root: string,
-  { path, from, to, store }: Edit,
-  found: Version,
-  merger?: () => Git,
-): Promise<Version | typeof CONFLICT> {
+async function outcomeOf(root: string, edit: Edit, found: Version, merge?: Merge): Promise<Version | typeof CONFLICT> {
+  const { path, from, to, store } = edit;
   if (isSameVersion(found, from)) return to && withMode(to, modeAfter(found, from, to));
   if (isSameVersion(found, to)) return found;
-  if (!merger || !found || !from || !to || [found, from, to].some(isLink)) return CONFLICT;
+  if (!merge || !found || !from || !to || [found, from, to].some(isLink)) return CONFLICT;
   const mode = modeAfter(found, from, to);
   if (idOf(found) === idOf(from)) return withMode(to, mode);
   await store.add(root, path);
   if (idOf(from) === idOf(to) || idOf(found) === idOf(to)) return withMode(found, mode);
-  const merged = await mergeVersions({ from, to, store }, found, merger());
+  const merged = await merge(edit, found);
   return merged?.isClean ? merged.version : CONFLICT;
 }
 
-/** Makes an edit on top of another stored version. A conflict is marked in the text. Undefined unless all three are text. */
-export async function mergeVersions(
-  { from, to, store }: Omit<Edit, "path">,
-  found: Version,
-  git: Git,
-): Promise<{ version: string; isClean: boolean } | undefined> {
-  if (!found || !from || !to || [found, from, to].some(isLink)) return undefined;
-  const files = [found, from, to].map((version) => store.fileOf(version));
-  const labels = ["checkout", "base", "worker"].flatMap((label) => ["-L", label]);
-  const { output, status } = await git.bytes(["merge-file", "--quiet", "--stdout", ...labels, ...files]).then(
-    (bytes) => ({ output: bytes, status: 0 }),
-    (error: GitError) => error,
-  );
-  // Up to 127, the status is the number of conflicts.
-  if (!output || (status ?? 255) > 127) return undefined;
-  return { version: store.addBytes(output, modeAfter(found, from, to).toString(8)), isClean: status === 0 };
-}
-
-/** A file keeps its own permissions, apart from those that the edit changes. A private file stays private. */
-function modeAfter(found: Version, from: Version, to: string): number {
-  if (isLink(to)) return modeOf(to);
-  if (!found || isLink(found)) return modeOf(to) & ~process.umask();
-  const changed = modeOf(from) ^ modeOf(to);
-  const mode = (modeOf(found) & ~changed) | (modeOf(to) & changed);
-  return mode & ~(changed & 0o111 & ~((mode & 0o444) >> 2));
-}
-
 /** A file is replaced in one step, so a build that reads it meanwhile sees the old one or the new. */
-async function put(root: string, { path, to, store }: Omit<Edit, "from">): Promise<void> {
-  await yieldIfDue();
-  const before = statsInside(root, path);
-  if (!to) return before && !before.isDirectory() ? remove(root, path) : undefined;
-  if (before?.isDirectory()) removeEmptyFolder(root, path);
+async function put(root: string, path: RawPath, version: string, store: VersionStore): Promise<void> {
+  if (statsInside(root, path)?.isDirectory()) removeEmptyFolder(root, path);
   makeParents(root, path);
-  const draft = onDisk(root, childOf(parentOf(path), `.deputy-${randomUUID()}`));
+  const draft = childOf(parentOf(path), DRAFT);
   try {
-    await store.write(to, draft);
-    if (before && process.getuid?.() === 0) lchownSync(draft, before.uid, before.gid);
-    renameSync(draft, onDisk(root, path));
+    if (statsOf(root, draft)) rmSync(onDisk(root, draft));
+    await store.write(version, onDisk(root, draft));
+    takeOwnerOf(statsOf(root, path) ? path : parentOf(path), root, draft);
+    renameSync(onDisk(root, draft), onDisk(root, path));
   } catch (error) {
-    rmSync(draft, { force: true });
+    rmSync(onDisk(root, draft), { force: true });
     throw new Error(`${readable(path)} (${messageOf(error).split(",")[0]})`);
   }
 }
 
+/** Root's writes must not take a user's files from them. */
+function takeOwnerOf(model: RawPath, root: string, path: RawPath): void {
+  const stats = process.getuid?.() === 0 ? statsOf(root, model) : undefined;
+  if (stats && stats.uid + stats.gid > 0) lchownSync(onDisk(root, path), stats.uid, stats.gid);
+}
+
 /** As git does, it also removes the folders that this leaves empty. */
-function remove(root: string, path: RawPath): void {
+function remove(root: string, path: RawPath, stays: Set<RawPath>): void {
+  if (statsInside(root, path)?.isDirectory() !== false) return;
   rmSync(onDisk(root, path));
+  removeIfEmpty(root, parentOf(path), stays);
+}
+
+function removeIfEmpty(root: string, folder: RawPath, stays: Set<RawPath>): void {
   try {
-    for (const parent of parentsOf(path).slice(0, -1)) rmdirSync(onDisk(root, parent));
+    for (let path = folder; path !== "" && !stays.has(path); path = parentOf(path)) rmdirSync(onDisk(root, path));
   } catch {
     // The folder holds something else.
   }

@@ -11,10 +11,11 @@ import {
   renameSync,
   rmSync,
   type Stats,
+  statSync,
   symlinkSync,
   writeFileSync,
 } from "node:fs";
-import { copyFile } from "node:fs/promises";
+import { copyFile, link } from "node:fs/promises";
 import { join } from "node:path";
 import { statsInside } from "./files.ts";
 import { onDisk, type RawPath } from "./git.ts";
@@ -52,6 +53,12 @@ function smallContentOf(file: Buffer, stats: Stats): Buffer | undefined {
   return stats.size <= SMALL_FILE_BYTES ? readFileSync(file) : undefined;
 }
 
+/** Undefined for a large file. */
+export function readSmall(root: string, path: RawPath, stats: Stats): { version: string; bytes: Buffer } | undefined {
+  const bytes = smallContentOf(onDisk(root, path), stats);
+  return bytes && { version: `${modeIn(stats)} ${idOfBytes(bytes)}`, bytes };
+}
+
 async function idOfLargeFile(file: string | Buffer, size: number): Promise<string> {
   const hash = hashFor(size);
   for await (const chunk of createReadStream(file, { highWaterMark: SMALL_FILE_BYTES })) hash.update(chunk);
@@ -62,8 +69,9 @@ async function idOfLargeFile(file: string | Buffer, size: number): Promise<strin
 export async function versionAt(root: string, path: RawPath): Promise<Version> {
   const stats = statsInside(root, path);
   if (!isStorable(stats)) return undefined;
-  const bytes = smallContentOf(onDisk(root, path), stats);
-  return `${modeIn(stats)} ${bytes ? idOfBytes(bytes) : await idOfLargeFile(onDisk(root, path), stats.size)}`;
+  return (
+    readSmall(root, path, stats)?.version ?? `${modeIn(stats)} ${await idOfLargeFile(onDisk(root, path), stats.size)}`
+  );
 }
 
 /** Holds versions of files byte for byte, each as a plain file that is named by its id. */
@@ -86,9 +94,16 @@ export class VersionStore {
     if (bytes) return this.addBytes(bytes, modeIn(stats));
     const draft = this.#draft();
     await copyFile(onDisk(root, path), draft, constants.COPYFILE_FICLONE);
-    const version = `${modeIn(stats)} ${await idOfLargeFile(draft, stats.size)}`;
+    const version = `${modeIn(stats)} ${await idOfLargeFile(draft, statSync(draft).size)}`;
     renameSync(draft, this.fileOf(version));
     return version;
+  }
+
+  async addFrom(other: VersionStore, version: string): Promise<void> {
+    if (existsSync(this.fileOf(version))) return;
+    const draft = this.#draft();
+    await link(other.fileOf(version), draft).catch(() => copyFile(other.fileOf(version), draft));
+    renameSync(draft, this.fileOf(version));
   }
 
   addBytes(bytes: Buffer, mode: string): string {
@@ -114,6 +129,12 @@ export class VersionStore {
     const wanted = new Set(versions.map(idOf));
     for (const name of existsSync(this.folder) ? readdirSync(this.folder) : [])
       if (!wanted.has(name)) rmSync(join(this.folder, name));
+  }
+
+  /** Removes those of `versions` that are large and no longer `wanted`, which a long run would pile up. */
+  dropLarge(versions: Version[], wanted: Version[]): void {
+    for (const id of new Set(versions.map(idOf)).difference(new Set(["", ...wanted.map(idOf)])))
+      if ((statsInside(this.folder, id)?.size ?? 0) > SMALL_FILE_BYTES) rmSync(join(this.folder, id));
   }
 
   /** A file gets its name only when it is whole. */

@@ -5,10 +5,10 @@ import { commitIfChanged, isAncestor, readingGit, type Worktree } from "./branch
 import type { ChangeSet } from "./change-set.ts";
 import type { Clone } from "./clone.ts";
 import { covers, gitFolderOf, isFile, type Listing, parentOf, stampAt, statsInside, yieldIfDue } from "./files.ts";
-import { CACHE, Generated } from "./generated.ts";
+import { CACHE, Generated, type IsAuthored } from "./generated.ts";
 import { checkoutGit, type Git, type RawPath, readable, repositoryGit } from "./git.ts";
 import { onBranch, readGitState, readIndex, writeIndex } from "./git-folder.ts";
-import { ignoredAmong, topOf } from "./ignore.ts";
+import { excludeRulesFor, ignoredAmong, topOf } from "./ignore.ts";
 import { knownCommits, usersOwn, versionsAt } from "./known-versions.ts";
 import type { Form, PrivateFiles } from "./private-files.ts";
 import type { Snapshot } from "./snapshot.ts";
@@ -24,6 +24,9 @@ export interface ChangeRules {
   isProtected(path: RawPath): boolean;
   /** Something else is mounted there. */
   isCovered(path: RawPath): boolean;
+  /** A new file of this kind stays off the branch. */
+  isSecret(path: RawPath): boolean;
+  isAuthored?: IsAuthored;
 }
 
 /** What a worktree holds now. */
@@ -32,6 +35,8 @@ export interface Work {
   /** All of it, as a commit that no ref holds yet. */
   commit: string;
   tree: string;
+  /** The commit that the worker has checked out, if that is another than it started on. */
+  head?: string;
   changes: Difference[];
   dropped: Difference[];
   /** What no commit can hold and no build makes again: ignored files, and new repositories' git folders. */
@@ -51,15 +56,18 @@ export class WorktreeFiles {
   }
 
   /** Copies the checkout, and has git change what differs in `start`. */
-  async create({ commit, git, inventory }: Snapshot, start: string, form: Form, clone?: Clone): Promise<void> {
+  async create({ commit, git, inventory, leftOut }: Snapshot, start: string, form: Form, clone?: Clone): Promise<void> {
     const files = this.#files;
     const isExact = await files.fill(inventory, form, clone);
     await files.writeGitFolders(onBranch(git, this.#tree.branch, start, git.index));
+    const exclude = (paths: RawPath[]): void =>
+      appendFileSync(join(files.path, ".git/info/exclude"), excludeRulesFor(paths), "latin1");
+    files.contents.leftOut = leftOut;
+    if (leftOut.length > 0) exclude(leftOut);
     if (start !== commit || !isExact) {
       const before = files.copy.listing;
       // The rules of another commit may not ignore what the user's do.
-      const patterns = inventory.ignored.map((path) => `/${path.replace(/[\\*?[ ]/g, "\\$&")}\n`);
-      appendFileSync(join(files.path, ".git/info/exclude"), `\n${patterns.join("")}`, "latin1");
+      exclude(inventory.ignored);
       await this.#checkOut("", ["read-tree", "--reset", "-u", start]);
       for (const { path, to } of await differences(this.#usersGit, commit, start))
         if (isSubmodule(to) && files.contents.repositories[path])
@@ -108,7 +116,8 @@ export class WorktreeFiles {
     const { copy, contents, project, path: workTree } = this.#files;
     const { start = "" } = contents;
     const worker = new WorkerRepository(workTree, this.#tree.repository, this.#env);
-    const [listing, parent] = await Promise.all([this.#files.list(), this.#parent(worker, start)]);
+    const [listing, head = start] = await Promise.all([this.#files.list(), worker.head()]);
+    const parent = await this.#parent(worker, start, head);
     const committed = parent === start ? [] : await differences(this.#usersGit, start, parent);
 
     const known = new Map(set.files.map(({ path, tip }) => [path, tip]));
@@ -122,7 +131,16 @@ export class WorktreeFiles {
       listing,
       worker,
     );
-    const sources = touched.filter((path) => !ignored.has(path));
+    const generated = new Generated(workTree, project.root);
+    const isUsers = (path: RawPath): boolean => statsInside(project.root, path) !== undefined;
+    for (const path of ignored)
+      if (isFile(listing.get(path)) && generated.isSource(path, rules.isAuthored) && !isUsers(path))
+        ignored.delete(path);
+    // The worker's git sees these as ignored, and `git clean` may take them.
+    const leftOut = new Set(contents.leftOut);
+    const sources = touched.filter((path) => !ignored.has(path) && (listing.has(path) || !leftOut.has(path)));
+    const isOffBranch = (path: RawPath): boolean =>
+      leftOut.has(path) || (rules.isSecret(path) && !copy.manifest.has(path));
     const refused = await this.#refused(sources, parent, rules);
     const all = await this.#differencesOf(sources, known, store);
 
@@ -130,14 +148,13 @@ export class WorktreeFiles {
       ...new Set(changed.filter((path) => listing.has(path)).flatMap((path) => gitFolderOf(path) ?? [])),
     ];
     const repositories = gitFolders.filter((path) => !project.repositories[parentOf(path)]);
-    const generated = new Generated(workTree, project.root);
     const installed = repositories.filter((path) => generated.has(path));
     const isDependency = await ignoredAmong(project, workTree, installed.map(parentOf));
     const hasSubmodules = Object.keys(project.repositories).length > 1 || repositories.length > 0;
     const submodules = hasSubmodules ? await worker.submodules() : undefined;
     const isInSubmodule = covers(submodules?.keys() ?? []);
     const onBranch = sources.filter(
-      (path) => !refused.has(path) && topOf(project, path) === "" && !isInSubmodule(path),
+      (path) => !refused.has(path) && topOf(project, path) === "" && !isInSubmodule(path) && !isOffBranch(path),
     );
     const removed = committed.filter(({ path, to }) => !to && listing.has(path)).map(({ path }) => path);
     const isUntracked = await ignoredAmong(project, workTree, removed);
@@ -151,11 +168,12 @@ export class WorktreeFiles {
     return {
       listing,
       tree: `${tree} ${parent}`,
+      head: head === start ? undefined : head,
       commit: await commitIfChanged(this.#usersGit, tree, parent, message),
       changes: all.filter(({ path }) => !refused.has(path)),
       dropped: all.filter(({ path }) => refused.has(path)),
       outputs: [
-        ...[...ignored].filter((path) => isFile(listing.get(path)) && !generated.has(path)),
+        ...[...ignored].filter((path) => isFile(listing.get(path)) && !generated.has(path) && rules.isInScope(path)),
         ...repositories.filter((path) => !isDependency.has(parentOf(path))),
       ],
     };
@@ -207,10 +225,9 @@ export class WorktreeFiles {
   }
 
   /** The worker's own commits are kept. Where it has made none, the branch goes on from its last save. */
-  async #parent(worker: WorkerRepository, start: string): Promise<string> {
+  async #parent(worker: WorkerRepository, start: string, head: string): Promise<string> {
     const { saved = start } = this.#tree;
-    const head = await worker.head();
-    if (!head || head === start) return saved;
+    if (head === start) return saved;
     await worker.fetch(head);
     return (await isAncestor(this.#usersGit, head, saved)) ? saved : head;
   }

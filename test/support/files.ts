@@ -39,7 +39,15 @@ export function filesHolding(folder, text) {
   return readdirSync(folder, { recursive: true, withFileTypes: true })
     .filter((entry) => entry.isFile())
     .map((entry) => join(entry.parentPath, entry.name))
-    .filter((path) => readFileSync(path).includes(text));
+    .filter((path) => {
+      try {
+        return readFileSync(path).includes(text);
+      } catch (error) {
+        // The service deletes what it no longer needs at any time.
+        if (error.code !== "ENOENT") throw error;
+        return false;
+      }
+    });
 }
 
 export function commitAll(folder) {

@@ -16,7 +16,7 @@ import { movePaths } from "../../src/core/paths.ts";
 import { afterLanding, emptyChangeSet, stepsTo, withChanges } from "../../src/workspace/change-set.ts";
 import { Copy } from "../../src/workspace/copy.ts";
 import { listFiles } from "../../src/workspace/files.ts";
-import { transplant } from "../../src/workspace/transplant.ts";
+import { planSteps, takeSteps } from "../../src/workspace/transplant.ts";
 import { Trash } from "../../src/workspace/trash.ts";
 import { VersionStore } from "../../src/workspace/versions.ts";
 import { scratchFolder } from "../support/files.ts";
@@ -93,7 +93,9 @@ test("over any attempts and applies, apply makes the checkout the copy, and undo
       let set = emptyChangeSet(checkout);
       const land = async (direction) => {
         const steps = stepsTo(set, direction).map((step) => ({ ...step, store }));
-        expect(await transplant(checkout, steps)).toHaveProperty("written");
+        const plan = await planSteps(checkout, steps);
+        expect(plan.conflicts).toEqual([]);
+        await takeSteps(checkout, plan.steps);
         set = afterLanding(set, direction);
       };
 
@@ -107,7 +109,7 @@ test("over any attempts and applies, apply makes the checkout the copy, and undo
         for (const path of copy.changesIn(now))
           changes.push({ path, from: versions.get(path), to: await store.add(copy.path, path) });
         copy.adopt(listing, now);
-        set = withChanges(set, checkout, changes, "private");
+        set = withChanges(set, checkout, changes, "private", store);
         if (applies) await land("apply");
       }
       await land("apply");

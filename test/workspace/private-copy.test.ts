@@ -285,3 +285,10 @@ test("no kind of run finds the build servers that the user has started", async (
       "-Xmx1g -Dorg.gradle.daemon.registry.base=OWN/.gradle-daemon OWN/.sccache.sock\n",
     );
 });
+
+test("a copy at a path of its own still writes its reservation's real note", async () => {
+  const world = await repository(obeying, {}, { config: { sandbox: "off" } });
+  await world.deputy.reserve("one", { note: "notes/one.md" });
+  await world.deputy.run({ name: "one", task: 'echo result >> "$DEPUTY_NOTE"' });
+  expect(world.read("notes/one.md")).toContain("result");
+});

@@ -270,3 +270,58 @@ test("a path that starts with @ is edited as it is written, and what a check wri
   expect(run).toMatchObject({ outcome: "done", warnings: [] });
   expect(world.read("@types/a.ts")).toBe("new\n");
 });
+
+test("a build in /tmp of changes that are dropped does not pass the check", async () => {
+  const world = await repository(obeying, { "a.txt": "", "lib.txt": "fail\n" });
+  const build = `out=/tmp/built-${process.pid}; [ $out -nt lib.txt ] || cp lib.txt $out`;
+  const run = await world.deputy.run({
+    task: `echo pass > lib.txt; ${build}`,
+    files: ["a.txt"],
+    verify: [`${build}; grep -q pass $out`],
+  });
+  expect(run.endReason).toBe("verification-failed");
+});
+
+test("a resume is shown the conflict when the user has made the same new file", async () => {
+  const world = await repository(obeying, {});
+  const run = await world.deputy.run({
+    task: "echo worker > new.txt",
+    files: ["new.txt"],
+    verify: ["grep -q user new.txt"],
+  });
+  writeFiles(world.project, { "new.txt": "user\n" });
+  const resumed = await world.deputy.wait(await world.deputy.resume(run, "sed -i '/^[<=>]/d' new.txt"));
+  expect([resumed.outcome, world.read("new.txt")]).toEqual(["done", "user\nworker\n"]);
+});
+
+test.each([
+  ["tracked config", {}, "echo pass > .claude/flag", "grep -q pass .claude/flag"],
+  ["a build above its folder", { cwd: "app" }, "mkdir ../dist; echo pass > ../dist/flag", "grep -q pass ../dist/flag"],
+  [
+    "its own build of a dropped change",
+    { cwd: "app" },
+    "echo pass > ../flag; cp ../flag built",
+    "[ built -nt ../flag ] || cp ../flag built; grep -q pass built",
+  ],
+  [
+    "an install outside its scope",
+    { worktree: true, files: ["app"] },
+    "echo pass > node_modules/new",
+    "grep -q pass node_modules/new",
+  ],
+])("a check does not pass on %s, which will not last", async (_, kind, task, check) => {
+  const world = await repository(obeying, { ".claude/flag": "", flag: "", "app/a": "" });
+  expect((await world.deputy.run({ task, verify: [check], ...kind })).endReason).toBe("verification-failed");
+});
+
+test("a worktree with a scope keeps what it installed for a dependency that it adds", async () => {
+  const world = await repository(obeying, { "package.json": {} });
+  const task = `echo '{"dependencies":{"new":"1"}}' > package.json; touch node_modules/new stray.txt`;
+  const run = await world.deputy.run({
+    task,
+    worktree: true,
+    files: ["package.json"],
+    verify: ["ls node_modules/new && ! ls stray.txt"],
+  });
+  expect(run.outcome).toBe("done");
+});

@@ -33,16 +33,6 @@ test("a folder that git ignores has its checkpoint too", async () => {
   expect(world.read("scratch/notes.txt")).toBe("mine");
 });
 
-test("undo keeps a file private, and the run names the ignored files that it cannot bring back", async () => {
-  const world = await repository();
-  chmodSync(join(world.project, "a.txt"), 0o600);
-  writeFiles(world.project, { "old.log": "log" });
-  const run = await world.deputy.run("echo oops >> a.txt; rm old.log");
-  await world.deputy.undo(run);
-  expect(statSync(join(world.project, "a.txt")).mode & 0o777).toBe(0o600);
-  expect(run.warnings).toEqual([expect.stringContaining("cannot bring them back: old.log")]);
-});
-
 test("a writer can stash untracked files, though the project's config cannot be removed", async () => {
   const stash = "git -c user.name=W -c user.email=w@example.invalid stash -qu";
   const world = await repository(doing(bash(`${stash} && ls && git stash pop >/dev/null && git clean -nd`)));

@@ -24,7 +24,7 @@ export function addChangeCommands(program: Command): void {
       "merge the changes of a worktree run or a rewrite into your working tree, all or none",
       "They conflict with changes in",
     ],
-    ["undo", "take a run's changes back out of your working tree, all or none", "These have changed since"],
+    ["undo", "take a run's changes back out of your working tree, all or none", "The same lines have changed since in"],
   ] as const;
   for (const [direction, description, obstacle] of landings) {
     program
@@ -41,8 +41,9 @@ export function addChangeCommands(program: Command): void {
             `${landing.changed.length > 0 ? "Only some runs of the batch went through" : "Nothing was changed"}. ${obstacle}: ${landing.conflicts.join(", ")}`,
             "red",
           );
-        else if (landing.changed.length === 0) note(`There is nothing to ${direction}.`);
-        else print(landing.changed.map(describeChange));
+        else if (landing.changed.length === 0 && !landing.notes) note(`There is nothing to ${direction}.`);
+        if (!json && landing.changed.length > 0) print(landing.changed.map(describeChange));
+        for (const text of json ? [] : (landing.notes ?? [])) note(text);
         if (direction === "apply" && landing.conflicts.length > 0 && (await connect().get(reference)).isRewrite)
           note("To rewrite those files as they are now, give the same deputy map command again.");
       });

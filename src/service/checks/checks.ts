@@ -25,7 +25,7 @@ export class Checks {
   readonly #watch = new ServerWatch(this.#shells);
   readonly #running = new Map<string, Sightings>();
   /** For each run whose check is in doubt: since when, and what it is being tried without the network for. */
-  readonly #doubts = new Map<string, { since: number; offlineFor?: Server[] }>();
+  readonly #doubts = new Map<string, { since: number; offlineFor?: Server[]; hadFailed?: boolean }>();
   /** The run whose check is to run alone, and the runs whose commands wait for that because they have served on its ports. */
   #alone: { run: string; rivals: Set<string | undefined> } | undefined;
   /** For each run that waits for a port, the runs that hold it. */
@@ -53,7 +53,7 @@ export class Checks {
     const passed = results.length > 0 && results.every(({ exitCode }) => exitCode === 0);
     const isPortTaken = results.some(({ exitCode, tail }) => exitCode !== 0 && PORT_TAKEN.test(tail));
     const wasAlone = this.#alone?.run === id;
-    const { since = Date.now(), offlineFor } = this.#doubts.get(id) ?? {};
+    const { since = Date.now(), offlineFor, hadFailed } = this.#doubts.get(id) ?? {};
     this.#doubts.delete(id);
     const suspects = offlineFor ? (passed ? [] : offlineFor) : await this.#suspectsOf(run, wasAlone, isPortTaken);
     const [first] = suspects;
@@ -61,9 +61,9 @@ export class Checks {
 
     onDoubt(first.port);
     const doubt = `Run ${first.run} has a server on port ${first.port}, which may have answered this check.`;
-    if (wasAlone && !passed && !isPortTaken) return { doubt };
-    if (wasAlone && passed) {
-      this.#doubts.set(id, { since, offlineFor: suspects });
+    if (hadFailed) return { doubt };
+    if (wasAlone && (passed || !isPortTaken)) {
+      this.#doubts.set(id, { since, offlineFor: suspects, hadFailed: !passed });
       return { again: "offline" };
     }
     if ((wasAlone || offlineFor) && !(await this.#awaitPorts(run, suspects, since + run.patienceMs))) return { doubt };

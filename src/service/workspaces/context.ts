@@ -10,6 +10,7 @@ import { PrivateFiles } from "../../workspace/private-files.ts";
 import { Spares } from "../../workspace/spares.ts";
 import { Trash } from "../../workspace/trash.ts";
 import type { Ledger } from "../ledger.ts";
+import { CheckoutWriter } from "./checkout-writer.ts";
 
 /** What all workspaces share. */
 export class WorkspaceContext {
@@ -17,6 +18,7 @@ export class WorkspaceContext {
   readonly ledger: Ledger;
   readonly trash: Trash;
   readonly spares: Spares;
+  readonly checkout: CheckoutWriter;
   readonly #repositories = new Map<string, { stamp: string; repository: Promise<Repository | undefined> }>();
   readonly #overlays = new Map<string, OverlaySupport>();
 
@@ -25,12 +27,18 @@ export class WorkspaceContext {
     this.ledger = ledger;
     this.trash = new Trash(join(paths.state, "trash"));
     this.spares = new Spares(join(paths.state, "spares"), this.trash);
+    this.checkout = new CheckoutWriter(paths.state);
     this.trash.add(this.probeFolder);
   }
 
   /** For trying out what the disk and the system can do. */
   get probeFolder(): string {
     return join(this.paths.state, "probes");
+  }
+
+  /** For each folder that writers in place have worked in, the latest version of its files. */
+  get backupsFolder(): string {
+    return join(this.paths.state, "backups");
   }
 
   /** Holds a run's layers and manifest, for as long as it has any. */

@@ -1,10 +1,18 @@
 import { existsSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
+import { scopeMatcher } from "../../core/scope.ts";
 import { moveBranch, readingGit, withCommit } from "../../workspace/branch.ts";
-import { afterLanding, differencesOf, withChanges } from "../../workspace/change-set.ts";
-import { privateRepository } from "../../workspace/checkpoint.ts";
+import {
+  afterLanding,
+  type ChangeSet,
+  differencesOf,
+  emptyChangeSet,
+  withChanges,
+  withoutUndone,
+} from "../../workspace/change-set.ts";
+import { type Checkpoint, privateRepository } from "../../workspace/checkpoint.ts";
 import { gitFolderOf, isFolder } from "../../workspace/files.ts";
-import { checkoutGit } from "../../workspace/git.ts";
+import { checkoutGit, readable } from "../../workspace/git.ts";
 import { differences, ignoredIn, stage, storeDifferences, withScratchIndex } from "../../workspace/trees.ts";
 import { steppedOff } from "../../workspace/worker-commits.ts";
 import type { RunRecord } from "../record.ts";
@@ -18,20 +26,50 @@ import { storeChangeSet } from "./workspace.ts";
  * run is first used, since it needs git and perhaps a repository that is not there when the service starts.
  */
 export async function upgradeRun(context: WorkspaceContext, record: RunRecord): Promise<void> {
-  const { format1, worktree, plan, gitEnv, changeSet } = record;
+  const { format1, worktree, changeSet } = record;
   if (worktree) await upgradeWorktree(context, { ...record, worktree }, () => context.ledger.save(record));
-  if (!format1 || !changeSet) return;
+  if (format1 && changeSet) await upgradeChanges(context, record, changeSet, format1.applied);
+  if (record.checkpoint) await upgradeCheckpoint(context, record, record.checkpoint);
+}
+
+/** A writer in place that was at work has made the changes since its checkpoint. */
+async function upgradeCheckpoint(context: WorkspaceContext, record: RunRecord, checkpoint: Checkpoint): Promise<void> {
+  const { cwd, scope = [] } = record.plan;
+  const { versions } = context.ledger.folderOf(record.id);
+  const checkpoints = await context.checkpointsOf(cwd, record.gitEnv);
+  const matches = scopeMatcher({ root: cwd, entries: scope });
+  const all = await checkpoints.changesBetween(checkpoint, await checkpoints.takeAfterWork());
+  const own = await storeDifferences(
+    checkpoints.git,
+    all.filter(({ path }) => matches(join(cwd, readable(path)))),
+    versions,
+  );
+  record.checkpoint = undefined;
+  storeChangeSet(
+    context,
+    record,
+    withChanges(withoutUndone(record.changeSet ?? emptyChangeSet(cwd)), cwd, own, "checkout", versions),
+  );
+}
+
+async function upgradeChanges(
+  context: WorkspaceContext,
+  record: RunRecord,
+  changeSet: ChangeSet,
+  commit?: string,
+): Promise<void> {
+  const { worktree, plan, gitEnv } = record;
   const { path, versions } = context.ledger.folderOf(record.id);
   const objects = join(path, "changes.git");
   let set = changeSet;
   if (worktree) {
     const git = readingGit(worktree.repository, gitEnv, existsSync(worktree.repository.root));
-    const applied = await withCommit(undefined, worktree, format1.applied ?? worktree.base ?? "", git, versions);
+    const applied = await withCommit(undefined, worktree, commit ?? worktree.base ?? "", git, versions);
     const landed = applied.files.length > 0 ? afterLanding(applied, "apply") : applied;
     set = await withCommit(landed, worktree, worktree.saved ?? "", git, versions);
   } else if (plan.rewrite !== undefined) {
     const edit = rewriteEditOf(context.ledger, record);
-    set = withChanges(set, plan.cwd, edit ? [edit] : [], "private");
+    set = withChanges(set, plan.cwd, edit ? [edit] : [], "private", versions);
     if (changeSet.state === "applied") set = afterLanding(set, "apply");
   } else await storeDifferences(privateRepository(objects, path, gitEnv), differencesOf(set), versions);
   record.format1 = undefined;

@@ -1,53 +1,98 @@
+import { hash } from "node:crypto";
 import { existsSync } from "node:fs";
-import { join } from "node:path";
+import { join, relative } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import type { Verdict } from "../../core/run.ts";
 import { listOf } from "../../core/text.ts";
 import type { Mount, ShellView } from "../../core/workspace.ts";
 import { realPathOf } from "../../guard/real-path.ts";
 import { BranchSwitch } from "../../workspace/branch-switch.ts";
-import { withChanges, withoutUndone } from "../../workspace/change-set.ts";
-import { childOf, covers, isFile, listFiles, statsOf } from "../../workspace/files.ts";
-import { Git, type RawPath, readable } from "../../workspace/git.ts";
+import {
+  childOf,
+  covers,
+  gitFolderOf,
+  isFile,
+  isFolder,
+  listFiles,
+  makeParents,
+  moveTree,
+  parentsOf,
+  statsOf,
+} from "../../workspace/files.ts";
+import { Git, onDisk, type RawPath, rawOf, readable } from "../../workspace/git.ts";
+import { restoreStashes } from "../../workspace/git-changes.ts";
 import type { Part } from "../../workspace/inventory.ts";
 import type { History } from "../../workspace/known-versions.ts";
+import { type Merge, mergeWithGit } from "../../workspace/merge.ts";
 import { overwrite } from "../../workspace/transplant.ts";
-import { type Difference, isSameVersion, type Version, versionAt } from "../../workspace/versions.ts";
-import { CheckpointedWorkspace } from "./checkpointed.ts";
+import { type Difference, isSameVersion, versionAt } from "../../workspace/versions.ts";
 import { gitMounts, ignoringProjectConfig, removeRedirections } from "./git-controls.ts";
 import { mkdirIfPossible } from "./isolation.ts";
-import { writeToCheckout } from "./land.ts";
 import { NOTHING } from "./layered.ts";
+import { RecordedWorkspace, type Writable } from "./recorded.ts";
+import type { Recorded } from "./recorder.ts";
 import { Stored } from "./stored.ts";
 import { Throwaways } from "./throwaway.ts";
+import type { Attempt } from "./workspace.ts";
+
+/** Of the new files in a folder that is too large to save, this much is listed, and removed by an undo. */
+const MOST_LISTED_BYTES = 256 * 2 ** 20;
 
 interface Start extends History {
   /** The commit that the files which git writes in private were last brought up to. */
   followed: string;
-  /** The protected paths that git may have to change, and the versions of those that are files. */
+  /** The protected paths that git may have to change. */
   tracked: string[];
-  versions: Record<RawPath, Version>;
 }
 
 /** A writer whose writes are the checkout's. Only tracked config is written in private, and follows a switch of branch. */
-export class InPlaceWorkspace extends CheckpointedWorkspace {
+export class InPlaceWorkspace extends RecordedWorkspace {
   protected readonly part: Part = NOTHING;
   readonly #switch =
     this.repository?.root === this.paths.root ? new BranchSwitch(this.repository, this.record.gitEnv) : undefined;
   readonly #start = new Stored<Start>(join(this.folder, "start.json"));
 
-  override async beforeEdit(): Promise<undefined> {
-    await this.checkpoint();
+  /** For each file that a tool is writing, the change that this may come to. */
+  readonly #writing = new Stored<Record<RawPath, Partial<Recorded>>>(join(this.folder, "writing.json"));
+
+  override async beforeWrite(file: string): Promise<void> {
+    const { root, cwd, live } = this.paths;
+    const [path] = isWithin(cwd, file) ? this.isolation.inside([file]) : [];
+    if (!path || this.isActive || covers(this.isolation.inside(live))(path)) return;
+    const parent = parentsOf(path).find((folder) => statsOf(root, folder)) ?? "";
+    const mode = (statsOf(root, parent)?.mode ?? 0) & 0o7777;
+    const from = await this.store.add(root, path);
+    const folders = from || parent === "" ? [] : [{ path: join(rawOf(root), parent), from: mode, to: mode }];
+    this.#writing.set({ ...this.#writing.get(), [path]: { files: [{ path, from, to: from }], folders } });
+  }
+
+  override async afterWrite(file?: string): Promise<void> {
+    const all = this.#writing.get() ?? {};
+    for (const path of file ? this.isolation.inside([file]) : Object.keys(all)) {
+      const { files: [change] = [], folders } = all[path] ?? {};
+      const to = change && (await this.store.add(this.paths.root, path));
+      if (change && to !== change.from) this.add({ files: [{ ...change, to }], folders });
+      delete all[path];
+      this.#writing.set(all);
+    }
+  }
+
+  override async open(attempt: Attempt): Promise<void> {
+    await this.afterWrite();
+    await super.open(attempt);
+  }
+
+  override async beforeCommand(): Promise<void> {
+    // A sandbox can close only what exists. Git shows no empty folder, and the service removes this again.
+    if (await this.isolation.isConfined()) mkdirIfPossible(join(this.paths.cwd, ".pi"));
+    await this.look(true);
   }
 
   async view(): Promise<ShellView> {
     const { paths, repository, folder, isolation } = this;
-    await this.checkpoint();
     if (!(await isolation.isConfined())) return await this.viewOf([]);
     const canMount = await isolation.canMount();
     const { tracked } = this.#start.get() ?? this.#start.set(await this.#survey(canMount));
-    // A sandbox can close only what exists. Git shows no empty folder, and the service removes this again.
-    mkdirIfPossible(join(paths.cwd, ".pi"));
 
     const guarded: Mount[] = [];
     for (const path of paths.protected) {
@@ -55,21 +100,88 @@ export class InPlaceWorkspace extends CheckpointedWorkspace {
       else if (isWithin(paths.cwd, path) && statsOf(path, "")?.isDirectory())
         guarded.push(...(await (await isolation.throwaways(folder)).mountsFor(path)));
     }
-    return await this.viewOf([
-      ...(await this.mountsAbove()),
-      { path: paths.cwd, grant: "write" },
-      ...(repository ? [...gitMounts(repository), ...(canMount ? ignoringProjectConfig(repository, folder) : [])] : []),
-      ...guarded,
-    ]);
+    return await this.viewOf(
+      [
+        ...(await this.mountsAbove()),
+        { path: paths.cwd, grant: "write" },
+        ...(repository
+          ? [...gitMounts(repository), ...(canMount ? ignoringProjectConfig(repository, folder) : [])]
+          : []),
+        ...(await this.#lockedMounts()),
+        ...guarded,
+      ],
+      { locked: this.locked.map((path) => join(paths.root, readable(path))) },
+    );
+  }
+
+  override async hasStrayWrites(): Promise<boolean> {
+    await this.followSwitch();
+    return (await this.#privateWrites()).some(({ isNew }) => !isNew);
+  }
+
+  override async dropStrayWrites(): Promise<string[]> {
+    const writes = await this.#privateWrites();
+    const { root } = this.paths;
+    const files: Difference[] = [];
+    let room = MOST_LISTED_BYTES;
+    for (const { path, file } of writes.filter(({ isNew }) => isNew)) {
+      makeParents(root, path);
+      moveTree(file, onDisk(root, path));
+      room -= statsOf(root, path)?.size ?? 0;
+      if (room >= 0 && !gitFolderOf(path)) files.push({ path, from: undefined, to: await this.store.add(root, path) });
+    }
+    this.add({ files });
+    for (const { layer } of this.#privateFolders()) this.context.trash.add(layer);
+    const isLocked = covers(this.locked);
+    const refused = writes.flatMap(({ path, isNew }) => (isNew ? [] : path));
+    const large = refused.filter(isLocked).map(readable);
+    if (large.length > 0)
+      this.warn(
+        `These are in a folder that is too large to save for an undo, so its changes to them were dropped: ${listOf(large)}`,
+      );
+    return [...large, ...(await this.dropInPlace(refused.filter((path) => !isLocked(path))))];
   }
 
   async finish(verdict: Verdict): Promise<Verdict> {
     if (this.repository) removeRedirections(this.repository);
+    await this.afterWrite();
+    await this.afterCommand();
     await this.followSwitch();
     await this.#restoreConfig();
-    this.add(this.paths.cwd, await this.sinceCheckpoint());
-    if (this.hasPrivateFiles) this.isolation.toolFolders(this.paths).keepNewCaches(join(this.folder, "layers"));
+    await this.dropStrayWrites();
+    await this.endRecording();
+    this.isolation.toolFolders(this.paths).keepNewCaches(join(this.folder, "layers"));
     return verdict;
+  }
+
+  protected writable(): Writable {
+    const { root, cwd } = this.paths;
+    const { commonDir, gitDir } = (this.repository?.root === root && this.repository) || {};
+    const [own = "", ...gitDirs] = [cwd, ...new Set([commonDir ?? [], gitDir ?? []].flat())].map((path) =>
+      rawOf(relative(root, path)),
+    );
+    const isOwn = (path: RawPath): boolean => !path.startsWith("../") && (own === "" || covers([own])(path));
+    // The other worktrees' git folders are read-only, and so are no concern of this run.
+    const others = `${gitDirs[0]}/worktrees`;
+    const backup = join(this.context.backupsFolder, hash("sha256", `${root}\0${cwd}`).slice(0, 16));
+    return {
+      tops: [own, ...gitDirs.filter((path) => !isOwn(path))],
+      gitDirs,
+      skips: (path) => path === others,
+      backup,
+    };
+  }
+
+  /** Names changes that were written in private. A stash that the worker popped may have been their source, so it comes back. */
+  protected async dropInPlace(paths: RawPath[]): Promise<string[]> {
+    const { gitDir = "" } = this.repository ?? {};
+    const { droppedStashes = [] } = this.changeSet.repositories?.[rawOf(gitDir)] ?? {};
+    const git = (): Git => new Git(this.paths.root, this.record.gitEnv);
+    if (paths.length > 0 && droppedStashes.length > 0 && (await restoreStashes(git(), droppedStashes)) > 0)
+      this.warn(
+        "Some of the changes that it took from the stash could not be written, so they are in the stash again.",
+      );
+    return this.drop(paths);
   }
 
   /** For the part of the project that lies outside the run's folder. */
@@ -92,60 +204,82 @@ export class InPlaceWorkspace extends CheckpointedWorkspace {
     this.#start.set({ ...start, followed: head });
     if (others.length > 0)
       this.warn(
-        `The worker committed changes that were not its own to make, so your files differ from HEAD. Look at "git diff" for: ${listOf(others.map(readable))}`,
+        `HEAD now has changes to files that the worker may not change, so yours differ from it. Look at "git diff" for: ${listOf(others.map(readable))}`,
       );
   }
 
   /** Gives the checkout changes that were made in private. Their paths are relative to the project. */
   protected async write(changes: Difference[]): Promise<void> {
-    const { root, cwd } = this.paths;
-    const merger = (): Git => new Git(root, this.record.gitEnv);
-    const written: Difference[] = [];
+    const { root } = this.paths;
+    const merge: Merge = (...sides) => mergeWithGit(...sides, new Git(root, this.record.gitEnv));
     const conflicts: string[] = [];
     for (const change of changes) {
-      const result = await writeToCheckout(root, [{ ...change, store: this.store }], merger);
-      // The checkpoint covers those in the run's own folder.
-      written.push(...result.written.filter(({ path }) => !isWithin(cwd, join(root, readable(path)))));
+      const result = await this.context.checkout.write(root, [{ ...change, store: this.store }], { merge });
+      this.add({ files: result.written });
       conflicts.push(...result.conflicts);
     }
-    this.add(root, written);
     if (conflicts.length > 0)
       this.warn(`These changed meanwhile, so the run's changes to them were dropped: ${listOf(conflicts)}`);
   }
 
-  protected add(folder: string, changes: Difference[]): void {
-    if (changes.length > 0) this.changeSet = withChanges(withoutUndone(this.changeSet), folder, changes, "checkout");
+  /** A file that could not be saved is read-only. A folder of them is written in private, and only its new files land. */
+  async #lockedMounts(): Promise<Mount[]> {
+    const mounts: Mount[] = [];
+    for (const path of this.locked.map((one) => join(this.paths.root, readable(one)))) {
+      const throwaways = statsOf(path, "")?.isDirectory() ? await this.isolation.throwaways(this.folder) : undefined;
+      mounts.push((await throwaways?.overlayFor(path)) ?? { path, grant: "read" });
+    }
+    return mounts;
+  }
+
+  #privateFolders(): { top: RawPath; layer: string }[] {
+    const { root, cwd } = this.paths;
+    const config = this.isolation.inside(this.#start.get()?.tracked.filter((path) => isWithin(cwd, path)) ?? []);
+    return [...config, ...this.locked]
+      .map((top) => ({ top, layer: Throwaways.layerOf(join(this.folder, "layers"), join(root, readable(top))) }))
+      .filter(({ layer }) => existsSync(layer));
+  }
+
+  /** Where tracked config and folders that could not be saved differ from the checkout. `isNew` ones may land. */
+  async #privateWrites(): Promise<{ path: RawPath; file: Buffer; isNew: boolean }[]> {
+    const { root } = this.paths;
+    const writes = [];
+    for (const { top, layer } of this.#privateFolders()) {
+      const isLocked = this.locked.includes(top);
+      for (const [name, stamp] of await listFiles(layer)) {
+        const path = childOf(top, name);
+        const isThere = statsOf(root, path) !== undefined;
+        if (isFolder(stamp) || !(isThere || isFile(stamp))) continue;
+        if (isThere && isFile(stamp) && isSameVersion(await versionAt(layer, name), await versionAt(root, path)))
+          continue;
+        writes.push({ path, file: onDisk(layer, name), isNew: isLocked && !isThere });
+      }
+    }
+    return writes;
   }
 
   async #survey(canMount: boolean): Promise<Start> {
     const { root, cwd } = this.paths;
     const { known = [], tracked = [] } =
       (await this.#switch?.survey(canMount ? this.paths.protected : [], cwd !== root)) ?? {};
-    const versions: Start["versions"] = {};
-    for (const path of this.isolation.inside(tracked)) versions[path] = await this.store.add(root, path);
-    const start = this.record.checkpoint?.head ?? "";
-    return { known, start, followed: start, tracked, versions };
+    const start = ((tracked.length > 0 || cwd !== root) && (await this.#switch?.head())) || "";
+    return { known, start, followed: start, tracked };
   }
 
-  /** Names what the worker itself changed in tracked config. A file among that is real, so it is put back. */
+  /** A single file of tracked config is real, so what the worker itself changed in it is put back. */
   async #restoreConfig(): Promise<void> {
     const { root, cwd } = this.paths;
     const start = this.#start.get();
     if (!start) return;
-    const dropped: RawPath[] = [];
-    for (const top of this.isolation.inside(start.tracked.filter((path) => isWithin(cwd, path)))) {
-      const layer = Throwaways.layerOf(join(this.folder, "layers"), join(root, readable(top)));
-      for (const [path, stamp] of existsSync(layer) ? await listFiles(layer) : []) {
-        const real = await versionAt(root, childOf(top, path));
-        if (isFile(stamp) && !isSameVersion(await versionAt(layer, path), real)) dropped.push(childOf(top, path));
-      }
-      const now = await this.store.add(root, top);
-      if (now === start.versions[top] || (await this.#switch?.isUsersOwn(top, start))) continue;
+    for (const path of this.isolation.inside(start.tracked.filter((one) => isWithin(cwd, one)))) {
+      const own = this.changeSet.files.find(
+        (file) => join(rawOf(this.changeSet.root), file.path) === join(rawOf(root), path),
+      );
+      if (!own || own.tip === own.base || (await this.#switch?.isUsersOwn(path, start))) continue;
       const { output } = this.context.ledger.folderOf(this.record.id);
-      await overwrite(output, [{ path: top, to: now, store: this.store }]);
-      await writeToCheckout(root, [{ path: top, from: now, to: start.versions[top], store: this.store }]);
-      this.warn(`${readable(top)} is protected, so it was put back. What it held instead is in ${output}.`);
+      await overwrite(output, [{ path, to: own.tip, store: this.store }]);
+      await this.write([{ path, from: own.tip, to: own.base }]);
+      this.warn(`${readable(path)} is protected, so it was put back. What it held instead is in ${output}.`);
     }
-    this.drop(dropped);
   }
 }

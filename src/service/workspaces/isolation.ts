@@ -29,7 +29,7 @@ export class Isolation {
   readonly #context: WorkspaceContext;
   readonly #plan: Pick<Plan, "guard" | "workspace" | "cwd">;
   readonly #root: string;
-  readonly #env: Variables;
+  readonly env: Variables;
 
   constructor(
     context: WorkspaceContext,
@@ -40,13 +40,13 @@ export class Isolation {
     this.#context = context;
     this.#plan = plan;
     this.#root = root;
-    this.#env = env;
+    this.env = env;
   }
 
   #confinement: Promise<Confinement> | undefined;
 
   confinement(): Promise<Confinement> {
-    this.#confinement ??= findConfinement(this.#plan.guard, this.#env, this.#plan.cwd);
+    this.#confinement ??= findConfinement(this.#plan.guard, this.env, this.#plan.cwd);
     return this.#confinement;
   }
 
@@ -92,21 +92,21 @@ export class Isolation {
   }
 
   toolFolders(paths: RunPaths): ToolFolders {
-    return new ToolFolders(paths, this.#env);
+    return new ToolFolders(paths, this.env);
   }
 
   /** Completes the mounts of a workspace with what lies outside the project. `folder` is the run's. */
   async view(paths: RunPaths, folder: string, own: Mount[], more: Partial<ShellView> = {}): Promise<ShellView> {
     const confinement = await this.confinement();
     const tools = this.toolFolders(paths);
-    const moved = more.relocated ? relocatedVariables(this.#env, paths.root, more.relocated) : {};
+    const moved = more.relocated ? relocatedVariables(this.env, paths, more.relocated) : {};
     for (const path of paths.live.filter((one) => !existsSync(one) && existsSync(dirname(one)))) mkdirIfPossible(path);
     if (confinement.kind !== "bubblewrap") {
       const isConfined = confinement.kind === "seatbelt";
       const shared = ["/private/tmp", ...(paths.kind === "in-place" ? tools.caches() : [])];
       const mounts: Mount[] = [
         ...shared.map((path): Mount => ({ path, grant: "write" })),
-        { path: homeOf(this.#env), grant: "read" },
+        { path: homeOf(this.env), grant: "read" },
         ...own,
       ];
       return { confinement, mounts, variables: { ...(isConfined && tools.variables(false)), ...moved }, ...more };
@@ -129,14 +129,14 @@ export class Isolation {
   /** A copy of one of these would be readable once the folder above it was renamed. */
   get #hidden(): string[] {
     const { guard, cwd } = this.#plan;
-    const configured = guard.hide.map((path) => resolve(cwd, expandHome(path, this.#env)));
-    return [...configured, ...credentialsOf(guard, this.#env, cwd), this.#context.paths.agentDir];
+    const configured = guard.hide.map((path) => resolve(cwd, expandHome(path, this.env)));
+    return [...configured, ...credentialsOf(guard, this.env, cwd), this.#context.paths.agentDir];
   }
 
   async #overlays(): Promise<OverlaySupport | undefined> {
     const confinement = await this.confinement();
     if (confinement.kind !== "bubblewrap" || this.#plan.workspace?.overlay === false) return undefined;
-    return this.#context.overlaySupport(confinement.program, this.#env.PATH, this.#plan.cwd);
+    return this.#context.overlaySupport(confinement.program, this.env.PATH, this.#plan.cwd);
   }
 
   /** A run whose folder is another's worktree needs the objects which that one borrows. */

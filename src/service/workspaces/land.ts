@@ -1,57 +1,121 @@
+import { existsSync } from "node:fs";
+import { join, relative } from "node:path";
 import type { Landing } from "../../core/api.ts";
+import { listOf } from "../../core/text.ts";
+import { readApplied } from "../../workspace/applied.ts";
 import { afterLanding, type ChangeSet, changeOf, type Direction, stepsTo } from "../../workspace/change-set.ts";
-import { Git } from "../../workspace/git.ts";
-import { inTurn } from "../../workspace/serial.ts";
-import { type Edit, transplant } from "../../workspace/transplant.ts";
-import { type Difference, idOf } from "../../workspace/versions.ts";
+import { isFile, stampAt } from "../../workspace/files.ts";
+import { Git, type RawPath, rawOf, readable } from "../../workspace/git.ts";
+import { ignoredAmong } from "../../workspace/ignore.ts";
+import { type Merge, mergeByLine, mergeWithGit } from "../../workspace/merge.ts";
+import { type Edit, type FolderEdit, reversed } from "../../workspace/transplant.ts";
+import { isLink, isSameVersion, modeOf, versionAt, withMode } from "../../workspace/versions.ts";
 import type { RunRecord } from "../record.ts";
 import type { WorkspaceContext } from "./context.ts";
+import { landGitChanges } from "./land-git.ts";
 import { storeChangeSet } from "./workspace.ts";
 
-/** The one way in which Deputy writes the user's files. Folders can hold one another, so all writes take turns. */
-export function writeToCheckout(
-  root: string,
-  edits: Edit[],
-  merger?: () => Git,
-): Promise<Landing & { written: Difference[] }> {
-  return inTurn("the user's files", async () => {
-    const result = await transplant(root, edits, merger);
-    if ("conflicts" in result) return { changed: [], written: [], ...result };
-    return { changed: result.written.map(changeOf), conflicts: [], ...result };
-  });
+/** Some program of the user's may still be writing to one of these. */
+const LOG = /\.(log|out|err|jsonl|ndjson)(\.\d+)?$|(^|\/)logs?\//i;
+
+interface Purpose {
+  runs: string[];
+  direction: Direction;
+}
+
+/** A run's change set, with what has landed as the checkout's files show it now. */
+export async function changeSetNow(
+  { ledger }: WorkspaceContext,
+  record: RunRecord,
+  set: ChangeSet,
+): Promise<ChangeSet> {
+  if (!existsSync(set.root)) return set;
+  const git = (): Git => new Git(set.root, record.gitEnv);
+  return await readApplied(set, ledger.folderOf(record.id).versions, git, record.createdAt);
 }
 
 /** Applies or undoes the change sets of runs that changed different files of one folder, all or none. */
-export async function land(
-  context: Pick<WorkspaceContext, "ledger">,
-  runs: RunRecord[],
-  direction: Direction,
-): Promise<Landing> {
+export async function land(context: WorkspaceContext, runs: RunRecord[], direction: Direction): Promise<Landing> {
   const [first] = runs;
   if (!first?.changeSet) return { changed: [], conflicts: [] };
-  const edits = runs.flatMap(({ id, changeSet }) => {
-    const store = context.ledger.folderOf(id).versions;
-    return stepsTo(changeSet as ChangeSet, direction).map((step) => ({ ...step, store }));
-  });
-  const isInPlace = !first.worktree && first.plan.rewrite === undefined;
-  const merger =
-    direction === "undo" && isInPlace ? undefined : () => new Git(context.ledger.folderOf(first.id).path, first.gitEnv);
-  const { written, ...landing } = await writeToCheckout(first.changeSet.root, edits, merger);
-  for (const record of landing.conflicts.length === 0 ? runs : []) {
-    const set = afterLanding(record.changeSet as ChangeSet, direction);
-    storeChangeSet(context, record, isInPlace && direction === "apply" ? asMerged(set, written) : set);
+  const { root } = first.changeSet;
+  const sets = new Map<RunRecord, ChangeSet>();
+  const all: Edit[] = [];
+  for (const record of runs) {
+    const recorded = record.changeSet as ChangeSet;
+    // What the user took out of an earlier attempt's work does not come back with the end of a later one.
+    const set = record.status.state === "ended" ? await changeSetNow(context, record, recorded) : recorded;
+    const store = context.ledger.folderOf(record.id).versions;
+    sets.set(record, set);
+    for (const step of stepsTo(set, direction)) all.push({ ...step, store });
   }
-  return landing;
+
+  const takesBack = direction === "undo";
+  const logs = takesBack ? await liveLogsAmong(root, all) : [];
+  const edits = all.filter((edit) => !logs.includes(edit)).map((edit) => (takesBack ? edit : withUmask(edit)));
+  const merge: Merge = takesBack ? mergeByLine : (...sides) => mergeWithGit(...sides, new Git(root, first.gitEnv));
+  const isDue = (first.changeSet.state === "undone") !== takesBack;
+  const notes: string[] = [];
+  const { written, conflicts } = await context.checkout.write(root, edits, {
+    merge,
+    folders: folderEditsOf(first.changeSet, direction),
+    mayLeave: takesBack ? (clashing) => ignoredOf(context, first, root, clashing) : undefined,
+    purpose: { runs: runs.map(({ id }) => id), direction } satisfies Purpose,
+    async after(_written, ignored) {
+      const left = [...logs, ...ignored];
+      if (left.length > 0)
+        notes.push(`These have changed since the run, and stay: ${listOf(left.map(withOldVersion))}`);
+      if (isDue) notes.push(...(await landGitChanges(context, first, direction)));
+      const leftPaths = new Set(left.map(({ path }) => path));
+      for (const [record, set] of sets) storeChangeSet(context, record, afterLanding(set, direction, leftPaths));
+    },
+  });
+  return { changed: written.map(changeOf), conflicts, ...(notes.length > 0 && { notes }) };
 }
 
-/** The undo of a run in place takes only files that are as it left them, so a merged file is recorded as it was written. */
-function asMerged(set: ChangeSet, written: Difference[]): ChangeSet {
-  const steps = new Map(written.map((step) => [step.path, step]));
-  const files = set.files.map((file) => {
-    const step = steps.get(file.path);
-    return step && idOf(step.to) !== idOf(file.tip)
-      ? { ...file, base: step.from, tip: step.to, landed: step.to }
-      : file;
-  });
-  return { ...set, files };
+/** Before a new service does anything else. */
+export async function finishInterruptedLanding(context: WorkspaceContext): Promise<void> {
+  const { runs = [], direction = "apply" } = ((await context.checkout.recover()) ?? {}) as Partial<Purpose>;
+  await land(
+    context,
+    runs.flatMap((id) => context.ledger.store.get(id) ?? []),
+    direction,
+  );
+}
+
+async function liveLogsAmong(root: string, edits: Edit[]): Promise<Edit[]> {
+  const logs: Edit[] = [];
+  for (const edit of edits.filter(({ path }) => LOG.test(path) && isFile(stampAt(root, path)))) {
+    const found = await versionAt(root, edit.path);
+    if (!isSameVersion(found, edit.from) && !isSameVersion(found, edit.to)) logs.push(edit);
+  }
+  return logs;
+}
+
+/** An ignored file, such as a database, is often kept changing by something other than the run. */
+async function ignoredOf(context: WorkspaceContext, record: RunRecord, root: string, edits: Edit[]): Promise<Edit[]> {
+  const repository = await context.repositoryOf(root, record.gitEnv);
+  const top = repository?.root ?? root;
+  const fromTop = ({ path }: Edit): RawPath => join(rawOf(relative(top, root)), path);
+  const project = context.projectAt(top, repository, record.gitEnv);
+  const ignored = await ignoredAmong(project, top, edits.map(fromTop)).catch(() => new Set());
+  const tracked = repository
+    ? await new Git(top, record.gitEnv).list(["ls-files", "-z", "-ci", "--exclude-standard"]).catch(() => [])
+    : [];
+  return edits.filter((edit) => ignored.has(fromTop(edit)) && !tracked.includes(fromTop(edit) as never));
+}
+
+const withOldVersion = ({ path, to, store }: Edit): string =>
+  to ? `${readable(path)} (as it was before: ${store.fileOf(to)})` : readable(path);
+
+/** A new file is no more open than the user's own are. */
+function withUmask(edit: Edit): Edit {
+  return edit.from || !edit.to || isLink(edit.to)
+    ? edit
+    : { ...edit, to: withMode(edit.to, modeOf(edit.to) & ~process.umask()) };
+}
+
+function folderEditsOf({ root, folders = [] }: ChangeSet, direction: Direction): FolderEdit[] {
+  const edits = folders.map((folder) => ({ ...folder, path: relative(rawOf(root), folder.path) }));
+  return direction === "apply" ? edits : edits.map(reversed);
 }

@@ -13,6 +13,7 @@ export class RewriteWorkspace extends ScopedWorkspace {
   }
 
   override async finish(verdict: Verdict): Promise<Verdict> {
+    await this.endRecording();
     // The check may have formatted the file.
     if (this.record.progress.isVerified && this.hasPrivateFiles) await this.collect();
     else if (verdict.outcome === "done") this.#takeAnswer();
@@ -24,7 +25,8 @@ export class RewriteWorkspace extends ScopedWorkspace {
     const edit = rewriteEditOf(this.context.ledger, this.record);
     const set = this.changeSet;
     const from = set.files[0]?.tip ?? edit?.from;
-    if (edit && from !== edit.to) this.changeSet = withChanges(set, this.paths.cwd, [{ ...edit, from }], "private");
+    if (edit && from !== edit.to)
+      this.changeSet = withChanges(set, this.paths.cwd, [{ ...edit, from }], "private", this.store);
     else if (edit && set.state === "undone") this.changeSet = { ...set, state: "unapplied" };
   }
 }

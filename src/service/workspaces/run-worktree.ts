@@ -3,10 +3,19 @@ import { isWithin } from "../../core/paths.ts";
 import { labelOf } from "../../core/run.ts";
 import { listOf, oneLine } from "../../core/text.ts";
 import type { Variables } from "../../core/variables.ts";
-import { commitNamed, deleteBranch, moveBranch, setBase, tipOf, type Worktree } from "../../workspace/branch.ts";
+import { isEnvFile } from "../../guard/secrets.ts";
+import {
+  commitNamed,
+  deleteBranch,
+  holdBorrowedCommits,
+  moveBranch,
+  setBase,
+  tipOf,
+  type Worktree,
+} from "../../workspace/branch.ts";
 import { type ChangeSet, emptyChangeSet } from "../../workspace/change-set.ts";
-import { covers, gitFolderOf, isFile, listFiles, makeParents, moveTree } from "../../workspace/files.ts";
-import { onDisk, readable } from "../../workspace/git.ts";
+import { covers, gitFolderOf, isFile, listFiles, makeParents, moveTree, nameOf } from "../../workspace/files.ts";
+import { onDisk, type RawPath, readable } from "../../workspace/git.ts";
 import { processWorkingIn } from "../../workspace/in-use.ts";
 import type { PrivateFiles } from "../../workspace/private-files.ts";
 import { type Snapshot, takeSnapshot } from "../../workspace/snapshot.ts";
@@ -23,7 +32,9 @@ export interface WorktreeOwner {
   worktree: Worktree;
 }
 
-const ANY_CHANGE: ChangeRules = { isInScope: () => true, isProtected: () => false, isCovered: () => false };
+export const isSecret = (path: RawPath): boolean => isEnvFile(nameOf(path));
+
+const ANY_CHANGE: ChangeRules = { isInScope: () => true, isProtected: () => false, isCovered: () => false, isSecret };
 
 /** The life of a worktree and its branch. */
 export class RunWorktree {
@@ -54,6 +65,7 @@ export class RunWorktree {
     const { gitEnv } = this.#owner;
     const named = revision === undefined ? undefined : await commitNamed(this.#tree.repository, revision, gitEnv);
     const { commit } = await this.#snapshot(copying);
+    await holdBorrowedCommits(this.#tree, named ?? commit, gitEnv);
     await setBase(this.#tree, named ?? commit, gitEnv);
   }
 
@@ -156,6 +168,7 @@ export class RunWorktree {
       this.#context.projectAt(repository.root, repository, this.#owner.gitEnv),
       repository,
       options,
+      isSecret,
       commit,
     );
   }

@@ -1,26 +1,24 @@
-import { existsSync, readFileSync, renameSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import { messageOf } from "../../core/errors.ts";
-import { ancestors, isWithin } from "../../core/paths.ts";
 import type { Verdict } from "../../core/run.ts";
 import { type Scope, scopeMatcher } from "../../core/scope.ts";
 import { listOf } from "../../core/text.ts";
 import type { ShellView } from "../../core/workspace.ts";
 import { type ChangedFile, isPending, rebased, withChanges, withoutUndone } from "../../workspace/change-set.ts";
-import { covers, makeParents, statsInside, statsOf } from "../../workspace/files.ts";
-import { DEPENDENCY_FOLDERS } from "../../workspace/generated.ts";
-import { Git, onDisk, type RawPath, rawOf, readable } from "../../workspace/git.ts";
-import { installsFor } from "../../workspace/installs.ts";
+import { covers, nameOf, statsOf } from "../../workspace/files.ts";
+import { Git, type RawPath, rawOf, readable } from "../../workspace/git.ts";
 import type { Part } from "../../workspace/inventory.ts";
-import { type Edit, mergeVersions, overwrite } from "../../workspace/transplant.ts";
+import { mergeWithGit } from "../../workspace/merge.ts";
+import { type Edit, overwrite } from "../../workspace/transplant.ts";
 import { isSameVersion, type Version } from "../../workspace/versions.ts";
-import { CheckpointedWorkspace } from "./checkpointed.ts";
 import { mkdirIfPossible } from "./isolation.ts";
 import { land } from "./land.ts";
+import { RecordedWorkspace, type Writable } from "./recorded.ts";
 import type { Attempt } from "./workspace.ts";
 
 /** A writer with `--files`. It works in private, and what it changed in its scope lands when it ends. */
-export class ScopedWorkspace extends CheckpointedWorkspace {
+export class ScopedWorkspace extends RecordedWorkspace {
   protected readonly part: Part = this.#partOf(this.paths.scope as Scope);
 
   /** For each held file that the user has changed since: their version, and the one that the worker was given. */
@@ -48,10 +46,13 @@ export class ScopedWorkspace extends CheckpointedWorkspace {
     return files.path;
   }
 
+  /** Nothing keeps an unconfined shell from the checkout itself. */
+  override async beforeCommand(): Promise<void> {
+    if (!(await this.isolation.isConfined())) await this.look(true);
+  }
+
   async view(): Promise<ShellView> {
     const { files } = await this.layer();
-    // Nothing keeps an unconfined shell from the checkout itself.
-    if (!(await this.isolation.isConfined())) await this.checkpoint();
     if (await this.isolation.canOverlay()) await this.beforeEdit();
     else if (!files.exists || files.contents.form === "layer") {
       await this.collect();
@@ -74,28 +75,14 @@ export class ScopedWorkspace extends CheckpointedWorkspace {
     this.notes = [];
     const { files } = await this.layer();
     const dropped = await this.collect();
-    const installed =
-      files.exists && installsFor(this.changeSet, this.store).length > 0 ? this.#dependencyFolders() : [];
-    const kept = installed.filter((path) => statsInside(files.path, path)?.isDirectory());
-    const aside = (place: number): string => join(this.folder, `installed-${place}`);
-    for (const [place, path] of kept.entries()) {
-      this.context.trash.add(aside(place));
-      renameSync(onDisk(files.path, path), aside(place));
-    }
-    await this.removeLayer();
-    await this.view();
-    for (const [place, path] of kept.entries()) {
-      makeParents(files.path, path);
-      this.context.trash.add(onDisk(files.path, path));
-      renameSync(aside(place), onDisk(files.path, path));
-    }
+    if (dropped.length > 0) this.dropOutsideWrites();
+    await this.keepingInstalls(files.path, () => this.removeLayer().then(() => this.view()));
     return dropped;
   }
 
   async finish(verdict: Verdict): Promise<Verdict> {
-    const { record, paths } = this;
-    const changes = await this.sinceCheckpoint();
-    if (changes.length > 0) this.changeSet = withChanges(withoutUndone(this.changeSet), paths.cwd, changes, "checkout");
+    const { record } = this;
+    await this.endRecording();
     await this.collect();
     await this.removeLayer();
     if (this.#pending().length === 0) return verdict;
@@ -117,12 +104,18 @@ export class ScopedWorkspace extends CheckpointedWorkspace {
     return verdict;
   }
 
+  protected writable(): Writable {
+    const { tops, includes } = this.part;
+    const skips = (path: RawPath, isFolder: boolean): boolean => (isFolder ? nameOf(path) === ".git" : !includes(path));
+    return { tops, gitDirs: [], skips, backup: join(this.folder, "backup") };
+  }
+
   /** Adds what the private files hold to the change set, and gives what was dropped. */
   protected async collect(): Promise<string[]> {
     const layer = await this.layer();
     if (!layer.files.exists) return [];
     const pending = this.#pending().map(({ path }) => path);
-    const { changes, dropped, built } = await layer.collect(this.store, pending, this.coveredPaths());
+    const { changes, dropped, built } = await layer.collect(this.store, pending, this.coveredPaths(), this.authored());
     let set = withoutUndone(this.changeSet);
     const own = new Map(set.files.map((file) => [this.#fromRoot(file.path), file]));
     const isHeld = new Set(pending);
@@ -135,7 +128,7 @@ export class ScopedWorkspace extends CheckpointedWorkspace {
       const isResolved = merged && !(to && /^<{7} checkout/m.test(readFileSync(this.store.fileOf(to), "latin1")));
       if (isResolved) set = rebased(set, own.get(path)?.path ?? path, merged.found, to);
     }
-    if (fresh.length > 0) this.changeSet = withChanges(set, this.paths.root, fresh, "private");
+    if (fresh.length > 0) this.changeSet = withChanges(set, this.paths.root, fresh, "private", this.store);
     if (built.length > 0) this.warn(`Build output does not land, so build these again: ${listOf(built.map(readable))}`);
     // After a check, these are what the check wrote.
     return this.record.progress.isVerified ? [] : this.drop(dropped);
@@ -152,9 +145,11 @@ export class ScopedWorkspace extends CheckpointedWorkspace {
     const edits: Omit<Edit, "from">[] = [];
     for (const { path, landed: from, tip: to } of this.#pending()) {
       const found = await store.add(root, path);
-      const merged = isSameVersion(found, from)
+      // A file that one side lacks is merged as an empty one, so that the worker is shown the conflict.
+      const [ours, base, theirs] = [found, from, to].map((one) => one ?? store.addBytes(Buffer.alloc(0), "100644"));
+      const merged = [from, to].some((one) => isSameVersion(found, one))
         ? undefined
-        : await mergeVersions({ from, to, store }, found, new Git(root, this.record.gitEnv));
+        : await mergeWithGit({ from: base, to: theirs, store }, ours, new Git(root, this.record.gitEnv));
       const given = merged && (merged.isClean || marksConflicts) ? merged.version : undefined;
       if (given) this.#merged.set(path, { found, given });
       if (given && !merged?.isClean) conflicts.push(relative(cwd, join(root, readable(path))));
@@ -176,16 +171,6 @@ export class ScopedWorkspace extends CheckpointedWorkspace {
 
   #fromRoot(path: RawPath): RawPath {
     return join(rawOf(relative(this.paths.root, this.changeSet.root)), path);
-  }
-
-  #dependencyFolders(): RawPath[] {
-    const { root } = this.paths;
-    const near = this.changeSet.files.flatMap(({ path }) =>
-      ancestors(join(this.changeSet.root, readable(path))).slice(1),
-    );
-    const folders = [...new Set(near)].filter((folder) => isWithin(root, folder));
-    const names = DEPENDENCY_FOLDERS.filter((name) => name !== "vendor");
-    return this.isolation.inside(folders.flatMap((folder) => names.map((name) => join(folder, name))));
   }
 
   #partOf(scope: Scope): Part {

@@ -1,7 +1,7 @@
-import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 
-/** What a workspace found at a run's first command. It is kept in a file, so that it outlasts a crash. */
+/** What a workspace has found out. It is kept in a file, so that it outlasts a crash. */
 export class Stored<T> {
   readonly #path: string;
 
@@ -15,7 +15,8 @@ export class Stored<T> {
 
   set(value: T): T {
     mkdirSync(dirname(this.#path), { recursive: true });
-    writeFileSync(this.#path, JSON.stringify(value));
+    writeFileSync(`${this.#path}.tmp`, JSON.stringify(value));
+    renameSync(`${this.#path}.tmp`, this.#path);
     return value;
   }
 }

@@ -1,13 +1,15 @@
+import { lutimesSync } from "node:fs";
 import { join, relative } from "node:path";
 import { ancestors, isWithin } from "../../core/paths.ts";
 import type { Verdict } from "../../core/run.ts";
-import type { Mount } from "../../core/workspace.ts";
+import type { Mount, ShellView } from "../../core/workspace.ts";
 import { childOf, namesIn, statsOf } from "../../workspace/files.ts";
 import { DEPENDENCY_FOLDERS, Generated, LOCK_FILES } from "../../workspace/generated.ts";
-import { type RawPath, rawOf, readable } from "../../workspace/git.ts";
+import { onDisk, type RawPath, rawOf, readable } from "../../workspace/git.ts";
 import { ignoredAmong } from "../../workspace/ignore.ts";
 import type { Part } from "../../workspace/inventory.ts";
 import type { Version } from "../../workspace/versions.ts";
+import { commitGuardVariables } from "./commit-guard.ts";
 import { InPlaceWorkspace } from "./in-place.ts";
 import { Stored } from "./stored.ts";
 
@@ -32,30 +34,44 @@ export class SubfolderWorkspace extends InPlaceWorkspace {
   };
   readonly #above = new Stored<Above>(join(this.folder, "above.json"));
 
+  /** Other writers work in the rest of the project, and the user too, so this one commits only its own folder. */
+  override async view(): Promise<ShellView> {
+    const { paths, repository } = this;
+    const view = await super.view();
+    const own = [paths.cwd, ...this.#lockFiles.map((path) => join(paths.root, readable(path)))];
+    const guard = repository && commitGuardVariables(paths, this.isolation.env, { ...repository, own });
+    return { ...view, variables: { ...view.variables, ...guard } };
+  }
+
+  /** A build above the run's folder does not last either. */
   override async hasStrayWrites(): Promise<boolean> {
     const layer = await this.layer();
-    if (!layer.files.exists) return false;
-    await this.followSwitch();
-    return (await layer.collect(this.store, [], this.coveredPaths())).dropped.length > 0;
+    if (await super.hasStrayWrites()) return true;
+    const written = layer.files.exists ? await layer.collect(this.store, [], this.coveredPaths()) : undefined;
+    return written !== undefined && (written.dropped.length > 0 || written.hasBuilt);
   }
 
   /** The whole layer goes, since what was built there may come from the dropped changes. */
   override async dropStrayWrites(): Promise<string[]> {
     const layer = await this.layer();
+    const own = await super.dropStrayWrites();
+    if (!layer.files.exists) return own;
     const { changes, dropped } = await layer.collect(this.store, [], this.coveredPaths());
     await this.write(changes);
     await this.removeLayer();
-    return this.drop(dropped);
+    // What was built from them in the run's own folder is real, and must not look up to date.
+    for (const path of dropped) touchIfPossible(onDisk(this.paths.root, path));
+    return [...own, ...(await this.dropInPlace(dropped))];
   }
 
   override async finish(verdict: Verdict): Promise<Verdict> {
     const { root } = this.paths;
+    const hadLayer = (await this.layer()).files.exists;
     await super.finish(verdict);
-    if ((await this.layer()).files.exists) await this.dropStrayWrites();
-    else if (!(await this.isolation.canMount()) || this.isReadOnly)
+    if (!hadLayer && (!(await this.isolation.canMount()) || this.isReadOnly))
       for (const [path, from] of Object.entries(this.#above.get()?.lockFiles ?? {})) {
         const to = await this.store.add(root, path);
-        if (to !== from) this.add(root, [{ path, from, to }]);
+        if (to !== from) this.add({ files: [{ path, from, to }] });
       }
     return verdict;
   }
@@ -92,5 +108,13 @@ export class SubfolderWorkspace extends InPlaceWorkspace {
       generated: [...ignored].map((path) => join(root, readable(path), "..")),
       lockFiles: Object.fromEntries(existing),
     };
+  }
+}
+
+function touchIfPossible(file: Buffer): void {
+  try {
+    lutimesSync(file, new Date(), new Date());
+  } catch {
+    // The worker's file was a new one.
   }
 }

@@ -68,6 +68,12 @@ export class Throwaways {
     return [{ path, grant: "write", source }, ...mounts.sort((a, b) => (a.path < b.path ? -1 : 1))];
   }
 
+  /** Undefined where the folder cannot have one. */
+  async overlayFor(path: string): Promise<Mount | undefined> {
+    if (!(await this.#overlays?.allows(path, this.#mountPoints))) return undefined;
+    return { path, grant: "write", source: this.#layer(path), lower: [path] };
+  }
+
   /** Shows a folder as an empty one. */
   emptyMountFor(path: string): Mount {
     return { path, grant: "write", source: this.#layer(path) };

@@ -1,16 +1,20 @@
-import { existsSync } from "node:fs";
+import { existsSync, mkdirSync, renameSync } from "node:fs";
 import { join } from "node:path";
+import { DeputyError } from "../../core/errors.ts";
+import { ancestors } from "../../core/paths.ts";
 import { textOf } from "../../core/progress.ts";
 import type { Verdict } from "../../core/run.ts";
 import { listOf } from "../../core/text.ts";
 import type { Variables } from "../../core/variables.ts";
 import type { RunPaths, ShellView } from "../../core/workspace.ts";
 import { type ChangeSet, changesIn, emptyChangeSet } from "../../workspace/change-set.ts";
-import { covers, statsOf } from "../../workspace/files.ts";
-import { type RawPath, type Repository, readable } from "../../workspace/git.ts";
+import { covers, makeParents, statsInside, statsOf } from "../../workspace/files.ts";
+import { DEPENDENCY_FOLDERS, type IsAuthored } from "../../workspace/generated.ts";
+import { onDisk, type RawPath, type Repository, readable } from "../../workspace/git.ts";
 import { installsFor } from "../../workspace/installs.ts";
 import type { VersionStore } from "../../workspace/versions.ts";
 import type { RunRecord } from "../record.ts";
+import { authoredIn } from "./authored.ts";
 import type { WorkspaceContext } from "./context.ts";
 import { Isolation } from "./isolation.ts";
 import { runPathsOf } from "./run-paths.ts";
@@ -42,6 +46,7 @@ export abstract class Workspace {
   protected readonly folder: string;
   protected readonly store: VersionStore;
   protected isolation: Isolation;
+  #inodes = new Map<string, number | undefined>();
 
   constructor(context: WorkspaceContext, record: RunRecord, repository: Repository | undefined) {
     this.context = context;
@@ -56,6 +61,7 @@ export abstract class Workspace {
   /** Before each attempt. */
   async open({ env }: Attempt): Promise<void> {
     this.isolation = new Isolation(this.context, this.record.plan, this.paths.root, env);
+    this.#inodes = new Map([this.paths.root, this.paths.cwd].map((path) => [path, statsOf(path, "")?.ino]));
   }
 
   get hasPrivateFiles(): boolean {
@@ -70,7 +76,26 @@ export abstract class Workspace {
   /** Before a tool of an extension, which works outside the sandbox. */
   async beforeExtension(): Promise<void> {}
 
-  /** Before each command. */
+  /** Around a file tool's write to the checkout itself. */
+  async beforeWrite(_path: string): Promise<void> {}
+
+  async afterWrite(_path: string): Promise<void> {}
+
+  async beforeCommand(): Promise<void> {}
+
+  /** When nothing of the run's is running any more. */
+  async afterCommand(): Promise<void> {}
+
+  /** A sandbox follows a folder that is renamed, and the file tools would make the old one again. */
+  requireFolder(path = this.paths.cwd): void {
+    if (this.paths.worktree || !this.paths.scope) return;
+    const [was, now] = [this.#inodes.get(path), statsOf(path, "")?.ino];
+    if (!now || (was && was !== now))
+      throw new DeputyError(
+        `${path} was moved or deleted while the run worked in it. Move it back, and resume the run.`,
+      );
+  }
+
   abstract view(): Promise<ShellView>;
 
   /** Before a check: whether the worker has written what will not land, and could help it pass. */
@@ -111,6 +136,38 @@ export abstract class Workspace {
 
   protected set changeSet(set: ChangeSet) {
     if (set !== this.record.changeSet) storeChangeSet(this.context, this.record, set);
+  }
+
+  protected authored(): IsAuthored {
+    return authoredIn(this.context.ledger.folderOf(this.record.id), this.paths);
+  }
+
+  /** Makes the private files in `folder` anew, and keeps what was installed there if the changes alter the dependencies. */
+  protected async keepingInstalls(
+    folder: string,
+    remake: (isMoved: (path: RawPath) => boolean) => Promise<unknown>,
+  ): Promise<void> {
+    const { changeSet, context } = this;
+    const near = changeSet.files.flatMap(({ path }) => ancestors(join(changeSet.root, readable(path))).slice(1));
+    const names =
+      installsFor(changeSet, this.store).length > 0 ? DEPENDENCY_FOLDERS.filter((name) => name !== "vendor") : [];
+    const candidates = [...new Set(near)].flatMap((parent) => names.map((name) => join(parent, name)));
+    const kept = this.isolation.inside(candidates).filter((path) => statsInside(folder, path)?.isDirectory());
+    const aside = (place: number): string => join(context.probeFolder, `installed-${this.record.id}-${place}`);
+    mkdirSync(context.probeFolder, { recursive: true });
+    for (const [place, path] of kept.entries()) renameSync(onDisk(folder, path), aside(place));
+    await remake(covers(kept));
+    for (const [place, path] of kept.entries()) {
+      makeParents(folder, path);
+      context.trash.add(onDisk(folder, path));
+      renameSync(aside(place), onDisk(folder, path));
+    }
+  }
+
+  /** What was built in /tmp or the home folder may come from changes that have been dropped. */
+  protected dropOutsideWrites(): void {
+    this.keepNamedFiles();
+    this.context.trash.add(join(this.folder, "layers"));
   }
 
   protected warn(text: string): void {

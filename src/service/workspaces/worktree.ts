@@ -6,13 +6,15 @@ import { listOf } from "../../core/text.ts";
 import type { Mount, ShellView } from "../../core/workspace.ts";
 import { readingGit, tipOf, type Worktree, withCommit } from "../../workspace/branch.ts";
 import { type ChangeSet, withChanges } from "../../workspace/change-set.ts";
-import { covers } from "../../workspace/files.ts";
-import { readable } from "../../workspace/git.ts";
+import { covers, gitFolderOf } from "../../workspace/files.ts";
+import { CACHE } from "../../workspace/generated.ts";
+import { type Git, readable } from "../../workspace/git.ts";
 import { overwrite } from "../../workspace/transplant.ts";
+import { sparingUncommittedWork } from "../../workspace/uncommitted.ts";
 import type { ChangeRules, Work } from "../../workspace/worktree.ts";
 import { rewriteEditOf } from "../rewrites.ts";
 import { mkdirIfPossible } from "./isolation.ts";
-import { RunWorktree } from "./run-worktree.ts";
+import { isSecret, RunWorktree } from "./run-worktree.ts";
 import { runSetUp } from "./set-up.ts";
 import { type Attempt, Workspace } from "./workspace.ts";
 
@@ -69,6 +71,10 @@ export class WorktreeWorkspace extends Workspace {
     const { files } = this.#worktree;
     const rules = this.#rules();
     const changed = files.copy.changesIn(await files.list());
+    // Outside its scope, ignored files and installs do not land either.
+    const isStray = (path: string): boolean =>
+      !rules.isInScope(path) && !CACHE.test(path) && !gitFolderOf(path) && !rules.isCovered(path);
+    if (!this.#tree.reserved && this.paths.scope && changed.some(isStray)) return true;
     const mayDrop = changed.some((path) => rules.isProtected(path) || !rules.isInScope(path));
     return mayDrop && (await this.#worktree.collect(this.changeSet, rules)).dropped.length > 0;
   }
@@ -77,13 +83,16 @@ export class WorktreeWorkspace extends Workspace {
   override async dropStrayWrites(): Promise<string[]> {
     const { store } = this;
     const work = await this.#save();
-    const stays = this.#tree.reserved || (await this.#worktree.retire(work, this.#output));
-    if (stays)
+    if (work.dropped.length > 0) this.dropOutsideWrites();
+    await this.keepingInstalls(this.#tree.path, async (moved) => {
+      for (const path of work.listing.keys()) if (moved(path)) work.listing.delete(path);
+      const stays = this.#tree.reserved || (await this.#worktree.retire(work, this.#output));
+      if (!stays) return await this.open(this.#attempt as Attempt);
       await overwrite(
         this.#tree.path,
         work.dropped.map(({ path, from }) => ({ path, to: from, store })),
       );
-    else await this.open(this.#attempt as Attempt);
+    });
     return this.#drop(work.dropped);
   }
 
@@ -177,9 +186,17 @@ export class WorktreeWorkspace extends Workspace {
     return join(this.folder, "checkout");
   }
 
+  get #usersGit(): Git {
+    const { repository } = this.#tree;
+    return readingGit(repository, this.record.gitEnv, existsSync(repository.root));
+  }
+
   async #save(): Promise<Work> {
     const work = await this.#worktree.save(this.changeSet, this.#rules());
-    this.changeSet = { ...withChanges(this.changeSet, this.paths.root, work.changes, "private"), commit: work.commit };
+    const { head, changes, commit } = work;
+    const { base } = this.#tree;
+    const set = { ...withChanges(this.changeSet, this.paths.root, changes, "private", this.store), commit };
+    this.changeSet = head && base ? await sparingUncommittedWork(set, this.#usersGit, { base, head }, this.store) : set;
     this.#drop(work.dropped);
     for (const { root, branch } of work.strays)
       this.warn(
@@ -192,8 +209,7 @@ export class WorktreeWorkspace extends Workspace {
     const tree = this.#tree;
     const tip = await tipOf(tree, this.record.gitEnv);
     if (!tip) return;
-    const git = readingGit(tree.repository, this.record.gitEnv, existsSync(tree.repository.root));
-    this.changeSet = await withCommit(this.record.changeSet, tree, tip, git, this.store);
+    this.changeSet = await withCommit(this.record.changeSet, tree, tip, this.#usersGit, this.store);
     tree.saved = tip;
   }
 
@@ -209,6 +225,8 @@ export class WorktreeWorkspace extends Workspace {
       isInScope: scope && !isNarrow(scope.entries) ? () => true : (path) => matches(join(root, readable(path))),
       isProtected: covers(this.protectedPaths()),
       isCovered: this.coveredPaths(),
+      isSecret,
+      isAuthored: this.authored(),
     };
   }
 }
