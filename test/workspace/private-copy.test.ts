@@ -265,7 +265,7 @@ test("a reservation's run knows the commits that the user has made since", async
 
 test("a large folder that ignores itself stays out of a worktree's changes", async () => {
   const world = await repository(obeying, { "env/.gitignore": "*\n", ...manyFiles("env") });
-  const run = await world.inWorktree("echo new > env/installed.py; echo new > env/package-1.js; echo new > a.txt");
+  const run = await world.inWorktree("echo new > env/installed.dat; echo new > env/package-1.js; echo new > a.txt");
   expect(run.changed.map(({ path }) => path)).toEqual(["a.txt"]);
   expect(git(world.project, "diff", "--name-only", "HEAD", `deputy/${run.id}`)).toBe("a.txt\n");
 });
