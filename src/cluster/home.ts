@@ -5,7 +5,7 @@ import { DeputyError, messageOf } from "../core/errors.ts";
 import type { Input } from "../core/plan.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
 import type { Masker } from "../guard/masker.ts";
-import { isEnvFile } from "../guard/secrets.ts";
+import { isEnvFile } from "../guard/secret-files.ts";
 import type { Engine } from "../service/engine.ts";
 import type { RunRecord } from "../service/record.ts";
 import { commitNamed, commitOfCheckout, setBase, tipOf } from "../workspace/branch.ts";

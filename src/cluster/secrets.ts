@@ -1,6 +1,7 @@
 import { DeputyError } from "../core/errors.ts";
 import type { Variables } from "../core/variables.ts";
 import { Masker } from "../guard/masker.ts";
+import { certainShapesIn } from "../guard/secret-shapes.ts";
 import { secretsAround, secretsIn } from "../guard/secrets.ts";
 import { UNCOMMITTED_WORK } from "../workspace/branch.ts";
 import type { Git } from "../workspace/git.ts";
@@ -18,9 +19,10 @@ export function refuseKnownSecrets(
   what: string,
   cure = "Take it out, or run it on this machine.",
 ): void {
-  const masked = masker.mask(text);
-  if (masked === text) return;
-  const names = masker.masksIn(masked).map(([mask]) => mask.slice("[secret:".length, -1));
+  // A guess by name or by randomness is no reason to refuse. The node masks those for its model.
+  const known = masker.knownIn(text);
+  const names = [...new Set((known.length > 0 ? known : certainShapesIn(text)).map(({ name }) => name))];
+  if (names.length === 0) return;
   throw new DeputyError(
     `${what} holds the value of ${names.join(", ")}, and no secret may enter the cluster's queue. ${cure}`,
   );

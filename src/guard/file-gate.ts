@@ -125,15 +125,17 @@ export class FileGate {
     if (!text.includes("[secret:")) return text;
     const masker = this.#guard.masker();
     this.#guard.noticeFile(this.checkRead(path));
-    const masks = masker.masksIn(text);
-    const present = masks.length > 0 ? await readFile(this.checkRead(path), "utf8").catch(() => "") : "";
-    return masks.reduce((result, [mask, value]) => {
-      if (present.includes(value)) return result.replaceAll(mask, () => value);
-      if (present.includes(mask)) return result;
+    if (masker.masksIn(text).length === 0) return text;
+    const present = await readFile(this.checkRead(path), "utf8").catch(() => "");
+    // A value that was found by its shape may have been forgotten since, or found by an earlier attempt.
+    masker.mask(present);
+    for (const [mask, value] of masker.masksIn(text)) {
+      if (present.includes(value ?? mask) || present.includes(mask)) continue;
       throw new Error(
-        `Refused: ${mask} stands for a secret that you were not shown. It can stay in its file, but cannot be put in another.`,
+        `Refused: ${mask} stands for a secret that this file does not hold. A mask can stay in its file, but cannot be put in another. If it came from this one, read it again.`,
       );
-    }, text);
+    }
+    return masker.unmask(text, (value) => present.includes(value));
   }
 
   /** The worker may take an existing file for a new one, or write back a text that was garbled when it was read. */

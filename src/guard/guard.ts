@@ -9,7 +9,8 @@ import type { Execution } from "./command-server.ts";
 import { Masker } from "./masker.ts";
 import { Policy } from "./policy.ts";
 import { Sandbox } from "./sandbox.ts";
-import { isEnvFile, type Secret, secretsAround, secretsIn, secretsInEnvFile, withoutSecrets } from "./secrets.ts";
+import { isSecretFile } from "./secret-files.ts";
+import { type Secret, secretsAround, secretsIn, secretsInFile, withoutSecrets } from "./secrets.ts";
 
 const TAIL_CHARS = 4000;
 const TIMED_OUT = 124;
@@ -69,9 +70,9 @@ export class Guard {
     return this.#masker;
   }
 
-  /** An env file that lies too deep to have been found is learned when it is opened. */
+  /** A secret file that lies too deep to have been found is learned when it is opened. */
   noticeFile(path: string): void {
-    if (isEnvFile(basename(path))) this.#masker.learn(secretsInEnvFile(path));
+    if (isSecretFile(basename(path))) this.#masker.learn(secretsInFile(path));
   }
 
   get briefing(): string {

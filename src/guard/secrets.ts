@@ -1,10 +1,13 @@
-import { existsSync, readdirSync } from "node:fs";
-import { dirname, join, relative, resolve } from "node:path";
+import { existsSync } from "node:fs";
+import { basename, dirname, join, relative, resolve } from "node:path";
 import { parseEnv } from "node:util";
 import { cachedReader, readPiJson } from "../core/files.ts";
 import { ancestors, homeOf, projectOf } from "../core/paths.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
 import type { RunPaths } from "../core/workspace.ts";
+import { isEnvFile, orNothing, secretFilesUnder } from "./secret-files.ts";
+import { settingsIn } from "./secret-settings.ts";
+import { isRandom, isSecretName, shapesIn } from "./secret-shapes.ts";
 
 export type Secret = [name: string, value: string];
 
@@ -16,13 +19,22 @@ const URL_PASSWORDS = [
   /:\/\/[^/\s:@]*:(?!\d+\/)(\S{1,200})@/g,
   /:\/\/([\w-]{20,})(?::x-oauth-basic)?@/g,
 ];
-const ENV_FILE = /^(\.env(\..+)?|.+\.env|\.envrc|\.dev\.vars)$/;
-const SAMPLE_FILE = /example|sample|template|\.dist$/;
-const PASSED_OVER =
-  /^(\.(git|hg|venv|tox|\w*cache|next|nuxt|yarn|terraform|gradle|local|npm)|node_modules|vendor|target|dist|build|venv|__pycache__|Library)$/;
-const ENV_FILE_DEPTH = 4;
-const MAX_FOLDERS_SEARCHED = 1500;
-const SEARCH_FRESH_MS = 5000;
+/** A reference to a secret that is kept elsewhere: a variable, a command, a template or a file. */
+const REFERENCE = /^(\$\{[^:]*$|\$\(|<%|\{\{|[.~]+\/)|^[\w./-]+\.(json|pem|key|p12)$/;
+/** In the home folder, config that builds need and that can hold a token. */
+const TOOL_CONFIGS = [
+  ".npmrc",
+  ".yarnrc.yml",
+  ".gitconfig",
+  ".config/git/config",
+  ".m2/settings.xml",
+  ".gradle/gradle.properties",
+  ".pip/pip.conf",
+  ".config/pip/pip.conf",
+  ".config/uv/uv.toml",
+  ".cargo/config.toml",
+  ".nuget/NuGet/NuGet.Config",
+];
 
 /** The environment of a worker's shell. `passed` names what it keeps although it looks secret. */
 export function withoutSecrets(env: Variables, passed: string[], secrets: Secret[]): Variables {
@@ -35,7 +47,7 @@ export function withoutSecrets(env: Variables, passed: string[], secrets: Secret
 
 /** A value such as `true`, `8080` or `postgres` also stands in ordinary text, which masking it would garble. */
 export function isMaskable(value: string): boolean {
-  if (value.length < 6 || /^([a-z]{1,11}|\d{1,9})$/i.test(value) || /^\$\{?\w+\}?$/.test(value)) return false;
+  if (value.length < 6 || /^([a-z]{1,11}|\d{1,9}|(.)\2*)$/i.test(value) || /^\$\{?\w+\}?$/.test(value)) return false;
   return !(value.startsWith("/") && existsSync(value));
 }
 
@@ -67,22 +79,38 @@ function secretsInJson(value: unknown, name: string, isInside = false): Secret[]
   );
 }
 
-const readEnvFile = cachedReader((text): Secret[] => {
-  const variables = parseEnv(text) as Variables;
-  const looksRandom = (value: string): boolean =>
-    /^(?=.*\d)(?=.*[a-z])[\w+/=-]{20,}$/i.test(value) && !value.startsWith("/");
-  // To a shell, a # inside a word starts no comment.
-  const withHash = [...text.matchAll(/^[ \t]*(?:export[ \t]+)?(\w+)=([^\s"'#]*#\S+)/gm)].map(([, ...pair]) => pair);
+/** In a secret file a value counts if its name is secret or it has a secret's shape. In an env file any random one does. */
+export function secretsInText(text: string, path: string): Secret[] {
+  const file = basename(path);
+  const isAllSecrets = isEnvFile(file) || /secret/i.test(file);
+  const parsed = isEnvFile(file) ? Object.entries(parseEnv(text) as Variables) : [];
+  const named = [...settingsIn(text, path), ...parsed].flatMap(([name, value]): Secret[] => {
+    const inside = [...value.matchAll(/(?:^|[; ])(?:password|pwd)=([^;\s]+)/gi)].map(
+      ([, one = ""]): Secret => [name, one],
+    );
+    const isOdd =
+      isAllSecrets && /^(?!\/[a-z]+\/)(?=.*\d)(?=.*[a-zA-Z\d]{12})[\w+/=-]{20,}$/.test(value) && isRandom(value);
+    const isSecret = (isSecretName(name) || isOdd || looksSecret("", value)) && !REFERENCE.test(value);
+    return isSecret && inside.length === 0 ? secretsIn({ [name]: value }, [name]) : inside;
+  });
+  // Rails' master.key and the like hold nothing but the key.
+  const bare = /\.(key|ppk)$/.test(file) && !text.includes("-----") ? text.match(/^[\w+/=-]{16,}$/gm) : [];
   return [
-    ...secretsIn(Object.fromEntries(withHash)),
-    ...secretsIn(variables, Object.keys(pick(variables, (_name, value) => looksRandom(value)))),
+    ...named,
+    ...(bare ?? []).map((line): Secret => ["KEY", line]),
+    ...shapesIn(text).map(({ name, start, end }): Secret => [name, text.slice(start, end)]),
   ];
-});
+}
 
-/** Files that workers need to read, and that can hold a token: npm's and git's config. */
-const readToolConfig = cachedReader((text): Secret[] => {
+const readSecretFile = cachedReader(secretsInText);
+
+const readToolConfig = cachedReader((text, path): Secret[] => {
   const tokens = [...text.matchAll(/(?:_authToken|_auth|_password)\s*=\s*"?([^\s"]+)|extraheader\s*=.*\s(\S+?)"?$/gim)];
-  return [...tokens.map(([, npm, git]): Secret => ["TOKEN", npm ?? git ?? ""]), ...passwordsIn(text, "TOKEN")];
+  return [
+    ...tokens.map(([, npm, git]): Secret => ["TOKEN", npm ?? git ?? ""]),
+    ...passwordsIn(text, "TOKEN"),
+    ...secretsInText(text, path),
+  ];
 });
 
 const readLogins = cachedReader((_text, path) => secretsInJson(readPiJson(path), "LOGIN"));
@@ -97,33 +125,8 @@ function gitConfigsOf(project: string): string[] {
   return gitDirs.flatMap((gitDir) => [join(gitDir, "config"), join(gitDir, "../../config")]);
 }
 
-const searches = new Map<string, { at: number; files: string[] }>();
-
-function envFilesUnder(root: string): string[] {
-  const known = searches.get(root);
-  if (known && Date.now() - known.at < SEARCH_FRESH_MS) return known.files;
-  const files: string[] = [];
-  const folders = [{ path: root, depth: 0 }];
-  for (const { path, depth } of folders) {
-    for (const entry of orNothing(() => readdirSync(path, { withFileTypes: true }))) {
-      if (!entry.isDirectory()) {
-        if (isEnvFile(entry.name)) files.push(join(path, entry.name));
-      } else if (depth < ENV_FILE_DEPTH && folders.length < MAX_FOLDERS_SEARCHED && !PASSED_OVER.test(entry.name)) {
-        folders.push({ path: join(path, entry.name), depth: depth + 1 });
-      }
-    }
-  }
-  if (searches.size > 100) searches.clear();
-  searches.set(root, { at: Date.now(), files });
-  return files;
-}
-
-export function isEnvFile(name: string): boolean {
-  return ENV_FILE.test(name) && !SAMPLE_FILE.test(name);
-}
-
-export function secretsInEnvFile(path: string): Secret[] {
-  return orNothing(() => readEnvFile(path) ?? []);
+export function secretsInFile(path: string): Secret[] {
+  return orNothing(() => readSecretFile(path) ?? []);
 }
 
 /** The secrets on disk that a worker could come across. */
@@ -134,30 +137,20 @@ export function secretsAround(
   const project = projectOf(cwd);
   const inWorktree = worktree && root ? [join(worktree, relative(root, cwd))] : [];
   const near = [...inWorktree, ...ancestors(cwd).filter((folder) => folder.length >= project.length)];
-  const envFiles = new Set([
+  const files = new Set([
     ...near.flatMap((folder) => [join(folder, ".env"), join(folder, ".env.local")]),
-    ...envFilesUnder(project),
+    ...secretFilesUnder(project),
   ]);
   const configs = [
-    join(homeOf(env), ".npmrc"),
-    join(homeOf(env), ".gitconfig"),
-    join(project, ".npmrc"),
+    ...TOOL_CONFIGS.map((name) => join(homeOf(env), name)),
+    ...[".npmrc", ".yarnrc.yml", "gradle.properties"].map((name) => join(project, name)),
     ...gitConfigsOf(project),
   ];
   return [
     ...["auth.json", "models.json", "mcp.json"].flatMap((name) =>
       orNothing(() => readLogins(join(agentDir, name)) ?? []),
     ),
-    ...[...envFiles].flatMap(secretsInEnvFile),
     ...configs.flatMap((path) => orNothing(() => readToolConfig(path) ?? [])),
+    ...[...files].flatMap(secretsInFile),
   ];
-}
-
-/** What Deputy cannot read, the worker cannot either. */
-function orNothing<T>(read: () => T[]): T[] {
-  try {
-    return read();
-  } catch {
-    return [];
-  }
 }

@@ -7,7 +7,7 @@ import type { Input } from "../core/plan.ts";
 import { type Original, rewritten } from "../core/rewrite.ts";
 import type { Verdict } from "../core/run.ts";
 import { decodeText } from "../core/text.ts";
-import { isEnvFile } from "../guard/secrets.ts";
+import { isEnvFile } from "../guard/secret-files.ts";
 import { rawOf } from "../workspace/git.ts";
 import type { Difference } from "../workspace/versions.ts";
 import type { Ledger } from "./ledger.ts";
