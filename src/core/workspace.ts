@@ -49,6 +49,14 @@ export type Confinement = { systemd?: string[] } & (
 /** Overlays are mounted by `mount` in a namespace around bubblewrap, or by bubblewrap itself. */
 export type OverlayMethod = { kind: "mount"; unshare: string[]; mount: string } | { kind: "bubblewrap" };
 
+/** An untracked file that may hold secrets. The worker knows it by `path`, and its bytes are in `file`. */
+export interface SecretFile {
+  path: string;
+  file: string;
+  /** Whether the worker's changes to it are written there. */
+  lasts: boolean;
+}
+
 /** How a run's shell sees its workspace. */
 export interface ShellView {
   confinement: Confinement;
@@ -62,6 +70,9 @@ export interface ShellView {
   isOffline?: boolean;
   /** Files and folders that are too large to be saved for an undo, and so cannot be changed. */
   locked?: string[];
+  /** From the service, and then from the host: the files whose values the shell must not see, and those that have any. */
+  secretFiles?: SecretFile[];
+  masked?: string[];
   /** Why the checkout is read-only, where it would not be otherwise. */
   notice?: string;
 }
@@ -78,8 +89,8 @@ export interface WorkspaceCalls {
   /** The files as a command would see them. */
   view: ShellView;
   command: ShellView;
-  /** No command, job or tool of an extension is running any more. */
-  idle: undefined;
+  /** No command, job or tool of an extension is running any more. Gives what the worker must be told. */
+  idle: string | undefined;
   /** Before the verification: whether there are writes to drop, for which the sandbox has to be ended first. */
   inspect: boolean;
   /** Gives the changes that it dropped. */

@@ -2,6 +2,7 @@ import { existsSync } from "node:fs";
 import { basename } from "node:path";
 import { homeOf, isWithin } from "../core/paths.ts";
 import { describeScope } from "../core/scope.ts";
+import { listOf } from "../core/text.ts";
 import type { Variables } from "../core/variables.ts";
 import type { ShellView } from "../core/workspace.ts";
 import type { Policy } from "./policy.ts";
@@ -19,7 +20,7 @@ export function adviceOnWriting({ paths, temp }: Policy): string {
 export const adviceOnReading = (path: string, policy: Policy): string =>
   policy.isHiddenByUser(path)
     ? `${path} is closed to you by sandbox.hide in deputy.json.`
-    : `${path} holds credentials or private state, and cannot be read. Your caller can open a login with sandbox.read in deputy.json.`;
+    : `${path} may hold credentials or private state, and cannot be read. Your caller can open it with sandbox.read in deputy.json.`;
 
 interface Situation {
   policy: Policy;
@@ -31,6 +32,9 @@ interface Situation {
 
 function adviceOnFailedWrite({ policy, view }: Situation, output: string): string {
   const locked = view?.locked?.find((path) => output.includes(basename(path)));
+  const masked = view?.masked?.find((path) => output.includes(basename(path)));
+  if (masked)
+    return `${masked} is shown with masks for its secrets, so it cannot be moved or replaced. Use the edit tool, or write into it with > or >>.`;
   if (!locked) return adviceOnWriting(policy);
   return `${locked} is too large to be saved for an undo, so it is read-only. Your caller can open it with sandbox.write in deputy.json.`;
 }
@@ -88,7 +92,7 @@ export class Refusals {
 
   /** A command that worked may well have printed such words, from a log or a source file. */
   adviceFor(command: string, hasFailed: boolean, situation: Situation): string[] {
-    const { policy, env, withheld } = situation;
+    const { policy, env, withheld, view } = situation;
     const signs = [...this.#signs].join("\n");
     const all = REFUSALS.filter(([pattern], place) => (hasFailed || place < WRITE_REFUSALS) && pattern.test(signs));
     const known = all[0] === REFUSALS[0] ? all.filter((refusal) => refusal !== REFUSALS[1]) : all;
@@ -99,6 +103,9 @@ export class Refusals {
     const variable = withheld.find((name) => name.length > 4 && said.includes(name));
     return [
       ...known.map(([, advise]) => advise(situation, this.#tail)),
+      said.includes("[secret:") &&
+        view?.masked?.length &&
+        `Your shell has masks in place of the secrets in ${listOf(view.masked)}. Your caller can pass one with secrets.pass.`,
       hidden && existsSync(hidden) && adviceOnReading(hidden, policy),
       variable && `${variable} looks secret, so it is withheld from you. Your caller can pass it with secrets.pass.`,
     ].filter((advice): advice is string => Boolean(advice));

@@ -34,7 +34,9 @@ export function bubblewrapLauncher(program: string, view: ShellView, policy: Pol
       : []),
   ];
   const mounts = [...sessionFolderMounts(policy), ...policy.mountsFor(view)]
-    .filter(({ path, source = path, link, lower = [] }) => path !== "/" && (link || [source, ...lower].every(existsSync)))
+    .filter(
+      ({ path, source = path, link, lower = [] }) => path !== "/" && (link || [source, ...lower].every(existsSync)),
+    )
     .sort(byPrecedence);
   const hiddenFolders = mounts
     .filter(({ path, grant, source = path }) => grant === "hidden" && statSync(source).isDirectory())

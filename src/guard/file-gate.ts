@@ -116,6 +116,7 @@ export class FileGate {
       if (isKnown) this.#seen.set(real, { size, mtimeMs });
     } finally {
       await file.close();
+      this.#guard.maskedFiles.writeBack();
       if (isInPlace) await this.#guard.workspace("wrote", { path: real });
     }
   }

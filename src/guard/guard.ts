@@ -6,6 +6,7 @@ import type { AskWorkspace, RunPaths, ShellView } from "../core/workspace.ts";
 import { briefingOf, Refusals } from "./advice.ts";
 import { isBuildServer } from "./build-servers.ts";
 import type { Execution } from "./command-server.ts";
+import { MaskedFiles } from "./masked-files.ts";
 import { Masker } from "./masker.ts";
 import { Policy } from "./policy.ts";
 import { Sandbox } from "./sandbox.ts";
@@ -40,6 +41,7 @@ export class Guard {
   #sandbox: Sandbox | undefined;
   #shellEnv: Variables | undefined;
   #directWork = Promise.resolve();
+  #maskedFiles: MaskedFiles | undefined;
   #working = 0;
   #isOffline = false;
   #knowsEnvironment = false;
@@ -54,6 +56,11 @@ export class Guard {
     const { paths, settings, env } = this.#options;
     this.#policy ??= new Policy(paths, settings, env, this.#startedAt);
     return this.#policy;
+  }
+
+  get maskedFiles(): MaskedFiles {
+    this.#maskedFiles ??= new MaskedFiles(this.policy, () => this.masker());
+    return this.#maskedFiles;
   }
 
   /** Unset until something has needed it. */
@@ -90,18 +97,20 @@ export class Guard {
 
   async shellView(call: "view" | "command" = "view"): Promise<ShellView> {
     await this.#directWork;
-    return { ...(await this.workspace(call)), isOffline: this.#isOffline };
+    return { ...this.maskedFiles.addTo(await this.workspace(call)), isOffline: this.#isOffline };
   }
 
   /** For a command or a tool of an extension. Gives what is to be called at its end, after which changes are the user's again. */
-  beginWork(): () => Promise<void> {
+  beginWork(): () => Promise<string | undefined> {
     this.#working++;
     return async () => {
       const { kind } = this.#options.paths;
-      if (--this.#working > 0 || kind === "reader" || kind === "worktree") return;
+      this.#working--;
+      this.#maskedFiles?.writeBack();
+      if (this.#working > 0 || kind === "reader" || kind === "worktree") return undefined;
       const jobs = (await this.#sandbox?.leftovers()) ?? [];
-      if (this.#working === 0 && jobs.every(({ command }) => isBuildServer(command)))
-        await this.workspace("idle").catch(() => {});
+      const isIdle = this.#working === 0 && jobs.every(({ command }) => isBuildServer(command));
+      return isIdle ? await this.workspace("idle").catch(() => undefined) : undefined;
     };
   }
 
@@ -131,7 +140,10 @@ export class Guard {
   /** Output comes masked, and ends with advice if the sandbox refused something. */
   run(command: string, execution: Execution): Promise<number> {
     const endWork = this.beginWork();
-    return this.#run(command, execution).finally(endWork);
+    return this.#run(command, execution).finally(async () => {
+      const notice = await endWork();
+      if (notice) execution.onData(Buffer.from(`\n[${notice}]\n`));
+    });
   }
 
   async #run(command: string, { onData, ...execution }: Execution): Promise<number> {
@@ -157,7 +169,7 @@ export class Guard {
     return status;
   }
 
-  /** For commands of Deputy's own, of whose output only the end matters. */
+  /** For the user's own commands, which get the real secret files. Only the end of their output matters. */
   async check(
     command: string,
     limit: { timeoutMs: number; signal?: AbortSignal },
@@ -168,11 +180,12 @@ export class Guard {
       tail = (tail + data).slice(-TAIL_CHARS);
     };
     const timeout = AbortSignal.timeout(limit.timeoutMs);
+    this.maskedFiles.showsReal = true;
     const exitCode = await this.run([this.#options.commandPrefix ?? [], command].flat().join("\n"), {
       onData,
       variables,
       signal: AbortSignal.any([timeout, ...(limit.signal ? [limit.signal] : [])]),
-    });
+    }).finally(() => this.maskedFiles.maskAgain());
     return timeout.aborted
       ? { exitCode: TIMED_OUT, tail: `${tail}\n[Ended at its time limit.]` }
       : { exitCode, tail: tail.toWellFormed() };
@@ -180,5 +193,6 @@ export class Guard {
 
   async close(): Promise<void> {
     await this.#sandbox?.close();
+    this.#maskedFiles?.writeBack();
   }
 }

@@ -1,4 +1,59 @@
-/** Logins, relative to the home folder. No worker reads them. */
+/** Folders in the home folder that are not hidden, and yet hold applications' data. */
+export const APPLICATION_DATA = ["Library", "snap", "AppData"];
+
+const inFolder = (folder: string, names: string): string[] => names.split(" ").map((name) => folder + name);
+
+/** All other hidden files and application data in the home folder are closed, apart from the package caches. */
+export const OPEN_IN_HOME = [
+  ...inFolder(
+    ".",
+    "nvm fnm volta nodenv n bun deno yarn pnpm pnpm-store npm-global npm-packages node-gyp corepack proto",
+  ),
+  ...inFolder(
+    ".",
+    "pyenv virtualenvs venv venvs conda mamba micromamba miniconda3 miniforge3 pixi rye poetry pdm pipx",
+  ),
+  ...inFolder(".", "cargo rustup go gvm goenv rbenv rvm rubies gem bundle cpanm plenv luarocks nimble opam zig zvm"),
+  ...inFolder(".", "sdkman jenv jdks jabba m2 gradle ivy2 sbt coursier konan lein gitlibs dotnet nuget"),
+  ...inFolder(".", "ghcup cabal stack mix hex kiex kerl julia juliaup elan swiftpm cocoapods/repos dart flutter fvm"),
+  ...inFolder(
+    ".",
+    "asdf mise linuxbrew nix-profile nix-defexpr conan conan2 vcpkg cmake bazel bazelisk platformio espressif",
+  ),
+  ...inFolder(
+    ".",
+    "composer/cache composer/vendor terraform.d/plugin-cache terraform.d/plugins tfenv foundry/bin svm fonts",
+  ),
+  ...inFolder(".", "npmrc yarnrc yarnrc.yml bunfig.toml pip condarc mambarc pydistutils.cfg gemrc bazelrc mavenrc R"),
+  ...inFolder(".", "tool-versions nvmrc node-version python-version ruby-version editorconfig ripgreprc lfsconfig"),
+  ...inFolder(".", "agents/skills claude/skills"),
+  ...inFolder(
+    ".config/",
+    "git pip uv pdm pypoetry/config.toml mise go pnpm yarn nvm ccache sccache ruff nix NuGet fontconfig",
+  ),
+  ...inFolder(".local/", "bin lib include opt pipx state/mise state/nix state/fnm_multishells state/pnpm"),
+  ...inFolder(
+    ".local/share/",
+    "pnpm fnm nvm mise rtx uv/python uv/tools pipx pdm pypoetry hatch virtualenv virtualenvs mamba",
+  ),
+  ...inFolder(".local/share/", "gem coursier NuGet jupyter/kernels fonts"),
+  ...inFolder("Library/", "pnpm Python Java Developer Android Fonts Frameworks"),
+  ...inFolder("Library/Application Support/", "fnm pip pypoetry uv go virtualenv Coursier"),
+];
+
+/** Variables that name a toolchain, or a file that one reads. What they name is open too. */
+export const TOOL_VARIABLE =
+  /^((LD_LIBRARY_|LIBRARY_|PYTHON|NODE_|CLASS|C|PKG_CONFIG_|CMAKE_PREFIX_|GEM_)?PATH|(JAVA|ANDROID|MAVEN|GEM|CUDA|VOLTA)_HOME|GOROOT|(PYENV|RBENV|DOTNET|VCPKG|ANDROID_SDK)_ROOT|(NVM|FNM|SDKMAN|ASDF_DATA|MISE_DATA)_DIR|BASH_ENV|GIT_CONFIG_GLOBAL|(PIP|UV)_CONFIG_FILE|npm_config_(userconfig|prefix|cafile)|NODE_EXTRA_CA_CERTS|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE)$/i;
+
+/** Private data that lies among the caches. */
+export const PRIVATE_CACHES = [".cache/", "Library/Caches/"].flatMap((folder) =>
+  inFolder(
+    folder,
+    "mozilla Firefox thunderbird chromium google-chrome Google BraveSoftware com.apple.Safari claude-cli-nodejs",
+  ),
+);
+
+/** Logins, relative to the home folder. They are named to the worker, and hidden also where a link or an open folder has them. */
 export const CREDENTIALS = [
   ...[
     ".pi/agent",
@@ -35,6 +90,9 @@ export const CREDENTIALS = [
     ".cargo/credentials",
     ".cargo/credentials.toml",
     ".gem/credentials",
+    ".local/share/gem/credentials",
+    ".m2/settings-security.xml",
+    ".hex/hex.config",
     ".pgpass",
     ".my.cnf",
   ],

@@ -5,7 +5,8 @@ import type { GuardSettings } from "../core/plan.ts";
 import { scopeMatcher } from "../core/scope.ts";
 import type { Variables } from "../core/variables.ts";
 import type { Mount, RunPaths, ShellView } from "../core/workspace.ts";
-import { AGENT_DIR_READABLE, CREDENTIAL_FILE_VARIABLES, CREDENTIALS } from "./places.ts";
+import { Home } from "./home.ts";
+import { AGENT_DIR_READABLE, CREDENTIAL_FILE_VARIABLES, CREDENTIALS, PRIVATE_CACHES } from "./places.ts";
 import { realPathOf, realPathsSince } from "./real-path.ts";
 
 const STRICTNESS = { write: 0, read: 1, hidden: 2 };
@@ -25,6 +26,8 @@ export class Policy {
   /** The file tools' rules for the rest. The shell gets those from its view, in which more can be written and dropped. */
   readonly #toolRules: Mount[];
   readonly #hiddenByUser: string[];
+  readonly #openedByUser: string[];
+  readonly #env: Variables;
   readonly #isInScope: (path: string) => boolean;
 
   /** `startedAt` is when the attempt began, by `performance.now()`. */
@@ -38,10 +41,18 @@ export class Policy {
     const give = (grant: Mount["grant"], all: string[]): Mount[] => all.map((path) => ({ path: real(path), grant }));
 
     const allowed = give("read", configured(settings.read));
+    this.#openedByUser = allowed.map(({ path }) => path);
+    this.#env = env;
     this.credentials = credentialsOf(settings, env, cwd, real);
     this.#hiddenByUser = configured(settings.hide);
     this.#rules = [
-      ...give("hidden", [...this.credentials, agentDir, ...paths.hidden, ...this.#hiddenByUser]),
+      ...give("hidden", [
+        ...this.credentials,
+        ...PRIVATE_CACHES.map((path) => join(homeOf(env), path)),
+        agentDir,
+        ...paths.hidden,
+        ...this.#hiddenByUser,
+      ]),
       ...give("write", [this.temp, join(scratch, "pipes"), ...paths.live]),
       ...give("read", [scratch, ...AGENT_DIR_READABLE.map((name) => join(agentDir, name))]),
       ...allowed,
@@ -54,6 +65,7 @@ export class Policy {
 
   /** For the file tools. `path` is a real path. */
   grantFor(path: string): Mount["grant"] {
+    if (!isWithin(this.temp, path) && this.#mayBeInHome(path) && this.#home.closes(path)) return "hidden";
     const rule = this.#toolRules.findLast((candidate) => isWithin(candidate.path, path));
     const isOnlyOutsideScope = rule?.path === this.paths.root && rule.grant === "read";
     return isOnlyOutsideScope && this.#isInScope(path) ? "write" : (rule?.grant ?? "read");
@@ -75,7 +87,26 @@ export class Policy {
     return this.#hiddenByUser.some((hidden) => isWithin(hidden, path));
   }
 
+  isOpenedByUser(path: string): boolean {
+    return this.#openedByUser.includes(path);
+  }
+
   hiddenBelow(folder: string): string[] {
+    const closed = this.#mayBeInHome(folder) ? this.#home.closed().filter((path) => isWithin(folder, path)) : [];
+    return [...this.#ruledOutBelow(folder), ...closed];
+  }
+
+  /** Most paths are the project's, and need no look at the home folder. */
+  #mayBeInHome(path: string): boolean {
+    const { root } = this.paths;
+    return !isWithin(root, path) || isWithin(root, realPathOf(homeOf(this.#env)));
+  }
+
+  get #home(): Home {
+    return homeFor(this.settings, this.#env, this.paths);
+  }
+
+  #ruledOutBelow(folder: string): string[] {
     return this.#rules
       .filter(({ path, grant }) => grant === "hidden" && isWithin(folder, path))
       .map(({ path }) => path);
@@ -88,7 +119,7 @@ export class Policy {
       ...(relocated ? [{ path: relocated, source: this.paths.root }] : []),
     ];
     const twins = elsewhere.flatMap(({ path, source = "" }) =>
-      this.hiddenBelow(source).map(
+      this.#ruledOutBelow(source).map(
         (hidden): Mount => ({
           path: join(path, relative(source, hidden)),
           grant: "hidden",
@@ -116,4 +147,15 @@ export function credentialsOf({ read }: GuardSettings, env: Variables, cwd: stri
     ...CREDENTIALS.map((path) => join(homeOf(env), path)),
     ...CREDENTIAL_FILE_VARIABLES.flatMap((name) => env[name]?.split(":") ?? []),
   ].filter((path) => path.startsWith("/") && (opened.length === 0 || !opened.includes(real(path))));
+}
+
+/** The project is open wherever it lies, and so is what the user has named. Pi's folder has rules of its own. */
+export function homeFor(
+  { read }: GuardSettings,
+  env: Variables,
+  paths: Pick<RunPaths, "cwd" | "root" | "live" | "agentDir">,
+): Home {
+  const { cwd, root, live, agentDir } = paths;
+  const named = [agentDir, ...read.map((path) => resolve(cwd, expandHome(path, env)))];
+  return new Home(env, [root, ...live, ...named, ...named.map((path) => realPathOf(path))]);
 }

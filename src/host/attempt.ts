@@ -204,7 +204,7 @@ export class Attempt {
 
   #supervise({ session: { agent }, guard }: Worker): void {
     const { beforeToolCall, afterToolCall, finishTurn } = agent;
-    const unguarded = new Map<string, () => Promise<void>>();
+    const unguarded = new Map<string, () => Promise<unknown>>();
     agent.beforeToolCall = async (call, signal) => {
       const reason = this.#urgentSteer ? "Not run: read the next message first." : this.#reins.reasonToRefuseTools();
       if (reason && call.toolCall.name !== REPORT_TOOL) return { block: true, reason };

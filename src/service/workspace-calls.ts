@@ -32,12 +32,12 @@ export function workspaceCalls(
     write: ({ path = "" }) => tell((workspace) => workspace.beforeWrite(path)),
     wrote: ({ path = "" }) => tell((workspace) => workspace.afterWrite(path)),
     extension: () => tell((workspace) => workspace.beforeExtension()),
-    view: () => use((workspace) => workspace.view()),
+    view: () => use((workspace) => workspace.guardedView()),
     async command() {
       if (sharesNetwork) await checks.beforeCommand(run);
-      return await use((workspace) => workspace.beforeCommand().then(() => workspace.view()));
+      return await use((workspace) => workspace.beforeCommand().then(() => workspace.guardedView()));
     },
-    idle: () => tell((workspace) => workspace.afterCommand()),
+    idle: () => use((workspace) => workspace.afterCommand()),
     inspect: () => use((workspace) => workspace.hasStrayWrites()),
     reset: () => use((workspace) => workspace.dropStrayWrites()),
     async check(): Promise<undefined> {

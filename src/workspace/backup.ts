@@ -50,7 +50,7 @@ export class Backup {
     this.#root = root;
     this.#large = new VersionStore(join(folder, "large"));
     this.#database = new DatabaseSync(join(folder, "files.db"));
-    this.#database.exec(`PRAGMA auto_vacuum = FULL; PRAGMA synchronous = OFF; PRAGMA journal_mode = TRUNCATE;
+    this.#database.exec(`PRAGMA auto_vacuum = FULL; PRAGMA secure_delete = ON; PRAGMA synchronous = OFF; PRAGMA journal_mode = TRUNCATE;
       CREATE TABLE IF NOT EXISTS files (path TEXT PRIMARY KEY, stamp TEXT, version TEXT) WITHOUT ROWID;
       CREATE TABLE IF NOT EXISTS contents (id TEXT UNIQUE, bytes BLOB)`);
     this.#load();
@@ -75,7 +75,12 @@ export class Backup {
     }
   }
 
-  close(): void {
+  /** The files that `isSecret` names are wiped, so that no copy outlasts the user's own. */
+  close(isSecret: (path: RawPath) => boolean): void {
+    const secret = [...this.#rows].filter(([path]) => isSecret(path));
+    this.#database.exec("BEGIN");
+    for (const [path] of secret) this.#forget(path);
+    this.#dropUnused(secret.map(([path, { version }]) => ({ path, from: version, to: undefined })));
     this.#database.close();
   }
 
@@ -89,10 +94,9 @@ export class Backup {
   }
 
   async #takeIn({ entries, isUnseen }: Scan): Promise<Difference[]> {
-    const [save, keep, forget] = [
+    const [save, keep] = [
       "INSERT OR REPLACE INTO files VALUES (?, ?, ?)",
       "INSERT OR IGNORE INTO contents VALUES (?, ?)",
-      "DELETE FROM files WHERE path = ?",
     ].map((sql) => this.#database.prepare(sql));
     const changes: Difference[] = [];
     for (const [path, stats] of entries) {
@@ -111,11 +115,15 @@ export class Backup {
     }
     for (const [path, { version }] of this.#rows) {
       if (entries.has(path) || isUnseen(path)) continue;
-      forget?.run(path);
-      this.#rows.delete(path);
+      this.#forget(path);
       changes.push({ path, from: version, to: undefined });
     }
     return changes;
+  }
+
+  #forget(path: RawPath): void {
+    this.#database.prepare("DELETE FROM files WHERE path = ?").run(path);
+    this.#rows.delete(path);
   }
 
   /** A file that has just gone or cannot be read has no version, and keeps its last. */

@@ -27,6 +27,7 @@ export interface ChangeRules {
   /** A new file of this kind stays off the branch. */
   isSecret(path: RawPath): boolean;
   isAuthored?: IsAuthored;
+  hasMask?(change: Difference): boolean;
 }
 
 /** What a worktree holds now. */
@@ -143,6 +144,7 @@ export class WorktreeFiles {
       leftOut.has(path) || (rules.isSecret(path) && !copy.manifest.has(path));
     const refused = await this.#refused(sources, parent, rules);
     const all = await this.#differencesOf(sources, known, store);
+    for (const change of all) if (rules.hasMask?.(change)) refused.add(change.path);
 
     const gitFolders = [
       ...new Set(changed.filter((path) => listing.has(path)).flatMap((path) => gitFolderOf(path) ?? [])),

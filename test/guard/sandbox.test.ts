@@ -98,7 +98,7 @@ test("real work succeeds inside: npm install, a compiler, a test suite and a sig
 
   expect(JSON.parse(run.text)).toEqual(["lib-1.0.0.tgz\n", "compiled\n", "# pass 1\n", "work\n"]);
   expect(existsSync(join(world.home, ".npm", "_cacache"))).toBe(true);
-  expect(run.warnings).toEqual([expect.stringContaining("HEAD moved")]);
+  expect(run.warnings).toEqual([]);
 });
 
 test("a server lasts from one command to the next; the worker is told of it once, and the result names it", async () => {

@@ -102,7 +102,7 @@ test("a mask is never written into a file: it becomes its value again where that
     "Refused:",
   ]);
   expect(world.read(".env")).toBe("# the key\nAPI_KEY=dummy-$&-value\nPORT=2\n");
-  expect(run.changed).toEqual([]);
+  expect(run.changed).toEqual([{ path: ".env", status: "modified" }]);
   expect(filesHolding(run.folder, "dummy-$&")).toEqual([]);
 });
 

@@ -1,8 +1,9 @@
-import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { type Mount, PROJECT_CONFIG } from "../../core/workspace.ts";
 import { realPathOf } from "../../guard/real-path.ts";
-import type { Repository } from "../../workspace/git.ts";
+import type { RawPath, Repository } from "../../workspace/git.ts";
+import { excludeRulesFor } from "../../workspace/ignore.ts";
 import { mkdirIfPossible } from "./isolation.ts";
 
 /** What would have git run a worker's code later, outside the sandbox, or hide its changes. */
@@ -46,12 +47,15 @@ export function gitMounts({ root, gitDir, commonDir }: Repository): Mount[] {
 }
 
 /** `git stash -u` and `git clean` stop halfway at a file that they cannot remove, so to the worker's git these are ignored. */
-export function ignoringProjectConfig({ commonDir }: Repository, folder: string): Mount[] {
+export function ignoringUnremovable({ commonDir }: Repository, folder: string, secretFiles: RawPath[]): Mount[] {
   const exclude = join(commonDir, "info", "exclude");
   if (!existsSync(exclude)) return [];
   const source = join(folder, "exclude");
-  if (!existsSync(source))
-    writeFileSync(source, [readFileSync(exclude), ...PROJECT_CONFIG.map((name) => `**/${name}`), ""].join("\n"));
+  const rules =
+    [readFileSync(exclude, "latin1"), ...PROJECT_CONFIG.map((name) => `**/${name}`)].join("\n") +
+    excludeRulesFor(secretFiles);
+  mkdirSync(folder, { recursive: true });
+  if (!existsSync(source) || readFileSync(source, "latin1") !== rules) writeFileSync(source, rules, "latin1");
   return [{ path: realPathOf(exclude), grant: "read", source }];
 }
 

@@ -26,7 +26,7 @@ import type { History } from "../../workspace/known-versions.ts";
 import { type Merge, mergeWithGit } from "../../workspace/merge.ts";
 import { overwrite } from "../../workspace/transplant.ts";
 import { type Difference, isSameVersion, versionAt } from "../../workspace/versions.ts";
-import { gitMounts, ignoringProjectConfig, removeRedirections } from "./git-controls.ts";
+import { gitMounts, ignoringUnremovable, removeRedirections } from "./git-controls.ts";
 import { mkdirIfPossible } from "./isolation.ts";
 import { NOTHING } from "./layered.ts";
 import { RecordedWorkspace, type Writable } from "./recorded.ts";
@@ -105,7 +105,10 @@ export class InPlaceWorkspace extends RecordedWorkspace {
         ...(await this.mountsAbove()),
         { path: paths.cwd, grant: "write" },
         ...(repository
-          ? [...gitMounts(repository), ...(canMount ? ignoringProjectConfig(repository, folder) : [])]
+          ? [
+              ...gitMounts(repository),
+              ...(canMount ? ignoringUnremovable(repository, folder, isolation.inside(this.secretPaths)) : []),
+            ]
           : []),
         ...(await this.#lockedMounts()),
         ...guarded,

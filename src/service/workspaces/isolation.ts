@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, readdirSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join, relative, resolve } from "node:path";
 import { expandHome, homeOf, isWithin } from "../../core/paths.ts";
 import { DEFAULT_COPYING, type Plan } from "../../core/plan.ts";
@@ -6,9 +6,11 @@ import type { Variables } from "../../core/variables.ts";
 import { type Confinement, type Mount, mountAt, type RunPaths, type ShellView } from "../../core/workspace.ts";
 import { findConfinement } from "../../guard/confinement.ts";
 import type { OverlaySupport } from "../../guard/overlay.ts";
-import { credentialsOf } from "../../guard/policy.ts";
+import { credentialsOf, homeFor } from "../../guard/policy.ts";
+import { realPathOf } from "../../guard/real-path.ts";
 import { findSockets } from "../../guard/sockets.ts";
 import { type Clone, findClone } from "../../workspace/clone.ts";
+import { statsOf } from "../../workspace/files.ts";
 import { type RawPath, rawOf } from "../../workspace/git.ts";
 import type { InventoryOptions } from "../../workspace/inventory.ts";
 import { aliasMounts, type Form } from "../../workspace/private-files.ts";
@@ -87,8 +89,19 @@ export class Isolation {
     };
   }
 
-  async throwaways(folder: string): Promise<Throwaways> {
-    return new Throwaways(join(folder, "layers"), await this.#overlays(), this.#hidden);
+  async throwaways(folder: string, absent: string[] = [], masks = ""): Promise<Throwaways> {
+    const outOfSight = { hidden: this.#hidden, absent, masks };
+    return new Throwaways(join(folder, "layers"), await this.#overlays(), outOfSight);
+  }
+
+  /** A linked worktree's repository can lie in a hidden folder, as that of dotfiles does. */
+  closedInHome(paths: RunPaths): string[] {
+    const [, gitDir] =
+      /^gitdir: (.*)/.exec(
+        statsOf(paths.root, ".git")?.isFile() ? readFileSync(join(paths.root, ".git"), "utf8") : "",
+      ) ?? [];
+    const repository = gitDir ? [resolve(paths.root, gitDir).replace(/\/worktrees\/[^/]+$/, "")] : [];
+    return homeFor(this.#plan.guard, this.env, { ...paths, live: [...paths.live, ...repository] }).closed();
   }
 
   toolFolders(paths: RunPaths): ToolFolders {
@@ -101,19 +114,31 @@ export class Isolation {
     const tools = this.toolFolders(paths);
     const moved = more.relocated ? relocatedVariables(this.env, paths, more.relocated) : {};
     for (const path of paths.live.filter((one) => !existsSync(one) && existsSync(dirname(one)))) mkdirIfPossible(path);
+    const closed = confinement.kind === "off" ? [] : this.closedInHome(paths);
+    const hide = (path: string): Mount => ({ path, grant: "hidden" });
     if (confinement.kind !== "bubblewrap") {
       const isConfined = confinement.kind === "seatbelt";
       const shared = ["/private/tmp", ...(paths.kind === "in-place" ? tools.caches() : [])];
       const mounts: Mount[] = [
         ...shared.map((path): Mount => ({ path, grant: "write" })),
         { path: homeOf(this.env), grant: "read" },
+        ...closed.map(hide),
         ...own,
       ];
       return { confinement, mounts, variables: { ...(isConfined && tools.variables(false)), ...moved }, ...more };
     }
 
     const method = await (await this.#overlays())?.method();
-    const mounts = [...(await tools.mounts(await this.throwaways(folder))), ...own, ...this.#reservationAliases()];
+    const mounts = [
+      ...(await tools.mounts(await this.throwaways(folder, closed, join(paths.scratch, "absent")))),
+      ...own,
+      ...this.#reservationAliases(),
+    ];
+    // A home folder that is the project, or that the user has opened, has no layer to leave them out of.
+    const hasLayer = mounts.some(
+      ({ path, source }) => path === realPathOf(homeOf(this.env)) && source && path !== paths.root,
+    );
+    if (!hasLayer) mounts.push(...closed.filter((path) => !statsOf(path, "")?.isSymbolicLink()).map(hide));
     const isPrivate = (path: string): boolean => mountAt(mounts, path)?.source !== undefined;
     // Through an overlay or in a copy, a socket or a named pipe is not the real one.
     const channels = [...findSockets(true), ...pipesIn(paths.root)].filter(isPrivate);

@@ -11,8 +11,11 @@ import {
 import { type RawPath, rawOf, readable } from "../../workspace/git.ts";
 import { shortName } from "../../workspace/git-changes.ts";
 import type { Area } from "../../workspace/selection.ts";
+import { reversed } from "../../workspace/transplant.ts";
+import type { Difference } from "../../workspace/versions.ts";
 import { LayeredWorkspace } from "./layered.ts";
 import { type Recorded, Recorder } from "./recorder.ts";
+import { maskFinder } from "./secret-files.ts";
 import type { Attempt } from "./workspace.ts";
 
 /** What a run can write, and the folder for the backup of that. */
@@ -21,6 +24,7 @@ export type Writable = Pick<Area, "tops" | "gitDirs" | "skips"> & { backup: stri
 /** A writer's workspace, for what it writes straight to the checkout. That is added to its change set command by command. */
 export abstract class RecordedWorkspace extends LayeredWorkspace {
   #recorder: Recorder | undefined;
+  #withMasks: Difference[] = [];
 
   protected abstract writable(): Writable;
 
@@ -34,8 +38,8 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
     await this.look(true);
   }
 
-  override async afterCommand(): Promise<void> {
-    if (this.isActive) await this.look(false);
+  override async afterCommand(): Promise<string | undefined> {
+    return this.isActive ? await this.look(false) : undefined;
   }
 
   /** The last look can have failed, if the project was not there. */
@@ -52,9 +56,18 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
     return this.#hasBegun ? this.#open().locked : [];
   }
 
-  protected async look(isActive: boolean): Promise<void> {
-    this.requireFolder(this.paths.root);
+  /** Gives what the worker must be told. */
+  protected async look(isActive: boolean): Promise<string | undefined> {
+    const { root } = this.paths;
+    this.requireFolder(root);
     await this.#open().look(isActive);
+    const edits = this.#withMasks.splice(0).map((change) => reversed({ ...change, store: this.store }));
+    if (edits.length === 0) return undefined;
+    const { written } = await this.context.checkout.write(root, edits, { mayLeave: async (all) => all });
+    this.add({ files: written });
+    const text = `Masks only stand for secrets, so the changes that put them in these files were taken back: ${listOf(written.map(({ path }) => readable(path)))}`;
+    this.warn(text);
+    return text;
   }
 
   protected async endRecording(): Promise<void> {
@@ -84,7 +97,15 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
     const { root, cwd, live } = this.paths;
     const { backup, skips, ...places } = this.writable();
     const { hidden, skipped } = this.isolation.leftOut;
-    const others = new Set([...hidden, ...skipped, ...this.isolation.inside(live)]);
+    const others = new Set([
+      ...hidden,
+      ...skipped,
+      ...this.isolation.inside([
+        ...live,
+        ...this.isolation.toolFolders(this.paths).caches(),
+        ...this.isolation.closedInHome(this.paths),
+      ]),
+    ]);
     const area: Area = {
       ...places,
       project: this.context.projectAt(root, this.repository, this.record.gitEnv),
@@ -92,6 +113,8 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
       skips: (path, isFolder) => others.has(path) || skips(path, isFolder),
     };
     this.#recorder = new Recorder(area, Backup.open(backup, root), this.store, this.folder, (recorded) => {
+      const hasMask = maskFinder(this.paths, this.store);
+      this.#withMasks = hasMask ? recorded.files.filter(hasMask) : [];
       this.add(recorded);
       this.#mention(recorded);
     });

@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import type { Variables } from "../../core/variables.ts";
+import { isSecretFile } from "../../guard/secret-files.ts";
 import { type Backup, type Export, isFolderVersion } from "../../workspace/backup.ts";
 import { isAncestor } from "../../workspace/branch.ts";
 import type { RepositoryChange } from "../../workspace/change-set.ts";
@@ -119,7 +120,9 @@ export class Recorder {
   }
 
   close(): void {
-    this.#backup.close();
+    const holdsTokens = (path: RawPath): boolean => /(^|\/)(\.npmrc|\.git\/config)$/.test(path);
+    // If the last look has failed, the next one needs them all.
+    this.#backup.close((path) => !this.isActive && (isSecretFile(nameOf(path)) || holdsTokens(path)));
   }
 
   #absolute(path: RawPath): RawPath {

@@ -3,7 +3,7 @@ import { isWithin } from "../../core/paths.ts";
 import { labelOf } from "../../core/run.ts";
 import { listOf, oneLine } from "../../core/text.ts";
 import type { Variables } from "../../core/variables.ts";
-import { isEnvFile } from "../../guard/secrets.ts";
+import { isEnvFile, isSecretFile } from "../../guard/secret-files.ts";
 import {
   commitNamed,
   deleteBranch,
@@ -32,6 +32,7 @@ export interface WorktreeOwner {
   worktree: Worktree;
 }
 
+/** Of the files that a worker makes. A new key is more likely a test's than a secret. */
 export const isSecret = (path: RawPath): boolean => isEnvFile(nameOf(path));
 
 const ANY_CHANGE: ChangeRules = { isInScope: () => true, isProtected: () => false, isCovered: () => false, isSecret };
@@ -168,7 +169,7 @@ export class RunWorktree {
       this.#context.projectAt(repository.root, repository, this.#owner.gitEnv),
       repository,
       options,
-      isSecret,
+      (path) => isSecretFile(nameOf(path)),
       commit,
     );
   }

@@ -15,6 +15,7 @@ import { isSameVersion, type Version } from "../../workspace/versions.ts";
 import { mkdirIfPossible } from "./isolation.ts";
 import { land } from "./land.ts";
 import { RecordedWorkspace, type Writable } from "./recorded.ts";
+import { maskFinder } from "./secret-files.ts";
 import type { Attempt } from "./workspace.ts";
 
 /** A writer with `--files`. It works in private, and what it changed in its scope lands when it ends. */
@@ -119,7 +120,10 @@ export class ScopedWorkspace extends RecordedWorkspace {
     let set = withoutUndone(this.changeSet);
     const own = new Map(set.files.map((file) => [this.#fromRoot(file.path), file]));
     const isHeld = new Set(pending);
+    const hasMask = maskFinder(this.paths, this.store);
+    const masked = hasMask ? changes.filter(hasMask).map(({ path }) => path) : [];
     const fresh = changes.filter(({ path, from, to }) => {
+      if (masked.includes(path)) return false;
       const before = this.#merged.has(path) ? this.#merged.get(path)?.given : own.get(path)?.tip;
       return to !== (isHeld.has(path) ? before : from);
     });
@@ -131,7 +135,7 @@ export class ScopedWorkspace extends RecordedWorkspace {
     if (fresh.length > 0) this.changeSet = withChanges(set, this.paths.root, fresh, "private", this.store);
     if (built.length > 0) this.warn(`Build output does not land, so build these again: ${listOf(built.map(readable))}`);
     // After a check, these are what the check wrote.
-    return this.record.progress.isVerified ? [] : this.drop(dropped);
+    return this.drop([...masked, ...(this.record.progress.isVerified ? [] : dropped)]);
   }
 
   /** Makes the private files, with the changes that have not landed on top of the checkout's. Gives the conflicts. */

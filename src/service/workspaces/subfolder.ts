@@ -2,14 +2,13 @@ import { lutimesSync } from "node:fs";
 import { join, relative } from "node:path";
 import { ancestors, isWithin } from "../../core/paths.ts";
 import type { Verdict } from "../../core/run.ts";
-import type { Mount, ShellView } from "../../core/workspace.ts";
+import type { Mount } from "../../core/workspace.ts";
 import { childOf, namesIn, statsOf } from "../../workspace/files.ts";
 import { DEPENDENCY_FOLDERS, Generated, LOCK_FILES } from "../../workspace/generated.ts";
 import { onDisk, type RawPath, rawOf, readable } from "../../workspace/git.ts";
 import { ignoredAmong } from "../../workspace/ignore.ts";
 import type { Part } from "../../workspace/inventory.ts";
 import type { Version } from "../../workspace/versions.ts";
-import { commitGuardVariables } from "./commit-guard.ts";
 import { InPlaceWorkspace } from "./in-place.ts";
 import { Stored } from "./stored.ts";
 
@@ -35,12 +34,8 @@ export class SubfolderWorkspace extends InPlaceWorkspace {
   readonly #above = new Stored<Above>(join(this.folder, "above.json"));
 
   /** Other writers work in the rest of the project, and the user too, so this one commits only its own folder. */
-  override async view(): Promise<ShellView> {
-    const { paths, repository } = this;
-    const view = await super.view();
-    const own = [paths.cwd, ...this.#lockFiles.map((path) => join(paths.root, readable(path)))];
-    const guard = repository && commitGuardVariables(paths, this.isolation.env, { ...repository, own });
-    return { ...view, variables: { ...view.variables, ...guard } };
+  protected override ownPart(): string[] {
+    return [this.paths.cwd, ...this.#lockFiles.map((path) => join(this.paths.root, readable(path)))];
   }
 
   /** A build above the run's folder does not last either. */

@@ -1,25 +1,47 @@
 import { hash } from "node:crypto";
-import { chmodSync, cpSync, lstatSync, mkdirSync, readlinkSync, statSync, symlinkSync } from "node:fs";
-import { join } from "node:path";
+import {
+  chmodSync,
+  cpSync,
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  readlinkSync,
+  statSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
+import { join, relative } from "node:path";
+import { isWithin } from "../../core/paths.ts";
 import type { Mount } from "../../core/workspace.ts";
 import { listMountPoints, type OverlaySupport } from "../../guard/overlay.ts";
 import { fitsIn, namesIn, statsOf } from "../../workspace/files.ts";
-import { readable } from "../../workspace/git.ts";
+import { rawOf, readable } from "../../workspace/git.ts";
+import { updateMask } from "../../workspace/mask.ts";
+import { together } from "../../workspace/serial.ts";
 
 /** Each is a mount of its own, and a great many would make the sandbox slow to start. */
 const MOST_ENTRIES = 500;
 const EACH = { entries: 200, bytes: 2 ** 20 };
 const IN_ALL = { entries: 2000, bytes: 16 * 2 ** 20 };
 
+export interface OutOfSight {
+  /** What is never copied. Other mounts hide it. */
+  hidden: string[];
+  /** What is shown as if it did not exist, so that a tool can make its own. */
+  absent: string[];
+  /** The folder for the layers that do so. It must not lie in the folder that they cover. */
+  masks: string;
+}
+
 /** Shows real folders so that they can be written, in layers that go with the run. */
 export class Throwaways {
   readonly #folder: string;
   readonly #overlays: OverlaySupport | undefined;
-  readonly #hidden: string[];
+  readonly #outOfSight: OutOfSight;
   readonly #mountPoints = listMountPoints();
 
-  constructor(folder: string, overlays: OverlaySupport | undefined, hidden: string[]) {
-    this.#hidden = hidden;
+  constructor(folder: string, overlays: OverlaySupport | undefined, outOfSight: OutOfSight) {
+    this.#outOfSight = outOfSight;
     this.#folder = folder;
     this.#overlays = overlays;
   }
@@ -36,15 +58,21 @@ export class Throwaways {
   async mountsFor(path: string, staysReal?: (name: string) => boolean): Promise<Mount[]> {
     const source = this.#layer(path);
     const readOnly = (name: string): Mount => ({ path: join(path, readable(name)), grant: "read" });
-    if (await this.#overlays?.allows(path, this.#mountPoints)) {
-      const real = staysReal ? namesIn(path, "").filter(staysReal) : [];
+    const absent = this.#outOfSight.absent.filter((one) => isWithin(path, one));
+    const holdsAbsent = (name: string): boolean => absent.some((one) => isWithin(join(path, readable(name)), one));
+    const canMask = absent.length === 0 || !isWithin(path, this.#outOfSight.masks);
+    if (canMask && (await this.#overlays?.allows(path, this.#mountPoints))) {
+      const real = staysReal ? namesIn(path, "").filter((name) => staysReal(name) && !holdsAbsent(name)) : [];
       const folders = real.filter((name) => statsOf(path, name)?.isDirectory()).slice(0, MOST_ENTRIES);
-      return [{ path, grant: "write", source, lower: [path] }, ...folders.map(readOnly)];
+      return [
+        { path, grant: "write", source, lower: [...(await this.#maskOf(path, absent)), path] },
+        ...folders.map(readOnly),
+      ];
     }
 
     const entries = namesIn(path, "").flatMap((name) => {
       const stats = statsOf(path, name);
-      return stats && !stats.isSocket() ? [{ name, stats }] : [];
+      return stats && !stats.isSocket() && !absent.includes(join(path, readable(name))) ? [{ name, stats }] : [];
     });
     const mounts: Mount[] = [];
     const left = { ...IN_ALL };
@@ -55,6 +83,7 @@ export class Throwaways {
       const inner = join(path, readable(name));
       const hasRoom = mounts.length < MOST_ENTRIES;
       if (stats.isSymbolicLink()) attempt(() => symlinkSync(readlinkSync(inner), join(source, readable(name))));
+      else if (holdsAbsent(name)) mounts.push(...(await this.mountsFor(inner)));
       else if (staysReal?.(name) || stats.uid !== process.getuid?.()) mounts.push(...(hasRoom ? [readOnly(name)] : []));
       else if (
         hasRoom &&
@@ -62,7 +91,7 @@ export class Throwaways {
         (await this.#overlays?.allows(inner, this.#mountPoints).catch(() => false))
       )
         mounts.push({ path: inner, grant: "write", source: this.#layer(inner), lower: [inner] });
-      else if (!copyIfSmall(inner, join(source, readable(name)), left, this.#hidden) && hasRoom)
+      else if (!copyIfSmall(inner, join(source, readable(name)), left, this.#outOfSight.hidden) && hasRoom)
         mounts.push(readOnly(name));
     }
     return [{ path, grant: "write", source }, ...mounts.sort((a, b) => (a.path < b.path ? -1 : 1))];
@@ -77,6 +106,20 @@ export class Throwaways {
   /** Shows a folder as an empty one. */
   emptyMountFor(path: string): Mount {
     return { path, grant: "write", source: this.#layer(path) };
+  }
+
+  async #maskOf(root: string, absent: string[]): Promise<string[]> {
+    if (absent.length === 0) return [];
+    const folder = Throwaways.layerOf(this.#outOfSight.masks, root);
+    mkdirSync(folder, { recursive: true, mode: 0o700 });
+    return [
+      (await updateMask(
+        folder,
+        root,
+        absent.map((path) => rawOf(relative(root, path))),
+        [],
+      )) ?? [],
+    ].flat();
   }
 
   #layer(path: string): string {

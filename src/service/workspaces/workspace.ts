@@ -1,23 +1,25 @@
 import { existsSync, mkdirSync, renameSync } from "node:fs";
-import { join } from "node:path";
+import { join, relative } from "node:path";
 import { DeputyError } from "../../core/errors.ts";
-import { ancestors } from "../../core/paths.ts";
+import { ancestors, isWithin } from "../../core/paths.ts";
 import { textOf } from "../../core/progress.ts";
 import type { Verdict } from "../../core/run.ts";
 import { listOf } from "../../core/text.ts";
 import type { Variables } from "../../core/variables.ts";
-import type { RunPaths, ShellView } from "../../core/workspace.ts";
+import { mountAt, type RunPaths, type SecretFile, type ShellView } from "../../core/workspace.ts";
 import { type ChangeSet, changesIn, emptyChangeSet } from "../../workspace/change-set.ts";
-import { covers, makeParents, statsInside, statsOf } from "../../workspace/files.ts";
+import { covers, makeParents, parentsOf, statsInside, statsOf } from "../../workspace/files.ts";
 import { DEPENDENCY_FOLDERS, type IsAuthored } from "../../workspace/generated.ts";
 import { onDisk, type RawPath, type Repository, readable } from "../../workspace/git.ts";
 import { installsFor } from "../../workspace/installs.ts";
 import type { VersionStore } from "../../workspace/versions.ts";
 import type { RunRecord } from "../record.ts";
 import { authoredIn } from "./authored.ts";
+import { commitGuardVariables } from "./commit-guard.ts";
 import type { WorkspaceContext } from "./context.ts";
 import { Isolation } from "./isolation.ts";
 import { runPathsOf } from "./run-paths.ts";
+import { untrackedSecretFiles } from "./secret-files.ts";
 
 /** What an attempt brings to its workspace. */
 export interface Attempt {
@@ -46,6 +48,8 @@ export abstract class Workspace {
   protected readonly folder: string;
   protected readonly store: VersionStore;
   protected isolation: Isolation;
+  /** The untracked secret files, as of the latest view. */
+  protected secretPaths: string[] = [];
   #inodes = new Map<string, number | undefined>();
 
   constructor(context: WorkspaceContext, record: RunRecord, repository: Repository | undefined) {
@@ -83,8 +87,10 @@ export abstract class Workspace {
 
   async beforeCommand(): Promise<void> {}
 
-  /** When nothing of the run's is running any more. */
-  async afterCommand(): Promise<void> {}
+  /** When nothing of the run's is running any more. Gives what the worker must be told. */
+  async afterCommand(): Promise<string | undefined> {
+    return undefined;
+  }
 
   /** A sandbox follows a folder that is renamed, and the file tools would make the old one again. */
   requireFolder(path = this.paths.cwd): void {
@@ -97,6 +103,50 @@ export abstract class Workspace {
   }
 
   abstract view(): Promise<ShellView>;
+
+  /** The view with the files that are to be masked in it, and with a guard on the commits that could hold those. */
+  async guardedView(): Promise<ShellView> {
+    const { paths, repository, isolation, record } = this;
+    const all = (await isolation.isConfined()) ? await untrackedSecretFiles(paths, record.gitEnv) : [];
+    const own = new Set(
+      this.changeSet.files.flatMap(({ path, base }) => (base ? [] : join(this.changeSet.root, readable(path)))),
+    );
+    this.secretPaths = all.filter((path) => !own.has(path) && !paths.live.some((folder) => isWithin(folder, path)));
+    const view = await this.view();
+    const secretFiles = this.secretPaths.flatMap((path) => {
+      const [inner] = isolation.inside([path]);
+      return (inner === undefined ? { path, file: path, lasts: false } : this.secretFileAt(path, inner, view)) ?? [];
+    });
+    const commits = this.ownPart();
+    const isGuarded = repository && (commits || (secretFiles.length > 0 && paths.kind !== "scoped"));
+    const gitDir = paths.worktree ? join(view.relocated ?? paths.root, ".git") : repository?.gitDir;
+    const guard =
+      isGuarded && commitGuardVariables(paths, isolation.env, { ...repository, gitDir: gitDir ?? "", own: commits });
+    return { ...view, secretFiles, variables: { ...view.variables, ...guard } };
+  }
+
+  /** Where the bytes of a secret file in the project are. Undefined if the run does not have it. */
+  protected secretFileAt(path: string, inner: RawPath, { mounts, relocated }: ShellView): SecretFile | undefined {
+    const {
+      source = relocated,
+      lower,
+      path: top = this.paths.root,
+      grant,
+    } = relocated ? {} : (mountAt(mounts, path) ?? {});
+    if (!source) return { path, file: path, lasts: grant === "write" };
+    const file = join(source, relative(top, path));
+    const lasts = this.paths.scope !== undefined;
+    if (statsOf(file, "")) return statsOf(file, "")?.isFile() ? { path, file, lasts } : undefined;
+    const isHidden = lower
+      ?.slice(0, -1)
+      .some((mask) => [inner, ...parentsOf(inner)].some((one) => statsOf(mask, one)?.isCharacterDevice()));
+    return lower && !isHidden ? { path, file: path, lasts: false } : undefined;
+  }
+
+  /** If only a part of the project is the run's to commit: its paths. */
+  protected ownPart(): string[] | undefined {
+    return undefined;
+  }
 
   /** Before a check: whether the worker has written what will not land, and could help it pass. */
   async hasStrayWrites(): Promise<boolean> {

@@ -15,6 +15,7 @@ import type { ChangeRules, Work } from "../../workspace/worktree.ts";
 import { rewriteEditOf } from "../rewrites.ts";
 import { mkdirIfPossible } from "./isolation.ts";
 import { isSecret, RunWorktree } from "./run-worktree.ts";
+import { maskFinder } from "./secret-files.ts";
 import { runSetUp } from "./set-up.ts";
 import { type Attempt, Workspace } from "./workspace.ts";
 
@@ -75,7 +76,8 @@ export class WorktreeWorkspace extends Workspace {
     const isStray = (path: string): boolean =>
       !rules.isInScope(path) && !CACHE.test(path) && !gitFolderOf(path) && !rules.isCovered(path);
     if (!this.#tree.reserved && this.paths.scope && changed.some(isStray)) return true;
-    const mayDrop = changed.some((path) => rules.isProtected(path) || !rules.isInScope(path));
+    const mayDrop =
+      rules.hasMask !== undefined || changed.some((path) => rules.isProtected(path) || !rules.isInScope(path));
     return mayDrop && (await this.#worktree.collect(this.changeSet, rules)).dropped.length > 0;
   }
 
@@ -227,6 +229,7 @@ export class WorktreeWorkspace extends Workspace {
       isCovered: this.coveredPaths(),
       isSecret,
       isAuthored: this.authored(),
+      hasMask: maskFinder(this.paths, this.store),
     };
   }
 }
