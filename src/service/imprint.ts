@@ -23,6 +23,8 @@ export interface Imprint {
   pi?: string;
   salt: string;
   digests: Variables;
+  /** Those of `--env`. Release 0.1 put them among `digests`, in the place of the caller's own. */
+  given?: Variables;
 }
 
 /** Short on purpose: it tells one value from another, and matches too many to confirm a guess at a password. */
@@ -30,20 +32,18 @@ const digestOf = (salt: string, value: string): string => hash("sha256", salt + 
 
 export function imprintOf({ caller, secrets }: Environment): Imprint {
   const salt = randomUUID();
-  const hidden = { ...pick(caller.env, (name) => !PLAIN.test(name) && !isIncidental(name)), ...secrets };
+  const digestsOf = (variables: Variables): Variables =>
+    Object.fromEntries(Object.entries(variables).map(([name, value]) => [name, digestOf(salt, value)]));
   return {
     plain: pick(caller.env, (name) => PLAIN.test(name)),
     pi: caller.pi,
     salt,
-    digests: Object.fromEntries(Object.entries(hidden).map(([name, value]) => [name, digestOf(salt, value)])),
+    digests: digestsOf(pick(caller.env, (name) => !PLAIN.test(name) && !isIncidental(name))),
+    given: digestsOf(secrets),
   };
 }
 
 /** Takes from `offered` the very values that the run had, and no others: it never works with another caller's keys. */
-export function restore(imprint: Imprint, offered: Variables): { env: Variables; missing: string[] } {
-  const found = pick(offered, (name, value) => imprint.digests[name] === digestOf(imprint.salt, value));
-  return {
-    env: { ...imprint.plain, ...found },
-    missing: Object.keys(imprint.digests).filter((name) => !(name in found)),
-  };
+export function recognised(digests: Variables, salt: string, offered: Variables): Variables {
+  return pick(offered, (name, value) => digests[name] === digestOf(salt, value));
 }

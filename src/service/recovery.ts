@@ -1,8 +1,8 @@
 import type { Caller } from "../core/api.ts";
-import type { Variables } from "../core/variables.ts";
+import { pick, type Variables } from "../core/variables.ts";
 import { endProcessesOf } from "../guard/processes.ts";
 import type { Engine } from "./engine.ts";
-import { type Environment, restore } from "./imprint.ts";
+import { type Environment, recognised } from "./imprint.ts";
 import { essentialVariablesOf, type RunRecord } from "./record.ts";
 import { hasBegun } from "./turns.ts";
 import { interrupted } from "./verdicts.ts";
@@ -10,11 +10,14 @@ import { interrupted } from "./verdicts.ts";
 /** Clients that were waiting are back well within this, and they bring the whole of their runs' environments. */
 const RECONNECT_GRACE_MS = 1000;
 
+/** The caller's own variables, and those of `--env`. One name can have a value in each. */
+type Gathered = { env: Variables; secrets: Variables };
+
 /** Takes up the runs that an earlier service left unfinished. */
 export class Recovery {
   readonly #engine: Engine;
   /** Runs without an environment, each with the values that callers have brought back so far. */
-  readonly #orphans = new Map<string, Variables>();
+  readonly #orphans = new Map<string, Gathered>();
   #lastOffer = "";
   #graceIsOver = false;
 
@@ -34,7 +37,7 @@ export class Recovery {
     for (const record of records) {
       const environment = handedOver[record.id];
       if (environment) engine.environments.set(record.id, environment);
-      else if (!record.plan.remote && !record.guestOf) this.#orphans.set(record.id, {});
+      else if (!record.plan.remote && !record.guestOf) this.#orphans.set(record.id, { env: {}, secrets: {} });
       this.#reconcile(record);
     }
 
@@ -60,19 +63,36 @@ export class Recovery {
     }
   }
 
-  #adopt(record: RunRecord, gathered: Variables, caller: Pick<Caller, "env" | "passed">): boolean {
+  #adopt(record: RunRecord, gathered: Gathered, caller: Pick<Caller, "env" | "passed">): boolean {
     const { ledger } = this.#engine.workshop;
     const imprint = ledger.store.imprint(record.id);
-    Object.assign(gathered, restore(imprint, caller.env).env, restore(imprint, caller.passed ?? {}).env);
-    const { env, missing } = restore(imprint, gathered);
+    const given = imprint.given ?? pick(imprint.digests, (name) => record.secretVariables.includes(name));
+    const own = pick(imprint.digests, (name) => imprint.given !== undefined || !(name in given));
+    const logins = record.plan.chain.slice(record.choice).flatMap(({ login }) => login);
+    const overwritten = logins.find((name) => name in given && !imprint.given);
+    if (overwritten) {
+      const error = `The service restarted, and cannot tell the login in ${overwritten} from the value given by --env. Resume the run.`;
+      this.#engine.endAttempt(record, { outcome: "failed", endReason: "prompt-rejected", error });
+      return true;
+    }
+
+    for (const offered of [caller.env, caller.passed ?? {}]) {
+      Object.assign(gathered.env, recognised(own, imprint.salt, offered));
+      Object.assign(gathered.secrets, recognised(given, imprint.salt, offered));
+    }
+    // The shell has no use for the caller's value of a name that `--env` sets. A login has.
+    const missing = [
+      ...Object.keys(own).filter((name) => !(name in gathered.env) && (logins.includes(name) || !(name in given))),
+      ...Object.keys(given).filter((name) => !(name in gathered.secrets)),
+    ];
     if (missing.length > 0) {
       if (!this.#graceIsOver || missing.some((name) => essentialVariablesOf(record).includes(name))) return false;
       const text = `The service restarted, and the run went on without these variables of its caller: ${missing.join(", ")}.`;
       ledger.noteIfPossible(record, { type: "warning", text });
     }
     this.#engine.environments.set(record.id, {
-      caller: { id: "", cwd: record.origin, env, pi: imprint.pi },
-      secrets: {},
+      caller: { id: "", cwd: record.origin, env: { ...imprint.plain, ...gathered.env }, pi: imprint.pi },
+      secrets: gathered.secrets,
       lost: missing,
     });
     this.#engine.review(record);

@@ -1,5 +1,6 @@
 import { appendFileSync, cpSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { DatabaseSync } from "node:sqlite";
 import { expect, test } from "vitest";
 import { filesHolding, ROOT, writeFiles } from "../support/files.ts";
 import { bash, createWorld, heldReply, isAlive, lastResult } from "../support/world.ts";
@@ -116,6 +117,42 @@ test("after a crash, a run waits for the key that only its caller had, and never
     warnings: [expect.stringContaining("INNOCENT")],
   });
   expect((await Array.fromAsync(owner.events(run))).map((event) => event.seq).slice(2, 5)).toEqual([3, 4, 5]);
+});
+
+async function crashWithTwoValuesOfOneName() {
+  const stuck = heldReply();
+  const world = await createWorld(
+    (request) => {
+      if (world.requests.length === 1) return stuck(request);
+      return request.turn === 0 ? bash('test "$LAB_KEY" = dummy-"given" && echo same') : lastResult(request);
+    },
+    { apiKey: "$LAB_KEY" },
+  );
+  const owner = world.client({ env: { LAB_KEY: "dummy-login" } });
+  const run = await owner.start({ task: "task", env: { LAB_KEY: "dummy-given" } });
+  await stuck.asked;
+  await world.killService();
+  const keysSent = () => [...new Set(world.requests.map(({ headers }) => headers.authorization))];
+  return { world, owner, run, keysSent };
+}
+
+test("after a crash, the provider gets the caller's login and the shell the --env value of the same name", async () => {
+  const { world, owner, run, keysSent } = await crashWithTwoValuesOfOneName();
+  expect(await world.client({ env: { LAB_KEY: "dummy-given" } }).get(run)).toMatchObject({ state: "queued" });
+  expect(await owner.wait(run)).toMatchObject({ outcome: "done", text: "same\n", warnings: [] });
+  expect(keysSent()).toEqual(["Bearer dummy-login"]);
+});
+
+test("such a run that release 0.1 stored has lost its login, so it ends and can be resumed", async () => {
+  const { world, owner, run, keysSent } = await crashWithTwoValuesOfOneName();
+  const store = new DatabaseSync(join(world.agentDir, "deputy", "deputy.db"));
+  store.exec(
+    "UPDATE environments SET imprint = json_remove(json_set(imprint, '$.digests.LAB_KEY', imprint ->> '$.given.LAB_KEY'), '$.given')",
+  );
+  store.close();
+  expect(await owner.wait(run)).toMatchObject({ outcome: "failed", error: expect.stringMatching(/LAB_KEY.*Resume/) });
+  expect(await owner.wait(await owner.resume(run, "go on"))).toMatchObject({ outcome: "done" });
+  expect(keysSent()).toEqual(["Bearer dummy-login"]);
 });
 
 test("an answer that reached the session but not the service is kept, and the model is not asked again", async () => {
