@@ -4,7 +4,7 @@ import type { NodeListing } from "../core/cluster.ts";
 import { DeputyError, messageOf } from "../core/errors.ts";
 import type { Input } from "../core/plan.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
-import type { Masker } from "../guard/masker.ts";
+import { type Masker, maskerFor } from "../guard/masker.ts";
 import { isEnvFile } from "../guard/secret-files.ts";
 import type { Engine } from "../service/engine.ts";
 import type { RunRecord } from "../service/record.ts";
@@ -17,7 +17,7 @@ import type { Link, Links } from "./links.ts";
 import { sendWorkspace } from "./packs.ts";
 import { CHANNELS, digestOf, type News, type Route, type Start } from "./protocol.ts";
 import { listNodes, saveRoute, suits } from "./registry.ts";
-import { maskerFor, refuseKnownSecrets, refuseSecretVariables, refuseUncommittedSecrets } from "./secrets.ts";
+import { refuseKnownSecrets, refuseSecretVariables, refuseUncommittedSecrets } from "./secrets.ts";
 
 /** This machine as one that submits runs. */
 export class Home implements Sender {
@@ -98,7 +98,10 @@ export class Home implements Sender {
     const masker = this.#maskerFor(record, caller.env);
     refuseSecretVariables(record.secretVariables);
     refuseKnownSecrets(masker, JSON.stringify([task, record.plan, record.variables]), "The task");
-    for (const input of inputs) if ("text" in input) refuseKnownSecrets(masker, input.text, input.path);
+    for (const input of inputs) {
+      if ("text" in input) refuseKnownSecrets(masker, input.text, input.path);
+      if ("original" in input) refuseKnownSecrets(masker, input.original.text, record.plan.rewrite ?? "");
+    }
     const link = this.linkFor(record);
     if (record.after.length === 0) await link.server.patiently(this.sendWorkspace(record, caller.env));
     // The nodes must know what this machine has spent before they spend more.

@@ -1,17 +1,8 @@
 import { DeputyError } from "../core/errors.ts";
-import type { Variables } from "../core/variables.ts";
-import { Masker } from "../guard/masker.ts";
+import type { Masker } from "../guard/masker.ts";
 import { certainShapesIn } from "../guard/secret-shapes.ts";
-import { secretsAround, secretsIn } from "../guard/secrets.ts";
 import { UNCOMMITTED_WORK } from "../workspace/branch.ts";
 import type { Git } from "../workspace/git.ts";
-
-/** Knows the secrets that a local run in this folder would be kept from. */
-export function maskerFor(agentDir: string, cwd: string, env: Variables): Masker {
-  const masker = new Masker();
-  masker.learn([...secretsIn(env), ...secretsAround({ agentDir, cwd }, env)]);
-  return masker;
-}
 
 export function refuseKnownSecrets(
   masker: Masker,

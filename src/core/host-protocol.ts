@@ -1,7 +1,7 @@
 import type { Budget, Limit, Spent } from "./budget.ts";
 import type { WorkerEvent } from "./events.ts";
 import type { Failure } from "./failure.ts";
-import type { CatalogueEntry, ModelChoice, Plan, Prompt } from "./plan.ts";
+import type { CatalogueEntry, ModelChoice, Plan, PromptParts } from "./plan.ts";
 import type { Usage } from "./run.ts";
 import type { Variables } from "./variables.ts";
 import type { SearchSettings } from "./web-tools.ts";
@@ -32,7 +32,9 @@ export interface AttemptSpec {
   spent: Spent;
   sessionFile: string;
   /** Left out once the session is known to hold the task. */
-  prompt?: Prompt;
+  prompt?: PromptParts;
+  /** Makes the digests in masks the same in every attempt. */
+  maskKey: string;
   inbox: Message[];
   /** The caller's, secrets and all. */
   env: Variables;

@@ -141,8 +141,14 @@ export interface EarlierResult {
 export interface Prompt {
   text: string;
   images: Image[];
-  /** The messages that come before it. */
-  conversation?: object[];
+}
+
+/** A host puts these together, once it has masked what is not the caller's own words. */
+export interface PromptParts {
+  task: string;
+  inputs: Input[];
+  earlier: EarlierResult[];
+  terms: string;
 }
 
 export function selectsAny(selection: Selection): boolean {
@@ -177,8 +183,8 @@ export function termsOf({ scope, verify, tools }: Plan, inWorktree: boolean): st
 /** The worker's first message. Files are framed as Pi frames an `@file`. */
 export function composePrompt(task: string, inputs: Input[], earlier: EarlierResult[], terms: string): Prompt {
   const attachments = inputs.filter((input) => "path" in input);
-  const { conversation } = inputs.find((input) => "conversation" in input) ?? {};
-  const handover = conversation ? "The conversation so far was your caller's. You are its worker, with this task:" : "";
+  const isFork = inputs.some((input) => "conversation" in input);
+  const handover = isFork ? "The conversation so far was your caller's. You are its worker, with this task:" : "";
   const results = earlier.map(({ label, text }) => asData("result", { run: label }, text));
   const files = attachments.map(
     (file) => `<file name=${JSON.stringify(file.path)}>${"text" in file ? `\n${file.text}\n` : ""}</file>`,
@@ -186,6 +192,5 @@ export function composePrompt(task: string, inputs: Input[], earlier: EarlierRes
   return {
     text: [handover, ...results, ...files, task, terms].filter((part) => part !== "").join("\n\n"),
     images: attachments.flatMap((file) => ("image" in file ? [file.image] : [])),
-    conversation,
   };
 }

@@ -8,6 +8,8 @@ export const REWRITE_INSTRUCTIONS =
 export interface Original {
   text: string;
   executable: boolean;
+  /** Set if it holds secrets: the text that the model gets, and the value of each mask in that. */
+  masked?: { text: string; values: Record<string, string> };
 }
 
 const BOM = "\ufeff";
@@ -16,6 +18,7 @@ const COMMENT = /(?:^\s*|\s)(?:\/\/|#|\/\*|--|<!--|\{\/\*)(.*)|^\s*(?:[*;%([](.*
 const SURE_GAP = /(\.\.\.|…)\W*(the )?(rest|existing|remaining|unchanged)\b|for brevity/i;
 const LIKELY_GAP =
   /^\W*(\.\.\.|…)|\b(unchanged|omitted|truncated|elided)\W*$|^\W*(the )?(rest|remainder) of\b|(remains?|stays?) the same|same as (before|above)|\b(existing|remaining|previous) (code|content)( here)?\W*$/i;
+const MASK_OR_REMAINS = /\[secret:[\w.-]{0,200}\]?/gi;
 const NO_FILE = /\b(no (changes?|edits?|modifications?)|already|cannot|can['’]t|unable|sorry)\b/i;
 
 /** Why these lines cannot be the whole new file. */
@@ -54,6 +57,20 @@ export function rewritten(original: string, reply: string, path = ""): { text: s
   const [start, end] = [old.findIndex((line) => !isBlank(line)), old.findLastIndex((line) => !isBlank(line))];
   const whole = start < 0 ? [...lines, ""] : [...old.slice(0, start), ...lines, ...old.slice(end + 1)];
   return { text: bom + (isOldMac ? whole.join("\r") : withLineEnds(whole, before)) };
+}
+
+/** The same for a file whose secrets were masked. A mask that the model has made up or damaged would land in the file. */
+export function rewrittenWithSecrets(
+  { text, masked }: Original,
+  reply: string,
+  path?: string,
+): ReturnType<typeof rewritten> {
+  const result = rewritten(masked?.text ?? text, reply, path);
+  if ("fault" in result) return result;
+  const values = masked?.values ?? {};
+  const stray = result.text.match(MASK_OR_REMAINS)?.find((mask) => !(mask in values) && !text.includes(mask));
+  if (stray) return { fault: `The reply holds ${oneLine(stray, 80)}, which stands for no secret of the file.` };
+  return { text: result.text.replace(MASK_OR_REMAINS, (mask) => values[mask] ?? mask) };
 }
 
 /** In a file with mixed line ends, a line that stays keeps its own. */

@@ -27,6 +27,8 @@ export interface GuardOptions {
   given: string[];
   /** Secrets known from elsewhere, such as the provider's key. */
   secrets?: Secret[];
+  /** One that remembers the masks of earlier attempts. */
+  masker?: Masker;
   shell?: string;
   /** Shell code that Pi puts before each of the worker's commands. */
   commandPrefix?: string;
@@ -35,7 +37,7 @@ export interface GuardOptions {
 /** One run's policy, secrets and sandbox. Each is made when it is first needed: many workers need none. */
 export class Guard {
   readonly #options: GuardOptions;
-  readonly #masker = new Masker();
+  readonly #masker: Masker;
   readonly #startedAt = performance.now();
   #policy: Policy | undefined;
   #sandbox: Sandbox | undefined;
@@ -49,6 +51,7 @@ export class Guard {
 
   constructor(options: GuardOptions) {
     this.#options = options;
+    this.#masker = options.masker ?? new Masker();
     this.workspace = options.workspace;
   }
 

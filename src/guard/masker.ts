@@ -1,11 +1,12 @@
 import { hash, randomUUID } from "node:crypto";
 import { basename } from "node:path";
 import { StringDecoder } from "node:string_decoder";
+import type { Variables } from "../core/variables.ts";
 import { KnownValues } from "./known-values.ts";
 import { isSecretFile } from "./secret-files.ts";
 import { isOpenIn } from "./secret-settings.ts";
 import { SHAPE_REACH, type Span, shapesIn } from "./secret-shapes.ts";
-import { isMaskable, type Secret, secretsInText } from "./secrets.ts";
+import { isMaskable, type Secret, secretsAround, secretsIn, secretsInText } from "./secrets.ts";
 
 const MASK = /\[secret:[\w.-]{1,200}\]/g;
 const DIGEST = /\.([\da-f]{8})\]$/;
@@ -177,6 +178,13 @@ export class Masker {
   #digestOf(value: string): string {
     return hash("sha256", this.#history.key + value).slice(0, 8);
   }
+}
+
+/** Knows the secrets that a local run in this folder would be kept from. */
+export function maskerFor(agentDir: string, cwd: string, env: Variables): Masker {
+  const masker = new Masker();
+  masker.learn([...secretsIn(env), ...secretsAround({ agentDir, cwd }, env)]);
+  return masker;
 }
 
 function maskNamed(name: string, digest?: string): string {

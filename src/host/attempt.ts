@@ -137,7 +137,7 @@ export class Attempt {
     );
     const { session, guard } = this.#worker;
     this.#gate.session = session;
-    const { missed, first, rest, answer } = openingOf(session, spec, this.#inbox ?? []);
+    const { missed, first, rest, answer } = openingOf(session, guard, spec, this.#inbox ?? []);
     this.#inbox = undefined;
     for (const event of missed) this.#emit(event);
     this.#answer = answer;

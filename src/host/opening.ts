@@ -4,6 +4,8 @@ import { TASK_MESSAGE, type WorkerEvent } from "../core/events.ts";
 import type { AttemptSpec, Message } from "../core/host-protocol.ts";
 import type { Image } from "../core/plan.ts";
 import { INHERITED } from "../core/run.ts";
+import type { Guard } from "../guard/guard.ts";
+import { maskedPrompt } from "./masks.ts";
 import { replyOf } from "./translate.ts";
 
 const CARRY_ON = "Carry on with the task from where you stopped, and end with your complete answer.";
@@ -37,13 +39,13 @@ export function isInherited(message: object): boolean {
 }
 
 /** Decides what an attempt says first. The session is the judge of what the worker has already been told. */
-export function openingOf(session: AgentSession, spec: AttemptSpec, inbox: Message[]): Opening {
-  const opening = readSession(session, spec, inbox);
+export function openingOf(session: AgentSession, guard: Guard, spec: AttemptSpec, inbox: Message[]): Opening {
+  const opening = readSession(session, guard, spec, inbox);
   if (!opening.first || spec.notes.length === 0) return opening;
   return { ...opening, first: { ...opening.first, text: [opening.first.text, ...spec.notes].join("\n\n") } };
 }
 
-function readSession(session: AgentSession, spec: AttemptSpec, inbox: Message[]): Opening {
+function readSession(session: AgentSession, guard: Guard, spec: AttemptSpec, inbox: Message[]): Opening {
   const waiting = new Set([...(spec.prompt ? [TASK_MESSAGE] : []), ...inbox.map((message) => message.id)]);
   const missed: WorkerEvent[] = [];
   let replies = 0;
@@ -63,7 +65,7 @@ function readSession(session: AgentSession, spec: AttemptSpec, inbox: Message[])
 
   const unread = inbox.filter((message) => waiting.has(message.id));
   if (spec.prompt && waiting.has(TASK_MESSAGE))
-    return { missed, first: { id: TASK_MESSAGE, text: spec.prompt.text, images: spec.prompt.images }, rest: unread };
+    return { missed, first: { id: TASK_MESSAGE, ...maskedPrompt(spec.prompt, guard) }, rest: unread };
   const answered = unansweredReply !== undefined && replyOf(unansweredReply).stop === "answer";
   if (spec.recovering && !answered)
     return { missed, first: { text: spec.crashed ? `${INTERRUPTED} ${CARRY_ON}` : CARRY_ON }, rest: unread };

@@ -18,6 +18,7 @@ import type { CallerTools } from "./caller-tools.ts";
 import { decliningDialogs } from "./dialogs.ts";
 import { asAnyTool, createFileTool, FILE_TOOL_USES, isMentionedIn, recallFiles } from "./file-tools.ts";
 import { providerSecrets } from "./logins.ts";
+import { maskerOf } from "./masks.ts";
 import { findModel } from "./models.ts";
 import { inherit, isInherited } from "./opening.ts";
 import type { HostPi } from "./pi.ts";
@@ -48,7 +49,10 @@ export async function openWorker(
 
   const warn = (text: string): void => emit({ type: "warning", text });
   const settings = pi.settings();
-  const secrets = plan.access === "none" ? [] : await providerSecrets(pi.runtime);
+  const { inputs = [], earlier = [] } = spec.prompt ?? {};
+  const hasNothingToMask = plan.access === "none" && inputs.length + earlier.length === 0;
+  const sessionManager = SessionManager.open(spec.sessionFile, undefined, plan.cwd);
+  const secrets = hasNothingToMask ? [] : await providerSecrets(pi.runtime);
   const guard = new Guard({
     run,
     paths,
@@ -57,6 +61,7 @@ export async function openWorker(
     env,
     given,
     secrets,
+    masker: maskerOf(sessionManager, spec.maskKey),
     shell: settings.getShellPath(),
     commandPrefix: settings.getShellCommandPrefix(),
   });
@@ -84,8 +89,8 @@ export async function openWorker(
     return name === "bash" ? shell.tool : createFileTool(name, files);
   };
 
-  const sessionManager = SessionManager.open(spec.sessionFile, undefined, plan.cwd);
-  if (spec.prompt?.conversation) inherit(sessionManager, guard.masker().maskAll(spec.prompt.conversation));
+  for (const input of inputs)
+    if ("conversation" in input) inherit(sessionManager, guard.masker().maskAll(input.conversation));
   const { session } = await createAgentSession({
     cwd: plan.cwd,
     agentDir: pi.agentDir,

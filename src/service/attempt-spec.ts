@@ -1,8 +1,9 @@
+import { randomUUID } from "node:crypto";
 import { loadConfig } from "../config/config.ts";
 import { locate } from "../config/whereabouts.ts";
 import { type Budget, defaultTurnCap } from "../core/budget.ts";
 import type { AttemptSpec } from "../core/host-protocol.ts";
-import { composePrompt, type Plan, type Prompt, termsOf } from "../core/plan.ts";
+import { type Plan, type PromptParts, termsOf } from "../core/plan.ts";
 import { spentOf } from "../core/progress.ts";
 import type { Variables } from "../core/variables.ts";
 import type { Confinement } from "../core/workspace.ts";
@@ -23,9 +24,17 @@ export function budgetFor({ history }: Pick<Workshop, "history">, { budget, agen
   return { ...budget, maxTurns: budget.maxTurns ?? defaultTurnCap(history.mostTurns(agent)) };
 }
 
+function maskKeyOf(settings: Workshop["settings"]): string {
+  const stored = settings.get("mask-key", "id");
+  if (stored) return stored;
+  const key = randomUUID();
+  settings.set("mask-key", "id", key);
+  return key;
+}
+
 /** All that a host needs to carry out a run's current attempt. */
 export function specOf(
-  { ledger, history, paths }: Workshop,
+  { ledger, history, paths, settings }: Workshop,
   record: RunRecord,
   environment: Environment,
   { confinement, ...workspace }: OpenWorkspace,
@@ -33,8 +42,12 @@ export function specOf(
   const { id, plan, progress, cause } = record;
   const warn = (text: string): void => ledger.note(record, { type: "warning", text });
   const terms = termsOf(plan, record.worktree !== undefined);
-  const prompt = (): Prompt =>
-    composePrompt(ledger.store.task(id), ledger.store.attachments(id), ledger.store.earlierResults(id), terms);
+  const prompt = (): PromptParts => ({
+    task: ledger.store.task(id),
+    inputs: ledger.store.attachments(id).filter((input) => !("original" in input)),
+    earlier: ledger.store.earlierResults(id),
+    terms,
+  });
   const folder = ledger.folderOf(id);
   const hasTask = record.attempt > 1 && folder.hasSession() && progress.taskDelivered;
   if (progress.taskDelivered && !hasTask)
@@ -61,6 +74,7 @@ export function specOf(
     choice: record.choice,
     sessionFile: folder.session,
     prompt: hasTask ? undefined : prompt(),
+    maskKey: maskKeyOf(settings),
     inbox: record.inbox,
     env: shellEnvOf(record, environment),
     notes: [

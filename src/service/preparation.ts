@@ -11,6 +11,7 @@ import { REWRITE_INSTRUCTIONS } from "../core/rewrite.ts";
 import { labelOf } from "../core/run.ts";
 import { describeScope } from "../core/scope.ts";
 import { didYouMean } from "../core/suggest.ts";
+import { maskerFor } from "../guard/masker.ts";
 import { withoutSecrets } from "../guard/secrets.ts";
 import { namesModels } from "../scheduler/pools.ts";
 import { adoptedSession } from "./adopted-session.ts";
@@ -52,7 +53,14 @@ export async function prepare(engine: Engine, caller: Caller, given: Submission)
 
   const where = locate(paths.agentDir, caller, reservation?.cwd ?? submission.cwd);
   const rewrite =
-    submission.rewrite === undefined ? undefined : readForRewrite(submission, submission.rewrite, where.cwd);
+    submission.rewrite === undefined
+      ? undefined
+      : readForRewrite(
+          submission,
+          submission.rewrite,
+          where.cwd,
+          maskerFor(paths.agentDir, where.cwd, { ...caller.env, ...submission.env }),
+        );
   const call = rewrite ? { ...submission, tools: [], worktree: false } : submission;
   const draft = draftPlan(where, call, settings.presetIn(where.cwd));
   if (rewrite) {

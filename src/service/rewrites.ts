@@ -4,9 +4,10 @@ import type { Submission } from "../core/api.ts";
 import { DeputyError } from "../core/errors.ts";
 import { isWithin } from "../core/paths.ts";
 import type { Input } from "../core/plan.ts";
-import { type Original, rewritten } from "../core/rewrite.ts";
+import { type Original, rewrittenWithSecrets } from "../core/rewrite.ts";
 import type { Verdict } from "../core/run.ts";
 import { decodeText } from "../core/text.ts";
+import type { Masker } from "../guard/masker.ts";
 import { isEnvFile } from "../guard/secret-files.ts";
 import { rawOf } from "../workspace/git.ts";
 import type { Difference } from "../workspace/versions.ts";
@@ -18,7 +19,12 @@ const MAX_REWRITE_BYTES = 1024 * 1024;
 const NEED_TOOLS = ["worktree", "base", "setup", "files", "schema", "packet"] as const;
 
 /** Gives the file's real path, relative to `cwd`. */
-export function readForRewrite(submission: Submission, name: string, cwd: string): { path: string; inputs: Input[] } {
+export function readForRewrite(
+  submission: Submission,
+  name: string,
+  cwd: string,
+  masker: Masker,
+): { path: string; inputs: Input[] } {
   const clash = submission.tools?.length ? "tools" : NEED_TOOLS.find((key) => submission[key]);
   if (clash) throw new DeputyError(`A rewrite has no tools and writes nothing, so it cannot take --${clash}.`);
   const stats = statSync(resolve(cwd, name), { throwIfNoEntry: false });
@@ -30,11 +36,13 @@ export function readForRewrite(submission: Submission, name: string, cwd: string
   const bytes = readFileSync(real);
   if (bytes.includes(0)) throw new DeputyError(`${name} is binary or UTF-16, and only UTF-8 text can be rewritten.`);
   const path = relative(cwd, real);
-  const text = decodeText(bytes, name).replaceAll("\r\n", "\n");
-  return {
-    path,
-    inputs: [{ path, text }, { original: { text: bytes.toString(), executable: (stats.mode & 0o100) !== 0 } }],
-  };
+  const original: Original = { text: bytes.toString(), executable: (stats.mode & 0o100) !== 0 };
+  masker.learnFile(decodeText(bytes, name), real);
+  // The values are stored with the file, since whatever made them known may be gone when the answer comes.
+  const masked = masker.maskForLater(original.text);
+  if (masked.text !== original.text) original.masked = masked;
+  const text = masked.text.replace(/^\ufeff/, "").replaceAll("\r\n", "\n");
+  return { path, inputs: [{ path, text }, { original }] };
 }
 
 function originalOf({ store }: Ledger, id: string): Original {
@@ -44,9 +52,9 @@ function originalOf({ store }: Ledger, id: string): Original {
 function rewriteOf(
   ledger: Ledger,
   { id, progress, plan }: RunRecord,
-): Original & { result: ReturnType<typeof rewritten> } {
+): Original & { result: ReturnType<typeof rewrittenWithSecrets> } {
   const original = originalOf(ledger, id);
-  return { ...original, result: rewritten(original.text, progress.answers.at(-1) ?? "", plan.rewrite) };
+  return { ...original, result: rewrittenWithSecrets(original, progress.answers.at(-1) ?? "", plan.rewrite) };
 }
 
 /** Whether its file has changed since it was read, and before its rewrite was applied. */

@@ -7,6 +7,8 @@ import type { Sql } from "./sql.ts";
 interface Kinds {
   /** Under `id`: what a cluster knows this agent folder by. */
   machine: string;
+  /** Under `id`: the key of the digests in masks. */
+  "mask-key": string;
   /** By model. */
   "learned-limit": number;
   /** By pool: what `deputy pools set` has set. */

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { createCluster } from "../support/cluster.ts";
 import { commitAll, filesHolding, git, ROOT, scratchFolder, writeFiles } from "../support/files.ts";
+import { dummySecrets } from "../support/secrets.ts";
 import { bash, createWorld, lastResult, obeying } from "../support/world.ts";
 
 test("only what a node lacks travels, and a node that joins later still gets it all", async () => {
@@ -36,7 +37,7 @@ test("only what a node lacks travels, and a node that joins later still gets it 
 test("no secret enters the queue: variables and env files stay behind, and text that holds one is refused", async () => {
   const [inEnv, inFile] = ["a-value-of-the-caller-1", "a-value-in-a-file-2"];
   const world = await createCluster([bash("ls -A; echo $PLAIN $MY_TOKEN"), lastResult], { env: { MY_TOKEN: inEnv } });
-  writeFiles(world.project, { ".env": `DB_PASSWORD=${inFile}\n` });
+  writeFiles(world.project, { ".env": `DB_PASSWORD=${inFile}\n`, "a.txt": dummySecrets().TypeScript[0] });
   const run = await world.readers.start({ task: "t", remote: true, env: { PLAIN: "plain" } });
   const refused = (work, words) => expect(work).rejects.toThrow(new RegExp(`${words}.* no secret may enter`));
   await refused(world.deputy.start({ task: "t", remote: true, env: { API_KEY: "x" } }), "API_KEY looks secret");
@@ -47,6 +48,12 @@ test("no secret enters the queue: variables and env files stay behind, and text 
     world.deputy.start({ task: "t", remote: true, schema: { type: "string", description: inEnv } }),
     "MY_TOKEN",
   );
+  const [token] = dummySecrets().GitHub[1];
+  writeFiles(world.home, { "a.ts": `const a = "${inEnv}";` });
+  await refused(world.deputy.start({ task: `use ${token}`, remote: true }), "TOKEN");
+  await expect(world.cli(["map", "--remote", "--rewrite", "t", "a.ts"], { cwd: world.home })).resolves.toMatchObject({
+    stderr: expect.stringContaining("a.ts holds the value of MY_TOKEN"),
+  });
   writeFiles(world.project, { "é b.db": `\0\r${inEnv}` });
   await refused(world.deputy.start({ task: "t", remote: true }), "in é b.db holds the value of MY_TOKEN");
   expect(git(world.project, "branch", "--list", "deputy/*").trim()).toBe(`deputy/${run.id}`);

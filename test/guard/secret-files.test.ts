@@ -66,6 +66,7 @@ test.each([
     "local.settings.json",
     '{"A": "Server=db.internal;Password=«dummy-1»;", "B": "Server=localhost,1433;Password=dummy-2"}',
   ],
+  ["external-secret.yaml", "secretName: app-secret\nkey: db-password\npassword: Enter your password"],
   [".netrc", "machine git.internal login me password «dummy-1»\n"],
   ["master.key", `«${random(32, HEX)}»\n`],
   ["ca.pem", `-----BEGIN CERTIFICATE-----\n${random(64)}\n-----END CERTIFICATE-----\n`],

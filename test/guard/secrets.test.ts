@@ -2,7 +2,8 @@ import { join } from "node:path";
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { Masker } from "../../src/guard/masker.ts";
-import { commitAll, filesHolding, git } from "../support/files.ts";
+import { commitAll, filesHolding, git, writeFiles } from "../support/files.ts";
+import { dummySecrets, privateKey, randomSource } from "../support/secrets.ts";
 import { bash, createWorld, doing } from "../support/world.ts";
 
 const tool = (name, args) => ({ calls: [[name, args]] });
@@ -157,4 +158,121 @@ test("a mask that a resumed worker writes back stands for its value still", asyn
   });
   await world.deputy.wait(await world.deputy.resume(await world.deputy.run("t"), "write"));
   expect(world.read(path)).toBe("DB_PASSWORD=dummy-123456\nA=1\n");
+});
+
+const random = randomSource();
+const sent = (world) => JSON.stringify(world.requests.map(({ body }) => body));
+
+test("a reviewer passes no secret to its model from files, git's history or a neighbour", async () => {
+  const dummies = Object.values(dummySecrets());
+  const notes = dummies.map(([text]) => text).join("\n\n");
+  const world = await createWorld(
+    doing(
+      tool("read", { path: "notes.txt" }),
+      bash("git log -p"),
+      bash("cat ~/neighbour/.env"),
+      tool("read", { path: "~/neighbour/.env" }),
+    ),
+    { project: { "notes.txt": notes }, home: { "neighbour/.env": "DB_PASSWORD=dummy-123456\n" } },
+  );
+  commitAll(world.project);
+  const { text } = await world.readers.run("t");
+  for (const result of JSON.parse(text)) expect(result).toContain("[secret:");
+  const secrets = [...dummies.flatMap(([, some]) => some), "dummy-123456"];
+  expect(secrets.filter((secret) => sent(world).includes(secret))).toEqual([]);
+});
+
+test("values of tracked secret files and of build tools' config are masked, also when they are encoded", async () => {
+  const home = {
+    ".yarnrc.yml": "npmAuthToken: dummy-yarn-1",
+    ".m2/settings.xml": "<server><password>dummy-maven-2</password></server>",
+    ".gradle/gradle.properties": "signing.password=dummy-gradle-3",
+    ".config/pip/pip.conf": "index-url = https://me:dummy-pip-4@pypi.internal",
+    ".cargo/config.toml": 'token = "dummy-cargo-5"',
+    ".nuget/NuGet/NuGet.Config": '<add key="ClearTextPassword" value="dummy-nuget-6" />',
+  };
+  const project = {
+    "config/secrets.yml": "password: dummy-tracked-7\n",
+    "tls.key": privateKey(),
+    "copies.txt": Object.values(home)
+      .join()
+      .match(/dummy-\w+-\d/g)
+      .join("\n"),
+  };
+  const world = await createWorld(
+    doing(bash("base64 config/secrets.yml"), bash("sed -n 5p tls.key; rev copies.txt; echo; base64 -w0 tls.key")),
+    { home, project },
+  );
+  commitAll(world.project);
+  const [encoded, others] = JSON.parse((await world.readers.run("t")).text);
+  expect(encoded).toMatch(/^cGFzc3dvcmQ6I\w?\[secret:password\.\w+\]\S{0,4}\n$/);
+  expect(others).toMatch(/^(\/?\+*\[secret:[\w.]+\]\n){7}/);
+  expect(others).not.toMatch(/[\w+/]{60}/);
+});
+
+test("a value that was found by its shape is put back by a later attempt, and only where it still is", async () => {
+  const [kept, gone] = [random(32), random(32)];
+  const path = "config.ts";
+  const write = (lines) => (request) =>
+    tool("write", { path, content: `// new\n${request.toolResults[0].split("\n").slice(0, lines).join("\n")}` });
+  const echo = ({ toolResults }) => bash(`echo '${toolResults[0]}' > ${path}`);
+  const world = await createWorld(
+    [
+      tool("read", { path }),
+      "read",
+      tool("read", { path }),
+      write(2),
+      echo,
+      write(1),
+      ({ toolResults }) => JSON.stringify(toolResults.slice(2)),
+    ],
+    { project: { [path]: `apiKey = "${kept}";\napiKey = "${gone}";` } },
+  );
+  const run = await world.deputy.run("t");
+  writeFiles(world.project, { [path]: `apiKey = "${random(32)}";\napiKey = "${kept}";` });
+  const { text } = await world.deputy.wait(await world.deputy.resume(run, "write"));
+  expect(JSON.parse(text).map((output) => output.split(" ")[0])).toEqual(["Refused:", "Refused:", "Successfully"]);
+  expect(world.read(path)).toBe(`// new\napiKey = "${kept}";`);
+});
+
+test("a mask keeps its value when its name has got another one between attempts", async () => {
+  const write = tool("write", { path: ".env", content: "PREVIOUS=[secret:API_KEY]\n" });
+  const read = tool("read", { path: ".env" });
+  const world = await createWorld([read, "read", read, write, "end"], { project: { ".env": "API_KEY=dummy-old-1\n" } });
+  const run = await world.deputy.run("t");
+  writeFiles(world.project, { ".env": "API_KEY=dummy-new-2\nOLD_KEY=dummy-old-1\n" });
+  await world.deputy.wait(await world.deputy.resume(run, "write"));
+  expect(world.read(".env")).toBe("PREVIOUS=dummy-old-1\n");
+});
+
+test("attachments and earlier results are masked, and the task is not", async () => {
+  const [typed, attached, answered] = [1, 2, 3].map(() => `ghp_${random(36)}`);
+  const world = await createWorld(({ said }) => (said[0] === "first" ? answered : "ok"), {
+    apiKey: "!echo dummy-login-3",
+    project: { ".env": "API_KEY=dummy-env-1\nPORT=1\n", "a.txt": `${attached} dummy-login-3` },
+    home: { "far/secrets.yml": "password: dummy-far-2" },
+  });
+  await world.deputy.run({ task: "first", name: "first" });
+  await world.cli(["run", "--after", "first", typed, "@.env", "@~/far/secrets.yml"]);
+  await world.cli(["map", "--no-tools", "sum up", "a.txt"]);
+  const [, second, third] = world.requests.map(({ said }) => said[0]);
+  expect(second).toMatch(new RegExp(`\\[secret:TOKEN.*API_KEY=\\[secret:API_KEY\\]\nPORT=1.*${typed}`, "s"));
+  expect(third).toContain("[secret:LOGIN]");
+  expect(sent(world)).not.toMatch(new RegExp(`dummy-|${attached}|${answered}`));
+});
+
+test("a rewrite is sent masked and gets its values back, and fails if a mask comes back damaged", async () => {
+  const text = `\ufeffold = "[secret:NOTE]"\r\ntoken = "${random(32)}"\r\nb = "dummy-env-1"\r\n${privateKey().replaceAll("\n", "\r\n")}`;
+  const world = await createWorld(
+    ({ said }) => {
+      const [, name, file] = /<file name="(.*)">\n([\s\S]*)\n<\/file>/.exec(said[0]);
+      return name === "good.txt" ? file.replace("old", "new") : file.replace("[secret:token", "[secret: token");
+    },
+    { env: { MY_TOKEN: "dummy-env-1" }, project: { "good.txt": text, "bad.txt": text.replace("[secret:NOTE]", "") } },
+  );
+  const { stderr } = await world.cli(["map", "--rewrite", "--name", "batch", "t", "good.txt", "bad.txt"]);
+  expect(stderr).toMatch(/stands for no secret.*1 failed, 1 done|stands for no secret.*1 done, 1 failed/s);
+  expect(sent(world)).not.toMatch(/dummy-|[\w+/]{32}/);
+  await world.cli(["apply", "batch"]);
+  expect(world.read("good.txt")).toBe(text.replace("old", "new"));
 });
