@@ -13,7 +13,7 @@ const DIGEST = /\.([\da-f]{8})\]$/;
 /** Shorter lines of a key, such as its "-----BEGIN" line, are no secret. */
 const SECRET_LINE = /^[\w+/=-]{24,}$/;
 /** What is found in output is forgotten beyond this. It is found again in the file that it is written back to. */
-const MAX_FOUND = 2000;
+const MAX_FOUND_CHARS = 262_144;
 
 /** What lets a mask mean the same value in every attempt of a run. */
 export interface MaskHistory {
@@ -38,6 +38,7 @@ export class Masker {
   /** Values by digest: those that are kept for good, and the latest that were found in output. */
   readonly #kept = new Map<string, string>();
   readonly #found = new Map<string, string>();
+  #foundChars = 0;
 
   constructor(history: MaskHistory = { key: randomUUID(), shown: [], record() {} }) {
     this.#history = history;
@@ -160,9 +161,14 @@ export class Masker {
       this.#shown.add(plain);
       return plain;
     }
+    if (values === this.#found && !values.has(digest)) this.#foundChars += value.length;
     // A slice would keep the whole of its text in memory.
     if (!values.has(digest)) values.set(digest, structuredClone(value));
-    if (this.#found.size > MAX_FOUND) this.#found.delete(this.#found.keys().next().value ?? "");
+    for (const [oldest, { length }] of this.#foundChars > MAX_FOUND_CHARS ? this.#found : []) {
+      if (this.#foundChars <= MAX_FOUND_CHARS / 2) break;
+      this.#found.delete(oldest);
+      this.#foundChars -= length;
+    }
     return maskNamed(name, digest);
   }
 

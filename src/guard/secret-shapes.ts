@@ -45,7 +45,7 @@ const BARE = /[\w+/.~-][\w+/.~!@#$%^*=-]{7,4096}[([]?/y;
 const WHOLE_LINE = /[^\s"'`]{7,200}[^\s"'`,;({[\\](?=\r?\n|$)/y;
 /** Such a name is about a secret, or is a key of another kind. */
 const HARMLESS_NAME =
-  /_(URL|URI|ENDPOINT|HOST|FILE|PATH|DIR|NAME|USER(NAME)?|TYPE|PROVIDER|HELPER|METHOD|HEADER|PREFIX|REGEX|PATTERN|ARN|REF|VERSION|ALGORITHM|SHA\d*|DIGEST|CHECKSUM|FINGERPRINT|[JT]SX?|JSON)$|(^|_)(PUBLIC|PUBLISHABLE|CACHE|PRIMARY|FOREIGN|SORT|PARTITION|IDEMPOTENCY|OBJECT)_?KEY|(PAGE|NEXT|CONTINUATION)_TOKEN/;
+  /_(URL|URI|ENDPOINT|HOST|FILE|PATH|DIR|NAME|USER(NAME)?|TYPE|PROVIDER|HELPER|METHOD|HEADER|PREFIX|REGEX|PATTERN|ARN|REF|VERSION|ALGORITHM|SHA\d*|DIGEST|CHECKSUM|FINGERPRINT)$|(^|_)(PUBLIC|PUBLISHABLE|CACHE|PRIMARY|FOREIGN|SORT|PARTITION|IDEMPOTENCY|OBJECT)_?KEY|(PAGE|NEXT|CONTINUATION)_TOKEN/;
 const PLACEHOLDER =
   /example|placeholder|redacted|change-?me|your[_-]|x{6}|\*{3}|\.{3}|[$#{]\{|^\$(\w+($|\$)|\()|^[<%{[].*[>%}\]]$|abcdefghijklmnopqrstuvwxyz/i;
 
@@ -61,7 +61,8 @@ export function variableName(name: string): string {
 
 export function isSecretName(name: string): boolean {
   const variable = variableName(name);
-  return looksSecret(variable, "") && (!HARMLESS_NAME.test(variable) || variable.includes("WEBHOOK"));
+  const isHarmless = /\.([jt]sx?|json)$/.test(name) || (HARMLESS_NAME.test(variable) && !variable.includes("WEBHOOK"));
+  return looksSecret(variable, "") && !isHarmless;
 }
 
 /** Code, paths and slugs are mostly words that can be spoken. */
@@ -128,6 +129,7 @@ function keyLinesIn(text: string): Span[] {
       // The last line of a key is shorter than the others.
       const last = runs.at(-1);
       const isShort = last && last[0].length >= 8 && (last[0].endsWith("=") || isRandom(last[0]));
+      // Quotes, prefixes and blank lines stand between the lines of a key, but not many in a row.
       if (body.length > 0 || (isShort && !KEY_HEADER.test(line))) others = 0;
       else if (KEY_HEADER.test(line) || ++others < 4) continue;
       else break;
@@ -153,13 +155,14 @@ function assignedIn(text: string): Span[] {
     const [name = ""] = /\w[\w.-]*/.exec(text.slice(first, start)) ?? [];
     if (!isSecretName(name)) continue;
 
-    // In an env file or a config file a value is the rest of its line, and a password need not be random.
+    // A password, or a value in an env file, may be short and is the rest of its line.
     const isSetting = /^([^,;]|^)[A-Z\d_]+=["']?$/.test(text.slice(Math.max(0, first - 1), start));
     const isWeak = isSetting || /(pass(word|wd|phrase)?|pwd)$/i.test(name);
     const value = quote ? at(QUOTED) : (isWeak && !/\w>$/.test(lead) && at(WHOLE_LINE)) || at(BARE);
     // A long word is not read again for each name inside it.
     if (value && !quote && value.length > 200) ASSIGNMENT.lastIndex = start + value.length;
     if (!value || PLACEHOLDER.test(value) || /^[.~]*\/[a-z]{3,}\/|:\/\//.test(value)) continue;
+    // After only a space or a comma, or under a name such as `key`, most values are no secret.
     const isLoose = !scheme && /^[\w.-]+(["'],| )/.test(lead);
     const isVague = /^(keys?|auth|pass)$/i.test(name) && !isSetting;
     const shortest = isLoose || isVague ? 20 : isWeak ? 8 : 12;

@@ -90,9 +90,11 @@ export function secretsInText(text: string, path: string): Secret[] {
     );
     const isOdd =
       isAllSecrets && /^(?!\/[a-z]+\/)(?=.*\d)(?=.*[a-zA-Z\d]{12})[\w+/=-]{20,}$/.test(value) && isRandom(value);
+    const isSecretAddress = isAllSecrets && looksSecret(name, "") && /:\/\/.*[/=](?=[a-z]*\d)[a-z\d]{20}/i.test(value);
     // A Kubernetes manifest says which `key` it wants, and a translation has a sentence for "password".
     const isText = !isEnvFile(file) && (name === "key" ? /^[a-z._/-]+$/ : /^[A-Z][a-z]*( [a-z]+)+[.!?]?$/).test(value);
-    const isSecret = (isSecretName(name) || isOdd || looksSecret("", value)) && !REFERENCE.test(value) && !isText;
+    const isSecret =
+      (isSecretName(name) || isOdd || isSecretAddress || looksSecret("", value)) && !REFERENCE.test(value) && !isText;
     return isSecret && inside.length === 0 ? secretsIn({ [name]: value }, [name]) : inside;
   });
   // Rails' master.key and the like hold nothing but the key.

@@ -158,7 +158,7 @@ test.each([
 
 test("only the latest values that were found in output are remembered", () => {
   const masker = new Masker();
-  const tokens = Array.from({ length: 5000 }, () => `ghp_${random(36)}`);
+  const tokens = Array.from({ length: 10_000 }, () => `ghp_${random(36)}`);
   const masks = masker.mask(tokens.join("\n")).split("\n");
   expect([masks[0], masks.at(-1)].map((mask) => masker.unmask(mask))).toEqual([masks[0], tokens.at(-1)]);
 });

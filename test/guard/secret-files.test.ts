@@ -41,6 +41,7 @@ test.each([
   ],
   [".env", 'A_SECRET="«first-line\r\nsecond-line»"\nB_SECRET="«one\\ntwo \\"three\\"»"\nNAME="open\nC_KEY="«dummy-1»"'],
   [".env", `OTHER=«${random(32)}»\nMODEL=claude-sonnet-4-20250514\nAUTH_URL=https://id.internal/a\nTLS_KEY=./certs/a`],
+  [".env", `SECRET_URL=«https://a.internal/${random(32, HEX)}»\nCREDENTIALS_JSON=«{"a":"dummy-1"}»`],
   [".envrc", "export A_TOKEN=$(pass show a)\nexport B_TOKEN=$A_TOKEN"],
   [
     ".env",
