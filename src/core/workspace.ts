@@ -18,6 +18,8 @@ export interface RunPaths {
   agentDir: string;
   /** The run's private folder, which holds its temp folder. */
   scratch: string;
+  /** Holds its commands' long outputs. It is the one part of the state folder that the worker may read. */
+  logs: string;
   /** Unset for a reader. */
   scope?: Scope;
   /** Hooks and config in the project, which a worker must not change. */

@@ -96,7 +96,9 @@ export class Refusals {
     const signs = [...this.#signs].join("\n");
     const all = REFUSALS.filter(([pattern], place) => (hasFailed || place < WRITE_REFUSALS) && pattern.test(signs));
     const known = all[0] === REFUSALS[0] ? all.filter((refusal) => refusal !== REFUSALS[1]) : all;
-    const said = hasFailed ? `${command}\n${this.#tail}`.replace(/(~|\$HOME)\//g, () => `${homeOf(env)}/`) : "";
+    const spelled = hasFailed ? `${command}\n${this.#tail}`.replace(/(~|\$HOME)\//g, () => `${homeOf(env)}/`) : "";
+    // Its saved outputs are readable, though they lie in a hidden folder.
+    const said = spelled.replaceAll(policy.paths.logs, "");
     const isHiddenFromIt = (path: string): boolean =>
       !isWithin(path, policy.temp) && !isWithin(path, policy.paths.root);
     const hidden = said && policy.hiddenBelow("/").find((path) => said.includes(path) && isHiddenFromIt(path));

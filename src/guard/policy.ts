@@ -54,7 +54,7 @@ export class Policy {
         ...this.#hiddenByUser,
       ]),
       ...give("write", [this.temp, join(scratch, "pipes"), ...paths.live]),
-      ...give("read", [scratch, ...AGENT_DIR_READABLE.map((name) => join(agentDir, name))]),
+      ...give("read", [scratch, paths.logs, ...AGENT_DIR_READABLE.map((name) => join(agentDir, name))]),
       ...allowed,
     ];
     // The project may lie in a folder that is hidden or writable, as one in /tmp does.
@@ -131,7 +131,7 @@ export class Policy {
   }
 
   createFolders(): void {
-    for (const folder of [this.temp, join(this.paths.scratch, "pipes")])
+    for (const folder of [this.temp, join(this.paths.scratch, "pipes"), this.paths.logs])
       mkdirSync(folder, { recursive: true, mode: 0o700 });
   }
 }

@@ -1,3 +1,5 @@
+import { mkdirSync } from "node:fs";
+import { join } from "node:path";
 import {
   type AgentSession,
   createAgentSession,
@@ -107,6 +109,13 @@ export async function openWorker(
   // Before each request Pi copies the whole conversation for extensions to edit, even if there are none.
   if (!selectsAny(plan.extensions)) session.extensionRunner.emitContext = async (messages) => messages;
   if (paths.worktree) makePromptPathsRelative(session, plan.cwd, paths.worktree);
+
+  // Pi's MCP and codemode tools save long results in the temp folder for good. This one goes when the run ends.
+  // Only a process of its own loads extensions, and the worker cannot write there, so it cannot plant code for them.
+  if (selectsAny(plan.extensions)) {
+    process.env.TMPDIR = join(paths.scratch, "extensions");
+    mkdirSync(process.env.TMPDIR, { recursive: true, mode: 0o700 });
+  }
 
   recallFiles(
     session.messages.filter((message) => !isInherited(message)),

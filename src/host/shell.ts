@@ -3,6 +3,7 @@ import { LONGEST_TIMER_MS } from "../core/duration.ts";
 import { throughRtk } from "../core/rtk.ts";
 import { pick, type Variables } from "../core/variables.ts";
 import type { Guard } from "../guard/guard.ts";
+import { CommandOutput } from "./command-output.ts";
 import { asAnyTool } from "./file-tools.ts";
 
 /** What Pi tells each command about the session that runs it. */
@@ -41,12 +42,22 @@ export function createShell(cwd: string, guard: Guard, commandPrefix: string | u
   };
 
   const bash = createBashToolDefinition(cwd, { commandPrefix, operations: { exec } });
-  const execute: typeof bash.execute = async (call, input, ...rest) =>
-    await bash.execute(
+  const execute: typeof bash.execute = async (call, input, ...rest) => {
+    const output = new CommandOutput(guard.policy.paths.logs);
+    const operations: BashOperations = {
+      exec: (command, folder, options) =>
+        exec(command, folder, { ...options, onData: (data) => output.write(data) }).finally(() =>
+          options.onData(Buffer.from(output.end())),
+        ),
+    };
+    const result = await createBashToolDefinition(cwd, { commandPrefix, operations }).execute(
       call,
       rtkEnv ? { ...input, command: await throughRtk(input.command, rtkEnv, cwd) } : input,
       ...rest,
     );
+    Object.assign(result.structuredContent ?? {}, output.forScripts);
+    return result;
+  };
 
   return {
     tool: asAnyTool({ ...bash, execute }),

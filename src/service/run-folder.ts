@@ -41,6 +41,11 @@ export class RunFolder {
     return join(this.path, "output");
   }
 
+  /** The long outputs of its commands. */
+  get logs(): string {
+    return join(this.path, "logs");
+  }
+
   create(): void {
     mkdirSync(this.path, { recursive: true, mode: 0o700 });
   }

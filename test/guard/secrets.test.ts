@@ -76,7 +76,7 @@ test("a variable that the config passes reaches the shell and stays masked, also
   );
   const { text } = await world.client({ env: { TMPDIR: world.root } }).run("t");
   expect(text).toContain("5000 [secret:DEPLOY_KEY]");
-  expect(text).toContain(`Full output: ${world.root}`);
+  expect(text).toContain(`Full output: ${world.agentDir}`);
   expect(filesHolding(world.root, "dummy-pass-1")).toEqual([]);
 });
 

@@ -8,6 +8,7 @@ import { HOME_CONFIG } from "../../guard/places.ts";
 import { realPathOf } from "../../guard/real-path.ts";
 import type { Repository } from "../../workspace/git.ts";
 import type { RunRecord } from "../record.ts";
+import { RunFolder } from "../run-folder.ts";
 
 export const scratchOf = (paths: StatePaths, id: string): string => join(scratchRootOf(paths.state), id);
 
@@ -55,6 +56,7 @@ export function runPathsOf(paths: StatePaths, record: RunRecord, repository: Rep
     worktree: worktree?.path,
     agentDir: paths.agentDir,
     scratch,
+    logs: new RunFolder(paths.state, id).logs,
     scope: entries && (isWholeWorktree ? { root, entries: WHOLE_FOLDER } : { root: cwd, entries }),
     protected: entries ? config.filter((path) => path !== cwd && path !== root) : [],
     live: [...opened, ...(record.reservedFiles ?? [])].map((path) => realPathOf(path)),
