@@ -125,6 +125,7 @@ const configSchema = section({
   }),
   cleanup: section({
     checkpointMaxAgeDays: amount.describe("The age at which deputy clean removes a run. Default: 30."),
+    checkpointMaxMb: amount.describe("What a project's checkpoints may take besides the last three. Default: 256."),
   }),
 });
 

@@ -1,3 +1,4 @@
+import { hash } from "node:crypto";
 import { globSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { loadUserConfig, maxAgeMsOf } from "../config/config.ts";
@@ -11,18 +12,27 @@ import { oneLine } from "../core/text.ts";
 import { changeOf } from "../workspace/change-set.ts";
 import type { Checkpoint, Checkpoints } from "../workspace/checkpoint.ts";
 import { covers } from "../workspace/files.ts";
+import type { Git } from "../workspace/git.ts";
+import { bytesOf, countFitting, keepOnly, repositoryBytes } from "../workspace/prune.ts";
+import { inTurn } from "../workspace/serial.ts";
 import { reversed, storeDifferences, withTempFolder } from "../workspace/trees.ts";
 import { VersionStore } from "../workspace/versions.ts";
 import type { Engine } from "./engine.ts";
 import { refuseBusyFiles } from "./landing.ts";
 import { gitEnvOf } from "./reservations.ts";
 
-/** Each week's checkpoints share a store that needs no other, so old ones go by deleting a folder. */
-const STORE_MS = 7 * 86_400_000;
+const DEFAULT_MAX_MB = 256;
+/** A large deletion can still be taken back after the prompt that asks about it. */
+const ALWAYS_KEPT = 3;
+/** Pruning rewrites a store, so expired checkpoints gather for this long before it is done for their sake. */
+const PRUNE_DELAY_MS = 7 * 86_400_000;
 
 type Stored = CheckpointListing & Checkpoint & { folder: string };
 
-/** The checkpoints that an owner takes of its project, turn by turn. */
+/**
+ * The checkpoints that an owner takes of its project, turn by turn. Each project has a store. The first release had one for
+ * each week, and those are read until they expire.
+ */
 export class Timeline {
   readonly #engine: Engine;
   readonly #caller: Caller;
@@ -37,9 +47,14 @@ export class Timeline {
     expireTimeline(engine);
   }
 
-  async take(label: string): Promise<CheckpointListing> {
-    const store = join(this.#root, String(Math.floor(Date.now() / STORE_MS)));
-    return this.#keep(store, await (await this.#open(store)).take(), label);
+  take(label: string): Promise<CheckpointListing> {
+    const store = join(this.#root, hash("sha256", this.#folder).slice(0, 16));
+    return inTurn(`timeline ${this.#folder}`, async () => {
+      const checkpoints = await this.#open(store);
+      const listing = this.#keep(store, await checkpoints.take(), label);
+      await this.#prune(store, checkpoints.git).catch(console.error);
+      return listing;
+    });
   }
 
   /** The newest first. */
@@ -52,10 +67,17 @@ export class Timeline {
   }
 
   /** Ignored files stay as they are. With `dryRun` it says only what would change. */
-  async restore(id: string, dryRun: boolean): Promise<Restored> {
+  restore(id: string, dryRun: boolean): Promise<Restored> {
+    return inTurn(`timeline ${this.#folder}`, () => this.#restore(id, dryRun));
+  }
+
+  async #restore(id: string, dryRun: boolean): Promise<Restored> {
     const [path] = /^\w+$/.test(id) ? globSync(`*/${id}.json`, { cwd: this.#root }) : [];
     const target = path && this.#read(join(this.#root, path));
-    if (!target) throw new DeputyError(`This project has no checkpoint ${oneLine(id, 40)}. It may have expired.`);
+    if (!target)
+      throw new DeputyError(
+        `This project has no checkpoint ${oneLine(id, 40)}. It may have expired, or made room for newer ones.`,
+      );
     const store = join(this.#root, dirname(path));
     const checkpoints = await this.#open(store);
     const now = await checkpoints.take();
@@ -76,6 +98,26 @@ export class Timeline {
       const { written, conflicts } = await this.#engine.workshop.workspaces.checkout.write(this.#folder, edits);
       return { changed: written.map(changeOf), conflicts, saved };
     });
+  }
+
+  /** The older checkpoints are cut to half their limit, so that this is seldom needed. */
+  async #prune(store: string, git: Git): Promise<void> {
+    const { cleanup } = loadUserConfig(this.#engine.workshop.paths.agentDir);
+    const maxBytes = (cleanup?.checkpointMaxMb ?? DEFAULT_MAX_MB) * 2 ** 20;
+    const files = globSync("*.json", { cwd: store }).map((name) => join(store, name));
+    const overdue = oldestKept(this.#engine) - PRUNE_DELAY_MS;
+    const isOverdue = files.some((path) => statSync(path).mtimeMs < overdue);
+    const total = await repositoryBytes(git);
+    if (!isOverdue && total <= maxBytes) return;
+
+    const current = files.flatMap((path) => this.#read(path) ?? []).sort((a, b) => b.at.localeCompare(a.at));
+    const trees = current.map(({ tree }) => tree);
+    const newestBytes = await bytesOf(git, trees.slice(0, ALWAYS_KEPT));
+    if (!isOverdue && total <= newestBytes + maxBytes) return;
+    const count = await countFitting(git, trees, newestBytes + maxBytes / 2);
+    const kept = new Set(current.slice(0, count).map(({ id }) => join(store, `${id}.json`)));
+    for (const path of files) if (!kept.has(path)) rmSync(path);
+    await keepOnly(git, trees.slice(0, count));
   }
 
   #open(store: string): Promise<Checkpoints> {
