@@ -16,6 +16,7 @@ import { addRunCommands } from "./commands/run.ts";
 import { addSetupCommands } from "./commands/setup.ts";
 import { addUiCommand } from "./commands/ui.ts";
 import { addExamples } from "./examples.ts";
+import { showNotice } from "./notice.ts";
 import { EXIT, note } from "./output.ts";
 
 const AFTERWORD = `
@@ -50,7 +51,7 @@ async function main(args: string[]): Promise<void> {
   addExamples(program);
 
   const isBare = args.every((arg) => arg === "--all" || arg === "--json");
-  await program.parseAsync(isBare ? ["status", ...args] : args, { from: "user" });
+  await program.parseAsync(isBare ? ["status", ...args] : args, { from: "user" }).finally(showNotice);
 }
 
 function complain(message: string): void {

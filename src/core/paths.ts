@@ -25,6 +25,9 @@ export function extraCertificatesOf({ env, cwd }: { env: Variables; cwd: string 
   return path && existsSync(path) ? path : undefined;
 }
 
+/** In the state folder: what the service has to tell the user, until the command line has shown it. */
+export const NOTICE_FILE = "notice.txt";
+
 export interface StatePaths {
   agentDir: string;
   state: string;

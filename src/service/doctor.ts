@@ -1,3 +1,5 @@
+import { globSync } from "node:fs";
+import { join } from "node:path";
 import { loadConfig, loadUserConfig } from "../config/config.ts";
 import { guardSettingsOf } from "../config/guard-settings.ts";
 import { wantedModels } from "../config/models.ts";
@@ -35,6 +37,12 @@ export async function diagnose(workshop: Workshop, caller: Caller): Promise<Chec
       return false;
     }
   };
+
+  const { state } = workshop.paths;
+  for (const name of globSync("deputy.db.damaged-*", { cwd: state }).filter((one) => !one.endsWith("-shm"))) {
+    const detail = `${join(state, name)} is from a damaged store that was rebuilt. Delete it if nothing is missing.`;
+    checks.push({ name: "store", status: "warning", detail });
+  }
 
   let logins: string[] = [];
   const hasPi = await check("pi", async () => {

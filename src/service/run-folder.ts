@@ -12,8 +12,20 @@ import {
 import { join } from "node:path";
 import type { RunEvent } from "../core/events.ts";
 import { parseJsonLine, toJsonLine } from "../core/json-lines.ts";
+import type { Input } from "../core/plan.ts";
 import { ANSWER_FILE, type EndedRun, SESSION_FILE } from "../core/run.ts";
+import { statsOf } from "../workspace/files.ts";
 import { VersionStore } from "../workspace/versions.ts";
+import type { RunRecord } from "./record.ts";
+
+const RECORD_FILE = "record.json";
+const INPUT_FILE = "input.json";
+
+/** What the store needs to have a run back. `key` is that of the request that made it. */
+export interface SavedRun {
+  record: RunRecord;
+  input: { key: string; task: string; attachments: Input[] };
+}
 
 /** A run's files: its events, its Pi session, and a record of each attempt. */
 export class RunFolder {
@@ -44,6 +56,34 @@ export class RunFolder {
   /** The long outputs of its commands. */
   get logs(): string {
     return join(this.path, "logs");
+  }
+
+  /** When its copy of the record was last written. Undefined if it has none. */
+  get savedAt(): number | undefined {
+    return statsOf(this.path, RECORD_FILE)?.mtimeMs;
+  }
+
+  /** Never throws. A copy that cannot be brought up to date is removed, so that it never replaces a newer record. */
+  saveRecord(format: number, recordJson: string): void {
+    const path = join(this.path, RECORD_FILE);
+    try {
+      writeFileSync(`${path}.tmp`, `{"format":${format},"record":${recordJson}}`, { mode: 0o600 });
+      renameSync(`${path}.tmp`, path);
+    } catch {
+      for (const stale of [path, `${path}.tmp`]) rmSync(stale, { force: true });
+    }
+  }
+
+  readRecord(): { format: number; record: RunRecord } | undefined {
+    return this.#readJson(RECORD_FILE);
+  }
+
+  saveInput(input: SavedRun["input"]): void {
+    writeFileSync(join(this.path, INPUT_FILE), JSON.stringify(input), { mode: 0o600 });
+  }
+
+  readInput(): SavedRun["input"] | undefined {
+    return this.#readJson(INPUT_FILE);
   }
 
   create(): void {
@@ -88,5 +128,9 @@ export class RunFolder {
     rmSync(draft, { force: true });
     writeFileSync(draft, `${JSON.stringify(run, null, 2)}\n`, { mode: 0o400 });
     renameSync(draft, path);
+  }
+
+  #readJson<T>(name: string): T | undefined {
+    return statsOf(this.path, name) && parseJsonLine<T>(readFileSync(join(this.path, name), "utf8"));
   }
 }

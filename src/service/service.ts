@@ -2,7 +2,6 @@ import { once } from "node:events";
 import { rmdir, rmSync } from "node:fs";
 import { createServer as createHttpServer } from "node:http";
 import { createServer, type Server } from "node:net";
-import { join } from "node:path";
 import { launchService } from "../core/launch.ts";
 import { type StatePaths, scratchRootOf } from "../core/paths.ts";
 import { currentRelease, isNewer, type Release } from "../core/release.ts";
@@ -15,10 +14,9 @@ import { Ledger } from "./ledger.ts";
 import { type Methods, runMethods } from "./methods.ts";
 import { Recovery } from "./recovery.ts";
 import type { Cluster } from "./remote.ts";
+import { openStore } from "./repair/open-store.ts";
 import { type Envelope, respond } from "./server.ts";
 import { Settings } from "./settings.ts";
-import { Sql } from "./sql.ts";
-import { Store } from "./store.ts";
 import { finishInterruptedLanding } from "./workspaces/land.ts";
 import { Workspaces } from "./workspaces/workspaces.ts";
 
@@ -37,9 +35,9 @@ export async function startService(
   openCluster: (engine: Engine) => Promise<Cluster>,
 ): Promise<void> {
   const release = currentRelease();
-  const sql = new Sql(join(paths.state, "deputy.db"));
+  const { sql, store } = openStore(paths);
   const history = new History(sql);
-  const ledger = new Ledger(new Store(sql), history, paths.state);
+  const ledger = new Ledger(store, history, paths.state);
   const hosts = new Hosts(paths);
   let cluster: Promise<Cluster> | undefined;
   const engine: Engine = new Engine({

@@ -32,16 +32,12 @@ export class Settings {
   }
 
   all<K extends keyof Kinds>(kind: K): Record<string, Kinds[K]> {
-    const rows = this.#sql.rows<{ name: string; value: string }>(
-      "SELECT name, value FROM settings WHERE kind = ?",
-      kind,
-    );
-    return Object.fromEntries(rows.map(({ name, value }) => [name, JSON.parse(value)]));
+    const sql = "SELECT '[' || json_quote(name) || ',' || value || ']' FROM settings WHERE kind = ?";
+    return Object.fromEntries(this.#sql.parsed<[string, Kinds[K]]>(sql, kind));
   }
 
   get<K extends keyof Kinds>(kind: K, name: string): Kinds[K] | undefined {
-    const [value] = this.#sql.column("SELECT value FROM settings WHERE kind = ? AND name = ?", kind, name);
-    return value === undefined ? undefined : JSON.parse(value);
+    return this.#sql.parsed<Kinds[K]>("SELECT value FROM settings WHERE kind = ? AND name = ?", kind, name)[0];
   }
 
   /** The preset that is active in the project of a folder. */

@@ -1,36 +1,66 @@
 import type { SQLInputValue } from "node:sqlite";
 import type { EarlierResult, Input } from "../core/plan.ts";
 import type { Imprint } from "./imprint.ts";
+import { MIGRATIONS } from "./migrations.ts";
 import type { RunRecord } from "./record.ts";
+import { RunFolder, type SavedRun } from "./run-folder.ts";
 import type { Sql } from "./sql.ts";
 
-/** The runs, in SQLite. What is large and never changes, the task and its files, is kept apart from what does. */
+const endOf = ({ status }: RunRecord): number | null => (status.state === "ended" ? status.endedAt : null);
+
+/**
+ * The runs, in SQLite. What is large and never changes, the task and its files, is kept apart from what does. Each run's folder
+ * has a copy of both, from which a damaged store is rebuilt.
+ */
 export class Store {
   readonly #sql: Sql;
+  readonly #stateFolder: string;
 
-  constructor(sql: Sql) {
+  constructor(sql: Sql, stateFolder: string) {
     this.#sql = sql;
+    this.#stateFolder = stateFolder;
   }
 
   insert(record: RunRecord, key: string, input: { task: string; attachments: Input[] }, imprint: Imprint): void {
+    const folder = new RunFolder(this.#stateFolder, record.id);
+    const json = JSON.stringify(record);
+    folder.saveInput({ key, ...input });
     this.#sql.transaction(() => {
-      const columns = [record.id, key, record.name ?? null, record.origin, JSON.stringify(record)];
-      this.#sql.run("INSERT INTO runs (id, request_key, name, origin, record) VALUES (?, ?, ?, ?, ?)", ...columns);
-      this.#sql.run("INSERT INTO inputs VALUES (?, ?, ?)", record.id, input.task, JSON.stringify(input.attachments));
+      this.#insert(record, json, { key, ...input });
       this.saveImprint(record.id, imprint);
-      const { batch, origin, id } = record;
-      if (batch)
-        this.#sql.run("INSERT OR REPLACE INTO batches VALUES (?, ?, ?, ?)", batch.name, origin, batch.file, id);
     });
+    // Last, so that a run that was never stored is never recovered.
+    folder.saveRecord(MIGRATIONS.length, json);
   }
 
   save(record: RunRecord): void {
-    const endedAt = record.status.state === "ended" ? record.status.endedAt : null;
+    const endedAt = endOf(record);
+    const json = JSON.stringify(record);
+    new RunFolder(this.#stateFolder, record.id).saveRecord(MIGRATIONS.length, json);
     this.#sql.transaction(() => {
       const sql = "UPDATE runs SET record = ?, ended_at = ?, collected = collected AND ? WHERE id = ?";
-      this.#sql.run(sql, JSON.stringify(record), endedAt, Number(endedAt !== null), record.id);
+      this.#sql.run(sql, json, endedAt, Number(endedAt !== null), record.id);
       if (endedAt !== null) this.#sql.run("DELETE FROM environments WHERE id = ?", record.id);
     });
+  }
+
+  /** Takes a run back from its folder, in place of whatever the store has of it. */
+  restore(record: RunRecord, input: SavedRun["input"]): void {
+    this.#sql.transaction(() => {
+      for (const table of ["runs", "inputs"]) this.#sql.run(`DELETE FROM ${table} WHERE id = ?`, record.id);
+      this.#insert(record, JSON.stringify(record), input);
+      if (endOf(record) !== null) this.markCollected([record.id]);
+    });
+  }
+
+  /** Gives its copies to the folder of a run that an earlier release stored, or whose copy could not be written. */
+  copyToFolder(id: string): void {
+    const folder = new RunFolder(this.#stateFolder, id);
+    const [record, input] = [this.get(id), this.input(id)];
+    if (!record || !input) return;
+    folder.create();
+    folder.saveInput(input);
+    folder.saveRecord(MIGRATIONS.length, JSON.stringify(record));
   }
 
   delete(id: string): void {
@@ -58,7 +88,12 @@ export class Store {
   }
 
   attachments(id: string): Input[] {
-    return JSON.parse(this.#sql.column("SELECT attachments FROM inputs WHERE id = ?", id)[0] ?? "[]");
+    return this.#sql.parsed<Input[]>("SELECT attachments FROM inputs WHERE id = ?", id)[0] ?? [];
+  }
+
+  input(id: string): SavedRun["input"] | undefined {
+    const [key] = this.#sql.column("SELECT request_key FROM runs JOIN inputs USING (id) WHERE id = ?", id);
+    return key === undefined ? undefined : { key, task: this.task(id), attachments: this.attachments(id) };
   }
 
   saveEarlierResult(id: string, place: number, result: EarlierResult): void {
@@ -66,13 +101,11 @@ export class Store {
   }
 
   earlierResults(id: string): EarlierResult[] {
-    return this.#sql
-      .column("SELECT result FROM earlier_results WHERE id = ? ORDER BY place", id)
-      .map((json) => JSON.parse(json));
+    return this.#sql.parsed("SELECT result FROM earlier_results WHERE id = ? ORDER BY place", id);
   }
 
   imprint(id: string): Imprint {
-    return JSON.parse(this.#sql.column("SELECT imprint FROM environments WHERE id = ?", id)[0] ?? "null");
+    return this.#sql.parsed("SELECT imprint FROM environments WHERE id = ?", id)[0] as Imprint;
   }
 
   ids(): string[] {
@@ -131,7 +164,15 @@ export class Store {
     return this.#sql.column(sql, origin);
   }
 
+  #insert(record: RunRecord, json: string, { key, task, attachments }: SavedRun["input"]): void {
+    const { id, name = null, origin, batch } = record;
+    const sql = "INSERT INTO runs (id, request_key, name, origin, ended_at, record) VALUES (?, ?, ?, ?, ?, ?)";
+    this.#sql.run(sql, id, key, name, origin, endOf(record), json);
+    this.#sql.run("INSERT INTO inputs VALUES (?, ?, ?)", id, task, JSON.stringify(attachments));
+    if (batch) this.#sql.run("INSERT OR REPLACE INTO batches VALUES (?, ?, ?, ?)", batch.name, origin, batch.file, id);
+  }
+
   #records(sql: string, ...values: SQLInputValue[]): RunRecord[] {
-    return this.#sql.column(sql, ...values).map((json) => JSON.parse(json));
+    return this.#sql.parsed(sql, ...values);
   }
 }
