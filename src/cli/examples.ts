@@ -20,7 +20,7 @@ diff jitter
 apply jitter
 undo jitter
 reserve exp-7 --env HYPOTHESIS="wider layers"
-clean --older-than 7d
+clean --older-than 7d --dry-run
 clean jitter --discard
 pools --json
 pools set 'groq/*' --requests 4

@@ -70,7 +70,8 @@ export function loadUserConfig(agentDir: string | undefined): Config {
 
 /** The age at which runs and checkpoints are old. */
 export function maxAgeMsOf({ cleanup }: Config): number {
-  return (cleanup?.checkpointMaxAgeDays ?? 30) * 86_400_000;
+  const days = cleanup?.checkpointMaxAgeDays ?? 30;
+  return days === "off" ? Infinity : days * 86_400_000;
 }
 
 export function configuredPools({ maxConcurrent, maxLocalConcurrent, pools }: Config): PoolRules {

@@ -124,7 +124,9 @@ const configSchema = section({
     ca: text.describe("A certificate to trust for TLS, relative to the agent folder."),
   }),
   cleanup: section({
-    checkpointMaxAgeDays: amount.describe("The age at which deputy clean removes a run. Default: 30."),
+    checkpointMaxAgeDays: z
+      .union([amount, z.literal("off")], { error: 'expected a number of days, or "off"' })
+      .describe("The age at which runs and checkpoints expire. Default: 30."),
     checkpointMaxMb: amount.describe("What a project's checkpoints may take besides the last three. Default: 256."),
   }),
 });

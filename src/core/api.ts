@@ -143,6 +143,8 @@ export interface CleanSettings {
   olderThanMs?: number;
   /** Also deletes the named run's work. */
   discard?: boolean;
+  /** Says what would be removed and left, and changes nothing. */
+  dryRun?: boolean;
 }
 
 export interface Cleaned {

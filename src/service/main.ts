@@ -1,13 +1,12 @@
-import { chmodSync, closeSync, openSync, statSync, truncateSync, writeSync } from "node:fs";
+import { chmodSync, closeSync, openSync, writeSync } from "node:fs";
 import { devNull } from "node:os";
 import { json } from "node:stream/consumers";
 import { messageOf } from "../core/errors.ts";
 import { SERVICE_READY, SERVICE_TAKEN } from "../core/launch.ts";
 import { openStatePaths } from "../core/paths.ts";
+import { limitLog } from "./disk/expiry.ts";
 import { takeLock } from "./lock.ts";
 import { type Handover, startService } from "./service.ts";
-
-const MAX_LOG_BYTES = 5 * 1024 * 1024;
 
 /** Tells whoever started this process how it went. That one may be gone by now. */
 function report(outcome: string): void {
@@ -28,7 +27,7 @@ async function main(agentDir: string): Promise<void> {
   const lock = takeLock(paths.state);
   if (!lock) return report(SERVICE_TAKEN);
   chmodSync(paths.state, 0o700);
-  if ((statSync(paths.log, { throwIfNoEntry: false })?.size ?? 0) > MAX_LOG_BYTES) truncateSync(paths.log);
+  limitLog(paths.log);
   // The log shares a disk with everything else, and failing to write it must not end the service.
   process.stderr.on("error", () => {});
   // biome-ignore lint/style/noRestrictedImports: the one way in, so that a machine on its own never loads it or BullMQ

@@ -12,7 +12,7 @@ import { abridged, type Run } from "../core/run.ts";
 import { didYouMean } from "../core/suggest.ts";
 import { processesOf } from "../guard/processes.ts";
 import { listModels } from "./catalogue.ts";
-import { clean } from "./cleaning.ts";
+import { cleanWithReserve } from "./cleaning.ts";
 import { cancel, resume, steer, untilEndedOrAsked, wrap } from "./controls.ts";
 import { diagnose } from "./doctor.ts";
 import type { Engine } from "./engine.ts";
@@ -171,7 +171,7 @@ export function runMethods(engine: Engine): Omit<Methods, "status" | "stop"> {
       return reserve(engine.workshop, caller, key, name, rest);
     },
 
-    clean: (params, { caller }) => clean(engine, caller, params),
+    clean: (params, { caller }) => cleanWithReserve(engine, caller, params),
 
     processes({ run }, call) {
       const { id } = find(run, call);

@@ -1,11 +1,14 @@
 import { once } from "node:events";
-import { rmdir, rmSync } from "node:fs";
+import { mkdirSync, rmdir, rmSync } from "node:fs";
 import { createServer as createHttpServer } from "node:http";
 import { createServer, type Server } from "node:net";
+import { join } from "node:path";
 import { launchService } from "../core/launch.ts";
 import { type StatePaths, scratchRootOf } from "../core/paths.ts";
 import { currentRelease, isNewer, type Release } from "../core/release.ts";
 import { Checks } from "./checks/checks.ts";
+import { startExpiry } from "./disk/expiry.ts";
+import { fillReserve, withRoomToStart } from "./disk/reserve.ts";
 import { Engine } from "./engine.ts";
 import { History } from "./history.ts";
 import { Hosts } from "./hosts.ts";
@@ -35,9 +38,17 @@ export async function startService(
   openCluster: (engine: Engine) => Promise<Cluster>,
 ): Promise<void> {
   const release = currentRelease();
-  const { sql, store } = openStore(paths);
+  const { sql, store } = await withRoomToStart(paths.state, () => openStore(paths));
   const history = new History(sql);
   const ledger = new Ledger(store, history, paths.state);
+  const workspaces = await withRoomToStart(paths.state, () => {
+    const opened = new Workspaces(paths, ledger);
+    // The service's temp files hold copies of the user's. Here workers cannot read them, and a crash's are found again.
+    process.env.TMPDIR = join(paths.state, "tmp");
+    opened.trash.add(process.env.TMPDIR);
+    mkdirSync(process.env.TMPDIR, { recursive: true });
+    return opened;
+  });
   const hosts = new Hosts(paths);
   let cluster: Promise<Cluster> | undefined;
   const engine: Engine = new Engine({
@@ -46,7 +57,7 @@ export async function startService(
     hosts,
     history,
     settings: new Settings(sql),
-    workspaces: new Workspaces(paths, ledger),
+    workspaces,
     checks: new Checks(),
     cluster() {
       cluster ??= openCluster(engine);
@@ -57,9 +68,11 @@ export async function startService(
     createServer((socket) => hosts.accept(socket)),
     paths.hostSocket,
   );
-  await finishInterruptedLanding(engine.workshop.workspaces).catch(console.error);
+  await finishInterruptedLanding(workspaces).catch(console.error);
   const recovery = new Recovery(engine);
   await recovery.begin(handover.environments ?? {});
+  fillReserve(paths.state);
+  const stopExpiry = startExpiry(engine);
 
   let openRequests = 0;
   let leaving: Promise<number> | undefined;
@@ -73,9 +86,9 @@ export async function startService(
       () => {},
     );
     const working = await engine.suspend();
-    await Promise.all([...changing]);
-    await engine.workshop.workspaces.checkout.idle();
-    await Promise.all([hosts.stopAll(), successor ? undefined : engine.workshop.workspaces.dropSpares()]);
+    await Promise.all([...changing, stopExpiry()]);
+    await workspaces.checkout.idle();
+    await Promise.all([hosts.stopAll(), successor ? undefined : workspaces.dropSpares()]);
     ledger.catchUp();
     sql.close();
     rmdir(scratchRootOf(paths.state), () => {});
@@ -120,7 +133,8 @@ export async function startService(
   const server = createHttpServer({ keepAliveTimeout: 60_000 }, (request, response) => {
     const responded = respond({ methods, ledger, admit }, request, response);
     openRequests++;
-    if (/^\/(start|steer|resume|diff|land|restore|reserve|clean)$/.test(request.url ?? "")) changing.add(responded);
+    if (/^\/(start|steer|resume|diff|land|checkpoint|restore|reserve|clean)$/.test(request.url ?? ""))
+      changing.add(responded);
     void responded.finally(() => {
       openRequests--;
       changing.delete(responded);

@@ -70,6 +70,10 @@ export class Store {
     });
   }
 
+  flush(): void {
+    this.#sql.flush();
+  }
+
   saveImprint(id: string, imprint: Imprint): void {
     this.#sql.run("INSERT OR REPLACE INTO environments VALUES (?, ?)", id, JSON.stringify(imprint));
   }

@@ -71,19 +71,22 @@ export function addChangeCommands(program: Command): void {
     .argument("[run]")
     .option("--older-than <duration>", "the age at which a run is old (default: 30d)", parseDuration)
     .option("--discard", "also delete the named run's work")
+    .option("--dry-run", "say what would be removed and left, and change nothing")
     .addOption(jsonOption())
     .action(
       async (
         run: string | undefined,
-        { json, olderThan, discard }: JsonFlag & CleanSettings & { olderThan?: number },
+        { json, olderThan, discard, dryRun }: JsonFlag & CleanSettings & { olderThan?: number },
       ) => {
-        const results = await connect().clean({ run, olderThanMs: olderThan, discard });
+        const results = await connect().clean({ run, olderThanMs: olderThan, discard, dryRun });
         if (json) return printJson(run === undefined || results.length > 1 ? results : results[0]);
-        if (results.length === 0) note("There is nothing to clean.");
+        const verb = dryRun ? "Would remove" : "Removed";
+        if (results.length === 0) note("There is no run or worktree to clean.");
+        if (run === undefined) note(`${verb} the caches, the spare copies and any expired checkpoints.`);
         for (const { run: label, removed, left } of results) {
           print(
             oneLine(
-              [`${label}:`, removed.length > 0 ? `Removed its ${removed.join(", ")}.` : "", left ?? ""].join(" "),
+              [`${label}:`, removed.length > 0 ? `${verb} its ${removed.join(", ")}.` : "", left ?? ""].join(" "),
               2000,
             ),
           );

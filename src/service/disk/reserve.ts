@@ -1,0 +1,37 @@
+import { randomBytes } from "node:crypto";
+import { appendFileSync, rmSync, statfsSync } from "node:fs";
+import { join } from "node:path";
+import { removeTrees, statsOf } from "../../workspace/files.ts";
+
+/** More than SQLite's write-ahead log holds, so that the log can always be emptied into the store. */
+const RESERVE_BYTES = 5 * 2 ** 20;
+const LEFT_FREE_BYTES = 128 * 2 ** 10;
+const RESERVE_FILE = "reserve";
+
+/** Deleting a run takes a write to the store, so some of the disk is held back for when it is full. */
+export function fillReserve(state: string): void {
+  try {
+    const { bsize, blocks, bavail } = statfsSync(state);
+    const lacking = Math.min(RESERVE_BYTES, (blocks * bsize) / 8) - (statsOf(state, RESERVE_FILE)?.size ?? 0);
+    const bytes = Math.floor(Math.min(lacking, bavail * bsize - LEFT_FREE_BYTES));
+    // Zeros would take no room on a disk that compresses.
+    if (bytes > 0) appendFileSync(join(state, RESERVE_FILE), randomBytes(bytes));
+  } catch (error) {
+    console.error("Cannot fill the disk's reserve:", error);
+  }
+}
+
+export function releaseReserve(state: string): void {
+  rmSync(join(state, RESERVE_FILE), { force: true });
+}
+
+/** Runs a step of the service's start. If the disk is full, it frees the reserve and the caches and tries again. */
+export async function withRoomToStart<T>(state: string, step: () => T): Promise<T> {
+  try {
+    return step();
+  } catch (error) {
+    if (!/ENOSPC|EDQUOT|disk is full|disk I\/O|unable to open/.test(String(error))) throw error;
+    await removeTrees([RESERVE_FILE, "cache", "trash", "spares", "tmp"].map((name) => join(state, name)));
+    return step();
+  }
+}
