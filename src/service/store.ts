@@ -112,6 +112,10 @@ export class Store {
     return this.#sql.parsed("SELECT imprint FROM environments WHERE id = ?", id)[0] as Imprint;
   }
 
+  count(): number {
+    return this.#sql.column<number>("SELECT count(*) FROM runs")[0] ?? 0;
+  }
+
   ids(): string[] {
     return this.#sql.column("SELECT id FROM runs ORDER BY position");
   }

@@ -41,7 +41,15 @@ test("the run's folder holds its events, a session that Pi opens, and the same J
   expect(run).toMatchObject({ agent: "general", task: "the task", state: "ended", outcome: "done", endReason: "idle" });
   expect(run).toMatchObject({ text: "first answer", model: "lab/main", turns: 2, usage: { input: 200, output: 20 } });
   expect(run.usage.cost).toBeCloseTo(0.004);
-  expect(readdirSync(run.folder).sort()).toEqual(["answer.md", "attempt-1.json", "events.jsonl", "session.jsonl"]);
+  expect(readdirSync(run.folder).sort()).toEqual([
+    "answer.md",
+    "attempt-1.json",
+    "events.jsonl",
+    "input.json",
+    "logs",
+    "record.json",
+    "session.jsonl",
+  ]);
   expect(JSON.parse(readFileSync(join(run.folder, "attempt-1.json"), "utf8"))).toEqual(run);
   expect(
     readJsonLines(join(run.folder, "events.jsonl"))

@@ -6,6 +6,7 @@ import { expect, test } from "vitest";
 import { commitAll, filesHolding, writeFiles } from "../support/files.ts";
 import { bash, createWorld, obeying } from "../support/world.ts";
 
+const obeyingOrRewriting = (request) => (request.tools.length > 0 ? obeying(request) : "rewritten\n");
 const stateOf = ({ agentDir }) => join(agentDir, "deputy");
 const storeOf = (world) => join(stateOf(world), "deputy.db");
 
@@ -31,7 +32,7 @@ const DAMAGES = {
 };
 
 test.each(Object.keys(DAMAGES))("a store that is %s is named, and its runs come back whole", async (damage) => {
-  const world = await createWorld((request) => (request.tools.length > 0 ? obeying(request) : "rewritten\n"), {
+  const world = await createWorld(obeyingOrRewriting, {
     project: { "a.txt": "old\n", "b.txt": "old\n" },
   });
   const { deputy } = world;
@@ -124,22 +125,24 @@ test("a run that was working when the store was lost is cancelled with its chang
 });
 
 test("folders without a record give their results and their branches, and never widen what a run may write", async () => {
-  const world = await createWorld(obeying);
+  const world = await createWorld(obeyingOrRewriting, { project: { "c.txt": "old\n" } });
   const { deputy } = world;
   commitAll(world.project);
   const scoped = await deputy.run({ name: "scoped", task: "echo new > a.txt", files: ["a.txt"] });
   await deputy.run({ name: "branch", task: "echo new > b.txt", worktree: true });
+  await world.cli(["map", "--rewrite", "--name", "batch", "rewrite it", "c.txt"]);
   await deputy.stopService();
   for (const path of globSync(`${stateOf(world)}/{deputy.db,runs/*/{record,input}.json}`)) rmSync(path);
   writeFiles(stateOf(world), { "runs/stray/events.jsonl": "garbage\n", "runs/.DS_Store": "" });
 
-  expect((await world.cli(["status"])).stderr).toMatch(/recovered 2 runs .* left 2 folders/);
+  expect((await world.cli(["status"])).stderr).toMatch(/recovered 3 runs .* left 2 folders/);
   const { changed: _changed, warnings: _warnings, ...facts } = scoped;
   expect(await deputy.get("scoped")).toMatchObject(facts);
   await expect(deputy.undo("scoped")).rejects.toThrow("Its warnings say why");
   await deputy.wait(await deputy.resume("scoped", "echo new > other.txt"));
   expect(existsSync(join(world.project, "other.txt"))).toBe(false);
 
+  expect(await deputy.clean({ run: "batch" })).toMatchObject([{ left: expect.stringContaining("answer.md") }]);
   expect(await deputy.clean({ run: "branch" })).toMatchObject([{ left: expect.stringContaining("never applied") }]);
   await deputy.wait(await deputy.resume("branch", "echo more >> b.txt"));
   await deputy.apply("branch");

@@ -1,4 +1,4 @@
-import { existsSync, readFileSync } from "node:fs";
+import { cpSync, existsSync, readFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { draftPlan, listAgents } from "../../config/planning.ts";
@@ -6,7 +6,7 @@ import { locate } from "../../config/whereabouts.ts";
 import { projectOf, type StatePaths } from "../../core/paths.ts";
 import type { Plan } from "../../core/plan.ts";
 import { USUAL_PATH } from "../../core/programs.ts";
-import type { EndedRun } from "../../core/run.ts";
+import { ANSWER_FILE, type EndedRun } from "../../core/run.ts";
 import { listOf } from "../../core/text.ts";
 import type { Worktree } from "../../workspace/branch.ts";
 import { absorb } from "../ledger.ts";
@@ -30,6 +30,8 @@ export function runFromAttempts(paths: StatePaths, folder: RunFolder): SavedRun 
     const record = newRecord({ id, origin: projectOf(cwd), plan, variables: {}, gitEnv, caller: "" });
     for (const event of events) absorb(record, event);
 
+    // Its answer may be the only copy of the new file, and a clean keeps outputs.
+    if (run.isRewrite && changed.length > 0) cpSync(join(folder.path, ANSWER_FILE), join(folder.output, ANSWER_FILE));
     const isLost = !worktree && changed.length > 0;
     const lost = `Deputy can no longer diff, apply or undo its changes to ${listOf(changed.map(({ path }) => path))}.`;
     record.progress.runningSince = undefined;

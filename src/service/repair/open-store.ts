@@ -1,8 +1,9 @@
-import { existsSync, readFileSync, renameSync, statSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { DeputyError, messageOf } from "../../core/errors.ts";
 import { NOTICE_FILE, type StatePaths } from "../../core/paths.ts";
 import { plural } from "../../core/text.ts";
+import { statsOf } from "../../workspace/files.ts";
 import { Sql } from "../sql.ts";
 import { Store } from "../store.ts";
 import { type Recovered, refreshRuns, restoreRuns } from "./restore-runs.ts";
@@ -30,7 +31,9 @@ export function openStore(paths: StatePaths): { sql: Sql; store: Store } {
   const store: Store = new Store(sql, paths.state);
 
   try {
-    const flushedAt = statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
+    const flushedAt = statsOf(path, "")?.mtimeMs ?? 0;
+    // Most filesystems count a folder's subfolders in its links, which spares the usual start a listing of every run.
+    if (!log && store.count() === (statsOf(paths.state, "runs")?.nlink ?? 2) - 2) return { sql, store };
     const restored = restoreRuns(paths, store, "missing");
     if (log || restored.runs > 0) refreshRuns(paths, store, restored.runs > 0 ? 0 : flushedAt - CLOCK_SLACK_MS);
     if (restored.runs > 0) {
