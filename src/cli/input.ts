@@ -11,15 +11,16 @@ import { note } from "./output.ts";
 const SILENCE_MS = 2000;
 
 /** Splits the arguments of `deputy run`, and adds piped input to the task. */
-export async function readTask(words: string[]): Promise<{ task: string; attach: string[] }> {
+export async function readTask(words: string[]): Promise<{ task: string; attach: string[]; pipedAt?: number }> {
   const isFile = (word: string): boolean => /^@./.test(word);
   // A diff or a log often holds a few bytes in some other encoding, and is still worth reading.
   const piped = new TextDecoder().decode(await readPipe());
   if (piped.includes("\0"))
     throw new DeputyError("The piped input is binary or UTF-16. Pipe UTF-8 text, and pass an image as @file.");
-  const parts = [words.filter((word) => !isFile(word)).join(" "), piped];
+  const parts = [words.filter((word) => !isFile(word)).join(" "), piped].filter((part) => part.trim() !== "");
   return {
-    task: parts.filter((part) => part.trim() !== "").join("\n\n"),
+    task: parts.join("\n\n"),
+    pipedAt: parts.length > 1 ? parts[0]?.length : undefined,
     attach: words.filter(isFile).map((word) => word.slice(1)),
   };
 }

@@ -164,6 +164,8 @@ export interface ParentSettings {
 
 export interface Submission extends RunSettings, ParentSettings, BatchSettings {
   task: string;
+  /** Where piped input begins in the task. From there on it is masked, as an attachment is. */
+  pipedAt?: number;
   attachments: Attachment[];
 }
 

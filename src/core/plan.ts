@@ -100,6 +100,8 @@ export interface Plan {
   /** How many runs of its caller may work at once. */
   maxParallel?: number;
   rtk?: boolean;
+  /** Where piped input begins in the task. */
+  pipedAt?: number;
   hardLimits?: boolean;
   guard: GuardSettings;
   workspace?: Partial<typeof DEFAULT_COPYING>;

@@ -15,10 +15,15 @@ export function maskerOf(session: SessionManager, key: string): Masker {
   return new Masker({ key, shown, record: (...pair) => session.appendCustomEntry(MASK_ENTRY, pair) });
 }
 
-/** The task is the caller's own words, and stays as it is. */
-export function maskedPrompt({ task, inputs, earlier, terms }: PromptParts, guard: Guard): Prompt {
+/** The caller's own words stay as they are. */
+export function maskedPrompt(
+  { task, inputs, earlier, terms }: PromptParts,
+  guard: Guard,
+  pipedAt = task.length,
+): Prompt {
   for (const input of inputs) if ("text" in input) guard.masker().learnFile(input.text, input.path);
   const masked = <T extends { text: string }>(one: T): T => ({ ...one, text: guard.masker().mask(one.text) });
   const attachments = inputs.map((input) => ("text" in input ? masked(input) : input));
-  return composePrompt(task, attachments, earlier.map(masked), terms);
+  const piped = pipedAt < task.length ? guard.masker().mask(task.slice(pipedAt)) : "";
+  return composePrompt(task.slice(0, pipedAt) + piped, attachments, earlier.map(masked), terms);
 }

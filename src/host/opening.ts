@@ -65,7 +65,11 @@ function readSession(session: AgentSession, guard: Guard, spec: AttemptSpec, inb
 
   const unread = inbox.filter((message) => waiting.has(message.id));
   if (spec.prompt && waiting.has(TASK_MESSAGE))
-    return { missed, first: { id: TASK_MESSAGE, ...maskedPrompt(spec.prompt, guard) }, rest: unread };
+    return {
+      missed,
+      first: { id: TASK_MESSAGE, ...maskedPrompt(spec.prompt, guard, spec.plan.pipedAt) },
+      rest: unread,
+    };
   const answered = unansweredReply !== undefined && replyOf(unansweredReply).stop === "answer";
   if (spec.recovering && !answered)
     return { missed, first: { text: spec.crashed ? `${INTERRUPTED} ${CARRY_ON}` : CARRY_ON }, rest: unread };

@@ -101,7 +101,7 @@ const isReserved = (name: string): string => `It is reserved. Clean it by name: 
 function cleanRun(engine: Engine, id: string, how: How): Promise<Cleaned> {
   const { ledger, settings, workspaces } = engine.workshop;
   return withEndedRun(engine, id, async (record) => {
-    if (!how.discard) await refreshApplied(engine, record);
+    if (!how.discard) await refreshApplied(engine, record, how.dryRun);
     const { worktree, name = "" } = record;
     const cleaned: Cleaned = { run: labelOf(record), removed: [] };
     if (worktree?.reserved && !how.byName) return { ...cleaned, left: isReserved(name) };

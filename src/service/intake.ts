@@ -30,7 +30,10 @@ export async function submit(
   const origin = projectOf(caller.cwd);
   const { cwd } = locate(paths.agentDir, caller, submission.cwd);
   const fingerprint = name
-    ? hash("sha256", JSON.stringify({ ...submission, cwd, env: splitSecrets(submission.env).plain }))
+    ? hash(
+        "sha256",
+        JSON.stringify({ ...submission, pipedAt: undefined, cwd, env: splitSecrets(submission.env).plain }),
+      )
     : "";
 
   return await inTurn(nameKey(origin, name ?? (batch ? `${batch.name}/${batch.file}` : key)), async () => {

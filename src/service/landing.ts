@@ -12,6 +12,7 @@ import { inTurn } from "../workspace/serial.ts";
 import type { Engine } from "./engine.ts";
 import type { RunRecord } from "./record.ts";
 import { changeSetNow, land } from "./workspaces/land.ts";
+import { sealSecretFiles } from "./workspaces/secret-files.ts";
 import { storeChangeSet } from "./workspaces/workspace.ts";
 
 type Changed = RunRecord & { changeSet: ChangeSet };
@@ -27,9 +28,15 @@ export function withEndedRun<T>(engine: Engine, id: string, work: (record: RunRe
 }
 
 function withEndedRuns<T>(engine: Engine, ids: string[], work: (records: RunRecord[]) => Promise<T>): Promise<T> {
+  const { ledger } = engine.workshop;
   return inTurn(
     ids.map((id) => `run ${id}`),
-    async () => await work(ids.map((id) => engine.workshop.ledger.get(id)).filter(requireOutcome)),
+    async () => {
+      const records = ids.map((id) => ledger.get(id)).filter(requireOutcome);
+      return await work(records).finally(() => {
+        for (const { id, changeSet } of records) sealSecretFiles(changeSet, ledger.folderOf(id).versions);
+      });
+    },
   );
 }
 
@@ -119,13 +126,14 @@ export function landAll(engine: Engine, ids: string[], isBatch: boolean, directi
 }
 
 /** Brings `applied` and `unapplied` in line with the checkout's files, for a run whose work lands by being applied. */
-export async function refreshApplied({ workshop }: Engine, record: RunRecord): Promise<void> {
+export async function refreshApplied({ workshop }: Engine, record: RunRecord, isDryRun = false): Promise<void> {
   const { workspaces } = workshop;
-  if (record.format1) await workspaces.use(record, async () => {});
+  if (record.format1 && !isDryRun) await workspaces.use(record, async () => {});
   const { changeSet: set, worktree, plan } = record;
   if (set && (worktree || plan.rewrite !== undefined || set.state === "unapplied")) {
     const now = await changeSetNow(workspaces, record, set);
-    if (now !== set) storeChangeSet(workshop, record, now);
+    if (isDryRun) record.changeSet = now;
+    else if (now !== set) storeChangeSet(workshop, record, now);
   }
 }
 

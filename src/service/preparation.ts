@@ -107,6 +107,7 @@ export async function prepare(engine: Engine, caller: Caller, given: Submission)
     chain,
     escalation,
     maxParallel,
+    pipedAt: submission.pipedAt,
     rtk: usesRtk(draft.config, caller.isOwner) || undefined,
   };
   if (draft.forks && !submission.conversation)

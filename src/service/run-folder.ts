@@ -27,6 +27,8 @@ export interface SavedRun {
   input: { key: string; task: string; attachments: Input[] };
 }
 
+export const keyFileIn = (stateFolder: string): string => join(stateFolder, "versions.key");
+
 /** A run's files: its events, its Pi session, and a record of each attempt. */
 export class RunFolder {
   readonly path: string;
@@ -45,7 +47,7 @@ export class RunFolder {
 
   /** Both versions of each file that the run changed. */
   get versions(): VersionStore {
-    return new VersionStore(join(this.path, "changes"));
+    return new VersionStore(join(this.path, "changes"), keyFileIn(join(this.path, "../..")));
   }
 
   /** What the run made that is no part of its change set. */

@@ -52,6 +52,7 @@ export const submissionSchema = strictObject({
   batch: strictObject({ name, file: path }),
   rewrite: path,
   session: path,
+  pipedAt: z.int().min(0),
   hardLimits: z.boolean(),
   remote: z.boolean(),
   on: word,

@@ -2,7 +2,7 @@ import { mkdirSync, rmSync, type Stats, utimesSync } from "node:fs";
 import { join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
 import { codeOf } from "../core/errors.ts";
-import { isMissing, type Stamp, stampFrom, yieldIfDue } from "./files.ts";
+import { isMissing, type Stamp, sizeIn, stampFrom, yieldIfDue } from "./files.ts";
 import type { RawPath } from "./git.ts";
 import { type Difference, idOf, modeOf, readSmall, type Version, VersionStore } from "./versions.ts";
 
@@ -76,8 +76,10 @@ export class Backup {
   }
 
   /** The files that `isSecret` names are wiped, so that no copy outlasts the user's own. */
-  close(isSecret: (path: RawPath) => boolean): void {
-    const secret = [...this.#rows].filter(([path]) => isSecret(path));
+  close(isSecret: (path: RawPath, size: number) => boolean): void {
+    const secret = [...this.#rows].filter(
+      ([path, { stamp, version }]) => !isFolderVersion(version) && isSecret(path, sizeIn(stamp)),
+    );
     this.#database.exec("BEGIN");
     for (const [path] of secret) this.#forget(path);
     this.#dropUnused(secret.map(([path, { version }]) => ({ path, from: version, to: undefined })));

@@ -13,8 +13,8 @@ export interface ChangedFile {
   base?: string;
   tip?: string;
   landed?: string;
-  /** The file as it was before the run, where the user's own edits have since taken the place of some of the run's. */
-  original?: string;
+  /** Earlier bases, which an undo cannot go back to, because the user has since changed the lines that the run did. */
+  formerBases?: string[];
 }
 
 /** `files` are those of the git folder. */
@@ -65,7 +65,9 @@ export const hasChanges = ({ files, folders = [], repositories = {} }: ChangeSet
 /** For a worker that starts from the checkout: what the user has taken back is no longer part of its work. */
 export function withoutUndone(set: ChangeSet): ChangeSet {
   if (set.state !== "undone") return set;
-  const files = set.files.filter(({ base, landed }) => base !== landed);
+  const files = set.files.flatMap((file) =>
+    file.base !== file.landed ? file : file.formerBases ? { ...file, tip: file.base } : [],
+  );
   return { root: set.root, files, state: files.length > 0 ? "applied" : "unapplied" };
 }
 
@@ -101,10 +103,10 @@ function withEditBetween(
   store: VersionStore,
 ): Omit<ChangedFile, "path"> {
   if (!earlier || isSameVersion(earlier.base, found))
-    return { base: found, landed: found, original: earlier?.original };
+    return { base: found, landed: found, formerBases: earlier?.formerBases };
   const merged = mergeByLine({ from: earlier.landed, to: earlier.base, store }, found);
-  const original = earlier.original ?? (merged?.isClean ? undefined : earlier.base);
-  return { base: merged?.version ?? found, landed: found, original };
+  const former = [...(earlier.formerBases ?? []), ...(merged?.isClean || !earlier.base ? [] : [earlier.base])];
+  return { base: merged?.version ?? found, landed: found, formerBases: former.length > 0 ? former : undefined };
 }
 
 /** Adds what a writer in place did besides changing files. */
@@ -129,12 +131,19 @@ export function withOtherChanges(
 /** Where changes were made. */
 export type Place = "checkout" | "private";
 
-const matters = ({ base, tip, landed, original }: ChangedFile): boolean =>
-  base !== tip || landed !== tip || original !== undefined;
+const matters = ({ base, tip, landed, formerBases }: ChangedFile): boolean =>
+  base !== tip || landed !== tip || formerBases !== undefined;
+
+export const versionsOf = ({ base, tip, landed, formerBases = [] }: ChangedFile): Version[] => [
+  base,
+  tip,
+  landed,
+  ...formerBases,
+];
 
 export function versionsIn({ files, repositories = {} }: ChangeSet): Version[] {
   const inGit = Object.values(repositories).flatMap((change) => change.files.flatMap(({ from, to }) => [from, to]));
-  return [...files.flatMap(({ base, tip, landed, original }) => [base, tip, landed, original]), ...inGit];
+  return [...files.flatMap(versionsOf), ...inGit];
 }
 
 export function changeOf({ path, from, to }: Difference): Change {
@@ -150,6 +159,6 @@ export function changesIn(set: ChangeSet, cwd: string): Change[] {
 
 /** Takes in that a file's tip now holds the checkout's version `found`, with whatever the user did to that. */
 export function rebased(set: ChangeSet, path: RawPath, found: Version, tip: Version): ChangeSet {
-  const files = set.files.map((file) => (file.path === path ? { path, base: found, landed: found, tip } : file));
+  const files = set.files.map((file) => (file.path === path ? { ...file, base: found, landed: found, tip } : file));
   return { ...set, files: files.filter(matters) };
 }

@@ -38,7 +38,7 @@ export async function mergeWithGit({ from, to, store }: Delta, found: Version, g
 
 /** For taking changes back: only those to the very same lines conflict, and there `found` keeps its own. */
 export function mergeByLine({ from, to, store }: Delta, found: Version): Merged | undefined {
-  const [base, ours, theirs] = [from, found, to].map((version) => textOf(store.folder, idOf(version), version));
+  const [base, ours, theirs] = [from, found, to].map((version) => storedText(store, version));
   const merged = mergeTexts(base, ours, theirs);
   if (!merged || !to) return undefined;
   const version = store.addBytes(Buffer.from(merged.text, "latin1"), modeAfter(found, from, to).toString(8));
@@ -47,13 +47,16 @@ export function mergeByLine({ from, to, store }: Delta, found: Version): Merged 
 
 /** Whether a text has all of a change, or none of it. Undefined if it has a part, or other changes to the same lines. */
 export function holdsChange({ from, to, store }: Delta, text: string | undefined): boolean | undefined {
-  const [before, after] = [from, to].map((version) => textOf(store.folder, idOf(version), version));
+  const [before, after] = [from, to].map((version) => storedText(store, version));
   const [made, unmade] = [mergeTexts(before, text, after), mergeTexts(after, text, before)];
   if (!made || !unmade || before === after) return undefined;
   if (made.isClean && made.text === text) return true;
   if (unmade.isClean && unmade.text === text) return false;
   return made.isClean === unmade.isClean ? undefined : unmade.isClean;
 }
+
+export const storedText = (store: VersionStore, version: Version): string | undefined =>
+  version && textOf(store.fileOf(version), "", version);
 
 /** A file's bytes, one to a character, if it is text of a size that can be merged. */
 export function textOf(folder: string, name: string, version: Version): string | undefined {

@@ -23,6 +23,8 @@ export interface LeftOut {
   unsaved: RawPath[];
   /** The user's files and folders that are too large. They must not be changed. */
   locked: RawPath[];
+  /** The ignored files and folders that are saved. */
+  ignored: RawPath[];
   /** What remains of each budget. */
   room: Record<Kind | "ignoredEntries", number>;
 }
@@ -30,6 +32,7 @@ export interface LeftOut {
 export const nothingLeftOut = (): LeftOut => ({
   unsaved: [],
   locked: [],
+  ignored: [],
   room: { ...BUDGETS, ignoredEntries: MOST_IGNORED.inAll },
 });
 
@@ -124,6 +127,7 @@ export class Selection {
       unsaved.push(path);
       return false;
     }
+    if (kind === "ignored" && !isInherited) this.#leftOut.ignored.push(path);
     if (!stats.isDirectory()) this.#fresh.push({ path, size: stats.size, kind });
     else if (kind === "ignored" && !isInherited && !tops.includes(path)) {
       const most = Math.min(MOST_IGNORED.inOneFolder, room.ignoredEntries);

@@ -1,7 +1,7 @@
 import { isAncestor, UNCOMMITTED_WORK } from "./branch.ts";
 import { type ChangeSet, rebased } from "./change-set.ts";
 import type { Git } from "./git.ts";
-import { holdsChange, textOf } from "./merge.ts";
+import { holdsChange, storedText } from "./merge.ts";
 import { differences, isSubmodule, storeDifferences } from "./trees.ts";
 import { idOf, isSameVersion, type VersionStore } from "./versions.ts";
 
@@ -28,7 +28,7 @@ export async function sparingUncommittedWork(
   for (const { path, from: committed, to: uncommitted } of await storeDifferences(git, own, store)) {
     const { base: before, landed, tip } = files.get(path) ?? {};
     const isStillThere = committed
-      ? holdsChange({ from: committed, to: uncommitted, store }, textOf(store.folder, idOf(tip), tip))
+      ? holdsChange({ from: committed, to: uncommitted, store }, storedText(store, tip))
       : tip !== undefined;
     if (before === landed && !isStillThere)
       spared = rebased(spared, path, isSameVersion(tip, committed) ? tip : committed, tip);

@@ -19,6 +19,7 @@ import { copyFile, link } from "node:fs/promises";
 import { join } from "node:path";
 import { statsInside } from "./files.ts";
 import { onDisk, type RawPath } from "./git.ts";
+import { SEALED, seal, unseal } from "./sealing.ts";
 
 /** Larger files are streamed, so that they neither fill the memory nor hold up the service. */
 export const SMALL_FILE_BYTES = 1024 * 1024;
@@ -78,12 +79,22 @@ export async function versionAt(root: string, path: RawPath): Promise<Version> {
 export class VersionStore {
   readonly folder: string;
 
-  constructor(folder: string) {
+  readonly #keyFile: string | undefined;
+
+  /** With `keyFile`, versions can be sealed. */
+  constructor(folder: string, keyFile?: string) {
     this.folder = folder;
+    this.#keyFile = keyFile;
   }
 
   fileOf(version: Version): string {
-    return join(this.folder, idOf(version));
+    const file = join(this.folder, idOf(version));
+    if (this.#keyFile) unseal(file, this.#keyFile);
+    return file;
+  }
+
+  seal(versions: Version[]): void {
+    for (const version of versions) if (version && this.#keyFile) seal(join(this.folder, idOf(version)), this.#keyFile);
   }
 
   /** Stores the file that is at a path now. */
@@ -118,8 +129,7 @@ export class VersionStore {
   /** Makes a new file or link of a version. */
   async write(version: string, target: Buffer): Promise<void> {
     if (isLink(version)) return symlinkSync(readFileSync(this.fileOf(version)), target);
-    const stats = statsInside(this.folder, idOf(version));
-    if (stats && stats.size > SMALL_FILE_BYTES)
+    if (statSync(this.fileOf(version)).size > SMALL_FILE_BYTES)
       await copyFile(this.fileOf(version), target, constants.COPYFILE_FICLONE | constants.COPYFILE_EXCL);
     else writeFileSync(target, readFileSync(this.fileOf(version)), { flag: "wx", mode: 0o600 });
     chmodSync(target, modeOf(version) & 0o777);
@@ -128,7 +138,7 @@ export class VersionStore {
   keepOnly(versions: Version[]): void {
     const wanted = new Set(versions.map(idOf));
     for (const name of existsSync(this.folder) ? readdirSync(this.folder) : [])
-      if (!wanted.has(name)) rmSync(join(this.folder, name));
+      if (!wanted.has(name.replace(SEALED, ""))) rmSync(join(this.folder, name));
   }
 
   /** Removes those of `versions` that are large and no longer `wanted`, which a long run would pile up. */

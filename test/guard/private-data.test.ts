@@ -155,3 +155,9 @@ test("a secret file that the user replaces or adds during the run is masked, and
     /^API_KEY=\[secret:.*\]\ntoken: \[secret:.*\]\nAPI_KEY=tracked-7Hq2Lx9Vb4\n$/,
   );
 });
+
+test("input that is piped after a task is masked, and the task's own words are not", async () => {
+  const world = await createWorld();
+  await world.cli(["run", `use TOKEN=${KEY}1`], { input: `API_KEY=${KEY}2\n` });
+  expect(world.requests[0].said[0]).toMatch(new RegExp(`^use TOKEN=${KEY}1\n\nAPI_KEY=\\[secret:`));
+});

@@ -213,7 +213,7 @@ describe("the user's own edits", () => {
       LINES,
       "1\n2\n3\n",
     ]);
-    expect(readFileSync(/dev\.sqlite \(as it was before: (.*?)\)/.exec(stderr)[1], "utf8")).toBe("\0one");
+    expect(readFileSync(join(/before the run are in (.*)/.exec(stderr)[1], "dev.sqlite"), "utf8")).toBe("\0one");
   });
 
   test.each([[{}], [{ files: ["a.txt"] }]])("between two attempts stay when both are undone, with %j", async (kind) => {

@@ -4,18 +4,22 @@ import { namesIn, removeTrees, statsOf } from "../../workspace/files.ts";
 import { inTurn } from "../../workspace/serial.ts";
 import type { Engine } from "../engine.ts";
 import { expireTimeline } from "../timeline.ts";
+import { scopeInPlace } from "../turns.ts";
+
+const BACKUP_MS = 7 * 86_400_000;
 
 /** Removes what belongs to no run and was last used before a time. `deputy clean` gives Infinity, and expiry its cutoff. */
 export async function expireCaches(engine: Engine, before: number): Promise<void> {
   const { ledger, paths, workspaces } = engine.workshop;
-  const expireIn = (name: string): void => {
+  const expireIn = (name: string, until = before): void => {
     const folder = join(paths.state, name);
     for (const entry of namesIn(folder, ""))
-      if ((statsOf(folder, entry)?.mtimeMs ?? 0) < before) workspaces.trash.add(join(folder, entry));
+      if ((statsOf(folder, entry)?.mtimeMs ?? 0) < until) workspaces.trash.add(join(folder, entry));
   };
   expireTimeline(engine);
-  // Only a cache, which the next checkpoint fills again.
-  if (ledger.live.size === 0) expireIn("checkpoints");
+  // Format 1 kept its runs' checkpoints in the first, and the next command fills the second again.
+  if (ledger.live.size === 0) expireIn("checkpoints", Infinity);
+  if (![...ledger.live.values()].some(scopeInPlace)) expireIn("backups", Math.max(before, Date.now() - BACKUP_MS));
   await workspaces.trash.empty();
 
   // A run's temp folder stays if the service dies as the run ends, or if a command made part of it read-only.

@@ -1,11 +1,12 @@
 import { existsSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { realFolder } from "../../config/whereabouts.ts";
 import { readable } from "../../workspace/git.ts";
 import type { Merge } from "../../workspace/merge.ts";
 import { inTurn } from "../../workspace/serial.ts";
 import { type Edit, type FolderEdit, finishSteps, planSteps, takeSteps } from "../../workspace/transplant.ts";
 import { type Difference, VersionStore } from "../../workspace/versions.ts";
+import { keyFileIn } from "../run-folder.ts";
 
 const TURN = "the user's files";
 
@@ -73,7 +74,10 @@ export class CheckoutWriter {
     if (!existsSync(this.#journal)) return undefined;
     try {
       const { root, steps, folders, purpose }: Journal = JSON.parse(readFileSync(this.#journal, "utf8"));
-      const edits = steps.map((step) => ({ ...step, store: new VersionStore(step.store) }));
+      const edits = steps.map((step) => ({
+        ...step,
+        store: new VersionStore(step.store, keyFileIn(dirname(this.#journal))),
+      }));
       await finishSteps(realFolder(root), edits, folders);
       return purpose;
     } finally {

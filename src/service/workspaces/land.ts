@@ -8,7 +8,7 @@ import { isFile, stampAt } from "../../workspace/files.ts";
 import { Git, type RawPath, rawOf, readable } from "../../workspace/git.ts";
 import { ignoredAmong } from "../../workspace/ignore.ts";
 import { type Merge, mergeByLine, mergeWithGit } from "../../workspace/merge.ts";
-import { type Edit, type FolderEdit, reversed } from "../../workspace/transplant.ts";
+import { type Edit, type FolderEdit, overwrite, reversed } from "../../workspace/transplant.ts";
 import { isLink, isSameVersion, modeOf, versionAt, withMode } from "../../workspace/versions.ts";
 import type { RunRecord } from "../record.ts";
 import type { WorkspaceContext } from "./context.ts";
@@ -63,8 +63,7 @@ export async function land(context: WorkspaceContext, runs: RunRecord[], directi
     purpose: { runs: runs.map(({ id }) => id), direction } satisfies Purpose,
     async after(_written, ignored) {
       const left = [...logs, ...ignored];
-      if (left.length > 0)
-        notes.push(`These have changed since the run, and stay: ${listOf(left.map(withOldVersion))}`);
+      if (takesBack) notes.push(...(await keepOldVersions(context, first, left)));
       if (isDue) notes.push(...(await landGitChanges(context, first, direction)));
       const leftPaths = new Set(left.map(({ path }) => path));
       for (const [record, set] of sets) storeChangeSet(context, record, afterLanding(set, direction, leftPaths));
@@ -81,6 +80,28 @@ export async function finishInterruptedLanding(context: WorkspaceContext): Promi
     runs.flatMap((id) => context.ledger.store.get(id) ?? []),
     direction,
   );
+}
+
+/** Puts what an undo could not restore where the user finds it, and says so. */
+async function keepOldVersions(
+  { ledger }: WorkspaceContext,
+  { id, changeSet }: RunRecord,
+  left: Edit[],
+): Promise<string[]> {
+  const { path: folder, versions: store } = ledger.folderOf(id);
+  const mixed = changeSet?.files.filter(({ formerBases }) => formerBases) ?? [];
+  const former = mixed.flatMap(({ path, formerBases = [] }) =>
+    formerBases.map((to, place) => ({ path: `${path}.${place + 1}`, to, store })),
+  );
+  const old = [...left.filter(({ to }) => to), ...former];
+  await overwrite(join(folder, "before"), old);
+  const names = [...new Set([...left, ...mixed].map(({ path }) => readable(path)))];
+  return [
+    ...(names.length > 0
+      ? [`These were changed again after the run did, and those changes stay: ${listOf(names)}`]
+      : []),
+    ...(old.length > 0 ? [`Their versions from before the run are in ${join(folder, "before")}`] : []),
+  ];
 }
 
 async function liveLogsAmong(root: string, edits: Edit[]): Promise<Edit[]> {
@@ -104,9 +125,6 @@ async function ignoredOf(context: WorkspaceContext, record: RunRecord, root: str
     : [];
   return edits.filter((edit) => ignored.has(fromTop(edit)) && !tracked.includes(fromTop(edit) as never));
 }
-
-const withOldVersion = ({ path, to, store }: Edit): string =>
-  to ? `${readable(path)} (as it was before: ${store.fileOf(to)})` : readable(path);
 
 /** A new file is no more open than the user's own are. */
 function withUmask(edit: Edit): Edit {

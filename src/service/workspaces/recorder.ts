@@ -5,7 +5,7 @@ import { isSecretFile } from "../../guard/secret-files.ts";
 import { type Backup, type Export, isFolderVersion } from "../../workspace/backup.ts";
 import { isAncestor } from "../../workspace/branch.ts";
 import type { RepositoryChange } from "../../workspace/change-set.ts";
-import { childOf, nameOf, parentOf, parentsOf } from "../../workspace/files.ts";
+import { childOf, covers, nameOf, parentOf, parentsOf } from "../../workspace/files.ts";
 import { CACHE, Generated } from "../../workspace/generated.ts";
 import { type Git, type RawPath, rawOf, readable } from "../../workspace/git.ts";
 import { type GitChange, gitChangeBetween, isEmpty, movesBetween, needsUndoing } from "../../workspace/git-changes.ts";
@@ -15,6 +15,9 @@ import { type Area, isInGit, type LeftOut, nothingLeftOut, Selection } from "../
 import type { FolderEdit } from "../../workspace/transplant.ts";
 import { type Difference, modeOf, type VersionStore } from "../../workspace/versions.ts";
 import { Stored } from "./stored.ts";
+
+/** An ignored file up to this size is taken to be local config, which may hold secrets. */
+const LARGEST_CONFIG_BYTES = 64 * 1024;
 
 /** What a run did between two looks. Files are relative to the project, and the other paths absolute. */
 export interface Recorded {
@@ -120,9 +123,13 @@ export class Recorder {
   }
 
   close(): void {
-    const holdsTokens = (path: RawPath): boolean => /(^|\/)(\.npmrc|\.git\/config)$/.test(path);
+    const isIgnored = covers(this.#state?.leftOut.ignored ?? []);
+    const mayBeSecret = (path: RawPath, size: number): boolean =>
+      isSecretFile(nameOf(path)) ||
+      /(^|\/)(\.npmrc|\.git\/config)$/.test(path) ||
+      (size < LARGEST_CONFIG_BYTES && isIgnored(path));
     // If the last look has failed, the next one needs them all.
-    this.#backup.close((path) => !this.isActive && (isSecretFile(nameOf(path)) || holdsTokens(path)));
+    this.#backup.close((path, size) => !this.isActive && mayBeSecret(path, size));
   }
 
   #absolute(path: RawPath): RawPath {

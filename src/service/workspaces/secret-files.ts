@@ -4,9 +4,10 @@ import type { Variables } from "../../core/variables.ts";
 import { MASKS_FILE, type RunPaths } from "../../core/workspace.ts";
 import { realPathOf } from "../../guard/real-path.ts";
 import { isSecretFile, secretFilesUnder } from "../../guard/secret-files.ts";
+import { type ChangeSet, versionsOf } from "../../workspace/change-set.ts";
 import { namesIn } from "../../workspace/files.ts";
 import { Git, rawOf, readable } from "../../workspace/git.ts";
-import { textOf } from "../../workspace/merge.ts";
+import { storedText } from "../../workspace/merge.ts";
 import { type Difference, idOf, type VersionStore } from "../../workspace/versions.ts";
 
 /** A batch asks thousands of times a minute. */
@@ -53,7 +54,13 @@ export function maskFinder({ scratch }: RunPaths, store: VersionStore): ((change
   const masks = [...new Set(readSmallFile(join(scratch, MASKS_FILE))?.split("\n"))].filter(Boolean);
   if (masks.length === 0) return undefined;
   return ({ from, to }) => {
-    const after = textOf(store.folder, idOf(to), to);
-    return masks.some((mask) => after?.includes(mask) && !textOf(store.folder, idOf(from), from)?.includes(mask));
+    const after = storedText(store, to);
+    return masks.some((mask) => after?.includes(mask) && !storedText(store, from)?.includes(mask));
   };
+}
+
+/** After each use of an ended run's change set. */
+export function sealSecretFiles(set: ChangeSet | undefined, store: VersionStore): void {
+  const secret = (set?.files ?? []).filter(({ path }) => isSecretFile(basename(path)));
+  store.seal(secret.flatMap(versionsOf));
 }

@@ -14,6 +14,7 @@ import { ReaderWorkspace } from "./reader.ts";
 import { RewriteWorkspace } from "./rewrite.ts";
 import { kindOf, rootOf, scratchOf } from "./run-paths.ts";
 import { ScopedWorkspace } from "./scoped.ts";
+import { sealSecretFiles } from "./secret-files.ts";
 import { SubfolderWorkspace } from "./subfolder.ts";
 import type { Workspace } from "./workspace.ts";
 import { WorktreeWorkspace } from "./worktree.ts";
@@ -64,6 +65,7 @@ export class Workspaces extends WorkspaceContext {
         return workspace.finish(verdict);
       });
       this.ledger.folderOf(id).versions.keepOnly(record.changeSet ? versionsIn(record.changeSet) : []);
+      sealSecretFiles(record.changeSet, this.ledger.folderOf(id).versions);
       const leftovers = worktree?.exists ? ["layers", "mounts"] : [""];
       for (const name of leftovers) this.trash.add(join(this.folderOf(id), name));
       return final;
