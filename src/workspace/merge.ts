@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import { diffArrays } from "diff";
 import { statsOf } from "./files.ts";
 import { type Git, type GitError, onDisk } from "./git.ts";
-import { idOf, isLink, modeOf, type Version, type VersionStore } from "./versions.ts";
+import { isLink, modeOf, type Version, type VersionStore } from "./versions.ts";
 
 const MOST_TEXT_BYTES = 16 * 2 ** 20;
 const DIFF_LIMIT_MS = 1000;

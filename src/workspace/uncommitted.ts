@@ -3,7 +3,7 @@ import { type ChangeSet, rebased } from "./change-set.ts";
 import type { Git } from "./git.ts";
 import { holdsChange, storedText } from "./merge.ts";
 import { differences, isSubmodule, storeDifferences } from "./trees.ts";
-import { idOf, isSameVersion, type VersionStore } from "./versions.ts";
+import { isSameVersion, type VersionStore } from "./versions.ts";
 
 /**
  * A worktree starts with the user's uncommitted work as a commit. A worker that leaves that behind, with a reset or a

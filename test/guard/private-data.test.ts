@@ -1,9 +1,8 @@
-import { execFileSync } from "node:child_process";
-import { chmodSync, existsSync, mkdirSync, renameSync, symlinkSync } from "node:fs";
+import { chmodSync, renameSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { commitAll, contentsOf, git, writeFiles } from "../support/files.ts";
-import { bash, createWorld, doing, heldReply, ISOLATIONS, obeying } from "../support/world.ts";
+import { bash, createWorld, doing, heldReply, ISOLATIONS } from "../support/world.ts";
 
 const PRIVATE = [
   ".bashrc",

@@ -214,12 +214,12 @@ test("an untracked env file is never on a run's branch, though a change to it la
   expect([world.read(".env"), existsSync(join(world.project, ".env.local"))]).toEqual(["PORT=1\nMORE=2\n", true]);
 });
 
-test("edits to different lines always merge, in either order, and each can be taken out again", () => {
+test("edits to different lines always merge, in either order, and each can be taken out again", async () => {
   const line = fc.record({
     side: fc.constantFrom("none", "ours", "theirs"),
     how: fc.constantFrom("change", "delete", "split"),
   });
-  fc.assert(
+  await fc.assert(
     fc.property(fc.array(line, { maxLength: 12 }), (lines) => {
       const textWith = (...sides) =>
         lines

@@ -42,8 +42,8 @@ test(
   "no sequence of edits, git commands, resumes, applies, undos and kills loses a line of the user's",
   async () => {
     let plan = [];
-    let folder;
-    let lines;
+    let folder = "";
+    let lines = null;
     const edit = ({ file: name, isFirst }) => {
       const old = existsSync(join(folder, name)) ? readFileSync(join(folder, name), "utf8") : "";
       lines.push(`user-${lines.length}-${folder}\n`);

@@ -173,7 +173,7 @@ describe("the user's own edits", () => {
   });
 
   test("made during a command can be had back after an undo", async () => {
-    let held;
+    let held = null;
     const world = await repository(({ turn }) => (turn === 0 ? { calls: [held.call] } : "done"));
     held = world.heldCommand();
     const run = await world.deputy.start("t");
@@ -187,7 +187,7 @@ describe("the user's own edits", () => {
 
   test("are told from what a background job of the worker's does meanwhile", async () => {
     const think = heldReply();
-    let held;
+    let held = null;
     const world = await repository(
       ({ turn, ...request }) =>
         [() => bash(`(${held.call[1].command}; rm a.txt; echo > ${held.pipe}) >/dev/null &`), think][turn]?.(request) ??

@@ -8,7 +8,7 @@ import { type ChangeSet, versionsOf } from "../../workspace/change-set.ts";
 import { namesIn } from "../../workspace/files.ts";
 import { Git, rawOf, readable } from "../../workspace/git.ts";
 import { storedText } from "../../workspace/merge.ts";
-import { type Difference, idOf, type VersionStore } from "../../workspace/versions.ts";
+import type { Difference, VersionStore } from "../../workspace/versions.ts";
 
 /** A batch asks thousands of times a minute. */
 const FRESH_MS = 1000;

@@ -1,15 +1,5 @@
 import { hash } from "node:crypto";
-import {
-  chmodSync,
-  cpSync,
-  existsSync,
-  lstatSync,
-  mkdirSync,
-  readlinkSync,
-  statSync,
-  symlinkSync,
-  writeFileSync,
-} from "node:fs";
+import { chmodSync, cpSync, lstatSync, mkdirSync, readlinkSync, statSync, symlinkSync } from "node:fs";
 import { join, relative } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import type { Mount } from "../../core/workspace.ts";
@@ -17,7 +7,6 @@ import { listMountPoints, type OverlaySupport } from "../../guard/overlay.ts";
 import { fitsIn, namesIn, statsOf } from "../../workspace/files.ts";
 import { rawOf, readable } from "../../workspace/git.ts";
 import { updateMask } from "../../workspace/mask.ts";
-import { together } from "../../workspace/serial.ts";
 
 /** Each is a mount of its own, and a great many would make the sandbox slow to start. */
 const MOST_ENTRIES = 500;
