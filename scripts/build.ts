@@ -59,7 +59,7 @@ const targets: BuildOptions[] = [
   },
   { format: "esm", entryPoints: ["src/client/index.ts"], outfile: "dist/index.js" },
   // Named .ts so that Pi's loader binds the imports to the running Pi. As .js they could reach another copy.
-  { format: "esm", entryPoints: ["src/host/extension.ts"], outfile: "dist/host.ts", external: ["@earendil-works/*"] },
+  { format: "esm", entryPoints: ["src/host/main.ts"], outfile: "dist/host.ts", external: ["@earendil-works/*"] },
   { ...extension, entryPoints: ["src/extension/main.ts"], outfile: "dist/deputy.ts" },
   { ...extension, entryPoints: ["src/extension/owner/owner-mode.ts"], outfile: "dist/owner-mode.ts" },
 ];

@@ -1,9 +1,9 @@
 import { inParallel } from "../client/in-parallel.ts";
 import type { Batch, Deputy, Run } from "../client/index.ts";
-import { formatDuration } from "../core/duration.ts";
-import { byUrgency, detailOf, formatCost, standingOf, tallyOf } from "../core/run-words.ts";
-import { table } from "../core/table.ts";
-import { oneLine, plural } from "../core/text.ts";
+import { byUrgency, detailOf, formatCost, standingOf, tallyOf } from "../core/text/describe-run.ts";
+import { formatDuration } from "../core/text/duration.ts";
+import { table } from "../core/text/table.ts";
+import { oneLine, plural } from "../core/text/text.ts";
 import { EXIT, note, print, printJson, printText, warn } from "./output.ts";
 import type { WaitFlags } from "./results.ts";
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import module from "node:module";
-import { compareVersions, OLDEST_NODE } from "../core/versions.ts";
+import { compareVersions, OLDEST_NODE } from "../core/semver.ts";
 
 // Kept apart from the command line itself, so that an old Node gets a sentence and a new one its compile cache.
 if (compareVersions(process.versions.node, OLDEST_NODE) < 0) {

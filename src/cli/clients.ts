@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { getNodeValue } from "jsonc-parser";
 import { DeputyError } from "../core/errors.ts";
-import { parseJsonc } from "../core/jsonc.ts";
+import { parseJsonc } from "../core/text/jsonc.ts";
 import { withProperty } from "./jsonc-edit.ts";
 
 const NAME = "deputy";

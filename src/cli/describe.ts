@@ -1,10 +1,17 @@
-import { formatDuration } from "../core/duration.ts";
-import { wordsFor } from "../core/event-words.ts";
-import type { RunEvent } from "../core/events.ts";
-import type { Change, Run, RunProcess } from "../core/run.ts";
-import { detailOf, evidenceOf, formatCost, leftModelsOf, type Standing, standingOf } from "../core/run-words.ts";
-import { table } from "../core/table.ts";
-import { inert, oneLine, plural } from "../core/text.ts";
+import type { RunEvent } from "../core/run/events.ts";
+import type { Change, Run, RunProcess } from "../core/run/run.ts";
+import { eventText } from "../core/text/describe-event.ts";
+import {
+  detailOf,
+  evidenceOf,
+  formatCost,
+  leftModelsOf,
+  type Standing,
+  standingOf,
+} from "../core/text/describe-run.ts";
+import { formatDuration } from "../core/text/duration.ts";
+import { table } from "../core/text/table.ts";
+import { oneLine, plural, stripControls } from "../core/text/text.ts";
 import { type Colour, fields, paint } from "./output.ts";
 
 const COLOURS: Record<Standing, Colour> = {
@@ -79,10 +86,10 @@ export function describeChange({ path, status }: Change): string {
 }
 
 export function describeEvent(event: RunEvent): string[] {
-  const [label, text] = wordsFor(event) ?? [];
+  const [label, text] = eventText(event) ?? [];
   if (label === undefined) return [];
   const time = new Date(event.at).toTimeString().slice(0, 8);
-  const [first, ...more] = inert(text ?? "")
+  const [first, ...more] = stripControls(text ?? "")
     .trimEnd()
     .split("\n");
   return [

@@ -2,10 +2,10 @@ import { existsSync, readFileSync, statSync } from "node:fs";
 import { isatty } from "node:tty";
 import { getNodeValue } from "jsonc-parser";
 import { readBounded } from "../client/attachments.ts";
-import { checkInputSize } from "../core/api.ts";
 import { DeputyError, messageOf } from "../core/errors.ts";
-import { parseJsonc } from "../core/jsonc.ts";
-import { decodeText } from "../core/text.ts";
+import { checkInputSize } from "../core/protocol/api.ts";
+import { parseJsonc } from "../core/text/jsonc.ts";
+import { decodeText } from "../core/text/text.ts";
 import { note } from "./output.ts";
 
 const SILENCE_MS = 2000;

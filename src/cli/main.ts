@@ -1,6 +1,7 @@
 import { Command, CommanderError } from "commander";
 import { codeOf, isUsageError, messageOf } from "../core/errors.ts";
-import { currentRelease } from "../core/release.ts";
+import { currentRelease } from "../system/release.ts";
+import { addCapacityCommands } from "./commands/capacity.ts";
 import { addChangeCommands } from "./commands/changes.ts";
 import { addClientCommands } from "./commands/clients.ts";
 import { addClusterCommands } from "./commands/cluster.ts";
@@ -8,7 +9,6 @@ import { addCompletionsCommand } from "./commands/completions.ts";
 import { addControlCommands } from "./commands/control.ts";
 import { addDemoCommand } from "./commands/demo.ts";
 import { addDriveCommand } from "./commands/drive.ts";
-import { addFleetCommands } from "./commands/fleet.ts";
 import { addInspectCommands } from "./commands/inspect.ts";
 import { addMapCommand } from "./commands/map.ts";
 import { addModelCommands } from "./commands/models.ts";
@@ -37,7 +37,7 @@ async function main(args: string[]): Promise<void> {
     addInspectCommands,
     addControlCommands,
     addChangeCommands,
-    addFleetCommands,
+    addCapacityCommands,
     addModelCommands,
     addSetupCommands,
     addClientCommands,

@@ -1,7 +1,7 @@
 import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { agentDirOf, NOTICE_FILE } from "../core/paths.ts";
 import type { Variables } from "../core/variables.ts";
+import { agentDirOf, NOTICE_FILE } from "../system/locations.ts";
 import { warn } from "./output.ts";
 
 /** Shows, once, what the service has left for the user. */

@@ -1,7 +1,7 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
-import type { Budget } from "../core/budget.ts";
-import { parseDuration } from "../core/duration.ts";
-import { THINKING_LEVELS } from "../core/run.ts";
+import type { Budget } from "../core/run/budget.ts";
+import { THINKING_LEVELS } from "../core/run/run.ts";
+import { parseDuration } from "../core/text/duration.ts";
 import type { Variables } from "../core/variables.ts";
 
 export const jsonOption = (): Option => new Option("--json", "print JSON");

@@ -1,7 +1,7 @@
 import { styleText } from "node:util";
-import type { Run } from "../core/run.ts";
-import { table } from "../core/table.ts";
-import { inert, oneLine } from "../core/text.ts";
+import type { Run } from "../core/run/run.ts";
+import { table } from "../core/text/table.ts";
+import { oneLine, stripControls } from "../core/text/text.ts";
 
 export const EXIT = { done: 0, notDone: 1, usage: 2, stillGoing: 124 } as const;
 
@@ -27,7 +27,7 @@ export function print(lines: string | string[]): void {
 
 /** Whatever reads it, a terminal or another agent, gets no control codes. JSON has the text exactly. */
 export function printText(text: string): void {
-  if (text !== "") print(text.split("\r\n").map(inert).join("\r\n").replace(/\n$/, ""));
+  if (text !== "") print(text.split("\r\n").map(stripControls).join("\r\n").replace(/\n$/, ""));
 }
 
 export function printJson(value: unknown, indent = 2): void {

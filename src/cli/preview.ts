@@ -1,5 +1,5 @@
 import type { Deputy, Preview, RunOptions } from "../client/index.ts";
-import { inert } from "../core/text.ts";
+import { stripControls } from "../core/text/text.ts";
 import { fields, paint, print, printJson, warn } from "./output.ts";
 
 /** Only Pi can say which model is meant. If a service had to start to ask it, that service goes again. */
@@ -42,5 +42,5 @@ function printPreview(preview: Preview, json: boolean | undefined): void {
     instructions: preview.instructions,
     prompt: preview.prompt,
   };
-  for (const [title, text] of Object.entries(sections)) print(["", paint("dim", title), inert(text)]);
+  for (const [title, text] of Object.entries(sections)) print(["", paint("dim", title), stripControls(text)]);
 }

@@ -1,9 +1,9 @@
 import type { Deputy, Run } from "../client/index.ts";
-import { labelOf } from "../core/run.ts";
-import { evidenceOf, leftModelsOf, standingOf, summaryOf } from "../core/run-words.ts";
-import { inert } from "../core/text.ts";
-import { withBoard } from "./board.ts";
+import { labelOf } from "../core/run/run.ts";
+import { evidenceOf, leftModelsOf, standingOf, summaryOf } from "../core/text/describe-run.ts";
+import { stripControls } from "../core/text/text.ts";
 import { colourOf } from "./describe.ts";
+import { withLiveTable } from "./live-table.ts";
 import { EXIT, type JsonFlag, note, print, printJson, printText, warn } from "./output.ts";
 
 export interface WaitFlags extends JsonFlag {
@@ -21,7 +21,7 @@ export function reportResults(result: Run | Run[], { json }: JsonFlag, alreadyWa
     if (run.state === "ended") printText(run.text);
     if (run.state === "ended" && run.textIsPartial) note("The text above is partial.", "yellow");
     for (const { exitCode, tail } of run.verification)
-      if (exitCode !== 0) process.stderr.write(`${inert(tail).trimEnd()}\n`);
+      if (exitCode !== 0) process.stderr.write(`${stripControls(tail).trimEnd()}\n`);
     for (const [label, value] of evidenceOf(run))
       note(`${label}: ${value}`, label === "untrue" || label === "failed" ? "red" : undefined);
     if (run.unapplied) note(`To take the changes: deputy apply ${labelOf(run)}`);
@@ -45,9 +45,14 @@ export function interruptSignal(): AbortSignal {
 }
 
 /** Waits for runs that this command started, and cancels them if it is interrupted. */
-export async function attend(deputy: Deputy, ids: string[], signal: AbortSignal, timeoutMs?: number): Promise<Run[]> {
+export async function waitAndReport(
+  deputy: Deputy,
+  ids: string[],
+  signal: AbortSignal,
+  timeoutMs?: number,
+): Promise<Run[]> {
   try {
-    return await withBoard(deputy, ids, deputy.wait(ids, { signal, timeoutMs }));
+    return await withLiveTable(deputy, ids, deputy.wait(ids, { signal, timeoutMs }));
   } catch (error) {
     if (!signal.aborted) throw error;
     return await deputy.cancel(ids);

@@ -1,8 +1,8 @@
 import type { Command } from "commander";
 import { connect, type Deputy } from "../client/index.ts";
-import type { RunSettings } from "../core/api.ts";
-import type { Budget } from "../core/budget.ts";
 import { DeputyError } from "../core/errors.ts";
+import type { RunSettings } from "../core/protocol/api.ts";
+import type { Budget } from "../core/run/budget.ts";
 import { readJsonFile } from "./input.ts";
 import {
   type BudgetFlags,

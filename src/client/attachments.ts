@@ -1,10 +1,10 @@
 import { createReadStream } from "node:fs";
 import { resolve } from "node:path";
-import { type Caller, checkInputSize } from "../core/api.ts";
 import { codeOf, DeputyError, messageOf } from "../core/errors.ts";
-import { expandHome } from "../core/paths.ts";
-import type { Attachment } from "../core/plan.ts";
-import { decodeText } from "../core/text.ts";
+import { type Caller, checkInputSize } from "../core/protocol/api.ts";
+import type { Attachment } from "../core/run/plan.ts";
+import { decodeText } from "../core/text/text.ts";
+import { expandHome } from "../system/locations.ts";
 
 /** The formats that providers take, by their first bytes. */
 const IMAGE_SIGNATURES: [mimeType: string, signature: RegExp][] = [

@@ -1,7 +1,7 @@
 import { existsSync, statSync } from "node:fs";
 import { relative, resolve } from "node:path";
-import type { BatchSettings } from "../core/api.ts";
 import { DeputyError, isUsageError } from "../core/errors.ts";
+import type { BatchSettings } from "../core/protocol/api.ts";
 import type { Deputy, RunOptions } from "./deputy.ts";
 import { inParallel } from "./in-parallel.ts";
 

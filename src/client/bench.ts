@@ -1,11 +1,11 @@
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { formatDuration } from "../core/duration.ts";
 import { DeputyError } from "../core/errors.ts";
-import type { EndedRun } from "../core/run.ts";
-import { formatCost } from "../core/run-words.ts";
-import { oneLine } from "../core/text.ts";
+import type { EndedRun } from "../core/run/run.ts";
+import { formatCost } from "../core/text/describe-run.ts";
+import { formatDuration } from "../core/text/duration.ts";
+import { oneLine } from "../core/text/text.ts";
 import type { Deputy, RunOptions } from "./deputy.ts";
 import { inParallel } from "./in-parallel.ts";
 

@@ -1,5 +1,7 @@
 import type { IncomingMessage } from "node:http";
 import { createInterface } from "node:readline";
+import { codeOf, DeputyError } from "../core/errors.ts";
+import { parseJsonLine } from "../core/json-lines.ts";
 import {
   type Cleaned,
   type CleanSettings,
@@ -14,12 +16,10 @@ import {
   type RunSettings,
   type SteerReceipt,
   type Submission,
-} from "../core/api.ts";
-import { codeOf, DeputyError } from "../core/errors.ts";
-import type { RunEvent } from "../core/events.ts";
-import type { Fleet } from "../core/fleet.ts";
-import { parseJsonLine } from "../core/json-lines.ts";
-import type { AskingRun, EndedRun, Run, RunProcess } from "../core/run.ts";
+} from "../core/protocol/api.ts";
+import type { Fleet } from "../core/protocol/fleet.ts";
+import type { RunEvent } from "../core/run/events.ts";
+import type { AskingRun, EndedRun, Run, RunProcess } from "../core/run/run.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
 import { readAttachments, WHOLE_INPUT } from "./attachments.ts";
 import { type Batch, type MapOptions, startBatch } from "./batch.ts";

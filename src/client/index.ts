@@ -1,6 +1,7 @@
 import { Deputy } from "./deputy.ts";
 import type { ConnectOptions } from "./setup-client.ts";
 
+export { DeputyError } from "../core/errors.ts";
 export type {
   Cleaned,
   CleanSettings,
@@ -13,13 +14,25 @@ export type {
   Restored,
   ResumeSettings,
   SteerReceipt,
-} from "../core/api.ts";
-export type { Budget } from "../core/budget.ts";
-export type { NodeListing } from "../core/cluster.ts";
-export { DeputyError } from "../core/errors.ts";
-export type { RunEvent } from "../core/events.ts";
-export type { Fleet, RunRow, Trends } from "../core/fleet.ts";
-export type { Report } from "../core/report.ts";
+} from "../core/protocol/api.ts";
+export type { NodeListing } from "../core/protocol/cluster.ts";
+export type { Fleet, RunRow, Trends } from "../core/protocol/fleet.ts";
+export type {
+  AgentListing,
+  Check,
+  CheckpointListing,
+  KindStats,
+  ModelListing,
+  OwnerSetup,
+  ParentLimits,
+  PoolChange,
+  PoolStatus,
+  Presets,
+  ServiceStatus,
+} from "../core/protocol/setup.ts";
+export type { Budget } from "../core/run/budget.ts";
+export type { RunEvent } from "../core/run/events.ts";
+export type { Report } from "../core/run/report.ts";
 export type {
   AskingRun,
   Change,
@@ -34,20 +47,7 @@ export type {
   ThinkingLevel,
   Usage,
   Verification,
-} from "../core/run.ts";
-export type {
-  AgentListing,
-  Check,
-  CheckpointListing,
-  KindStats,
-  ModelListing,
-  OwnerSetup,
-  ParentLimits,
-  PoolChange,
-  PoolStatus,
-  Presets,
-  ServiceStatus,
-} from "../core/setup.ts";
+} from "../core/run/run.ts";
 export type { Batch, MapOptions } from "./batch.ts";
 export type { BenchOptions, BenchResult } from "./bench.ts";
 export type { Deputy, EventOptions, RunOptions, RunRef, WaitOptions } from "./deputy.ts";

@@ -1,8 +1,7 @@
 import { resolve } from "node:path";
-import type { Caller, Restored, Result } from "../core/api.ts";
-import type { NodeListing, NodeOrder, NodeReport } from "../core/cluster.ts";
-import type { Trends } from "../core/fleet.ts";
-import { agentDirOf } from "../core/paths.ts";
+import type { Caller, Restored, Result } from "../core/protocol/api.ts";
+import type { NodeListing, NodeOrder, NodeReport } from "../core/protocol/cluster.ts";
+import type { Trends } from "../core/protocol/fleet.ts";
 import type {
   Check,
   CheckpointListing,
@@ -14,8 +13,9 @@ import type {
   PoolStatus,
   Presets,
   ServiceStatus,
-} from "../core/setup.ts";
+} from "../core/protocol/setup.ts";
 import { pick } from "../core/variables.ts";
+import { agentDirOf } from "../system/locations.ts";
 import { Transport } from "./transport.ts";
 
 export interface ConnectOptions {

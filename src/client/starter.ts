@@ -1,5 +1,5 @@
-import type { Api, Start, Started, Submission } from "../core/api.ts";
 import { DeputyError, messageOf } from "../core/errors.ts";
+import type { Api, Start, Started, Submission } from "../core/protocol/api.ts";
 
 const MOST_TOGETHER = 100;
 const SMALL_TASK = 100_000;

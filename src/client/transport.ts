@@ -1,12 +1,19 @@
 import { Agent, type IncomingMessage, request } from "node:http";
 import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Caller, type Method, type Params, type Refusal, type Result, STATUS_ASK_AGAIN } from "../core/api.ts";
 import { codeOf, DeputyError, messageOf } from "../core/errors.ts";
-import { launchService } from "../core/launch.ts";
-import { openStatePaths, type StatePaths } from "../core/paths.ts";
-import { currentRelease, type Release } from "../core/release.ts";
+import {
+  type Caller,
+  type Method,
+  type Params,
+  type Refusal,
+  type Result,
+  STATUS_ASK_AGAIN,
+} from "../core/protocol/api.ts";
 import { WORKER_VARIABLE } from "../core/variables.ts";
+import { launchService } from "../system/launch.ts";
+import { openStatePaths, type StatePaths } from "../system/locations.ts";
+import { currentRelease, type Release } from "../system/release.ts";
 
 const NOBODY_LISTENS = ["ENOENT", "ECONNREFUSED"];
 const CONNECTION_LOST = ["ECONNRESET", "EPIPE", "EAGAIN", "ENOTCONN"];

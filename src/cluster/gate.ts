@@ -1,20 +1,20 @@
 import type { Capacity } from "../scheduler/capacity.ts";
 import type { Pool } from "../scheduler/pools.ts";
-import type { Gate } from "../service/remote.ts";
-import { awaitSlot, poolsOn, type Seats, slotLine } from "./limits.ts";
-import type { Held } from "./line.ts";
+import type { Gate } from "../service/runs/executor.ts";
+import type { LockedJob } from "./job-queue.ts";
+import { awaitSlot, type PoolSlots, poolsOn, slotQueue } from "./limits.ts";
 import type { Route } from "./protocol.ts";
-import type { Server } from "./server.ts";
+import type { RedisServer } from "./redis-server.ts";
 import type { SharedSpending } from "./spending.ts";
 
 /** More than any cluster has in flight. */
 const NO_LIMIT = 1_000_000;
 
-export interface GateLinks {
-  server: Server;
+export interface GateOptions {
+  server: RedisServer;
   spending: SharedSpending;
   capacity: Capacity;
-  seats: Seats;
+  seats: PoolSlots;
   route(): Route;
   /** Resolves when the server has all of the run so far. */
   save(): Promise<void>;
@@ -23,9 +23,9 @@ export interface GateLinks {
 /** No request leaves a node before the last turn is saved and the cluster's pools have room for it. */
 export class ClusterGate implements Gate {
   waitingFor: string | undefined;
-  readonly #links: GateLinks;
+  readonly #links: GateOptions;
 
-  constructor(links: GateLinks) {
+  constructor(links: GateOptions) {
     this.#links = links;
   }
 
@@ -33,7 +33,7 @@ export class ClusterGate implements Gate {
     const { server, spending, capacity, seats, route, save } = this.#links;
     const pools = poolsOn(route(), model);
     const budgets = pools.filter(({ dailyCost }) => dailyCost !== undefined);
-    const slots: Held[] = [];
+    const slots: LockedJob[] = [];
     const leave = async (): Promise<void> => {
       // Whoever gets the slot next must know what this request cost.
       if (budgets.length > 0) await spending.publish();
@@ -45,7 +45,7 @@ export class ClusterGate implements Gate {
       limit: () => Promise<number> | number,
     ): Promise<void> => {
       this.waitingFor = `a request slot in the cluster's pool ${pool.name}`;
-      const slot = await awaitSlot(server, slotLine(kind, pool), limit, over);
+      const slot = await awaitSlot(server, slotQueue(kind, pool), limit, over);
       if (slot) slots.push(slot);
     };
 

@@ -1,13 +1,13 @@
 import type { Config } from "../config/config.ts";
-import type { PoolRule, PoolRules } from "../core/plan.ts";
+import type { PoolRule, PoolRules } from "../core/run/plan.ts";
 import type { Capacity } from "../scheduler/capacity.ts";
 import { type Pool, poolOf } from "../scheduler/pools.ts";
-import type { Engine } from "../service/engine.ts";
-import type { RunRecord } from "../service/record.ts";
-import { inTurn } from "../workspace/serial.ts";
-import type { Held } from "./line.ts";
+import type { Engine } from "../service/runs/lifecycle.ts";
+import type { RunRecord } from "../service/runs/record.ts";
+import { withLock } from "../system/locks.ts";
+import type { LockedJob } from "./job-queue.ts";
 import { CHANNELS, digestOf, type Route } from "./protocol.ts";
-import type { Server } from "./server.ts";
+import type { RedisServer } from "./redis-server.ts";
 
 const RECHECK_MS = 1000;
 
@@ -41,17 +41,17 @@ export function spentBudgetOf(route: Route, capacity: Capacity): string | undefi
   return spent.includes(undefined) ? undefined : spent[0]?.error;
 }
 
-export const slotLine = (kind: "runs" | "requests" | "cost", { name }: Pool): string =>
+export const slotQueue = (kind: "runs" | "requests" | "cost", { name }: Pool): string =>
   `${kind}-${digestOf(name.toLowerCase())}`;
 
 /** Waits for a slot. Of a machine's waiters only the first asks the server. Undefined if `signal` aborts first. */
 export function awaitSlot(
-  server: Server,
+  server: RedisServer,
   name: string,
   limit: () => Promise<number> | number,
   signal: AbortSignal,
-): Promise<Held | undefined> {
-  return inTurn(name, async () => {
+): Promise<LockedJob | undefined> {
+  return withLock(name, async () => {
     while (!signal.aborted) {
       const freed = Promise.withResolvers<void>();
       const timer = setTimeout(freed.resolve, RECHECK_MS);
@@ -70,18 +70,18 @@ export function awaitSlot(
 }
 
 /** A run's places in the pools that limit runs. They follow it from one model to the next. */
-export class Seats {
-  readonly #server: Server;
-  readonly #held = new Map<string, Held>();
+export class PoolSlots {
+  readonly #server: RedisServer;
+  readonly #held = new Map<string, LockedJob>();
 
-  constructor(server: Server) {
+  constructor(server: RedisServer) {
     this.#server = server;
   }
 
   /** Takes all or none, without waiting. Gives the pool that is full. */
   async tryFor(pools: Pool[]): Promise<Pool | undefined> {
     for (const pool of pools.filter(({ runs }) => runs)) {
-      const slot = await this.#server.line(slotLine("runs", pool)).takeSlot(pool.runs ?? 0);
+      const slot = await this.#server.line(slotQueue("runs", pool)).takeSlot(pool.runs ?? 0);
       if (!slot) return await this.leave(false).then(() => pool);
       this.#held.set(pool.name, slot);
     }
@@ -91,7 +91,7 @@ export class Seats {
   async moveTo(pools: Pool[], signal: AbortSignal): Promise<void> {
     await this.leave(true, pools);
     for (const pool of pools.filter(({ runs, name }) => runs && !this.#held.has(name))) {
-      const slot = await awaitSlot(this.#server, slotLine("runs", pool), () => pool.runs ?? 0, signal);
+      const slot = await awaitSlot(this.#server, slotQueue("runs", pool), () => pool.runs ?? 0, signal);
       if (signal.aborted || this.#held.has(pool.name)) await slot?.giveBack();
       else if (slot) this.#held.set(pool.name, slot);
     }

@@ -1,22 +1,22 @@
-import type { Caller } from "../core/api.ts";
-import type { NodeOrder, NodeReport } from "../core/cluster.ts";
 import { DeputyError, isUsageError } from "../core/errors.ts";
-import { extraCertificatesOf } from "../core/paths.ts";
-import type { Engine } from "../service/engine.ts";
-import type { Cluster } from "../service/remote.ts";
-import { inTurn } from "../workspace/serial.ts";
-import { Home } from "./home.ts";
-import { Links } from "./links.ts";
+import type { Caller } from "../core/protocol/api.ts";
+import type { NodeOrder, NodeReport } from "../core/protocol/cluster.ts";
+import type { Cluster } from "../service/runs/executor.ts";
+import type { Engine } from "../service/runs/lifecycle.ts";
+import { extraCertificatesOf } from "../system/locations.ts";
+import { withLock } from "../system/locks.ts";
+import { Connections } from "./connections.ts";
 import { Node } from "./node.ts";
 import { listNodes } from "./registry.ts";
+import { Submitter } from "./submitter.ts";
 
 const TICK_MS = 1000;
 /** Counted in ticks, so that a stall of the service itself is not taken for the silence of `deputy node`. */
 const SILENT_TICKS_TO_LEAVE = 6;
 
 export function openCluster(engine: Engine): Cluster {
-  const links = new Links(engine);
-  const home = new Home(engine, links);
+  const links = new Connections(engine);
+  const home = new Submitter(engine, links);
   let node: Node | undefined;
   let silentTicks = 0;
   let timer: NodeJS.Timeout | undefined;
@@ -30,7 +30,7 @@ export function openCluster(engine: Engine): Cluster {
   function tick(): void {
     const complain = (error: unknown): void => void (isUsageError(error) || console.error(error));
     if (node) node.link.usedAt = Date.now();
-    if (node && ++silentTicks > SILENT_TICKS_TO_LEAVE) inTurn("node", leave).catch(complain);
+    if (node && ++silentTicks > SILENT_TICKS_TO_LEAVE) withLock("node", leave).catch(complain);
     node?.tick().catch(complain);
     home.tick().catch(complain);
     links.tick();
@@ -64,7 +64,7 @@ export function openCluster(engine: Engine): Cluster {
       awake();
       return server.patiently(listNodes(server));
     },
-    serve: (order, caller) => inTurn("node", () => serve(order, caller)).finally(awake),
+    serve: (order, caller) => withLock("node", () => serve(order, caller)).finally(awake),
     attend(record) {
       home.attend(record);
       awake();
@@ -74,7 +74,7 @@ export function openCluster(engine: Engine): Cluster {
     forward: (...args) => home.forward(...args),
     async close() {
       home.close();
-      await inTurn("node", leave);
+      await withLock("node", leave);
       clearTimeout(timer);
       links.close();
     },

@@ -2,18 +2,18 @@ import { randomUUID } from "node:crypto";
 import { globSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Caller } from "../core/api.ts";
-import type { NodeListing, NodeOrder, NodeReport } from "../core/cluster.ts";
 import { DeputyError } from "../core/errors.ts";
-import { plural } from "../core/text.ts";
-import { catalogueOf } from "../service/catalogue.ts";
-import { clean } from "../service/cleaning.ts";
-import type { Engine } from "../service/engine.ts";
-import { together } from "../workspace/serial.ts";
-import { guestFolderOf } from "./arrival.ts";
-import { Guest } from "./guest.ts";
-import { poolsOn, Seats } from "./limits.ts";
-import type { Link } from "./links.ts";
+import type { Caller } from "../core/protocol/api.ts";
+import type { NodeListing, NodeOrder, NodeReport } from "../core/protocol/cluster.ts";
+import { plural } from "../core/text/text.ts";
+import { clean } from "../service/cleanup/clean.ts";
+import { catalogueOf } from "../service/hosts/catalogue.ts";
+import type { Engine } from "../service/runs/lifecycle.ts";
+import { coalesce } from "../system/locks.ts";
+import type { Connection } from "./connections.ts";
+import { jobsFolderOf } from "./import-job.ts";
+import { PoolSlots, poolsOn } from "./limits.ts";
+import { NodeJob } from "./node-job.ts";
 import { WORKSPACE_SECONDS } from "./packs.ts";
 import { CHANNELS, KEYS, type Route } from "./protocol.ts";
 import { announceNode, dropRouteIfEmpty, listNodes, listRoutes, suits } from "./registry.ts";
@@ -29,11 +29,11 @@ const ROUTE_IDLE_MS = 10 * 60_000;
 /** This machine as one that takes runs. */
 export class Node {
   order: NodeOrder;
-  readonly link: Link;
+  readonly link: Connection;
   readonly #id = randomUUID();
   readonly #engine: Engine;
   readonly #caller: Caller;
-  readonly #guests = new Map<Guest, Promise<void>>();
+  readonly #guests = new Map<NodeJob, Promise<void>>();
   readonly #news: string[] = [];
   readonly #stopListening: (() => void)[] = [];
   #models: string[] = [];
@@ -44,7 +44,7 @@ export class Node {
   #isTicking = false;
   #wasCutOff = false;
 
-  constructor(engine: Engine, link: Link, caller: Caller, order: NodeOrder) {
+  constructor(engine: Engine, link: Connection, caller: Caller, order: NodeOrder) {
     this.#engine = engine;
     this.link = link;
     this.#caller = caller;
@@ -137,7 +137,7 @@ export class Node {
   /** Takes one job from each queue in turn, for as long as there is room. */
   #look(): void {
     const { server } = this.link;
-    together(`look ${this.#id}`, async () => {
+    coalesce(`look ${this.#id}`, async () => {
       if (this.order.state === "leaving") return;
       const routes = await listRoutes(server);
       for (const name of this.#routes.keys()) if (!routes.has(name)) server.closeLine(name);
@@ -156,7 +156,7 @@ export class Node {
     const { server } = this.link;
     const line = server.line(name);
     if ((await line.queue.getWaitingCount()) === 0 || (await this.#isUnfitFor(route))) return false;
-    const seats = new Seats(server);
+    const seats = new PoolSlots(server);
     const choice = await this.#seat(route, seats);
     const held = choice === undefined ? undefined : await line.take();
     if (!held || choice === undefined || !this.#hasRoom)
@@ -171,7 +171,7 @@ export class Node {
       seats,
       choice,
     };
-    const guest = new Guest({
+    const guest = new NodeJob({
       ...visit,
       route: () => this.#routes.get(name) ?? route,
       say: (words) => this.#news.push(words),
@@ -187,7 +187,7 @@ export class Node {
   }
 
   /** The place in the chain of the first model that has budget, and a slot here and in the cluster's pools. */
-  async #seat(route: Route, seats: Seats): Promise<number | undefined> {
+  async #seat(route: Route, seats: PoolSlots): Promise<number | undefined> {
     const { capacity } = this.#engine.dispatcher.scheduler;
     for (const [choice, model] of route.chain.entries()) {
       const pools = poolsOn(route, model);
@@ -235,7 +235,7 @@ export class Node {
   /** Removes the guests that a crash left, whose jobs have gone on elsewhere, and the copies of idle projects. */
   async #sweep(): Promise<void> {
     const { ledger, paths } = this.#engine.workshop;
-    const folder = guestFolderOf(paths);
+    const folder = jobsFolderOf(paths);
     const kept = new Set<string | undefined>();
     for (const { id, status, origin, worktree } of ledger.store.outstanding(folder).map((id) => ledger.get(id))) {
       const isLeftOver = origin === folder && status.state === "ended" && status.verdict.endReason === "node-lost";

@@ -2,10 +2,10 @@ import { existsSync, mkdirSync, renameSync, utimesSync, writeFileSync } from "no
 import { join } from "node:path";
 import type { Redis } from "ioredis";
 import { DeputyError } from "../core/errors.ts";
-import { readSmallFile } from "../core/files.ts";
 import type { Variables } from "../core/variables.ts";
-import { Git, type Repository } from "../workspace/git.ts";
-import { inTurn } from "../workspace/serial.ts";
+import { readSmallFile } from "../system/files.ts";
+import { withLock } from "../system/locks.ts";
+import { Git, type Repository } from "../workspace/git/git.ts";
 import { KEYS } from "./protocol.ts";
 
 export const WORKSPACE_SECONDS = 7 * 86_400;
@@ -93,7 +93,7 @@ export function sendWorkspace(redis: Redis, git: Git, snapshot: Snapshot, inspec
     await Promise.all((chain ?? []).map(({ id }) => redis.expire(keyOf(id), WORKSPACE_SECONDS)));
     return chain?.length;
   };
-  return inTurn(keyOf(""), async () => {
+  return withLock(keyOf(""), async () => {
     if (await keepChain(idOf(snapshot))) return;
     const last = await redis.get(keyOf("last"));
     const lastTip =
@@ -128,7 +128,7 @@ export function receiveWorkspace(
   const gitDir = join(root, ".git");
   const received = join(gitDir, "received");
   const keyOf = (id: string): string => KEYS.workspace(snapshot.project, id);
-  return inTurn(root, async () => {
+  return withLock(root, async () => {
     mkdirSync(root, { recursive: true });
     utimesSync(root, new Date(), new Date());
     const git = new Git(root, env);

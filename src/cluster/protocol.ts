@@ -1,8 +1,8 @@
 import { hash } from "node:crypto";
-import type { RunEvent } from "../core/events.ts";
-import type { EarlierResult, Input, PoolRules } from "../core/plan.ts";
-import type { Verdict } from "../core/run.ts";
-import type { RunRecord } from "../service/record.ts";
+import type { RunEvent } from "../core/run/events.ts";
+import type { EarlierResult, Input, PoolRules } from "../core/run/plan.ts";
+import type { Verdict } from "../core/run/run.ts";
+import type { RunRecord } from "../service/runs/record.ts";
 
 /** The number changes with the shapes below, so that machines which would misread each other share no keys. */
 export const PREFIX = "deputy1";
@@ -42,7 +42,7 @@ export interface Route {
 }
 
 /** All that a node needs to begin. It holds no secret. */
-export interface Start
+export interface JobInput
   extends Pick<RunRecord, "id" | "plan" | "variables" | "attempt" | "cause" | "inbox" | "progress"> {
   home: string;
   task: string;
@@ -54,10 +54,10 @@ export interface Start
 }
 
 /** By its id, or by its type for the others. */
-export type Order = { type: "steer"; place: number; text: string; now: boolean } | { type: "wrap" | "cancel" };
+export type JobOrder = { type: "steer"; place: number; text: string; now: boolean } | { type: "wrap" | "cancel" };
 
 /** One save in a job's log. The session holds all that the events tell of, and the files all that the session does. */
-export interface Entry {
+export interface LogEntry {
   events: RunEvent[];
   /** What the Pi session has from this byte on. */
   session?: { offset: number; text: string };
@@ -67,7 +67,7 @@ export interface Entry {
 }
 
 /** Without a pulse it says that the log has grown. */
-export interface News {
+export interface JobUpdate {
   job: string;
   pulse?: { waitingFor?: string; draft: string; quietForMs: number };
 }

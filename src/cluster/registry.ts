@@ -1,13 +1,13 @@
-import type { NodeListing } from "../core/cluster.ts";
-import { together } from "../workspace/serial.ts";
+import type { NodeListing } from "../core/protocol/cluster.ts";
+import { coalesce } from "../system/locks.ts";
 import { KEYS, type Route } from "./protocol.ts";
-import type { Server } from "./server.ts";
+import type { RedisServer } from "./redis-server.ts";
 
 const NODE_SECONDS = 10;
 
 /** A node is listed for as long as it keeps saying so. Its list of models is long, and is sent only when it is missing. */
 export async function announceNode(
-  { redis }: Server,
+  { redis }: RedisServer,
   id: string,
   { working, draining, failing, ...about }: NodeListing,
   isChanged: boolean,
@@ -21,9 +21,9 @@ export async function announceNode(
     await Promise.all([redis.hset(key, "about", JSON.stringify(about)), redis.sadd(KEYS.nodes, id)]);
 }
 
-export function listNodes(server: Server): Promise<NodeListing[]> {
+export function listNodes(server: RedisServer): Promise<NodeListing[]> {
   const { redis } = server;
-  return together(`nodes ${server.name}`, async () => {
+  return coalesce(`nodes ${server.name}`, async () => {
     const found = (await redis.smembers(KEYS.nodes)).map(async (id): Promise<NodeListing[]> => {
       const { about, load } = await redis.hgetall(KEYS.node(id));
       if (!load)
@@ -46,16 +46,16 @@ export function suits({ labels, models }: Pick<NodeListing, "labels" | "models">
   );
 }
 
-export async function listRoutes({ redis }: Server): Promise<Map<string, Route>> {
+export async function listRoutes({ redis }: RedisServer): Promise<Map<string, Route>> {
   return new Map(Object.entries(await redis.hgetall(KEYS.routes)).map(([name, route]) => [name, JSON.parse(route)]));
 }
 
-export async function saveRoute({ redis }: Server, name: string, route: Route): Promise<void> {
+export async function saveRoute({ redis }: RedisServer, name: string, route: Route): Promise<void> {
   await redis.hset(KEYS.routes, name, JSON.stringify(route));
 }
 
 /** Every node asks every route for work, so one that is out of use goes. A run may arrive just as it does. */
-export async function dropRouteIfEmpty(server: Server, name: string, route: Route): Promise<void> {
+export async function dropRouteIfEmpty(server: RedisServer, name: string, route: Route): Promise<void> {
   const isEmpty = async (): Promise<boolean> =>
     (await server.line(name).queue.getJobCountByTypes("wait", "active")) === 0;
   if (!(await isEmpty())) return;

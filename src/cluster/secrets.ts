@@ -1,8 +1,8 @@
 import { DeputyError } from "../core/errors.ts";
-import type { Masker } from "../guard/masker.ts";
-import { certainShapesIn } from "../guard/secret-shapes.ts";
-import { UNCOMMITTED_WORK } from "../workspace/branch.ts";
-import type { Git } from "../workspace/git.ts";
+import type { Masker } from "../guard/secrets/masker.ts";
+import { certainShapesIn } from "../guard/secrets/secret-shapes.ts";
+import { UNCOMMITTED_WORK } from "../workspace/git/branch.ts";
+import type { Git } from "../workspace/git/git.ts";
 
 export function refuseKnownSecrets(
   masker: Masker,

@@ -1,19 +1,19 @@
-import { TREND_DAYS } from "../core/fleet.ts";
-import type { Engine } from "../service/engine.ts";
-import { dayOf, THIS_MACHINE } from "../service/history.ts";
-import { together } from "../workspace/serial.ts";
+import { TREND_DAYS } from "../core/protocol/fleet.ts";
+import type { Engine } from "../service/runs/lifecycle.ts";
+import { dayOf, THIS_MACHINE } from "../service/store/history.ts";
+import { coalesce } from "../system/locks.ts";
 import { KEYS } from "./protocol.ts";
-import type { Server } from "./server.ts";
+import type { RedisServer } from "./redis-server.ts";
 
 /** Each machine publishes its own totals for the day and stores the others', so every scheduler counts them all. */
 export class SharedSpending {
   readonly #engine: Engine;
-  readonly #server: Server;
+  readonly #server: RedisServer;
   readonly #machine: string;
   /** By day and machine, as last stored here. */
   readonly #known = new Map<string, string>();
 
-  constructor(engine: Engine, server: Server, machine: string) {
+  constructor(engine: Engine, server: RedisServer, machine: string) {
     this.#engine = engine;
     this.#server = server;
     this.#machine = machine;
@@ -30,7 +30,7 @@ export class SharedSpending {
   }
 
   exchange(): Promise<void> {
-    return together(`spending ${this.#server.name}`, async () => {
+    return coalesce(`spending ${this.#server.name}`, async () => {
       const day = dayOf(Date.now());
       const [, all] = await Promise.all([this.publish(), this.#server.redis.hgetall(KEYS.spend(day))]);
       const changed = Object.entries(all).filter(

@@ -1,10 +1,10 @@
 import { basename, dirname, resolve } from "node:path";
-import { type Budget, budgetOf } from "../core/budget.ts";
-import { parseDuration } from "../core/duration.ts";
 import { DeputyError } from "../core/errors.ts";
-import { type Plan, type Selection, selectsAny } from "../core/plan.ts";
-import { type Access, THINKING_LEVELS, type ThinkingLevel } from "../core/run.ts";
-import { didYouMean, nearest } from "../core/suggest.ts";
+import { type Budget, budgetOf } from "../core/run/budget.ts";
+import { type Plan, type Selection, selectsAny } from "../core/run/plan.ts";
+import { type Access, THINKING_LEVELS, type ThinkingLevel } from "../core/run/run.ts";
+import { parseDuration } from "../core/text/duration.ts";
+import { didYouMean, nearest } from "../core/text/suggest.ts";
 import { type Frontmatter, parseFrontmatter } from "./frontmatter.ts";
 import { PI_TOOLS, readDeniedTools, readTools, splitNames, toolsBeyond } from "./tools.ts";
 

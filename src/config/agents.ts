@@ -1,13 +1,13 @@
 import { readdirSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { basename, join } from "node:path";
 import { DeputyError, messageOf } from "../core/errors.ts";
-import { cachedReader, stampOf } from "../core/files.ts";
-import { packageRoot } from "../core/paths.ts";
-import type { AgentListing } from "../core/setup.ts";
-import { didYouMean } from "../core/suggest.ts";
+import type { AgentListing } from "../core/protocol/setup.ts";
+import { didYouMean } from "../core/text/suggest.ts";
+import { cachedReader, stampOf } from "../system/files.ts";
+import { packageRoot } from "../system/locations.ts";
 import { type AgentFile, parseAgentFile } from "./agent-file.ts";
+import type { ConfigPaths } from "./config-paths.ts";
 import { howToTrust } from "./trust.ts";
-import type { Whereabouts } from "./whereabouts.ts";
 
 interface Found {
   name: string;
@@ -19,7 +19,7 @@ interface Found {
 /** A file that cannot be read keeps its name, so that asking for it never gives some other agent. */
 export type Agent = Found & ({ file: AgentFile } | { error: string });
 
-export interface Roster {
+export interface AgentSet {
   /** By precedence: the project's, the user's, the built-in ones. */
   agents: Agent[];
   /** Project folders that were passed over. Each run repeats these. */
@@ -43,8 +43,8 @@ export function nameKey(name: string): string {
     .replace(/[\s_]+/g, "-");
 }
 
-export function loadRoster(where: Whereabouts): Roster {
-  const roster: Roster = { agents: [], untrusted: [], skipped: [] };
+export function loadAgents(where: ConfigPaths): AgentSet {
+  const roster: AgentSet = { agents: [], untrusted: [], skipped: [] };
   const byName = new Map<string, Agent>();
   /** Files without frontmatter. One that has another agent's name was meant to replace it. */
   const unreadable = new Map<string, Agent>();
@@ -139,7 +139,7 @@ export function namesOf(agents: Agent[]): string[] {
   return agents.flatMap((agent) => [agent.name, ...agent.aliases]);
 }
 
-export function requireAgent(roster: Roster, name: string): Found & { file: AgentFile } {
+export function requireAgent(roster: AgentSet, name: string): Found & { file: AgentFile } {
   const agent = lookUpAgent(roster.agents, name);
   if (!agent) {
     const hint = didYouMean(name, namesOf(roster.agents)) || ' "deputy agents" lists them.';

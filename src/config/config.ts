@@ -1,12 +1,12 @@
 import { join } from "node:path";
 import { findNodeAtLocation, type Node } from "jsonc-parser";
-import { cachedReader, stampOf } from "../core/files.ts";
-import { mistakeAt, parseJsonc } from "../core/jsonc.ts";
-import { EVERY_RUN, LOCAL, type PoolRules, type ProjectLimits } from "../core/plan.ts";
+import { EVERY_RUN, LOCAL, type PoolRules, type ProjectLimits } from "../core/run/plan.ts";
+import { mistakeAt, parseJsonc } from "../core/text/jsonc.ts";
+import { cachedReader, stampOf } from "../system/files.ts";
+import type { ConfigPaths } from "./config-paths.ts";
 import { type ConfigFile, validateConfig } from "./schema.ts";
 import { firstProblem } from "./strict-object.ts";
 import { howToTrust } from "./trust.ts";
-import type { Whereabouts } from "./whereabouts.ts";
 
 const DEFAULTS = {
   maxConcurrent: 64,
@@ -93,7 +93,7 @@ export function projectLimitsOf({ layers }: LoadedConfig): ProjectLimits | undef
   };
 }
 
-export function loadConfig(where: Whereabouts): LoadedConfig {
+export function loadConfig(where: ConfigPaths): LoadedConfig {
   const layers: LoadedConfig["layers"] = [];
   const warnings: string[] = [];
   const add = (path: string, project?: string): void => {

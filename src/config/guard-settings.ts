@@ -1,4 +1,4 @@
-import type { GuardSettings } from "../core/plan.ts";
+import type { GuardSettings } from "../core/run/plan.ts";
 import type { LoadedConfig } from "./config.ts";
 
 /** Only the user's own config can open anything. A project or an agent can only close more. */

@@ -1,4 +1,4 @@
-import { THINKING_LEVELS, type ThinkingLevel } from "../core/run.ts";
+import { THINKING_LEVELS, type ThinkingLevel } from "../core/run/run.ts";
 import type { Config } from "./config.ts";
 
 /** The models that were asked for, as written. Only Pi can say what they name. */

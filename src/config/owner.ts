@@ -1,4 +1,4 @@
-import type { ParentLimits } from "../core/setup.ts";
+import type { ParentLimits } from "../core/protocol/setup.ts";
 import type { Config } from "./config.ts";
 
 export function asksForOwner({ orchestrator, composition }: Config): boolean {

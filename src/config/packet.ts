@@ -1,7 +1,7 @@
 import * as z from "zod";
-import type { Packet, Submission } from "../core/api.ts";
 import { DeputyError } from "../core/errors.ts";
-import { didYouMean } from "../core/suggest.ts";
+import type { Packet, Submission } from "../core/protocol/api.ts";
+import { didYouMean } from "../core/text/suggest.ts";
 import { firstProblem, strictObject } from "./strict-object.ts";
 
 const JSON_TYPES = ["object", "array", "string", "number", "integer", "boolean", "null"];

@@ -1,20 +1,20 @@
-import type { RunSettings } from "../core/api.ts";
-import { type Budget, budgetOf } from "../core/budget.ts";
 import { DeputyError } from "../core/errors.ts";
-import { type Plan, selectsAny } from "../core/plan.ts";
-import { REPORT_TOOL } from "../core/report.ts";
-import type { AgentListing } from "../core/setup.ts";
-import { didYouMean } from "../core/suggest.ts";
-import { WEB_TOOLS } from "../core/web-tools.ts";
+import type { RunSettings } from "../core/protocol/api.ts";
+import type { AgentListing } from "../core/protocol/setup.ts";
+import { WEB_TOOLS } from "../core/protocol/web.ts";
+import { type Budget, budgetOf } from "../core/run/budget.ts";
+import { type Plan, selectsAny } from "../core/run/plan.ts";
+import { REPORT_TOOL } from "../core/run/report.ts";
+import { didYouMean } from "../core/text/suggest.ts";
 import type { AgentFile } from "./agent-file.ts";
-import { type Agent, loadRoster, lookUpAgent, namesOf, type Roster, requireAgent } from "./agents.ts";
+import { type Agent, type AgentSet, loadAgents, lookUpAgent, namesOf, requireAgent } from "./agents.ts";
 import { type Config, type LoadedConfig, loadConfig, projectLimitsOf } from "./config.ts";
+import type { ConfigPaths } from "./config-paths.ts";
 import { guardSettingsOf } from "./guard-settings.ts";
 import { type WantedModels, wantedModels } from "./models.ts";
 import type { RoleConfig } from "./schema.ts";
 import { readScope } from "./scope.ts";
 import { accessOf, chooseTools, DELEGATING_TOOLS, readTools, splitNames, toolsBeyond } from "./tools.ts";
-import type { Whereabouts } from "./whereabouts.ts";
 
 export interface Draft {
   plan: Omit<Plan, "chain">;
@@ -28,9 +28,9 @@ export interface Draft {
 }
 
 /** The call wins over the config, and the config over the agent's file. */
-export function draftPlan(where: Whereabouts, call: RunSettings & { readOnly?: boolean }, preset?: string): Draft {
+export function draftPlan(where: ConfigPaths, call: RunSettings & { readOnly?: boolean }, preset?: string): Draft {
   const loaded = loadConfig(where);
-  const roster = loadRoster(where);
+  const roster = loadAgents(where);
   const agent = requireAgent(roster, call.agent ?? "general");
   const { file } = agent;
   const role = roleOf(loaded, roster.agents, agent.name);
@@ -146,7 +146,7 @@ function configuredTools(file: AgentFile, role: RoleConfig): { tools: string[]; 
 }
 
 /** Not an error: the user's config may name an agent that only some projects have. */
-function misspeltRoles({ layers }: LoadedConfig, { agents }: Roster): string[] {
+function misspeltRoles({ layers }: LoadedConfig, { agents }: AgentSet): string[] {
   return layers.flatMap(({ path, values }) =>
     Object.keys(values.agents ?? {}).flatMap((key) => {
       const hint = lookUpAgent(agents, key) ? "" : didYouMean(key, namesOf(agents));
@@ -155,9 +155,9 @@ function misspeltRoles({ layers }: LoadedConfig, { agents }: Roster): string[] {
   );
 }
 
-export function listAgents(where: Whereabouts): { agents: AgentListing[]; warnings: string[] } {
+export function listAgents(where: ConfigPaths): { agents: AgentListing[]; warnings: string[] } {
   const loaded = loadConfig(where);
-  const roster = loadRoster(where);
+  const roster = loadAgents(where);
   const agents = roster.agents.map((agent): AgentListing => {
     const { name, scope, source } = agent;
     const aliases = agent.aliases.filter((alias) => lookUpAgent(roster.agents, alias) === agent);

@@ -1,6 +1,6 @@
 import * as z from "zod";
-import { THINKING_LEVELS } from "../core/run.ts";
-import { SEARCH_PROVIDERS } from "../core/web-tools.ts";
+import { SEARCH_PROVIDERS } from "../core/protocol/web.ts";
+import { THINKING_LEVELS } from "../core/run/run.ts";
 import { strictObject } from "./strict-object.ts";
 
 const count = z.int().min(1);

@@ -3,7 +3,7 @@ import { join, relative, resolve } from "node:path";
 import picomatch from "picomatch";
 import { DeputyError } from "../core/errors.ts";
 import { ancestors, isWithin } from "../core/paths.ts";
-import { type ScopeEntry, WHOLE_FOLDER } from "../core/scope.ts";
+import { type ScopeEntry, WHOLE_FOLDER } from "../core/run/scope.ts";
 
 /** Reads `--files`: paths and globs, relative to `cwd`. A name that exists is a name, whatever characters it holds. */
 export function readScope(patterns: string[], cwd: string): ScopeEntry[] {

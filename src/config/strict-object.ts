@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { nearest } from "../core/suggest.ts";
+import { nearest } from "../core/text/suggest.ts";
 
 /** An object that refuses unknown keys, naming the nearest valid one. */
 export function strictObject<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape, z.core.$strict> {

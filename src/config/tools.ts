@@ -1,8 +1,8 @@
 import { DeputyError } from "../core/errors.ts";
-import { ASK_TOOL, REPORT_TOOL } from "../core/report.ts";
-import type { Access } from "../core/run.ts";
-import { didYouMean } from "../core/suggest.ts";
-import { WEB_TOOLS } from "../core/web-tools.ts";
+import { WEB_TOOLS } from "../core/protocol/web.ts";
+import { ASK_TOOL, REPORT_TOOL } from "../core/run/report.ts";
+import type { Access } from "../core/run/run.ts";
+import { didYouMean } from "../core/text/suggest.ts";
 
 export const PI_TOOLS = ["read", "bash", "edit", "write", "grep", "find", "ls"];
 /** An agent has these only if it names them. They give no access to anything. */

@@ -1,7 +1,8 @@
 import { readFileSync, realpathSync } from "node:fs";
 import { basename, dirname, join, relative, resolve } from "node:path";
-import { readPiJson } from "../core/files.ts";
-import { ancestors, projectOf } from "../core/paths.ts";
+import { ancestors } from "../core/paths.ts";
+import { readPiJson } from "../system/files.ts";
+import { projectOf } from "../system/locations.ts";
 
 /** Pi's decision on a folder (a real path): the nearest one in `trust.json`, else `defaultProjectTrust`. */
 export function isTrusted(folder: string, agentDir: string): boolean {

@@ -1,69 +1,4 @@
-import { existsSync, lstatSync, mkdirSync, realpathSync } from "node:fs";
-import { homedir } from "node:os";
-import { dirname, join, resolve } from "node:path";
-import { DeputyError } from "./errors.ts";
-import type { Variables } from "./variables.ts";
-
-/** macOS allows 104 bytes for the path of a socket, and Linux 108. */
-const LONGEST_SOCKET_FOLDER = 104 - "/service.sock".length - 1;
-
-export function homeOf(env: Variables): string {
-  return env.HOME || homedir();
-}
-
-export function expandHome(path: string, env: Variables): string {
-  return path.replace(/^~(?=$|\/)/, () => homeOf(env));
-}
-
-export function agentDirOf(env: Variables, cwd: string): string {
-  return resolve(cwd, expandHome(env.PI_CODING_AGENT_DIR || "~/.pi/agent", env));
-}
-
-/** The service inherits no environment, so it is told which certificates its caller's Node would trust. */
-export function extraCertificatesOf({ env, cwd }: { env: Variables; cwd: string }): string | undefined {
-  const path = env.NODE_EXTRA_CA_CERTS && resolve(cwd, env.NODE_EXTRA_CA_CERTS);
-  return path && existsSync(path) ? path : undefined;
-}
-
-/** In the state folder: what the service has to tell the user, until the command line has shown it. */
-export const NOTICE_FILE = "notice.txt";
-
-export interface StatePaths {
-  agentDir: string;
-  state: string;
-  log: string;
-  serviceSocket: string;
-  hostSocket: string;
-}
-
-/** Creates the state folder. Every spelling of an agent folder leads to the same service. */
-export function openStatePaths(agentDir: string): StatePaths {
-  mkdirSync(join(agentDir, "deputy"), { recursive: true, mode: 0o700 });
-  const state = realpathSync(join(agentDir, "deputy"));
-  const sockets = Buffer.byteLength(state) <= LONGEST_SOCKET_FOLDER ? state : scratchRootOf(state);
-  return {
-    agentDir,
-    state,
-    log: join(state, "service.log"),
-    serviceSocket: join(sockets, "service.sock"),
-    hostSocket: join(sockets, "hosts.sock"),
-  };
-}
-
-/**
- * A private folder with a short path, for sockets and for workers' temp folders. It is under /tmp whatever TMPDIR says:
- * callers with different environments must agree on it.
- */
-export function scratchRootOf(state: string): string {
-  const digest = process.getBuiltinModule("node:crypto").hash("sha256", state).slice(0, 16);
-  const folder = `${realpathSync("/tmp")}/deputy-${process.getuid?.()}-${digest}`;
-  mkdirSync(folder, { recursive: true, mode: 0o700 });
-  const stats = lstatSync(folder);
-  if (!stats.isDirectory() || stats.uid !== process.getuid?.() || (stats.mode & 0o077) !== 0) {
-    throw new DeputyError(`${folder} is needed by the service, but is not private to you. Remove it.`);
-  }
-  return folder;
-}
+import { dirname } from "node:path";
 
 /** Whether `path` is `folder` or lies below it. Neither is resolved. */
 export function isWithin(folder: string, path: string): boolean {
@@ -80,15 +15,4 @@ export function movePaths(text: string, from: string, to: string): string {
 export function ancestors(folder: string): string[] {
   const parent = dirname(folder);
   return parent === folder ? [folder] : [folder, ...ancestors(parent)];
-}
-
-/** The root of the git working tree that holds a folder. Outside git, the folder itself. */
-export function projectOf(folder: string): string {
-  return ancestors(folder).find((candidate) => existsSync(join(candidate, ".git"))) ?? folder;
-}
-
-export function packageRoot(): string {
-  const root = ancestors(import.meta.dirname).find((folder) => existsSync(join(folder, "package.json")));
-  if (!root) throw new DeputyError("Deputy's package.json is missing. Install pi-deputy again.", "service");
-  return root;
 }

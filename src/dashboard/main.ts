@@ -7,7 +7,7 @@ import { join } from "node:path";
 import { readBounded } from "../client/attachments.ts";
 import { connect } from "../client/index.ts";
 import { DeputyError, isUsageError, messageOf } from "../core/errors.ts";
-import { packageRoot } from "../core/paths.ts";
+import { packageRoot } from "../system/locations.ts";
 import { routeOf, routesOf } from "./routes.ts";
 
 const PAGE = `<!doctype html><html lang="en"><meta charset="utf-8"><title>Deputy</title>

@@ -2,11 +2,11 @@ import { applyOne, RECEIPTS } from "../client/delegate/delegator.ts";
 import { inParallel } from "../client/in-parallel.ts";
 import { connect, type Deputy } from "../client/index.ts";
 import { DeputyError } from "../core/errors.ts";
-import { wordsFor } from "../core/event-words.ts";
-import type { Trends } from "../core/fleet.ts";
-import type { Run } from "../core/run.ts";
-import type { PoolStatus } from "../core/setup.ts";
-import { clip, inert, plural } from "../core/text.ts";
+import type { Trends } from "../core/protocol/fleet.ts";
+import type { PoolStatus } from "../core/protocol/setup.ts";
+import type { Run } from "../core/run/run.ts";
+import { eventText } from "../core/text/describe-event.ts";
+import { clip, plural, stripControls } from "../core/text/text.ts";
 import { type Course, CourseBuilder } from "./spans.ts";
 
 /** A page chokes on much more. The run's folder and the command line have everything whole. */
@@ -57,7 +57,7 @@ export function routesOf(deputy: Deputy, onlooker: Deputy): Routes {
   async function transcriptOf(run: string, after: number): Promise<Transcript> {
     const transcript: Transcript = { seq: after, entries: [], draft: await onlooker.draft(run) };
     for await (const event of onlooker.events(run, { after, follow: false })) {
-      const [label, text = ""] = wordsFor(event, true) ?? [];
+      const [label, text = ""] = eventText(event, true) ?? [];
       transcript.seq = event.seq;
       if (event.type === "reply") transcript.draft = "";
       const call = "call" in event ? event.call : undefined;
@@ -100,7 +100,7 @@ export function routesOf(deputy: Deputy, onlooker: Deputy): Routes {
   };
 }
 
-const shown = (text: string): string => inert(clip(text, MOST_CHARS));
+const shown = (text: string): string => stripControls(clip(text, MOST_CHARS));
 
 export function routeOf(routes: Routes, method: string, path: string): { route: Routes[string]; run: string } {
   const run = /^runs\/([\w.-]+)/.exec(path)?.[1] ?? "";

@@ -1,5 +1,5 @@
-import type { RunEvent } from "../core/events.ts";
-import { ASK_TOOL } from "../core/report.ts";
+import type { RunEvent } from "../core/run/events.ts";
+import { ASK_TOOL } from "../core/run/report.ts";
 
 export type Phase = "queued" | "slot" | "model" | "tool" | "asking";
 

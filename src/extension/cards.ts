@@ -1,10 +1,10 @@
 import { type ExtensionAPI, getMarkdownTheme, type Theme } from "@earendil-works/pi-coding-agent";
 import { Box, type Component, Markdown } from "@earendil-works/pi-tui";
 import type { Delegated } from "../client/delegate/delegator.ts";
-import { abridged, type Run } from "../core/run.ts";
-import { byUrgency, evidenceOf, standingOf, tallyOf } from "../core/run-words.ts";
-import { inert, oneLine } from "../core/text.ts";
-import { bylineOf, headlineOf, labelFor, linesOf, spread, wrap } from "./look.ts";
+import { abridged, type Run } from "../core/run/run.ts";
+import { byUrgency, evidenceOf, standingOf, tallyOf } from "../core/text/describe-run.ts";
+import { oneLine, stripControls } from "../core/text/text.ts";
+import { bylineOf, headlineOf, labelFor, linesOf, spread, wrap } from "./style.ts";
 
 export const CARD = "deputy";
 export const OUTPUT = "deputy-output";
@@ -96,5 +96,5 @@ function evidenceLines(run: Run, theme: Theme, withWarnings: boolean): string[] 
 
 function answerLines(run: Run, width: number): readonly string[] {
   if (run.state === "asking") return wrap(run.question, width);
-  return run.state === "ended" ? new Markdown(inert(run.text), 0, 0, getMarkdownTheme()).render(width) : [];
+  return run.state === "ended" ? new Markdown(stripControls(run.text), 0, 0, getMarkdownTheme()).render(width) : [];
 }

@@ -1,7 +1,7 @@
 import type { ExtensionAPI, ExtensionCommandContext } from "@earendil-works/pi-coding-agent";
 import type { AutocompleteItem } from "@earendil-works/pi-tui";
 import { messageOf } from "../core/errors.ts";
-import { inert, oneLine } from "../core/text.ts";
+import { oneLine, stripControls } from "../core/text/text.ts";
 import { OUTPUT } from "./cards.ts";
 import type { ParentSession } from "./parent-session.ts";
 
@@ -27,7 +27,7 @@ export function commandRegistrar(pi: ExtensionAPI, parent: ParentSession): Regis
   async function answer(handler: Handler, line: string, ctx: ExtensionCommandContext): Promise<void> {
     const { mode, hasUI, ui } = ctx;
     try {
-      const lines = (await handler(line, ctx)).map(inert);
+      const lines = (await handler(line, ctx)).map(stripControls);
       if (lines.length === 0 || !parent.isOpen) return;
       if (mode === "print") await printToStdout(lines);
       else if (mode === "rpc") ui.notify(lines.join("\n"));

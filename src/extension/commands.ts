@@ -1,11 +1,11 @@
 import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { benchRows } from "../client/bench.ts";
 import type { Arguments } from "../client/delegate/request.ts";
-import { labelOf } from "../core/run.ts";
-import { standingOf, summaryOf } from "../core/run-words.ts";
-import { describePresets } from "../core/setup-words.ts";
-import { table } from "../core/table.ts";
-import { oneLine } from "../core/text.ts";
+import { labelOf } from "../core/run/run.ts";
+import { standingOf, summaryOf } from "../core/text/describe-run.ts";
+import { describePresets } from "../core/text/describe-setup.ts";
+import { table } from "../core/text/table.ts";
+import { oneLine } from "../core/text/text.ts";
 import { CARD, type Card, cardOf } from "./cards.ts";
 import { type Completer, commandRegistrar, type Handler } from "./command.ts";
 import { PARALLEL_USAGE, parseParallel, parseRun, RUN_USAGE } from "./command-line.ts";

@@ -2,12 +2,12 @@ import type { ExtensionContext, Theme } from "@earendil-works/pi-coding-agent";
 import { type Component, Input, type KeyId, matchesKey, type TUI, truncateToWidth } from "@earendil-works/pi-tui";
 import { applyOne, RECEIPTS } from "../client/delegate/delegator.ts";
 import { messageOf } from "../core/errors.ts";
-import type { Run } from "../core/run.ts";
-import { standingOf, tallyOf } from "../core/run-words.ts";
-import { oneLine } from "../core/text.ts";
-import { bylineOf, headlineOf, spread } from "./look.ts";
+import type { Run } from "../core/run/run.ts";
+import { standingOf, tallyOf } from "../core/text/describe-run.ts";
+import { oneLine } from "../core/text/text.ts";
 import type { ParentSession } from "./parent-session.ts";
 import { RunView } from "./run-view.ts";
+import { bylineOf, headlineOf, spread } from "./style.ts";
 
 const REFRESH_MS = 300;
 const ENDED_SHOWN = 200;

@@ -1,9 +1,9 @@
 import type { ExtensionAPI, Theme } from "@earendil-works/pi-coding-agent";
 import { getKeybindings, isKeyRelease, matchesKey, type TUI } from "@earendil-works/pi-tui";
-import { byUrgency, formatCost, standingOf, tallyOf } from "../core/run-words.ts";
+import { byUrgency, formatCost, standingOf, tallyOf } from "../core/text/describe-run.ts";
 import { openInspector } from "./inspector.ts";
-import { bylineOf, headlineOf, linesOf, spread } from "./look.ts";
 import type { ParentSession } from "./parent-session.ts";
+import { bylineOf, headlineOf, linesOf, spread } from "./style.ts";
 
 const MOST_SHOWN = 5;
 

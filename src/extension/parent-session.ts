@@ -9,10 +9,10 @@ import { answerText, jobOf } from "../client/delegate/answer.ts";
 import { type Delegated, Delegator } from "../client/delegate/delegator.ts";
 import type { Arguments } from "../client/delegate/request.ts";
 import { connect, type Deputy } from "../client/index.ts";
-import type { Run } from "../core/run.ts";
-import { Books } from "./books.ts";
+import type { Run } from "../core/run/run.ts";
 import { CARD, type Card } from "./cards.ts";
 import { isDying, runningPi, watchForDeath } from "./pi-process.ts";
+import { RunTracker } from "./run-tracker.ts";
 
 const WATCH_MS = 250;
 const ESC_MS = 2000;
@@ -28,7 +28,7 @@ export class ParentSession {
   readonly #pi: ExtensionAPI;
   readonly #delegator = new Delegator();
   /** Unset before the session starts and after it ends, when Pi's API may not be used. */
-  #state: { ctx: ExtensionContext; books: Books } | undefined;
+  #state: { ctx: ExtensionContext; books: RunTracker } | undefined;
   #client: { key: string; deputy: Deputy } | undefined;
   #isWatching = false;
   #interruptedAt = 0;
@@ -40,7 +40,7 @@ export class ParentSession {
   constructor(pi: ExtensionAPI) {
     this.#pi = pi;
     pi.on("session_start", (_event, ctx) => {
-      this.#state = { ctx, books: new Books(pi, ctx) };
+      this.#state = { ctx, books: new RunTracker(pi, ctx) };
       this.#watch(0);
     });
     pi.on("session_shutdown", () => {

@@ -1,9 +1,9 @@
 import { type ExtensionContext, VERSION } from "@earendil-works/pi-coding-agent";
 import type { Deputy } from "../client/index.ts";
 import { messageOf } from "../core/errors.ts";
-import { POOL_HEAD, poolRow } from "../core/setup-words.ts";
-import { table } from "../core/table.ts";
-import { oneLine } from "../core/text.ts";
+import { POOL_HEAD, poolRow } from "../core/text/describe-setup.ts";
+import { table } from "../core/text/table.ts";
+import { oneLine } from "../core/text/text.ts";
 
 const indented = (rows: string[][]): string[] =>
   table(rows.map((row) => row.map((cell) => oneLine(cell)))).map((line) => `  ${line}`);

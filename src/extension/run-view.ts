@@ -1,9 +1,9 @@
 import type { Theme } from "@earendil-works/pi-coding-agent";
 import type { Deputy } from "../client/index.ts";
 import { messageOf } from "../core/errors.ts";
-import type { RunEvent } from "../core/events.ts";
-import type { Run } from "../core/run.ts";
-import { evidenceOf } from "../core/run-words.ts";
+import type { RunEvent } from "../core/run/events.ts";
+import type { Run } from "../core/run/run.ts";
+import { evidenceOf } from "../core/text/describe-run.ts";
 import { diffLines, eventLines, labelledLines } from "./transcript.ts";
 
 /** One run's transcript or diff, to scroll through. Only what is new is laid out. */

@@ -2,10 +2,10 @@ import type { ExtensionAPI, ToolDefinition } from "@earendil-works/pi-coding-age
 import { DELEGATE, withPackets } from "../client/delegate/definition.ts";
 import type { Delegated } from "../client/delegate/delegator.ts";
 import { type Arguments, readArguments } from "../client/delegate/request.ts";
-import { oneLine, plural } from "../core/text.ts";
+import { oneLine, plural } from "../core/text/text.ts";
 import { type Card, cardOf, drawCard } from "./cards.ts";
-import { linesOf } from "./look.ts";
 import type { ParentSession } from "./parent-session.ts";
+import { linesOf } from "./style.ts";
 
 export function registerTool(pi: ExtensionAPI, parent: ParentSession): void {
   // The service and a host start while the model is still writing the task.

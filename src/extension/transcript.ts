@@ -1,8 +1,8 @@
 import type { Theme, ThemeColor } from "@earendil-works/pi-coding-agent";
-import { wordsFor } from "../core/event-words.ts";
-import type { RunEvent } from "../core/events.ts";
-import { clip } from "../core/text.ts";
-import { wrap } from "./look.ts";
+import type { RunEvent } from "../core/run/events.ts";
+import { eventText } from "../core/text/describe-event.ts";
+import { clip } from "../core/text/text.ts";
+import { wrap } from "./style.ts";
 
 const LABEL_WIDTH = 9;
 const LONGEST_TEXT = 200_000;
@@ -27,7 +27,7 @@ export function labelledLines(label: string, text: string, theme: Theme, width: 
 }
 
 export function eventLines(event: RunEvent, theme: Theme, width: number): string[] {
-  const [label, words = ""] = (event.type !== "queued" && wordsFor(event, true)) || [];
+  const [label, words = ""] = (event.type !== "queued" && eventText(event, true)) || [];
   return label ? labelledLines(label, words, theme, width) : [];
 }
 

@@ -1,17 +1,17 @@
 import { basename } from "node:path";
 import { isWithin, movePaths } from "../core/paths.ts";
-import type { GuardSettings } from "../core/plan.ts";
+import type { AskWorkspace, RunPaths, ShellView } from "../core/protocol/workspace.ts";
+import type { GuardSettings } from "../core/run/plan.ts";
 import { isIncidental, type Variables } from "../core/variables.ts";
-import type { AskWorkspace, RunPaths, ShellView } from "../core/workspace.ts";
-import { briefingOf, Refusals } from "./advice.ts";
-import { isBuildServer } from "./build-servers.ts";
-import type { Execution } from "./command-server.ts";
-import { MaskedFiles } from "./masked-files.ts";
-import { Masker } from "./masker.ts";
-import { Policy } from "./policy.ts";
-import { Sandbox } from "./sandbox.ts";
-import { isSecretFile } from "./secret-files.ts";
-import { type Secret, secretsAround, secretsIn, secretsInFile, withoutSecrets } from "./secrets.ts";
+import { briefingOf, Refusals } from "./policy/advice.ts";
+import { Policy } from "./policy/policy.ts";
+import { isBuildServer } from "./sandbox/build-servers.ts";
+import type { Execution } from "./sandbox/command-server.ts";
+import { Sandbox } from "./sandbox/sandbox.ts";
+import { MaskedFiles } from "./secrets/masked-files.ts";
+import { Masker } from "./secrets/masker.ts";
+import { isSecretFile } from "./secrets/secret-files.ts";
+import { type Secret, secretsAround, secretsIn, secretsInFile, withoutSecrets } from "./secrets/secrets.ts";
 
 const TAIL_CHARS = 4000;
 const TIMED_OUT = 124;

@@ -1,20 +1,20 @@
 import type { AgentSessionEvent } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../core/errors.ts";
-import type { WorkerEvent } from "../core/events.ts";
-import type { AttemptNews, AttemptOrder, AttemptSpec, Message, Stop } from "../core/host-protocol.ts";
-import type { Image } from "../core/plan.ts";
-import { ASK_TOOL, REPORT_TOOL } from "../core/report.ts";
-import { WEB_TOOLS } from "../core/web-tools.ts";
-import { isWrittenCall } from "../core/written-call.ts";
-import { CallerTools } from "./caller-tools.ts";
-import { FILE_TOOL_USES } from "./file-tools.ts";
-import { describeProcesses, Finish, NUDGES } from "./finish.ts";
-import { RequestGate } from "./gate.ts";
-import { openingOf, type Tagged } from "./opening.ts";
+import type { AttemptOrder, AttemptSpec, AttemptUpdate, Message, Stop } from "../core/protocol/host.ts";
+import { WEB_TOOLS } from "../core/protocol/web.ts";
+import type { WorkerEvent } from "../core/run/events.ts";
+import type { Image } from "../core/run/plan.ts";
+import { ASK_TOOL, REPORT_TOOL } from "../core/run/report.ts";
+import { isWrittenCall } from "../core/run/written-call.ts";
+import { BudgetEnforcer } from "./budget-enforcer.ts";
 import type { HostPi } from "./pi.ts";
-import { Reins } from "./reins.ts";
-import { closeSession, openWorker, type Worker } from "./session.ts";
-import { translate } from "./translate.ts";
+import { describeProcesses, Finish, NUDGES } from "./reminders.ts";
+import { RequestGate } from "./request-gate.ts";
+import { firstMessageOf, type Tagged } from "./session/first-message.ts";
+import { closeSession, openWorker, type Worker } from "./session/session.ts";
+import { translate } from "./session/translate.ts";
+import { CallerTools } from "./tools/caller-tools.ts";
+import { FILE_TOOL_USES } from "./tools/file-tools.ts";
 import { WorkspaceClient } from "./workspace-client.ts";
 
 /** A tool can ignore its abort signal, and Pi would wait for it for ever. */
@@ -28,7 +28,7 @@ export class Attempt {
   readonly #spec: AttemptSpec;
   readonly #emit: (event: WorkerEvent) => void;
   readonly #gate: RequestGate;
-  readonly #reins: Reins;
+  readonly #reins: BudgetEnforcer;
   readonly #caller: CallerTools;
   readonly #halted = new AbortController();
   readonly #workspace: WorkspaceClient;
@@ -46,7 +46,7 @@ export class Attempt {
   #stop: Stop | undefined;
   #pausing = false;
 
-  constructor(pi: HostPi, spec: AttemptSpec, tell: (news: AttemptNews) => void) {
+  constructor(pi: HostPi, spec: AttemptSpec, tell: (news: AttemptUpdate) => void) {
     this.#pi = pi;
     this.#spec = spec;
     this.#emit = (event) => {
@@ -63,7 +63,7 @@ export class Attempt {
     this.#caller.hasReported = spec.hasReported;
     this.#gate = new RequestGate(pi.runtime, spec, tell);
     this.#workspace = new WorkspaceClient(tell, this.#halted.signal);
-    this.#reins = new Reins(spec, this.#emit);
+    this.#reins = new BudgetEnforcer(spec, this.#emit);
     this.#inbox = [...spec.inbox];
   }
 
@@ -137,7 +137,7 @@ export class Attempt {
     );
     const { session, guard } = this.#worker;
     this.#gate.session = session;
-    const { missed, first, rest, answer } = openingOf(session, guard, spec, this.#inbox ?? []);
+    const { missed, first, rest, answer } = firstMessageOf(session, guard, spec, this.#inbox ?? []);
     this.#inbox = undefined;
     for (const event of missed) this.#emit(event);
     this.#answer = answer;

@@ -1,5 +1,5 @@
 import { performance } from "node:perf_hooks";
-import type { HostLoad } from "../core/host-protocol.ts";
+import type { HostLoad } from "../core/protocol/host.ts";
 
 const WINDOW_MS = 2000;
 const SATURATED = 0.85;

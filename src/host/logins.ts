@@ -1,6 +1,6 @@
 import { type ModelRuntime, readStoredCredential } from "@earendil-works/pi-coding-agent";
 import { isIncidental, WORKER_VARIABLE } from "../core/variables.ts";
-import type { Secret } from "../guard/secrets.ts";
+import type { Secret } from "../guard/secrets/secrets.ts";
 
 function storedKeyOf(provider: string): string {
   const credential = readStoredCredential(provider);

@@ -1,9 +1,9 @@
 import type { Api, Model } from "@earendil-works/pi-ai";
 import { type ModelRuntime, resolveCliModel } from "@earendil-works/pi-coding-agent";
-import type { ModelAnswer } from "../core/host-protocol.ts";
-import type { CatalogueEntry } from "../core/plan.ts";
-import type { ThinkingLevel } from "../core/run.ts";
-import { didYouMean } from "../core/suggest.ts";
+import type { ModelAnswer } from "../core/protocol/host.ts";
+import type { CatalogueEntry } from "../core/run/plan.ts";
+import type { ThinkingLevel } from "../core/run/run.ts";
+import { didYouMean } from "../core/text/suggest.ts";
 import { loginVariablesOf } from "./logins.ts";
 import type { HostPi } from "./pi.ts";
 

@@ -5,8 +5,8 @@ import {
   SettingsManager,
   VERSION,
 } from "@earendil-works/pi-coding-agent";
-import type { ThinkingLevel } from "../core/run.ts";
-import { compareVersions, OLDEST_PI } from "../core/versions.ts";
+import type { ThinkingLevel } from "../core/run/run.ts";
+import { compareVersions, OLDEST_PI } from "../core/semver.ts";
 
 /** What workers share with the Pi that hosts them. */
 export interface HostPi {

@@ -1,7 +1,7 @@
 import { connect } from "node:net";
 import { messageOf } from "../core/errors.ts";
-import type { AttemptNews, AttemptSpec, FromHost, HostHello, ModelAnswer, ToHost } from "../core/host-protocol.ts";
-import { jsonLineWriter, onJsonLine } from "../core/json-lines.ts";
+import type { AttemptSpec, AttemptUpdate, FromHost, HostHello, ModelAnswer, ToHost } from "../core/protocol/host.ts";
+import { jsonLineWriter, onJsonLine } from "../system/json-stream.ts";
 import { Attempt } from "./attempt.ts";
 import { watchLoad } from "./load.ts";
 import { catalogueOf, resolveModel } from "./models.ts";
@@ -16,7 +16,7 @@ export function serve(pi: HostPi, socketPath: string, hello: HostHello): void {
 
   async function start(spec: AttemptSpec): Promise<void> {
     const { run } = spec;
-    const tell = (news: AttemptNews): void => {
+    const tell = (news: AttemptUpdate): void => {
       if (attempts.get(run) === attempt) send({ ...news, run });
     };
     const attempt: Attempt = new Attempt(pi, spec, tell);

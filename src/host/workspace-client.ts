@@ -1,14 +1,14 @@
-import type { AttemptNews, AttemptOrder } from "../core/host-protocol.ts";
-import type { AskWorkspace } from "../core/workspace.ts";
+import type { AttemptOrder, AttemptUpdate } from "../core/protocol/host.ts";
+import type { AskWorkspace } from "../core/protocol/workspace.ts";
 
 /** Asks the service, which owns the run's workspace, to make it ready for what the worker is about to do. */
 export class WorkspaceClient {
-  readonly #tell: (news: AttemptNews) => void;
+  readonly #tell: (news: AttemptUpdate) => void;
   readonly #halted: AbortSignal;
   readonly #open = new Map<number, PromiseWithResolvers<unknown>>();
   #asked = 0;
 
-  constructor(tell: (news: AttemptNews) => void, halted: AbortSignal) {
+  constructor(tell: (news: AttemptUpdate) => void, halted: AbortSignal) {
     this.#tell = tell;
     this.#halted = halted;
     halted.addEventListener("abort", () => {

@@ -7,11 +7,11 @@ import { Delegator } from "../client/delegate/delegator.ts";
 import { readArguments } from "../client/delegate/request.ts";
 import { connect, type Deputy } from "../client/index.ts";
 import { messageOf } from "../core/errors.ts";
-import { homeOf } from "../core/paths.ts";
-import { USUAL_PATH } from "../core/programs.ts";
-import { currentRelease } from "../core/release.ts";
-import { standingOf, summaryOf, tallyOf } from "../core/run-words.ts";
-import { oneLine } from "../core/text.ts";
+import { standingOf, summaryOf, tallyOf } from "../core/text/describe-run.ts";
+import { oneLine } from "../core/text/text.ts";
+import { homeOf } from "../system/locations.ts";
+import { USUAL_PATH } from "../system/programs.ts";
+import { currentRelease } from "../system/release.ts";
 import { fitted, structuredOf } from "./result.ts";
 
 /** The least patient client gives up after 60 s. */

@@ -1,9 +1,9 @@
 import { join } from "node:path";
 import { clipBytes, type Job, wordsOf } from "../client/delegate/answer.ts";
 import type { Delegated } from "../client/delegate/delegator.ts";
-import { ANSWER_FILE } from "../core/run.ts";
-import { byUrgency, standingOf, tallyOf } from "../core/run-words.ts";
-import { clip, inert } from "../core/text.ts";
+import { ANSWER_FILE } from "../core/run/run.ts";
+import { byUrgency, standingOf, tallyOf } from "../core/text/describe-run.ts";
+import { clip, stripControls } from "../core/text/text.ts";
 
 /** A result has a text and a structured form, and the two together stay under 10 KB. */
 export const FORM_BYTES = 4900;
@@ -52,8 +52,9 @@ export function structuredOf({ jobs, notes, unstarted, isBatch }: Delegated): Re
 function briefOf(job: Job, size: number): object {
   const { id, jobId, name, agent, state, model, turns, usage, branch, lastTools } = job;
   const few = <T>(items: T[] | undefined): T[] | undefined => items?.slice(0, Math.ceil(size / 200));
-  const short = (text: string | undefined): string | undefined => text && clip(inert(text), Math.max(120, size / 8));
-  const words = job.state === "ended" ? inert(wordsOf(job)) : "";
+  const short = (text: string | undefined): string | undefined =>
+    text && clip(stripControls(text), Math.max(120, size / 8));
+  const words = job.state === "ended" ? stripControls(wordsOf(job)) : "";
   const text = clipBytes(words, size);
   const changed = few(job.changed);
   const hasRoom = size > 400;
@@ -64,7 +65,7 @@ function briefOf(job: Job, size: number): object {
     ...(job.state === "ended" && { outcome: job.outcome, endReason: job.endReason, error: short(job.error) }),
     ...(job.state === "queued" && { waitingFor: short(job.waitingFor) }),
     ...(job.state === "running" && { activity: short(job.activity), quietForMs: job.quietForMs, lastTools }),
-    ...(job.state === "asking" && { question: clipBytes(inert(job.question), Math.max(200, size)) }),
+    ...(job.state === "asking" && { question: clipBytes(stripControls(job.question), Math.max(200, size)) }),
     changed,
     changedCount: changed?.length === job.changed?.length ? undefined : job.changed?.length,
     verification: few(job.verification)?.map(({ command, exitCode }) => ({ command: short(command), exitCode })),

@@ -1,11 +1,11 @@
-import { type Capacity, type Demand, type Leaving, modelOf } from "./capacity.ts";
+import { type Capacity, type Demand, type LeaveReason, modelOf } from "./capacity.ts";
 
-export type Admission = { choice: number; passedOver: (Leaving & { model: string })[] } | { waitingFor: string };
+export type Admission = { choice: number; passedOver: (LeaveReason & { model: string })[] } | { waitingFor: string };
 
 /** Whether a queued run can start now and on which model, or else what it waits for. It changes nothing. */
 export function admit(demand: Demand, capacity: Capacity, now: number): Admission {
   if (capacity.shortage) return { waitingFor: capacity.shortage };
-  const passedOver: (Leaving & { model: string })[] = [];
+  const passedOver: (LeaveReason & { model: string })[] = [];
 
   for (let from = demand.choice; ; ) {
     const choice = capacity.bestChoice(demand, from, now);

@@ -1,5 +1,5 @@
-import { EVERY_RUN, LOCAL, type PoolRules, type ProjectLimits, type Retry } from "../core/plan.ts";
-import { plural } from "../core/text.ts";
+import { EVERY_RUN, LOCAL, type PoolRules, type ProjectLimits, type Retry } from "../core/run/plan.ts";
+import { plural } from "../core/text/text.ts";
 import { ModelHealth } from "./model-health.ts";
 import { type Claim, type Pool, poolsOf, Tally } from "./pools.ts";
 
@@ -20,7 +20,7 @@ export interface Demand {
 }
 
 /** Why a run is not on a model of its chain. */
-export interface Leaving {
+export interface LeaveReason {
   cause: string;
   error: string;
 }
@@ -70,7 +70,7 @@ export class Capacity {
     return full && `a free slot: ${settingOf(full)} allows ${plural(full.runs ?? 0, "run")} at once`;
   }
 
-  spentBudget(pools: Pool[]): Leaving | undefined {
+  spentBudget(pools: Pool[]): LeaveReason | undefined {
     const spent = pools.find((pool) => pool.dailyCost !== undefined && this.spend.sum(pool) >= pool.dailyCost);
     return (
       spent && { cause: "daily-cost", error: `pool ${spent.name} has spent its $${spent.dailyCost} for today (UTC)` }
@@ -91,7 +91,7 @@ export class Capacity {
     return index < 0 ? undefined : index;
   }
 
-  objection(demand: Demand, model: string, now: number): Leaving | undefined {
+  objection(demand: Demand, model: string, now: number): LeaveReason | undefined {
     return this.spentBudget(this.poolsFor(demand, model)) ?? this.models.get(model)?.cooldown(now, demand.account);
   }
 }

@@ -1,4 +1,4 @@
-import { type FailureCause, LONGEST_WAIT_MS } from "../core/failure.ts";
+import { type FailureCause, LONGEST_WAIT_MS } from "../core/run/failure.ts";
 import { LearnedLimit } from "./learned-limit.ts";
 
 /** With another model to go to, a run leaves one that would keep it waiting for longer. */

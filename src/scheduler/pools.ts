@@ -1,4 +1,4 @@
-import { EVERY_RUN, LOCAL, type PoolRule, type PoolRules, type ProjectLimits } from "../core/plan.ts";
+import { EVERY_RUN, LOCAL, type PoolRule, type PoolRules, type ProjectLimits } from "../core/run/plan.ts";
 
 const LOCAL_MODEL = /^(ollama|llama\.cpp|lmstudio|local-[^/]*)\//i;
 

@@ -1,5 +1,5 @@
-import { classify, type Failure, type FailureCause, LONGEST_WAIT_MS, waitOf } from "../core/failure.ts";
-import { type Capacity, type Demand, type Leaving, modelOf } from "./capacity.ts";
+import { classify, type Failure, type FailureCause, LONGEST_WAIT_MS, waitOf } from "../core/run/failure.ts";
+import { type Capacity, type Demand, type LeaveReason, modelOf } from "./capacity.ts";
 import type { Departure } from "./learned-limit.ts";
 import { type ModelHealth, PATIENCE_WITH_FALLBACK_MS } from "./model-health.ts";
 
@@ -35,10 +35,10 @@ export function targetOf(request: Request): string {
 export type Ruling =
   | { type: "send" }
   | { type: "wait"; waitingFor: string; until?: number }
-  | { type: "leave"; choice: number; leaving: Leaving }
+  | { type: "leave"; choice: number; leaving: LeaveReason }
   /** The run goes back to the queue, where it holds nothing: its budgets are spent, or its next model has no place. */
-  | { type: "park"; leaving: Leaving }
-  | { type: "give-up"; leaving: Leaving };
+  | { type: "park"; leaving: LeaveReason }
+  | { type: "give-up"; leaving: LeaveReason };
 
 /** What becomes of a waiting request now. `seated`: its run has its place in the pools of its model. It changes nothing. */
 export function rule(request: Request, seated: boolean, capacity: Capacity, now: number): Ruling {
@@ -157,7 +157,7 @@ function isOutage(request: Request, { status }: Failure, health: ModelHealth): b
 
 function leaveOrGiveUp(
   { demand }: Request,
-  leaving: Leaving,
+  leaving: LeaveReason,
   capacity: Capacity,
   now: number,
 ): Extract<Ruling, { type: "leave" | "give-up" }> {

@@ -1,4 +1,4 @@
-import type { PoolSample } from "../core/fleet.ts";
+import type { PoolSample } from "../core/protocol/fleet.ts";
 import type { ModelHealth } from "./model-health.ts";
 
 const SAMPLES_KEPT = 3600;

@@ -1,6 +1,6 @@
-import type { Failure, FailureCause } from "../core/failure.ts";
+import type { Failure, FailureCause } from "../core/run/failure.ts";
 import { admit } from "./admission.ts";
-import { Capacity, claimOf, type Demand, type Leaving, laneOf, modelOf } from "./capacity.ts";
+import { Capacity, claimOf, type Demand, type LeaveReason, laneOf, modelOf } from "./capacity.ts";
 import { FairQueue } from "./fair-queue.ts";
 import type { Claim, Pool } from "./pools.ts";
 import { type Reaction, type Request, type Ruling, react, rule, targetOf } from "./request.ts";
@@ -10,11 +10,11 @@ const BETWEEN_MODELS = "";
 
 export type Decision<D> = { demand: D } & (
   | { type: "start" }
-  | { type: "fallback"; from: string; leaving: Leaving }
+  | { type: "fallback"; from: string; leaving: LeaveReason }
   | { type: "send"; request: Request; timeFactor: number }
   | { type: "retry"; request: Request; model: string; cause: FailureCause; error: string; delayMs: number }
-  | { type: "give-up"; request: Request; leaving: Leaving }
-  | { type: "park"; request: Request; leaving: Leaving }
+  | { type: "give-up"; request: Request; leaving: LeaveReason }
+  | { type: "park"; request: Request; leaving: LeaveReason }
 );
 
 /** Decides which runs start and which requests are sent. It has no clock, no chance and no I/O of its own. */

@@ -2,10 +2,10 @@ import { chmodSync, closeSync, openSync, writeSync } from "node:fs";
 import { devNull } from "node:os";
 import { json } from "node:stream/consumers";
 import { messageOf } from "../core/errors.ts";
-import { SERVICE_READY, SERVICE_TAKEN } from "../core/launch.ts";
-import { openStatePaths } from "../core/paths.ts";
-import { limitLog } from "./disk/expiry.ts";
-import { takeLock } from "./lock.ts";
+import { SERVICE_READY, SERVICE_TAKEN } from "../system/launch.ts";
+import { openStatePaths } from "../system/locations.ts";
+import { limitLog } from "./cleanup/expiry.ts";
+import { takeLock } from "./process-lock.ts";
 import { type Handover, startService } from "./service.ts";
 
 /** Tells whoever started this process how it went. That one may be gone by now. */

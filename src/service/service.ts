@@ -3,24 +3,24 @@ import { mkdirSync, rmdir, rmSync } from "node:fs";
 import { createServer as createHttpServer } from "node:http";
 import { createServer, type Server } from "node:net";
 import { join } from "node:path";
-import { launchService } from "../core/launch.ts";
-import { type StatePaths, scratchRootOf } from "../core/paths.ts";
-import { currentRelease, isNewer, type Release } from "../core/release.ts";
-import { Checks } from "./checks/checks.ts";
-import { startExpiry } from "./disk/expiry.ts";
-import { fillReserve, withRoomToStart } from "./disk/reserve.ts";
-import { Engine } from "./engine.ts";
-import { History } from "./history.ts";
-import { Hosts } from "./hosts.ts";
-import type { Environment } from "./imprint.ts";
-import { Ledger } from "./ledger.ts";
-import { type Methods, runMethods } from "./methods.ts";
-import { Recovery } from "./recovery.ts";
-import type { Cluster } from "./remote.ts";
-import { openStore } from "./repair/open-store.ts";
-import { type Envelope, respond } from "./server.ts";
-import { Settings } from "./settings.ts";
-import { finishInterruptedLanding } from "./workspaces/land.ts";
+import { launchService } from "../system/launch.ts";
+import { type StatePaths, scratchRootOf } from "../system/locations.ts";
+import { currentRelease, isNewer, type Release } from "../system/release.ts";
+import { type Methods, runMethods } from "./api/methods.ts";
+import { type Envelope, respond } from "./api/server.ts";
+import { fillReserve, withRoomToStart } from "./cleanup/disk-reserve.ts";
+import { startExpiry } from "./cleanup/expiry.ts";
+import { HostPool } from "./hosts/host-pool.ts";
+import { finishInterruptedLanding } from "./landing/land.ts";
+import type { Environment } from "./runs/environment.ts";
+import type { Cluster } from "./runs/executor.ts";
+import { Engine } from "./runs/lifecycle.ts";
+import { Recovery } from "./runs/recovery.ts";
+import { Runs } from "./runs/runs.ts";
+import { History } from "./store/history.ts";
+import { openStore } from "./store/repair/open-store.ts";
+import { Settings } from "./store/settings.ts";
+import { PortConflicts } from "./verification/port-conflicts.ts";
 import { Workspaces } from "./workspaces/workspaces.ts";
 
 const IDLE_EXIT_MS = 30 * 60_000;
@@ -40,7 +40,7 @@ export async function startService(
   const release = currentRelease();
   const { sql, store } = await withRoomToStart(paths.state, () => openStore(paths));
   const history = new History(sql);
-  const ledger = new Ledger(store, history, paths.state);
+  const ledger = new Runs(store, history, paths.state);
   const workspaces = await withRoomToStart(paths.state, () => {
     const opened = new Workspaces(paths, ledger);
     // The service's temp files hold copies of the user's. Here workers cannot read them, and a crash's are found again.
@@ -49,7 +49,7 @@ export async function startService(
     mkdirSync(process.env.TMPDIR, { recursive: true });
     return opened;
   });
-  const hosts = new Hosts(paths);
+  const hosts = new HostPool(paths);
   let cluster: Promise<Cluster> | undefined;
   const engine: Engine = new Engine({
     paths,
@@ -58,7 +58,7 @@ export async function startService(
     history,
     settings: new Settings(sql),
     workspaces,
-    checks: new Checks(),
+    checks: new PortConflicts(),
     cluster() {
       cluster ??= openCluster(engine);
       return cluster;

@@ -1,5 +1,5 @@
 import { json } from "node:stream/consumers";
-import type { WebReply, WebRequest } from "../core/web-tools.ts";
+import type { WebReply, WebRequest } from "../core/protocol/web.ts";
 import { download, guardedDispatcher, reasonOf } from "./download.ts";
 import { readableOf } from "./readable.ts";
 import { search } from "./search.ts";

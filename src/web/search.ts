@@ -1,8 +1,9 @@
 import { parseHTML } from "linkedom";
 import { type Dispatcher, fetch, type RequestInit } from "undici";
-import { oneLine } from "../core/text.ts";
+import type { SearchProvider, SearchSettings } from "../core/protocol/web.ts";
+import { SEARCH_PROVIDERS } from "../core/protocol/web.ts";
+import { oneLine } from "../core/text/text.ts";
 import type { Variables } from "../core/variables.ts";
-import { SEARCH_PROVIDERS, type SearchProvider, type SearchSettings } from "../core/web-tools.ts";
 import { bodyOf, reasonOf, USER_AGENT } from "./download.ts";
 
 const PROVIDER_LIMIT_MS = 14_000;

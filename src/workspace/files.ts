@@ -4,7 +4,7 @@ import { dirname } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { promisify } from "node:util";
 import { codeOf } from "../core/errors.ts";
-import { onDisk, type RawPath } from "./git.ts";
+import { onDisk, type RawPath } from "./git/git.ts";
 
 const SLICE_MS = 10;
 let sliceBegan = 0;

@@ -1,5 +1,5 @@
 import { nameOf, namesIn, parentOf, parentsOf, statsOf } from "./files.ts";
-import type { RawPath } from "./git.ts";
+import type { RawPath } from "./git/git.ts";
 
 /** What an install makes. */
 export const DEPENDENCY_FOLDERS = ["node_modules", "bower_components", "vendor", ".venv", "venv"];

@@ -2,8 +2,8 @@ import { randomUUID } from "node:crypto";
 import { chmodSync, lstatSync, mkdirSync, readdirSync, renameSync, rmdirSync, unlinkSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { coalesce } from "../system/locks.ts";
 import { isMissing, removeTrees } from "./files.ts";
-import { together } from "./serial.ts";
 
 /** Runs that end close together share one `rm`. */
 const GATHER_MS = 200;
@@ -40,7 +40,7 @@ export class Trash {
 
   /** Never rejects: what cannot be deleted now is tried again the next time. */
   empty(): Promise<void> {
-    return together(this.#folder, async () => {
+    return coalesce(this.#folder, async () => {
       const paths = readdirSync(this.#folder).map((name) => join(this.#folder, name));
       while (paths.length > 0) await removeTrees(paths.splice(0, MOST_AT_ONCE));
     }).catch(console.error);

@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { answerText } from "../../src/client/delegate/answer.ts";
 import { DELEGATE } from "../../src/client/delegate/definition.ts";
 import { readArguments, tasksOf } from "../../src/client/delegate/request.ts";
-import { NO_USAGE } from "../../src/core/run.ts";
+import { NO_USAGE } from "../../src/core/run/run.ts";
 
 test("filler in any optional argument means nothing", async () => {
   const optional = Object.keys(DELEGATE.parameters.properties).filter((key) => !["task", "timeoutMs"].includes(key));

@@ -1,9 +1,9 @@
 import { symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { configPathsOf } from "../../src/config/config-paths.ts";
 import { draftPlan, listAgents } from "../../src/config/planning.ts";
 import { isTrusted } from "../../src/config/trust.ts";
-import { locate } from "../../src/config/whereabouts.ts";
 import { git, scratchFolder, writeFiles } from "../support/files.ts";
 import { agentFile } from "../support/world.ts";
 
@@ -16,7 +16,7 @@ function machine(files = {}, cwd = "repo") {
     "home/.pi/agent/trust.json": { [join(root, "repo")]: true },
     ...files,
   });
-  const where = locate(agentDir, { cwd: join(root, cwd), env: { HOME: join(root, "home") } });
+  const where = configPathsOf(agentDir, { cwd: join(root, cwd), env: { HOME: join(root, "home") } });
   return { root, agentDir, draft: (call) => draftPlan(where, call), list: () => listAgents(where) };
 }
 

@@ -1,7 +1,7 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { rewritten } from "../../src/core/rewrite.ts";
-import { isWrittenCall } from "../../src/core/written-call.ts";
+import { rewritten } from "../../src/core/run/rewrite.ts";
+import { isWrittenCall } from "../../src/core/run/written-call.ts";
 
 test("a reply that changes nothing gives the same bytes, whatever the file's habits and the model's wrapping", async () => {
   const line = fc.tuple(fc.constantFrom("a", "  b", "", "// ...", "é", "```js\nx\n```"), fc.constantFrom("\n", "\r\n"));

@@ -2,9 +2,10 @@ import { once } from "node:events";
 import { Readable } from "node:stream";
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { parseDuration } from "../../src/core/duration.ts";
-import { onJsonLine, toJsonLine } from "../../src/core/json-lines.ts";
-import { inert, oneLine } from "../../src/core/text.ts";
+import { toJsonLine } from "../../src/core/json-lines.ts";
+import { parseDuration } from "../../src/core/text/duration.ts";
+import { oneLine, stripControls } from "../../src/core/text/text.ts";
+import { onJsonLine } from "../../src/system/json-stream.ts";
 
 const hostile = fc.string({
   unit: fc.constantFrom("\x1b", "[", "]", "2J", "\x07", "\x9b", "\r", "\n", "\u2028", "\u202e", "😀", "a", " ", '"'),
@@ -13,7 +14,7 @@ const hostile = fc.string({
 test("inert text holds nothing that a terminal obeys, and one line is one well-formed line", async () => {
   await fc.assert(
     fc.property(hostile, (text) => {
-      expect(inert(text)).not.toMatch(/[^\P{Cc}\t\n]|\u202e/u);
+      expect(stripControls(text)).not.toMatch(/[^\P{Cc}\t\n]|\u202e/u);
       expect(oneLine(text, 5)).toMatch(/^.{0,5}$/);
       expect(oneLine(text, 5).isWellFormed()).toBe(true);
     }),

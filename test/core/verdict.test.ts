@@ -1,7 +1,7 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { advance, newProgress, textOf } from "../../src/core/progress.ts";
-import { judge } from "../../src/core/verdict.ts";
+import { advance, newProgress, textOf } from "../../src/core/run/progress.ts";
+import { verdictOnReply } from "../../src/core/run/verdict.ts";
 
 const usage = { input: 3, output: 1, cacheRead: 0, cacheWrite: 0, cost: 0 };
 const steps = fc
@@ -26,7 +26,7 @@ function progressOf(events) {
 test("a run is done only when its last word is a whole answer, and any other verdict names a cause", async () => {
   await fc.assert(
     fc.property(steps, (events) => {
-      const verdict = judge(progressOf(events), false);
+      const verdict = verdictOnReply(progressOf(events), false);
       const last = events.at(-1);
       const answered = last?.stop === "answer" && last.text !== " ";
       if (verdict.outcome === "done") expect(answered).toBe(true);
@@ -61,5 +61,5 @@ test("a cut-off answer is not replaced by the reply to a steer, and the run stay
     reply("answer", "Noted."),
   ]);
   expect(textOf(progress)).toBe("The long ans\n\nNoted.");
-  expect(judge(progress, false)).toMatchObject({ outcome: "partial", endReason: "cut-off" });
+  expect(verdictOnReply(progress, false)).toMatchObject({ outcome: "partial", endReason: "cut-off" });
 });

@@ -1,7 +1,7 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { CourseBuilder } from "../../src/dashboard/spans.ts";
-import { Changes } from "../../src/service/changes.ts";
+import { ChangeFeed } from "../../src/service/runs/change-feed.ts";
 
 function spansOf(events) {
   const builder = new CourseBuilder();
@@ -52,12 +52,12 @@ test("spans never overlap or run backwards, whatever the events and their clocks
 });
 
 test("a cursor gives each later change once, and is refused when it is too old or another service's", () => {
-  const changes = new Changes();
+  const changes = new ChangeFeed();
   changes.add("early");
   const { cursor } = changes;
   for (const id of ["a", "b", "a"]) changes.add(id);
   expect(changes.since(cursor)).toEqual(["b", "a"]);
-  expect(new Changes().since(cursor)).toBeUndefined();
+  expect(new ChangeFeed().since(cursor)).toBeUndefined();
   for (let id = 0; id < 10_000; id++) changes.add(String(id));
   expect(changes.since(cursor)).toBeUndefined();
   expect(changes.since(changes.cursor)).toEqual([]);

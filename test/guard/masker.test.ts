@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { Masker } from "../../src/guard/masker.ts";
+import { Masker } from "../../src/guard/secrets/masker.ts";
 import { ROOT } from "../support/files.ts";
 import { BASE62, dummySecrets, HEX, randomSource } from "../support/secrets.ts";
 

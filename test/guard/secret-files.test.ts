@@ -1,8 +1,8 @@
 import { relative } from "node:path";
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { Masker } from "../../src/guard/masker.ts";
-import { isSecretFile, secretFilesUnder } from "../../src/guard/secret-files.ts";
+import { Masker } from "../../src/guard/secrets/masker.ts";
+import { isSecretFile, secretFilesUnder } from "../../src/guard/secrets/secret-files.ts";
 import { scratchFolder, writeFiles } from "../support/files.ts";
 import { HEX, privateKey, randomSource } from "../support/secrets.ts";
 

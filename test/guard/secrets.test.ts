@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { Masker } from "../../src/guard/masker.ts";
+import { Masker } from "../../src/guard/secrets/masker.ts";
 import { commitAll, filesHolding, git, writeFiles } from "../support/files.ts";
 import { dummySecrets, privateKey, randomSource } from "../support/secrets.ts";
 import { bash, createWorld, doing } from "../support/world.ts";

@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { EventEmitter, once } from "node:events";
 import { join } from "node:path";
 import { onTestFinished, vi } from "vitest";
-import { onJsonLine } from "../../src/core/json-lines.ts";
+import { onJsonLine } from "../../src/system/json-stream.ts";
 import { ROOT } from "./files.ts";
 import { createWorld, PI } from "./world.ts";
 

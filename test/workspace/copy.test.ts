@@ -13,12 +13,12 @@ import { dirname, join } from "node:path";
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { movePaths } from "../../src/core/paths.ts";
-import { afterLanding, emptyChangeSet, stepsTo, withChanges } from "../../src/workspace/change-set.ts";
-import { Copy } from "../../src/workspace/copy.ts";
+import { afterLanding, emptyChangeSet, stepsTo, withChanges } from "../../src/workspace/changes/change-set.ts";
+import { VersionStore } from "../../src/workspace/changes/versions.ts";
+import { planSteps, takeSteps } from "../../src/workspace/changes/write-files.ts";
+import { Copy } from "../../src/workspace/copies/copy.ts";
 import { listFiles } from "../../src/workspace/files.ts";
-import { planSteps, takeSteps } from "../../src/workspace/transplant.ts";
 import { Trash } from "../../src/workspace/trash.ts";
-import { VersionStore } from "../../src/workspace/versions.ts";
 import { scratchFolder } from "../support/files.ts";
 
 const edits = fc.array(

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { type CleanSettings, connect, type ReserveSettings } from "../../client/index.ts";
-import { parseDuration } from "../../core/duration.ts";
-import { inert, oneLine } from "../../core/text.ts";
+import { parseDuration } from "../../core/text/duration.ts";
+import { oneLine, stripControls } from "../../core/text/text.ts";
 import { describeChange } from "../describe.ts";
 import { envOption, jsonOption } from "../options.ts";
 import { EXIT, fields, type JsonFlag, note, print, printJson } from "../output.ts";
@@ -15,7 +15,7 @@ export function addChangeCommands(program: Command): void {
     .action(async (reference: string, { json }: JsonFlag) => {
       const patch = await connect().diff(reference);
       if (json) printJson({ diff: patch.toString() });
-      else process.stdout.write(process.stdout.isTTY ? inert(patch.toString()) : patch);
+      else process.stdout.write(process.stdout.isTTY ? stripControls(patch.toString()) : patch);
     });
 
   const landings = [

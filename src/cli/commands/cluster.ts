@@ -3,8 +3,8 @@ import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
 import { connect } from "../../client/index.ts";
-import type { NodeOrder } from "../../core/cluster.ts";
 import { isUsageError, messageOf } from "../../core/errors.ts";
+import type { NodeOrder } from "../../core/protocol/cluster.ts";
 import { jsonOption, parseAmount, repeated } from "../options.ts";
 import { type JsonFlag, note, printJson, printTable } from "../output.ts";
 

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { connect, type SteerReceipt } from "../../client/index.ts";
-import { labelOf } from "../../core/run.ts";
-import { inert } from "../../core/text.ts";
+import { labelOf } from "../../core/run/run.ts";
+import { stripControls } from "../../core/text/text.ts";
 import { jsonOption } from "../options.ts";
 import { type JsonFlag, oneOrAll, print, printJson } from "../output.ts";
 
@@ -16,7 +16,7 @@ export function addControlCommands(program: Command): void {
     .action(async (reference: string, words: string[], { now, json }: JsonFlag & { now?: boolean }) => {
       const receipt = await connect().steer(reference, words.join(" "), { now });
       if (json) printJson(receipt);
-      else print(inert(describeReceipt(receipt)));
+      else print(stripControls(describeReceipt(receipt)));
     });
 
   program

@@ -1,11 +1,11 @@
 import type { Command } from "commander";
 import type { Run } from "../../client/index.ts";
-import { setStage } from "../../demo/stage.ts";
+import { createDemoProject } from "../../demo/demo-project.ts";
 import { DEMO_STEPS } from "../../demo/steps.ts";
 import { describeEvent, runTable } from "../describe.ts";
 import { jsonOption, modelOption } from "../options.ts";
 import { type JsonFlag, note, print } from "../output.ts";
-import { attend, interruptSignal, reportResults } from "../results.ts";
+import { interruptSignal, reportResults, waitAndReport } from "../results.ts";
 
 export function addDemoCommand(program: Command): void {
   program
@@ -18,7 +18,7 @@ export function addDemoCommand(program: Command): void {
 
 async function demo({ model, json }: JsonFlag & { model?: string }): Promise<void> {
   const signal = interruptSignal();
-  const { deputy, repository, strike } = await setStage(model);
+  const { deputy, repository, strike } = await createDemoProject(model);
   try {
     note(
       model
@@ -41,7 +41,7 @@ async function demo({ model, json }: JsonFlag & { model?: string }): Promise<voi
       }
     };
     const narration = process.stderr.isTTY ? [] : [...started.values()].map(narrate);
-    const [runs] = await Promise.all([attend(deputy, ids, signal), ...narration]);
+    const [runs] = await Promise.all([waitAndReport(deputy, ids, signal), ...narration]);
 
     if (!json) print("");
     reportResults(runs, { json });

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import type { Command } from "commander";
 import { filesOf, runFor } from "../../client/batch.ts";
-import { plural } from "../../core/text.ts";
+import { plural } from "../../core/text/text.ts";
 import { followBatch } from "../batch-report.ts";
 import { readFileList } from "../input.ts";
 import { EXIT, note, print, printJson } from "../output.ts";

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { benchRows } from "../../client/bench.ts";
 import { connect, type ModelListing } from "../../client/index.ts";
-import { parseDuration } from "../../core/duration.ts";
+import { parseDuration } from "../../core/text/duration.ts";
 import { jsonOption, parseAmount, repeated } from "../options.ts";
 import { EXIT, type JsonFlag, note, printJson, printTable } from "../output.ts";
 import { interruptSignal } from "../results.ts";

@@ -1,10 +1,10 @@
 import type { Command } from "commander";
 import { connect, type Deputy, type ResumeSettings, type Run } from "../../client/index.ts";
 import { DeputyError } from "../../core/errors.ts";
-import { labelOf } from "../../core/run.ts";
+import { labelOf } from "../../core/run/run.ts";
 import { followBatch } from "../batch-report.ts";
-import { withBoard } from "../board.ts";
 import { readTask } from "../input.ts";
+import { withLiveTable } from "../live-table.ts";
 import {
   backgroundOption,
   envOption,
@@ -16,7 +16,7 @@ import {
 } from "../options.ts";
 import { note, print, printJson, warn } from "../output.ts";
 import { dryRun } from "../preview.ts";
-import { attend, interruptSignal, reportResults, type WaitFlags } from "../results.ts";
+import { interruptSignal, reportResults, type WaitFlags, waitAndReport } from "../results.ts";
 import { connectAsShell, optionsOf, type RunFlags, type StartFlags, settingsOf, withRunOptions } from "../run-flags.ts";
 
 export function addRunCommands(program: Command): void {
@@ -76,7 +76,7 @@ async function follow(deputy: Deputy, started: Run, flags: StartFlags, signal: A
   if (flags.bg && !signal.aborted) return flags.json ? printJson(started) : print(started.id);
   // Whoever captures stderr and then kills this process can still find the run.
   if (!process.stderr.isTTY && !flags.json) note(`${started.id} started · ${started.agent} · ${started.model}`);
-  const [result = started] = await attend(deputy, [started.id], signal, flags.timeout);
+  const [result = started] = await waitAndReport(deputy, [started.id], signal, flags.timeout);
   reportResults(result, flags, started.warnings);
 }
 
@@ -88,6 +88,6 @@ async function wait(references: string[], flags: WaitFlags & { all?: boolean }):
   if (members.length > 0) return await followBatch(deputy, { name, runs: members, refused: [] }, flags);
   const wanted = flags.all ? await deputy.outstanding() : references;
   if (wanted.length === 0) note("There is nothing to wait for.");
-  const runs = await withBoard(deputy, wanted, deputy.wait(wanted, { timeoutMs: flags.timeout }));
+  const runs = await withLiveTable(deputy, wanted, deputy.wait(wanted, { timeoutMs: flags.timeout }));
   reportResults(references.length === 1 && runs[0] ? runs[0] : runs, flags);
 }

@@ -1,8 +1,8 @@
 import type { Command } from "commander";
 import { type AgentListing, type Check, connect } from "../../client/index.ts";
 import { messageOf } from "../../core/errors.ts";
-import { table } from "../../core/table.ts";
-import { oneLine, plural } from "../../core/text.ts";
+import { table } from "../../core/text/table.ts";
+import { oneLine, plural } from "../../core/text/text.ts";
 import { jsonOption } from "../options.ts";
 import { type Colour, EXIT, type JsonFlag, paint, print, printJson, warn } from "../output.ts";
 

@@ -1,9 +1,9 @@
 import { appendFileSync } from "node:fs";
 import { messageOf } from "../../core/errors.ts";
-import type { RunEvent } from "../../core/events.ts";
 import { toJsonLine } from "../../core/json-lines.ts";
-import { INTERRUPTIONS } from "../../core/run.ts";
-import { clip } from "../../core/text.ts";
+import type { RunEvent } from "../../core/run/events.ts";
+import { INTERRUPTIONS } from "../../core/run/run.ts";
+import { clip } from "../../core/text/text.ts";
 
 const PREVIEW_CHARS = 500;
 const PI_STOPS = { answer: "stop", tools: "toolUse", "written-call": "stop" } as Record<string, string>;

@@ -1,8 +1,8 @@
 import { existsSync, lstatSync, readdirSync, readFileSync, renameSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { checkInputSize } from "../../core/api.ts";
 import { messageOf } from "../../core/errors.ts";
-import { decodeText } from "../../core/text.ts";
+import { checkInputSize } from "../../core/protocol/api.ts";
+import { decodeText } from "../../core/text/text.ts";
 
 /** Hands over each message, in the order of their names. One that cannot be read or is refused is set aside. */
 export async function drainInbox(

@@ -1,10 +1,10 @@
 import { dirname, join } from "node:path";
-import { formatDuration } from "../../core/duration.ts";
-import { asData } from "../../core/plan.ts";
-import type { Report } from "../../core/report.ts";
-import { ANSWER_FILE, type Run } from "../../core/run.ts";
-import { byUrgency, evidenceOf, leftModelsOf, standingOf, summaryOf, tallyOf } from "../../core/run-words.ts";
-import { oneLine, plural } from "../../core/text.ts";
+import { asData } from "../../core/run/plan.ts";
+import type { Report } from "../../core/run/report.ts";
+import { ANSWER_FILE, type Run } from "../../core/run/run.ts";
+import { byUrgency, evidenceOf, leftModelsOf, standingOf, summaryOf, tallyOf } from "../../core/text/describe-run.ts";
+import { formatDuration } from "../../core/text/duration.ts";
+import { oneLine, plural } from "../../core/text/text.ts";
 
 export const MAX_ANSWER_BYTES = 10_000;
 /** Below this a run's part would say nothing, so further runs are only counted. */

@@ -1,10 +1,10 @@
-import type { ParentSettings, SteerReceipt } from "../../core/api.ts";
 import { DeputyError, messageOf } from "../../core/errors.ts";
-import { describeToolCall } from "../../core/events.ts";
-import { labelOf, type Run } from "../../core/run.ts";
-import { standingOf } from "../../core/run-words.ts";
-import type { ParentLimits } from "../../core/setup.ts";
-import { oneLine, plural } from "../../core/text.ts";
+import type { ParentSettings, SteerReceipt } from "../../core/protocol/api.ts";
+import type { ParentLimits } from "../../core/protocol/setup.ts";
+import { describeToolCall } from "../../core/run/events.ts";
+import { labelOf, type Run } from "../../core/run/run.ts";
+import { standingOf } from "../../core/text/describe-run.ts";
+import { oneLine, plural } from "../../core/text/text.ts";
 import type { Deputy, RunOptions } from "../deputy.ts";
 import { type Answer, answerText, type Job, jobOf, MAX_ANSWER_BYTES } from "./answer.ts";
 import { type Arguments, type Task, tasksOf } from "./request.ts";

@@ -1,8 +1,8 @@
-import type { Packet } from "../../core/api.ts";
 import { DeputyError } from "../../core/errors.ts";
 import { parseJsonLine } from "../../core/json-lines.ts";
-import { didYouMean } from "../../core/suggest.ts";
-import { oneLine } from "../../core/text.ts";
+import type { Packet } from "../../core/protocol/api.ts";
+import { didYouMean } from "../../core/text/suggest.ts";
+import { oneLine } from "../../core/text/text.ts";
 
 export interface Task {
   task?: string;

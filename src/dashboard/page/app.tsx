@@ -1,7 +1,7 @@
 import "./style.css";
 import { render, type VNode } from "preact";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
-import type { RunRow } from "../../core/fleet.ts";
+import type { RunRow } from "../../core/protocol/fleet.ts";
 import { ask, useFleet, usePlace } from "./data.ts";
 import { type Filter, FilterBar, filtered } from "./filters.tsx";
 import { OneRun } from "./one-run.tsx";

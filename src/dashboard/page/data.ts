@@ -1,6 +1,6 @@
 import { useEffect, useRef, useState } from "preact/hooks";
 import { messageOf } from "../../core/errors.ts";
-import type { Fleet, RunRow } from "../../core/fleet.ts";
+import type { Fleet, RunRow } from "../../core/protocol/fleet.ts";
 
 const FLEET_MS = 500;
 const token = new URLSearchParams(location.search).get("token");

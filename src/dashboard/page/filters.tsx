@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useMemo } from "preact/hooks";
-import type { RunRow } from "../../core/fleet.ts";
+import type { RunRow } from "../../core/protocol/fleet.ts";
 
 const FACETS = { project: "projects", agent: "agents", model: "models", standing: "outcomes" } as const;
 type Facet = keyof typeof FACETS;

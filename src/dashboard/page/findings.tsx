@@ -1,7 +1,7 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useMemo, useState } from "preact/hooks";
-import type { Report } from "../../core/report.ts";
-import type { Run } from "../../core/run.ts";
+import type { Report } from "../../core/run/report.ts";
+import type { Run } from "../../core/run/run.ts";
 import { ask, useRepeated } from "./data.ts";
 import { Badge } from "./parts.tsx";
 

@@ -1,11 +1,11 @@
 import type { VNode } from "preact";
 import { useEffect, useRef, useState } from "preact/hooks";
-import { formatDuration } from "../../core/duration.ts";
 import { messageOf } from "../../core/errors.ts";
-import type { RunRow } from "../../core/fleet.ts";
-import type { Run } from "../../core/run.ts";
-import { formatCost } from "../../core/run-words.ts";
-import { plural } from "../../core/text.ts";
+import type { RunRow } from "../../core/protocol/fleet.ts";
+import type { Run } from "../../core/run/run.ts";
+import { formatCost } from "../../core/text/describe-run.ts";
+import { formatDuration } from "../../core/text/duration.ts";
+import { plural } from "../../core/text/text.ts";
 import type { Outcome } from "../routes.ts";
 import { ask, isLive, useRepeated } from "./data.ts";
 import { Findings } from "./findings.tsx";

@@ -1,8 +1,8 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import { formatDuration } from "../../core/duration.ts";
-import type { PoolSample } from "../../core/fleet.ts";
-import type { PoolStatus } from "../../core/setup.ts";
+import type { PoolSample } from "../../core/protocol/fleet.ts";
+import type { PoolStatus } from "../../core/protocol/setup.ts";
+import { formatDuration } from "../../core/text/duration.ts";
 import type { PoolsAndTrends } from "../routes.ts";
 import { COLOURS, Plot } from "./chart.tsx";
 import { ask, useRepeated } from "./data.ts";

@@ -1,8 +1,8 @@
 import type { VNode } from "preact";
 import { useMemo } from "preact/hooks";
-import { formatDuration } from "../../core/duration.ts";
-import { NEEDS, type RunRow } from "../../core/fleet.ts";
-import { formatCost } from "../../core/run-words.ts";
+import { NEEDS, type RunRow } from "../../core/protocol/fleet.ts";
+import { formatCost } from "../../core/text/describe-run.ts";
+import { formatDuration } from "../../core/text/duration.ts";
 import { projectName } from "./filters.tsx";
 import { Badge, RunList } from "./parts.tsx";
 

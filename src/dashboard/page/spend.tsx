@@ -1,9 +1,9 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import { type Spending, TREND_DAYS } from "../../core/fleet.ts";
-import { EVERY_RUN } from "../../core/plan.ts";
-import { formatCost } from "../../core/run-words.ts";
-import type { PoolStatus } from "../../core/setup.ts";
+import { type Spending, TREND_DAYS } from "../../core/protocol/fleet.ts";
+import type { PoolStatus } from "../../core/protocol/setup.ts";
+import { EVERY_RUN } from "../../core/run/plan.ts";
+import { formatCost } from "../../core/text/describe-run.ts";
 import { COLOURS, Plot } from "./chart.tsx";
 
 const { red, ...OTHERS } = COLOURS;

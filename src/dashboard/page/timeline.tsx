@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { useMemo, useRef, useState } from "preact/hooks";
-import { formatDuration } from "../../core/duration.ts";
-import type { RunRow } from "../../core/fleet.ts";
+import type { RunRow } from "../../core/protocol/fleet.ts";
+import { formatDuration } from "../../core/text/duration.ts";
 import type { Course, Phase } from "../spans.ts";
 import { ask, isLive, useRepeated } from "./data.ts";
 import { RunList } from "./parts.tsx";

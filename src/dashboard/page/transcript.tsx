@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
-import type { RunRow } from "../../core/fleet.ts";
+import type { RunRow } from "../../core/protocol/fleet.ts";
 import type { Transcript } from "../routes.ts";
 import { ask, isLive, useRepeated } from "./data.ts";
 

@@ -1,8 +1,8 @@
 import type { ExtensionAPI, ExtensionContext, SessionEntry } from "@earendil-works/pi-coding-agent";
 import { DeputyError, messageOf } from "../../core/errors.ts";
-import type { Change } from "../../core/run.ts";
-import type { CheckpointListing } from "../../core/setup.ts";
-import { oneLine, plural } from "../../core/text.ts";
+import type { CheckpointListing } from "../../core/protocol/setup.ts";
+import type { Change } from "../../core/run/run.ts";
+import { oneLine, plural } from "../../core/text/text.ts";
 import { commandRegistrar } from "../command.ts";
 import type { ParentSession } from "../parent-session.ts";
 

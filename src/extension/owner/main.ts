@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { type ExtensionAPI, getAgentDir } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../../core/errors.ts";
 import { ancestors } from "../../core/paths.ts";
-import { oneLine } from "../../core/text.ts";
+import { oneLine } from "../../core/text/text.ts";
 import type { ParentSession } from "../parent-session.ts";
 
 export function registerOwner(pi: ExtensionAPI, parent: ParentSession): void {

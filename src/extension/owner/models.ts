@@ -9,9 +9,9 @@ import {
   type SessionBeforeCompactEvent,
 } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../../core/errors.ts";
-import { classify } from "../../core/failure.ts";
-import type { ModelChoice } from "../../core/plan.ts";
-import type { OwnerSetup } from "../../core/setup.ts";
+import type { OwnerSetup } from "../../core/protocol/setup.ts";
+import { classify } from "../../core/run/failure.ts";
+import type { ModelChoice } from "../../core/run/plan.ts";
 
 const modelOf = ({ modelRegistry }: ExtensionContext, { model }: ModelChoice): ExtensionContext["model"] =>
   modelRegistry.getAll().find(({ provider, id }) => `${provider}/${id}` === model);

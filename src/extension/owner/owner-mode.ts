@@ -4,9 +4,9 @@ import {
   isToolCallEventType,
   type ToolDefinition,
 } from "@earendil-works/pi-coding-agent";
-import { throughRtk } from "../../core/rtk.ts";
-import type { OwnerSetup } from "../../core/setup.ts";
-import { webTools } from "../../core/web-tools.ts";
+import type { OwnerSetup } from "../../core/protocol/setup.ts";
+import { throughRtk } from "../../system/rtk.ts";
+import { webTools } from "../../system/web-tools.ts";
 import type { ParentSession } from "../parent-session.ts";
 import { registerDelegate } from "../tool.ts";
 import { registerCheckpoints } from "./checkpoints.ts";

@@ -1,7 +1,7 @@
 import { DeputyError } from "../../core/errors.ts";
-import type { Run } from "../../core/run.ts";
-import { standingOf } from "../../core/run-words.ts";
-import { oneLine } from "../../core/text.ts";
+import type { Run } from "../../core/run/run.ts";
+import { standingOf } from "../../core/text/describe-run.ts";
+import { oneLine } from "../../core/text/text.ts";
 
 export const ACTIONS = ["set_plan", "add", "update", "remove", "clear"] as const;
 export const STATUSES = ["pending", "in_progress", "done", "blocked"] as const;

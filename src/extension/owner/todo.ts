@@ -1,8 +1,8 @@
 import type { ExtensionAPI, ExtensionContext, Theme, ToolDefinition } from "@earendil-works/pi-coding-agent";
-import { said } from "../../core/tool-result.ts";
+import { textResult } from "../../core/tool-result.ts";
 import { commandRegistrar } from "../command.ts";
-import { linesOf } from "../look.ts";
 import type { ParentSession } from "../parent-session.ts";
+import { linesOf } from "../style.ts";
 import {
   ACTIONS,
   briefOf,
@@ -110,7 +110,7 @@ export function registerTodo(pi: ExtensionAPI, parent: ParentSession): void {
       const change = given as PlanChange;
       for (const step of change.steps ?? []) if (step.jobId) step.jobId = await parent.idOf(step.jobId);
       const plan = await refresh(ctx, (before) => changed(before, change));
-      return said(briefOf(plan));
+      return textResult(briefOf(plan));
     },
   } as ToolDefinition);
   pi.on("before_agent_start", async (_event, ctx) => ({ message: await reminder(ctx) }));

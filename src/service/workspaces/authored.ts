@@ -1,8 +1,8 @@
 import { normalize, resolve } from "node:path";
-import type { RunPaths } from "../../core/workspace.ts";
+import type { RunPaths } from "../../core/protocol/workspace.ts";
 import type { IsAuthored } from "../../workspace/generated.ts";
-import { readable } from "../../workspace/git.ts";
-import type { RunFolder } from "../run-folder.ts";
+import { readable } from "../../workspace/git/git.ts";
+import type { RunFolder } from "../store/run-folder.ts";
 
 /** The file after a redirection or `tee`, and the last word of a command that makes one. */
 const TARGET = /(?:>|\btee\s+(?:-a\s+)?|\b(?:touch|cp|mv)\s+(?:[^\s;&|]+[ \t]+)*)\s*['"]?([^\s'";&|<>()]+)/g;

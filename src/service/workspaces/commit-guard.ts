@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { join, relative } from "node:path";
+import { MASKS_FILE, type RunPaths } from "../../core/protocol/workspace.ts";
 import type { Variables } from "../../core/variables.ts";
-import { MASKS_FILE, type RunPaths } from "../../core/workspace.ts";
 import { namesIn } from "../../workspace/files.ts";
 
 /*

@@ -1,28 +1,29 @@
 import { join } from "node:path";
-import { stampOf } from "../../core/files.ts";
-import { isWithin, projectOf, type StatePaths } from "../../core/paths.ts";
+import { isWithin } from "../../core/paths.ts";
 import type { Variables } from "../../core/variables.ts";
-import { OverlaySupport } from "../../guard/overlay.ts";
-import { Checkpoints } from "../../workspace/checkpoint.ts";
-import { findRepository, Git, type Repository } from "../../workspace/git.ts";
-import type { Project } from "../../workspace/ignore.ts";
-import { PrivateFiles } from "../../workspace/private-files.ts";
-import { Spares } from "../../workspace/spares.ts";
+import { OverlaySupport } from "../../guard/sandbox/overlay.ts";
+import { stampOf } from "../../system/files.ts";
+import { projectOf, type StatePaths } from "../../system/locations.ts";
+import { PrivateFiles } from "../../workspace/copies/private-files.ts";
+import { Spares } from "../../workspace/copies/spares.ts";
+import { Checkpoints } from "../../workspace/git/checkpoint.ts";
+import { findRepository, Git, type Repository } from "../../workspace/git/git.ts";
+import type { Project } from "../../workspace/git/ignore.ts";
 import { Trash } from "../../workspace/trash.ts";
-import type { Ledger } from "../ledger.ts";
-import { CheckoutWriter } from "./checkout-writer.ts";
+import { CheckoutWriter } from "../landing/checkout-writer.ts";
+import type { Runs } from "../runs/runs.ts";
 
 /** What all workspaces share. */
 export class WorkspaceContext {
   readonly paths: StatePaths;
-  readonly ledger: Ledger;
+  readonly ledger: Runs;
   readonly trash: Trash;
   readonly spares: Spares;
   readonly checkout: CheckoutWriter;
   readonly #repositories = new Map<string, { stamp: string; repository: Promise<Repository | undefined> }>();
   readonly #overlays = new Map<string, OverlaySupport>();
 
-  constructor(paths: StatePaths, ledger: Ledger) {
+  constructor(paths: StatePaths, ledger: Runs) {
     this.paths = paths;
     this.ledger = ledger;
     this.trash = new Trash(join(paths.state, "trash"));

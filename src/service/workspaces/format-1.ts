@@ -1,7 +1,6 @@
 import { existsSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { scopeMatcher } from "../../core/scope.ts";
-import { moveBranch, readingGit, withCommit } from "../../workspace/branch.ts";
+import { scopeMatcher } from "../../core/run/scope.ts";
 import {
   afterLanding,
   type ChangeSet,
@@ -9,14 +8,15 @@ import {
   emptyChangeSet,
   withChanges,
   withoutUndone,
-} from "../../workspace/change-set.ts";
-import { type Checkpoint, privateRepository } from "../../workspace/checkpoint.ts";
+} from "../../workspace/changes/change-set.ts";
 import { gitFolderOf, isFolder } from "../../workspace/files.ts";
-import { checkoutGit, readable } from "../../workspace/git.ts";
-import { differences, ignoredIn, stage, storeDifferences, withScratchIndex } from "../../workspace/trees.ts";
-import { steppedOff } from "../../workspace/worker-commits.ts";
-import type { RunRecord } from "../record.ts";
-import { rewriteEditOf } from "../rewrites.ts";
+import { moveBranch, readingGit, withCommit } from "../../workspace/git/branch.ts";
+import { type Checkpoint, privateRepository } from "../../workspace/git/checkpoint.ts";
+import { checkoutGit, readable } from "../../workspace/git/git.ts";
+import { differences, ignoredIn, stage, storeDifferences, withScratchIndex } from "../../workspace/git/trees.ts";
+import { steppedOff } from "../../workspace/git/worker-commits.ts";
+import type { RunRecord } from "../runs/record.ts";
+import { rewriteEditOf } from "../runs/rewrites.ts";
 import type { WorkspaceContext } from "./context.ts";
 import { RunWorktree, type WorktreeOwner } from "./run-worktree.ts";
 import { storeChangeSet } from "./workspace.ts";

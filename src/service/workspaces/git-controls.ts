@@ -1,9 +1,9 @@
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { type Mount, PROJECT_CONFIG } from "../../core/workspace.ts";
-import { realPathOf } from "../../guard/real-path.ts";
-import type { RawPath, Repository } from "../../workspace/git.ts";
-import { excludeRulesFor } from "../../workspace/ignore.ts";
+import { type Mount, PROJECT_CONFIG } from "../../core/protocol/workspace.ts";
+import { realPathOf } from "../../guard/policy/real-path.ts";
+import type { RawPath, Repository } from "../../workspace/git/git.ts";
+import { excludeRulesFor } from "../../workspace/git/ignore.ts";
 import { mkdirIfPossible } from "./isolation.ts";
 
 /** What would have git run a worker's code later, outside the sandbox, or hide its changes. */

@@ -1,20 +1,32 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import type { Variables } from "../../core/variables.ts";
-import { isSecretFile } from "../../guard/secret-files.ts";
-import { type Backup, type Export, isFolderVersion } from "../../workspace/backup.ts";
-import { isAncestor } from "../../workspace/branch.ts";
-import type { RepositoryChange } from "../../workspace/change-set.ts";
+import { isSecretFile } from "../../guard/secrets/secret-files.ts";
+import { type Backup, type Export, isFolderVersion } from "../../workspace/changes/backup.ts";
+import {
+  type Area,
+  isInGit,
+  type LeftOut,
+  nothingLeftOut,
+  Selection,
+} from "../../workspace/changes/backup-selection.ts";
+import type { RepositoryChange } from "../../workspace/changes/change-set.ts";
+import { type Difference, modeOf, type VersionStore } from "../../workspace/changes/versions.ts";
+import type { FolderEdit } from "../../workspace/changes/write-files.ts";
 import { childOf, covers, nameOf, parentOf, parentsOf } from "../../workspace/files.ts";
 import { CACHE, Generated } from "../../workspace/generated.ts";
-import { type Git, type RawPath, rawOf, readable } from "../../workspace/git.ts";
-import { type GitChange, gitChangeBetween, isEmpty, movesBetween, needsUndoing } from "../../workspace/git-changes.ts";
-import { gitOf, headCommitOf, type Refs, readEntries, readRefs, targetOf } from "../../workspace/git-state.ts";
-import { ignoredAmong } from "../../workspace/ignore.ts";
-import { type Area, isInGit, type LeftOut, nothingLeftOut, Selection } from "../../workspace/selection.ts";
-import type { FolderEdit } from "../../workspace/transplant.ts";
-import { type Difference, modeOf, type VersionStore } from "../../workspace/versions.ts";
-import { Stored } from "./stored.ts";
+import { isAncestor } from "../../workspace/git/branch.ts";
+import { type Git, type RawPath, rawOf, readable } from "../../workspace/git/git.ts";
+import { ignoredAmong } from "../../workspace/git/ignore.ts";
+import {
+  type GitChange,
+  gitChangeBetween,
+  isEmpty,
+  movesBetween,
+  needsUndoing,
+} from "../../workspace/git/ref-changes.ts";
+import { gitOf, headCommitOf, type Refs, readEntries, readRefs, targetOf } from "../../workspace/git/refs.ts";
+import { JsonFile } from "./json-file.ts";
 
 /** An ignored file up to this size is taken to be local config, which may hold secrets. */
 const LARGEST_CONFIG_BYTES = 64 * 1024;
@@ -42,7 +54,7 @@ export class Recorder {
   readonly #backup: Backup;
   readonly #store: VersionStore;
   readonly #env: Variables;
-  readonly #stored: Stored<State>;
+  readonly #stored: JsonFile<State>;
   readonly #onRecorded: (recorded: Recorded) => void;
   #state: State | undefined;
 
@@ -59,7 +71,7 @@ export class Recorder {
     this.#backup = backup;
     this.#store = store;
     this.#onRecorded = onRecorded;
-    this.#stored = new Stored(Recorder.#fileIn(folder));
+    this.#stored = new JsonFile(Recorder.#fileIn(folder));
     this.#state = this.#stored.get();
   }
 

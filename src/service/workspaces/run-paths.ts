@@ -1,14 +1,15 @@
 import { dirname, isAbsolute, join, resolve } from "node:path";
-import { expandHome, homeOf, isWithin, projectOf, type StatePaths, scratchRootOf } from "../../core/paths.ts";
-import type { Plan } from "../../core/plan.ts";
-import { isNarrow, type ScopeEntry, WHOLE_FOLDER } from "../../core/scope.ts";
+import { isWithin } from "../../core/paths.ts";
+import { PROJECT_CONFIG, type RunPaths, type WorkspaceKind } from "../../core/protocol/workspace.ts";
+import type { Plan } from "../../core/run/plan.ts";
+import { isNarrow, type ScopeEntry, WHOLE_FOLDER } from "../../core/run/scope.ts";
 import type { Variables } from "../../core/variables.ts";
-import { PROJECT_CONFIG, type RunPaths, type WorkspaceKind } from "../../core/workspace.ts";
-import { HOME_CONFIG } from "../../guard/places.ts";
-import { realPathOf } from "../../guard/real-path.ts";
-import type { Repository } from "../../workspace/git.ts";
-import type { RunRecord } from "../record.ts";
-import { RunFolder } from "../run-folder.ts";
+import { HOME_CONFIG } from "../../guard/policy/known-paths.ts";
+import { realPathOf } from "../../guard/policy/real-path.ts";
+import { expandHome, homeOf, projectOf, type StatePaths, scratchRootOf } from "../../system/locations.ts";
+import type { Repository } from "../../workspace/git/git.ts";
+import type { RunRecord } from "../runs/record.ts";
+import { RunFolder } from "../store/run-folder.ts";
 
 export const scratchOf = (paths: StatePaths, id: string): string => join(scratchRootOf(paths.state), id);
 

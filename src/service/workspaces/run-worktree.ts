@@ -1,9 +1,14 @@
 import { existsSync } from "node:fs";
 import { isWithin } from "../../core/paths.ts";
-import { labelOf } from "../../core/run.ts";
-import { listOf, oneLine } from "../../core/text.ts";
+import { labelOf } from "../../core/run/run.ts";
+import { listOf, oneLine } from "../../core/text/text.ts";
 import type { Variables } from "../../core/variables.ts";
-import { isEnvFile, isSecretFile } from "../../guard/secret-files.ts";
+import { isEnvFile, isSecretFile } from "../../guard/secrets/secret-files.ts";
+import { type ChangeSet, emptyChangeSet } from "../../workspace/changes/change-set.ts";
+import type { PrivateFiles } from "../../workspace/copies/private-files.ts";
+import { type Snapshot, takeSnapshot } from "../../workspace/copies/snapshot.ts";
+import { type ChangeRules, type Work, WorktreeFiles } from "../../workspace/copies/worktree.ts";
+import { covers, gitFolderOf, isFile, listFiles, makeParents, moveTree, nameOf } from "../../workspace/files.ts";
 import {
   commitNamed,
   deleteBranch,
@@ -12,14 +17,9 @@ import {
   setBase,
   tipOf,
   type Worktree,
-} from "../../workspace/branch.ts";
-import { type ChangeSet, emptyChangeSet } from "../../workspace/change-set.ts";
-import { covers, gitFolderOf, isFile, listFiles, makeParents, moveTree, nameOf } from "../../workspace/files.ts";
-import { onDisk, type RawPath, readable } from "../../workspace/git.ts";
+} from "../../workspace/git/branch.ts";
+import { onDisk, type RawPath, readable } from "../../workspace/git/git.ts";
 import { processWorkingIn } from "../../workspace/in-use.ts";
-import type { PrivateFiles } from "../../workspace/private-files.ts";
-import { type Snapshot, takeSnapshot } from "../../workspace/snapshot.ts";
-import { type ChangeRules, type Work, WorktreeFiles } from "../../workspace/worktree.ts";
 import type { WorkspaceContext } from "./context.ts";
 import type { Copying } from "./isolation.ts";
 

@@ -1,14 +1,14 @@
 import { basename, dirname, join } from "node:path";
-import { readSmallFile } from "../../core/files.ts";
+import { MASKS_FILE, type RunPaths } from "../../core/protocol/workspace.ts";
 import type { Variables } from "../../core/variables.ts";
-import { MASKS_FILE, type RunPaths } from "../../core/workspace.ts";
-import { realPathOf } from "../../guard/real-path.ts";
-import { isSecretFile, secretFilesUnder } from "../../guard/secret-files.ts";
-import { type ChangeSet, versionsOf } from "../../workspace/change-set.ts";
+import { realPathOf } from "../../guard/policy/real-path.ts";
+import { isSecretFile, secretFilesUnder } from "../../guard/secrets/secret-files.ts";
+import { readSmallFile } from "../../system/files.ts";
+import { type ChangeSet, versionsOf } from "../../workspace/changes/change-set.ts";
+import { storedText } from "../../workspace/changes/merge.ts";
+import type { Difference, VersionStore } from "../../workspace/changes/versions.ts";
 import { namesIn } from "../../workspace/files.ts";
-import { Git, rawOf, readable } from "../../workspace/git.ts";
-import { storedText } from "../../workspace/merge.ts";
-import type { Difference, VersionStore } from "../../workspace/versions.ts";
+import { Git, rawOf, readable } from "../../workspace/git/git.ts";
 
 /** A batch asks thousands of times a minute. */
 const FRESH_MS = 1000;

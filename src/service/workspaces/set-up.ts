@@ -1,8 +1,8 @@
 import { join } from "node:path";
-import { readPiJson } from "../../core/files.ts";
-import type { RunPaths, ShellView } from "../../core/workspace.ts";
+import type { RunPaths, ShellView } from "../../core/protocol/workspace.ts";
 import { Guard } from "../../guard/guard.ts";
-import { givenVariablesOf, type RunRecord } from "../record.ts";
+import { readPiJson } from "../../system/files.ts";
+import { givenVariablesOf, type RunRecord } from "../runs/record.ts";
 import type { Attempt } from "./workspace.ts";
 
 /** Runs a worktree's set-up command at its top, in a sandbox of its own and with the worker's shell. Gives its failure. */

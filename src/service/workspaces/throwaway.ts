@@ -2,11 +2,11 @@ import { hash } from "node:crypto";
 import { chmodSync, cpSync, lstatSync, mkdirSync, readlinkSync, statSync, symlinkSync } from "node:fs";
 import { join, relative } from "node:path";
 import { isWithin } from "../../core/paths.ts";
-import type { Mount } from "../../core/workspace.ts";
-import { listMountPoints, type OverlaySupport } from "../../guard/overlay.ts";
+import type { Mount } from "../../core/protocol/workspace.ts";
+import { listMountPoints, type OverlaySupport } from "../../guard/sandbox/overlay.ts";
+import { updateWhiteouts } from "../../workspace/copies/whiteouts.ts";
 import { fitsIn, namesIn, statsOf } from "../../workspace/files.ts";
-import { rawOf, readable } from "../../workspace/git.ts";
-import { updateMask } from "../../workspace/mask.ts";
+import { rawOf, readable } from "../../workspace/git/git.ts";
 
 /** Each is a mount of its own, and a great many would make the sandbox slow to start. */
 const MOST_ENTRIES = 500;
@@ -102,7 +102,7 @@ export class Throwaways {
     const folder = Throwaways.layerOf(this.#outOfSight.masks, root);
     mkdirSync(folder, { recursive: true, mode: 0o700 });
     return [
-      (await updateMask(
+      (await updateWhiteouts(
         folder,
         root,
         absent.map((path) => rawOf(relative(root, path))),

@@ -1,11 +1,12 @@
 import { existsSync, mkdirSync, readFileSync } from "node:fs";
 import { dirname, join, relative, resolve } from "node:path";
-import { homeOf, isWithin } from "../../core/paths.ts";
+import { isWithin } from "../../core/paths.ts";
+import { type Mount, mountAt, type RunPaths } from "../../core/protocol/workspace.ts";
 import { pick, type Variables } from "../../core/variables.ts";
-import { type Mount, mountAt, type RunPaths } from "../../core/workspace.ts";
-import { SERVER_REGISTRIES } from "../../guard/build-servers.ts";
-import { CACHE_VARIABLES, PACKAGE_CACHES, TOOL_FOLDERS } from "../../guard/places.ts";
-import { realPathOf, realPathsSince } from "../../guard/real-path.ts";
+import { CACHE_VARIABLES, PACKAGE_CACHES, TOOL_FOLDERS } from "../../guard/policy/known-paths.ts";
+import { realPathOf, realPathsSince } from "../../guard/policy/real-path.ts";
+import { SERVER_REGISTRIES } from "../../guard/sandbox/build-servers.ts";
+import { homeOf } from "../../system/locations.ts";
 import { moveTree, statsInside } from "../../workspace/files.ts";
 import { Throwaways } from "./throwaway.ts";
 

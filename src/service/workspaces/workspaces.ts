@@ -2,22 +2,22 @@ import { existsSync, rmdirSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { messageOf } from "../../core/errors.ts";
-import type { Verdict } from "../../core/run.ts";
-import type { WorkspaceKind } from "../../core/workspace.ts";
-import { versionsIn } from "../../workspace/change-set.ts";
-import { inTurn } from "../../workspace/serial.ts";
-import type { RunRecord } from "../record.ts";
+import type { WorkspaceKind } from "../../core/protocol/workspace.ts";
+import type { Verdict } from "../../core/run/run.ts";
+import { withLock } from "../../system/locks.ts";
+import { versionsIn } from "../../workspace/changes/change-set.ts";
+import type { RunRecord } from "../runs/record.ts";
 import { WorkspaceContext } from "./context.ts";
 import { upgradeRun } from "./format-1.ts";
-import { InPlaceWorkspace } from "./in-place.ts";
-import { ReaderWorkspace } from "./reader.ts";
-import { RewriteWorkspace } from "./rewrite.ts";
+import { InPlaceWorkspace } from "./kinds/in-place.ts";
+import { ReaderWorkspace } from "./kinds/reader.ts";
+import { RewriteWorkspace } from "./kinds/rewrite.ts";
+import { ScopedWorkspace } from "./kinds/scoped.ts";
+import { SubfolderWorkspace } from "./kinds/subfolder.ts";
+import { WorktreeWorkspace } from "./kinds/worktree.ts";
 import { kindOf, rootOf, scratchOf } from "./run-paths.ts";
-import { ScopedWorkspace } from "./scoped.ts";
 import { sealSecretFiles } from "./secret-files.ts";
-import { SubfolderWorkspace } from "./subfolder.ts";
 import type { Workspace } from "./workspace.ts";
-import { WorktreeWorkspace } from "./worktree.ts";
 
 const KINDS = {
   reader: ReaderWorkspace,
@@ -38,7 +38,7 @@ export class Workspaces extends WorkspaceContext {
   readonly #live = new WeakMap<RunRecord, Workspace>();
 
   use<T>(record: RunRecord, work: (workspace: Workspace) => Promise<T>): Promise<T> {
-    return inTurn(
+    return withLock(
       `workspace ${record.id}`,
       async () => await work(this.#live.get(record) ?? (await this.#create(record))),
     );

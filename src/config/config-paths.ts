@@ -1,0 +1,34 @@
+import { realpathSync, statSync } from "node:fs";
+import { resolve } from "node:path";
+import { DeputyError } from "../core/errors.ts";
+import { ancestors } from "../core/paths.ts";
+import type { Caller } from "../core/protocol/api.ts";
+import { expandHome, homeOf, projectOf } from "../system/locations.ts";
+import { isTrusted } from "./trust.ts";
+
+/** The places that config and agents are read from, for one run. */
+export interface ConfigPaths {
+  agentDir: string;
+  home: string;
+  cwd: string;
+  /** From `cwd` up to the root of its repository. */
+  projectFolders: { folder: string; trusted: () => boolean }[];
+}
+
+export function configPathsOf(agentDir: string, caller: Caller, folder = "."): ConfigPaths {
+  const cwd = realFolder(resolve(caller.cwd, expandHome(folder, caller.env)));
+  const above = ancestors(cwd);
+  const projectFolders = above
+    .slice(0, above.indexOf(projectOf(cwd)) + 1)
+    .map((candidate) => ({ folder: candidate, trusted: () => isTrusted(candidate, agentDir) }));
+  return { agentDir, home: homeOf(caller.env), cwd, projectFolders };
+}
+
+export function realFolder(path: string): string {
+  try {
+    if (statSync(path).isDirectory()) return realpathSync.native(path);
+  } catch {
+    // Missing and out of reach get the same answer.
+  }
+  throw new DeputyError(`There is no folder ${path}. Create it, or name one that exists.`);
+}

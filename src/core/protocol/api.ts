@@ -1,0 +1,295 @@
+import { DeputyError, type ErrorKind } from "../errors.ts";
+import type { Budget } from "../run/budget.ts";
+import type { Attachment, Retry } from "../run/plan.ts";
+import type { Access, Change, Run, RunningRun, RunProcess, ThinkingLevel } from "../run/run.ts";
+import type { Variables } from "../variables.ts";
+import type { NodeListing, NodeOrder, NodeReport } from "./cluster.ts";
+import type { Fleet, Trends } from "./fleet.ts";
+import type {
+  AgentListing,
+  Check,
+  CheckpointListing,
+  KindStats,
+  ModelListing,
+  OwnerSetup,
+  ParentLimits,
+  PoolChange,
+  PoolStatus,
+  Presets,
+  ServiceStatus,
+} from "./setup.ts";
+
+/** The most that a task and its attached files may hold together, and the most for one steer or follow-up. */
+export const MAX_INPUT_BYTES = 32 * 1024 * 1024;
+
+export function checkInputSize(bytes: number, what: string): void {
+  if (bytes <= MAX_INPUT_BYTES) return;
+  const limit = MAX_INPUT_BYTES / 1024 / 1024;
+  throw new DeputyError(
+    `${what} is above the limit of ${limit} MB. Put the bulk in a file and have the worker read it.`,
+  );
+}
+
+/** Who is asking. It is sent with every request and is held in memory only. */
+export interface Caller {
+  /** Callers take turns in the queues. */
+  id: string;
+  cwd: string;
+  env: Variables;
+  /** The secrets that it has passed to runs, which a restarted service needs again. */
+  passed?: Variables;
+  /** The Pi that the caller runs in, if it is one. */
+  pi?: string;
+  isOwner?: boolean;
+}
+
+/** What the caller may choose about a run. */
+export interface RunSettings extends Budget {
+  /** Default: `general`. */
+  agent?: string;
+  /** What Pi's `--model` takes, or an alias from the config. */
+  model?: string;
+  thinking?: ThinkingLevel;
+  /** Replaces the agent's tools, or changes them with `+name` and `-name`. An empty list is text in, text out. */
+  tools?: string[];
+  /** Default: the caller's folder. */
+  cwd?: string;
+  /** Added to the caller's environment, for the worker's shell. */
+  env?: Variables;
+  /** Submitting the same run under the same name again gives the run that exists. */
+  name?: string;
+  /** Runs that must be `done` first. The worker is handed their answers. */
+  after?: string[];
+  /** Gives the run a host to itself. */
+  ownProcess?: boolean;
+  /** A named pool from the config, such as one for GPUs. */
+  pool?: string;
+  /** Paths and globs that a writer may change. Default: its whole folder. */
+  files?: string[];
+  /** Work in a git worktree, and leave the changes on a branch. */
+  worktree?: boolean;
+  /** The revision that the worktree starts from. Default: what the caller sees, uncommitted work included. */
+  base?: string;
+  /** A command that runs in the worktree before the worker starts. It replaces `worktree.setup` of the config. */
+  setup?: string;
+  /** Commands that Deputy runs when the worker has finished. The run is done only if all pass. */
+  verify?: string[];
+  /** The model that takes over if they still fail after the worker's rounds to mend it. */
+  escalate?: string;
+  /** A JSON Schema that the result must fit. It comes back as `report`. */
+  schema?: Record<string, unknown>;
+  packet?: Packet;
+  /** A file that the worker gets as text, with no tools, and gives back whole. Nothing is written until `apply`. */
+  rewrite?: string;
+  /** A Pi session file to go on from. The run works on a copy. */
+  session?: string;
+  retry?: Partial<Retry>;
+  /** The worker is stopped at a limit without first being told to wrap up. */
+  hardLimits?: boolean;
+  /** Run it on a node of the cluster. `false` keeps an agent that is `remote` on this machine. */
+  remote?: boolean;
+  /** Run it on a node that has this label. */
+  on?: string;
+}
+
+/** What only `map` sets. */
+export interface BatchSettings {
+  batch?: { name: string; file: string };
+}
+
+/** A version 1 work packet. */
+export interface Packet {
+  version?: 1;
+  workstreamId?: string;
+  goal: string;
+  context?: { summary?: string; files?: string[]; findings?: string[]; decisions?: string[] };
+  scope?: { files?: string[]; nonGoals?: string[]; edits?: string };
+  expected?: { deliverable?: string; verification?: string[] };
+  budget?: { maxTurns?: number; maxToolCalls?: number; timeoutSec?: number };
+}
+
+/** The result of an apply or an undo. With a conflict, nothing was changed. */
+export interface Landing {
+  changed: Change[];
+  conflicts: string[];
+  /** Sentences on what else was done or left: git's refs, and files that stay as they are. */
+  notes?: string[];
+}
+
+/** `saved` is the checkpoint of what was there before. */
+export type Restored = Landing & { saved?: string };
+
+export interface ReserveSettings {
+  cwd?: string;
+  base?: string;
+  env?: Variables;
+  note?: string;
+  log?: string;
+}
+
+export interface Reservation {
+  /** The id that its run will have. */
+  id: string;
+  name: string;
+  worktree: string;
+  branch: string;
+  note: string;
+  log: string;
+  variables: Variables;
+}
+
+export interface CleanSettings {
+  run?: string;
+  olderThanMs?: number;
+  /** Also deletes the named run's work. */
+  discard?: boolean;
+  /** Says what would be removed and left, and changes nothing. */
+  dryRun?: boolean;
+}
+
+export interface Cleaned {
+  run: string;
+  removed: ("worktree" | "branch" | "run")[];
+  /** What was left, and why. */
+  left?: string;
+}
+
+/** What only the `delegate` tool sets. */
+export interface ParentSettings {
+  /** The run counts towards its caller's `maxParallel`, and a name that is taken gets a suffix. */
+  fromParent?: boolean;
+  /** The parent's messages as Pi holds them, for an agent that forks. They are large, so at first they are only offered. */
+  conversation?: object[] | "offered";
+}
+
+export interface Submission extends RunSettings, ParentSettings, BatchSettings {
+  task: string;
+  /** Where piped input begins in the task. From there on it is masked, as an attachment is. */
+  pipedAt?: number;
+  attachments: Attachment[];
+}
+
+export interface ResumeSettings extends Budget {
+  /** The follow-up. Without one the worker is told to carry on. */
+  text?: string;
+  model?: string;
+  thinking?: ThinkingLevel;
+  env?: Variables;
+}
+
+/** What a run would be, without starting it. */
+export interface Preview {
+  agent: string;
+  model: string;
+  thinking?: ThinkingLevel;
+  fallbacks: string[];
+  budget: Budget;
+  pool?: string;
+  access: Access;
+  tools: string[];
+  cwd: string;
+  files: string[];
+  /** A reserved one is named. */
+  worktree: boolean | string;
+  setup?: string;
+  verify: string[];
+  escalate?: string;
+  ownProcess: boolean;
+  /** The label, where it asks for one. */
+  remote: boolean | string;
+  /** Whether it starts from the conversation of a parent Pi. */
+  forks: boolean;
+  /** The variables that its model's login comes from. Empty for a login that Pi stores. */
+  login: string[];
+  instructions: string;
+  prompt: string;
+  /** The names in the worker's environment. Never the values. */
+  variables: string[];
+  /** A reservation holds no secret, so its variables are given whole. */
+  reserved?: Variables;
+  warnings: string[];
+}
+
+export interface SteerReceipt {
+  /** `queued`: the worker has yet to read it. `delivered`: it has. `resumed`: it began a new attempt. */
+  delivery: "queued" | "delivered" | "resumed";
+  run: Run;
+}
+
+/** `usual` is the 90th percentile of the finished runs of its agent and model. */
+export type Overdue = RunningRun & { usual: { turns: number; elapsedMs: number } };
+
+export interface Start {
+  key: string;
+  submission: Submission;
+}
+
+export type Started = { run: Run; existed: boolean } | "send-conversation";
+
+/** An error, as the service sends it. */
+export interface Refusal {
+  error: string;
+  kind: ErrorKind;
+}
+
+/** Each call is `POST /<name>`. A `key` makes a repeated request harmless after a lost reply. */
+export interface Api {
+  start(params: { starts: Start[] }): (Started | Refusal)[];
+  preview(params: { submission: Submission }): Preview;
+  /** `surely` refuses a name that more than one run has asked for. */
+  get(params: { runs: string[]; surely?: boolean }): Run[];
+  list(params: { all?: boolean }): Run[];
+  glance(params: { runs?: string[]; recent?: number }): Run[];
+  fleet(params: { since?: string }): Fleet;
+  trends(params: object): Trends;
+  draft(params: { run: string }): string;
+  /** The ids of a batch's runs. None if there is no such batch. */
+  members(params: { batch: string }): string[];
+  models(params: object): ModelListing[];
+  recordVerdict(params: { model: string; tools: boolean }): null;
+  ownerSetup(params: object): OwnerSetup;
+  checkpoint(params: { label: string }): CheckpointListing;
+  checkpoints(params: object): CheckpointListing[];
+  restore(params: { id: string; dryRun?: boolean }): Restored;
+  parentLimits(params: object): ParentLimits;
+  /** Live runs, and those of the caller's project whose result nobody has collected. */
+  outstanding(params: object): string[];
+  wait(params: { runs: string[]; timeoutMs?: number }): Run[];
+  steer(params: { key: string; run: string; text: string; now?: boolean }): SteerReceipt;
+  resume(params: { key: string; run: string; settings: ResumeSettings }): Run;
+  wrap(params: { run: string }): Run;
+  cancel(params: { runs: string[] }): Run[];
+  /** The patch, in base64. */
+  diff(params: { run: string }): string;
+  land(params: { run: string; direction: "apply" | "undo" }): Landing;
+  reserve(params: { key: string; settings: ReserveSettings & { name: string } }): Reservation;
+  clean(params: CleanSettings): Cleaned[];
+  processes(params: { run: string }): RunProcess[];
+  pools(params: object): PoolStatus[];
+  changePool(params: { name: string; change: PoolChange }): PoolStatus[];
+  /** `null` switches presets off. */
+  preset(params: { name?: string | null }): Presets;
+  stats(params: object): KindStats[];
+  watch(params: { timeoutMs?: number }): Overdue[];
+  agents(params: object): { agents: AgentListing[]; warnings: string[] };
+  nodes(params: object): NodeListing[];
+  serveNode(params: NodeOrder): NodeReport;
+  doctor(params: object): Check[];
+  status(params: object): ServiceStatus;
+  stop(params: { onlyIfIdle?: boolean }): { interrupted: number };
+}
+
+export type Method = keyof Api;
+export type Params<M extends Method> = Parameters<Api[M]>[0];
+export type Result<M extends Method> = ReturnType<Api[M]>;
+
+/** `POST /events` answers with JSON lines. */
+export interface EventsParams {
+  run: string;
+  /** The last `seq` that the caller has. */
+  after: number;
+  follow: boolean;
+}
+
+/** The status with which a service that is stopping tells a client to ask again. */
+export const STATUS_ASK_AGAIN = 503;

@@ -1,0 +1,124 @@
+import type { Budget, Limit, Spent } from "../run/budget.ts";
+import type { WorkerEvent } from "../run/events.ts";
+import type { Failure } from "../run/failure.ts";
+import type { CatalogueEntry, ModelChoice, Plan, PromptParts } from "../run/plan.ts";
+import type { Usage } from "../run/run.ts";
+import type { Variables } from "../variables.ts";
+import type { SearchSettings } from "./web.ts";
+import type { CallDetails, RunPaths, WorkspaceCall, WorkspaceCalls } from "./workspace.ts";
+
+/** Tells a host where to connect, and which host it is: `<id>:<socket path>`. */
+export const HOST_VARIABLE = "DEPUTY_HOST";
+
+/** Something that the caller says to a worker after its task: a steer or a follow-up. */
+export interface Message {
+  id: string;
+  text: string;
+}
+
+export interface AttemptSpec {
+  run: string;
+  paths: RunPaths;
+  /** The run has files of its own already, so even its file tools cannot go straight to the checkout. */
+  hasPrivateFiles: boolean;
+  mendRoundsLeft: number;
+  /** It can hold keys, so it is no part of the stored plan. */
+  search: SearchSettings;
+  hasReported: boolean;
+  plan: Plan;
+  /** The place in the chain of the model to begin on. */
+  choice: number;
+  budget: Budget;
+  spent: Spent;
+  sessionFile: string;
+  /** Left out once the session is known to hold the task. */
+  prompt?: PromptParts;
+  /** Makes the digests in masks the same in every attempt. */
+  maskKey: string;
+  inbox: Message[];
+  /** The caller's, secrets and all. */
+  env: Variables;
+  /** The names that the caller set for this run, which the shell keeps. */
+  given: string[];
+  /** What the worker is told with the attempt's first message. */
+  notes: string[];
+  /** How many of the session's replies the service has seen. A crash can leave it behind. */
+  repliesSeen: number;
+  /** The last attempt was cut short, so this one carries on where it stopped. */
+  recovering: boolean;
+  /** It was cut short in a way that may have caught a command half done. */
+  crashed: boolean;
+  wrapping: boolean;
+}
+
+export interface Stop {
+  /** `idle`: the worker stopped by itself. `halted`: the service told it to. */
+  reason: "idle" | "halted" | "wrap-ignored" | "prompt-rejected" | Limit;
+  error?: string;
+}
+
+export interface ResolvedModel extends ModelChoice {
+  vision: boolean;
+}
+
+export type ModelAnswer = ResolvedModel | { error: string };
+
+/** Each `request`, and each failure after it, is answered with one of these. */
+export type RequestOrder =
+  { type: "send"; ask: number; choice: number; silenceMs: number } | { type: "refuse"; ask: number; error: string };
+
+export type RequestUpdate =
+  /** `routed` is the model that it goes to, where that is not the chain's own. */
+  | { type: "request"; ask: number; summary: boolean; routed?: string }
+  /** Tokens are coming. A few times a second at most. */
+  | { type: "heard"; ask: number; draft: string }
+  | { type: "settled"; ask: number; result: "served" | "dropped" | Failure; usage: Usage };
+
+export type AttemptOrder =
+  | RequestOrder
+  | { type: "steer"; message: Message; now: boolean }
+  | { type: "wrap" }
+  | { type: "time-is-short" }
+  | { type: "workspace"; ask: number; answer: WorkspaceCalls[WorkspaceCall] }
+  | { type: "halt" }
+  /** Like `halt`, once the tools that are running have finished. */
+  | { type: "pause" };
+
+export type AttemptUpdate =
+  | RequestUpdate
+  | { type: "workspace"; ask: number; call: WorkspaceCall; details?: CallDetails }
+  | { type: "event"; event: WorkerEvent }
+  | { type: "stopped"; stop: Stop };
+
+export type ToHost =
+  /** No `model` asks for Pi's default. */
+  | { type: "resolve"; ask: number; model?: string }
+  | { type: "catalogue"; ask: number }
+  | { type: "start"; spec: AttemptSpec }
+  | ({ run: string } & AttemptOrder);
+
+/** Also the sign that a busy host is alive. */
+export interface HostLoad {
+  type: "load";
+  saturated: boolean;
+  megabytes: number;
+}
+
+export interface HostHello {
+  type: "hello";
+  host: string;
+  pid: number;
+  piVersion: string;
+  /** The providers that have a login. */
+  logins: string[];
+  /** The variables that Pi and its extensions read while they started. */
+  consulted: string[];
+  /** A login comes from a command, which may read any variable. */
+  consultsAll: boolean;
+}
+
+export type FromHost =
+  | HostHello
+  | HostLoad
+  | { type: "resolved"; ask: number; answer: ModelAnswer | CatalogueEntry[] }
+  | ({ run: string } & AttemptUpdate);

@@ -1,0 +1,72 @@
+import { oneLine } from "../text/text.ts";
+import type { FailureCause } from "./failure.ts";
+import type { Usage, Verdict, Verification } from "./run.ts";
+
+/** Why an attempt exists. `resume` and `escalation` begin a new answer; the others add to the one there is. */
+export type AttemptCause = "start" | "resume" | "steer" | "recovery" | "requeue" | "escalation";
+
+/** How a reply ended: as an answer, with tool calls, with one written as text, at the length limit, in an error, or stopped by Deputy. */
+export type ReplyStop = "answer" | "tools" | "written-call" | "length" | "error" | "aborted";
+
+/** From the sending of a request. */
+export interface Timing {
+  firstTokenMs: number;
+  totalMs: number;
+}
+
+/** What a host sees a worker do. Tool arguments and output are previews: the Pi session has them whole. */
+export type WorkerEvent =
+  | { type: "delivered"; message: string }
+  | {
+      type: "reply";
+      model: string;
+      stop: ReplyStop;
+      text: string;
+      error?: string;
+      usage: Usage;
+      /** The tools that it calls. */
+      calls?: string[];
+      timing?: Timing;
+    }
+  | { type: "tool_start"; call: string; tool: string; args: Record<string, unknown> }
+  | { type: "tool_end"; call: string; tool: string; isError: boolean; output: string }
+  | { type: "compaction"; error?: string }
+  | { type: "question"; text: string }
+  | { type: "report"; report: unknown; text: string; replacesAnswer?: true }
+  | { type: "verifying"; command: string }
+  | { type: "verified"; results: Verification[] }
+  /** The worker is sent back to mend what failed, so its answer no longer stands. */
+  | { type: "mend" }
+  | { type: "dialog"; method: string; title: string }
+  | { type: "warning"; text: string };
+
+export type EventBody =
+  | WorkerEvent
+  | { type: "queued"; attempt: number; cause: AttemptCause }
+  | { type: "started"; attempt: number; model: string; host: number; node?: string }
+  | { type: "message"; id: string; text: string }
+  | { type: "wrap" }
+  | { type: "retry"; model: string; cause: FailureCause; error: string; delayMs: number }
+  | { type: "left"; model: string; cause: string; error: string; to?: string }
+  | { type: "waited"; ms: number }
+  /** Usage that is part of no reply: a summary's, or a failed request's. */
+  | { type: "spent"; model: string; usage: Usage }
+  | ({ type: "ended"; attempt: number } & Verdict);
+
+/** One line of a run's `events.jsonl`. `seq` counts from 1, and `at` is in milliseconds since the epoch. */
+export type RunEvent = Stamp & EventBody;
+
+export interface Stamp {
+  seq: number;
+  at: number;
+  /** For an event that a node noted: its `seq` there. */
+  remoteSeq?: number;
+}
+
+/** The id under which the delivery of the task itself is reported. */
+export const TASK_MESSAGE = "task";
+
+export function describeToolCall(tool: string, args: Record<string, unknown>): string {
+  const subject = args.command ?? args.pattern ?? args.path ?? Object.values(args)[0];
+  return oneLine(typeof subject === "string" ? `${tool} ${subject}` : tool, 200);
+}

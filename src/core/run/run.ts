@@ -1,0 +1,180 @@
+import { clip } from "../text/text.ts";
+
+export type Outcome = "done" | "partial" | "blocked" | "failed" | "cancelled";
+
+export type EndReason =
+  | "idle"
+  | "wrapped"
+  | "wrap-ignored"
+  | "cancelled"
+  | "model-error"
+  | "empty-reply"
+  | "cut-off"
+  | "written-call"
+  | "bad-rewrite"
+  | "prompt-rejected"
+  | "after-failed"
+  | "turn-cap"
+  | "tool-call-cap"
+  | "cost-cap"
+  | "wall-clock"
+  | "silence"
+  | "requeued"
+  | "verification-failed"
+  | "not-applied"
+  | "reported"
+  | "no-report"
+  | "unanswered"
+  | "disk-full"
+  | "pi-exited"
+  | "service-stopped"
+  | "node-lost"
+  | "internal-error";
+
+/** The reasons for which an attempt ends and another takes up its work. */
+export const INTERRUPTIONS = ["pi-exited", "service-stopped", "node-lost", "requeued"] as const;
+
+/** How an attempt ended. `error` is the cause, in words, of any outcome but `done` and `cancelled`. */
+export interface Verdict {
+  outcome: Outcome;
+  endReason: EndReason;
+  error?: string;
+}
+
+export interface Usage {
+  input: number;
+  output: number;
+  cacheRead: number;
+  cacheWrite: number;
+  /** US dollars, at the prices in Pi's catalogue. */
+  cost: number;
+}
+
+export const THINKING_LEVELS = ["off", "minimal", "low", "medium", "high", "xhigh", "max"] as const;
+export type ThinkingLevel = (typeof THINKING_LEVELS)[number];
+
+export type Access = "none" | "read" | "write";
+
+/** One model that a run has used or passed over. */
+export interface ModelUse {
+  model: string;
+  usage: Usage;
+  /** Why the run left it. */
+  left?: { cause: string; error: string };
+}
+
+export interface RunProcess {
+  pid: number;
+  command: string;
+  ageMs: number;
+  state: string;
+}
+
+export interface Change {
+  /** Relative to the run's folder. */
+  path: string;
+  status: "added" | "modified" | "deleted";
+}
+
+export interface Verification {
+  command: string;
+  exitCode: number;
+  /** The end of its output. */
+  tail: string;
+}
+
+interface RunFacts {
+  id: string;
+  name?: string;
+  /** For a run of `map`: its batch, and its own file. */
+  batch?: string;
+  file?: string;
+  /** Its text is a new version of a file. */
+  isRewrite?: true;
+  agent: string;
+  task: string;
+  /** The folder that the worker works in. */
+  cwd: string;
+  /** `provider/id` of the model that replied last, or that is going to be asked. */
+  model: string;
+  /** The worker's whole answer. */
+  text: string;
+  /** Set when `text` is not a finished answer, only what the worker had said so far. */
+  textIsPartial?: true;
+  /** The worker's claim: a `Report`, or with a schema a value of that shape. */
+  report?: unknown;
+  /** From git, once the run has ended. Unset if the changes could not be tracked. */
+  changed?: Change[];
+  /** What Deputy ran itself. */
+  verification: Verification[];
+  /** Claims that the evidence contradicts. */
+  contradictions: string[];
+  /** Set while the worktree exists. */
+  worktree?: string;
+  /** Holds the work of a run in a worktree, which began at the commit `base`. */
+  branch?: string;
+  base?: string;
+  /** The work of its branch, or its rewrite, is in the caller's checkout. */
+  applied?: true;
+  /** It has changes that are not in the caller's checkout until they are applied. */
+  unapplied?: true;
+  /** For a run in the cluster: the machine that has it, or had it last. */
+  node?: string;
+  attempt: number;
+  turns: number;
+  toolCalls: number;
+  usage: Usage;
+  models: ModelUse[];
+  /** What the caller should know: ignored settings, declined dialogs, recoveries. */
+  warnings: string[];
+  /** Holds the run's events, its Pi session and its attempt records. */
+  folder: string;
+  createdAt: string;
+  /** Time spent working, over all attempts. */
+  elapsedMs: number;
+  /** Time lost after starting: to full pools, failed requests and compaction. */
+  waitedMs: number;
+}
+
+export type QueuedRun = RunFacts & { state: "queued"; waitingFor: string };
+export type RunningRun = RunFacts & {
+  state: "running";
+  /** The open tool call, or what the worker waits for, or "thinking". */
+  activity: string;
+  openTools: { tool: string; forMs: number }[];
+  /** Since the last token or event. */
+  quietForMs: number;
+};
+export type EndedRun = RunFacts & Verdict & { state: "ended"; endedAt: string };
+export type AskingRun = RunFacts & { state: "asking"; question: string };
+export type Run = QueuedRun | RunningRun | AskingRun | EndedRun;
+
+export const NO_USAGE: Usage = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0, cost: 0 };
+
+export function addUsage(a: Usage, b: Usage): Usage {
+  return {
+    input: a.input + b.input,
+    output: a.output + b.output,
+    cacheRead: a.cacheRead + b.cacheRead,
+    cacheWrite: a.cacheWrite + b.cacheWrite,
+    cost: a.cost + b.cost,
+  };
+}
+
+/** How messages refer to a run. */
+export function labelOf(run: { id: string; name?: string }): string {
+  return run.name ?? run.id;
+}
+
+/** For lists and cards: a task, an answer and a report can each be megabytes. */
+export function abridged<R extends Run>(run: R, length: number): R {
+  const verification = run.verification.map((check) => ({ ...check, tail: check.tail.slice(-length) }));
+  return { ...run, task: clip(run.task, 300), text: clip(run.text, length), report: undefined, verification };
+}
+
+/** In a run's folder: its latest answer as plain text, and its Pi session. */
+export const ANSWER_FILE = "answer.md";
+export const SESSION_FILE = "session.jsonl";
+
+/** The key that marks a message in a run's session as from before the run. */
+export const INHERITED = "deputyInherited";

@@ -1,0 +1,71 @@
+import { describeToolCall, type RunEvent, TASK_MESSAGE } from "../run/events.ts";
+import { formatDuration } from "./duration.ts";
+import { oneLine } from "./text.ts";
+
+const OUTPUT_LINES = 5;
+
+/** Undefined for an event that is not worth showing. `isWhole` keeps all that it has of a command and its output. */
+export function eventText(event: RunEvent, isWhole = false): [label: string, text: string] | undefined {
+  switch (event.type) {
+    case "queued":
+      return ["queued", `attempt ${event.attempt} (${event.cause})`];
+    case "started":
+      return ["started", `on ${event.model}${event.node ? `, at ${event.node}` : ""}`];
+    case "message":
+      return ["caller", event.text];
+    case "delivered":
+      return event.message === TASK_MESSAGE ? undefined : ["read", "the worker has the caller's message"];
+    case "wrap":
+      return ["wrap", "the worker is told to wrap up"];
+    case "reply":
+      if (event.stop === "error") return ["error", [event.text, event.error].filter(Boolean).join("\n")];
+      return event.text.trim() === "" ? undefined : [event.stop === "answer" ? "answer" : "says", event.text];
+    case "tool_start":
+      return [
+        "tool",
+        isWhole && typeof event.args.command === "string"
+          ? `$ ${event.args.command}`
+          : describeToolCall(event.tool, event.args),
+      ];
+    case "tool_end": {
+      const lines = event.output.trimEnd().split("\n");
+      const outputLines = isWhole ? Infinity : OUTPUT_LINES;
+      return [
+        event.isError ? "failed" : "result",
+        [...lines.slice(0, outputLines), ...(lines.length > outputLines ? ["…"] : [])].join("\n"),
+      ];
+    }
+    case "retry":
+      return ["retry", `${event.cause}, after ${formatDuration(event.delayMs)}: ${oneLine(event.error, 200)}`];
+    case "left":
+      return [
+        "left",
+        `${event.model}${event.to ? ` for ${event.to}` : ""} (${event.cause}): ${oneLine(event.error, 200)}`,
+      ];
+    case "waited":
+      return event.ms < 1000 ? undefined : ["waited", formatDuration(event.ms)];
+    case "question":
+      return ["asks", event.text];
+    case "report":
+      return ["report", event.text];
+    case "verifying":
+      return ["verify", event.command];
+    case "verified":
+      return [
+        "verified",
+        event.results.map(({ command, exitCode }) => `exit status ${exitCode}: ${command}`).join("\n"),
+      ];
+    case "mend":
+      return ["mend", "the worker is shown what failed"];
+    case "spent":
+      return undefined;
+    case "compaction":
+      return ["compact", event.error ?? "the conversation was summarised"];
+    case "dialog":
+      return ["dialog", `declined ${event.method}: ${event.title}`];
+    case "warning":
+      return ["warning", event.text];
+    case "ended":
+      return ["ended", `${event.outcome} (${event.endReason})${event.error ? `: ${event.error}` : ""}`];
+  }
+}

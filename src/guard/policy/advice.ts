@@ -1,0 +1,145 @@
+import { existsSync } from "node:fs";
+import { basename } from "node:path";
+import { isWithin } from "../../core/paths.ts";
+import type { ShellView } from "../../core/protocol/workspace.ts";
+import { describeScope } from "../../core/run/scope.ts";
+import { listOf } from "../../core/text/text.ts";
+import type { Variables } from "../../core/variables.ts";
+import { homeOf } from "../../system/locations.ts";
+import type { Policy } from "./policy.ts";
+
+const MOST_NAMED = 20;
+const LOGINS_FRESH_MS = 5000;
+
+/** What the file tools say when they refuse a write, and the shell after one has failed. */
+export function adviceOnWriting({ paths, temp }: Policy): string {
+  if (!paths.scope) return `You are read-only: nothing that you write lasts. For scratch files use ${temp} ($TMPDIR).`;
+  const where = describeScope(paths.scope).slice(0, MOST_NAMED).join(", ");
+  return `You may write only ${where} and ${temp} ($TMPDIR), and never git's hooks and config or .pi. Your caller can open other folders with sandbox.write in deputy.json.`;
+}
+
+export const adviceOnReading = (path: string, policy: Policy): string =>
+  policy.isHiddenByUser(path)
+    ? `${path} is closed to you by sandbox.hide in deputy.json.`
+    : `${path} may hold credentials or private state, and cannot be read. Your caller can open it with sandbox.read in deputy.json.`;
+
+interface Situation {
+  policy: Policy;
+  env: Variables;
+  /** The variables that the shell lacks. */
+  withheld: string[];
+  view?: ShellView;
+}
+
+function adviceOnFailedWrite({ policy, view }: Situation, output: string): string {
+  const locked = view?.locked?.find((path) => output.includes(basename(path)));
+  const masked = view?.masked?.find((path) => output.includes(basename(path)));
+  if (masked)
+    return `${masked} is shown with masks for its secrets, so it cannot be moved or replaced. Use the edit tool, or write into it with > or >>.`;
+  if (!locked) return adviceOnWriting(policy);
+  return `${locked} is too large to be saved for an undo, so it is read-only. Your caller can open it with sandbox.write in deputy.json.`;
+}
+
+/** Each way in which the sandbox makes a command fail, with its cause and the setting that lifts it. */
+const REFUSALS: [RegExp, (situation: Situation, output: string) => string | false][] = [
+  [
+    /could not (write|lock) config file/,
+    () =>
+      "Git's config is read-only for a writer in place, since it can name programs. In a worktree it can be written.",
+  ],
+  [/Read-only file system|EROFS|Operation not permitted|Device or resource busy/, adviceOnFailedWrite],
+  [
+    /Invalid cross-device link|EXDEV/,
+    () =>
+      "That folder is shown through an overlay or a mount, so it cannot be renamed in one step. Use mv, and then git add -A. Your caller can have plain copies with workspace.overlay set to false in deputy.json.",
+  ],
+  [
+    /Value too large for defined data type|EOVERFLOW/,
+    () =>
+      "That file has another owner or group, so it cannot be changed through an overlay. Your caller can have plain copies with workspace.overlay set to false in deputy.json.",
+  ],
+  [
+    /Permission denied \(publickey|Host key verification failed|could not read Username|gh auth login|Unable to locate credentials|\bE?401 Unauthorized|ENEEDAUTH|No secret key/,
+    () =>
+      "Logins are withheld from you. Your caller can open a file with sandbox.read, or a variable with secrets.pass, in deputy.json.",
+  ],
+  [
+    /docker\.sock|Docker daemon|podman\.sock|valid Docker environment/,
+    () => "Docker's socket is closed, since it leads out of the sandbox. Your caller can open it with sandbox.read.",
+  ],
+  [
+    /Could not resolve|EAI_AGAIN|ENOTFOUND|ECONNREFUSED|Connection refused|Network is unreachable|failure in name resolution/,
+    ({ policy }) => !policy.settings.network && "The network is closed to you, by sandbox.network or by your agent.",
+  ],
+  [
+    /NVIDIA driver|[Nn]o CUDA|cudaErrorNoDevice/,
+    ({ policy }) => !policy.settings.gpu && "The GPU is closed to you. Your caller can open it with sandbox.gpu.",
+  ],
+];
+/** The first of them are about writes. A script often goes on after one, and the more exact is said alone. */
+const WRITE_REFUSALS = 2;
+const ANY_REFUSAL = new RegExp(REFUSALS.map(([pattern]) => pattern.source).join("|"), "g");
+
+/** Watches a command's output for signs that the sandbox refused something. */
+export class Refusals {
+  readonly #signs = new Set<string>();
+  #tail = "";
+
+  read(text: string): void {
+    const recent = this.#tail.slice(-60) + text;
+    for (const [sign] of recent.matchAll(ANY_REFUSAL)) this.#signs.add(sign);
+    this.#tail = (this.#tail + text).slice(-2000);
+  }
+
+  /** A command that worked may well have printed such words, from a log or a source file. */
+  adviceFor(command: string, hasFailed: boolean, situation: Situation): string[] {
+    const { policy, env, withheld, view } = situation;
+    const signs = [...this.#signs].join("\n");
+    const all = REFUSALS.filter(([pattern], place) => (hasFailed || place < WRITE_REFUSALS) && pattern.test(signs));
+    const known = all[0] === REFUSALS[0] ? all.filter((refusal) => refusal !== REFUSALS[1]) : all;
+    const spelled = hasFailed ? `${command}\n${this.#tail}`.replace(/(~|\$HOME)\//g, () => `${homeOf(env)}/`) : "";
+    // Its saved outputs are readable, though they lie in a hidden folder.
+    const said = spelled.replaceAll(policy.paths.logs, "");
+    const isHiddenFromIt = (path: string): boolean =>
+      !isWithin(path, policy.temp) && !isWithin(path, policy.paths.root);
+    const hidden = said && policy.hiddenBelow("/").find((path) => said.includes(path) && isHiddenFromIt(path));
+    const variable = withheld.find((name) => name.length > 4 && said.includes(name));
+    return [
+      ...known.map(([, advise]) => advise(situation, this.#tail)),
+      said.includes("[secret:") &&
+        view?.masked?.length &&
+        `Your shell has masks in place of the secrets in ${listOf(view.masked)}. Your caller can pass one with secrets.pass.`,
+      hidden && existsSync(hidden) && adviceOnReading(hidden, policy),
+      variable && `${variable} looks secret, so it is withheld from you. Your caller can pass it with secrets.pass.`,
+    ].filter((advice): advice is string => Boolean(advice));
+  }
+}
+
+let logins = { at: 0, key: "", found: [] as string[] };
+
+/** What a worker with a shell is told up front. It is the same for all runs of an agent, so providers can cache it. */
+export function briefingOf({ policy, env, withheld }: Situation): string {
+  const { settings, paths, credentials } = policy;
+  const key = credentials.join();
+  if (logins.key !== key || Date.now() - logins.at > LOGINS_FRESH_MS)
+    logins = {
+      at: Date.now(),
+      key,
+      found: credentials.filter((path) => !path.endsWith("_history") && existsSync(path)),
+    };
+  const files = settings.sandbox ? logins.found.map((path) => path.replace(homeOf(env), "~")) : [];
+  const names = [...files, ...withheld.toSorted()];
+  const more = names.length > MOST_NAMED ? " and others" : "";
+  const reader = settings.sandbox
+    ? "You are read-only. You can still build and run tests, but nothing that you write lasts."
+    : "You are read-only: change nothing.";
+  return [
+    !paths.scope && reader,
+    settings.sandbox &&
+      "Outside the project, only /tmp and the home folder's tool folders can be written, and not to last.",
+    !settings.network && "The network is closed.",
+    names.length > 0 && `These logins are withheld from you: ${names.slice(0, MOST_NAMED).join(", ")}${more}.`,
+  ]
+    .filter(Boolean)
+    .join("\n");
+}

@@ -1,0 +1,166 @@
+import { isUtf8 } from "node:buffer";
+import { closeSync, constants, fstatSync, openSync, type Stats, statSync } from "node:fs";
+import { type FileHandle, mkdir, open, readFile } from "node:fs/promises";
+import { basename, dirname, relative } from "node:path";
+import { isWithin } from "../../core/paths.ts";
+import { LARGEST_SAVED_BYTES } from "../../core/protocol/workspace.ts";
+import type { Guard } from "../guard.ts";
+import { adviceOnReading, adviceOnWriting } from "./advice.ts";
+import type { FileView } from "./file-view.ts";
+
+/** File tools run in the host, where these would show the host's own environment and open files. */
+const PROCESS_FOLDERS = ["/proc", "/dev"];
+
+/** Each file as the worker last saw all that matters of it, or when it did so in an earlier attempt. */
+export type SeenFiles = Map<string, Pick<Stats, "size" | "mtimeMs"> | { seenAt: number }>;
+
+/** A private copy of a file has another inode, and its date only to the microsecond. */
+function isAsSeen(seen: ReturnType<SeenFiles["get"]>, now: Stats): boolean {
+  if (!seen) return true;
+  if ("seenAt" in seen) return Math.floor(now.mtimeMs) <= seen.seenAt;
+  return seen.size === now.size && Math.abs(seen.mtimeMs - now.mtimeMs) < 0.002;
+}
+
+/** The run's policy, applied to one call of a file tool by real path. */
+export class FileGate {
+  readonly #guard: Guard;
+  readonly #view: FileView;
+  readonly #seen: SeenFiles;
+  readonly #isMentioned: (name: string) => boolean;
+
+  constructor(
+    guard: Guard,
+    view: FileView,
+    { seen, isMentioned }: { seen: SeenFiles; isMentioned(name: string): boolean },
+  ) {
+    this.#isMentioned = isMentioned;
+    this.#guard = guard;
+    this.#view = view;
+    this.#seen = seen;
+  }
+
+  /** Where a file is for this process. */
+  locate(path: string): string {
+    return this.#view.locate(this.#view.resolve(path));
+  }
+
+  /** The same, for a file that the worker may read. */
+  checkRead(path: string): string {
+    return this.#view.locate(this.#readable(path));
+  }
+
+  /** Gives the real path. */
+  checkWrite(path: string): string {
+    const real = this.#view.resolve(path);
+    const { policy } = this.#guard;
+    // The sandbox protects these at the top of the workspace. Here they can be protected at any depth.
+    const { root } = policy.paths;
+    const isConfig = isWithin(root, real) && /(^|\/)\.(git|pi)(\/|$)/i.test(relative(root, real));
+    const isOpen = policy.grantFor(real) === "write" && (this.#view.hasPrivateTmp || !policy.isOnlyPrivate(real));
+    if ((isConfig && !isWithin(policy.temp, real)) || !isOpen)
+      throw new Error(`Refused: ${path} cannot be written. ${adviceOnWriting(policy)}`);
+    return real;
+  }
+
+  /** The paths below a folder, relative to it, that a search must leave out. */
+  hiddenBelow(path: string): string[] {
+    const folder = this.#view.resolve(path);
+    const hidden = [
+      ...this.#guard.policy.hiddenBelow(folder),
+      ...PROCESS_FOLDERS.filter((one) => isWithin(folder, one)),
+    ];
+    return hidden.map((one) => relative(folder, one));
+  }
+
+  /** Gives a descriptor. `remember`: the worker is being shown the file. */
+  openForReading(path: string, remember: boolean): number {
+    const real = this.#readable(path);
+    const located = this.#view.locate(real);
+    const descriptor = openSync(located, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
+    try {
+      const { size, mtimeMs } = this.#confirm(descriptor, located, path);
+      if (remember) this.#seen.set(real, { size, mtimeMs });
+      this.#guard.noticeFile(located);
+      return descriptor;
+    } catch (error) {
+      closeSync(descriptor);
+      throw error;
+    }
+  }
+
+  /** `isEdit`: the content was made from the file as it is now, so it overwrites nobody's change. */
+  async write(path: string, content: string | Buffer, isEdit: boolean): Promise<void> {
+    const real = this.checkWrite(path);
+    const before = statSync(this.#view.locate(real), { throwIfNoEntry: false });
+    const isKnown = !before || isAsSeen(this.#seen.get(real), before);
+    if (!isKnown && !isEdit)
+      throw new Error(`Refused: ${path} has changed since you read it. Read it again, then write.`);
+    if (!isEdit && before?.isFile() && before.size > 0) await this.#refuseBlindWrite(real, path, String(content));
+    const text = isEdit ? content : await this.unmask(String(content), path);
+
+    const isInPlace = this.#guard.policy.paths.kind === "in-place";
+    if (isInPlace && (before?.size ?? 0) > LARGEST_SAVED_BYTES && !this.#guard.policy.isLive(real))
+      throw new Error(`Refused: ${path} is too large to be saved for an undo, so it cannot be changed.`);
+    if (isInPlace) await this.#guard.workspace("write", { path: real });
+    const located = this.#view.locate(real, true);
+    await mkdir(dirname(located), { recursive: true });
+    const file: FileHandle = await open(
+      located,
+      constants.O_WRONLY | constants.O_CREAT | constants.O_NONBLOCK | constants.O_NOFOLLOW,
+    );
+    try {
+      this.#confirm(file.fd, located, path);
+      await file.writeFile(text);
+      await file.truncate(Buffer.byteLength(text));
+      const { size, mtimeMs } = await file.stat();
+      if (isKnown) this.#seen.set(real, { size, mtimeMs });
+    } finally {
+      await file.close();
+      this.#guard.maskedFiles.writeBack();
+      if (isInPlace) await this.#guard.workspace("wrote", { path: real });
+    }
+  }
+
+  /** A mask stands for its value in a file that holds that value already. Anywhere else it would replace nothing real. */
+  async unmask(text: string, path: string): Promise<string> {
+    if (!text.includes("[secret:")) return text;
+    const masker = this.#guard.masker();
+    this.#guard.noticeFile(this.checkRead(path));
+    if (masker.masksIn(text).length === 0) return text;
+    const present = await readFile(this.checkRead(path), "utf8").catch(() => "");
+    // A value that was found by its shape may have been forgotten since, or found by an earlier attempt.
+    masker.mask(present);
+    for (const [mask, value] of masker.masksIn(text)) {
+      if (present.includes(value ?? mask) || present.includes(mask)) continue;
+      throw new Error(
+        `Refused: ${mask} stands for a secret that this file does not hold. A mask can stay in its file, but cannot be put in another. If it came from this one, read it again.`,
+      );
+    }
+    return masker.unmask(text, (value) => present.includes(value));
+  }
+
+  /** The worker may take an existing file for a new one, or write back a text that was garbled when it was read. */
+  async #refuseBlindWrite(real: string, path: string, content: string): Promise<void> {
+    if (!this.#seen.has(real) && isWithin(this.#guard.policy.paths.root, real) && !this.#isMentioned(basename(real)))
+      throw new Error(`Refused: ${path} exists, and you have not read it. Read it first, or choose another name.`);
+    if (content.includes("\ufffd") && !isUtf8(await readFile(this.#view.locate(real))))
+      throw new Error(
+        `Refused: ${path} is not UTF-8, and this would replace the characters that you could not see. Use edit.`,
+      );
+  }
+
+  #readable(path: string): string {
+    const isPrivate = (one: string): boolean => PROCESS_FOLDERS.some((folder) => isWithin(folder, one));
+    const real = isPrivate(path) ? path : this.#view.resolve(path);
+    if (isPrivate(real) || this.#guard.policy.grantFor(real) === "hidden")
+      throw new Error(`Refused: ${adviceOnReading(path, this.#guard.policy)}`);
+    return real;
+  }
+
+  #confirm(descriptor: number, located: string, path: string): Stats {
+    const stats = fstatSync(descriptor);
+    if (!stats.isFile()) throw new Error(`${path} is ${stats.isDirectory() ? "a folder" : "not an ordinary file"}.`);
+    if (!this.#view.confirms(descriptor, located)) throw new Error(`${path} moved while it was being opened.`);
+    return stats;
+  }
+}

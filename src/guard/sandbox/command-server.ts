@@ -1,0 +1,221 @@
+import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
+import { randomBytes } from "node:crypto";
+import { closeSync, constants, fstatSync, openSync, rmSync, writeFileSync } from "node:fs";
+import { Socket } from "node:net";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import type { Duplex, Readable } from "node:stream";
+import { json } from "node:stream/consumers";
+import { oneLine } from "../../core/text/text.ts";
+import type { Variables } from "../../core/variables.ts";
+
+/**
+ * Runs inside the sandbox, in any bash from 3.2 on. A command gets a process group and a named pipe of its own, so that
+ * it can be ended alone and its background jobs write into no later command's output. A mark in the pipe gives its end.
+ */
+const SCRIPT = String.raw`
+pipes=$1 shell=$2 next=$3 groups=
+eval "$4"
+mkfifo "$pipes/$next" && echo "pipe $next"
+while IFS= read -r -d '' verb && IFS= read -r -d '' setting && IFS= read -r -d '' text; do
+  case $verb in
+    run)
+      (
+        set -m
+        exec 3>"$pipes/$next"
+        (eval "$setting"; exec "$shell" -c "$text") </dev/null >&3 2>&3 3>&- &
+        echo "started $next $!"
+        wait $! 2>/dev/null
+        printf '\0%s %d\n' "$mark" $? >&3
+      ) &
+      next=$((next + 1))
+      mkfifo "$pipes/$next" && echo "pipe $next" ;;
+    mark) mark=$text ;;
+    keep) groups="$groups -$text" ;;
+    kill) kill -KILL -- "-$text" 2>/dev/null ;;
+    count) set -- /proc/[0-9]*; echo "count $#" ;;
+  esac
+done
+[ -z "$groups" ] || kill -KILL -- $groups 2>/dev/null
+`;
+const KILLED = 137;
+
+export interface ServerOptions {
+  /** What confines it. */
+  launcher: string[];
+  /** Whether that is bubblewrap, which describes the sandbox on descriptor 4, and whether it renews overlays on 3. */
+  hasNamespace: boolean;
+  canRefresh: boolean;
+  scratch: string;
+  cwd: string;
+  env: Variables;
+  bash: string;
+  /** The shell that runs the commands. */
+  shell: string;
+  /** Shell code that runs once, first. */
+  prelude: string;
+}
+
+export interface Execution {
+  onData(data: Buffer): void;
+  signal?: AbortSignal;
+  variables: Variables;
+}
+
+let pipesMade = 0;
+
+/** One long-lived bash that starts commands on request. Starting one costs two forks of a tiny process. */
+export class CommandServer {
+  readonly ready: Promise<void>;
+  readonly exited: Promise<string>;
+  isAlive = true;
+  /** Once it is ready: the folder through which another process sees the files as its commands do. */
+  root = "";
+  readonly #child: ChildProcessWithoutNullStreams;
+  readonly #pipes: string;
+  readonly #mark = randomBytes(12).toString("hex");
+  readonly #expected = new Map<string, PromiseWithResolvers<string>>();
+  readonly #sockets = new Set<Socket>();
+  readonly #refresher: Duplex | undefined;
+  readonly #refreshes = { asked: 0, done: 0 };
+  /** Far apart for each server, so that a successor in the same folder meets no old pipe. */
+  #next = (Date.now() % 1e6) * 1e6 + (pipesMade++ % 100) * 1e4;
+
+  constructor({ launcher, hasNamespace, canRefresh, scratch, cwd, env, bash, shell, prelude }: ServerOptions) {
+    this.#pipes = join(scratch, "pipes");
+    const script = join(scratch, "serve");
+    writeFileSync(script, SCRIPT);
+    const [program = bash, ...args] = [...launcher, bash, script, this.#pipes, shell, String(this.#next), prelude];
+    const extra = [canRefresh, hasNamespace].map((isUsed) => (isUsed ? "pipe" : "ignore"));
+    const child = spawn(program, args, { cwd, env, detached: true, stdio: ["pipe", "pipe", "pipe", ...extra] });
+    this.#child = child as ChildProcessWithoutNullStreams;
+    this.#refresher = (child.stdio[3] as Duplex | null)?.on("error", () => {});
+    this.#refresher?.on("data", ({ length }: Buffer) => {
+      for (let left = length; left > 0; left--) this.#expect(`refreshed ${++this.#refreshes.done}`).resolve("");
+    });
+    this.#child.stdin.on("error", () => {});
+    let complaint = "";
+    this.#child.stderr.setEncoding("utf8").on("data", (text: string) => {
+      complaint = (complaint + text).slice(-1000);
+    });
+    createInterface({ input: this.#child.stdout }).on("line", (line) => {
+      const words = line.split(" ");
+      this.#expect(words.slice(0, words[0] === "count" ? 1 : 2).join(" ")).resolve(words.at(-1) ?? "");
+    });
+
+    this.exited = new Promise<string>((resolve) => {
+      this.#child.on("error", (error) => resolve(error.message));
+      this.#child.on("exit", () => [this.#child.stdin, this.#refresher].map((stream) => stream?.destroy()));
+      this.#child.on("close", () => resolve(oneLine(complaint, 300)));
+    }).then((cause) => {
+      this.isAlive = false;
+      for (const socket of this.#sockets) socket.destroy();
+      for (const { reject } of this.#expected.values()) reject(new Error(`The sandbox ended${cause && `: ${cause}`}`));
+      return cause;
+    });
+    this.#send("mark", "", this.#mark);
+    const info = hasNamespace ? json(child.stdio[4] as Readable) : undefined;
+    info?.catch(() => {});
+    this.ready = this.#expect(`pipe ${this.#next}`).promise.then(async () => {
+      if (info) this.root = `/proc/${((await info) as Record<string, number>)["child-pid"]}/root`;
+    });
+  }
+
+  /** Has the overlays look at their lower folders again. */
+  async refresh(): Promise<void> {
+    if (!this.#refresher) return;
+    this.#refresher.write("\n");
+    await this.#hear(`refreshed ${++this.#refreshes.asked}`);
+  }
+
+  /** Gives the exit status. `keep`: no pid namespace will end the command's background jobs, so the server has to. */
+  async run(command: string, { onData, signal, variables }: Execution, keep: boolean): Promise<number> {
+    const number = this.#next++;
+    await this.#hear(`pipe ${number}`);
+    const path = join(this.#pipes, String(number));
+    const pipe = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
+    const exports = Object.entries(variables).map(
+      ([name, value]) => `export ${name}='${value.replaceAll("'", "'\\''")}'`,
+    );
+    let group: string;
+    try {
+      if (!fstatSync(pipe).isFIFO()) throw new Error("The sandbox's pipe was replaced.");
+      this.#send("run", exports.join("\n"), command);
+      group = await this.#hear(`started ${number}`);
+    } catch (error) {
+      closeSync(pipe);
+      throw error;
+    }
+    rmSync(path, { force: true });
+    if (keep) this.#send("keep", "", group);
+
+    const kill = (): void => this.#send("kill", "", group);
+    if (signal?.aborted) kill();
+    signal?.addEventListener("abort", kill);
+    return await this.#readOutput(pipe, onData).finally(() => signal?.removeEventListener("abort", kill));
+  }
+
+  /** In a pid namespace, how many processes it holds. */
+  async countProcesses(): Promise<number> {
+    this.#send("count", "", "");
+    return Number(await this.#hear("count"));
+  }
+
+  /** `force` is for a pid namespace, which takes every process with it. */
+  async close(force: boolean): Promise<void> {
+    if (force) this.#child.kill("SIGKILL");
+    else this.#child.stdin.end();
+    const stuck = setTimeout(() => {
+      this.#child.kill("SIGKILL");
+      for (const stream of [this.#child.stdout, this.#child.stderr]) stream.destroy();
+    }, 1000);
+    await this.exited;
+    clearTimeout(stuck);
+  }
+
+  /** The pipe is drained for as long as a background job holds it: closing it would end a server at its next log line. */
+  #readOutput(pipe: number, onData: Execution["onData"]): Promise<number> {
+    const socket = new Socket({ fd: pipe, readable: true, writable: false });
+    const mark = Buffer.from(`\0${this.#mark} `);
+    let held: Buffer | undefined = Buffer.alloc(0);
+    this.#sockets.add(socket);
+    return new Promise((resolve) => {
+      socket.on("data", (chunk: Buffer) => {
+        // A flood gets one chunk for each turn of the event loop, and so does not hold up the host's other runs.
+        socket.pause();
+        setImmediate(() => socket.resume());
+        if (!held) return;
+        const data: Buffer = held.length > 0 ? Buffer.concat([held, chunk]) : chunk;
+        const at = data.indexOf(mark);
+        const cut = at >= 0 ? at : data.indexOf(0, Math.max(0, data.length - mark.length));
+        onData(cut < 0 ? data : data.subarray(0, cut));
+        held = data.subarray(cut < 0 ? data.length : cut);
+        const status = at >= 0 && /^(\d+)\n/.exec(held.toString("latin1", mark.length, mark.length + 5));
+        if (!status) return;
+        held = undefined;
+        resolve(Number(status[1]));
+      });
+      socket.on("error", () => {});
+      socket.on("close", () => {
+        this.#sockets.delete(socket);
+        resolve(KILLED);
+      });
+    });
+  }
+
+  #send(verb: string, setting: string, text: string): void {
+    this.#child.stdin.write(`${verb}\0${setting}\0${text.replaceAll("\0", "")}\0`);
+  }
+
+  #expect(key: string): PromiseWithResolvers<string> {
+    const expected = this.#expected.get(key) ?? Promise.withResolvers<string>();
+    if (!this.#expected.has(key)) expected.promise.catch(() => {});
+    if (!this.isAlive) expected.reject(new Error("The sandbox ended."));
+    this.#expected.set(key, expected);
+    return expected;
+  }
+
+  async #hear(key: string): Promise<string> {
+    return await this.#expect(key).promise.finally(() => this.#expected.delete(key));
+  }
+}

@@ -1,0 +1,108 @@
+import { execFile } from "node:child_process";
+import { promisify } from "node:util";
+import type { Confinement, ShellView } from "../../core/protocol/workspace.ts";
+import type { GuardSettings } from "../../core/run/plan.ts";
+import { oneLine } from "../../core/text/text.ts";
+import type { Variables } from "../../core/variables.ts";
+import { findProgram } from "../../system/programs.ts";
+import type { Policy } from "../policy/policy.ts";
+import { BUBBLEWRAP_BASE, bubblewrapLauncher, type Launcher } from "./bubblewrap.ts";
+import { seatbeltProfile } from "./seatbelt.ts";
+
+const SANDBOX_EXEC = "/usr/bin/sandbox-exec";
+/** Soon enough that installing the package helps the next run. */
+const FAILED_PROBE_MS = 3000;
+
+const probes = new Map<string, Promise<string | undefined>>();
+
+/** Why a command fails, or undefined if it works. */
+function probe(program: string, args: string[], env: Variables = {}): Promise<string | undefined> {
+  const key = JSON.stringify([program, args, env]);
+  const result =
+    probes.get(key) ??
+    promisify(execFile)(program, args, { env, timeout: 20_000 }).then(
+      () => undefined,
+      (error) => {
+        setTimeout(() => probes.delete(key), FAILED_PROBE_MS).unref();
+        return oneLine(error.stderr || error.message, 200);
+      },
+    );
+  probes.set(key, result);
+  return result;
+}
+
+/** What this machine can do for a run's shell. */
+export async function findConfinement(settings: GuardSettings, env: Variables, cwd: string): Promise<Confinement> {
+  const systemd = await findSystemd(settings, env, cwd);
+  if (!settings.sandbox) return { kind: "off", systemd };
+  if (process.platform === "darwin") {
+    const failure = await probe(SANDBOX_EXEC, ["-p", "(version 1)(allow default)", "/usr/bin/true"]);
+    return failure
+      ? { kind: "unavailable", cause: `macOS's sandbox cannot start here (${failure}).` }
+      : { kind: "seatbelt", program: SANDBOX_EXEC };
+  }
+  const program = findProgram("bwrap", env.PATH, cwd);
+  if (!program) return { kind: "unavailable", cause: "There is no sandbox: install the package bubblewrap." };
+  const failure = await probe(program, [...BUBBLEWRAP_BASE, "/bin/sh", "-c", ":"]);
+  if (!failure) return { kind: "bubblewrap", program, systemd };
+  const cure = "The package bubblewrap needs user namespaces, which a container or Ubuntu's AppArmor may forbid.";
+  return { kind: "unavailable", cause: `The sandbox cannot start (${failure}). ${cure}` };
+}
+
+async function findSystemd(
+  { memoryMb, cpus, processes }: GuardSettings,
+  env: Variables,
+  cwd: string,
+): Promise<string[] | undefined> {
+  const program = (memoryMb ?? cpus ?? processes) && findProgram("systemd-run", env.PATH, cwd);
+  if (!program) return undefined;
+  const limits = [
+    memoryMb && `MemoryMax=${memoryMb}M`,
+    memoryMb && "MemorySwapMax=0",
+    cpus && `CPUQuota=${Math.ceil(cpus * 100)}%`,
+    processes && `TasksMax=${processes}`,
+  ];
+  const args = [
+    ...(process.getuid?.() === 0 ? [] : ["--user"]),
+    "--scope",
+    "--quiet",
+    "--collect",
+    ...limits.flatMap((limit) => (limit ? ["--property", limit] : [])),
+  ];
+  const bus = { XDG_RUNTIME_DIR: env.XDG_RUNTIME_DIR ?? "" };
+  return (await probe(program, [...args, "/bin/sh", "-c", ":"], bus)) ? undefined : [program, ...args];
+}
+
+export function launcherOf(view: ShellView, policy: Policy): Launcher {
+  const { confinement } = view;
+  const systemd = confinement.systemd ?? [];
+  if (confinement.kind === "seatbelt") return { command: [confinement.program, "-p", seatbeltProfile(policy, view)] };
+  const sandbox = confinement.kind === "bubblewrap" ? bubblewrapLauncher(confinement.program, view, policy) : undefined;
+  return { ...sandbox, command: [...systemd, ...(sandbox?.command ?? [])] };
+}
+
+/** Without systemd only a limit for each process is to be had. A count of processes is the sandbox's own only under bubblewrap. */
+export function ulimitsOf(
+  { kind, systemd }: Confinement,
+  { memoryMb, processes }: GuardSettings,
+): { memoryMb?: number; processes?: number } {
+  if (systemd || process.platform !== "linux") return {};
+  return { memoryMb, processes: kind === "bubblewrap" && process.getuid?.() !== 0 ? processes : undefined };
+}
+
+export function describeConfinement(
+  confinement: Confinement,
+  settings: GuardSettings,
+): { detail: string; gaps: string[] } {
+  const limits = confinement.systemd ? settings : { cpus: undefined, ...ulimitsOf(confinement, settings) };
+  const caps = ["memoryMb", "cpus", "processes"] as const;
+  const how = confinement.systemd ? "through systemd" : "through ulimit, which counts memory for each process";
+  const inForce = caps.filter((cap) => limits[cap]).map((cap) => `${cap} ${limits[cap]}`);
+  const network = settings.network || confinement.kind === "off" ? "network open" : "network closed";
+  return {
+    detail: [confinement.kind, network, inForce.length > 0 ? `${inForce.join(", ")} ${how}` : "no caps"].join("; "),
+    gaps: caps
+      .filter((cap) => settings[cap] && !limits[cap])
+      .map((cap) => `sandbox.${cap} is not in force: it needs systemd`),
+  };
+}

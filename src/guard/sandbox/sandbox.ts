@@ -1,0 +1,159 @@
+import { delimiter, join, relative } from "node:path";
+import type { ShellView } from "../../core/protocol/workspace.ts";
+import type { RunProcess } from "../../core/run/run.ts";
+import { type Variables, WORKER_VARIABLE } from "../../core/variables.ts";
+import { findProgram, USUAL_PATH } from "../../system/programs.ts";
+import type { Policy } from "../policy/policy.ts";
+import { ownServerVariables } from "./build-servers.ts";
+import { CommandServer, type Execution } from "./command-server.ts";
+import { launcherOf, ulimitsOf } from "./confinement.ts";
+import { endProcessesOf, processesOf } from "./processes.ts";
+
+/** A file or socket can vanish between being listed and being mounted. */
+const TRIES_TO_START = 3;
+/** The namespace's init, and the server. */
+const OWN_PROCESSES = 2;
+/** How soon a command that waits for a file sees it appear in the checkout. */
+const REFRESH_MS = 1000;
+
+/** The signing keys are out of reach, and a commit should not fail for that. */
+const GIT_SETTINGS = ["commit.gpgsign=false", "tag.gpgsign=false", "gc.auto=0", "maintenance.auto=false"];
+/** In place, git's config is read-only, so a new branch could not record its upstream. */
+const GIT_SETTINGS_IN_PLACE = ["branch.autoSetupMerge=false"];
+
+export interface SandboxOptions {
+  run: string;
+  policy: Policy;
+  /** Already without its secrets. */
+  env: Variables;
+  shell?: string;
+}
+
+interface Started {
+  server: CommandServer;
+  view: ShellView;
+}
+
+const hasNamespace = ({ confinement }: ShellView): boolean => confinement.kind === "bubblewrap";
+const canRefresh = ({ overlay }: ShellView): boolean => overlay?.method.kind === "mount";
+
+/** A run's one sandbox. It starts with the first command, and again if its view has changed or a command has ended it. */
+export class Sandbox {
+  readonly #options: SandboxOptions;
+  #started: Promise<Started | undefined> = Promise.resolve(undefined);
+  #users = 0;
+  #isClosed = false;
+
+  constructor(options: SandboxOptions) {
+    this.#options = options;
+  }
+
+  /** Gives the exit status. Aborting ends the command and its process group. */
+  run(view: ShellView, command: string, { variables, ...execution }: Execution): Promise<number> {
+    return this.use(view, async (server) => {
+      const marked = { ...variables, [WORKER_VARIABLE]: this.#options.run };
+      const refreshing = setInterval(() => server.refresh().catch(() => {}), REFRESH_MS);
+      return await server
+        .run(command, { ...execution, variables: marked }, !hasNamespace(view))
+        .finally(() => clearInterval(refreshing));
+    });
+  }
+
+  /** The server is up to date with the checkout when `work` begins, and is not replaced until that has ended. */
+  async use<T>(view: ShellView, work: (server: CommandServer) => Promise<T>): Promise<T> {
+    const isAlone = this.#users++ === 0;
+    try {
+      const usable = this.#started.then((started) => this.#usable(started, view, isAlone));
+      this.#started = usable.catch(() => undefined);
+      return await work((await usable).server);
+    } finally {
+      this.#users--;
+    }
+  }
+
+  /** What commands have left running. */
+  async leftovers(): Promise<RunProcess[]> {
+    return await this.#leftoversIn(await this.#started);
+  }
+
+  /** Ends all that runs in it. The next command starts another. */
+  async stop(): Promise<void> {
+    const started = await this.#started;
+    if (!started) return;
+    await started.server.close(hasNamespace(started.view));
+    if (!hasNamespace(started.view)) await endProcessesOf(this.#options.run);
+  }
+
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    await this.stop();
+  }
+
+  async #leftoversIn(started: Started | undefined): Promise<RunProcess[]> {
+    if (!started?.server.isAlive) return [];
+    // Looking at every process of the machine takes milliseconds, and asking the namespace almost none.
+    if (hasNamespace(started.view) && (await started.server.countProcesses().catch(() => 0)) <= OWN_PROCESSES)
+      return [];
+    const { run } = this.#options;
+    return processesOf(new Set([run])).get(run) ?? [];
+  }
+
+  async #usable(started: Started | undefined, view: ShellView, isAlone: boolean): Promise<Started> {
+    if (started?.server.isAlive) {
+      const isOutdated = (view.overlay && !canRefresh(view)) || JSON.stringify(view) !== JSON.stringify(started.view);
+      const staysUp = !isOutdated || !isAlone || (await this.#leftoversIn(started)).length > 0;
+      if (staysUp) await started.server.refresh().catch(() => {});
+      if (staysUp && started.server.isAlive) return started;
+      await started.server.close(hasNamespace(started.view));
+    }
+    for (let tries = 1; ; tries++) {
+      if (this.#isClosed) throw new Error("The run has ended.");
+      try {
+        this.#options.policy.createFolders();
+        const { command, onStarted } = launcherOf(view, this.#options.policy);
+        const server = this.#start(view, command);
+        await server.ready.finally(onStarted);
+        return { server, view };
+      } catch (error) {
+        if (tries === TRIES_TO_START) throw error;
+      }
+    }
+  }
+
+  #start(view: ShellView, launcher: string[]): CommandServer {
+    const { policy, shell } = this.#options;
+    const env = { ...this.#options.env, ...view.variables };
+    const { cwd, root, scratch, agentDir, kind } = policy.paths;
+    const bash = findProgram("bash", [this.#options.env.PATH, USUAL_PATH].join(delimiter), cwd);
+    if (!bash) throw new Error("There is no bash on the PATH.");
+    const { memoryMb, processes } = ulimitsOf(view.confinement, policy.settings);
+    const gitSettings = [
+      ...GIT_SETTINGS,
+      ...(kind === "in-place" && policy.settings.sandbox ? GIT_SETTINGS_IN_PLACE : []),
+    ];
+    return new CommandServer({
+      launcher,
+      hasNamespace: hasNamespace(view),
+      canRefresh: canRefresh(view),
+      scratch,
+      cwd: view.relocated ? join(view.relocated, relative(root, cwd)) : cwd,
+      bash,
+      shell: shell ?? bash,
+      prelude: [memoryMb && `ulimit -d ${memoryMb * 1024}`, processes && `ulimit -u ${processes}`]
+        .filter(Boolean)
+        .join(";"),
+      env: {
+        ...env,
+        ...(policy.settings.sandbox && ownServerVariables(env, policy.temp)),
+        // Where Pi keeps the rg and fd that it downloads.
+        PATH: [join(agentDir, "bin"), env.PATH ?? USUAL_PATH].join(delimiter),
+        ...Object.fromEntries(["TMPDIR", "TMP", "TEMP"].map((name) => [name, policy.temp])),
+        // A package's folder can be on another mount than the top of its repository.
+        GIT_DISCOVERY_ACROSS_FILESYSTEM: "1",
+        GIT_CONFIG_PARAMETERS: [env.GIT_CONFIG_PARAMETERS, ...gitSettings.map((setting) => `'${setting}'`)]
+          .filter(Boolean)
+          .join(" "),
+      },
+    });
+  }
+}

@@ -1,0 +1,161 @@
+import { existsSync } from "node:fs";
+import { basename, dirname, join, relative, resolve } from "node:path";
+import { parseEnv } from "node:util";
+import { ancestors } from "../../core/paths.ts";
+import type { RunPaths } from "../../core/protocol/workspace.ts";
+import { looksSecret, pick, type Variables } from "../../core/variables.ts";
+import { cachedReader, readPiJson } from "../../system/files.ts";
+import { homeOf, projectOf } from "../../system/locations.ts";
+import { isEnvFile, orNothing, secretFilesUnder } from "./secret-files.ts";
+import { settingsIn } from "./secret-settings.ts";
+import { isRandom, isSecretName, shapesIn } from "./secret-shapes.ts";
+
+export type Secret = [name: string, value: string];
+
+const CLOUD =
+  /^(AWS|AZURE|ARM|GOOGLE|GCLOUD|GCP|CLOUDSDK|CLOUDFLARE|CF|DIGITALOCEAN|OCI|ALIBABA_CLOUD|VAULT|OP)_|^KUBECONFIG$/;
+/** A well-formed password, one whose punctuation was not escaped, and a token in the place of the user. */
+const URL_PASSWORDS = [
+  /:\/\/[^/\s:@]*:([^/\s@]+)@/g,
+  /:\/\/[^/\s:@]*:(?!\d+\/)(\S{1,200})@/g,
+  /:\/\/([\w-]{20,})(?::x-oauth-basic)?@/g,
+];
+/** A reference to a secret that is kept elsewhere: a variable, a command, a template or a file. */
+const REFERENCE = /^(\$\{[^:]*$|\$\(|<%|\{\{|[.~]+\/)|^[\w./-]+\.(json|pem|key|p12)$/;
+/** In the home folder, config that builds need and that can hold a token. */
+const TOOL_CONFIGS = [
+  ".npmrc",
+  ".yarnrc.yml",
+  ".gitconfig",
+  ".config/git/config",
+  ".m2/settings.xml",
+  ".gradle/gradle.properties",
+  ".pip/pip.conf",
+  ".config/pip/pip.conf",
+  ".config/uv/uv.toml",
+  ".cargo/config.toml",
+  ".nuget/NuGet/NuGet.Config",
+];
+
+/** The environment of a worker's shell. `passed` names what it keeps although it looks secret. */
+export function withoutSecrets(env: Variables, passed: string[], secrets: Secret[]): Variables {
+  const values = new Set(secrets.map(([, value]) => value).filter(isMaskable));
+  return pick(
+    env,
+    (name, value) => passed.includes(name) || !(looksSecret(name, value) || CLOUD.test(name) || values.has(value)),
+  );
+}
+
+/** A value such as `true`, `8080` or `postgres` also stands in ordinary text, which masking it would garble. */
+export function isMaskable(value: string): boolean {
+  if (value.length < 6 || /^([a-z]{1,11}|\d{1,9}|(.)\2*)$/i.test(value) || /^\$\{?\w+\}?$/.test(value)) return false;
+  return !(value.startsWith("/") && existsSync(value));
+}
+
+export function secretsIn(variables: Variables, alsoNamed: string[] = []): Secret[] {
+  return Object.entries(variables).flatMap(([name, value]): Secret[] => {
+    const passwords = passwordsIn(value, name);
+    if (passwords.length > 0) return passwords;
+    const whole = looksSecret(name, value) || alsoNamed.includes(name);
+    const header = /^authorization: \w+ (\S+)$/i.exec(value)?.[1];
+    if (header) return [[name, header]];
+    return whole ? [[name, value.replace(/^(Bearer|Basic) /, "")]] : [];
+  });
+}
+
+function passwordsIn(text: string, name: string): Secret[] {
+  return URL_PASSWORDS.flatMap((pattern) => [...text.matchAll(pattern)]).map(([, password = ""]) => [name, password]);
+}
+
+/** The strings under any key that sounds like a credential, at any depth. */
+function secretsInJson(value: unknown, name: string, isInside = false): Secret[] {
+  if (typeof value === "string")
+    return isInside && !value.startsWith("!") ? secretsIn({ [name]: value }, [name]) : passwordsIn(value, name);
+  return Object.entries(typeof value === "object" && value !== null ? value : {}).flatMap(([key, inner]) =>
+    secretsInJson(
+      inner,
+      name,
+      isInside || (key !== "maxTokensField" && /^(access|refresh)$|key|token|secret|password|authorization/i.test(key)),
+    ),
+  );
+}
+
+/** In a secret file a value counts if its name is secret or it has a secret's shape. In an env file any random one does. */
+export function secretsInText(text: string, path: string): Secret[] {
+  const file = basename(path);
+  const isAllSecrets = isEnvFile(file) || /secret/i.test(file);
+  const parsed = isEnvFile(file) ? Object.entries(parseEnv(text) as Variables) : [];
+  const named = [...settingsIn(text, path), ...parsed].flatMap(([name, value]): Secret[] => {
+    const inside = [...value.matchAll(/(?:^|[; ])(?:password|pwd)=([^;\s]+)/gi)].map(
+      ([, one = ""]): Secret => [name, one],
+    );
+    const isOdd =
+      isAllSecrets && /^(?!\/[a-z]+\/)(?=.*\d)(?=.*[a-zA-Z\d]{12})[\w+/=-]{20,}$/.test(value) && isRandom(value);
+    const isSecretAddress = isAllSecrets && looksSecret(name, "") && /:\/\/.*[/=](?=[a-z]*\d)[a-z\d]{20}/i.test(value);
+    // A Kubernetes manifest says which `key` it wants, and a translation has a sentence for "password".
+    const isText = !isEnvFile(file) && (name === "key" ? /^[a-z._/-]+$/ : /^[A-Z][a-z]*( [a-z]+)+[.!?]?$/).test(value);
+    const isSecret =
+      (isSecretName(name) || isOdd || isSecretAddress || looksSecret("", value)) && !REFERENCE.test(value) && !isText;
+    return isSecret && inside.length === 0 ? secretsIn({ [name]: value }, [name]) : inside;
+  });
+  // Rails' master.key and the like hold nothing but the key.
+  const bare = /\.(key|ppk)$/.test(file) && !text.includes("-----") ? text.match(/^[\w+/=-]{16,}$/gm) : [];
+  return [
+    ...named,
+    ...(bare ?? []).map((line): Secret => ["KEY", line]),
+    ...shapesIn(text).map(({ name, start, end }): Secret => [name, text.slice(start, end)]),
+  ];
+}
+
+const readSecretFile = cachedReader(secretsInText);
+
+const readToolConfig = cachedReader((text, path): Secret[] => {
+  const tokens = [...text.matchAll(/(?:_authToken|_auth|_password)\s*=\s*"?([^\s"]+)|extraheader\s*=.*\s(\S+?)"?$/gim)];
+  return [
+    ...tokens.map(([, npm, git]): Secret => ["TOKEN", npm ?? git ?? ""]),
+    ...passwordsIn(text, "TOKEN"),
+    ...secretsInText(text, path),
+  ];
+});
+
+const readLogins = cachedReader((_text, path) => secretsInJson(readPiJson(path), "LOGIN"));
+
+const readGitPointer = cachedReader((text, path) => resolve(dirname(path), text.replace("gitdir:", "").trim()));
+
+/** In a linked worktree or a submodule, `.git` is a file that says where the repository is. */
+function gitConfigsOf(project: string): string[] {
+  const dotGit = join(project, ".git");
+  if (existsSync(join(dotGit, "config"))) return [join(dotGit, "config")];
+  const gitDirs = orNothing(() => [readGitPointer(dotGit) ?? []].flat());
+  return gitDirs.flatMap((gitDir) => [join(gitDir, "config"), join(gitDir, "../../config")]);
+}
+
+export function secretsInFile(path: string): Secret[] {
+  return orNothing(() => readSecretFile(path) ?? []);
+}
+
+/** The secrets on disk that a worker could come across. */
+export function secretsAround(
+  { agentDir, cwd, root, worktree }: Pick<RunPaths, "agentDir" | "cwd"> & Partial<RunPaths>,
+  env: Variables,
+): Secret[] {
+  const project = projectOf(cwd);
+  const inWorktree = worktree && root ? [join(worktree, relative(root, cwd))] : [];
+  const near = [...inWorktree, ...ancestors(cwd).filter((folder) => folder.length >= project.length)];
+  const files = new Set([
+    ...near.flatMap((folder) => [join(folder, ".env"), join(folder, ".env.local")]),
+    ...secretFilesUnder(project),
+  ]);
+  const configs = [
+    ...TOOL_CONFIGS.map((name) => join(homeOf(env), name)),
+    ...[".npmrc", ".yarnrc.yml", "gradle.properties"].map((name) => join(project, name)),
+    ...gitConfigsOf(project),
+  ];
+  return [
+    ...["auth.json", "models.json", "mcp.json"].flatMap((name) =>
+      orNothing(() => readLogins(join(agentDir, name)) ?? []),
+    ),
+    ...configs.flatMap((path) => orNothing(() => readToolConfig(path) ?? [])),
+    ...[...files].flatMap(secretsInFile),
+  ];
+}

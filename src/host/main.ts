@@ -1,0 +1,58 @@
+import { type ExtensionAPI, type ExtensionContext, getAgentDir, VERSION } from "@earendil-works/pi-coding-agent";
+import { HOST_VARIABLE } from "../core/protocol/host.ts";
+import { watchEnvironment } from "./environment-watch.ts";
+import { keepHeapSmall } from "./heap.ts";
+import { logsInByCommand } from "./logins.ts";
+import { borrowPi } from "./pi.ts";
+import { serve } from "./serve.ts";
+import { decliningDialogs } from "./session/dialogs.ts";
+
+/**
+ * Turns the user's own `pi`, started in RPC mode, into a host. Pi's main session stays idle: it is there to load the
+ * user's providers, which the workers' sessions then share.
+ */
+export default function hostExtension(api: ExtensionAPI): void {
+  const [, host, socket] = /^(\w+):(.+)$/s.exec(process.env[HOST_VARIABLE] ?? "") ?? [];
+  if (!host || !socket) return;
+  delete process.env[HOST_VARIABLE];
+
+  // A stray timer in one extension would otherwise end every run in this host.
+  process.on("uncaughtException", (error) => console.error("Uncaught in a host:", error));
+
+  keepHeapSmall();
+  const stopWatching = watchEnvironment();
+
+  // Extensions named with -e load first, so this runs before any other extension can open a dialog.
+  api.on("session_start", (_event, context) => {
+    const log = (method: string, title: string): void => console.error(`Declined a ${method} dialog: ${title}`);
+    Object.assign(context.ui, decliningDialogs(log));
+  });
+
+  // This follows every extension's `session_start`, where some register their providers.
+  let started = false;
+  api.on("resources_discover", (_event, context) => {
+    if (!started) start(context).catch(giveUp);
+    started = true;
+  });
+
+  async function start(context: ExtensionContext): Promise<void> {
+    const pi = borrowPi(context, getAgentDir());
+    if (pi.runtime.getRegisteredProviderIds().length > 0) await pi.runtime.refresh({ allowNetwork: false });
+    const logins = [...new Set(pi.runtime.getAvailableSnapshot().map((model) => model.provider))];
+    const consulted = stopWatching();
+    serve(pi, socket as string, {
+      type: "hello",
+      host: host as string,
+      pid: process.pid,
+      piVersion: VERSION,
+      logins,
+      consulted,
+      consultsAll: logins.some((provider) => logsInByCommand(pi.runtime, provider)),
+    });
+  }
+}
+
+function giveUp(error: unknown): void {
+  console.error(`Error: ${error instanceof Error ? error.message : error}`);
+  process.exit(1);
+}

@@ -1,0 +1,171 @@
+import { mkdirSync } from "node:fs";
+import { join } from "node:path";
+import {
+  type AgentSession,
+  createAgentSession,
+  SessionManager,
+  type ToolDefinition,
+} from "@earendil-works/pi-coding-agent";
+import type { AttemptSpec } from "../../core/protocol/host.ts";
+import { WEB_TOOLS } from "../../core/protocol/web.ts";
+import type { AskWorkspace } from "../../core/protocol/workspace.ts";
+import type { WorkerEvent } from "../../core/run/events.ts";
+import { selectsAny } from "../../core/run/plan.ts";
+import { ASK_TOOL, REPORT_TOOL } from "../../core/run/report.ts";
+import { pick, type Variables } from "../../core/variables.ts";
+import { Guard } from "../../guard/guard.ts";
+import { FileViews } from "../../guard/policy/file-view.ts";
+import { withoutSecrets } from "../../guard/secrets/secrets.ts";
+import { webTools } from "../../system/web-tools.ts";
+import { providerSecrets } from "../logins.ts";
+import { findModel } from "../models.ts";
+import type { HostPi } from "../pi.ts";
+import type { CallerTools } from "../tools/caller-tools.ts";
+import { asAnyTool, createFileTool, FILE_TOOL_USES, isMentionedIn, recallFiles } from "../tools/file-tools.ts";
+import { createShell, type Shell } from "../tools/shell.ts";
+import { decliningDialogs } from "./dialogs.ts";
+import { inherit, isInherited } from "./first-message.ts";
+import { maskerOf } from "./masks.ts";
+import { makePromptPathsRelative } from "./prompt-prefix.ts";
+import { loadResources } from "./resources.ts";
+
+const BUILT_IN_TOOLS = [...Object.keys(FILE_TOOL_USES), "bash", "powershell"];
+
+export interface Worker {
+  session: AgentSession;
+  guard: Guard;
+  shell: Shell;
+}
+
+/** Opens the run's Pi session, or creates it on the first attempt, with every tool under the run's guard. */
+export async function openWorker(
+  pi: HostPi,
+  spec: AttemptSpec,
+  caller: CallerTools,
+  workspace: AskWorkspace,
+  emit: (event: WorkerEvent) => void,
+): Promise<Worker> {
+  const { plan, run, paths, env, given } = spec;
+  const choice = plan.chain[spec.choice] ?? plan.chain[0];
+  const model = findModel(pi.runtime, choice.model);
+  if (!model) throw new Error(`Pi no longer has the model ${choice.model}.`);
+
+  const warn = (text: string): void => emit({ type: "warning", text });
+  const settings = pi.settings();
+  const { inputs = [], earlier = [] } = spec.prompt ?? {};
+  const hasNothingToMask = plan.access === "none" && inputs.length + earlier.length === 0;
+  const sessionManager = SessionManager.open(spec.sessionFile, undefined, plan.cwd);
+  const secrets = hasNothingToMask ? [] : await providerSecrets(pi.runtime);
+  const guard = new Guard({
+    run,
+    paths,
+    settings: plan.guard,
+    workspace,
+    env,
+    given,
+    secrets,
+    masker: maskerOf(sessionManager, spec.maskKey),
+    shell: settings.getShellPath(),
+    commandPrefix: settings.getShellCommandPrefix(),
+  });
+  const shell = createShell(
+    plan.cwd,
+    guard,
+    settings.getShellCommandPrefix(),
+    plan.rtk ? withoutSecrets(env, [], []) : undefined,
+  );
+  const views = new FileViews(guard, spec.hasPrivateFiles);
+  const files = {
+    cwd: paths.cwd,
+    guard,
+    views,
+    seen: new Map(),
+    isMentioned: (name: string): boolean => isMentionedIn(session.messages, name),
+    autoResizeImages: settings.getImageAutoResize(),
+  };
+  const briefing = plan.tools.includes("bash") ? guard.briefing : "";
+  const toolNamed = (name: string): ToolDefinition | undefined => {
+    if (name === ASK_TOOL) return caller.askTool(() => session.agent.hasQueuedMessages());
+    if (WEB_TOOLS.includes(name))
+      return asAnyTool(webTools(spec.search, { ...proxyVariables(), ...env }).find((tool) => tool.name === name) ?? {});
+    if (name === REPORT_TOOL) return caller.reportTool();
+    return name === "bash" ? shell.tool : createFileTool(name, files);
+  };
+
+  for (const input of inputs)
+    if ("conversation" in input) inherit(sessionManager, guard.masker().maskAll(input.conversation));
+  const { session } = await createAgentSession({
+    cwd: plan.cwd,
+    agentDir: pi.agentDir,
+    model,
+    thinkingLevel: choice.thinking,
+    modelRuntime: pi.runtime,
+    settingsManager: settings,
+    sessionManager,
+    resourceLoader: await loadResources({ plan, briefing, agentDir: pi.agentDir, settings, warn }),
+    customTools: plan.tools.flatMap((name) => toolNamed(name) ?? []),
+    ...toolOptions(spec),
+  });
+
+  // Before each request Pi copies the whole conversation for extensions to edit, even if there are none.
+  if (!selectsAny(plan.extensions)) session.extensionRunner.emitContext = async (messages) => messages;
+  if (paths.worktree) makePromptPathsRelative(session, plan.cwd, paths.worktree);
+
+  // Pi's MCP and codemode tools save long results in the temp folder for good. This one goes when the run ends.
+  // Only a process of its own loads extensions, and the worker cannot write there, so it cannot plant code for them.
+  if (selectsAny(plan.extensions)) {
+    process.env.TMPDIR = join(paths.scratch, "extensions");
+    mkdirSync(process.env.TMPDIR, { recursive: true, mode: 0o700 });
+  }
+
+  recallFiles(
+    session.messages.filter((message) => !isInherited(message)),
+    files,
+  );
+  const { afterToolCall } = session.agent;
+  session.agent.afterToolCall = async (call, signal) => {
+    const { content, details, structuredContent, ...rest } = {
+      ...call.result,
+      ...(await afterToolCall?.(call, signal)),
+    };
+    return { ...rest, ...guard.masker().maskAll({ content, details, structuredContent }) };
+  };
+
+  await session.bindExtensions({
+    mode: "rpc",
+    uiContext: { ...pi.ui, ...decliningDialogs((method, title) => emit({ type: "dialog", method, title })) },
+    onError: ({ extensionPath, error }) => warn(`The extension ${extensionPath} failed: ${error}`),
+  });
+  for (const name of plan.tools) {
+    // MCP tools register later, once their server has answered.
+    if (!name.startsWith("mcp__") && !session.getToolDefinition(name)) warn(`No extension has a tool "${name}".`);
+  }
+  return { session, guard, shell };
+}
+
+/** Pi turns its `httpProxy` setting into these. */
+function proxyVariables(): Variables {
+  return pick(process.env, (name) => /_PROXY$/i.test(name));
+}
+
+function toolOptions({ plan }: AttemptSpec): { tools: string[]; excludeTools: string[] } {
+  // Pi's own, unguarded versions of the tools that the worker lacks.
+  const withheld = BUILT_IN_TOOLS.filter((name) => !plan.tools.includes(name) || name === "powershell");
+  if (plan.extensionToolsExcept) {
+    return { tools: plan.tools.map((name) => `+${name}`), excludeTools: [...withheld, ...plan.extensionToolsExcept] };
+  }
+  // A list of tools leaves Pi's MCP tools callable unless it names one of them.
+  return {
+    tools: plan.tools,
+    excludeTools: plan.tools.some((name) => name.startsWith("mcp__")) ? withheld : [...withheld, "mcp__*"],
+  };
+}
+
+/** `dispose` alone would leave the MCP servers of extensions running. */
+export async function closeSession({ session }: Worker): Promise<void> {
+  try {
+    await session.extensionRunner.emit({ type: "session_shutdown", reason: "quit" });
+  } finally {
+    session.dispose();
+  }
+}

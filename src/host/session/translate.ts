@@ -1,0 +1,68 @@
+import type { AssistantMessage, Usage as PiUsage } from "@earendil-works/pi-ai";
+import type { AgentSessionEvent } from "@earendil-works/pi-coding-agent";
+import type { ReplyStop, WorkerEvent } from "../../core/run/events.ts";
+import type { Usage } from "../../core/run/run.ts";
+import { clip } from "../../core/text/text.ts";
+
+const PREVIEW_CHARS = 2000;
+
+/** Pi's events in Deputy's words. Nothing outside the host knows Pi's. */
+export function translate(event: AgentSessionEvent): WorkerEvent | undefined {
+  switch (event.type) {
+    case "message_end":
+      return event.message.role === "assistant" ? replyOf(event.message) : undefined;
+    case "tool_execution_start":
+      return { type: "tool_start", call: event.toolCallId, tool: event.toolName, args: previewOf(event.args) };
+    case "tool_execution_end": {
+      const output = bothEndsOf(textIn(event.result?.content ?? []));
+      return { type: "tool_end", call: event.toolCallId, tool: event.toolName, isError: event.isError, output };
+    }
+    case "compaction_end":
+      return event.aborted ? undefined : { type: "compaction", error: event.errorMessage };
+    default:
+      return undefined;
+  }
+}
+
+export function replyOf(message: AssistantMessage): WorkerEvent & { type: "reply" } {
+  return {
+    type: "reply",
+    model: `${message.provider}/${message.model}`,
+    stop: stopOf(message),
+    text: textIn(message.content),
+    error: message.errorMessage && clip(message.errorMessage, PREVIEW_CHARS),
+    usage: usageOf(message.usage),
+    calls: message.content.flatMap((block) => (block.type === "toolCall" ? [block.name] : [])),
+  };
+}
+
+/** Some providers say "stop" after tool calls, and Pi runs them all the same. */
+function stopOf({ stopReason, content }: AssistantMessage): ReplyStop {
+  if (stopReason === "length" || stopReason === "aborted") return stopReason;
+  if (stopReason !== "stop" && stopReason !== "toolUse") return "error";
+  return stopReason === "toolUse" || content.some((block) => block.type === "toolCall") ? "tools" : "answer";
+}
+
+export function textIn(content: string | { type: string; text?: string }[]): string {
+  if (typeof content === "string") return content;
+  return content.flatMap((block) => (block.type === "text" ? [block.text ?? ""] : [])).join("\n");
+}
+
+export function usageOf(usage: PiUsage | undefined): Usage {
+  const { input = 0, output = 0, cacheRead = 0, cacheWrite = 0, cost } = usage ?? {};
+  return { input, output, cacheRead, cacheWrite, cost: cost?.total ?? 0 };
+}
+
+/** What went wrong is usually at the end. */
+function bothEndsOf(text: string): string {
+  const half = PREVIEW_CHARS / 2;
+  return text.length <= PREVIEW_CHARS ? text : `${clip(text, half - 1)}\n${text.slice(-half).toWellFormed()}`;
+}
+
+function previewOf(args: unknown): Record<string, unknown> {
+  const shorten = (value: unknown): unknown => {
+    const text = typeof value === "string" ? value : (JSON.stringify(value) ?? "");
+    return text.length > PREVIEW_CHARS ? clip(text, PREVIEW_CHARS) : value;
+  };
+  return Object.fromEntries(Object.entries(Object(args)).map(([name, value]) => [name, shorten(value)]));
+}

@@ -1,0 +1,88 @@
+import { randomBytes } from "node:crypto";
+import { appendFileSync, readdirSync, rmSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { DEFAULT_MAX_BYTES, DEFAULT_MAX_LINES, formatSize, truncateTail } from "@earendil-works/pi-coding-agent";
+import { messageOf } from "../../core/errors.ts";
+
+const MB = 2 ** 20;
+const HEAD_BYTES = 8 * MB;
+const TAIL_BYTES = 2 * MB;
+const RUN_BYTES = 50 * MB;
+/** What Pi gives a script that calls the tool. */
+const SCRIPT_BYTES = MB;
+
+/**
+ * One command's output. Pi saves all of a long output in the temp folder and never removes it, so Pi gets only as much as
+ * it shows to the model. The start and the end are saved with the run.
+ */
+export class CommandOutput {
+  /** Set when the model is not shown all of it: what to put in the result that a script gets. */
+  forScripts: { output: string; truncated: boolean; full_output_path?: string } | undefined;
+  readonly #folder: string;
+  readonly #path: string;
+  #tail: Buffer[] = [];
+  #bytes = 0;
+  /** Of the bytes before the tail, only the first `HEAD_BYTES` are in the file. */
+  #bytesBeforeTail = 0;
+  #failure: string | undefined;
+
+  constructor(folder: string) {
+    this.#folder = folder;
+    this.#path = join(folder, `${randomBytes(4).toString("hex")}.log`);
+  }
+
+  write(data: Buffer): void {
+    this.#tail.push(data);
+    this.#bytes += data.length;
+    if (this.#bytes - this.#bytesBeforeTail > 2 * TAIL_BYTES) this.#trimTail();
+  }
+
+  /** Gives what the model is shown. */
+  end(): string {
+    const tail = this.#trimTail();
+    const text = tail.subarray(-SCRIPT_BYTES).toString();
+    if (!truncateTail(text).truncated) return text;
+
+    const omitted = this.#bytesBeforeTail - HEAD_BYTES;
+    if (omitted > 0) this.#save(Buffer.from(`\n[${omitted} bytes are left out here.]\n`));
+    this.#save(tail);
+    const what = omitted > 0 ? `Its first ${formatSize(HEAD_BYTES)} and last ${formatSize(TAIL_BYTES)}` : "Full output";
+    const place = this.#failure ? `The rest could not be saved: ${this.#failure}` : `${what}: ${this.#path}`;
+    const note = `\n\n[Showing the end of ${formatSize(this.#bytes)}. ${place}]`;
+    const path = this.#failure ? undefined : this.#path;
+    this.forScripts = { output: text, truncated: this.#bytes > SCRIPT_BYTES, full_output_path: path };
+    const room = { maxLines: DEFAULT_MAX_LINES - 3, maxBytes: DEFAULT_MAX_BYTES - Buffer.byteLength(note) };
+    return truncateTail(text, room).content + note;
+  }
+
+  #trimTail(): Buffer {
+    const all = Buffer.concat(this.#tail);
+    const excess = Math.max(0, all.length - TAIL_BYTES);
+    const head = Math.min(excess, HEAD_BYTES - this.#bytesBeforeTail);
+    if (head > 0) this.#save(all.subarray(0, head));
+    this.#bytesBeforeTail += excess;
+    this.#tail = [all.subarray(excess)];
+    return all.subarray(excess);
+  }
+
+  #save(data: Buffer): void {
+    if (this.#failure) return;
+    try {
+      appendFileSync(this.#path, data, { mode: 0o600 });
+      removeOldest(this.#folder);
+    } catch (error) {
+      this.#failure = messageOf(error);
+      // Part of the output would pass for all of it.
+      rmSync(this.#path, { force: true });
+    }
+  }
+}
+
+function removeOldest(folder: string): void {
+  const files = readdirSync(folder).map((name) => ({ path: join(folder, name), ...statSync(join(folder, name)) }));
+  let total = 0;
+  for (const { path, size } of files.sort((a, b) => b.mtimeMs - a.mtimeMs)) {
+    total += size;
+    if (total > RUN_BYTES) rmSync(path);
+  }
+}

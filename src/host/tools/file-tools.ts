@@ -1,0 +1,209 @@
+import { isUtf8 } from "node:buffer";
+import { accessSync, closeSync, constants, createReadStream, fstatSync, readFileSync, readSync } from "node:fs";
+import { access, readdir, stat } from "node:fs/promises";
+import { resolve } from "node:path";
+import { buffer } from "node:stream/consumers";
+import { fileURLToPath } from "node:url";
+import {
+  type AgentSession,
+  createEditToolDefinition,
+  createFindToolDefinition,
+  createGrepToolDefinition,
+  createLsToolDefinition,
+  createReadToolDefinition,
+  createWriteToolDefinition,
+  detectSupportedImageMimeTypeFromFile,
+  type ToolDefinition,
+} from "@earendil-works/pi-coding-agent";
+import { messageOf } from "../../core/errors.ts";
+import { isWithin } from "../../core/paths.ts";
+import type { Guard } from "../../guard/guard.ts";
+import { FileGate, type SeenFiles } from "../../guard/policy/file-gate.ts";
+import { type FileUse, type FileView, type FileViews, PLAIN } from "../../guard/policy/file-view.ts";
+import { realPathOf } from "../../guard/policy/real-path.ts";
+import { expandHome } from "../../system/locations.ts";
+
+const SMALL_FILE_BYTES = 256 * 1024;
+
+export interface WorkerFiles {
+  cwd: string;
+  guard: Guard;
+  views: FileViews;
+  seen: SeenFiles;
+  /** Whether the worker has been told of a file by this name, or has used that in a command. */
+  isMentioned(name: string): boolean;
+  autoResizeImages: boolean;
+}
+
+type FileToolContext = WorkerFiles & { gate: FileGate };
+
+type AnyTool = ToolDefinition;
+type Search = ReturnType<typeof createFindToolDefinition>;
+
+export const FILE_TOOL_USES: Record<string, FileUse> = {
+  read: "read",
+  write: "write",
+  edit: "write",
+  ls: "search",
+  grep: "search",
+  find: "search",
+};
+
+/** One of Pi's own file tools. Each call gets the files as the shell would see them, and a gate for every path. */
+export function createFileTool(name: string, files: WorkerFiles): AnyTool | undefined {
+  const [create, use] = [FILE_TOOLS[name], FILE_TOOL_USES[name]];
+  if (!Object.hasOwn(FILE_TOOLS, name) || !create || !use) return undefined;
+  const { cwd, guard, views } = files;
+  const toolFor = (view: FileView): AnyTool => create({ ...files, gate: new FileGate(guard, view, files) });
+  const execute: AnyTool["execute"] = (call, input, signal, onUpdate, context) =>
+    views.with(absoluteOf((input as { path?: string }).path || ".", cwd), use, (view) =>
+      toolFor(view)
+        .execute(call, input, signal, onUpdate, Object.create(context, { cwd: { value: cwd } }))
+        .catch((error) => Promise.reject(new Error(messageOf(error).replace(/\/proc\/\d+\/root(?=\/)/g, "")))),
+    );
+  return { ...toolFor(PLAIN), execute };
+}
+
+const FILE_TOOLS: Record<string, (context: FileToolContext) => AnyTool> = {
+  read: ({ cwd, gate, autoResizeImages }) =>
+    asAnyTool(
+      createReadToolDefinition(cwd, {
+        autoResizeImages,
+        operations: {
+          access: async (path) => accessSync(gate.checkRead(path), constants.R_OK),
+          readFile: (path) => buffer(streamOf(gate, path, true)),
+          createReadStream: (path) => streamOf(gate, path, true),
+          detectImageMimeType: async (path) =>
+            startsAsText(gate, path) ? null : await detectSupportedImageMimeTypeFromFile(gate.checkRead(path)),
+        },
+      }),
+    ),
+
+  write: ({ cwd, gate }) =>
+    asAnyTool(
+      createWriteToolDefinition(cwd, {
+        operations: { mkdir: async () => {}, writeFile: (path, content) => gate.write(path, content, false) },
+      }),
+    ),
+
+  edit({ cwd, gate }) {
+    let original = Buffer.alloc(0);
+    const edit = createEditToolDefinition(cwd, {
+      operations: {
+        access: (path) => access(gate.checkRead(path)),
+        async readFile(path) {
+          original = await buffer(streamOf(gate, path, false));
+          // Pi would turn each byte that is not UTF-8 into a question mark.
+          return isUtf8(original) ? original : Buffer.from(original.toString("latin1"));
+        },
+        writeFile: (path, text) => gate.write(path, isUtf8(original) ? text : inEncodingOf(original, text, path), true),
+      },
+    });
+    const execute: typeof edit.execute = async (call, input, ...rest) => {
+      const path = gate.checkWrite(absoluteOf(input.path, cwd));
+      const edits = input.edits.map(async ({ oldText, newText }) => ({
+        oldText: await gate.unmask(oldText, path),
+        newText: await gate.unmask(newText, path),
+      }));
+      return await edit.execute(call, { ...input, edits: await Promise.all(edits) }, ...rest);
+    };
+    return asAnyTool({ ...edit, execute });
+  },
+
+  ls: ({ cwd, gate }) =>
+    asAnyTool(
+      createLsToolDefinition(cwd, {
+        operations: {
+          exists: (path) => stat(gate.locate(path)).then(Boolean, () => false),
+          stat: (path) => stat(gate.locate(path)),
+          readdir: (path) => readdir(gate.checkRead(path)),
+        },
+      }),
+    ),
+
+  grep: (context) => gatedSearch(createGrepToolDefinition(context.cwd) as unknown as Search, context),
+  find: (context) => gatedSearch(createFindToolDefinition(context.cwd), context),
+};
+
+/** The encoding is unknown, so an edit can change only the ASCII in such a file. */
+function inEncodingOf(original: Buffer, text: string, path: string): Buffer {
+  const beyondAscii = (all: string): string => all.replace(/\p{ASCII}+/gu, "");
+  if (!original.includes(0) && beyondAscii(text) === beyondAscii(original.toString("latin1")))
+    return Buffer.from(text, "latin1");
+  throw new Error(
+    `Refused: ${path} is not UTF-8, so only its ASCII text can be edited here. Use a command that knows its encoding.`,
+  );
+}
+
+/** Pi types each tool by its own schema, and a list of tools by none. */
+export function asAnyTool(tool: object): AnyTool {
+  return tool as AnyTool;
+}
+
+/** A small file is read at once: a stream costs several trips to the thread pool, which is most of the time of a read. */
+async function* streamOf(gate: FileGate, path: string, remember: boolean): AsyncGenerator<Buffer> {
+  const fd = gate.openForReading(path, remember);
+  if (fstatSync(fd).size > SMALL_FILE_BYTES) return yield* createReadStream("", { fd });
+  try {
+    yield readFileSync(fd);
+  } finally {
+    closeSync(fd);
+  }
+}
+
+/** Most files do, and are then spared Pi's test for images, which takes three trips to the thread pool. */
+function startsAsText(gate: FileGate, path: string): boolean {
+  const fd = gate.openForReading(path, false);
+  const head = Buffer.alloc(64);
+  try {
+    return /^[\t\n\r -~]*$/.test(head.toString("latin1", 0, readSync(fd, head)));
+  } finally {
+    closeSync(fd);
+  }
+}
+
+function absoluteOf(path: string, cwd: string): string {
+  return resolve(cwd, path.startsWith("file://") ? fileURLToPath(path) : expandHome(path, {}));
+}
+
+/** rg and fd walk the folder by themselves, so what they find in a hidden place is dropped from their output. */
+function gatedSearch(tool: Search, { cwd, gate }: FileToolContext): AnyTool {
+  const execute: Search["execute"] = async (call, input, ...rest) => {
+    const path = absoluteOf(input.path || ".", cwd);
+    const root = gate.checkRead(path);
+    await access(root).catch(() => Promise.reject(new Error(`Path not found: ${input.path}`)));
+    const hidden = gate.hiddenBelow(path);
+    const result = await tool.execute(call, { ...input, path: root }, ...rest);
+    if (hidden.length === 0) return result;
+    const isShown = (line: string): boolean =>
+      !hidden.some((one) => isWithin(one, line) || line.startsWith(`${one}:`) || line.startsWith(`${one}-`));
+    const content = result.content.map((part) =>
+      part.type === "text"
+        ? { ...part, text: part.text.split("\n").filter(isShown).join("\n") || "No matches found" }
+        : part,
+    );
+    return { content, details: undefined };
+  };
+  return asAnyTool({ ...tool, execute });
+}
+
+export function isMentionedIn(messages: AgentSession["messages"], name: string): boolean {
+  return messages.some((message) => {
+    if (message.role === "user") return JSON.stringify(message.content).includes(name);
+    const blocks = message.role === "assistant" ? message.content : [];
+    return blocks.some((block) => block.type === "toolCall" && String(block.arguments.command ?? "").includes(name));
+  });
+}
+
+/** A worker remembers what it read in earlier attempts, so the gate must too. */
+export function recallFiles(messages: AgentSession["messages"], { seen, cwd }: WorkerFiles): void {
+  const paths = new Map<string, unknown>();
+  for (const message of messages) {
+    for (const block of message.role === "assistant" ? message.content : []) {
+      if (block.type === "toolCall" && /^(read|write|edit)$/.test(block.name))
+        paths.set(block.id, block.arguments.path);
+    }
+    const path = message.role === "toolResult" && !message.isError && paths.get(message.toolCallId);
+    if (typeof path === "string") seen.set(realPathOf(absoluteOf(path, cwd)), { seenAt: message.timestamp });
+  }
+}

@@ -1,0 +1,110 @@
+import { globSync } from "node:fs";
+import { join } from "node:path";
+import { loadConfig, loadUserConfig } from "../../config/config.ts";
+import { configPathsOf } from "../../config/config-paths.ts";
+import { guardSettingsOf } from "../../config/guard-settings.ts";
+import { wantedModels } from "../../config/models.ts";
+import { listAgents } from "../../config/planning.ts";
+import { messageOf } from "../../core/errors.ts";
+import type { Caller } from "../../core/protocol/api.ts";
+import type { Check } from "../../core/protocol/setup.ts";
+import { plural } from "../../core/text/text.ts";
+import { describeConfinement, findConfinement } from "../../guard/sandbox/confinement.ts";
+import { Git } from "../../workspace/git/git.ts";
+import type { ServiceContext } from "../context.ts";
+import { hostNeedsOf } from "../hosts/host-needs.ts";
+import { resolveChain } from "../hosts/resolve-chain.ts";
+import { Isolation } from "../workspaces/isolation.ts";
+import { gitEnvOf } from "../workspaces/reservations.ts";
+import { rootOf } from "../workspaces/run-paths.ts";
+
+/** Checks what a run from this caller would depend on. One failure does not hide the others. */
+export async function diagnose(workshop: ServiceContext, caller: Caller): Promise<Check[]> {
+  const where = configPathsOf(workshop.paths.agentDir, caller);
+  const plan = { cwd: where.cwd, offline: false, ownProcess: false };
+  const checks: Check[] = [];
+  const check = async (
+    name: string,
+    examine: (also: (status: Check["status"], detail: string) => void) => Promise<string>,
+  ): Promise<boolean> => {
+    const findings: Check[] = [];
+    try {
+      const detail = await examine((status, finding) => findings.push({ name, status, detail: finding }));
+      checks.push({ name, status: "ok", detail }, ...findings);
+      return true;
+    } catch (error) {
+      checks.push({ name, status: "error", detail: messageOf(error) });
+      return false;
+    }
+  };
+
+  const { state } = workshop.paths;
+  for (const name of globSync("deputy.db.damaged-*", { cwd: state }).filter((one) => !one.endsWith("-shm"))) {
+    const detail = `${join(state, name)} is from a damaged store that was rebuilt. Delete it if nothing is missing.`;
+    checks.push({ name: "store", status: "warning", detail });
+  }
+
+  let logins: string[] = [];
+  const hasPi = await check("pi", async () => {
+    const { host, release } = await workshop.hosts.lease(hostNeedsOf(workshop.paths, caller, plan), false);
+    release();
+    logins = host.hello?.logins ?? [];
+    return `${host.hello?.piVersion} at ${host.needs.pi}`;
+  });
+  const hasLogin =
+    hasPi &&
+    (await check("logins", async () => {
+      const { chain } = await resolveChain(workshop, caller, plan, { candidates: [], fallbacks: [] });
+      return `${logins.join(", ")}; the default model is ${chain[0].model}`;
+    }));
+
+  const hasConfig = await check("config", async (also) => {
+    const { layers } = loadConfig(where);
+    for (const { path, values } of layers) {
+      const idle = ["searchModel", "summaryModel"]
+        .filter((key) => key in (values.webSearch ?? {}))
+        .map((key) => `webSearch.${key}`);
+      if (idle.length > 0) also("warning", `${path}: accepted, but without effect: ${idle.join(", ")}`);
+    }
+    return layers.map((layer) => layer.path).join(", ") || "none, so the defaults apply";
+  });
+  if (!hasConfig) return checks;
+
+  await check("sandbox", async (also) => {
+    const { guard, warnings } = guardSettingsOf(loadConfig(where), false);
+    const confinement = await findConfinement(guard, caller.env, where.cwd);
+    if (confinement.kind === "unavailable") throw new Error(`${confinement.cause} Until then workers have no shell.`);
+    const { detail, gaps } = describeConfinement(confinement, guard);
+    for (const gap of [...gaps, ...warnings, ...(guard.sandbox ? [] : ["Workers' shells can do whatever you can."])])
+      also("warning", gap);
+    const { cwd } = where;
+    const settings = { cwd, guard, workspace: loadConfig(where).config.workspace };
+    const isolation = new Isolation(workshop.workspaces, settings, rootOf(cwd, caller.env), caller.env);
+    const { options, clone } = await isolation.copying();
+    return `${detail}; workspaces from ${options.borrows ? "overlays" : clone ? "clones" : "copies"}`;
+  });
+
+  await check("git", async () => await new Git(where.cwd, gitEnvOf(caller)).text(["version"]));
+
+  if (loadUserConfig(where.agentDir).cluster?.url)
+    await check("cluster", async () => plural((await (await workshop.cluster()).nodes(caller)).length, "node"));
+
+  await check("agents", async (also) => {
+    const { agents, warnings } = listAgents(where);
+    const { config } = loadConfig(where);
+    for (const warning of warnings) also("warning", warning);
+    for (const { name, error, ignored, model } of agents) {
+      if (error) also("error", error);
+      if (ignored.length > 0) also("warning", `${name}: ignored ${ignored.join(" ")}`);
+      if (!model || !hasLogin) continue;
+      await resolveChain(
+        workshop,
+        caller,
+        plan,
+        wantedModels(config, workshop.settings.presetIn(where.cwd), [{ model }]),
+      ).catch((failure) => also("error", `${name}: ${messageOf(failure)}`));
+    }
+    return `${plural(agents.length, "agent")}, ${agents.filter((agent) => agent.scope === "built-in").length} built in`;
+  });
+  return checks;
+}

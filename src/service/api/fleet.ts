@@ -1,0 +1,57 @@
+import { setImmediate as yieldToOthers } from "node:timers/promises";
+import { type Fleet, type RunRow, TREND_DAYS, type Trends } from "../../core/protocol/fleet.ts";
+import type { Run } from "../../core/run/run.ts";
+import { detailOf, standingOf } from "../../core/text/describe-run.ts";
+import { oneLine } from "../../core/text/text.ts";
+import type { Engine } from "../runs/lifecycle.ts";
+import { dayOf } from "../store/history.ts";
+import { overdueRuns } from "./watch.ts";
+
+const DAY_MS = 86_400_000;
+const ROWS_AT_A_STRETCH = 100;
+/** A live run's clock and its reason to wait change with no event, so the oldest are always sent. */
+const LIVE_ALWAYS_SENT = 300;
+
+export async function fleetOf(engine: Engine, since = ""): Promise<Fleet> {
+  const { live, store, changes } = engine.workshop.ledger;
+  const changed = changes.since(since);
+  const overdue = new Set(overdueRuns(engine).map(({ id }) => id));
+  const fleet: Fleet = { cursor: changes.cursor, isWhole: !changed, runs: [], gone: [] };
+  for (const id of changed ? new Set([...changed, ...overdue, ...live.keys().take(LIVE_ALWAYS_SENT)]) : store.ids()) {
+    const record = live.get(id) ?? store.get(id);
+    if (!record) fleet.gone.push(id);
+    else if (fleet.runs.push(rowOf(engine.view(record), record.origin, overdue.has(id))) % ROWS_AT_A_STRETCH === 0)
+      await yieldToOthers();
+  }
+  return fleet;
+}
+
+function rowOf(run: Run, project: string, isOverdue: boolean): RunRow {
+  const { id, name, batch, file, agent, model, turns, elapsedMs } = run;
+  const task = oneLine(run.task, 200);
+  return {
+    ...{ id, name: name ?? batch, project, agent, model, turns, elapsedMs },
+    task: file && !task.includes(file) ? oneLine(`${file}: ${task}`, 300) : task,
+    standing: standingOf(run),
+    detail: oneLine(detailOf(run) ?? "", 200) || undefined,
+    need: isOverdue ? "overdue" : needOf(run),
+    cost: run.usage.cost,
+    createdAt: Date.parse(run.createdAt),
+    endedAt: run.state === "ended" ? Date.parse(run.endedAt) : undefined,
+  };
+}
+
+/** Nothing marks a failure as dealt with, so it counts for a day. */
+function needOf(run: Run): RunRow["need"] {
+  if (run.state !== "ended") return run.state === "asking" ? "asking" : undefined;
+  const { outcome, endedAt } = run;
+  if ((outcome === "failed" || outcome === "blocked") && Date.now() - Date.parse(endedAt) < DAY_MS) return outcome;
+  return run.unapplied === true && outcome !== "cancelled" ? "not applied" : undefined;
+}
+
+export function trendsOf({ dispatcher, workshop }: Engine): Trends {
+  return {
+    samples: Object.fromEntries(dispatcher.samples.byModel),
+    spending: workshop.history.spendingSince(dayOf(Date.now() - (TREND_DAYS - 1) * DAY_MS)),
+  };
+}

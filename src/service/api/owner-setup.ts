@@ -1,0 +1,38 @@
+import { loadConfig } from "../../config/config.ts";
+import { configPathsOf } from "../../config/config-paths.ts";
+import { wantedModels } from "../../config/models.ts";
+import { asksForOwner, usesRtk } from "../../config/owner.ts";
+import type { RoleConfig } from "../../config/schema.ts";
+import { messageOf } from "../../core/errors.ts";
+import type { Caller } from "../../core/protocol/api.ts";
+import type { OwnerSetup } from "../../core/protocol/setup.ts";
+import type { ModelChoice } from "../../core/run/plan.ts";
+import type { ServiceContext } from "../context.ts";
+import { resolveChain } from "../hosts/resolve-chain.ts";
+
+/** The owner's models are resolved as a worker's are. One that cannot be leaves Pi's own choice, with a warning. */
+export async function ownerSetupOf(workshop: ServiceContext, caller: Caller): Promise<OwnerSetup> {
+  const where = configPathsOf(workshop.paths.agentDir, caller);
+  const { config, warnings } = loadConfig(where);
+  const preset = workshop.settings.presetIn(where.cwd);
+  const chainOf = async (key: string, role: RoleConfig | undefined): Promise<ModelChoice[]> => {
+    if (!role?.model && !role?.fallbackModels) return [];
+    try {
+      const wanted = wantedModels(config, preset, [{}, role]);
+      return (await resolveChain(workshop, caller, { cwd: where.cwd, offline: false }, wanted)).chain;
+    } catch (error) {
+      warnings.push(`${key}.model: ${messageOf(error)}`);
+      return [];
+    }
+  };
+  return {
+    isAskedFor: asksForOwner(config),
+    chain: await chainOf("orchestrator", config.orchestrator),
+    thinking: config.orchestrator?.thinking,
+    compaction: await chainOf("compaction", config.compaction),
+    retrigger: config.fallback?.retrigger !== false,
+    rtk: usesRtk(config, true),
+    search: config.webSearch ?? {},
+    warnings,
+  };
+}

@@ -1,0 +1,70 @@
+import * as z from "zod";
+import { budgetShape, thinkingLevel } from "../../config/schema.ts";
+import { firstProblem, strictObject } from "../../config/strict-object.ts";
+import { DeputyError } from "../../core/errors.ts";
+
+const word = z.string().trim().min(1, "must not be empty");
+const path = z.string().min(1, "must not be empty");
+const variables = z.record(z.string().regex(/^[A-Za-z_]\w*$/), z.string().regex(/^[^\0]*$/), {
+  error: (issue) => (issue.code === "invalid_key" ? "not a name that a variable can have" : undefined),
+});
+const name = z
+  .string()
+  .regex(/^[A-Za-z0-9][\w.-]{0,99}$/, "use up to 100 letters, digits, dots, hyphens and underscores");
+const resumable = { model: word, thinking: thinkingLevel, env: variables, ...budgetShape };
+
+export const resumeSchema = strictObject({ ...resumable, text: z.string() }).partial();
+
+export const reserveSchema = strictObject({ name, cwd: path, base: word, env: variables, note: path, log: path })
+  .partial()
+  .required({ name: true });
+
+export const nodeSchema = strictObject({
+  url: word.optional(),
+  ca: path.optional(),
+  since: z.number(),
+  name: word,
+  runs: z.int().min(1),
+  labels: z.array(word.toLowerCase()),
+  state: z.enum(["serving", "draining", "leaving"]),
+});
+
+export const submissionSchema = strictObject({
+  ...resumable,
+  task: z.string(),
+  attachments: z.array(z.any()),
+  agent: word,
+  tools: z.array(z.string()),
+  cwd: path,
+  name,
+  after: z.array(word),
+  ownProcess: z.boolean(),
+  pool: word,
+  files: z.array(path),
+  worktree: z.boolean(),
+  base: word,
+  setup: word,
+  verify: z.array(word),
+  escalate: word,
+  schema: z.any(),
+  packet: z.any(),
+  fromParent: z.boolean(),
+  batch: strictObject({ name, file: path }),
+  rewrite: path,
+  session: path,
+  pipedAt: z.int().min(0),
+  hardLimits: z.boolean(),
+  remote: z.boolean(),
+  on: word,
+  retry: strictObject({ maxRetries: z.int().min(0), baseDelayMs: z.number().min(0) }).partial(),
+  conversation: z.union([z.array(z.any()), z.literal("offered")]),
+})
+  .partial()
+  .required({ task: true, attachments: true });
+
+export function validate<T>(schema: z.ZodType<T>, value: unknown): T {
+  const result = schema.safeParse(value);
+  if (result.success) return result.data;
+  const { path: where, message } = firstProblem(result.error);
+  throw new DeputyError(`Bad option ${where.join(".")}: ${message}`);
+}

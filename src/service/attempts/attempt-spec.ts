@@ -1,0 +1,97 @@
+import { randomUUID } from "node:crypto";
+import { loadConfig } from "../../config/config.ts";
+import { configPathsOf } from "../../config/config-paths.ts";
+import type { AttemptSpec } from "../../core/protocol/host.ts";
+import type { Confinement } from "../../core/protocol/workspace.ts";
+import { type Budget, defaultTurnCap } from "../../core/run/budget.ts";
+import { type Plan, type PromptParts, termsOf } from "../../core/run/plan.ts";
+import { spentOf } from "../../core/run/progress.ts";
+import type { Variables } from "../../core/variables.ts";
+import type { ServiceContext } from "../context.ts";
+import type { Environment } from "../runs/environment.ts";
+import { givenVariablesOf, type RunRecord, workFolderOf } from "../runs/record.ts";
+
+const LOST_VARIABLES = "A restart took these variables out of your shell, so do nothing that depends on them:";
+
+/** `confinement` is looked for only if the worker is to have a shell. */
+export type OpenWorkspace = Pick<AttemptSpec, "paths" | "hasPrivateFiles" | "notes"> & { confinement?: Confinement };
+
+export function shellEnvOf(record: RunRecord, { caller, secrets }: Environment): Variables {
+  return { ...caller.env, ...record.variables, ...secrets };
+}
+
+export function budgetFor({ history }: Pick<ServiceContext, "history">, { budget, agent }: Plan): Budget {
+  return { ...budget, maxTurns: budget.maxTurns ?? defaultTurnCap(history.mostTurns(agent)) };
+}
+
+function maskKeyOf(settings: ServiceContext["settings"]): string {
+  const stored = settings.get("mask-key", "id");
+  if (stored) return stored;
+  const key = randomUUID();
+  settings.set("mask-key", "id", key);
+  return key;
+}
+
+/** All that a host needs to carry out a run's current attempt. */
+export function specOf(
+  { ledger, history, paths, settings }: ServiceContext,
+  record: RunRecord,
+  environment: Environment,
+  { confinement, ...workspace }: OpenWorkspace,
+): AttemptSpec {
+  const { id, plan, progress, cause } = record;
+  const warn = (text: string): void => ledger.note(record, { type: "warning", text });
+  const terms = termsOf(plan, record.worktree !== undefined);
+  const prompt = (): PromptParts => ({
+    task: ledger.store.task(id),
+    inputs: ledger.store.attachments(id).filter((input) => !("original" in input)),
+    earlier: ledger.store.earlierResults(id),
+    terms,
+  });
+  const folder = ledger.folderOf(id);
+  const hasTask = record.attempt > 1 && folder.hasSession() && progress.taskDelivered;
+  if (progress.taskDelivered && !hasTask)
+    warn("The run's Pi session was gone, so the worker began again from the task.");
+
+  const lacksShell = confinement?.kind === "unavailable";
+  if (lacksShell) warn(`The worker has no shell. ${confinement.cause}`);
+  // Without a shell it needs the search tools, which that would have stood in for.
+  const tools = lacksShell
+    ? [
+        ...new Set([
+          ...plan.tools.filter((tool) => tool !== "bash"),
+          ...(plan.tools.includes("read") ? ["grep", "find", "ls"] : []),
+        ]),
+      ]
+    : plan.tools;
+  const recovering = cause === "recovery" || cause === "requeue";
+
+  return {
+    ...workspace,
+    run: id,
+    plan: { ...plan, cwd: workFolderOf(record), tools },
+    given: givenVariablesOf(record),
+    choice: record.choice,
+    sessionFile: folder.session,
+    prompt: hasTask ? undefined : prompt(),
+    maskKey: maskKeyOf(settings),
+    inbox: record.inbox,
+    env: shellEnvOf(record, environment),
+    notes: [
+      ...(environment.lost?.length ? [`${LOST_VARIABLES} ${environment.lost.join(", ")}`] : []),
+      ...workspace.notes,
+    ],
+    budget: budgetFor({ history }, plan),
+    spent: spentOf(progress),
+    repliesSeen: progress.replies,
+    mendRoundsLeft: plan.mendRounds - progress.mendRounds,
+    search:
+      (plan.tools.includes("web_search") &&
+        loadConfig(configPathsOf(paths.agentDir, environment.caller, plan.cwd)).config.webSearch) ||
+      {},
+    hasReported: progress.report !== undefined,
+    recovering,
+    crashed: cause === "recovery",
+    wrapping: record.order === "wrap",
+  };
+}

@@ -1,0 +1,55 @@
+import { statSync } from "node:fs";
+import { join } from "node:path";
+import { isWithin } from "../../core/paths.ts";
+import { type Scope, scopeCovers, scopesOverlap } from "../../core/run/scope.ts";
+import type { RunRecord } from "../runs/record.ts";
+
+const isFile = (path: string): boolean => statSync(path, { throwIfNoEntry: false })?.isFile() === true;
+
+const topsOf = ({ root, entries }: Scope): string[] => entries.map(({ base }) => join(root, base));
+
+/** Undefined for a reader, and for a run in a worktree. */
+export function scopeInPlace({ plan, worktree }: RunRecord): Scope | undefined {
+  return plan.scope && !worktree ? { root: plan.cwd, entries: plan.scope } : undefined;
+}
+
+/** Also while it waits for its next attempt. */
+export const hasBegun = ({ status, cause, attempt }: RunRecord): boolean =>
+  status.state === "running" || (attempt > 1 && cause !== "resume" && cause !== "steer");
+
+/** The writers that work in place, in the order in which they became ready. Those whose scopes overlap take turns. */
+export class WriteLocks {
+  readonly #line: { record: RunRecord; scope: Scope; tops: string[] }[] = [];
+
+  /** Puts the run in line if it is not, and gives the nearest run before it that it has to wait for. */
+  join(record: RunRecord): RunRecord | undefined {
+    const scope = scopeInPlace(record);
+    if (scope && !this.#line.some((entry) => entry.record === record))
+      this.#line.push({ record, scope, tops: topsOf(scope) });
+    return this.ahead(record);
+  }
+
+  ahead(record: RunRecord): RunRecord | undefined {
+    const scope = scopeInPlace(record);
+    if (!scope) return undefined;
+    const place = this.#line.findLastIndex((entry) => entry.record === record);
+    const tops = topsOf(scope);
+    // A batch puts thousands in line, so most are ruled out by a cheap test.
+    const isNear = (other: string): boolean => tops.some((top) => isWithin(top, other) || isWithin(other, top));
+    return this.#line.findLast(
+      (entry, index) =>
+        (place < 0 || index < place) && entry.tops.some(isNear) && scopesOverlap(entry.scope, scope, isFile),
+    )?.record;
+  }
+
+  leave(record: RunRecord): void {
+    const place = this.#line.findIndex((entry) => entry.record === record);
+    if (place >= 0) this.#line.splice(place, 1);
+  }
+
+  /** A writer that has begun, and may change one of these files. */
+  workingOn(paths: string[]): RunRecord | undefined {
+    const begun = this.#line.filter(({ record }) => hasBegun(record));
+    return begun.find(({ scope }) => paths.some((path) => scopeCovers(scope, path)))?.record;
+  }
+}

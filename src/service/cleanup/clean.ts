@@ -1,0 +1,221 @@
+import { existsSync, readdirSync } from "node:fs";
+import { rm } from "node:fs/promises";
+import { loadUserConfig, maxAgeMsOf } from "../../config/config.ts";
+import { DeputyError, messageOf } from "../../core/errors.ts";
+import type { Caller, Cleaned, CleanSettings } from "../../core/protocol/api.ts";
+import { labelOf } from "../../core/run/run.ts";
+import { listOf } from "../../core/text/text.ts";
+import { projectOf } from "../../system/locations.ts";
+import { withLock } from "../../system/locks.ts";
+import { isPending } from "../../workspace/changes/change-set.ts";
+import { isSameVersion, versionAt } from "../../workspace/changes/versions.ts";
+import { yieldIfDue } from "../../workspace/files.ts";
+import { isAncestor, readingGit } from "../../workspace/git/branch.ts";
+import { repositoryGit } from "../../workspace/git/git.ts";
+import { differences } from "../../workspace/git/trees.ts";
+import { refreshApplied, withEndedRun } from "../landing/landing.ts";
+import type { Engine } from "../runs/lifecycle.ts";
+import type { RunRecord } from "../runs/record.ts";
+import { upgradeWorktree } from "../workspaces/format-1.ts";
+import { nameKey, type StoredReservation } from "../workspaces/reservations.ts";
+import { kindOf } from "../workspaces/run-paths.ts";
+import { RunWorktree, type WorktreeOwner } from "../workspaces/run-worktree.ts";
+import { expireCaches } from "./caches.ts";
+import { fillReserve, releaseReserve } from "./disk-reserve.ts";
+import { forecastRetirement, type Retirement } from "./dry-run.ts";
+
+interface How extends Pick<CleanSettings, "discard" | "dryRun"> {
+  byName: boolean;
+  isOld: boolean;
+}
+
+/** A clean that the user asks for. It works on a full disk, and has freed the space when it returns. */
+export async function cleanWithReserve(engine: Engine, caller: Caller, settings: CleanSettings): Promise<Cleaned[]> {
+  const { ledger, paths, workspaces } = engine.workshop;
+  releaseReserve(paths.state);
+  ledger.store.flush();
+  try {
+    return await clean(engine, caller, settings);
+  } finally {
+    if (!settings.dryRun) await workspaces.trash.empty();
+    ledger.store.flush();
+    fillReserve(paths.state);
+  }
+}
+
+/** Removes finished worktrees and old runs, or one run by name. Work that was never applied goes only if it is discarded. */
+export async function clean(
+  engine: Engine,
+  caller: Caller,
+  { run, olderThanMs, discard, dryRun }: CleanSettings,
+): Promise<Cleaned[]> {
+  const { ledger, settings, paths, workspaces } = engine.workshop;
+  const named = { byName: true, isOld: true, discard, dryRun };
+  const origin = projectOf(caller.cwd);
+  const members = run === undefined ? [] : ledger.store.allMembers(run, origin);
+  if (members.length > 0) {
+    const cleaned: Cleaned[] = [];
+    for (const id of members) cleaned.push(await cleanRun(engine, id, named));
+    return cleaned;
+  }
+  if (run !== undefined) {
+    const unused = ledger.store.idByName(run, origin) ? undefined : settings.get("reservation", nameKey(origin, run));
+    return [
+      await (unused ? cleanReservation(engine, unused, named) : cleanRun(engine, ledger.find(run, origin).id, named)),
+    ];
+  }
+  if (discard) throw new DeputyError("Name the run whose work is to be discarded.");
+
+  const before = Date.now() - (olderThanMs ?? maxAgeMsOf(loadUserConfig(paths.agentDir)));
+  // These go first, since saving a worktree's work takes room.
+  if (!dryRun) await Promise.all([workspaces.dropSpares(), expireCaches(engine, Infinity)]);
+  const results: Cleaned[] = [];
+  for (const { id } of ledger.store.ended()) {
+    await yieldIfDue();
+    results.push(...(await cleanIfDue(engine, id, before, dryRun)));
+  }
+  for (const { id, name } of Object.values(settings.all("reservation"))) {
+    if (!ledger.store.get(id)) results.push({ run: name, removed: [], left: isReserved(name) });
+  }
+  if (!dryRun) await workspaces.dropSpares();
+  return results;
+}
+
+/** One run's part of a plain clean. Runs that ended by `before` are old. A failure here spares only this run. */
+export async function cleanIfDue(engine: Engine, id: string, before: number, dryRun?: boolean): Promise<Cleaned[]> {
+  const { ledger } = engine.workshop;
+  const record = ledger.live.has(id) ? undefined : ledger.store.get(id);
+  if (record?.status.state !== "ended") return [];
+  const isOld = record.status.endedAt <= before;
+  if (!isOld && !(record.worktree && existsSync(record.worktree.path))) return [];
+  const stays = (error: unknown): Cleaned => ({
+    run: labelOf(record),
+    removed: [],
+    left: `It stays: ${messageOf(error)}`,
+  });
+  return [await cleanRun(engine, id, { byName: false, isOld, dryRun }).catch(stays)];
+}
+
+const isReserved = (name: string): string => `It is reserved. Clean it by name: deputy clean ${name}`;
+
+function cleanRun(engine: Engine, id: string, how: How): Promise<Cleaned> {
+  const { ledger, settings, workspaces } = engine.workshop;
+  return withEndedRun(engine, id, async (record) => {
+    if (!how.discard) await refreshApplied(engine, record, how.dryRun);
+    const { worktree, name = "" } = record;
+    const cleaned: Cleaned = { run: labelOf(record), removed: [] };
+    if (worktree?.reserved && !how.byName) return { ...cleaned, left: isReserved(name) };
+    const retire = async (owner: WorktreeOwner): Promise<Retirement> =>
+      how.dryRun
+        ? await forecastRetirement(workspaces, owner, record)
+        : { left: await workspaces.useWorktree(record, (one) => one.retire(how.byName)) };
+    const retired =
+      worktree && (await cleanWorktree(engine, Object.assign(record, { worktree }), cleaned, how, retire));
+    if (worktree && !worktree.reserved && !how.dryRun)
+      settings.set("reservation", nameKey(record.origin, name), undefined);
+    const isUnsaved = kindOf(record) === "scoped" && existsSync(workspaces.folderOf(id));
+    // Without its repository, the run's folder may have the only copy of a worktree's work.
+    const hasBranch = worktree && existsSync(worktree.repository.commonDir);
+    if (!hasBranch && !cleaned.left && !how.discard && (isUnsaved || engine.view(record).unapplied))
+      cleaned.left = `Its ${record.plan.rewrite === undefined ? "work" : "rewrite"} was never applied. Apply it, or pass --discard.`;
+    const { output } = ledger.folderOf(id);
+    const coming = retired?.outputs?.map((path) => path.replace(/\/.*/s, "")) ?? [];
+    const outputs = [...new Set([...(existsSync(output) ? readdirSync(output) : []), ...coming])].sort();
+    if (outputs.length > 0 && how.isOld && !how.discard)
+      cleaned.left =
+        `${cleaned.left ?? ""} It has files in ${output} (${listOf(outputs)}). Move them, or pass --discard.`.trim();
+    const follower = [...ledger.live.values()].find((other) => other.awaited.includes(id));
+    if (follower) cleaned.left ??= `Run ${labelOf(follower)} waits for it.`;
+    if (cleaned.left || !how.isOld) {
+      if (worktree && !how.dryRun) ledger.save(record);
+      return cleaned;
+    }
+    cleaned.removed.push("run");
+    if (how.dryRun) return cleaned;
+    // The folders go first: that makes room for the store's write, and a folder that stayed would be recovered as a run.
+    for (const path of [workspaces.folderOf(id), ledger.folderOf(id).path]) workspaces.trash.add(path);
+    ledger.store.delete(id);
+    ledger.announce(id);
+    return cleaned;
+  });
+}
+
+function cleanReservation(engine: Engine, claimed: StoredReservation, how: How): Promise<Cleaned> {
+  const { workspaces, settings, ledger } = engine.workshop;
+  const key = nameKey(claimed.origin, claimed.name);
+  const save = (): void => settings.set("reservation", key, { key: "", ...claimed });
+  return withLock(key, async () => {
+    const cleaned: Cleaned = { run: claimed.name, removed: [] };
+    await cleanWorktree(engine, claimed, cleaned, how, async () => {
+      if (how.dryRun) return await forecastRetirement(workspaces, claimed);
+      await upgradeWorktree(workspaces, claimed, save);
+      const worktree = new RunWorktree(workspaces, claimed, save);
+      const left = worktree.exists ? await worktree.retire(await worktree.save(), undefined) : undefined;
+      if (!left) await worktree.dropUnusedBranch();
+      return { left };
+    });
+    if (how.dryRun) return cleaned;
+    // Work that stays keeps the name, by which it can be discarded later.
+    if (cleaned.left) save();
+    else settings.set("reservation", key, undefined);
+    await rm(ledger.folderOf(claimed.id).path, { recursive: true, force: true });
+    return cleaned;
+  });
+}
+
+/** `retire` saves and removes the worktree, or in a dry run says what that would do. */
+async function cleanWorktree(
+  { workshop }: Engine,
+  owner: WorktreeOwner & Pick<RunRecord, "changeSet">,
+  cleaned: Cleaned,
+  { isOld, discard, dryRun }: How,
+  retire: (owner: WorktreeOwner) => Promise<Retirement>,
+): Promise<Retirement> {
+  const { worktree: tree } = owner;
+  const existed = existsSync(tree.path);
+  const hasRepository = existsSync(tree.repository.commonDir);
+  let retired: Retirement = {};
+  try {
+    if (!discard && hasRepository && (existed || tree.reserved)) retired = await retire(owner);
+    else if (!discard && existed) retired.left = `The worktree ${tree.path} stays, because its repository is gone.`;
+    else if (discard && !dryRun) {
+      new RunWorktree(workshop.workspaces, owner).remove();
+      if (tree.linkedGitDir) await rm(tree.linkedGitDir, { recursive: true, force: true });
+      Object.assign(tree, { linkedGitDir: undefined, reserved: undefined });
+    }
+    cleaned.left = retired.left;
+    if (existed && !cleaned.left) cleaned.removed.push("worktree");
+    if (cleaned.left || !isOld || !tree.base || !hasRepository || retired.branch === "unused") return retired;
+
+    if (!discard && (retired.branch === "moved" || !(await hasLanded(owner)))) {
+      const cure = workshop.ledger.store.get(owner.id) ? "Apply it" : "Merge it";
+      cleaned.left = `Its work was never applied, and is on the branch ${tree.branch}. ${cure}, or pass --discard.`;
+      return retired;
+    }
+    const git = repositoryGit(tree.repository, owner.gitEnv);
+    const checkout = await git.text(["for-each-ref", "--format=%(worktreepath)", `refs/heads/${tree.branch}`]);
+    if (checkout && checkout !== tree.path) throw new Error(`its branch ${tree.branch} is checked out in ${checkout}.`);
+    // Unlike update-ref, this also refuses a branch that is being rebased.
+    if (!dryRun && (await git.commitOf(`refs/heads/${tree.branch}`))) await git.bytes(["branch", "-D", tree.branch]);
+    cleaned.removed.push("branch");
+  } catch (error) {
+    cleaned.left = `${existsSync(tree.path) ? `The worktree ${tree.path} stays` : "It stays"}: ${messageOf(error)}`;
+  }
+  return retired;
+}
+
+/** Applied by Deputy, merged by hand, or deleted by hand. A branch holds no change to a submodule's files. */
+async function hasLanded({
+  worktree: tree,
+  gitEnv,
+  changeSet,
+}: WorktreeOwner & Pick<RunRecord, "changeSet">): Promise<boolean> {
+  const git = readingGit(tree.repository, gitEnv, existsSync(tree.repository.root));
+  const tip = await git.commitOf(`refs/heads/${tree.branch}`);
+  if (!tip || (changeSet?.state === "applied" && changeSet.commit === tip)) return true;
+  if (!(await isAncestor(git, tip, "HEAD"))) return false;
+  const onBranch = new Set((await differences(git, tree.base ?? tip, tip)).map(({ path }) => path));
+  for (const { path, tip: version } of changeSet?.files.filter(isPending) ?? [])
+    if (!onBranch.has(path) && !isSameVersion(await versionAt(tree.repository.root, path), version)) return false;
+  return true;
+}

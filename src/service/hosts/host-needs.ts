@@ -1,0 +1,90 @@
+import { hash } from "node:crypto";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { delimiter, dirname, join, resolve } from "node:path";
+import { isTrusted } from "../../config/trust.ts";
+import { DeputyError } from "../../core/errors.ts";
+import type { Caller } from "../../core/protocol/api.ts";
+import type { Plan } from "../../core/run/plan.ts";
+import { isIncidental, looksSecret, pick, type Variables } from "../../core/variables.ts";
+import { readPiJson, stampOf } from "../../system/files.ts";
+import { expandHome, packageRoot, type StatePaths } from "../../system/locations.ts";
+import { programIn } from "../../system/programs.ts";
+
+const PI_PACKAGE = "@earendil-works/pi-coding-agent";
+
+/** Read only when a request is made, so a host cannot learn them by watching its own start. */
+const SHAPES_REQUESTS =
+  /^(PI|NODE|SSL|AWS|AZURE|GOOGLE|GCLOUD|CLOUDFLARE|ANTHROPIC|OPENAI)_|_(PROXY|BASE_URL)$|^HOME$/i;
+
+/** What a host must be, to serve a run. */
+export interface HostNeeds {
+  /** Equal for runs that may share a host, unless they differ in a variable that the host turns out to read. */
+  key: string;
+  pi: string;
+  cwd: string;
+  trusted: boolean;
+  env: Variables;
+}
+
+export function hostNeedsOf(
+  paths: StatePaths,
+  caller: Caller,
+  plan: Pick<Plan, "cwd" | "ownProcess" | "offline">,
+): HostNeeds {
+  const pi = findPi(caller);
+  const env = plan.offline ? { ...caller.env, PI_OFFLINE: "1" } : caller.env;
+  // A project's own Pi settings and extensions can add providers, so such a project gets a Pi started inside it.
+  const projectSetup = setupStampOf(join(plan.cwd, ".pi"));
+  const trusted = (plan.ownProcess || projectSetup.length > 0) && isTrusted(plan.cwd, paths.agentDir);
+  const cwd = trusted || plan.ownProcess ? plan.cwd : paths.state;
+
+  const models = JSON.stringify(readPiJson(join(paths.agentDir, "models.json")) ?? {});
+  // A header or a key that comes from a command may depend on any variable.
+  const runsCommands = models.includes('":"!');
+  const credentials = pick(
+    env,
+    (name, value) =>
+      !isIncidental(name) &&
+      (runsCommands ||
+        looksSecret(name, value) ||
+        SHAPES_REQUESTS.test(name) ||
+        models.includes(`$${name}`) ||
+        models.includes(`\${${name}}`)),
+  );
+  delete credentials.PI_CODING_AGENT_DIR;
+  // Tokens are refreshed in place and Pi reads them again by itself, so only which logins there are matters.
+  const logins = Object.keys(readPiJson(join(paths.agentDir, "auth.json")) ?? {});
+  const setup = [setupStampOf(paths.agentDir), trusted && projectSetup, models, logins];
+  const key = hash("sha256", JSON.stringify([pi, stampOf(pi), cwd, Object.entries(credentials).sort(), setup]));
+  return { key, pi, cwd, trusted, env };
+}
+
+/** Changes with the settings and extensions of a Pi config folder, which a host reads only once. */
+function setupStampOf(folder: string): string[] {
+  const extensions = join(folder, "extensions");
+  const names = stampOf(extensions) === "" ? [] : readdirSync(extensions);
+  const files = names.flatMap((name) =>
+    [name, `${name}/index.ts`, `${name}/index.js`].map((file) => join(extensions, file)),
+  );
+  return [join(folder, "settings.json"), ...files].map(stampOf).filter((stamp) => stamp !== "");
+}
+
+export function findPi({ env, cwd, pi }: Caller): string {
+  const onPath = (command: string): string | undefined => programIn(env.PATH?.split(delimiter) ?? [], command);
+  if (env.DEPUTY_PI) {
+    const named = expandHome(env.DEPUTY_PI, env);
+    const path = named.includes("/") ? resolve(cwd, named) : onPath(named);
+    if (path && existsSync(path)) return path;
+    throw new DeputyError(`DEPUTY_PI is "${env.DEPUTY_PI}", but there is no Pi there. Correct it or unset it.`);
+  }
+  const found = pi ?? onPath("pi") ?? piBesideDeputy();
+  if (found) return resolve(cwd, found);
+  throw new DeputyError(`Pi is not installed. Run "npm install -g ${PI_PACKAGE}", or set DEPUTY_PI to where it is.`);
+}
+
+function piBesideDeputy(): string | undefined {
+  const folders = createRequire(join(packageRoot(), "package.json")).resolve.paths(PI_PACKAGE) ?? [];
+  const manifest = folders.map((folder) => join(folder, PI_PACKAGE, "package.json")).find((path) => existsSync(path));
+  return manifest && join(dirname(manifest), JSON.parse(readFileSync(manifest, "utf8")).bin.pi);
+}

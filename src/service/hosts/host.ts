@@ -1,0 +1,194 @@
+import { type ChildProcess, spawn } from "node:child_process";
+import { randomBytes } from "node:crypto";
+import type { Socket } from "node:net";
+import { join } from "node:path";
+import { DeputyError } from "../../core/errors.ts";
+import {
+  type AttemptSpec,
+  type AttemptUpdate,
+  type FromHost,
+  HOST_VARIABLE,
+  type HostHello,
+  type ModelAnswer,
+  type ToHost,
+} from "../../core/protocol/host.ts";
+import type { CatalogueEntry } from "../../core/run/plan.ts";
+import { oneLine } from "../../core/text/text.ts";
+import { isIncidental, type Variables, WORKER_VARIABLE } from "../../core/variables.ts";
+import { jsonLineWriter } from "../../system/json-stream.ts";
+import { packageRoot, type StatePaths } from "../../system/locations.ts";
+import type { HostNeeds } from "./host-needs.ts";
+
+/** Generous, because Pi installs missing packages when it starts. */
+const START_LIMIT_MS = 120_000;
+const EXIT_GRACE_MS = 5000;
+
+/** A busy host reports every two seconds. Counted in ticks, so that a machine's sleep is not taken for silence. */
+const WATCH_TICK_MS = 10_000;
+const SILENT_TICKS_TO_KILL = 12;
+
+export interface AttemptListener {
+  onNews(news: AttemptUpdate): void;
+  onHostDeath(cause: string): void;
+}
+
+/** A host was ended from outside, so trying again on another is likely to work. */
+export class HostLost extends DeputyError {}
+
+/** The service's handle on one host process. */
+export class Host {
+  readonly id = randomBytes(8).toString("hex");
+  readonly needs: HostNeeds;
+  readonly attempts = new Map<string, AttemptListener>();
+  readonly ready: Promise<HostHello>;
+  readonly exited: Promise<void>;
+  hello: HostHello | undefined;
+  saturated = false;
+  megabytes = 0;
+  stopping = false;
+
+  readonly #child: ChildProcess;
+  readonly #greeted = Promise.withResolvers<HostHello>();
+  readonly #models = new Map<string | undefined, Promise<ModelAnswer>>();
+  readonly #asks = new Map<number, PromiseWithResolvers<unknown>>();
+  #silentTicks = 0;
+  #lastAsk = 0;
+  #socket: Socket | undefined;
+  #send: (order: ToHost) => void = () => {};
+  #stderr = "";
+
+  constructor(paths: StatePaths, needs: HostNeeds) {
+    this.needs = needs;
+    this.#child = spawnPi(paths, needs, `${this.id}:${paths.hostSocket}`);
+    this.#child.stdin?.on("error", () => {});
+    this.#child.stderr?.setEncoding("utf8").on("data", (text: string) => {
+      this.#stderr = (this.#stderr + text).slice(-4000);
+      process.stderr.write(text);
+    });
+
+    const startLimit = setTimeout(() => {
+      this.#greeted.reject(new DeputyError(`Pi (${needs.pi}) did not start in two minutes. See ${paths.log}.`));
+      this.kill();
+    }, START_LIMIT_MS);
+    this.ready = this.#greeted.promise.finally(() => clearTimeout(startLimit));
+    this.ready.catch(() => {});
+
+    this.exited = new Promise<string>((resolve) => {
+      this.#child.on("error", (error) => resolve(error.message));
+      this.#child.on("exit", (code, signal) => {
+        // A child of Pi can hold its stderr open, so the last of it gets a moment to arrive and no more.
+        const report = (): void => resolve(signal ?? `exit status ${code}`);
+        this.#child.on("close", report);
+        setTimeout(report, 100);
+      });
+    }).then((cause) => this.#died(cause));
+
+    const watch = setInterval(() => {
+      if (this.attempts.size + this.#asks.size > 0 && ++this.#silentTicks > SILENT_TICKS_TO_KILL) this.kill();
+    }, WATCH_TICK_MS);
+    void this.exited.then(() => clearInterval(watch));
+  }
+
+  get pid(): number {
+    return this.hello?.pid ?? this.#child.pid ?? 0;
+  }
+
+  attach(socket: Socket, hello: HostHello): void {
+    this.#socket = socket;
+    this.#send = jsonLineWriter(socket);
+    this.hello = hello;
+    this.#greeted.resolve(hello);
+    socket.on("close", () => this.stop());
+  }
+
+  receive(message: FromHost): void {
+    this.#silentTicks = 0;
+    if (message.type === "load") [this.saturated, this.megabytes] = [message.saturated, message.megabytes];
+    else if (message.type === "resolved") this.#asks.get(message.ask)?.resolve(message.answer);
+    else if (message.type !== "hello") this.attempts.get(message.run)?.onNews(message);
+  }
+
+  /** Whether the host would have started the same under another environment. Its `PATH` only led to Pi. */
+  suits(env: Variables): boolean {
+    const matters = (name: string): boolean => name !== "PATH" && name !== "PI_CODING_AGENT_DIR" && !isIncidental(name);
+    const names = this.hello?.consultsAll === false ? this.hello.consulted : Object.keys({ ...env, ...this.needs.env });
+    return env === this.needs.env || names.every((name) => env[name] === this.needs.env[name] || !matters(name));
+  }
+
+  resolveModel(model: string | undefined): Promise<ModelAnswer> {
+    const known = this.#models.get(model);
+    if (known) return known;
+    const answered = this.#ask<ModelAnswer>({ type: "resolve", model }).then((answer) => {
+      // Pi may still be fetching its catalogue, so a miss is asked again next time.
+      if ("error" in answer) this.#models.delete(model);
+      return answer;
+    });
+    this.#models.set(model, answered);
+    return answered;
+  }
+
+  catalogue(): Promise<CatalogueEntry[]> {
+    return this.#ask({ type: "catalogue" });
+  }
+
+  #ask<Answer>(question: { type: "resolve" | "catalogue"; model?: string }): Promise<Answer> {
+    if (this.stopping) return Promise.reject(new HostLost("Pi exited. Try again.", "service"));
+    const ask = ++this.#lastAsk;
+    const pending = Promise.withResolvers<unknown>();
+    this.#asks.set(ask, pending);
+    this.send({ ...question, ask });
+    return pending.promise.finally(() => this.#asks.delete(ask)) as Promise<Answer>;
+  }
+
+  start(spec: AttemptSpec, listener: AttemptListener): void {
+    this.attempts.set(spec.run, listener);
+    this.send({ type: "start", spec });
+  }
+
+  send(order: ToHost): void {
+    this.#send(order);
+  }
+
+  /** Pi exits when its input closes. */
+  stop(): void {
+    if (this.stopping) return;
+    this.stopping = true;
+    this.#socket?.end();
+    this.#child.stdin?.end();
+    const escalation = setTimeout(() => this.kill(), EXIT_GRACE_MS);
+    void this.exited.then(() => clearTimeout(escalation));
+  }
+
+  /** Signals the group, as a wrapper script may stand in front of Pi. Once the child is reaped its id may be another's. */
+  kill(): void {
+    this.stopping = true;
+    const { pid, exitCode, signalCode } = this.#child;
+    if (pid !== undefined && exitCode === null && signalCode === null) process.kill(-pid, "SIGKILL");
+  }
+
+  #died(cause: string): void {
+    this.stopping = true;
+    this.#socket?.destroy();
+    const complaint = /^\s*(?:\w*Error|FATAL ERROR): (.*)/m.exec(this.#stderr)?.[1] ?? this.#stderr;
+    const said = complaint.trim() === "" ? "" : `: ${oneLine(complaint, 300)}`;
+    const failure = `Pi (${this.needs.pi}) did not start (${cause})${said.replace(/\.$/, "")}. Check that it runs by itself.`;
+    this.#greeted.reject(/^SIG(KILL|TERM)$/.test(cause) ? new HostLost(failure) : new DeputyError(failure));
+    for (const ask of this.#asks.values()) ask.reject(new HostLost(`Pi exited (${cause}). Try again.`, "service"));
+    for (const listener of [...this.attempts.values()]) listener.onHostDeath(cause);
+  }
+}
+
+function spawnPi(paths: StatePaths, needs: HostNeeds, address: string): ChildProcess {
+  const args = [
+    ...["--mode", "rpc", "--no-session", "--no-mcp", "--no-skills", "--no-prompt-templates", "--no-context-files"],
+    ...[needs.trusted ? "--approve" : "--no-approve", "--extension", join(packageRoot(), "dist", "host.ts")],
+  ];
+  // A script runs on the service's Node: the one on the caller's PATH may be too old, or not there at all.
+  const [command, ...before] = /\.[cm]?js$/.test(needs.pi) ? [process.execPath, needs.pi] : [needs.pi];
+  return spawn(command, [...before, ...args], {
+    cwd: needs.cwd,
+    env: { ...needs.env, PI_CODING_AGENT_DIR: paths.agentDir, [HOST_VARIABLE]: address, [WORKER_VARIABLE]: "host" },
+    stdio: ["pipe", "ignore", "pipe"],
+    detached: true,
+  });
+}

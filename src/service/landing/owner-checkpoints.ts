@@ -1,0 +1,155 @@
+import { hash } from "node:crypto";
+import { globSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { loadUserConfig, maxAgeMsOf } from "../../config/config.ts";
+import { realFolder } from "../../config/config-paths.ts";
+import { DeputyError } from "../../core/errors.ts";
+import { parseJsonLine } from "../../core/json-lines.ts";
+import type { Caller, Restored } from "../../core/protocol/api.ts";
+import type { CheckpointListing } from "../../core/protocol/setup.ts";
+import { oneLine } from "../../core/text/text.ts";
+import { projectOf } from "../../system/locations.ts";
+import { withLock } from "../../system/locks.ts";
+import { changeOf } from "../../workspace/changes/change-set.ts";
+import { VersionStore } from "../../workspace/changes/versions.ts";
+import { covers } from "../../workspace/files.ts";
+import type { Checkpoint, Checkpoints } from "../../workspace/git/checkpoint.ts";
+import type { Git } from "../../workspace/git/git.ts";
+import { bytesOf, countFitting, keepOnly, repositoryBytes } from "../../workspace/git/prune.ts";
+import { reversed, storeDifferences, withTempFolder } from "../../workspace/git/trees.ts";
+import type { Engine } from "../runs/lifecycle.ts";
+import { gitEnvOf } from "../workspaces/reservations.ts";
+import { refuseBusyFiles } from "./landing.ts";
+
+const DEFAULT_MAX_MB = 256;
+/** A large deletion can still be taken back after the prompt that asks about it. */
+const ALWAYS_KEPT = 3;
+/** Pruning rewrites a store, so expired checkpoints gather for this long before it is done for their sake. */
+const PRUNE_DELAY_MS = 7 * 86_400_000;
+
+type Stored = CheckpointListing & Checkpoint & { folder: string };
+
+/**
+ * The checkpoints that an owner takes of its project, turn by turn. Each project has a store. The first release had one for
+ * each week, and those are read until they expire.
+ */
+export class OwnerCheckpoints {
+  readonly #engine: Engine;
+  readonly #caller: Caller;
+  readonly #folder: string;
+  readonly #root: string;
+
+  constructor(engine: Engine, caller: Caller) {
+    this.#engine = engine;
+    this.#caller = caller;
+    this.#folder = projectOf(realFolder(caller.cwd));
+    this.#root = join(engine.workshop.paths.state, "timeline");
+    expireCheckpoints(engine);
+  }
+
+  take(label: string): Promise<CheckpointListing> {
+    const store = join(this.#root, hash("sha256", this.#folder).slice(0, 16));
+    return withLock(`timeline ${this.#folder}`, async () => {
+      const checkpoints = await this.#open(store);
+      const listing = this.#keep(store, await checkpoints.take(), label);
+      await this.#prune(store, checkpoints.git).catch(console.error);
+      return listing;
+    });
+  }
+
+  /** The newest first. */
+  list(): CheckpointListing[] {
+    return globSync("*/*.json", { cwd: this.#root })
+      .map((path) => this.#read(join(this.#root, path)))
+      .filter((stored) => stored !== undefined)
+      .sort((a, b) => b.at.localeCompare(a.at))
+      .map(({ id, label, at }) => ({ id, label, at }));
+  }
+
+  /** Ignored files stay as they are. With `dryRun` it says only what would change. */
+  restore(id: string, dryRun: boolean): Promise<Restored> {
+    return withLock(`timeline ${this.#folder}`, () => this.#restore(id, dryRun));
+  }
+
+  async #restore(id: string, dryRun: boolean): Promise<Restored> {
+    const [path] = /^\w+$/.test(id) ? globSync(`*/${id}.json`, { cwd: this.#root }) : [];
+    const target = path && this.#read(join(this.#root, path));
+    if (!target)
+      throw new DeputyError(
+        `This project has no checkpoint ${oneLine(id, 40)}. It may have expired, or made room for newer ones.`,
+      );
+    const store = join(this.#root, dirname(path));
+    const checkpoints = await this.#open(store);
+    const now = await checkpoints.take();
+    const isIgnored = covers(now.outside);
+    const all = reversed(await checkpoints.changesBetween(target, now));
+    // A file that the checkpoint holds is not left out for a rule that this very restore takes back.
+    const changesRules = all.some(({ path }) => /(^|\/)\.gitignore$/.test(path));
+    const changes = all.filter(({ path, to }) => !isIgnored(path) || (changesRules && to !== undefined));
+    if (dryRun || changes.length === 0) return { changed: changes.map(changeOf), conflicts: [] };
+    const saved = this.#keep(store, now, `Before going back to ${id}`).id;
+    refuseBusyFiles(this.#engine, this.#folder, changes);
+    return await withTempFolder(async (folder) => {
+      const versions = new VersionStore(folder);
+      const edits = (await storeDifferences(checkpoints.git, changes, versions)).map((one) => ({
+        ...one,
+        store: versions,
+      }));
+      const { written, conflicts } = await this.#engine.workshop.workspaces.checkout.write(this.#folder, edits);
+      return { changed: written.map(changeOf), conflicts, saved };
+    });
+  }
+
+  /** The older checkpoints are cut to half their limit, so that this is seldom needed. */
+  async #prune(store: string, git: Git): Promise<void> {
+    const { cleanup } = loadUserConfig(this.#engine.workshop.paths.agentDir);
+    const maxBytes = (cleanup?.checkpointMaxMb ?? DEFAULT_MAX_MB) * 2 ** 20;
+    const files = globSync("*.json", { cwd: store }).map((name) => join(store, name));
+    const overdue = oldestKept(this.#engine) - PRUNE_DELAY_MS;
+    const isOverdue = files.some((path) => statSync(path).mtimeMs < overdue);
+    const total = await repositoryBytes(git);
+    if (!isOverdue && total <= maxBytes) return;
+
+    const current = files.flatMap((path) => this.#read(path) ?? []).sort((a, b) => b.at.localeCompare(a.at));
+    const trees = current.map(({ tree }) => tree);
+    const newestBytes = await bytesOf(git, trees.slice(0, ALWAYS_KEPT));
+    if (!isOverdue && total <= newestBytes + maxBytes) return;
+    const count = await countFitting(git, trees, newestBytes + maxBytes / 2);
+    const kept = new Set(current.slice(0, count).map(({ id }) => join(store, `${id}.json`)));
+    for (const path of files) if (!kept.has(path)) rmSync(path);
+    await keepOnly(git, trees.slice(0, count));
+  }
+
+  #open(store: string): Promise<Checkpoints> {
+    return this.#engine.workshop.workspaces.checkpointsOf(this.#folder, gitEnvOf(this.#caller), store);
+  }
+
+  #keep(store: string, checkpoint: Checkpoint, label: string): CheckpointListing {
+    const listing = {
+      id: this.#engine.workshop.ledger.newId(),
+      label: oneLine(label, 100),
+      at: new Date().toISOString(),
+    };
+    const stored: Stored = { ...listing, ...checkpoint, folder: this.#folder };
+    writeFileSync(join(store, `${listing.id}.json`), JSON.stringify(stored));
+    return listing;
+  }
+
+  #read(path: string): Stored | undefined {
+    const stored = parseJsonLine<Stored>(readFileSync(path, "utf8"));
+    const isCurrent = stored?.folder === this.#folder && Date.parse(stored.at) > oldestKept(this.#engine);
+    return isCurrent ? stored : undefined;
+  }
+}
+
+function oldestKept({ workshop }: Engine): number {
+  return Date.now() - maxAgeMsOf(loadUserConfig(workshop.paths.agentDir));
+}
+
+/** A store goes when the last checkpoint that was put in it is old. */
+export function expireCheckpoints(engine: Engine): void {
+  const root = join(engine.workshop.paths.state, "timeline");
+  for (const store of globSync("*", { cwd: root }).map((name) => join(root, name))) {
+    if (statSync(store).mtimeMs < oldestKept(engine)) rmSync(store, { recursive: true, force: true });
+  }
+}

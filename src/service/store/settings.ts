@@ -1,0 +1,52 @@
+import type { ModelVerdict } from "../../core/protocol/setup.ts";
+import type { PoolRule } from "../../core/run/plan.ts";
+import { projectOf } from "../../system/locations.ts";
+import type { StoredReservation } from "../workspaces/reservations.ts";
+import type { Sql } from "./sql.ts";
+
+interface Kinds {
+  /** Under `id`: what a cluster knows this agent folder by. */
+  machine: string;
+  /** Under `id`: the key of the digests in masks. */
+  "mask-key": string;
+  /** By model. */
+  "learned-limit": number;
+  /** By pool: what `deputy pools set` has set. */
+  pool: PoolRule;
+  /** By model. */
+  verdict: ModelVerdict;
+  /** By project and name: the last run that asked for a name that was taken. */
+  namesake: string;
+  /** By project. */
+  preset: string;
+  /** By project and name. `key` is that of the request that made it. */
+  reservation: StoredReservation & { key: string };
+}
+
+/** What the service has learned or been told, apart from runs. */
+export class Settings {
+  readonly #sql: Sql;
+
+  constructor(sql: Sql) {
+    this.#sql = sql;
+  }
+
+  all<K extends keyof Kinds>(kind: K): Record<string, Kinds[K]> {
+    const sql = "SELECT '[' || json_quote(name) || ',' || value || ']' FROM settings WHERE kind = ?";
+    return Object.fromEntries(this.#sql.parsed<[string, Kinds[K]]>(sql, kind));
+  }
+
+  get<K extends keyof Kinds>(kind: K, name: string): Kinds[K] | undefined {
+    return this.#sql.parsed<Kinds[K]>("SELECT value FROM settings WHERE kind = ? AND name = ?", kind, name)[0];
+  }
+
+  /** The preset that is active in the project of a folder. */
+  presetIn(folder: string): string | undefined {
+    return this.get("preset", projectOf(folder));
+  }
+
+  set<K extends keyof Kinds>(kind: K, name: string, value: Kinds[K] | undefined): void {
+    if (value === undefined) this.#sql.run("DELETE FROM settings WHERE kind = ? AND name = ?", kind, name);
+    else this.#sql.run("INSERT OR REPLACE INTO settings VALUES (?, ?, ?)", kind, name, JSON.stringify(value));
+  }
+}

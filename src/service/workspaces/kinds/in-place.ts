@@ -1,0 +1,288 @@
+import { hash } from "node:crypto";
+import { existsSync } from "node:fs";
+import { join, relative } from "node:path";
+import { isWithin } from "../../../core/paths.ts";
+import type { Mount, ShellView } from "../../../core/protocol/workspace.ts";
+import type { Verdict } from "../../../core/run/run.ts";
+import { listOf } from "../../../core/text/text.ts";
+import { realPathOf } from "../../../guard/policy/real-path.ts";
+import { type Merge, mergeWithGit } from "../../../workspace/changes/merge.ts";
+import { type Difference, isSameVersion, versionAt } from "../../../workspace/changes/versions.ts";
+import { overwrite } from "../../../workspace/changes/write-files.ts";
+import type { Part } from "../../../workspace/copies/inventory.ts";
+import {
+  childOf,
+  covers,
+  gitFolderOf,
+  isFile,
+  isFolder,
+  listFiles,
+  makeParents,
+  moveTree,
+  parentsOf,
+  statsOf,
+} from "../../../workspace/files.ts";
+import { BranchSwitch } from "../../../workspace/git/branch-switch.ts";
+import { Git, onDisk, type RawPath, rawOf, readable } from "../../../workspace/git/git.ts";
+import type { History } from "../../../workspace/git/known-versions.ts";
+import { restoreStashes } from "../../../workspace/git/ref-changes.ts";
+import { gitMounts, ignoringUnremovable, removeRedirections } from "../git-controls.ts";
+import { mkdirIfPossible } from "../isolation.ts";
+import { JsonFile } from "../json-file.ts";
+import type { Recorded } from "../recorder.ts";
+import { Throwaways } from "../throwaway.ts";
+import type { Attempt } from "../workspace.ts";
+import { NOTHING } from "./layered.ts";
+import { RecordedWorkspace, type Writable } from "./recorded.ts";
+
+/** Of the new files in a folder that is too large to save, this much is listed, and removed by an undo. */
+const MOST_LISTED_BYTES = 256 * 2 ** 20;
+
+interface Start extends History {
+  /** The commit that the files which git writes in private were last brought up to. */
+  followed: string;
+  /** The protected paths that git may have to change. */
+  tracked: string[];
+}
+
+/** A writer whose writes are the checkout's. Only tracked config is written in private, and follows a switch of branch. */
+export class InPlaceWorkspace extends RecordedWorkspace {
+  protected readonly part: Part = NOTHING;
+  readonly #switch =
+    this.repository?.root === this.paths.root ? new BranchSwitch(this.repository, this.record.gitEnv) : undefined;
+  readonly #start = new JsonFile<Start>(join(this.folder, "start.json"));
+
+  /** For each file that a tool is writing, the change that this may come to. */
+  readonly #writing = new JsonFile<Record<RawPath, Partial<Recorded>>>(join(this.folder, "writing.json"));
+
+  override async beforeWrite(file: string): Promise<void> {
+    const { root, cwd, live } = this.paths;
+    const [path] = isWithin(cwd, file) ? this.isolation.inside([file]) : [];
+    if (!path || this.isActive || covers(this.isolation.inside(live))(path)) return;
+    const parent = parentsOf(path).find((folder) => statsOf(root, folder)) ?? "";
+    const mode = (statsOf(root, parent)?.mode ?? 0) & 0o7777;
+    const from = await this.store.add(root, path);
+    const folders = from || parent === "" ? [] : [{ path: join(rawOf(root), parent), from: mode, to: mode }];
+    this.#writing.set({ ...this.#writing.get(), [path]: { files: [{ path, from, to: from }], folders } });
+  }
+
+  override async afterWrite(file?: string): Promise<void> {
+    const all = this.#writing.get() ?? {};
+    for (const path of file ? this.isolation.inside([file]) : Object.keys(all)) {
+      const { files: [change] = [], folders } = all[path] ?? {};
+      const to = change && (await this.store.add(this.paths.root, path));
+      if (change && to !== change.from) this.add({ files: [{ ...change, to }], folders });
+      delete all[path];
+      this.#writing.set(all);
+    }
+  }
+
+  override async open(attempt: Attempt): Promise<void> {
+    await this.afterWrite();
+    await super.open(attempt);
+  }
+
+  override async beforeCommand(): Promise<void> {
+    // A sandbox can close only what exists. Git shows no empty folder, and the service removes this again.
+    if (await this.isolation.isConfined()) mkdirIfPossible(join(this.paths.cwd, ".pi"));
+    await this.look(true);
+  }
+
+  async view(): Promise<ShellView> {
+    const { paths, repository, folder, isolation } = this;
+    if (!(await isolation.isConfined())) return await this.viewOf([]);
+    const canMount = await isolation.canMount();
+    const { tracked } = this.#start.get() ?? this.#start.set(await this.#survey(canMount));
+
+    const guarded: Mount[] = [];
+    for (const path of paths.protected) {
+      if (!tracked.includes(path)) guarded.push({ path: realPathOf(path), grant: "read" });
+      else if (isWithin(paths.cwd, path) && statsOf(path, "")?.isDirectory())
+        guarded.push(...(await (await isolation.throwaways(folder)).mountsFor(path)));
+    }
+    return await this.viewOf(
+      [
+        ...(await this.mountsAbove()),
+        { path: paths.cwd, grant: "write" },
+        ...(repository
+          ? [
+              ...gitMounts(repository),
+              ...(canMount ? ignoringUnremovable(repository, folder, isolation.inside(this.secretPaths)) : []),
+            ]
+          : []),
+        ...(await this.#lockedMounts()),
+        ...guarded,
+      ],
+      { locked: this.locked.map((path) => join(paths.root, readable(path))) },
+    );
+  }
+
+  override async hasStrayWrites(): Promise<boolean> {
+    await this.followSwitch();
+    return (await this.#privateWrites()).some(({ isNew }) => !isNew);
+  }
+
+  override async dropStrayWrites(): Promise<string[]> {
+    const writes = await this.#privateWrites();
+    const { root } = this.paths;
+    const files: Difference[] = [];
+    let room = MOST_LISTED_BYTES;
+    for (const { path, file } of writes.filter(({ isNew }) => isNew)) {
+      makeParents(root, path);
+      moveTree(file, onDisk(root, path));
+      room -= statsOf(root, path)?.size ?? 0;
+      if (room >= 0 && !gitFolderOf(path)) files.push({ path, from: undefined, to: await this.store.add(root, path) });
+    }
+    this.add({ files });
+    for (const { layer } of this.#privateFolders()) this.context.trash.add(layer);
+    const isLocked = covers(this.locked);
+    const refused = writes.flatMap(({ path, isNew }) => (isNew ? [] : path));
+    const large = refused.filter(isLocked).map(readable);
+    if (large.length > 0)
+      this.warn(
+        `These are in a folder that is too large to save for an undo, so its changes to them were dropped: ${listOf(large)}`,
+      );
+    return [...large, ...(await this.dropInPlace(refused.filter((path) => !isLocked(path))))];
+  }
+
+  async finish(verdict: Verdict): Promise<Verdict> {
+    if (this.repository) removeRedirections(this.repository);
+    await this.afterWrite();
+    await this.afterCommand();
+    await this.followSwitch();
+    await this.#restoreConfig();
+    await this.dropStrayWrites();
+    await this.endRecording();
+    this.isolation.toolFolders(this.paths).keepNewCaches(join(this.folder, "layers"));
+    return verdict;
+  }
+
+  protected writable(): Writable {
+    const { root, cwd } = this.paths;
+    const { commonDir, gitDir } = (this.repository?.root === root && this.repository) || {};
+    const [own = "", ...gitDirs] = [cwd, ...new Set([commonDir ?? [], gitDir ?? []].flat())].map((path) =>
+      rawOf(relative(root, path)),
+    );
+    const isOwn = (path: RawPath): boolean => !path.startsWith("../") && (own === "" || covers([own])(path));
+    // The other worktrees' git folders are read-only, and so are no concern of this run.
+    const others = `${gitDirs[0]}/worktrees`;
+    const backup = join(this.context.backupsFolder, hash("sha256", `${root}\0${cwd}`).slice(0, 16));
+    return {
+      tops: [own, ...gitDirs.filter((path) => !isOwn(path))],
+      gitDirs,
+      skips: (path) => path === others,
+      backup,
+    };
+  }
+
+  /** Names changes that were written in private. A stash that the worker popped may have been their source, so it comes back. */
+  protected async dropInPlace(paths: RawPath[]): Promise<string[]> {
+    const { gitDir = "" } = this.repository ?? {};
+    const { droppedStashes = [] } = this.changeSet.repositories?.[rawOf(gitDir)] ?? {};
+    const git = (): Git => new Git(this.paths.root, this.record.gitEnv);
+    if (paths.length > 0 && droppedStashes.length > 0 && (await restoreStashes(git(), droppedStashes)) > 0)
+      this.warn(
+        "Some of the changes that it took from the stash could not be written, so they are in the stash again.",
+      );
+    return this.drop(paths);
+  }
+
+  /** For the part of the project that lies outside the run's folder. */
+  protected async mountsAbove(): Promise<Mount[]> {
+    return [];
+  }
+
+  /** Gives the checkout what a switch of branch has changed in private. */
+  protected async followSwitch(): Promise<void> {
+    const { cwd, root } = this.paths;
+    const start = this.#start.get();
+    if (!start?.followed || (start.tracked.length === 0 && cwd === root)) return;
+    const head = await this.#switch?.head();
+    if (!this.#switch || !head || head === start.followed) return;
+    const isOwn = covers(this.isolation.inside([cwd]));
+    const isGuarded = covers(this.isolation.inside(start.tracked));
+    const wasPrivate = (path: RawPath): boolean => isGuarded(path) || (cwd !== root && !isOwn(path));
+    const { changes, others } = await this.#switch.changes(start.followed, head, start, wasPrivate, this.store);
+    await this.write(changes);
+    this.#start.set({ ...start, followed: head });
+    if (others.length > 0)
+      this.warn(
+        `HEAD now has changes to files that the worker may not change, so yours differ from it. Look at "git diff" for: ${listOf(others.map(readable))}`,
+      );
+  }
+
+  /** Gives the checkout changes that were made in private. Their paths are relative to the project. */
+  protected async write(changes: Difference[]): Promise<void> {
+    const { root } = this.paths;
+    const merge: Merge = (...sides) => mergeWithGit(...sides, new Git(root, this.record.gitEnv));
+    const conflicts: string[] = [];
+    for (const change of changes) {
+      const result = await this.context.checkout.write(root, [{ ...change, store: this.store }], { merge });
+      this.add({ files: result.written });
+      conflicts.push(...result.conflicts);
+    }
+    if (conflicts.length > 0)
+      this.warn(`These changed meanwhile, so the run's changes to them were dropped: ${listOf(conflicts)}`);
+  }
+
+  /** A file that could not be saved is read-only. A folder of them is written in private, and only its new files land. */
+  async #lockedMounts(): Promise<Mount[]> {
+    const mounts: Mount[] = [];
+    for (const path of this.locked.map((one) => join(this.paths.root, readable(one)))) {
+      const throwaways = statsOf(path, "")?.isDirectory() ? await this.isolation.throwaways(this.folder) : undefined;
+      mounts.push((await throwaways?.overlayFor(path)) ?? { path, grant: "read" });
+    }
+    return mounts;
+  }
+
+  #privateFolders(): { top: RawPath; layer: string }[] {
+    const { root, cwd } = this.paths;
+    const config = this.isolation.inside(this.#start.get()?.tracked.filter((path) => isWithin(cwd, path)) ?? []);
+    return [...config, ...this.locked]
+      .map((top) => ({ top, layer: Throwaways.layerOf(join(this.folder, "layers"), join(root, readable(top))) }))
+      .filter(({ layer }) => existsSync(layer));
+  }
+
+  /** Where tracked config and folders that could not be saved differ from the checkout. `isNew` ones may land. */
+  async #privateWrites(): Promise<{ path: RawPath; file: Buffer; isNew: boolean }[]> {
+    const { root } = this.paths;
+    const writes = [];
+    for (const { top, layer } of this.#privateFolders()) {
+      const isLocked = this.locked.includes(top);
+      for (const [name, stamp] of await listFiles(layer)) {
+        const path = childOf(top, name);
+        const isThere = statsOf(root, path) !== undefined;
+        if (isFolder(stamp) || !(isThere || isFile(stamp))) continue;
+        if (isThere && isFile(stamp) && isSameVersion(await versionAt(layer, name), await versionAt(root, path)))
+          continue;
+        writes.push({ path, file: onDisk(layer, name), isNew: isLocked && !isThere });
+      }
+    }
+    return writes;
+  }
+
+  async #survey(canMount: boolean): Promise<Start> {
+    const { root, cwd } = this.paths;
+    const { known = [], tracked = [] } =
+      (await this.#switch?.survey(canMount ? this.paths.protected : [], cwd !== root)) ?? {};
+    const start = ((tracked.length > 0 || cwd !== root) && (await this.#switch?.head())) || "";
+    return { known, start, followed: start, tracked };
+  }
+
+  /** A single file of tracked config is real, so what the worker itself changed in it is put back. */
+  async #restoreConfig(): Promise<void> {
+    const { root, cwd } = this.paths;
+    const start = this.#start.get();
+    if (!start) return;
+    for (const path of this.isolation.inside(start.tracked.filter((one) => isWithin(cwd, one)))) {
+      const own = this.changeSet.files.find(
+        (file) => join(rawOf(this.changeSet.root), file.path) === join(rawOf(root), path),
+      );
+      if (!own || own.tip === own.base || (await this.#switch?.isUsersOwn(path, start))) continue;
+      const { output } = this.context.ledger.folderOf(this.record.id);
+      await overwrite(output, [{ path, to: own.tip, store: this.store }]);
+      await this.write([{ path, from: own.tip, to: own.base }]);
+      this.warn(`${readable(path)} is protected, so it was put back. What it held instead is in ${output}.`);
+    }
+  }
+}

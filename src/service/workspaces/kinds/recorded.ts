@@ -1,0 +1,137 @@
+import { relative } from "node:path";
+import { listOf } from "../../../core/text/text.ts";
+import { Backup } from "../../../workspace/changes/backup.ts";
+import type { Area } from "../../../workspace/changes/backup-selection.ts";
+import {
+  type ChangeSet,
+  versionsIn,
+  withChanges,
+  withOtherChanges,
+  withoutUndone,
+} from "../../../workspace/changes/change-set.ts";
+import type { Difference } from "../../../workspace/changes/versions.ts";
+import { reversed } from "../../../workspace/changes/write-files.ts";
+import { type RawPath, rawOf, readable } from "../../../workspace/git/git.ts";
+import { shortName } from "../../../workspace/git/ref-changes.ts";
+import { type Recorded, Recorder } from "../recorder.ts";
+import { maskFinder } from "../secret-files.ts";
+import type { Attempt } from "../workspace.ts";
+import { LayeredWorkspace } from "./layered.ts";
+
+/** What a run can write, and the folder for the backup of that. */
+export type Writable = Pick<Area, "tops" | "gitDirs" | "skips"> & { backup: string };
+
+/** A writer's workspace, for what it writes straight to the checkout. That is added to its change set command by command. */
+export abstract class RecordedWorkspace extends LayeredWorkspace {
+  #recorder: Recorder | undefined;
+  #withMasks: Difference[] = [];
+
+  protected abstract writable(): Writable;
+
+  /** Nothing of an earlier attempt is still running. */
+  override async open(attempt: Attempt): Promise<void> {
+    await super.open(attempt);
+    await this.afterCommand();
+  }
+
+  override async beforeExtension(): Promise<void> {
+    await this.look(true);
+  }
+
+  override async afterCommand(): Promise<string | undefined> {
+    return this.isActive ? await this.look(false) : undefined;
+  }
+
+  /** The last look can have failed, if the project was not there. */
+  override async changes(): Promise<ChangeSet> {
+    await this.endRecording();
+    return this.changeSet;
+  }
+
+  protected get isActive(): boolean {
+    return this.#hasBegun && this.#open().isActive;
+  }
+
+  protected get locked(): RawPath[] {
+    return this.#hasBegun ? this.#open().locked : [];
+  }
+
+  /** Gives what the worker must be told. */
+  protected async look(isActive: boolean): Promise<string | undefined> {
+    const { root } = this.paths;
+    this.requireFolder(root);
+    await this.#open().look(isActive);
+    const edits = this.#withMasks.splice(0).map((change) => reversed({ ...change, store: this.store }));
+    if (edits.length === 0) return undefined;
+    const { written } = await this.context.checkout.write(root, edits, { mayLeave: async (all) => all });
+    this.add({ files: written });
+    const text = `Masks only stand for secrets, so the changes that put them in these files were taken back: ${listOf(written.map(({ path }) => readable(path)))}`;
+    this.warn(text);
+    return text;
+  }
+
+  protected async endRecording(): Promise<void> {
+    try {
+      await this.afterCommand();
+    } finally {
+      this.#recorder?.close();
+      this.#recorder = undefined;
+    }
+  }
+
+  /** Adds what is in the checkout already. The files' paths are relative to the project. */
+  protected add({ files = [], folders = [], repositories = {} }: Partial<Recorded>): void {
+    if (files.length + folders.length + Object.keys(repositories).length === 0) return;
+    const before = this.changeSet;
+    const set = withChanges(withoutUndone(before), this.paths.root, files, "checkout", this.store);
+    this.changeSet = withOtherChanges(set, { folders, repositories });
+    this.store.dropLarge(versionsIn(before), versionsIn(this.changeSet));
+  }
+
+  get #hasBegun(): boolean {
+    return this.#recorder !== undefined || Recorder.hasBegunIn(this.folder);
+  }
+
+  #open(): Recorder {
+    if (this.#recorder) return this.#recorder;
+    const { root, cwd, live } = this.paths;
+    const { backup, skips, ...places } = this.writable();
+    const { hidden, skipped } = this.isolation.leftOut;
+    const others = new Set([
+      ...hidden,
+      ...skipped,
+      ...this.isolation.inside([
+        ...live,
+        ...this.isolation.toolFolders(this.paths).caches(),
+        ...this.isolation.closedInHome(this.paths),
+      ]),
+    ]);
+    const area: Area = {
+      ...places,
+      project: this.context.projectAt(root, this.repository, this.record.gitEnv),
+      cwd: rawOf(relative(root, cwd)),
+      skips: (path, isFolder) => others.has(path) || skips(path, isFolder),
+    };
+    this.#recorder = new Recorder(area, Backup.open(backup, root), this.store, this.folder, (recorded) => {
+      const hasMask = maskFinder(this.paths, this.store);
+      this.#withMasks = hasMask ? recorded.files.filter(hasMask) : [];
+      this.add(recorded);
+      this.#mention(recorded);
+    });
+    return this.#recorder;
+  }
+
+  #mention({ tooLarge, repositories }: Recorded): void {
+    if (tooLarge.length > 0)
+      this.warn(
+        `These new files are too large to be listed, and an undo leaves them: ${listOf(tooLarge.map(readable))}`,
+      );
+    const lost = Object.values(repositories).flatMap(({ refs, droppedStashes }) => [
+      ...Object.entries(refs).flatMap(([name, { to }]) =>
+        to || name.startsWith("refs/remotes/") ? [] : shortName(name),
+      ),
+      ...(droppedStashes.length > 0 ? ["stashed changes"] : []),
+    ]);
+    if (lost.length > 0) this.warn(`It deleted these from git, and an undo brings them back: ${listOf(lost)}`);
+  }
+}

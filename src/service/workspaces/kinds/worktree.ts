@@ -1,0 +1,235 @@
+import { existsSync } from "node:fs";
+import { join, relative } from "node:path";
+import type { Mount, ShellView } from "../../../core/protocol/workspace.ts";
+import type { Verdict } from "../../../core/run/run.ts";
+import { isNarrow, scopeMatcher } from "../../../core/run/scope.ts";
+import { listOf } from "../../../core/text/text.ts";
+import { type ChangeSet, withChanges } from "../../../workspace/changes/change-set.ts";
+import { sparingUncommittedWork } from "../../../workspace/changes/uncommitted.ts";
+import { overwrite } from "../../../workspace/changes/write-files.ts";
+import type { ChangeRules, Work } from "../../../workspace/copies/worktree.ts";
+import { covers, gitFolderOf } from "../../../workspace/files.ts";
+import { CACHE } from "../../../workspace/generated.ts";
+import { readingGit, tipOf, type Worktree, withCommit } from "../../../workspace/git/branch.ts";
+import { type Git, readable } from "../../../workspace/git/git.ts";
+import { rewriteEditOf } from "../../runs/rewrites.ts";
+import { mkdirIfPossible } from "../isolation.ts";
+import { isSecret, RunWorktree } from "../run-worktree.ts";
+import { maskFinder } from "../secret-files.ts";
+import { runSetUp } from "../set-up.ts";
+import { type Attempt, Workspace } from "../workspace.ts";
+
+/** A private copy of the whole project, whose changes go to a branch. */
+export class WorktreeWorkspace extends Workspace {
+  readonly #tree = this.record.worktree as Worktree;
+  readonly #worktree = new RunWorktree(this.context, { ...this.record, worktree: this.#tree }, () =>
+    this.context.ledger.save(this.record),
+  );
+  readonly #output = this.context.ledger.folderOf(this.record.id).output;
+  #attempt: Attempt | undefined;
+
+  override async open(attempt: Attempt): Promise<void> {
+    await super.open(attempt);
+    this.#attempt = attempt;
+    const { setup } = this.record.plan;
+    const isNew = !this.#worktree.exists;
+    try {
+      if (isNew) await this.#create();
+      else await this.#worktree.git.updateRefs(this.store);
+      if (setup && !this.#tree.isSetUp) await this.#setUp(attempt, isNew);
+    } catch (error) {
+      if (isNew) this.#worktree.remove();
+      throw error;
+    } finally {
+      this.context.ledger.save(this.record);
+    }
+    await this.#worktree.takeBack(this.#output);
+  }
+
+  async view(): Promise<ShellView> {
+    const { paths, isolation, record } = this;
+    const { files } = this.#worktree;
+    const canMount = await isolation.canMount();
+    const mounts = await files.mounts({ canMount, canOverlay: await isolation.canOverlay() });
+    if (!canMount) {
+      // What the set-up command linked to in the checkout must stay readable.
+      const shown = mounts.map(
+        (mount): Mount => (record.plan.setup && mount.grant === "hidden" ? { ...mount, grant: "read" } : mount),
+      );
+      return await isolation.view(paths, this.folder, shown, { relocated: files.path });
+    }
+    const checkout: Mount[] = record.plan.setup
+      ? [{ path: this.#checkoutAlias, grant: "read", source: paths.root }]
+      : [];
+    return await isolation.view(paths, this.folder, [
+      ...mounts,
+      { path: files.path, grant: "read", link: paths.root },
+      ...checkout,
+    ]);
+  }
+
+  override async hasStrayWrites(): Promise<boolean> {
+    const { files } = this.#worktree;
+    const rules = this.#rules();
+    const changed = files.copy.changesIn(await files.list());
+    // Outside its scope, ignored files and installs do not land either.
+    const isStray = (path: string): boolean =>
+      !rules.isInScope(path) && !CACHE.test(path) && !gitFolderOf(path) && !rules.isCovered(path);
+    if (!this.#tree.reserved && this.paths.scope && changed.some(isStray)) return true;
+    const mayDrop =
+      rules.hasMask !== undefined || changed.some((path) => rules.isProtected(path) || !rules.isInScope(path));
+    return mayDrop && (await this.#worktree.collect(this.changeSet, rules)).dropped.length > 0;
+  }
+
+  /** It is made again from what is saved, since what was built in it may come from the dropped changes. */
+  override async dropStrayWrites(): Promise<string[]> {
+    const { store } = this;
+    const work = await this.#save();
+    if (work.dropped.length > 0) this.dropOutsideWrites();
+    await this.keepingInstalls(this.#tree.path, async (moved) => {
+      for (const path of work.listing.keys()) if (moved(path)) work.listing.delete(path);
+      const stays = this.#tree.reserved || (await this.#worktree.retire(work, this.#output));
+      if (!stays) return await this.open(this.#attempt as Attempt);
+      await overwrite(
+        this.#tree.path,
+        work.dropped.map(({ path, from }) => ({ path, to: from, store })),
+      );
+    });
+    return this.#drop(work.dropped);
+  }
+
+  override async beforeCheck(): Promise<void> {
+    const { record, store, paths } = this;
+    const rewritten = record.plan.rewrite === undefined ? undefined : rewriteEditOf(this.context.ledger, record);
+    if (rewritten) await overwrite(join(this.#tree.path, relative(paths.root, paths.cwd)), [{ ...rewritten, store }]);
+    await this.#worktree.files.outdateBuilds();
+  }
+
+  async finish(verdict: Verdict): Promise<Verdict> {
+    const left = await this.retire(false);
+    const { saved } = this.#tree;
+    if (saved && this.#worktree.exists) await this.#worktree.git.moveHeadTo(saved, this.store);
+    if (left) this.warn(left);
+    if (this.changeSet.state !== "applied") this.mentionInstalls(this.changeSet, "after you apply it");
+    return verdict;
+  }
+
+  /** A worktree that was left, or is reserved, may have been worked in since. */
+  override async changes(): Promise<ChangeSet> {
+    if (this.#worktree.exists) await this.#save();
+    else await this.#catchUp();
+    return this.changeSet;
+  }
+
+  /** Saves the work to the branch and removes the worktree. Gives the reason if it has to stay. */
+  async retire(byName: boolean): Promise<string | undefined> {
+    const { record } = this;
+    const tree = this.#tree;
+    const work = this.#worktree.exists ? await this.#save() : await this.#catchUp();
+    if (tree.reserved && !byName) return undefined;
+    // What is in a reserved worktree may be the user's own, and its run's folder goes with it.
+    const output = tree.reserved ? undefined : this.#output;
+    const left = work && (await this.#worktree.retire(work, output));
+    if (left) return left;
+    if (work?.outputs.length)
+      this.warn(
+        `Git ignores these files of the run, which are kept in ${output}: ${listOf(work.outputs.map(readable))}`,
+      );
+    tree.reserved = undefined;
+    if (this.changeSet.files.length === 0) await this.#worktree.dropUnusedBranch();
+    if (!tree.base) record.changeSet = undefined;
+    return undefined;
+  }
+
+  /** The work so far, as a commit that no ref holds. The worker notices nothing. */
+  async snapshot(): Promise<Pick<Work, "commit" | "tree"> | undefined> {
+    return this.#worktree.exists ? await this.#worktree.collect(this.changeSet, this.#rules()) : undefined;
+  }
+
+  async #create(): Promise<void> {
+    const { record, paths, store } = this;
+    const { files } = this.#worktree;
+    const copying = await this.isolation.copying();
+    if (!this.#tree.base) await this.#worktree.fixBase(record.plan.base, copying);
+    await this.#catchUp();
+    await this.#worktree.create(copying);
+    // A branch holds files as filters leave them, and none of a submodule's.
+    await overwrite(
+      files.path,
+      this.changeSet.files.map(({ path, tip }) => ({ path, to: tip, store })),
+    );
+    mkdirIfPossible(join(files.path, relative(paths.root, paths.cwd)));
+    for (const { base, folder } of paths.scope?.entries ?? [])
+      if (folder) mkdirIfPossible(join(files.path, relative(paths.root, paths.cwd), base));
+    this.#worktree.seal();
+  }
+
+  /** What the command writes, such as a lock file, is not the worker's change. */
+  async #setUp(attempt: Attempt, isNew: boolean): Promise<void> {
+    const { record, paths } = this;
+    const tree = this.#tree;
+    const { files, git } = this.#worktree;
+    if (!isNew) await this.#save();
+    const before = await files.list();
+    const checkout = (await this.isolation.canMount()) ? this.#checkoutAlias : paths.root;
+    const failure = await runSetUp(record, attempt, { paths, view: await this.view(), checkout });
+    const isFresh = !failure && !tree.reserved && tree.saved === tree.base && this.changeSet.files.length === 0;
+    const work = isFresh ? await this.#worktree.save(undefined, undefined, "Output of the set-up command") : undefined;
+    if (work && work.commit !== tree.base) await git.moveHeadTo(work.commit, this.store);
+    if (work) [tree.base, files.contents.start, record.changeSet] = [work.commit, work.commit, undefined];
+    files.copy.adopt(before, await files.list());
+    files.save();
+    if (failure) throw failure;
+    tree.isSetUp = true;
+  }
+
+  /** In the sandbox the worktree covers the checkout, which is then shown here. */
+  get #checkoutAlias(): string {
+    return join(this.folder, "checkout");
+  }
+
+  get #usersGit(): Git {
+    const { repository } = this.#tree;
+    return readingGit(repository, this.record.gitEnv, existsSync(repository.root));
+  }
+
+  async #save(): Promise<Work> {
+    const work = await this.#worktree.save(this.changeSet, this.#rules());
+    const { head, changes, commit } = work;
+    const { base } = this.#tree;
+    const set = { ...withChanges(this.changeSet, this.paths.root, changes, "private", this.store), commit };
+    this.changeSet = head && base ? await sparingUncommittedWork(set, this.#usersGit, { base, head }, this.store) : set;
+    this.#drop(work.dropped);
+    for (const { root, branch } of work.strays)
+      this.warn(
+        `The worker left commits behind that are not part of its result. They are in ${root}, on the branch ${branch}.`,
+      );
+    return work;
+  }
+
+  async #catchUp(): Promise<undefined> {
+    const tree = this.#tree;
+    const tip = await tipOf(tree, this.record.gitEnv);
+    if (!tip) return;
+    this.changeSet = await withCommit(this.record.changeSet, tree, tip, this.#usersGit, this.store);
+    tree.saved = tip;
+  }
+
+  /** A reader's changes are all dropped, as it was told. */
+  #drop(changes: Work["dropped"]): string[] {
+    return this.paths.scope ? this.drop(changes.map(({ path }) => path)) : [];
+  }
+
+  #rules(): ChangeRules {
+    const { root, scope } = this.paths;
+    const matches = scope ? scopeMatcher(scope) : () => this.#tree.reserved === true;
+    return {
+      isInScope: scope && !isNarrow(scope.entries) ? () => true : (path) => matches(join(root, readable(path))),
+      isProtected: covers(this.protectedPaths()),
+      isCovered: this.coveredPaths(),
+      isSecret,
+      isAuthored: this.authored(),
+      hasMask: maskFinder(this.paths, this.store),
+    };
+  }
+}

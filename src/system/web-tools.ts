@@ -1,0 +1,83 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { join } from "node:path";
+import { text } from "node:stream/consumers";
+import { parseJsonLine } from "../core/json-lines.ts";
+import type { SearchSettings, WebReply, WebRequest } from "../core/protocol/web.ts";
+import { asData } from "../core/run/plan.ts";
+import { textResult } from "../core/tool-result.ts";
+import type { Variables } from "../core/variables.ts";
+import { packageRoot } from "./locations.ts";
+import { currentRelease } from "./release.ts";
+
+const PAGE_CHARS = 20_000;
+const DOCUMENTS_KEPT = 4;
+/** For all of a call: a slow server, each fallback, and a page that is hard to parse. */
+const CALL_LIMIT_MS = 60_000;
+
+/** Each call is a process of its own, so that no page can stall or swell a Pi. */
+async function ask(
+  request: WebRequest,
+  env: Partial<Variables>,
+  signal?: AbortSignal,
+): Promise<{ source: string; text: string }> {
+  const args = ["--max-old-space-size=768", join(packageRoot(), "dist", "web.cjs")];
+  const child = spawn(currentRelease().node, args, {
+    env,
+    signal,
+    timeout: CALL_LIMIT_MS,
+    killSignal: "SIGKILL",
+    stdio: ["pipe", "pipe", "ignore"],
+  });
+  child.stdin.on("error", () => {}).end(JSON.stringify(request));
+  const [output] = await Promise.all([text(child.stdout), once(child, "close")]);
+  const reply = parseJsonLine<WebReply>(output) ?? { error: "It took more than a minute, or too much memory." };
+  if ("error" in reply) throw new Error(reply.error);
+  return reply;
+}
+
+/** In the shape of Pi's tool definitions, for the owner and for workers alike. */
+export function webTools(settings: SearchSettings, env: Partial<Variables>): { name: string }[] {
+  const documents = new Map<string, { source: string; text: string }>();
+  const search = {
+    name: "web_search",
+    label: "Web search",
+    description: "Search the web. Gives titles, URLs and snippets.",
+    parameters: {
+      type: "object",
+      properties: { query: { type: "string" }, count: { type: "number", description: "1 to 20, default 8" } },
+      required: ["query"],
+    },
+    async execute(_call: string, { query, count }: { query: string; count?: number }, signal?: AbortSignal) {
+      const found = await ask(
+        { query, count: Math.max(1, Math.min(20, Math.floor(count || 8))), settings },
+        env,
+        signal,
+      );
+      return textResult(asData("results", { from: found.source }, found.text));
+    },
+  };
+  const fetch = {
+    name: "fetch_content",
+    label: "Fetch",
+    description: "Read a public web page as Markdown, or a text, JSON or PDF file. Long ones come in pages.",
+    parameters: {
+      type: "object",
+      properties: { url: { type: "string" }, page: { type: "number", description: "From 1" } },
+      required: ["url"],
+    },
+    async execute(_call: string, { url, page: asked }: { url: string; page?: number }, signal?: AbortSignal) {
+      const page = Math.max(1, Math.floor(asked || 1));
+      // Later pages come from the same version of the document as the first.
+      const document = (page > 1 && documents.get(url)) || (await ask({ url }, env, signal));
+      documents.set(url, document);
+      for (const old of [...documents.keys()].slice(0, -DOCUMENTS_KEPT)) documents.delete(old);
+      const pages = Math.max(1, Math.ceil(document.text.length / PAGE_CHARS));
+      if (page > pages) throw new Error(`There is no page ${page}. The last is ${pages}.`);
+      const part = document.text.slice((page - 1) * PAGE_CHARS, page * PAGE_CHARS).toWellFormed();
+      const more = page < pages ? `\nFor more, ask for page ${page + 1}.` : "";
+      return textResult(asData("content", { url: document.source, page: `${page} of ${pages}` }, part) + more);
+    },
+  };
+  return [search, fetch];
+}

@@ -1,0 +1,164 @@
+import { join, relative } from "node:path";
+import { isWithin } from "../../core/paths.ts";
+import type { Change } from "../../core/run/run.ts";
+import { type RawPath, rawOf, readable } from "../git/git.ts";
+import { type GitChange, joinGitChanges, joinMoves } from "../git/ref-changes.ts";
+import { mergeByLine } from "./merge.ts";
+import { type Difference, isSameVersion, type Version, type VersionStore } from "./versions.ts";
+import type { FolderEdit } from "./write-files.ts";
+
+/** One file of a change set. `landed` is the version that the checkout was last given, or else `base`. */
+export interface ChangedFile {
+  path: RawPath;
+  base?: string;
+  tip?: string;
+  landed?: string;
+  /** Earlier bases, which an undo cannot go back to, because the user has since changed the lines that the run did. */
+  formerBases?: string[];
+}
+
+/** `files` are those of the git folder. */
+export type RepositoryChange = GitChange & { files: Difference[] };
+
+/** What a run changed. It is stored in the run's record, and the versions in the run's folder. */
+export interface ChangeSet {
+  /** The folder of the checkout that the paths are relative to. */
+  root: string;
+  files: ChangedFile[];
+  state: "applied" | "unapplied" | "undone";
+  /** For a run with a branch: the commit of it that `files` are up to date with. */
+  commit?: string;
+  /** For a writer in place, by absolute path: its changes to folders, and to each git folder. */
+  folders?: FolderEdit[];
+  repositories?: Record<RawPath, RepositoryChange>;
+}
+
+export type Direction = "apply" | "undo";
+
+export const emptyChangeSet = (root: string): ChangeSet => ({ root, files: [], state: "unapplied" });
+
+export const isPending = ({ tip, landed }: ChangedFile): boolean => tip !== landed;
+
+/** From the base to the tip. */
+export function differencesOf({ files }: ChangeSet): Difference[] {
+  return files.filter(({ base, tip }) => base !== tip).map(({ path, base, tip }) => ({ path, from: base, to: tip }));
+}
+
+/** What an apply or an undo has to do to the checkout. */
+export function stepsTo({ files }: ChangeSet, direction: Direction): Difference[] {
+  return files
+    .map(({ path, base, tip, landed }) => ({ path, from: landed, to: direction === "apply" ? tip : base }))
+    .filter(({ from, to }) => from !== to);
+}
+
+/** The files in `left` were not written. */
+export function afterLanding(set: ChangeSet, direction: Direction, left?: Set<RawPath>): ChangeSet {
+  const files = set.files.map((file) =>
+    left?.has(file.path) ? file : { ...file, landed: direction === "apply" ? file.tip : file.base },
+  );
+  return { ...set, files: files.filter(matters), state: direction === "apply" ? "applied" : "undone" };
+}
+
+export const hasChanges = ({ files, folders = [], repositories = {} }: ChangeSet): boolean =>
+  files.length + folders.length + Object.keys(repositories).length > 0;
+
+/** For a worker that starts from the checkout: what the user has taken back is no longer part of its work. */
+export function withoutUndone(set: ChangeSet): ChangeSet {
+  if (set.state !== "undone") return set;
+  const files = set.files.flatMap((file) =>
+    file.base !== file.landed ? file : file.formerBases ? { ...file, tip: file.base } : [],
+  );
+  return { root: set.root, files, state: files.length > 0 ? "applied" : "unapplied" };
+}
+
+/** Adds changes, whose paths are relative to `folder`. What someone else did to a file between two of them is no part of the set. */
+export function withChanges(
+  set: ChangeSet,
+  folder: string,
+  changes: Difference[],
+  where: Place,
+  store: VersionStore,
+): ChangeSet {
+  if (changes.length === 0) return set;
+  const fits = changes.every(({ path }) => isWithin(rawOf(set.root), join(rawOf(folder), path)));
+  const root = fits ? set.root : folder;
+  const moved = (from: string, path: RawPath): RawPath => relative(rawOf(root), join(rawOf(from), path));
+  const files = new Map(set.files.map((file) => [moved(set.root, file.path), file]));
+  for (const change of changes) {
+    const path = moved(folder, change.path);
+    const earlier = files.get(path);
+    const goesOn = earlier && (isSameVersion(earlier.tip, change.from) || (where === "private" && isPending(earlier)));
+    const before = goesOn ? earlier : withEditBetween(earlier, change.from, store);
+    files.set(path, { ...before, path, tip: change.to, landed: where === "checkout" ? change.to : before.landed });
+  }
+  const kept = [...files].map(([path, file]) => ({ ...file, path })).filter(matters);
+  kept.sort((a, b) => (a.path < b.path ? -1 : 1));
+  return { ...set, root, files: kept, state: kept.some(isPending) || kept.length === 0 ? "unapplied" : "applied" };
+}
+
+/** The base of a file that is now `found`: that, with the run's earlier change taken out. */
+function withEditBetween(
+  earlier: ChangedFile | undefined,
+  found: Version,
+  store: VersionStore,
+): Omit<ChangedFile, "path"> {
+  if (!earlier || isSameVersion(earlier.base, found))
+    return { base: found, landed: found, formerBases: earlier?.formerBases };
+  const merged = mergeByLine({ from: earlier.landed, to: earlier.base, store }, found);
+  const former = [...(earlier.formerBases ?? []), ...(merged?.isClean || !earlier.base ? [] : [earlier.base])];
+  return { base: merged?.version ?? found, landed: found, formerBases: former.length > 0 ? former : undefined };
+}
+
+/** Adds what a writer in place did besides changing files. */
+export function withOtherChanges(
+  set: ChangeSet,
+  later: Required<Pick<ChangeSet, "folders" | "repositories">>,
+): ChangeSet {
+  const joined = <T extends FolderEdit | Difference>(earlier: T[] = [], more: T[]): T[] => {
+    const all = new Map(earlier.map((edit) => [edit.path, edit]));
+    for (const edit of more) all.set(edit.path, joinMoves(all.get(edit.path), edit));
+    return [...all.values()].filter(({ from, to }) => from !== undefined || to !== undefined);
+  };
+  const repositories = { ...set.repositories };
+  for (const [gitDir, change] of Object.entries(later.repositories)) {
+    const earlier = repositories[gitDir];
+    repositories[gitDir] = { ...joinGitChanges(earlier, change), files: joined(earlier?.files, change.files) };
+  }
+  const next = { ...set, folders: joined(set.folders, later.folders), repositories };
+  return set.files.length === 0 && hasChanges(next) ? { ...next, state: "applied" } : next;
+}
+
+/** Where changes were made. */
+export type Place = "checkout" | "private";
+
+const matters = ({ base, tip, landed, formerBases }: ChangedFile): boolean =>
+  base !== tip || landed !== tip || formerBases !== undefined;
+
+export const versionsOf = ({ base, tip, landed, formerBases = [] }: ChangedFile): Version[] => [
+  base,
+  tip,
+  landed,
+  ...formerBases,
+];
+
+export function versionsIn({ files, repositories = {} }: ChangeSet): Version[] {
+  const inGit = Object.values(repositories).flatMap((change) => change.files.flatMap(({ from, to }) => [from, to]));
+  return [...files.flatMap(versionsOf), ...inGit];
+}
+
+export function changeOf({ path, from, to }: Difference): Change {
+  return { path: readable(path), status: from === undefined ? "added" : to === undefined ? "deleted" : "modified" };
+}
+
+/** The list that a caller is shown, relative to the run's folder. */
+export function changesIn(set: ChangeSet, cwd: string): Change[] {
+  return differencesOf(set)
+    .map(changeOf)
+    .map((change) => ({ ...change, path: relative(cwd, join(set.root, change.path)) }));
+}
+
+/** Takes in that a file's tip now holds the checkout's version `found`, with whatever the user did to that. */
+export function rebased(set: ChangeSet, path: RawPath, found: Version, tip: Version): ChangeSet {
+  const files = set.files.map((file) => (file.path === path ? { ...file, base: found, landed: found, tip } : file));
+  return { ...set, files: files.filter(matters) };
+}

@@ -1,0 +1,64 @@
+import { existsSync, readFileSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
+import { ancestors } from "../../core/paths.ts";
+import { LOCK_FILES } from "../generated.ts";
+import { readable } from "../git/git.ts";
+import { type ChangeSet, differencesOf } from "./change-set.ts";
+import type { Version, VersionStore } from "./versions.ts";
+
+interface Manifest {
+  name: RegExp;
+  /** The part of its text that says what to install. */
+  dependencies(text: string): string;
+  /** The lock files that would name another installer than the usual one. */
+  locks: string[];
+  usual(path: string): string;
+}
+
+const linesLike = (pattern: RegExp) => (text: string) => text.match(pattern)?.sort().join("\n") ?? "";
+
+const MANIFESTS: Manifest[] = [
+  {
+    name: /^package\.json$/,
+    dependencies: linesLike(/"(\w*[dD]ependencies|overrides|resolutions)"\s*:\s*\{[^}]*\}/g),
+    locks: ["pnpm-lock.yaml", "yarn.lock", "bun.lock"],
+    usual: () => "npm install",
+  },
+  {
+    name: /^(pyproject\.toml|setup\.py|setup\.cfg)$/,
+    dependencies: linesLike(
+      /^\s*(\w*dependencies|install_requires|dev|tests?)\s*=\s*\[(\[[^\]]*\]|[^\]])*\]|^.*([<>~=!]=|"\^)\s*\d.*$/gm,
+    ),
+    locks: ["uv.lock", "poetry.lock", "pdm.lock"],
+    usual: () => "pip install -e .",
+  },
+  {
+    name: /^requirements.*\.txt$/,
+    dependencies: linesLike(/^[^#\s].*$/gm),
+    locks: [],
+    usual: (path) => `pip install -r ${path}`,
+  },
+  { name: /^Gemfile$/, dependencies: linesLike(/^\s*gem .*$/gm), locks: [], usual: () => "bundle install" },
+  {
+    name: /^\.gitmodules$/,
+    dependencies: linesLike(/^\s*url.*$/gm),
+    locks: [],
+    usual: () => "git submodule update --init",
+  },
+];
+
+/** The commands that bring the checkout's dependencies in line with a change set. */
+export function installsFor(set: ChangeSet, store: VersionStore): string[] {
+  const textOf = (version: Version): string => (version ? readFileSync(store.fileOf(version), "utf8") : "");
+  const commands = differencesOf(set).flatMap(({ path: raw, from, to }) => {
+    const path = readable(raw);
+    const manifest = MANIFESTS.find(({ name }) => name.test(basename(path)));
+    if (!to) return [];
+    if (!manifest) return Object.hasOwn(LOCK_FILES, basename(path)) ? (LOCK_FILES[basename(path)] ?? []) : [];
+    if (manifest.dependencies(textOf(from)) === manifest.dependencies(textOf(to))) return [];
+    const folders = ancestors(dirname(join(set.root, path)));
+    const lock = folders.flatMap((folder) => manifest.locks.filter((name) => existsSync(join(folder, name))))[0];
+    return (lock && LOCK_FILES[lock]) ?? manifest.usual(path);
+  });
+  return [...new Set(commands)];
+}

@@ -1,0 +1,124 @@
+import { readFileSync } from "node:fs";
+import { diffArrays } from "diff";
+import { statsOf } from "../files.ts";
+import { type Git, type GitError, onDisk } from "../git/git.ts";
+import { isLink, modeOf, type Version, type VersionStore } from "./versions.ts";
+
+const MOST_TEXT_BYTES = 16 * 2 ** 20;
+const DIFF_LIMIT_MS = 1000;
+
+/** A change from one stored version to another. */
+export interface Delta {
+  from: Version;
+  to: Version;
+  store: VersionStore;
+}
+
+export interface Merged {
+  version: string;
+  isClean: boolean;
+}
+
+/** Makes a change on top of another stored version. Undefined unless all three are text. */
+export type Merge = (delta: Delta, found: Version) => Promise<Merged | undefined> | Merged | undefined;
+
+/** As git merges: changes to neighbouring lines conflict, and a conflict is marked in the text. */
+export async function mergeWithGit({ from, to, store }: Delta, found: Version, git: Git): Promise<Merged | undefined> {
+  if (!found || !from || !to || [found, from, to].some(isLink)) return undefined;
+  const files = [found, from, to].map((version) => store.fileOf(version));
+  const labels = ["checkout", "base", "worker"].flatMap((label) => ["-L", label]);
+  const { output, status } = await git.bytes(["merge-file", "--quiet", "--stdout", ...labels, ...files]).then(
+    (bytes) => ({ output: bytes, status: 0 }),
+    (error: GitError) => error,
+  );
+  // Up to 127, the status is the number of conflicts.
+  if (!output || (status ?? 255) > 127) return undefined;
+  return { version: store.addBytes(output, modeAfter(found, from, to).toString(8)), isClean: status === 0 };
+}
+
+/** For taking changes back: only those to the very same lines conflict, and there `found` keeps its own. */
+export function mergeByLine({ from, to, store }: Delta, found: Version): Merged | undefined {
+  const [base, ours, theirs] = [from, found, to].map((version) => storedText(store, version));
+  const merged = mergeTexts(base, ours, theirs);
+  if (!merged || !to) return undefined;
+  const version = store.addBytes(Buffer.from(merged.text, "latin1"), modeAfter(found, from, to).toString(8));
+  return { version, isClean: merged.isClean };
+}
+
+/** Whether a text has all of a change, or none of it. Undefined if it has a part, or other changes to the same lines. */
+export function holdsChange({ from, to, store }: Delta, text: string | undefined): boolean | undefined {
+  const [before, after] = [from, to].map((version) => storedText(store, version));
+  const [made, unmade] = [mergeTexts(before, text, after), mergeTexts(after, text, before)];
+  if (!made || !unmade || before === after) return undefined;
+  if (made.isClean && made.text === text) return true;
+  if (unmade.isClean && unmade.text === text) return false;
+  return made.isClean === unmade.isClean ? undefined : unmade.isClean;
+}
+
+export const storedText = (store: VersionStore, version: Version): string | undefined =>
+  version && textOf(store.fileOf(version), "", version);
+
+/** A file's bytes, one to a character, if it is text of a size that can be merged. */
+export function textOf(folder: string, name: string, version: Version): string | undefined {
+  const size = version && !isLink(version) ? statsOf(folder, name)?.size : undefined;
+  if (size === undefined || size > MOST_TEXT_BYTES) return undefined;
+  const text = readFileSync(onDisk(folder, name), "latin1");
+  return text.includes("\0") ? undefined : text;
+}
+
+/** The lines from `start` up to `end` give way to `text`. */
+interface Hunk {
+  start: number;
+  end: number;
+  text: string;
+}
+
+export function mergeTexts(
+  base?: string,
+  ours?: string,
+  theirs?: string,
+): { text: string; isClean: boolean } | undefined {
+  if (base === undefined || ours === undefined || theirs === undefined) return undefined;
+  const lines = linesOf(base);
+  const [own, other] = [ours, theirs].map((text) => hunksOf(lines, linesOf(text)));
+  if (!own || !other) return undefined;
+  const clash = (a: Hunk, b: Hunk): boolean =>
+    (a.start < b.end && b.start < a.end) || (a.start === b.start && a.end === b.end);
+  const isSame = (a: Hunk, b: Hunk): boolean => a.start === b.start && a.end === b.end && a.text === b.text;
+  const fresh = other.filter((hunk) => !own.some((one) => isSame(one, hunk)));
+  const taken = fresh.filter((hunk) => !own.some((one) => clash(one, hunk)));
+  let text = "";
+  let at = 0;
+  for (const hunk of [...own, ...taken].sort((a, b) => a.start - b.start || a.end - b.end)) {
+    text += lines.slice(at, hunk.start).join("");
+    // A last line that has no line end would run into the next.
+    if (hunk.text !== "" && text !== "" && !text.endsWith("\n")) return { text: ours, isClean: false };
+    text += hunk.text;
+    at = hunk.end;
+  }
+  return { text: text + lines.slice(at).join(""), isClean: taken.length === fresh.length };
+}
+
+const linesOf = (text: string): string[] => text.match(/[^\n]*\n|[^\n]+/g) ?? [];
+
+function hunksOf(before: string[], after: string[]): Hunk[] | undefined {
+  const parts = diffArrays(before, after, { timeout: DIFF_LIMIT_MS });
+  const hunks: Hunk[] = [];
+  let at = 0;
+  for (const { added, removed, value } of parts ?? []) {
+    if ((added || removed) && hunks.at(-1)?.end !== at) hunks.push({ start: at, end: at, text: "" });
+    if (!added) at += value.length;
+    const hunk = hunks.at(-1);
+    if (hunk && removed) hunk.end = at;
+    if (hunk && added) hunk.text += value.join("");
+  }
+  return parts && hunks;
+}
+
+/** A file keeps its own permissions, apart from those that the change is about. A private file stays private. */
+export function modeAfter(found: Version, from: Version, to: string): number {
+  if (isLink(to) || !found || isLink(found)) return modeOf(to);
+  const changed = modeOf(from) ^ modeOf(to);
+  const mode = (modeOf(found) & ~changed) | (modeOf(to) & changed);
+  return mode & ~(changed & 0o111 & ~((mode & 0o444) >> 2));
+}

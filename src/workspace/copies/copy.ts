@@ -1,0 +1,150 @@
+import {
+  chmodSync,
+  constants,
+  copyFileSync,
+  lstatSync,
+  lutimesSync,
+  mkdirSync,
+  readlinkSync,
+  type Stats,
+  symlinkSync,
+} from "node:fs";
+import { copyFile } from "node:fs/promises";
+import { codeOf } from "../../core/errors.ts";
+import { SMALL_FILE_BYTES } from "../changes/versions.ts";
+import {
+  isFile,
+  isFolder,
+  isMissing,
+  type Listing,
+  makeParents,
+  parentOf,
+  type Stamp,
+  stampFrom,
+  statsInside,
+  statsOf,
+  yieldIfDue,
+} from "../files.ts";
+import { onDisk, type RawPath } from "../git/git.ts";
+import type { Trash } from "../trash.ts";
+import type { Clone } from "./clone.ts";
+
+/** For each entry of a copy: the stamp of its source, or "" if it has none, and its own stamp. */
+export type Manifest = Map<RawPath, [source: Stamp, own: Stamp]>;
+
+/**
+ * A folder of real files that are byte for byte those of another, with their dates, so that builds stay warm. It knows
+ * by stamps what has changed on either side.
+ */
+export class Copy {
+  path: string;
+  readonly manifest: Manifest;
+  readonly #trash: Trash;
+
+  constructor(path: string, trash: Trash, manifest: Manifest = new Map()) {
+    this.path = path;
+    this.#trash = trash;
+    this.manifest = manifest;
+  }
+
+  /** Copies what is new or has changed in the source, and gives those paths. `isExact` unless a source changed again. */
+  async update(root: string, entries: Listing, clone?: Clone): Promise<{ copied: RawPath[]; isExact: boolean }> {
+    await this.#remove(this.manifest.keys(), (path) => entries.get(path) !== this.manifest.get(path)?.[0]);
+    mkdirSync(this.path, { recursive: true });
+    const ready = new Set([""]);
+    const copied: RawPath[] = [];
+    let isExact = true;
+    for (const [path, stamp] of entries) {
+      if (this.manifest.has(path)) continue;
+      await yieldIfDue();
+      if (!ready.has(parentOf(path))) makeParents(this.path, path);
+      ready.add(parentOf(path));
+      const stats = statsOf(root, path);
+      const isCopied = stats !== undefined && (await this.#copy(root, path, stats, clone));
+      isExact &&= isCopied && stampFrom(stats) === stamp;
+      if (!isCopied) continue;
+      this.manifest.set(path, [stampFrom(stats), stampFrom(lstatSync(onDisk(this.path, path)))]);
+      copied.push(path);
+    }
+    return { copied, isExact };
+  }
+
+  /** The files that were added, changed or deleted in the copy. */
+  changesIn(listing: Listing): RawPath[] {
+    const changed: RawPath[] = [];
+    for (const [path, stamp] of listing)
+      if (isFile(stamp) && this.manifest.get(path)?.[1] !== stamp) changed.push(path);
+    for (const [path, [, own]] of this.manifest) if (isFile(own) && !isFile(listing.get(path))) changed.push(path);
+    return changed;
+  }
+
+  /** What has changed from one listing to the other no longer counts as a change. */
+  adopt(before: Listing, now: Listing): void {
+    for (const [path, stamp] of now) if (before.get(path) !== stamp) this.manifest.set(path, ["", stamp]);
+    for (const path of before.keys()) if (!now.has(path)) this.manifest.delete(path);
+  }
+
+  /** As the copy was when it was made. */
+  get listing(): Listing {
+    return new Map([...this.manifest].map(([path, [, own]]) => [path, own]));
+  }
+
+  /** Gives a file today's date, which does not count as a change. False if there is no such file. */
+  touch(path: RawPath): boolean {
+    const stats = statsInside(this.path, path);
+    if (!stats?.isFile()) return false;
+    const entry = this.manifest.get(path);
+    lutimesSync(onDisk(this.path, path), new Date(), new Date());
+    if (entry?.[1] === stampFrom(stats)) entry[1] = stampFrom(lstatSync(onDisk(this.path, path)));
+    return true;
+  }
+
+  /** Removes all that is not as it was copied, so that the next `update` makes the copy whole again. */
+  async revert(listing: Listing): Promise<void> {
+    await this.#remove(listing.keys(), (path) => listing.get(path) !== this.manifest.get(path)?.[1]);
+    for (const path of this.manifest.keys()) if (!listing.has(path)) this.manifest.delete(path);
+  }
+
+  async #remove(paths: Iterable<RawPath>, goes: (path: RawPath) => boolean): Promise<void> {
+    const gone = new Set<RawPath>();
+    for (const path of paths) {
+      const isGone = gone.size > 0 && gone.has(parentOf(path));
+      if (!isGone && !goes(path)) continue;
+      gone.add(path);
+      this.manifest.delete(path);
+      if (!isGone && statsInside(this.path, path)) this.#trash.add(onDisk(this.path, path));
+      await yieldIfDue();
+    }
+  }
+
+  /** False for a file that has gone, or that the user cannot read. */
+  async #copy(root: string, path: RawPath, stats: Stats, clone: Clone | undefined): Promise<boolean> {
+    const [from, to] = [onDisk(root, path), onDisk(this.path, path)];
+    const there = statsOf(this.path, path);
+    if (there?.isDirectory() && stats.isDirectory()) return true;
+    if (there) this.#trash.add(to);
+    try {
+      if (isFolder(stampFrom(stats))) mkdirSync(to, stats.mode | 0o700);
+      else if (stats.isSymbolicLink()) symlinkSync(readlinkSync(from, "buffer"), to);
+      else if (!stats.isFile()) return false;
+      else if (clone && tryToClone(clone, from, to)) chmodSync(to, stats.mode);
+      else if (stats.size > SMALL_FILE_BYTES) await copyFile(from, to, constants.COPYFILE_EXCL);
+      else copyFileSync(from, to, constants.COPYFILE_EXCL);
+      lutimesSync(to, stats.atimeMs / 1000, stats.mtimeMs / 1000);
+      return true;
+    } catch (error) {
+      if (isMissing(error) || codeOf(error) === "EACCES") return false;
+      throw error;
+    }
+  }
+}
+
+/** It fails for a file on another mount, and for a name that is not UTF-8. */
+function tryToClone(clone: Clone, from: Buffer, to: Buffer): boolean {
+  try {
+    clone(from.toString(), to.toString());
+    return true;
+  } catch {
+    return false;
+  }
+}

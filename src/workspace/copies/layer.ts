@@ -1,0 +1,134 @@
+import { join } from "node:path";
+import { type Difference, type VersionStore, versionAt } from "../changes/versions.ts";
+import {
+  covers,
+  gitFolderOf,
+  isFile,
+  isFolder,
+  type Listing,
+  nameOf,
+  parentsOf,
+  statsInside,
+  statsOf,
+  yieldIfDue,
+} from "../files.ts";
+import { CACHE, Generated, type IsAuthored } from "../generated.ts";
+import type { RawPath } from "../git/git.ts";
+import { ignoredAmong } from "../git/ignore.ts";
+import type { Trash } from "../trash.ts";
+import type { Clone } from "./clone.ts";
+import { Copy } from "./copy.ts";
+import type { Inventory, Part } from "./inventory.ts";
+import type { Form, PrivateFiles } from "./private-files.ts";
+
+/** What was written in a layer. */
+export interface Written {
+  listing: Listing;
+  changes: Difference[];
+  /** The changes outside its part, other than what builds and installs make. */
+  dropped: RawPath[];
+  /** The folders in its part in which a build wrote. */
+  built: RawPath[];
+  /** Whether a build or an install wrote anything more than caches. */
+  hasBuilt: boolean;
+}
+
+/**
+ * Private files in which only a part of the project counts. That part is copied, twice, so that both sides of each change
+ * are exact whatever happens in the checkout meanwhile.
+ */
+export class Layer {
+  readonly files: PrivateFiles;
+  readonly #part: Part;
+  readonly #base: string;
+  readonly #trash: Trash;
+
+  constructor(files: PrivateFiles, part: Part, folder: string, trash: Trash) {
+    this.files = files;
+    this.#part = part;
+    this.#base = join(folder, "base");
+    this.#trash = trash;
+  }
+
+  /** The files count as made once they are saved. */
+  async fill(inventory: Inventory, form: Form, clone?: Clone): Promise<void> {
+    const { files } = this;
+    await files.fill(inventory, form, clone);
+    await files.touchIfRelocated();
+    this.#trash.add(this.#base);
+    const own = [...files.copy.listing].filter(([path, stamp]) => isFile(stamp) && this.#part.includes(path));
+    if (own.length > 0) await new Copy(this.#base, this.#trash).update(files.path, new Map(own), clone);
+  }
+
+  /** `known` are files that may differ although their stamps do not. `isCovered`: something else is mounted there. */
+  async collect(
+    store: VersionStore,
+    known: RawPath[],
+    isCovered: (path: RawPath) => boolean,
+    isAuthored?: IsAuthored,
+  ): Promise<Written> {
+    const { copy, contents, project } = this.files;
+    const listing = await this.files.list();
+    const whiteouts = [...listing].flatMap(([path, stamp]) => (isFile(stamp) || isFolder(stamp) ? [] : path));
+    const deleted = whiteouts.filter((path) => statsOf(copy.path, path)?.isCharacterDevice());
+    const touched = [...new Set([...copy.changesIn(listing), ...deleted, ...known])].filter(
+      (path) => !gitFolderOf(path) && !isCovered(path),
+    );
+    const isGeneratedHere = await this.#generatedAmong(touched, isAuthored);
+    const isKnown = new Set(known);
+    const isBorrowed = covers(contents.borrowed);
+    const changes: Difference[] = [];
+    const dropped: RawPath[] = [];
+    for (const path of touched.filter((one) => !isGeneratedHere(one) || isKnown.has(one))) {
+      await yieldIfDue();
+      const isWholeFolder = statsOf(project.root, path)?.isDirectory() && !statsInside(copy.path, path)?.isFile();
+      if (this.#part.includes(path) && !(isWholeFolder && isBorrowed(path))) {
+        const from = await store.add(isBorrowed(path) ? project.root : this.#base, path);
+        changes.push({ path, from, to: await store.add(copy.path, path) });
+      } else if (isWholeFolder || (await versionAt(copy.path, path)) !== (await versionAt(project.root, path)))
+        dropped.push(path);
+    }
+    const built = touched
+      .filter((path) => this.#part.includes(path) && isGeneratedHere(path) && !isKnown.has(path))
+      .flatMap((path) => /^.*?(^|\/)((dist|_?build|target)(?=\/)|(lib|out)(?=\/.*js$))/s.exec(path)?.[0] ?? [])
+      .filter((path) => !/node_modules\/|venv\//.test(path));
+    return {
+      listing,
+      changes,
+      dropped,
+      built: [...new Set(built)],
+      hasBuilt: touched.some((path) => isGeneratedHere(path) && !/cache/i.test(path)),
+    };
+  }
+
+  remove(listing?: Listing): void {
+    this.files.remove(listing);
+    this.#trash.add(this.#base);
+  }
+
+  /** What the caller named counts even where a build would make it, so only the rest of a path is looked at. */
+  async #generatedAmong(paths: RawPath[], isAuthored?: IsAuthored): Promise<(path: RawPath) => boolean> {
+    const { project, copy, contents } = this.files;
+    const tops = new Set(this.#part.tops);
+    const topOf = (path: RawPath): RawPath =>
+      (this.#part.includes(path) && [path, ...parentsOf(path)].find((one) => tops.has(one))) || "";
+    const generated = new Generated(copy.path, project.root);
+    const wasIgnored = covers(contents.ignored);
+    const untracked = paths.filter((path) => !copy.manifest.has(path) || wasIgnored(path));
+    const caches = new Set(untracked.filter((path) => CACHE.test(path.slice(topOf(path).length))));
+    const suspects = untracked.filter(
+      (path) =>
+        !caches.has(path) &&
+        generated.has(path, topOf(path)) &&
+        !(this.#part.includes(path) && generated.isSource(path, isAuthored)),
+    );
+    // A whiteout stands for a folder, which a rule such as "dist/" would not match by its name alone.
+    const asked = suspects.map((path) => (statsOf(project.root, path)?.isDirectory() ? `${path}/` : path));
+    const hasNewRules = paths.some((path) => nameOf(path) === ".gitignore");
+    const trees = hasNewRules ? [project.root, copy.path] : [project.root];
+    const ignored = new Set(
+      (await Promise.all(trees.map((tree) => ignoredAmong(project, tree, asked)))).flatMap((one) => [...one]),
+    );
+    return (path) => caches.has(path) || ignored.has(path) || ignored.has(`${path}/`);
+  }
+}

@@ -1,0 +1,84 @@
+import { randomUUID } from "node:crypto";
+import { mkdirSync, renameSync } from "node:fs";
+import { dirname, join } from "node:path";
+import type { Listing } from "../files.ts";
+import type { Trash } from "../trash.ts";
+import { Copy } from "./copy.ts";
+
+const MOST = { copies: 64, entries: 600_000, bytes: 4 * 2 ** 30 };
+const KEPT_MS = 30 * 60_000;
+
+interface Spare {
+  key: string;
+  copy: Copy;
+  bytes: number;
+  reverted: Promise<void>;
+  expiry: NodeJS.Timeout;
+}
+
+/** Copies whose runs have ended. The next run in that project takes one, and copies only what has changed. */
+export class Spares {
+  readonly #folder: string;
+  readonly #trash: Trash;
+  /** The oldest first. */
+  readonly #spares = new Set<Spare>();
+
+  constructor(folder: string, trash: Trash) {
+    this.#folder = folder;
+    this.#trash = trash;
+    // Their manifests went with the service that kept them.
+    trash.add(folder);
+  }
+
+  /** Moves a spare to `path`, or begins an empty copy there. */
+  async take(key: string, path: string): Promise<Copy> {
+    const spare = [...this.#spares].findLast((one) => one.key === key);
+    if (!spare) return new Copy(path, this.#trash);
+    this.#forget(spare);
+    try {
+      await spare.reverted;
+      mkdirSync(dirname(path), { recursive: true });
+      renameSync(spare.copy.path, path);
+      return Object.assign(spare.copy, { path });
+    } catch {
+      this.#trash.add(spare.copy.path);
+      return new Copy(path, this.#trash);
+    }
+  }
+
+  /** `listing` is what the copy holds now. */
+  keep(key: string, copy: Copy, listing: Listing, bytes: number): void {
+    const path = join(this.#folder, randomUUID());
+    mkdirSync(this.#folder, { recursive: true });
+    renameSync(copy.path, path);
+    copy.path = path;
+    const expiry = setTimeout(() => this.#drop(spare), KEPT_MS).unref();
+    const spare: Spare = { key, copy, bytes, reverted: copy.revert(listing), expiry };
+    spare.reverted.catch(() => {});
+    this.#spares.add(spare);
+    for (const oldest of this.#spares) if (this.#isOverfull()) void this.#drop(oldest);
+  }
+
+  async clear(): Promise<void> {
+    await Promise.all([...this.#spares].map((spare) => this.#drop(spare)));
+  }
+
+  #isOverfull(): boolean {
+    const sum = (of: (spare: Spare) => number): number => [...this.#spares].reduce((all, one) => all + of(one), 0);
+    return (
+      this.#spares.size > MOST.copies ||
+      sum(({ bytes }) => bytes) > MOST.bytes ||
+      sum(({ copy }) => copy.manifest.size) > MOST.entries
+    );
+  }
+
+  #forget(spare: Spare): void {
+    this.#spares.delete(spare);
+    clearTimeout(spare.expiry);
+  }
+
+  async #drop(spare: Spare): Promise<void> {
+    this.#forget(spare);
+    await spare.reverted.finally(() => this.#trash.add(spare.copy.path)).catch(console.error);
+  }
+}

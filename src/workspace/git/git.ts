@@ -1,0 +1,154 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { join } from "node:path";
+import { buffer, text } from "node:stream/consumers";
+import { DeputyError } from "../../core/errors.ts";
+import { oneLine } from "../../core/text/text.ts";
+import type { Variables } from "../../core/variables.ts";
+import { findProgram, USUAL_PATH } from "../../system/programs.ts";
+
+/** Saving work must not depend on the user's hooks, signing, monitors or other git processes. */
+const SETTINGS = [
+  "core.hooksPath=/dev/null",
+  "core.fsmonitor=false",
+  "core.untrackedCache=false",
+  "core.splitIndex=false",
+  "core.safecrlf=false",
+  "core.quotePath=false",
+  "core.sparseCheckout=false",
+  "core.filesRefLockTimeout=10000",
+  "core.packedRefsTimeout=10000",
+  "commit.gpgSign=false",
+  "submodule.recurse=false",
+  "gc.auto=0",
+].flatMap((setting) => ["-c", setting]);
+
+const IDENTITY = Object.fromEntries(
+  ["AUTHOR", "COMMITTER"].flatMap((role) => [
+    [`GIT_${role}_NAME`, "Deputy"],
+    [`GIT_${role}_EMAIL`, "deputy@localhost"],
+  ]),
+);
+
+/** A file name need not be UTF-8, so names from git are held one character to a byte, and go back to it unchanged. */
+export type RawPath = string;
+
+export const readable = (path: RawPath): string => Buffer.from(path, "latin1").toString();
+export const rawOf = (path: string): RawPath => Buffer.from(path).toString("latin1");
+export const onDisk = (root: string, path: RawPath): Buffer =>
+  Buffer.from(path === "" ? rawOf(root) : `${rawOf(root)}/${path}`, "latin1");
+
+export class GitError extends DeputyError {
+  status: number | undefined;
+  output: Buffer | undefined;
+}
+
+/** Git in one folder, with one environment. */
+export class Git {
+  readonly cwd: string;
+  readonly #env: Variables;
+  readonly #program: string;
+
+  constructor(cwd: string, env: Variables, program = findProgram("git", env.PATH, cwd)) {
+    if (!program) throw new GitError("There is no git on the PATH. Install it.");
+    this.cwd = cwd;
+    this.#env = env;
+    this.#program = program;
+  }
+
+  get searchPath(): string {
+    return this.#env.PATH ?? USUAL_PATH;
+  }
+
+  with(env: Variables, cwd = this.cwd): Git {
+    return new Git(cwd, { ...this.#env, ...env }, this.#program);
+  }
+
+  async bytes(args: string[], input: string | Buffer = "", signal?: AbortSignal): Promise<Buffer> {
+    const env = {
+      ...IDENTITY,
+      GIT_OPTIONAL_LOCKS: "0",
+      GIT_LITERAL_PATHSPECS: "1",
+      GIT_TERMINAL_PROMPT: "0",
+      LC_ALL: "C",
+      ...this.#env,
+    };
+    const child = spawn(this.#program, [...SETTINGS, ...args], { cwd: this.cwd, env, signal });
+    child.stdin.on("error", () => {}).end(typeof input === "string" ? Buffer.from(input, "latin1") : input);
+    const [output, complaint, [status]] = await Promise.all([
+      buffer(child.stdout),
+      text(child.stderr),
+      once(child, "close"),
+    ]);
+    if (status === 0) return output;
+    const cause = oneLine(complaint, 400) || `exit status ${status}`;
+    throw Object.assign(new GitError(`git ${args.find((arg) => !/^-|=/.test(arg))} failed: ${cause}`, "service"), {
+      status,
+      output,
+    });
+  }
+
+  async text(args: string[], input?: string | Buffer): Promise<string> {
+    return (await this.bytes(args, input)).toString().trimEnd();
+  }
+
+  /** Undefined where git says no. */
+  maybe(args: string[]): Promise<string | undefined> {
+    return this.text(args).catch((error) => (error instanceof GitError ? undefined : Promise.reject(error)));
+  }
+
+  /** For commands that are given `-z`. */
+  async list(args: string[], signal?: AbortSignal): Promise<RawPath[]> {
+    return (await this.bytes(args, "", signal)).toString("latin1").split("\0").slice(0, -1);
+  }
+
+  async feed(args: string[], items: RawPath[]): Promise<void> {
+    if (items.length > 0) await this.bytes(args, `${items.join("\0")}\0`);
+  }
+
+  commitOf(revision: string): Promise<string | undefined> {
+    return this.maybe(["rev-parse", "--verify", "--quiet", "--end-of-options", `${revision}^{commit}`]);
+  }
+}
+
+export interface Repository {
+  root: string;
+  gitDir: string;
+  commonDir: string;
+  hooks: string;
+}
+
+export async function findRepository(git: Git): Promise<Repository | undefined> {
+  const paths = await git.maybe([
+    "rev-parse",
+    "--path-format=absolute",
+    "--show-toplevel",
+    "--git-dir",
+    "--git-common-dir",
+  ]);
+  const [root, gitDir, commonDir] = paths?.split("\n") ?? [];
+  if (!root || !gitDir || !commonDir) return undefined;
+  // The last value is the one that this class sets itself.
+  const configured = (await git.maybe(["config", "--type=path", "--get-all", "core.hooksPath"]))?.split("\n").at(-2);
+  return {
+    root,
+    gitDir,
+    commonDir,
+    hooks: configured ? (configured.startsWith("/") ? configured : `${root}/${configured}`) : `${commonDir}/hooks`,
+  };
+}
+
+export function checkoutGit({ root, gitDir, commonDir }: Repository, env: Variables): Git {
+  return new Git(root, { ...env, GIT_DIR: gitDir, GIT_COMMON_DIR: commonDir, GIT_WORK_TREE: root });
+}
+
+/** For refs and objects. It works also when the caller's checkout was a worktree that has since gone. */
+export function repositoryGit({ commonDir }: Repository, env: Variables): Git {
+  return new Git(commonDir, { ...env, GIT_DIR: commonDir });
+}
+
+/** A git that also finds the objects of other repositories. */
+export function borrowing(git: Git, gitDirs: string[]): Git {
+  const folders = gitDirs.map((gitDir) => JSON.stringify(join(gitDir, "objects")));
+  return git.with({ GIT_ALTERNATE_OBJECT_DIRECTORIES: folders.join(":") });
+}

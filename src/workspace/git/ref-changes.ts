@@ -1,0 +1,132 @@
+import type { Difference } from "../changes/versions.ts";
+import type { Git, RawPath } from "./git.ts";
+import { headCommitOf, type Refs, readEntries, readRefs, targetOf } from "./refs.ts";
+
+export interface Move {
+  from?: string;
+  to?: string;
+}
+
+/** What a run did to one repository's refs, stash and index. */
+export interface GitChange {
+  refs: Record<string, Move>;
+  /** By path, the lines of the index. */
+  staged: Record<RawPath, Move>;
+  droppedStashes: string[];
+  /** The commit that was checked out. */
+  head: Move;
+}
+
+/** The files of a git folder that stand for a merge or a rebase in progress. They go with its HEAD. */
+const IN_PROGRESS =
+  /^(MERGE_\w+|(CHERRY_PICK|REVERT|REBASE)_HEAD|BISECT_\w+|(rebase-merge|rebase-apply|sequencer)\/.*)$/s;
+/** Refs are restored by their values, whichever files hold them, and the rest is of no use later. */
+const NOT_AS_FILES = /^(refs\/.*|reftable\/.*|packed-refs|logs\/refs\/stash|FETCH_HEAD|.*\.lock|.*\/tmp_\w+)$/s;
+
+export const isInProgress = (name: RawPath): boolean => IN_PROGRESS.test(name);
+
+/** Whether an undo has to take back a change to a file in a git folder. New objects and logs do no harm. */
+export function needsUndoing(name: RawPath, { from, to }: Difference): boolean {
+  if (NOT_AS_FILES.test(name)) return false;
+  if (IN_PROGRESS.test(name)) return true;
+  return from !== undefined && (to === undefined || /^(config|(hooks|info|objects)\/.*)$/s.test(name));
+}
+
+export function movesBetween(before: Map<string, string>, after: Map<string, string>): Record<string, Move> {
+  const names = [...new Set([...before.keys(), ...after.keys()])].filter(
+    (name) => before.get(name) !== after.get(name),
+  );
+  return Object.fromEntries(names.map((name) => [name, { from: before.get(name), to: after.get(name) }]));
+}
+
+export function gitChangeBetween(before: Refs, after: Refs, staged: GitChange["staged"]): GitChange {
+  const moves = movesBetween(new Map(Object.entries(before.values)), new Map(Object.entries(after.values)));
+  // A fetch only learns how things are, and Deputy moves its own branches at any time.
+  const counts = ([name, { from, to }]: [string, Move]): boolean =>
+    from !== undefined && (to === undefined || !/^refs\/(remotes|heads\/deputy)\//.test(name));
+  const commitOf = (stash: string): string => stash.split(" ")[0] ?? "";
+  const remaining = new Set(after.stashes.map(commitOf));
+  return {
+    refs: Object.fromEntries(Object.entries(moves).filter(counts)),
+    staged,
+    droppedStashes: before.stashes.filter((stash) => !remaining.has(commitOf(stash))),
+    head: { from: headCommitOf(before), to: headCommitOf(after) },
+  };
+}
+
+export const isEmpty = ({ refs, staged, droppedStashes }: GitChange): boolean =>
+  Object.keys({ ...refs, ...staged }).length + droppedStashes.length === 0;
+
+/** What someone else did between two moves stays, so then only the later counts. */
+export const joinMoves = <T extends { from?: unknown; to?: unknown }>(earlier: T | undefined, later: T): T =>
+  earlier && earlier.to === later.from ? { ...later, from: earlier.from } : later;
+
+export function joinGitChanges(earlier: GitChange | undefined, later: GitChange): GitChange {
+  if (!earlier) return later;
+  const join = (a: Record<string, Move>, b: Record<string, Move>): Record<string, Move> => {
+    const all = {
+      ...a,
+      ...Object.fromEntries(Object.entries(b).map(([name, move]) => [name, joinMoves(a[name], move)])),
+    };
+    return Object.fromEntries(Object.entries(all).filter(([, { from, to }]) => from !== to));
+  };
+  return {
+    refs: join(earlier.refs, later.refs),
+    staged: join(earlier.staged, later.staged),
+    droppedStashes: [...later.droppedStashes, ...earlier.droppedStashes],
+    head: joinMoves(earlier.head, later.head),
+  };
+}
+
+export const shortName = (ref: string): string => ref.replace(/^refs\/(heads|tags|remotes)\//, "");
+
+/** Moves each ref that is still at one end of its move to the other. Gives those that it moved, and those that stay. */
+export async function moveRefs(
+  git: Git,
+  change: GitChange,
+  target: "from" | "to",
+): Promise<{ moved: string[]; left: string[]; isHeadThere: boolean }> {
+  const source = target === "from" ? "to" : "from";
+  const { values } = await readRefs(git);
+  const due = Object.entries(change.refs).filter(([name, move]) => values[name] !== move[target]);
+  // HEAD can still name the same branch, and that branch have new commits.
+  const isUnmoved = ([name, move]: [string, Move]): boolean =>
+    values[name] === move[source] && (name !== "HEAD" || headCommitOf({ values }) === change.head[source]);
+  const moved: string[] = [];
+  const left = due.filter((move) => !isUnmoved(move)).map(([name]) => name);
+  for (const [name, move] of due.filter(isUnmoved)) {
+    const [value, symbolic] = [move[target], targetOf(move[target])];
+    const update = ["update-ref", "--no-deref", "-m", `deputy ${target === "from" ? "undo" : "apply"}`];
+    const args = symbolic ? ["symbolic-ref", name, symbolic] : [...update, ...(value ? [name, value] : ["-d", name])];
+    if (value || name !== "HEAD") ((await git.maybe(args)) === undefined ? left : moved).push(name);
+  }
+  const isHeadThere = (await git.commitOf("HEAD")) === change.head[target];
+  if (isHeadThere) await moveStaged(git, change.staged, source, target);
+  return { moved, left, isHeadThere };
+}
+
+async function moveStaged(
+  git: Git,
+  staged: GitChange["staged"],
+  source: keyof Move,
+  target: keyof Move,
+): Promise<void> {
+  const entries = Object.keys(staged).length > 0 ? await readEntries(git) : new Map();
+  const due = Object.entries(staged).filter(([path, move]) => entries.get(path) === move[source]);
+  const nothing = (move: Move): string => "0".repeat((move.from ?? move.to ?? "").split(" ")[1]?.length ?? 0);
+  await git.feed(
+    ["update-index", "-z", "--index-info"],
+    [...due.map(([path, move]) => `0 ${nothing(move)}\t${path}`), ...due.flatMap(([, move]) => move[target] ?? [])],
+  );
+}
+
+/** Gives how many were missing. */
+export async function restoreStashes(git: Git, dropped: string[]): Promise<number> {
+  const present = dropped.length > 0 ? (await readRefs(git)).stashes.join("\n") : "";
+  const missing = [...new Set(dropped)].filter((stash) => !present.includes(stash.split(" ")[0] ?? ""));
+  for (const stash of missing.toReversed()) {
+    const [commit = "", ...words] = stash.split(" ");
+    await git.bytes(["update-ref", "--create-reflog", "-m", words.join(" ") || "restored", "refs/stash", commit]);
+  }
+  return missing.length;
+}
