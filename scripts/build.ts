@@ -53,7 +53,7 @@ const targets: BuildOptions[] = [
   { ...page, entryPoints: ["src/dashboard/page/app.tsx"], outfile: "dist/page/app.js" },
   {
     ...program,
-    entryPoints: ["src/service/main.ts"],
+    entryPoints: ["src/service-main.ts"],
     outfile: "dist/service.cjs",
     external: ["bullmq", "ioredis", "@reflink/reflink"],
   },

@@ -1,11 +1,11 @@
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { isatty } from "node:tty";
 import { getNodeValue } from "jsonc-parser";
-import { readBounded } from "../client/attachments.ts";
 import { DeputyError, messageOf } from "../core/errors.ts";
 import { checkInputSize } from "../core/protocol/api.ts";
 import { parseJsonc } from "../core/text/jsonc.ts";
 import { decodeText } from "../core/text/text.ts";
+import { readBounded } from "../system/attachments.ts";
 import { note } from "./output.ts";
 
 const SILENCE_MS = 2000;

@@ -1,11 +1,15 @@
-import type { Deputy, Preview, RunOptions } from "../client/index.ts";
+import type { Deputy, Preview } from "../client/index.ts";
 import { stripControls } from "../core/text/text.ts";
 import { fields, paint, print, printJson, warn } from "./output.ts";
 
 /** Only Pi can say which model is meant. If a service had to start to ask it, that service goes again. */
-export async function dryRun(deputy: Deputy, options: RunOptions, json: boolean | undefined): Promise<void> {
+export async function dryRun(
+  deputy: Deputy,
+  getPreview: () => Promise<Preview>,
+  json: boolean | undefined,
+): Promise<void> {
   const { pid } = await deputy.serviceStatus();
-  printPreview(await deputy.preview(options).finally(() => pid ?? deputy.stopService({ onlyIfIdle: true })), json);
+  printPreview(await getPreview().finally(() => pid ?? deputy.stopService({ onlyIfIdle: true })), json);
 }
 
 function printPreview(preview: Preview, json: boolean | undefined): void {

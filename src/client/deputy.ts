@@ -2,6 +2,7 @@ import type { IncomingMessage } from "node:http";
 import { createInterface } from "node:readline";
 import { codeOf, DeputyError } from "../core/errors.ts";
 import { parseJsonLine } from "../core/json-lines.ts";
+import type { Batch, Result } from "../core/protocol/api.ts";
 import {
   type Cleaned,
   type CleanSettings,
@@ -14,6 +15,7 @@ import {
   type ReserveSettings,
   type ResumeSettings,
   type RunSettings,
+  SEND_CONVERSATION,
   type SteerReceipt,
   type Submission,
 } from "../core/protocol/api.ts";
@@ -21,8 +23,7 @@ import type { Fleet } from "../core/protocol/fleet.ts";
 import type { RunEvent } from "../core/run/events.ts";
 import type { AskingRun, EndedRun, Run, RunProcess } from "../core/run/run.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
-import { readAttachments, WHOLE_INPUT } from "./attachments.ts";
-import { type Batch, type MapOptions, startBatch } from "./batch.ts";
+import { readAttachments, WHOLE_INPUT } from "../system/attachments.ts";
 import { type BenchOptions, type BenchResult, bench } from "./bench.ts";
 import { newKey, SetupClient } from "./setup-client.ts";
 import { Starter } from "./starter.ts";
@@ -33,6 +34,13 @@ export interface RunOptions extends RunSettings {
   /** Text files and images to send with the task. */
   attach?: string[];
   signal?: AbortSignal;
+}
+
+export interface MapOptions extends Omit<RunOptions, "rewrite"> {
+  /** `{}` in it stands for the path, as it does in `verify` and `files`. */
+  task: string;
+  /** The file goes in as text, and comes back whole. Nothing is written until the batch is applied. */
+  rewrite?: boolean;
 }
 
 export interface WaitOptions {
@@ -74,23 +82,35 @@ export class Deputy extends SetupClient {
   /**
    * Starts a run that outlives this program. `existed` is set when its name was taken by this very run.
    * `signal` is heeded only until the run is submitted: a run must never exist without its caller learning the id.
+   */
+  async start(options: string | RunOptions): Promise<Run & { existed?: true }> {
+    const submission = await this.#submissionOf(options);
+    const { run, existed } = await this.#starter.start(newKey(), submission);
+    return existed ? { ...run, existed } : run;
+  }
+
+  /**
+   * Starts several runs, or none if one of them is refused. `after` may name others among them.
    * `conversation` gives the Pi messages that an agent that forks starts from.
    */
-  async start(options: string | RunOptions, conversation?: () => object[]): Promise<Run & { existed?: true }> {
-    const submission = await this.#submissionOf(options);
-    this.#remember(submission.env);
-    if (conversation) submission.conversation = "offered";
-    for (;;) {
-      const reply = await this.#starter.start(newKey(), submission);
-      if (reply !== "send-conversation") return reply.existed ? { ...reply.run, existed: true } : reply.run;
-      submission.conversation = conversation?.();
-      checkInputSize(Buffer.byteLength(JSON.stringify(submission.conversation ?? "")), "The conversation");
-    }
+  async startGroup(runs: RunOptions[], conversation?: () => object[]): Promise<Run[]> {
+    const params = { key: newKey(), submissions: await Promise.all(runs.map((run) => this.#submissionOf(run))) };
+    const reply = await this.transport.call("startGroup", { ...params, conversation: conversation && "offered" });
+    if (reply !== SEND_CONVERSATION) return reply;
+    const messages = conversation?.();
+    checkInputSize(Buffer.byteLength(JSON.stringify(messages ?? "")), "The conversation");
+    return (await this.transport.call("startGroup", { ...params, conversation: messages })) as Run[];
   }
 
   /** Starts one run for each file. Given the name of an earlier batch, it starts only what is not done or going. */
-  map(files: string[], options: MapOptions): Promise<Batch> {
-    return startBatch(this, this.caller.cwd, files, options);
+  async map(files: string[], { rewrite, ...options }: MapOptions): Promise<Batch> {
+    const submission = await this.#submissionOf(options);
+    return await this.transport.call("map", { key: newKey(), files, rewrite, submission });
+  }
+
+  /** What `map` would do for its first file, and how many runs it would start. */
+  async previewMap(files: string[], { rewrite, ...options }: MapOptions): Promise<Result<"previewMap">> {
+    return await this.transport.call("previewMap", { files, rewrite, submission: await this.#submissionOf(options) });
   }
 
   /** The ids of a batch's runs. None if there is no such batch. */
@@ -204,7 +224,7 @@ export class Deputy extends SetupClient {
     return this.transport.call("land", { run: referenceTo(run), direction: "apply" });
   }
 
-  /** Takes a run's changes back. If a file has changed since, nothing is changed. */
+  /** Takes a run's changes back. If the same lines have changed since, nothing is changed. */
   undo(run: RunRef): Promise<Landing> {
     return this.transport.call("land", { run: referenceTo(run), direction: "undo" });
   }
@@ -250,6 +270,7 @@ export class Deputy extends SetupClient {
     checkInputSize(taskBytes, WHOLE_INPUT);
     const attachments = await readAttachments([attach].flat(), this.caller, taskBytes);
     signal?.throwIfAborted();
+    this.#remember(settings.env);
     return { ...settings, task, attachments };
   }
 }

@@ -3,6 +3,7 @@ import type { ConnectOptions } from "./setup-client.ts";
 
 export { DeputyError } from "../core/errors.ts";
 export type {
+  Batch,
   Cleaned,
   CleanSettings,
   Landing,
@@ -48,9 +49,8 @@ export type {
   Usage,
   Verification,
 } from "../core/run/run.ts";
-export type { Batch, MapOptions } from "./batch.ts";
 export type { BenchOptions, BenchResult } from "./bench.ts";
-export type { Deputy, EventOptions, RunOptions, RunRef, WaitOptions } from "./deputy.ts";
+export type { Deputy, EventOptions, MapOptions, RunOptions, RunRef, WaitOptions } from "./deputy.ts";
 export type { ConnectOptions };
 
 /** A client of the service. It starts nothing until it is used, and keeps no program from exiting. */

@@ -16,7 +16,7 @@ export class Starter {
   }
 
   start(key: string, submission: Submission): Promise<Started> {
-    const { task, attachments, conversation, ...settings } = submission;
+    const { task, attachments, ...settings } = submission;
     try {
       // Found out here, since in the call it would fail the other runs too.
       JSON.stringify(settings);
@@ -25,7 +25,7 @@ export class Starter {
     }
     const waiting = { key, submission, ...Promise.withResolvers<Started>() };
     if (this.#waiting.push(waiting) === 1) process.nextTick(() => this.#flush());
-    const isLarge = task.length > SMALL_TASK || attachments.length > 0 || Array.isArray(conversation);
+    const isLarge = task.length > SMALL_TASK || attachments.length > 0;
     if (isLarge || this.#waiting.length === MOST_TOGETHER) this.#flush();
     return waiting.promise;
   }
@@ -37,9 +37,7 @@ export class Starter {
     for (const [place, { resolve, reject }] of all.entries()) {
       replies.then(
         ({ [place]: reply = { error: "The service gave no answer.", kind: "service" as const } }) =>
-          typeof reply === "object" && "error" in reply
-            ? reject(new DeputyError(reply.error, reply.kind))
-            : resolve(reply),
+          "error" in reply ? reject(new DeputyError(reply.error, reply.kind)) : resolve(reply),
         reject,
       );
     }

@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { resolve } from "node:path";
 import { DeputyError } from "../core/errors.ts";
 import type { ServerAddress } from "../core/protocol/cluster.ts";
-import type { Engine } from "../service/runs/lifecycle.ts";
+import type { Needs } from "../service/services.ts";
 import { RedisServer } from "./redis-server.ts";
 import { SharedSpending } from "./spending.ts";
 
@@ -18,14 +18,14 @@ export interface Connection {
 export class Connections {
   /** Tells this agent folder from all others, for as long as its store lasts. */
   readonly machine: string;
-  readonly #engine: Engine;
+  readonly #parts: Needs<"settings" | "dispatcher" | "paths" | "history">;
   readonly #open = new Map<string, Connection>();
 
-  constructor(engine: Engine) {
-    const { settings } = engine.workshop;
+  constructor(parts: Needs<"settings" | "dispatcher" | "paths" | "history">) {
+    const { settings } = parts;
     this.machine = settings.get("machine", "id") ?? randomBytes(8).toString("hex");
     settings.set("machine", "id", this.machine);
-    this.#engine = engine;
+    this.#parts = parts;
   }
 
   get size(): number {
@@ -34,15 +34,13 @@ export class Connections {
 
   /** To the server of the user's own config. A project has no say in where its code is sent. */
   configured(callersCa: string | undefined, over: Partial<ServerAddress> = {}): Connection {
-    const { dispatcher, workshop } = this.#engine;
+    const { dispatcher, paths } = this.#parts;
     dispatcher.refresh();
     const { url: usual, ca } = dispatcher.config.cluster ?? {};
     const url = over.url ?? usual;
     if (!url)
-      throw new DeputyError(
-        `There is no cluster. Set cluster.url in ${resolve(workshop.paths.agentDir, "deputy.json")}.`,
-      );
-    return this.#to({ url, ca: over.ca ?? (ca && resolve(workshop.paths.agentDir, ca)) ?? callersCa });
+      throw new DeputyError(`There is no cluster. Set cluster.url in ${resolve(paths.agentDir, "deputy.json")}.`);
+    return this.#to({ url, ca: over.ca ?? (ca && resolve(paths.agentDir, ca)) ?? callersCa });
   }
 
   tick(): void {
@@ -59,13 +57,13 @@ export class Connections {
 
   #to(address: ServerAddress): Connection {
     const key = JSON.stringify(address);
-    let link = this.#open.get(key);
-    if (!link) {
+    let connection = this.#open.get(key);
+    if (!connection) {
       const server = new RedisServer(address);
-      link = { server, spending: new SharedSpending(this.#engine, server, this.machine), usedAt: 0 };
-      this.#open.set(key, link);
+      connection = { server, spending: new SharedSpending(this.#parts, server, this.machine), usedAt: 0 };
+      this.#open.set(key, connection);
     }
-    link.usedAt = Date.now();
-    return link;
+    connection.usedAt = Date.now();
+    return connection;
   }
 }

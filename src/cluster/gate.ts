@@ -1,6 +1,7 @@
+import type { ProjectLimits } from "../core/run/plan.ts";
 import type { Capacity } from "../scheduler/capacity.ts";
 import type { Pool } from "../scheduler/pools.ts";
-import type { Gate } from "../service/runs/executor.ts";
+import type { RequestGate } from "../service/runs/environment.ts";
 import type { LockedJob } from "./job-queue.ts";
 import { awaitSlot, type PoolSlots, poolsOn, slotQueue } from "./limits.ts";
 import type { Route } from "./protocol.ts";
@@ -14,23 +15,33 @@ export interface GateOptions {
   server: RedisServer;
   spending: SharedSpending;
   capacity: Capacity;
-  seats: PoolSlots;
+  runSlots: PoolSlots;
   route(): Route;
+  /** The project that the run belongs to on this node. */
+  project: string;
   /** Resolves when the server has all of the run so far. */
   save(): Promise<void>;
 }
 
 /** No request leaves a node before the last turn is saved and the cluster's pools have room for it. */
-export class ClusterGate implements Gate {
+export class ClusterGate implements RequestGate {
   waitingFor: string | undefined;
-  readonly #links: GateOptions;
+  readonly limits: ProjectLimits;
+  readonly #options: GateOptions;
 
-  constructor(links: GateOptions) {
-    this.#links = links;
+  constructor(options: GateOptions) {
+    this.#options = options;
+    // The submitter can change its limits while the run works.
+    this.limits = {
+      path: options.project,
+      get pools() {
+        return options.route().limits;
+      },
+    };
   }
 
   async pass(model: string, over: AbortSignal): Promise<boolean> {
-    const { server, spending, capacity, seats, route, save } = this.#links;
+    const { server, spending, capacity, runSlots, route, save } = this.#options;
     const pools = poolsOn(route(), model);
     const budgets = pools.filter(({ dailyCost }) => dailyCost !== undefined);
     const slots: LockedJob[] = [];
@@ -52,7 +63,7 @@ export class ClusterGate implements Gate {
     try {
       await save();
       this.waitingFor = `a place on ${model} in the cluster's pools`;
-      await seats.moveTo(pools, over);
+      await runSlots.moveTo(pools, over);
       for (const pool of pools.filter(({ requests }) => requests))
         await take("requests", pool, () => pool.requests ?? 0);
       for (const pool of budgets) await take("cost", pool, () => this.#affordable(pool, model));
@@ -67,7 +78,7 @@ export class ClusterGate implements Gate {
 
   /** As many requests as what is left of a budget pays for. One of unknown cost goes alone. */
   async #affordable(pool: Pool, model: string): Promise<number> {
-    const { spending, capacity } = this.#links;
+    const { spending, capacity } = this.#options;
     await spending.exchange();
     const left = (pool.dailyCost ?? 0) - capacity.spend.sum(pool);
     return Math.min(NO_LIMIT, Math.max(1, Math.floor(left / (capacity.health(model).dearestRequest ?? Infinity)) || 1));

@@ -5,20 +5,21 @@ import { guardSettingsOf } from "../config/guard-settings.ts";
 import { isWithin } from "../core/paths.ts";
 import type { Caller } from "../core/protocol/api.ts";
 import type { Plan } from "../core/run/plan.ts";
+import type { ChainParts } from "../service/hosts/resolve-chain.ts";
 import { resolveChain } from "../service/hosts/resolve-chain.ts";
 import { envSnapshotOf } from "../service/runs/environment.ts";
-import type { Engine } from "../service/runs/lifecycle.ts";
 import { newRecord, type RunRecord } from "../service/runs/record.ts";
-import { absorb } from "../service/runs/runs.ts";
+import { reduce } from "../service/runs/reducer.ts";
+import type { Needs } from "../service/services.ts";
 import { gitEnvOf, worktreeFor } from "../service/workspaces/reservations.ts";
 import type { StatePaths } from "../system/locations.ts";
 import { repositoryGit } from "../workspace/git/git.ts";
-import { retrace, writeSession } from "./job-log.ts";
+import { writeSession } from "./job-log.ts";
 import { receiveChanges, receiveWorkspace } from "./packs.ts";
 import type { JobInput, LogEntry, Route } from "./protocol.ts";
 import type { RedisServer } from "./redis-server.ts";
 
-/** Holds a node's copies of projects. It is also the project that its guests' records belong to. */
+/** Holds a node's copies of projects. It is also the project that the records of its jobs belong to. */
 export const jobsFolderOf = ({ state }: StatePaths): string => join(state, "cluster");
 
 export const lastFilesOf = (entries: LogEntry[]): LogEntry["files"] =>
@@ -35,12 +36,12 @@ export interface IncomingJob {
 
 /** Stores a job as a run of this machine, as far on as its log has it, under this machine's logins and sandbox rules. */
 export async function importJob(
-  engine: Engine,
+  parts: ChainParts & Needs<"runs">,
   server: RedisServer,
   caller: Caller,
   { job, start, entries, route, choice }: IncomingJob,
 ): Promise<RunRecord> {
-  const { ledger, paths } = engine.workshop;
+  const { runs, paths } = parts;
   const { workspace, attempt, cause, inbox, progress, variables } = start;
   const origin = jobsFolderOf(paths);
   const gitEnv = gitEnvOf(caller);
@@ -51,7 +52,7 @@ export async function importJob(
 
   const withLogins = async (chain: Plan["chain"]): Promise<Plan["chain"]> => {
     const wanted = { candidates: chain.map(({ model }) => model), fallbacks: [] };
-    const here = (await resolveChain(engine.workshop, caller, { cwd, offline: start.plan.offline }, wanted)).chain;
+    const here = (await resolveChain(parts, caller, { cwd, offline: start.plan.offline }, wanted)).chain;
     return chain.map((one) => ({
       ...one,
       login: here.find(({ model }) => model === one.model)?.login ?? [],
@@ -68,31 +69,26 @@ export async function importJob(
     maxParallel: undefined,
     remote: undefined,
   };
-  const identity = { id: ledger.newId(), origin, plan, variables, gitEnv, caller: `cluster ${start.home}` };
-  const record = { ...newRecord(identity), guestOf: start.id, attempt, cause, inbox, progress };
-  for (const event of entries.flatMap(({ events }) => events)) {
-    retrace(record, event);
-    absorb(record, event);
-  }
-  record.choice = Math.max(record.status.state === "running" ? record.choice : 0, plan === record.plan ? choice : 0);
+  const identity = { id: runs.newId(), origin, plan, variables, gitEnv, caller: `cluster ${start.home}` };
+  const fresh = newRecord({ ...identity, foreignId: start.id, attempt, cause, inbox, progress });
+  const replayed = entries.flatMap(({ events }) => events).reduce(reduce, fresh);
+  // The node's choice is a place in the first chain, and so means nothing after an escalation.
+  const places = [replayed.status.state === "running" ? replayed.choice : 0, replayed.plan === plan ? choice : 0];
+  let record = reduce(replayed, { type: "model-chosen", choice: Math.max(...places) });
 
   if (repository) {
     const { base, tip } = lastFilesOf(entries) ?? workspace;
-    record.worktree = { ...worktreeFor(paths, record.id, repository), base, saved: tip };
+    const worktree = { ...worktreeFor(paths, record.id, repository), base, saved: tip };
+    record = reduce(record, { type: "worktree", worktree });
     const git = repositoryGit(repository, gitEnv);
     await receiveChanges(server.redis, git, job, tip, workspace.tip);
-    await git.bytes(["update-ref", `refs/heads/${record.worktree.branch}`, tip]);
+    await git.bytes(["update-ref", `refs/heads/${worktree.branch}`, tip]);
   }
-  const folder = ledger.folderOf(record.id);
-  folder.create();
-  if (start.session) writeSession(folder.session, { offset: 0, text: start.session });
-  for (const { session } of entries) writeSession(folder.session, session);
-  ledger.store.insert(
-    record,
-    record.id,
-    { task: start.task, attachments: start.inputs },
-    envSnapshotOf({ caller, secrets: {} }),
-  );
-  for (const [place, result] of start.earlier.entries()) ledger.store.saveEarlierResult(record.id, place, result);
+  const { session } = runs.folderOf(record.id);
+  runs.createFolder(record, { key: record.id, task: start.task, attachments: start.inputs }, []);
+  if (start.session) writeSession(session, { offset: 0, text: start.session });
+  for (const entry of entries) writeSession(session, entry.session);
+  runs.add([{ record, snapshot: envSnapshotOf({ caller, secrets: {} }) }]);
+  for (const [place, result] of start.earlier.entries()) runs.store.saveEarlierResult(record.id, place, result);
   return record;
 }

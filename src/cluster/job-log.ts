@@ -1,7 +1,5 @@
 import { appendFileSync, existsSync, truncateSync } from "node:fs";
 import type { Redis } from "ioredis";
-import type { RunEvent } from "../core/run/events.ts";
-import { escalate, type RunRecord } from "../service/runs/record.ts";
 import type { LockedJob } from "./job-queue.ts";
 import { KEYS, type LogEntry } from "./protocol.ts";
 
@@ -16,11 +14,11 @@ const APPEND = `
   return length >= tonumber(ARGV[2]) and 1 or 0`;
 
 /** False if the job is no longer this machine's. */
-export async function appendEntry(redis: Redis, held: LockedJob, place: number, entry: LogEntry): Promise<boolean> {
-  const log = KEYS.job(held.job.id ?? "", "log");
+export async function appendEntry(redis: Redis, locked: LockedJob, place: number, entry: LogEntry): Promise<boolean> {
+  const log = KEYS.job(locked.job.id ?? "", "log");
   const append = async (): Promise<boolean> =>
-    (await redis.eval(APPEND, 2, held.lockKey, log, held.token, place, JSON.stringify(entry))) === 1;
-  return (await append()) || ((await held.renew()) && (await append()));
+    (await redis.eval(APPEND, 2, locked.lockKey, log, locked.token, place, JSON.stringify(entry))) === 1;
+  return (await append()) || ((await locked.renew()) && (await append()));
 }
 
 export async function readEntries(redis: Redis, job: string, from: number): Promise<LogEntry[]> {
@@ -31,19 +29,4 @@ export function writeSession(path: string, part: LogEntry["session"]): void {
   if (!part) return;
   if (existsSync(path)) truncateSync(path, part.offset);
   appendFileSync(path, part.text, { mode: 0o600 });
-}
-
-/** Does to a copy of a run's record what the engine that noted the event did to its own. */
-export function retrace(record: RunRecord, event: RunEvent): void {
-  if (event.type === "queued" && event.attempt > record.attempt) {
-    if (event.cause === "escalation" && record.plan.escalation) escalate(record);
-    Object.assign(record, { attempt: event.attempt, cause: event.cause, status: { state: "queued" } });
-  }
-  if (event.type === "started") record.status = { state: "running" };
-  const model = event.type === "started" ? event.model : event.type === "left" && event.to;
-  if (model)
-    record.choice = Math.max(
-      0,
-      record.plan.chain.findIndex((choice) => choice.model === model),
-    );
 }

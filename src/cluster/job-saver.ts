@@ -1,41 +1,48 @@
 import { createReadStream, existsSync, statSync } from "node:fs";
 import { buffer } from "node:stream/consumers";
+import { parseJsonLine } from "../core/json-lines.ts";
 import type { RunEvent } from "../core/run/events.ts";
-import type { ServiceContext } from "../service/context.ts";
 import type { RunRecord } from "../service/runs/record.ts";
 import type { Runs } from "../service/runs/runs.ts";
+import type { Needs } from "../service/services.ts";
+import type { Workspaces } from "../service/workspaces/workspaces.ts";
 import { repositoryGit } from "../workspace/git/git.ts";
 import { type IncomingJob, lastFilesOf } from "./import-job.ts";
 import { sendChanges } from "./packs.ts";
 import type { LogEntry } from "./protocol.ts";
 import type { RedisServer } from "./redis-server.ts";
 
-const MAY_HAVE_WRITTEN = /"toolName":"(?!(read|grep|find|ls)")/;
+const READING_TOOLS = ["read", "grep", "find", "ls"];
 
-/** Gathers what a guest has done since its last save: first the events, then the session, then the files. */
+/** Gathers what a job has done since its last save: first the events, then the session, then the files. */
 export class JobSaver {
-  readonly #ledger: Runs;
-  readonly #workspaces: ServiceContext["workspaces"];
+  readonly #runs: Runs;
+  readonly #workspaces: Workspaces;
   readonly #server: RedisServer;
   readonly #record: RunRecord;
-  readonly #arrival: IncomingJob;
+  readonly #incoming: IncomingJob;
   #events: RunEvent[] = [];
   #sessionBytes: number;
   #saved: { tip: string; tree?: string } | undefined;
 
-  constructor({ ledger, workspaces }: ServiceContext, server: RedisServer, record: RunRecord, arrival: IncomingJob) {
-    this.#ledger = ledger;
+  constructor(
+    { runs, workspaces }: Needs<"runs" | "workspaces">,
+    server: RedisServer,
+    record: RunRecord,
+    incoming: IncomingJob,
+  ) {
+    this.#runs = runs;
     this.#workspaces = workspaces;
     this.#server = server;
     this.#record = record;
-    this.#arrival = arrival;
-    this.#sessionBytes = statSync(ledger.folderOf(record.id).session, { throwIfNoEntry: false })?.size ?? 0;
-    this.#saved = lastFilesOf(arrival.entries) ?? undefined;
+    this.#incoming = incoming;
+    this.#sessionBytes = statSync(runs.folderOf(record.id).session, { throwIfNoEntry: false })?.size ?? 0;
+    this.#saved = lastFilesOf(incoming.entries) ?? undefined;
   }
 
-  /** The submitting machine has noted its own steers and wraps. */
+  /** The submitting machine has logged its own controls. */
   add(event: RunEvent): void {
-    if (event.type !== "message" && event.type !== "wrap") this.#events.push(event);
+    if (!["message", "wrap", "cancel"].includes(event.type)) this.#events.push(event);
   }
 
   /** Undefined if there is nothing new. */
@@ -45,13 +52,13 @@ export class JobSaver {
     const end = status.state === "ended" ? { verdict: status.verdict, at: status.endedAt } : undefined;
     const events = end ? all.filter((event) => event.type !== "ended" || event.attempt < this.#record.attempt) : all;
     const session = await this.#newSession();
-    const hasWritten = plan.scope && MAY_HAVE_WRITTEN.test(session?.text ?? "");
+    const hasWritten = plan.scope && mayHaveWritten(session?.text ?? "");
     const files = end ? await this.#result() : hasWritten ? await this.#snapshot() : undefined;
     return events.length > 0 || session || end ? { events, session, files, end } : undefined;
   }
 
   async #newSession(): Promise<LogEntry["session"]> {
-    const path = this.#ledger.folderOf(this.#record.id).session;
+    const path = this.#runs.folderOf(this.#record.id).session;
     if (!existsSync(path)) return undefined;
     const offset = statSync(path).size < this.#sessionBytes ? 0 : this.#sessionBytes;
     const bytes = await buffer(createReadStream(path, { start: offset }));
@@ -82,7 +89,7 @@ export class JobSaver {
 
   async #send(tip: string, needs?: string): Promise<void> {
     const { worktree, gitEnv } = this.#record;
-    const { job, start } = this.#arrival;
+    const { job, start } = this.#incoming;
     if (worktree)
       await sendChanges(
         this.#server.redis,
@@ -93,4 +100,12 @@ export class JobSaver {
         needs,
       );
   }
+}
+
+/** Whether these lines of a Pi session hold the result of a tool that can change files. */
+function mayHaveWritten(lines: string): boolean {
+  const tools = lines
+    .split("\n")
+    .map((line) => parseJsonLine<{ message?: { toolName?: string } }>(line)?.message?.toolName);
+  return tools.some((tool) => tool !== undefined && !READING_TOOLS.includes(tool));
 }

@@ -2,8 +2,8 @@ import type { Config } from "../config/config.ts";
 import type { PoolRule, PoolRules } from "../core/run/plan.ts";
 import type { Capacity } from "../scheduler/capacity.ts";
 import { type Pool, poolOf } from "../scheduler/pools.ts";
-import type { Engine } from "../service/runs/lifecycle.ts";
 import type { RunRecord } from "../service/runs/record.ts";
+import type { Settings } from "../service/store/settings.ts";
 import { withLock } from "../system/locks.ts";
 import type { LockedJob } from "./job-queue.ts";
 import { CHANNELS, digestOf, type Route } from "./protocol.ts";
@@ -12,8 +12,8 @@ import type { RedisServer } from "./redis-server.ts";
 const RECHECK_MS = 1000;
 
 /** The pools of the submitting machine. `maxConcurrent` and its kin are each machine's own, and stay behind. */
-export function limitsOf({ workshop }: Engine, { pools = {} }: Config, { plan }: RunRecord): PoolRules {
-  const set = workshop.settings.all("pool");
+export function limitsOf(settings: Settings, { pools = {} }: Config, { plan }: RunRecord): PoolRules {
+  const set = settings.all("pool");
   const projects = plan.project?.pools ?? {};
   const ruleOf = (name: string): PoolRule => {
     const [users, project] = [pools[name] ?? {}, projects[name] ?? {}];
@@ -57,7 +57,7 @@ export function awaitSlot(
       const timer = setTimeout(freed.resolve, RECHECK_MS);
       const stopListening = server.listen(CHANNELS.queues, (line) => line === name && freed.resolve());
       try {
-        const slot = await server.line(name).takeSlot(await limit());
+        const slot = await server.queue(name).takeSlot(await limit());
         if (slot) return slot;
         await freed.promise;
       } finally {
@@ -72,7 +72,7 @@ export function awaitSlot(
 /** A run's places in the pools that limit runs. They follow it from one model to the next. */
 export class PoolSlots {
   readonly #server: RedisServer;
-  readonly #held = new Map<string, LockedJob>();
+  readonly #locked = new Map<string, LockedJob>();
 
   constructor(server: RedisServer) {
     this.#server = server;
@@ -81,27 +81,27 @@ export class PoolSlots {
   /** Takes all or none, without waiting. Gives the pool that is full. */
   async tryFor(pools: Pool[]): Promise<Pool | undefined> {
     for (const pool of pools.filter(({ runs }) => runs)) {
-      const slot = await this.#server.line(slotQueue("runs", pool)).takeSlot(pool.runs ?? 0);
+      const slot = await this.#server.queue(slotQueue("runs", pool)).takeSlot(pool.runs ?? 0);
       if (!slot) return await this.leave(false).then(() => pool);
-      this.#held.set(pool.name, slot);
+      this.#locked.set(pool.name, slot);
     }
     return undefined;
   }
 
   async moveTo(pools: Pool[], signal: AbortSignal): Promise<void> {
     await this.leave(true, pools);
-    for (const pool of pools.filter(({ runs, name }) => runs && !this.#held.has(name))) {
+    for (const pool of pools.filter(({ runs, name }) => runs && !this.#locked.has(name))) {
       const slot = await awaitSlot(this.#server, slotQueue("runs", pool), () => pool.runs ?? 0, signal);
-      if (signal.aborted || this.#held.has(pool.name)) await slot?.giveBack();
-      else if (slot) this.#held.set(pool.name, slot);
+      if (signal.aborted || this.#locked.has(pool.name)) await slot?.giveBack();
+      else if (slot) this.#locked.set(pool.name, slot);
     }
   }
 
-  async leave(isNews: boolean, kept: Pool[] = []): Promise<void> {
-    const going = [...this.#held].filter(
+  async leave(announces: boolean, kept: Pool[] = []): Promise<void> {
+    const going = [...this.#locked].filter(
       ([name, slot]) => slot.lost.signal.aborted || !kept.some((pool) => pool.name === name),
     );
-    for (const [name] of going) this.#held.delete(name);
-    await Promise.all(going.map(([, slot]) => slot.giveBack(isNews)));
+    for (const [name] of going) this.#locked.delete(name);
+    await Promise.all(going.map(([, slot]) => slot.giveBack(announces)));
   }
 }

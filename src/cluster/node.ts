@@ -8,7 +8,7 @@ import type { NodeListing, NodeOrder, NodeReport } from "../core/protocol/cluste
 import { plural } from "../core/text/text.ts";
 import { clean } from "../service/cleanup/clean.ts";
 import { catalogueOf } from "../service/hosts/catalogue.ts";
-import type { Engine } from "../service/runs/lifecycle.ts";
+import type { Services } from "../service/services.ts";
 import { coalesce } from "../system/locks.ts";
 import type { Connection } from "./connections.ts";
 import { jobsFolderOf } from "./import-job.ts";
@@ -29,11 +29,11 @@ const ROUTE_IDLE_MS = 10 * 60_000;
 /** This machine as one that takes runs. */
 export class Node {
   order: NodeOrder;
-  readonly link: Connection;
+  readonly connection: Connection;
   readonly #id = randomUUID();
-  readonly #engine: Engine;
+  readonly #parts: Services;
   readonly #caller: Caller;
-  readonly #guests = new Map<NodeJob, Promise<void>>();
+  readonly #jobs = new Map<NodeJob, Promise<void>>();
   readonly #news: string[] = [];
   readonly #stopListening: (() => void)[] = [];
   #models: string[] = [];
@@ -44,25 +44,26 @@ export class Node {
   #isTicking = false;
   #wasCutOff = false;
 
-  constructor(engine: Engine, link: Connection, caller: Caller, order: NodeOrder) {
-    this.#engine = engine;
-    this.link = link;
+  constructor(parts: Services, connection: Connection, caller: Caller, order: NodeOrder) {
+    this.#parts = parts;
+    this.connection = connection;
     this.#caller = caller;
     this.order = order;
   }
 
   async join(): Promise<void> {
-    const { server, spending } = this.link;
+    const { server, spending } = this.connection;
     await Promise.all([this.#findModels(), server.patiently(spending.exchange())]);
     if (this.#models.length === 0)
       throw new DeputyError("Pi has no login here, so this machine could take no run. Start pi and enter /login.");
     await this.#sweep();
     await server.patiently(this.#announce(true));
     const readOrders = (job?: string): void => {
-      for (const guest of this.#guests.keys()) if (!job || guest.job === job) guest.readOrders().catch(console.error);
+      for (const nodeJob of this.#jobs.keys())
+        if (!job || nodeJob.job === job) nodeJob.readOrders().catch(console.error);
     };
     this.#stopListening.push(
-      server.listen(CHANNELS.queues, (name) => name.startsWith("runs-") && this.#look()),
+      server.listen(CHANNELS.queues, (name) => name.startsWith("runs-") && this.#takeJobs()),
       server.listen(CHANNELS.orders, readOrders),
       server.listen("back", readOrders),
     );
@@ -71,23 +72,23 @@ export class Node {
     this.#news.push(
       `${name} has joined ${server.name} with room for ${plural(runs, "run")}, ${plural(this.#models.length, "model")}${labelled}`,
     );
-    this.#look();
+    this.#takeJobs();
   }
 
   report(): NodeReport {
-    return { working: this.#guests.size, news: this.#news.splice(0) };
+    return { working: this.#jobs.size, news: this.#news.splice(0) };
   }
 
   async tick(): Promise<void> {
-    const { server, spending } = this.link;
-    if (this.#wasCutOff !== Boolean(server.trouble))
-      this.#news.push(server.trouble ? `Waiting for ${server.trouble}` : "The server is back");
-    this.#wasCutOff = Boolean(server.trouble);
-    for (const guest of this.#guests.keys()) guest.tick();
+    const { server, spending } = this.connection;
+    if (this.#wasCutOff !== Boolean(server.problem))
+      this.#news.push(server.problem ? `Waiting for ${server.problem}` : "The server is back");
+    this.#wasCutOff = Boolean(server.problem);
+    for (const nodeJob of this.#jobs.keys()) nodeJob.tick();
     if (this.#isTicking || this.#wasCutOff) return;
     this.#isTicking = true;
     try {
-      this.#look();
+      this.#takeJobs();
       if (++this.#ticks % TICKS_TO_SHARE_SPENDING === 0) await spending.exchange();
       const isTidying = this.#ticks % TICKS_TO_TIDY === 0;
       if (isTidying) await this.#tidy();
@@ -101,16 +102,16 @@ export class Node {
   async leave(): Promise<void> {
     this.order = { ...this.order, state: "leaving" };
     for (const stop of this.#stopListening.splice(0)) stop();
-    this.link.server.redis.del(KEYS.node(this.#id)).catch(() => {});
-    await Promise.all([...this.#guests].map(([guest, stay]) => guest.leave().then(() => stay)));
+    this.connection.server.redis.del(KEYS.node(this.#id)).catch(() => {});
+    await Promise.all([...this.#jobs].map(([nodeJob, running]) => nodeJob.leave().then(() => running)));
   }
 
   get #hasRoom(): boolean {
     return (
       this.order.state === "serving" &&
       Date.now() >= this.#restsUntil &&
-      this.#guests.size < this.order.runs &&
-      !this.#engine.dispatcher.scheduler.capacity.shortage
+      this.#jobs.size < this.order.runs &&
+      !this.#parts.dispatcher.scheduler.capacity.shortage
     );
   }
 
@@ -121,31 +122,29 @@ export class Node {
       labels,
       runs,
       models: this.#models,
-      working: this.#guests.size,
+      working: this.#jobs.size,
       draining: state !== "serving",
       failing: this.#failing(),
     };
-    if (state !== "leaving") await announceNode(this.link.server, this.#id, listing, isChanged);
+    if (state !== "leaving") await announceNode(this.connection.server, this.#id, listing, isChanged);
   }
 
   async #findModels(): Promise<void> {
-    this.#models = (await catalogueOf(this.#engine.workshop, this.#caller, this.#engine.workshop.paths.state)).map(
-      ({ model }) => model,
-    );
+    this.#models = (await catalogueOf(this.#parts, this.#caller, this.#parts.paths.state)).map(({ model }) => model);
   }
 
   /** Takes one job from each queue in turn, for as long as there is room. */
-  #look(): void {
-    const { server } = this.link;
+  #takeJobs(): void {
+    const { server } = this.connection;
     coalesce(`look ${this.#id}`, async () => {
       if (this.order.state === "leaving") return;
       const routes = await listRoutes(server);
-      for (const name of this.#routes.keys()) if (!routes.has(name)) server.closeLine(name);
+      for (const name of this.#routes.keys()) if (!routes.has(name)) server.closeQueue(name);
       this.#routes = routes;
       const open = [...routes].filter(([, route]) => suits({ labels: this.order.labels, models: this.#models }, route));
-      for (const [name] of open) server.line(name).isWatched = true;
+      for (const [name] of open) server.queue(name).isWatched = true;
       while (open.length > 0 && this.#hasRoom) {
-        if (this.#guests.size > 0) await sleep((YIELD_MS * this.#guests.size) / this.order.runs);
+        if (this.#jobs.size > 0) await sleep((YIELD_MS * this.#jobs.size) / this.order.runs);
         const place = this.#turn++ % open.length;
         if (!(await this.#take(...(open[place] as [string, Route])))) open.splice(place, 1);
       }
@@ -153,55 +152,55 @@ export class Node {
   }
 
   async #take(name: string, route: Route): Promise<boolean> {
-    const { server } = this.link;
-    const line = server.line(name);
+    const { server } = this.connection;
+    const line = server.queue(name);
     if ((await line.queue.getWaitingCount()) === 0 || (await this.#isUnfitFor(route))) return false;
-    const seats = new PoolSlots(server);
-    const choice = await this.#seat(route, seats);
-    const held = choice === undefined ? undefined : await line.take();
-    if (!held || choice === undefined || !this.#hasRoom)
-      return await Promise.all([seats.leave(false), held?.giveBack()]).then(() => false);
+    const slots = new PoolSlots(server);
+    const choice = await this.#takeSlots(route, slots);
+    const locked = choice === undefined ? undefined : await line.take();
+    if (!locked || choice === undefined || !this.#hasRoom)
+      return await Promise.all([slots.leave(false), locked?.giveBack()]).then(() => false);
 
-    const visit = {
-      ...this.link,
-      engine: this.#engine,
+    const context = {
+      ...this.connection,
+      parts: this.#parts,
       caller: this.#caller,
       node: this.order.name,
-      held,
-      seats,
+      locked,
+      slots,
       choice,
     };
-    const guest = new NodeJob({
-      ...visit,
+    const nodeJob = new NodeJob({
+      ...context,
       route: () => this.#routes.get(name) ?? route,
       say: (words) => this.#news.push(words),
       isUnfit: () => this.#isUnfitFor(route),
-      stumble: () => this.#stumble(route),
+      restAfterFailure: () => this.#restAfterFailure(route),
     });
-    const stay = guest.stay().then(() => {
-      this.#guests.delete(guest);
-      this.#look();
+    const running = nodeJob.run().then(() => {
+      this.#jobs.delete(nodeJob);
+      this.#takeJobs();
     });
-    this.#guests.set(guest, stay);
+    this.#jobs.set(nodeJob, running);
     return true;
   }
 
   /** The place in the chain of the first model that has budget, and a slot here and in the cluster's pools. */
-  async #seat(route: Route, seats: PoolSlots): Promise<number | undefined> {
-    const { capacity } = this.#engine.dispatcher.scheduler;
+  async #takeSlots(route: Route, slots: PoolSlots): Promise<number | undefined> {
+    const { capacity } = this.#parts.dispatcher.scheduler;
     for (const [choice, model] of route.chain.entries()) {
       const pools = poolsOn(route, model);
       const own = capacity.poolsIn(undefined).filter((pool) => pool.covers({ model, pool: route.pool }));
       if (capacity.spentBudget([...pools, ...own])) continue;
       if (capacity.lackOfPlace(own)) return undefined;
-      const full = await seats.tryFor(pools);
+      const full = await slots.tryFor(pools);
       if (!full?.spill || !full.byModel) return full ? undefined : choice;
     }
     return undefined;
   }
 
   #failing(): string[] {
-    const { models } = this.#engine.dispatcher.scheduler.capacity;
+    const { models } = this.#parts.dispatcher.scheduler.capacity;
     return [...models]
       .filter(([, health]) => OWN_FAULTS.includes(health.cooldown(Date.now())?.cause ?? ""))
       .map(([model]) => model);
@@ -216,30 +215,30 @@ export class Node {
   }
 
   /** It could not set a run up. If other nodes might, it leaves the queue to them for a while. */
-  async #stumble(route: Route): Promise<boolean> {
+  async #restAfterFailure(route: Route): Promise<boolean> {
     const hasOthers = (await this.#nodesFor(route)).length > 1;
     if (hasOthers) this.#restsUntil = Date.now() + REST_MS;
     return hasOthers;
   }
 
   async #nodesFor(route: Route): Promise<NodeListing[]> {
-    return (await listNodes(this.link.server)).filter((node) => suits(node, route) && !node.draining);
+    return (await listNodes(this.connection.server)).filter((node) => suits(node, route) && !node.draining);
   }
 
   async #tidy(): Promise<void> {
     await this.#findModels();
     for (const [name, route] of this.#routes)
-      if (Date.now() - route.usedAt > ROUTE_IDLE_MS) await dropRouteIfEmpty(this.link.server, name, route);
+      if (Date.now() - route.usedAt > ROUTE_IDLE_MS) await dropRouteIfEmpty(this.connection.server, name, route);
   }
 
-  /** Removes the guests that a crash left, whose jobs have gone on elsewhere, and the copies of idle projects. */
+  /** Removes the runs that a crash left, whose jobs have gone on elsewhere, and the copies of idle projects. */
   async #sweep(): Promise<void> {
-    const { ledger, paths } = this.#engine.workshop;
+    const { runs, paths } = this.#parts;
     const folder = jobsFolderOf(paths);
     const kept = new Set<string | undefined>();
-    for (const { id, status, origin, worktree } of ledger.store.outstanding(folder).map((id) => ledger.get(id))) {
+    for (const { id, status, origin, worktree } of runs.store.outstanding(folder).map((id) => runs.get(id))) {
       const isLeftOver = origin === folder && status.state === "ended" && status.verdict.endReason === "node-lost";
-      if (isLeftOver) await clean(this.#engine, this.#caller, { run: id, discard: true });
+      if (isLeftOver) await clean(this.#parts, this.#caller, { run: id, discard: true });
       else kept.add(worktree?.repository.root);
     }
     for (const copy of globSync("*", { cwd: folder }).map((name) => join(folder, name))) {

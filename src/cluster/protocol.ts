@@ -66,8 +66,8 @@ export interface LogEntry {
   end?: { verdict: Verdict; at: number };
 }
 
-/** Without a pulse it says that the log has grown. */
+/** Without a activity it says that the log has grown. */
 export interface JobUpdate {
   job: string;
-  pulse?: { waitingFor?: string; draft: string; quietForMs: number };
+  activity?: { waitingFor?: string; draft: string; quietForMs: number };
 }

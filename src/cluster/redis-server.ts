@@ -24,7 +24,7 @@ export class RedisServer {
   /** Emits each message under its channel, and `back` whenever some may have been missed. */
   readonly messages = new EventEmitter().setMaxListeners(0);
   readonly #subscriber: Redis;
-  readonly #lines = new Map<string, JobQueue>();
+  readonly #queues = new Map<string, JobQueue>();
   readonly #channels = new Set<string>();
   #readySince = Infinity;
   #lastError = "it does not answer";
@@ -51,14 +51,14 @@ export class RedisServer {
     });
     this.redis.on("close", () => {
       this.#readySince = Infinity;
-      for (const line of this.#lines.values()) line.checkForStalls(false);
+      for (const line of this.#queues.values()) line.checkForStalls(false);
     });
     this.#subscriber.on("error", () => {}).on("message", (channel, text) => this.messages.emit(channel, text));
     this.#subscriber.on("ready", () => this.#subscribe());
   }
 
   /** Undefined while it is connected. */
-  get trouble(): string | undefined {
+  get problem(): string | undefined {
     return this.redis.status === "ready" ? undefined : `the cluster's server at ${this.name}: ${this.#lastError}`;
   }
 
@@ -67,8 +67,8 @@ export class RedisServer {
     const { promise, reject } = Promise.withResolvers<never>();
     let downMs = 0;
     const watch = setInterval(() => {
-      downMs = this.trouble ? downMs + LOOK_MS : 0;
-      if (downMs >= PATIENCE_MS) reject(new DeputyError(`Cannot reach ${this.trouble}`, "service"));
+      downMs = this.problem ? downMs + LOOK_MS : 0;
+      if (downMs >= PATIENCE_MS) reject(new DeputyError(`Cannot reach ${this.problem}`, "service"));
     }, LOOK_MS);
     return await Promise.race([work, promise]).finally(() => clearInterval(watch));
   }
@@ -81,29 +81,29 @@ export class RedisServer {
   }
 
   tell(channel: string, text: string): void {
-    if (!this.trouble) this.redis.publish(channel, text).catch(() => {});
+    if (!this.problem) this.redis.publish(channel, text).catch(() => {});
   }
 
-  line(name: string): JobQueue {
-    const line = this.#lines.get(name) ?? new JobQueue(name, this.redis, () => this.tell(CHANNELS.queues, name));
-    this.#lines.set(name, line);
+  queue(name: string): JobQueue {
+    const line = this.#queues.get(name) ?? new JobQueue(name, this.redis, () => this.tell(CHANNELS.queues, name));
+    this.#queues.set(name, line);
     return line;
   }
 
-  closeLine(name: string): void {
-    this.#lines.get(name)?.close();
-    this.#lines.delete(name);
+  closeQueue(name: string): void {
+    this.#queues.get(name)?.close();
+    this.#queues.delete(name);
   }
 
   tick(): void {
-    for (const line of this.#lines.values()) line.checkForStalls(Date.now() - this.#readySince > SETTLE_MS);
+    for (const line of this.#queues.values()) line.checkForStalls(Date.now() - this.#readySince > SETTLE_MS);
     // A connection that died without a word, as in a laptop's sleep, shows only when it is used.
     for (const connection of [this.redis, this.#subscriber])
       if (connection.status === "ready") connection.ping().catch(() => {});
   }
 
   close(): void {
-    for (const name of this.#lines.keys()) this.closeLine(name);
+    for (const name of this.#queues.keys()) this.closeQueue(name);
     this.redis.disconnect();
     this.#subscriber.disconnect();
   }

@@ -57,7 +57,7 @@ export async function saveRoute({ redis }: RedisServer, name: string, route: Rou
 /** Every node asks every route for work, so one that is out of use goes. A run may arrive just as it does. */
 export async function dropRouteIfEmpty(server: RedisServer, name: string, route: Route): Promise<void> {
   const isEmpty = async (): Promise<boolean> =>
-    (await server.line(name).queue.getJobCountByTypes("wait", "active")) === 0;
+    (await server.queue(name).queue.getJobCountByTypes("wait", "active")) === 0;
   if (!(await isEmpty())) return;
   await server.redis.hdel(KEYS.routes, name);
   if (!(await isEmpty())) await saveRoute(server, name, route);

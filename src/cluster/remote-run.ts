@@ -2,94 +2,112 @@ import { existsSync, readFileSync } from "node:fs";
 import { isUsageError, messageOf } from "../core/errors.ts";
 import type { Verdict } from "../core/run/run.ts";
 import { unfinishedVerdict } from "../core/run/verdict.ts";
+import type { Variables } from "../core/variables.ts";
 import { budgetFor } from "../service/attempts/attempt-spec.ts";
-import type { Activity } from "../service/runs/executor.ts";
-import type { Engine } from "../service/runs/lifecycle.ts";
+import type { Activity, Job } from "../service/runs/executor.ts";
 import type { RunRecord } from "../service/runs/record.ts";
-import { verdictOnRewrite } from "../service/runs/rewrites.ts";
+import type { NewEvent } from "../service/runs/runs.ts";
 import { CANCELLED } from "../service/runs/verdicts.ts";
+import type { Services } from "../service/services.ts";
 import { coalesce } from "../system/locks.ts";
+import type { Worktree } from "../workspace/git/branch.ts";
 import { repositoryGit } from "../workspace/git/git.ts";
 import type { Connection } from "./connections.ts";
-import { readEntries, retrace, writeSession } from "./job-log.ts";
+import { readEntries, writeSession } from "./job-log.ts";
 import { receiveChanges } from "./packs.ts";
 import { CHANNELS, JOB_PARTS, type JobInput, type JobOrder, KEYS, type LogEntry, type Route } from "./protocol.ts";
 import type { RedisServer } from "./redis-server.ts";
 import { saveRoute } from "./registry.ts";
 
-/** What an errand needs of the machine that it belongs to. */
-export interface Sender {
-  engine: Engine;
+/** What a remote run needs of the machine that submitted it. */
+export interface RunOwner {
+  parts: Services;
   machine: string;
-  has(errand: RemoteRun): boolean;
-  release(errand: RemoteRun): boolean;
-  linkFor(record: RunRecord): Connection;
+  has(run: RemoteRun): boolean;
+  release(run: RemoteRun): void;
+  connectionFor(record: RunRecord): Connection;
   routeOf(record: RunRecord): { name: string; route: Route };
-  sendWorkspace(record: RunRecord): Promise<JobInput["workspace"]>;
+  sendWorkspace(record: RunRecord, worktree: Worktree | undefined, env: Variables): Promise<JobInput["workspace"]>;
 }
 
-type Away = NonNullable<RunRecord["away"]>;
+/** A run's job in the cluster, once the server has it. It is stored as the run's `executorState`. */
+interface Assignment {
+  server: string;
+  queue: string;
+  job: string;
+  /** The commit that the job begins at. */
+  tip?: string;
+  end?: LogEntry["end"];
+}
 
 /** One run that this machine has given to the cluster. Each step can be done again, so a crash or a sleep loses nothing. */
 export class RemoteRun {
   readonly record: RunRecord;
-  readonly pulse: Activity = {};
+  readonly activity: Activity = { waitingFor: "a node" };
   readonly urgentSteers = new Set<string>();
   /** Why the last step failed. It is tried again. */
-  trouble: string | undefined;
-  readonly #home: Sender;
+  problem: string | undefined;
+  readonly #submitter: RunOwner;
+  readonly #job: Job;
   readonly #sent = new Set<string>();
   #entriesRead = 0;
   #files: LogEntry["files"];
 
-  constructor(home: Sender, record: RunRecord) {
-    this.#home = home;
-    this.record = record;
+  constructor(submitter: RunOwner, job: Job) {
+    this.#submitter = submitter;
+    this.#job = job;
+    this.record = job.record;
+  }
+
+  get assignment(): Assignment | undefined {
+    return this.record.executorState as Assignment | undefined;
   }
 
   /** Brings the server up to date with the run, and the run with the server. It never rejects. */
   sync(): Promise<void> {
-    return coalesce(`errand ${this.record.id}`, async () => {
-      if (!this.#home.has(this)) return;
+    return coalesce(`run ${this.record.id}`, async () => {
+      if (!this.#submitter.has(this)) return;
       try {
         await this.#step();
-        this.trouble = undefined;
+        this.problem = undefined;
       } catch (error) {
-        const { order, away, progress } = this.record;
-        this.trouble = messageOf(error);
+        const { order, progress } = this.record;
+        this.problem = messageOf(error);
         if (order === "cancel" && this.#isBeyondReach()) this.#end(CANCELLED);
-        else if (!away && isUsageError(error)) this.#end(unfinishedVerdict(progress, "prompt-rejected", this.trouble));
+        else if (!this.assignment && isUsageError(error))
+          this.#end(unfinishedVerdict(progress, "prompt-rejected", this.problem));
       }
     });
   }
 
   /** Otherwise a cancel waits for the server, so that the node really stops and its work comes back. */
   #isBeyondReach(): boolean {
-    const { away, worktree } = this.record;
-    const hasCluster = this.#home.engine.dispatcher.config.cluster?.url;
-    return !away || !hasCluster || (worktree !== undefined && !existsSync(worktree.repository.commonDir));
+    const { worktree } = this.record;
+    const hasCluster = this.#submitter.parts.dispatcher.config.cluster?.url;
+    return !this.assignment || !hasCluster || (worktree !== undefined && !existsSync(worktree.repository.commonDir));
   }
 
   async #step(): Promise<void> {
     const { record } = this;
-    if (record.away?.end) return this.#end(record.away.end.verdict);
-    if (!record.away && record.order === "cancel") return this.#end(CANCELLED);
-    const { server, spending } = this.#home.linkFor(record);
-    const away = record.away ?? (await this.#dispatch(server));
-    await this.#sendOrders(server, away.job);
+    if (this.assignment?.end) return this.#end(this.assignment.end.verdict);
+    if (!this.assignment && record.order === "cancel") return this.#end(CANCELLED);
+    const { server, spending } = this.#submitter.connectionFor(record);
+    const assignment = this.assignment ?? (await this.#dispatch(server));
+    await this.#sendOrders(server, assignment.job);
     // BullMQ refuses to remove a job that a live node holds.
-    const isRemoved = record.order === "cancel" && (await server.line(away.queue).queue.remove(away.job)) === 1;
+    const isRemoved =
+      record.order === "cancel" && (await server.queue(assignment.queue).queue.remove(assignment.job)) === 1;
     const [entries, isKnown] = await Promise.all([
-      readEntries(server.redis, away.job, this.#entriesRead),
-      server.redis.exists(KEYS.job(away.job, "start")),
+      readEntries(server.redis, assignment.job, this.#entriesRead),
+      server.redis.exists(KEYS.job(assignment.job, "start")),
     ]);
-    if (!isKnown && away.server !== server.name)
-      throw new Error(`it is on ${away.server}, which cluster.url no longer names`);
+    if (!isKnown && assignment.server !== server.name)
+      throw new Error(`it is on ${assignment.server}, which cluster.url no longer names`);
 
-    if (!this.#home.has(this)) return;
+    if (!this.#submitter.has(this)) return;
     let end: LogEntry["end"];
     for (const entry of entries) {
-      this.#mirror(entry);
+      this.#copyEntry(entry);
       end ??= entry.end;
       if (!end) this.#entriesRead++;
     }
@@ -101,39 +119,41 @@ export class RemoteRun {
     }
     if (!end) return;
 
-    if (isKnown) await this.#collectFiles(server, away);
+    if (isKnown) await this.#collectFiles(server, assignment);
     await spending.exchange();
-    away.end = end;
-    this.#home.engine.workshop.ledger.save(record);
-    server.redis.unlink(JOB_PARTS.map((part) => KEYS.job(away.job, part))).catch(() => {});
+    this.#submitter.parts.runs.emit(record, { type: "executor-state", state: { ...assignment, end } });
+    server.redis.unlink(JOB_PARTS.map((part) => KEYS.job(assignment.job, part))).catch(() => {});
     this.#end(end.verdict);
   }
 
-  async #dispatch(server: RedisServer): Promise<Away> {
+  async #dispatch(server: RedisServer): Promise<Assignment> {
     const { record } = this;
     const { id, plan, variables, attempt, cause, inbox, progress } = record;
-    const { machine, engine } = this.#home;
-    const { ledger } = engine.workshop;
-    const workspace = await this.#home.sendWorkspace(record);
-    const { session } = ledger.folderOf(id);
+    const { machine, parts } = this.#submitter;
+    const { runs } = parts;
+    const worktree = record.worktree && { ...record.worktree };
+    const workspace = await this.#submitter
+      .sendWorkspace(record, worktree, this.#job.environment?.caller.env ?? record.gitEnv)
+      .finally(() => worktree && runs.emit(record, { type: "worktree", worktree }));
+    const { session } = runs.folderOf(id);
     const start: JobInput = {
       ...{ id, variables, attempt, cause, inbox, progress, workspace },
-      plan: { ...plan, budget: budgetFor(engine.workshop, plan) },
+      plan: { ...plan, budget: budgetFor(parts, plan) },
       home: machine,
-      task: ledger.store.task(id),
-      inputs: ledger.store.attachments(id),
-      earlier: ledger.store.earlierResults(id),
+      task: runs.store.task(id),
+      inputs: runs.store.attachments(id),
+      earlier: runs.store.earlierResults(id),
       session: existsSync(session) ? readFileSync(session, "utf8") : "",
     };
     const job = `${machine}-${id}-${attempt}`;
-    const { name: queue, route } = this.#home.routeOf(record);
+    const { name: queue, route } = this.#submitter.routeOf(record);
     await server.redis.set(KEYS.job(job, "start"), JSON.stringify(start), "NX");
-    await server.line(queue).queue.add("run", {}, { jobId: job });
+    await server.queue(queue).queue.add("run", {}, { jobId: job });
     await saveRoute(server, queue, route);
-    server.line(queue).announce();
-    record.away = { server: server.name, queue, job, tip: workspace?.tip };
-    ledger.save(record);
-    return record.away;
+    server.queue(queue).announce();
+    const assignment = { server: server.name, queue, job, tip: workspace?.tip };
+    runs.emit(record, { type: "executor-state", state: assignment });
+    return assignment;
   }
 
   async #sendOrders(server: RedisServer, job: string): Promise<void> {
@@ -154,27 +174,17 @@ export class RemoteRun {
     server.tell(CHANNELS.orders, job);
   }
 
-  #mirror({ events, session, files = this.#files }: LogEntry): void {
+  #copyEntry({ events, session, files = this.#files }: LogEntry): void {
     const { record } = this;
-    const { ledger } = this.#home.engine.workshop;
-    writeSession(ledger.folderOf(record.id).session, session);
+    const { runs } = this.#submitter.parts;
+    writeSession(runs.folderOf(record.id).session, session);
     this.#files = files;
-    for (const event of events) {
-      const { seq, at, ...body } = event;
-      const isNew = seq > (record.progress.remoteSeq ?? 0);
-      // After a restart the record can be behind its own events.
-      if (!("attempt" in event) || event.attempt >= record.attempt) retrace(record, event);
-      if (isNew) ledger.note(record, body, { at, remoteSeq: seq });
-      if (isNew && event.type === "ended") {
-        const { outcome, endReason, error } = event;
-        ledger.closeAttempt(record, { outcome, endReason, error }, false);
-      }
-      if (event.type === "delivered") record.inbox = record.inbox.filter(({ id }) => id !== event.message);
-    }
-    if (events.length > 0) Object.assign(this.pulse, { lastHeardAt: Date.now(), draft: "", waitingFor: undefined });
+    for (const { seq, ...event } of events)
+      if (seq > (record.progress.remoteSeq ?? 0)) runs.emit(record, { ...event, remoteSeq: seq });
+    if (events.length > 0) Object.assign(this.activity, { lastHeardAt: Date.now(), draft: "", waitingFor: undefined });
   }
 
-  async #collectFiles({ redis }: RedisServer, { job, tip: start = "" }: Away): Promise<void> {
+  async #collectFiles({ redis }: RedisServer, { job, tip: start = "" }: Assignment): Promise<void> {
     const { worktree, gitEnv } = this.record;
     if (!worktree?.base || this.#files === undefined) return;
     const { base, tip } = this.#files ?? { base: worktree.base, tip: worktree.base };
@@ -184,18 +194,22 @@ export class RemoteRun {
     if (found && found !== start && found !== tip) {
       const kept = `${worktree.branch}-${found.slice(0, 7)}`;
       await git.bytes(["update-ref", `refs/heads/${kept}`, found]);
-      const text = `Someone moved ${worktree.branch} during the run. What it held is on the branch ${kept}.`;
-      this.#home.engine.workshop.ledger.note(this.record, { type: "warning", text });
+      const text = `Someone moved ${worktree.branch} during the run. What it locked is on the branch ${kept}.`;
+      this.#submitter.parts.runs.emit(this.record, { type: "warning", text });
     }
     await git.bytes(["update-ref", "--create-reflog", `refs/heads/${worktree.branch}`, tip]);
     // A set-up command on the node moves the base of a run that has no changes yet.
-    if (base !== worktree.base) this.record.changeSet = undefined;
-    Object.assign(worktree, { base, saved: tip });
+    const reset: NewEvent[] = base === worktree.base ? [] : [{ type: "changes", changeSet: undefined }];
+    this.#submitter.parts.runs.emit(
+      this.record,
+      { type: "worktree", worktree: { ...worktree, base, saved: tip } },
+      ...reset,
+    );
   }
 
   #end(verdict: Verdict): void {
-    const { engine } = this.#home;
-    if (this.#home.release(this))
-      engine.endAttempt(this.record, verdictOnRewrite(engine.workshop.ledger, this.record, verdict));
+    if (!this.#submitter.has(this)) return;
+    this.#submitter.release(this);
+    this.#job.onEnd(verdict, this.assignment?.end?.at);
   }
 }

@@ -2,13 +2,16 @@ import { basename, relative } from "node:path";
 import { DeputyError, messageOf } from "../core/errors.ts";
 import type { Caller } from "../core/protocol/api.ts";
 import type { NodeListing } from "../core/protocol/cluster.ts";
-import type { Input } from "../core/run/plan.ts";
+import type { Input, Plan } from "../core/run/plan.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
 import { type Masker, maskerFor } from "../guard/secrets/masker.ts";
 import { isEnvFile } from "../guard/secrets/secret-files.ts";
-import type { Engine } from "../service/runs/lifecycle.ts";
+import type { Candidate, Execution, Job } from "../service/runs/executor.ts";
 import type { RunRecord } from "../service/runs/record.ts";
+import type { Services } from "../service/services.ts";
+import { extraCertificatesOf } from "../system/locations.ts";
 import { coalesce } from "../system/locks.ts";
+import type { Worktree } from "../workspace/git/branch.ts";
 import { commitNamed, commitOfCheckout, setBase, tipOf } from "../workspace/git/branch.ts";
 import { type Repository, repositoryGit } from "../workspace/git/git.ts";
 import type { Connection, Connections } from "./connections.ts";
@@ -16,85 +19,95 @@ import { limitsOf, poolsOn, spentBudgetOf } from "./limits.ts";
 import { sendWorkspace } from "./packs.ts";
 import { CHANNELS, digestOf, type JobInput, type JobUpdate, type Route } from "./protocol.ts";
 import { listNodes, saveRoute, suits } from "./registry.ts";
-import { RemoteRun, type Sender } from "./remote-run.ts";
+import { RemoteRun, type RunOwner } from "./remote-run.ts";
 import { refuseKnownSecrets, refuseSecretVariables, refuseUncommittedSecrets } from "./secrets.ts";
 
 /** This machine as one that submits runs. */
-export class Submitter implements Sender {
-  readonly engine: Engine;
+export class Submitter implements RunOwner {
+  readonly parts: Services;
   readonly machine: string;
-  readonly #links: Connections;
+  readonly #connections: Connections;
   /** By the id of the run. */
-  readonly #errands = new Map<string, RemoteRun>();
+  readonly #remoteRuns = new Map<string, RemoteRun>();
   readonly #followed = new WeakSet<Connection>();
   #isTicking = false;
 
-  constructor(engine: Engine, links: Connections) {
-    this.engine = engine;
-    this.machine = links.machine;
-    this.#links = links;
+  constructor(parts: Services, connections: Connections) {
+    this.parts = parts;
+    this.machine = connections.machine;
+    this.#connections = connections;
   }
 
-  attend(record: RunRecord): void {
-    const errand = new RemoteRun(this, record);
-    errand.pulse.waitingFor = "a node";
-    this.#errands.set(record.id, errand);
-    this.engine.pulses.set(record.id, errand.pulse);
-    void errand.sync();
+  get size(): number {
+    return this.#remoteRuns.size;
   }
 
-  has(errand: RemoteRun): boolean {
-    return this.#errands.get(errand.record.id) === errand;
+  start(job: Job): Execution {
+    const run = new RemoteRun(this, job);
+    this.#remoteRuns.set(job.record.id, run);
+    void run.sync();
+    return { activity: () => run.activity, sync: (urgent) => this.#deliver(run, urgent) };
   }
 
-  release(errand: RemoteRun): boolean {
-    return this.has(errand) && this.engine.pulses.delete(errand.record.id) && this.#errands.delete(errand.record.id);
+  has(run: RemoteRun): boolean {
+    return this.#remoteRuns.get(run.record.id) === run;
   }
 
-  async forward(record: RunRecord, urgent?: string): Promise<void> {
-    const errand = this.#errands.get(record.id);
-    if (!errand) return;
-    if (urgent) errand.urgentSteers.add(urgent);
-    const syncing = errand.sync();
-    if (!this.engine.dispatcher.config.cluster?.url) return await syncing;
+  release(run: RemoteRun): void {
+    this.#remoteRuns.delete(run.record.id);
+  }
+
+  /** Resolves when the server has the run and all that it has been told. */
+  async #deliver(run: RemoteRun, urgent?: string): Promise<void> {
+    if (urgent) run.urgentSteers.add(urgent);
+    const syncing = run.sync();
+    if (!this.parts.dispatcher.config.cluster?.url) return await syncing;
     try {
-      await this.linkFor(record).server.patiently(syncing);
-      if (errand.trouble && this.has(errand)) throw new Error(errand.trouble);
+      await this.connectionFor(run.record).server.patiently(syncing);
+      if (run.problem && this.has(run)) throw new Error(run.problem);
     } catch (error) {
       throw new DeputyError(
-        `This is stored for run ${record.id}, and is sent when the server can take it. ${messageOf(error)}`,
+        `This is stored for run ${run.record.id}, and is sent when the server can take it. ${messageOf(error)}`,
         "service",
       );
     }
   }
 
   close(): void {
-    this.#errands.clear();
+    this.#remoteRuns.clear();
   }
 
-  linkFor({ plan }: RunRecord): Connection {
-    const link = this.#links.configured(plan.remote?.ca);
-    if (this.#followed.has(link)) return link;
-    this.#followed.add(link);
-    link.server.listen(CHANNELS.home(this.machine), (text) => this.#hear(JSON.parse(text)));
-    link.server.messages.on("back", () => {
-      for (const errand of this.#errands.values()) void errand.sync();
+  connectionFor({ plan }: RunRecord): Connection {
+    const connection = this.#connections.configured(plan.remote?.ca);
+    if (this.#followed.has(connection)) return connection;
+    this.#followed.add(connection);
+    connection.server.listen(CHANNELS.home(this.machine), (text) => this.#receive(JSON.parse(text)));
+    connection.server.messages.on("back", () => {
+      for (const run of this.#remoteRuns.values()) void run.sync();
     });
-    return link;
+    return connection;
   }
 
   routeOf(record: RunRecord): { name: string; route: Route } {
     const { chain, escalation = [], remote, pool, project } = record.plan;
     const [own, all] = [chain, [...chain, ...escalation]].map((choices) => choices.map(({ model }) => model));
     const needs = { label: remote?.label, chain: own ?? [], models: [...new Set(all)], pool };
-    const limits = limitsOf(this.engine, this.engine.dispatcher.config, record);
+    const limits = limitsOf(this.parts.settings, this.parts.dispatcher.config, record);
     return {
       name: `runs-${digestOf([this.machine, project?.path, needs])}`,
       route: { ...needs, limits, usedAt: Date.now() },
     };
   }
 
-  async admit(record: RunRecord, caller: Caller, task: string, inputs: Input[]): Promise<Input[]> {
+  async admit(
+    { worktree, task, inputs, ...candidate }: Candidate,
+    caller: Caller,
+  ): Promise<{ plan: Plan; inputs: Input[] }> {
+    const plan = {
+      ...candidate.record.plan,
+      remote: { ...candidate.record.plan.remote, ca: extraCertificatesOf(caller) },
+    };
+    const record = { ...candidate.record, plan };
     const masker = this.#maskerFor(record, caller.env);
     refuseSecretVariables(record.secretVariables);
     refuseKnownSecrets(masker, JSON.stringify([task, record.plan, record.variables]), "The task");
@@ -102,25 +115,27 @@ export class Submitter implements Sender {
       if ("text" in input) refuseKnownSecrets(masker, input.text, input.path);
       if ("original" in input) refuseKnownSecrets(masker, input.original.text, record.plan.rewrite ?? "");
     }
-    const link = this.linkFor(record);
-    if (record.after.length === 0) await link.server.patiently(this.sendWorkspace(record, caller.env));
+    const connection = this.connectionFor(record);
+    if (record.after.length === 0) await connection.server.patiently(this.sendWorkspace(record, worktree, caller.env));
     // The nodes must know what this machine has spent before they spend more.
-    await link.server.patiently(link.spending.exchange());
-    return inputs.map((input) => ("conversation" in input ? masker.maskAll(input) : input));
+    await connection.server.patiently(connection.spending.exchange());
+    return { plan, inputs: inputs.map((input) => ("conversation" in input ? masker.maskAll(input) : input)) };
   }
 
-  refuseSecrets(record: RunRecord, caller: Caller, text: string, env: Variables = {}): void {
+  checkMessage(record: RunRecord, caller: Caller, text: string, env: Variables = {}): void {
     refuseSecretVariables(Object.keys(pick(env, looksSecret)));
     refuseKnownSecrets(this.#maskerFor(record, caller.env), JSON.stringify([text, env]), "The message");
   }
 
+  /** It sets the base of `worktree`, if that has none. */
   async sendWorkspace(
     record: RunRecord,
-    env = this.engine.environments.get(record.id)?.caller.env ?? record.gitEnv,
+    worktree: Worktree | undefined,
+    env: Variables,
   ): Promise<JobInput["workspace"]> {
-    const { worktree, plan, gitEnv } = record;
+    const { plan, gitEnv } = record;
     if (!worktree) return undefined;
-    const { server } = this.linkFor(record);
+    const { server } = this.connectionFor(record);
     const { repository } = worktree;
     const { root, commonDir } = repository;
     const git = repositoryGit(repository, gitEnv);
@@ -135,35 +150,36 @@ export class Submitter implements Sender {
 
   /** Tries again what failed, sends changed limits, and works out why each queued run waits. */
   async tick(): Promise<void> {
-    const errands = [...this.#errands.values()];
-    for (const errand of errands) if (errand.trouble || errand.record.order === "cancel") void errand.sync();
-    const [first] = errands;
+    const remoteRuns = [...this.#remoteRuns.values()];
+    for (const run of remoteRuns) if (run.problem || run.record.order === "cancel") void run.sync();
+    const [first] = remoteRuns;
     if (!first) return;
-    const { server, spending } = this.linkFor(first.record);
-    for (const { pulse, trouble } of errands) {
-      if (trouble ?? server.trouble) pulse.waitingFor = server.trouble ?? `another try: ${trouble}`;
+    const { server, spending } = this.connectionFor(first.record);
+    for (const { activity, problem } of remoteRuns) {
+      if (problem ?? server.problem) activity.waitingFor = server.problem ?? `another try: ${problem}`;
     }
-    if (this.#isTicking || server.trouble) return;
+    if (this.#isTicking || server.problem) return;
     this.#isTicking = true;
     try {
       const [nodes] = await Promise.all([listNodes(server), spending.exchange()]);
-      const sound = errands.filter((errand) => this.has(errand) && !errand.trouble && errand.record.away);
-      for (const [queue = "", alike] of Map.groupBy(sound, ({ record }) => record.away?.queue)) {
+      const sound = remoteRuns.filter((run) => this.has(run) && !run.problem && run.assignment);
+      for (const [queue = "", alike] of Map.groupBy(sound, ({ assignment }) => assignment?.queue)) {
         const { name, route } = this.routeOf((alike.at(-1) as RemoteRun).record);
         if (name === queue) await saveRoute(server, queue, route);
-        const waitingFor = this.#holdOn(route, nodes);
-        for (const { record, pulse } of alike) if (record.status.state === "queued") pulse.waitingFor = waitingFor;
+        const waitingFor = this.#waitingFor(route, nodes);
+        for (const { record, activity } of alike)
+          if (record.status.state === "queued") activity.waitingFor = waitingFor;
       }
     } finally {
       this.#isTicking = false;
     }
   }
 
-  #holdOn(route: Route, nodes: NodeListing[]): string {
+  #waitingFor(route: Route, nodes: NodeListing[]): string {
     const suitable = nodes.filter((node) => suits(node, route) && !node.draining);
     const needs = [route.label && `the label ${route.label}`, ...route.models].filter(Boolean).join(" and ");
     if (suitable.length === 0) return `a node that has ${needs}: none has joined`;
-    const spent = spentBudgetOf(route, this.engine.dispatcher.scheduler.capacity);
+    const spent = spentBudgetOf(route, this.parts.dispatcher.scheduler.capacity);
     if (spent) return `tomorrow: ${spent}`;
     const limited = poolsOn(route, route.chain[0] ?? "").find(({ runs }) => runs);
     return limited && suitable.some(({ working, runs }) => working < runs)
@@ -171,20 +187,20 @@ export class Submitter implements Sender {
       : "a node that has room for it";
   }
 
-  #hear({ job, pulse }: JobUpdate): void {
-    const errand = this.#errands.get(job.split("-")[1] ?? "");
-    if (!pulse) void errand?.sync();
-    else if (errand?.record.away?.job === job)
-      Object.assign(errand.pulse, {
-        waitingFor: pulse.waitingFor,
-        draft: pulse.draft,
-        lastHeardAt: Date.now() - pulse.quietForMs,
+  #receive({ job, activity }: JobUpdate): void {
+    const run = this.#remoteRuns.get(job.split("-")[1] ?? "");
+    if (!activity) void run?.sync();
+    else if (run?.assignment?.job === job)
+      Object.assign(run.activity, {
+        waitingFor: activity.waitingFor,
+        draft: activity.draft,
+        lastHeardAt: Date.now() - activity.quietForMs,
       });
   }
 
   #maskerFor({ plan }: RunRecord, env: Variables): Masker {
-    const { url = "" } = this.engine.dispatcher.config.cluster ?? {};
-    return maskerFor(this.engine.workshop.paths.agentDir, plan.cwd, { ...env, "cluster.url": url });
+    const { url = "" } = this.parts.dispatcher.config.cluster ?? {};
+    return maskerFor(this.parts.paths.agentDir, plan.cwd, { ...env, "cluster.url": url });
   }
 }
 

@@ -6,8 +6,8 @@ export class DeputyError extends Error {
   override readonly name: string = "DeputyError";
   readonly kind: ErrorKind;
 
-  constructor(message: string, kind: ErrorKind = "usage") {
-    super(message);
+  constructor(message: string, kind: ErrorKind = "usage", options?: ErrorOptions) {
+    super(message, options);
     this.kind = kind;
   }
 }
@@ -23,4 +23,14 @@ export function messageOf(error: unknown): string {
 
 export function codeOf(error: unknown): string | undefined {
   return (error as NodeJS.ErrnoException | undefined)?.code;
+}
+
+export const SQLITE_CODES = { ioError: 10, corrupt: 11, full: 13, cannotOpen: 14, notADatabase: 26 };
+
+/** SQLite's primary result code, or 0 for an error of another kind. */
+export const sqliteCodeOf = (error: unknown): number =>
+  ((error as { errcode?: number } | undefined)?.errcode ?? 0) & 0xff;
+
+export function isDiskFull(error: unknown): boolean {
+  return ["ENOSPC", "EDQUOT"].includes(codeOf(error) ?? "") || sqliteCodeOf(error) === SQLITE_CODES.full;
 }

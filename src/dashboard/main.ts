@@ -4,9 +4,9 @@ import { readFileSync } from "node:fs";
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
-import { readBounded } from "../client/attachments.ts";
 import { connect } from "../client/index.ts";
 import { DeputyError, isUsageError, messageOf } from "../core/errors.ts";
+import { readBounded } from "../system/attachments.ts";
 import { packageRoot } from "../system/locations.ts";
 import { routeOf, routesOf } from "./routes.ts";
 

@@ -117,19 +117,14 @@ export class Guard {
     };
   }
 
-  /** Does work in a sandbox that has no network. Undefined where there is none such, or the worker's jobs would be ended. */
-  async offline<T>(work: () => Promise<T>): Promise<T | undefined> {
+  /** Has the next commands run without the network, or with it again. False if that is impossible, or would end the worker's jobs. */
+  async setOffline(isOffline: boolean): Promise<boolean> {
     const sandbox = this.openSandbox();
-    if ((await this.shellView()).confinement.kind !== "bubblewrap" || (await sandbox.leftovers()).length > 0)
-      return undefined;
+    const isConfined = (await this.shellView()).confinement.kind === "bubblewrap";
+    if (isOffline && (!isConfined || (await sandbox.leftovers()).length > 0)) return false;
     await sandbox.stop();
-    this.#isOffline = true;
-    try {
-      return await work();
-    } finally {
-      this.#isOffline = false;
-      await sandbox.stop();
-    }
+    this.#isOffline = isOffline;
+    return true;
   }
 
   openSandbox(): Sandbox {

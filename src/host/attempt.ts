@@ -1,21 +1,22 @@
 import type { AgentSessionEvent } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../core/errors.ts";
-import type { AttemptOrder, AttemptSpec, AttemptUpdate, Message, Stop } from "../core/protocol/host.ts";
+import type { AttemptOrder, AttemptSpec, AttemptUpdate, Message, SandboxCall, Stop } from "../core/protocol/host.ts";
+import { PendingCalls } from "../core/protocol/pending-calls.ts";
 import { WEB_TOOLS } from "../core/protocol/web.ts";
+import type { AskWorkspace } from "../core/protocol/workspace.ts";
 import type { WorkerEvent } from "../core/run/events.ts";
 import type { Image } from "../core/run/plan.ts";
 import { ASK_TOOL, REPORT_TOOL } from "../core/run/report.ts";
 import { isWrittenCall } from "../core/run/written-call.ts";
 import { BudgetEnforcer } from "./budget-enforcer.ts";
 import type { HostPi } from "./pi.ts";
-import { describeProcesses, Finish, NUDGES } from "./reminders.ts";
+import { describeProcesses, NUDGES, Reminders } from "./reminders.ts";
 import { RequestGate } from "./request-gate.ts";
 import { firstMessageOf, type Tagged } from "./session/first-message.ts";
 import { closeSession, openWorker, type Worker } from "./session/session.ts";
 import { translate } from "./session/translate.ts";
 import { CallerTools } from "./tools/caller-tools.ts";
 import { FILE_TOOL_USES } from "./tools/file-tools.ts";
-import { WorkspaceClient } from "./workspace-client.ts";
 
 /** A tool can ignore its abort signal, and Pi would wait for it for ever. */
 const ABORT_GRACE_MS = 1000;
@@ -28,10 +29,11 @@ export class Attempt {
   readonly #spec: AttemptSpec;
   readonly #emit: (event: WorkerEvent) => void;
   readonly #gate: RequestGate;
-  readonly #reins: BudgetEnforcer;
+  readonly #budget: BudgetEnforcer;
   readonly #caller: CallerTools;
   readonly #halted = new AbortController();
-  readonly #workspace: WorkspaceClient;
+  readonly #tell: (update: AttemptUpdate) => void;
+  readonly #calls = new PendingCalls();
   readonly #abandoned = Promise.withResolvers<void>();
   #worker: Worker | undefined;
   /** Holds steers until the session takes them. */
@@ -41,18 +43,19 @@ export class Attempt {
   #urgentSteer: string | undefined;
   /** The worker's last word, if that was an answer or a report. */
   #answer: string | undefined;
-  /** What to tell a worker whose last reply was no answer, though it was meant as a step towards one. */
-  #slip: string | undefined;
+  /** What to tell the worker if its last reply was neither an answer nor a tool call. */
+  #nudge: string | undefined;
   #stop: Stop | undefined;
   #pausing = false;
+  #sandboxCall: Promise<void> | undefined;
 
-  constructor(pi: HostPi, spec: AttemptSpec, tell: (news: AttemptUpdate) => void) {
+  constructor(pi: HostPi, spec: AttemptSpec, tell: (update: AttemptUpdate) => void) {
     this.#pi = pi;
     this.#spec = spec;
     this.#emit = (event) => {
       if (event.type === "reply" && event.stop === "answer" && isWrittenCall(event.text, spec.plan.tools)) {
         event.stop = "written-call";
-        this.#slip = NUDGES.writtenCall;
+        this.#nudge = NUDGES.writtenCall;
       }
       if (event.type === "reply")
         this.#answer = event.stop === "answer" && event.text.trim() !== "" ? event.text : undefined;
@@ -62,8 +65,8 @@ export class Attempt {
     this.#caller = new CallerTools(spec.plan, this.#emit);
     this.#caller.hasReported = spec.hasReported;
     this.#gate = new RequestGate(pi.runtime, spec, tell);
-    this.#workspace = new WorkspaceClient(tell, this.#halted.signal);
-    this.#reins = new BudgetEnforcer(spec, this.#emit);
+    this.#tell = tell;
+    this.#budget = new BudgetEnforcer(spec, this.#emit);
     this.#inbox = [...spec.inbox];
   }
 
@@ -80,6 +83,7 @@ export class Attempt {
   }
 
   async #close(worker: Worker): Promise<void> {
+    await withinGrace(this.#sandboxCall);
     const leftovers = describeProcesses((await withinGrace(worker.guard.sandbox?.leftovers())) ?? []);
     if (leftovers !== "") this.#emit({ type: "warning", text: `Ended what the worker had left running: ${leftovers}` });
     await worker.guard.close();
@@ -97,14 +101,23 @@ export class Attempt {
         this.#worker?.shell.interrupt();
         break;
       case "wrap":
-        this.#reins.wrap();
+        this.#budget.wrap();
         this.#caller.endQuestion();
         break;
-      case "workspace":
-        this.#workspace.receive(order);
+      case "answer":
+        this.#calls.answer(order.ask, order.answer);
+        break;
+      case "sandbox":
+        this.#sandboxCall = this.#callSandbox(order.call).then(
+          (answer) => {
+            // A check that was cut short has no result.
+            if (!this.#stop) this.#tell({ type: "answer", ask: order.ask, answer });
+          },
+          (error) => this.#halt({ reason: "prompt-rejected", error: messageOf(error) }),
+        );
         break;
       case "time-is-short":
-        this.#reins.timeIsShort();
+        this.#budget.timeIsShort();
         break;
       case "pause":
         this.#pausing = true;
@@ -122,6 +135,7 @@ export class Attempt {
     if (this.#stop) return;
     this.#stop = stop;
     this.#halted.abort();
+    this.#calls.close(this.#halted.signal.reason);
     this.#worker?.session.abort().catch(console.error);
     setTimeout(this.#abandoned.resolve, ABORT_GRACE_MS).unref();
   }
@@ -132,7 +146,7 @@ export class Attempt {
       { ...this.#pi, runtime: this.#gate.runtime },
       spec,
       this.#caller,
-      this.#workspace.ask,
+      this.#askWorkspace,
       this.#emit,
     );
     const { session, guard } = this.#worker;
@@ -141,7 +155,7 @@ export class Attempt {
     this.#inbox = undefined;
     for (const event of missed) this.#emit(event);
     this.#answer = answer;
-    if (first) this.#stop ??= this.#reins.reasonNotToStart();
+    if (first) this.#stop ??= this.#budget.reasonNotToStart();
     if (this.#stop) return;
 
     this.#openingId = first?.id;
@@ -156,14 +170,38 @@ export class Attempt {
       });
     if (first) await prompt(first.text, first.images);
 
-    const finish = new Finish({ spec, guard, caller: this.#caller, signal: this.#halted.signal, emit: this.#emit });
+    const reminders = new Reminders(guard, this.#caller);
     while (!this.#stop) {
-      const { mayGoOn } = this.#reins;
-      const more =
-        this.#answer === undefined ? finish.nudge(this.#slip, mayGoOn) : await finish.next(this.#answer, mayGoOn);
+      const more = await this.#afterLastWord(reminders);
       if (more === undefined || this.#stop) return;
       await prompt(more);
     }
+  }
+
+  /** What the worker must be told before it can end, if anything. The service has the last say, by verifying the work. */
+  async #afterLastWord(reminders: Reminders): Promise<string | undefined> {
+    const { mayGoOn } = this.#budget;
+    const answer = this.#answer;
+    if (answer === undefined) return mayGoOn ? reminders.toAnswer(this.#nudge) : undefined;
+    const ofJobs = mayGoOn ? await reminders.ofRunningJobs() : undefined;
+    if (ofJobs) return ofJobs;
+    if (this.#caller.owesReport) this.#caller.acceptAnswer(answer);
+    const toReport = mayGoOn ? reminders.toReport() : undefined;
+    if (toReport || this.#spec.plan.verify.length === 0) return toReport;
+
+    const toMend = await this.#calls.call<string | undefined>((ask) => this.#tell({ type: "finished", ask, mayGoOn }));
+    if (toMend) this.#caller.hasReported = false;
+    return toMend;
+  }
+
+  readonly #askWorkspace: AskWorkspace = (call, path) =>
+    this.#calls.call((ask) => this.#tell({ type: "workspace", ask, call, path }));
+
+  async #callSandbox({ name, args }: SandboxCall): Promise<unknown> {
+    const { guard } = this.#worker as Worker;
+    if (name === "stop") return await guard.sandbox?.stop();
+    if (name === "setOffline") return await guard.setOffline(...args);
+    return await guard.check(...args, { timeoutMs: this.#spec.plan.checkTimeoutMs, signal: this.#halted.signal });
   }
 
   /** Goes round `session.steer`, which would run a text that starts with a slash as a command. */
@@ -179,7 +217,7 @@ export class Attempt {
     // Pi would pay for a summary that nobody may read. A resume compacts by itself.
     if (event.type === "compaction_start" && this.#answer !== undefined && !session?.agent.hasQueuedMessages())
       session?.abortCompaction();
-    if (event.type === "tool_execution_start") this.#reins.countToolCall();
+    if (event.type === "tool_execution_start") this.#budget.countToolCall();
     if (event.type === "message_end" && event.message.role === "user") {
       // Pi stores the message after this listener has run, and the tag with it.
       const message = event.message as Tagged;
@@ -196,7 +234,7 @@ export class Attempt {
         translated.stop === "answer" &&
         translated.text.trim() === "" &&
         event.message.content.some((block) => block.type === "thinking");
-      this.#slip = onlyThought ? NUDGES.onlyThought : undefined;
+      this.#nudge = onlyThought ? NUDGES.onlyThought : undefined;
       translated.timing = this.#gate.timing;
     }
     if (translated) this.#emit(translated);
@@ -206,12 +244,12 @@ export class Attempt {
     const { beforeToolCall, afterToolCall, finishTurn } = agent;
     const unguarded = new Map<string, () => Promise<unknown>>();
     agent.beforeToolCall = async (call, signal) => {
-      const reason = this.#urgentSteer ? "Not run: read the next message first." : this.#reins.reasonToRefuseTools();
+      const reason = this.#urgentSteer ? "Not run: read the next message first." : this.#budget.reasonToRefuseTools();
       if (reason && call.toolCall.name !== REPORT_TOOL) return { block: true, reason };
       const decision = await beforeToolCall?.(call, signal);
       if (!decision?.block && !GUARDED_TOOLS.includes(call.toolCall.name)) {
         unguarded.set(call.toolCall.id, guard.beginWork());
-        await this.#workspace.ask("extension");
+        await this.#askWorkspace("extension");
       }
       return decision;
     };
@@ -227,7 +265,7 @@ export class Attempt {
       const hasReported = turn.toolResults.length > 0 && this.#answer !== undefined;
       const goesOn = turn.toolResults.length > 0 && !hasReported;
       const counts = turn.message.stopReason !== "error" && turn.message.stopReason !== "aborted";
-      const next = counts ? this.#reins.afterTurn(goesOn, this.#gate.cost) : undefined;
+      const next = counts ? this.#budget.afterTurn(goesOn, this.#gate.cost) : undefined;
       if (goesOn && this.#pausing) this.#halt();
       if (typeof next === "string") this.#say(next);
       else if (next) this.#halt(next);

@@ -16,8 +16,8 @@ export function serve(pi: HostPi, socketPath: string, hello: HostHello): void {
 
   async function start(spec: AttemptSpec): Promise<void> {
     const { run } = spec;
-    const tell = (news: AttemptUpdate): void => {
-      if (attempts.get(run) === attempt) send({ ...news, run });
+    const tell = (update: AttemptUpdate): void => {
+      if (attempts.get(run) === attempt) send({ ...update, run });
     };
     const attempt: Attempt = new Attempt(pi, spec, tell);
     attempts.set(run, attempt);

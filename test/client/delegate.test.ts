@@ -2,7 +2,7 @@ import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { answerText } from "../../src/client/delegate/answer.ts";
 import { DELEGATE } from "../../src/client/delegate/definition.ts";
-import { readArguments, tasksOf } from "../../src/client/delegate/request.ts";
+import { readArguments } from "../../src/client/delegate/request.ts";
 import { NO_USAGE } from "../../src/core/run/run.ts";
 
 test("filler in any optional argument means nothing", async () => {
@@ -33,14 +33,6 @@ test.each([
 
 test.each([{ tasks: '[{"task":"a"},]' }, { tasks: [{ task: "a", after: [0] }] }])("%j is corrected", (given) => {
   expect(() => readArguments(given)).toThrow("must be");
-});
-
-test("tasks that wait for each other are refused", () => {
-  const tasks = [
-    { task: "t", name: "a", after: ["b"] },
-    { task: "t", name: "b", after: ["a"] },
-  ];
-  expect(() => tasksOf({ tasks })).toThrow("would wait for itself");
 });
 
 test("any answer fits in 10 KB, counts its failures truly, and closes each frame that it opens", async () => {

@@ -1,6 +1,6 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { advance, newProgress, textOf } from "../../src/core/run/progress.ts";
+import { newProgress, reduceProgress, textOf } from "../../src/core/run/progress.ts";
 import { verdictOnReply } from "../../src/core/run/verdict.ts";
 
 const usage = { input: 3, output: 1, cacheRead: 0, cacheWrite: 0, cost: 0 };
@@ -18,9 +18,7 @@ const steps = fc
   );
 
 function progressOf(events) {
-  const progress = newProgress();
-  for (const [index, event] of events.entries()) advance(progress, { seq: index + 1, at: 0, ...event });
-  return progress;
+  return events.reduce((before, event, seq) => reduceProgress(before, { seq, at: 0, ...event }), newProgress());
 }
 
 test("a run is done only when its last word is a whole answer, and any other verdict names a cause", async () => {

@@ -9,7 +9,7 @@ const EXPERIMENT = `sed -i "s/RATE = 0.01/RATE = $AUTOLAB_HYPOTHESIS/" train.mjs
 node train.mjs | tee -a "$AUTOLAB_LOG_PATH"; env | grep ^AUTOLAB_ | sort >> "$AUTOLAB_EXPERIMENT_NOTE"`;
 
 test("three experiments are reserved, inspected, run on one GPU slot in turn, recorded and cleaned", async () => {
-  const record = { calls: [["write", { path: "research/notebook.md", content: "recorded" }]] };
+  const record = bash("printf recorded > research/notebook.md");
   const act = ({ system }) => (system.includes("Add a row") ? record : bash(EXPERIMENT));
   const world = await createParentWorld([act, lastResult], { trusted: true });
   cpSync(join(ROOT, "examples", "autolab"), world.project, { recursive: true });

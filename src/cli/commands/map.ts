@@ -1,7 +1,6 @@
 import { existsSync } from "node:fs";
-import { resolve } from "node:path";
 import type { Command } from "commander";
-import { filesOf, runFor } from "../../client/batch.ts";
+import type { Preview } from "../../core/protocol/api.ts";
 import { plural } from "../../core/text/text.ts";
 import { followBatch } from "../batch-report.ts";
 import { readFileList } from "../input.ts";
@@ -25,10 +24,12 @@ export function addMapCommand(program: Command): void {
     const options = { ...optionsOf(flags), task, rewrite, attach: attach.map((word) => word.slice(1)) };
     const deputy = connectAsShell();
     if (flags.dryRun) {
-      const cwd = resolve(flags.cwd ?? ".");
-      const [first = "", ...others] = filesOf(files, resolve(), cwd);
-      note(`This is the run for ${first}. There would be ${plural(others.length + 1, "run")}.`);
-      return await dryRun(deputy, runFor(first, cwd, options), flags.json);
+      const previewFirst = async (): Promise<Preview> => {
+        const { file, count, preview } = await deputy.previewMap(files, options);
+        note(`This is the run for ${file}. There would be ${plural(count, "run")}.`);
+        return preview;
+      };
+      return await dryRun(deputy, previewFirst, flags.json);
     }
 
     const signal = interruptSignal();

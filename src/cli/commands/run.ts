@@ -62,7 +62,7 @@ export function addRunCommands(program: Command): void {
 async function run(words: string[], flags: RunFlags): Promise<void> {
   const options = { ...optionsOf(flags), ...(await readTask(words)) };
   const deputy = connectAsShell();
-  if (flags.dryRun) return await dryRun(deputy, options, flags.json);
+  if (flags.dryRun) return await dryRun(deputy, () => deputy.preview(options), flags.json);
 
   const signal = interruptSignal();
   const { existed, ...started } = await deputy.start({ ...options, signal });

@@ -1,13 +1,13 @@
 import { DeputyError, messageOf } from "../../core/errors.ts";
-import type { ParentSettings, SteerReceipt } from "../../core/protocol/api.ts";
+import type { SteerReceipt } from "../../core/protocol/api.ts";
 import type { ParentLimits } from "../../core/protocol/setup.ts";
 import { describeToolCall } from "../../core/run/events.ts";
 import { labelOf, type Run } from "../../core/run/run.ts";
 import { standingOf } from "../../core/text/describe-run.ts";
 import { oneLine, plural } from "../../core/text/text.ts";
-import type { Deputy, RunOptions } from "../deputy.ts";
+import type { Deputy } from "../deputy.ts";
 import { type Answer, answerText, type Job, jobOf, MAX_ANSWER_BYTES } from "./answer.ts";
-import { type Arguments, type Task, tasksOf } from "./request.ts";
+import { type Arguments, tasksOf } from "./request.ts";
 
 /** With more runs than this, a check-in says only what each is doing now. */
 const MOST_WITH_LAST_TOOLS = 8;
@@ -87,36 +87,21 @@ export class Delegator {
       );
     }
     this.#startedThisTurn += counted;
-    await this.#check(tasks, parent).catch((error) => {
+    const ownNames = new Set(tasks.map(({ name }) => name));
+    const members = tasks.map(({ after = [], ...task }) => ({
+      ...task,
+      after: after.map((name) => (ownNames.has(name) ? name : this.idOf(name))),
+      signal,
+      fromParent: true,
+    }));
+    const runs = await deputy.startGroup(members, parent.conversation).catch((error) => {
       this.#startedThisTurn -= counted;
       throw error;
     });
-
-    const named = new Map<string | undefined, Promise<Run>>();
-    const begin = async (task: Task): Promise<Run> => {
-      const after = await Promise.all(
-        (task.after ?? []).map(async (name) => (await named.get(name))?.id ?? this.idOf(name)),
-      );
-      const options: RunOptions & ParentSettings = { ...task, after, signal, fromParent: true };
-      const run = await deputy.start(options, parent.conversation);
-      if (task.name) this.#ids.set(task.name, run.id);
-      return run;
-    };
-    const starting: Promise<Run>[] = [];
-    for (const { task, place } of tasks) {
-      starting[place] = begin(task);
-      named.set(task.name, starting[place]);
-    }
-    const results = await Promise.allSettled(starting);
-    const runs = results.flatMap((result) => (result.status === "fulfilled" ? [result.value] : []));
-    const failures = results.flatMap((result, place) =>
-      result.status === "rejected" ? [`${call.tasks ? `tasks[${place}]: ` : ""}${messageOf(result.reason)}`] : [],
-    );
-    if (!isUser) this.#startedThisTurn -= failures.length;
-    if (runs.length === 0) throw new DeputyError(failures[0] ?? "");
+    for (const [place, { name }] of tasks.entries()) if (name) this.#ids.set(name, runs[place]?.id ?? name);
 
     parent.onWork(runs);
-    if (call.background) return { jobs: runs.map(jobOf), unstarted: failures };
+    if (call.background) return { jobs: runs.map(jobOf) };
     const { defaultTimeoutMs, maxTimeoutMs } = limits;
     const budget = Math.min(call.timeoutMs || defaultTimeoutMs || Infinity, maxTimeoutMs || Infinity);
     const waited = await deputy
@@ -125,21 +110,7 @@ export class Delegator {
         if (!signal?.aborted) throw error;
         return parent.cancelsOnAbort() ? deputy.cancel(runs) : deputy.get(runs);
       });
-    return { jobs: await checkIn(deputy, waited), unstarted: failures };
-  }
-
-  /** A mistake in one task starts none, so that the call can simply be made again. */
-  async #check(tasks: { task: Task }[], { deputy }: Parent): Promise<void> {
-    const own = new Set(tasks.map(({ task }) => task.name));
-    const outside = tasks.flatMap(({ task }) => task.after ?? []).filter((earlier) => !own.has(earlier));
-    if (outside.length > 0)
-      await deputy.get(
-        outside.map((earlier) => this.idOf(earlier)),
-        { surely: true },
-      );
-    if (tasks.length === 1) return;
-    const kinds = tasks.map(({ task: { task, after, ...settings } }) => JSON.stringify(settings));
-    await Promise.all([...new Set(kinds)].map((settings) => deputy.preview({ ...JSON.parse(settings), task: "-" })));
+    return { jobs: await checkIn(deputy, waited) };
   }
 }
 

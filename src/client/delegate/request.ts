@@ -156,28 +156,13 @@ export function readArguments(given: unknown): Arguments {
   return call;
 }
 
-/** Each task with the call's defaults, and after those of the batch that it waits for. A top `task` is shared by all. */
-export function tasksOf(call: Arguments): { task: Task; place: number }[] {
-  const { tasks, background, timeoutMs, ...shared } = call;
-  const all = tasks?.map((own) => ({
+/** Each task with the call's defaults. A top `task` is shared by all. */
+export function tasksOf({ tasks, background, timeoutMs, ...shared }: Arguments): Task[] {
+  const withShared = (own: Task): Task => ({
     ...shared,
     name: undefined,
     ...own,
     task: [shared.task, own.task].filter(Boolean).join("\n\n"),
-  })) ?? [shared];
-  const places = new Map<string | undefined, number>();
-  for (const [place, { name }] of all.entries()) {
-    if (name && places.has(name)) throw new DeputyError(`Two tasks are named "${name}". Rename one.`);
-    places.set(name, place);
-  }
-
-  const ordered = new Set<number>();
-  const visit = (place: number | undefined, path: number[]): void => {
-    if (place === undefined || ordered.has(place)) return;
-    if (path.includes(place)) throw new DeputyError(`"${all[place]?.name}" would wait for itself. Correct after.`);
-    for (const earlier of all[place]?.after ?? []) visit(places.get(earlier), [...path, place]);
-    ordered.add(place);
-  };
-  for (const place of all.keys()) visit(place, []);
-  return [...ordered].map((place) => ({ task: all[place] as Task, place }));
+  });
+  return tasks?.map(withShared) ?? [shared];
 }

@@ -92,9 +92,22 @@ export interface RunSettings extends Budget {
   on?: string;
 }
 
-/** What only `map` sets. */
-export interface BatchSettings {
-  batch?: { name: string; file: string };
+/** A batch has one run for each file. `{}` in the task, `verify` and `files` stands for the path. */
+export interface BatchRequest {
+  files: string[];
+  /** Each file goes in as text, and comes back whole. */
+  rewrite?: boolean;
+  /** Its `name` is the batch's. */
+  submission: Submission;
+}
+
+export interface Batch {
+  name: string;
+  /** The ids of its runs. */
+  runs: string[];
+  /** How many of them were done or going already. */
+  earlier: number;
+  refused: { file: string; error: string }[];
 }
 
 /** A version 1 work packet. */
@@ -154,15 +167,12 @@ export interface Cleaned {
   left?: string;
 }
 
-/** What only the `delegate` tool sets. */
-export interface ParentSettings {
-  /** The run counts towards its caller's `maxParallel`, and a name that is taken gets a suffix. */
-  fromParent?: boolean;
-  /** The parent's messages as Pi holds them, for an agent that forks. They are large, so at first they are only offered. */
-  conversation?: object[] | "offered";
-}
+/** The parent's messages as Pi holds them, for an agent that forks. They are large, so at first they are only offered. */
+export type Conversation = object[] | "offered";
 
-export interface Submission extends RunSettings, ParentSettings, BatchSettings {
+export interface Submission extends RunSettings {
+  /** Set by the `delegate` tool. The run counts towards its caller's `maxParallel`, and a name that is taken gets a suffix. */
+  fromParent?: boolean;
   task: string;
   /** Where piped input begins in the task. From there on it is masked, as an attachment is. */
   pipedAt?: number;
@@ -224,7 +234,13 @@ export interface Start {
   submission: Submission;
 }
 
-export type Started = { run: Run; existed: boolean } | "send-conversation";
+/** The answer to a group that only offered its conversation, and whose agent needs it. */
+export const SEND_CONVERSATION = "send-conversation";
+
+export interface Started {
+  run: Run;
+  existed: boolean;
+}
 
 /** An error, as the service sends it. */
 export interface Refusal {
@@ -235,7 +251,16 @@ export interface Refusal {
 /** Each call is `POST /<name>`. A `key` makes a repeated request harmless after a lost reply. */
 export interface Api {
   start(params: { starts: Start[] }): (Started | Refusal)[];
+  /** Starts all or none. `after` may name others of the group. */
+  startGroup(params: {
+    key: string;
+    submissions: Submission[];
+    conversation?: Conversation;
+  }): Run[] | typeof SEND_CONVERSATION;
+  map(params: { key: string } & BatchRequest): Batch;
   preview(params: { submission: Submission }): Preview;
+  /** The run for a batch's first file, and how many runs there would be. */
+  previewMap(params: BatchRequest): { file: string; count: number; preview: Preview };
   /** `surely` refuses a name that more than one run has asked for. */
   get(params: { runs: string[]; surely?: boolean }): Run[];
   list(params: { all?: boolean }): Run[];
@@ -243,7 +268,7 @@ export interface Api {
   fleet(params: { since?: string }): Fleet;
   trends(params: object): Trends;
   draft(params: { run: string }): string;
-  /** The ids of a batch's runs. None if there is no such batch. */
+  /** The ids of a group's runs. None if there is no such group. */
   members(params: { batch: string }): string[];
   models(params: object): ModelListing[];
   recordVerdict(params: { model: string; tools: boolean }): null;

@@ -2,10 +2,10 @@ import type { Budget, Limit, Spent } from "../run/budget.ts";
 import type { WorkerEvent } from "../run/events.ts";
 import type { Failure } from "../run/failure.ts";
 import type { CatalogueEntry, ModelChoice, Plan, PromptParts } from "../run/plan.ts";
-import type { Usage } from "../run/run.ts";
+import type { Usage, Verification } from "../run/run.ts";
 import type { Variables } from "../variables.ts";
 import type { SearchSettings } from "./web.ts";
-import type { CallDetails, RunPaths, WorkspaceCall, WorkspaceCalls } from "./workspace.ts";
+import type { RunPaths, WorkspaceCall } from "./workspace.ts";
 
 /** Tells a host where to connect, and which host it is: `<id>:<socket path>`. */
 export const HOST_VARIABLE = "DEPUTY_HOST";
@@ -21,7 +21,6 @@ export interface AttemptSpec {
   paths: RunPaths;
   /** The run has files of its own already, so even its file tools cannot go straight to the checkout. */
   hasPrivateFiles: boolean;
-  mendRoundsLeft: number;
   /** It can hold keys, so it is no part of the stored plan. */
   search: SearchSettings;
   hasReported: boolean;
@@ -74,19 +73,37 @@ export type RequestUpdate =
   | { type: "heard"; ask: number; draft: string }
   | { type: "settled"; ask: number; result: "served" | "dropped" | Failure; usage: Usage };
 
+/** What the service can have done in a run's sandbox while it verifies the work, and what it gets back. */
+export interface SandboxCalls {
+  /** Runs one of the user's own commands. */
+  check(command: string): Omit<Verification, "command">;
+  /** Ends all that runs in the sandbox. */
+  stop(): void;
+  /** Closes the network, or opens it again. False if it cannot be closed. */
+  setOffline(isOffline: boolean): boolean;
+}
+
+export type SandboxCall = {
+  [Name in keyof SandboxCalls]: { name: Name; args: Parameters<SandboxCalls[Name]> };
+}[keyof SandboxCalls];
+
 export type AttemptOrder =
   | RequestOrder
   | { type: "steer"; message: Message; now: boolean }
   | { type: "wrap" }
   | { type: "time-is-short" }
-  | { type: "workspace"; ask: number; answer: WorkspaceCalls[WorkspaceCall] }
+  | { type: "answer"; ask: number; answer: unknown }
+  | { type: "sandbox"; ask: number; call: SandboxCall }
   | { type: "halt" }
   /** Like `halt`, once the tools that are running have finished. */
   | { type: "pause" };
 
 export type AttemptUpdate =
   | RequestUpdate
-  | { type: "workspace"; ask: number; call: WorkspaceCall; details?: CallDetails }
+  | { type: "workspace"; ask: number; call: WorkspaceCall; path?: string }
+  /** The worker has given its result. The answer is what it must be told next, if anything. */
+  | { type: "finished"; ask: number; mayGoOn: boolean }
+  | { type: "answer"; ask: number; answer: unknown }
   | { type: "event"; event: WorkerEvent }
   | { type: "stopped"; stop: Stop };
 

@@ -1,5 +1,4 @@
 import { isWithin } from "../paths.ts";
-import type { Verification } from "../run/run.ts";
 import type { Scope } from "../run/scope.ts";
 import type { Variables } from "../variables.ts";
 
@@ -93,29 +92,11 @@ export interface WorkspaceCalls {
   command: ShellView;
   /** No command, job or tool of an extension is running any more. Gives what the worker must be told. */
   idle: string | undefined;
-  /** Before the verification: whether there are writes to drop, for which the sandbox has to be ended first. */
-  inspect: boolean;
-  /** Gives the changes that it dropped. */
-  reset: string[];
-  check: undefined;
-  /**
-   * After the verification, with its results. `again` asks for it once more, and if that is `offline` only to see whether it
-   * passes without the network. `doubt` says why it cannot be trusted.
-   */
-  checked: { again?: "alone" | "offline"; doubt?: string };
-}
-
-export interface CallDetails {
-  results?: Verification[];
-  path?: string;
 }
 
 export type WorkspaceCall = keyof WorkspaceCalls;
 
-export type AskWorkspace = <Call extends WorkspaceCall>(
-  call: Call,
-  details?: CallDetails,
-) => Promise<WorkspaceCalls[Call]>;
+export type AskWorkspace = <Call extends WorkspaceCall>(call: Call, path?: string) => Promise<WorkspaceCalls[Call]>;
 
 /** No larger file is saved for an undo, so a worker cannot change one. */
 export const LARGEST_SAVED_BYTES = 100 * 2 ** 20;

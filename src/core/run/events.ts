@@ -33,19 +33,22 @@ export type WorkerEvent =
   | { type: "compaction"; error?: string }
   | { type: "question"; text: string }
   | { type: "report"; report: unknown; text: string; replacesAnswer?: true }
-  | { type: "verifying"; command: string }
-  | { type: "verified"; results: Verification[] }
-  /** The worker is sent back to mend what failed, so its answer no longer stands. */
-  | { type: "mend" }
   | { type: "dialog"; method: string; title: string }
-  | { type: "warning"; text: string };
+  /** `path` is set if the warning says that some of the run's work is kept there. */
+  | { type: "warning"; text: string; path?: string };
 
 export type EventBody =
   | WorkerEvent
   | { type: "queued"; attempt: number; cause: AttemptCause }
   | { type: "started"; attempt: number; model: string; host: number; node?: string }
   | { type: "message"; id: string; text: string }
-  | { type: "wrap" }
+  | { type: "wrap" | "cancel" }
+  | { type: "verifying"; command: string }
+  | { type: "verified"; results: Verification[] }
+  /** The worker is sent back to mend what failed, so its answer no longer stands. */
+  | { type: "mend" }
+  /** The run's changes were written to the checkout, or taken out of it. The files in `skipped` were left as they are. */
+  | { type: "applied" | "undone"; skipped?: string[] }
   | { type: "retry"; model: string; cause: FailureCause; error: string; delayMs: number }
   | { type: "left"; model: string; cause: string; error: string; to?: string }
   | { type: "waited"; ms: number }
@@ -59,7 +62,7 @@ export type RunEvent = Stamp & EventBody;
 export interface Stamp {
   seq: number;
   at: number;
-  /** For an event that a node noted: its `seq` there. */
+  /** For an event that was first recorded on another machine: its `seq` there. */
   remoteSeq?: number;
 }
 

@@ -6,10 +6,10 @@ import { addUsage, type ModelUse, NO_USAGE, type Usage, type Verification } from
 const MAX_WARNINGS = 20;
 const COMMANDS_KEPT = 30;
 
-/** All that is known of a run's work. It follows from the events alone, so a crash loses none of it. */
+/** What a run's worker has done so far. It follows from the logged events alone, so a crash loses none of it. */
 export interface Progress {
   seq: number;
-  /** Of the last event that came from the run's current job in the cluster. */
+  /** The `remoteSeq` of the last event that came from another machine, since this one queued the run. */
   remoteSeq?: number;
   node?: string;
   lastEventAt: number;
@@ -19,8 +19,6 @@ export interface Progress {
   waitedMs: number;
   /** The totals at the last resume, from which the budget counts. */
   baseline: Spent;
-  /** The last attempt whose end is among the events. */
-  endedAttempt: number;
   taskDelivered: boolean;
   /** Every reply in the session, failed ones included. */
   replies: number;
@@ -59,7 +57,6 @@ export function newProgress(): Progress {
     elapsedMs: 0,
     waitedMs: 0,
     baseline: NOTHING_SPENT,
-    endedAttempt: 0,
     models: [],
     taskDelivered: false,
     replies: 0,
@@ -78,156 +75,135 @@ export function newProgress(): Progress {
   };
 }
 
-export function advance(progress: Progress, event: RunEvent): void {
-  if (progress.runningSince !== undefined && event.type === "ended") {
-    // Nobody knows how long a dead service or node lay dead, so its attempt counts up to its last event.
-    const until =
-      event.endReason === "service-stopped" || event.endReason === "node-lost" ? progress.lastEventAt : event.at;
-    progress.elapsedMs += until - progress.runningSince;
-    progress.runningSince = undefined;
-  }
-  progress.seq = event.seq;
-  progress.lastEventAt = event.at;
-  if (event.remoteSeq || event.type === "queued") progress.remoteSeq = event.remoteSeq;
+/** The progress after one more event. */
+export function reduceProgress(progress: Progress, event: RunEvent): Progress {
+  const remoteSeq = event.remoteSeq || event.type === "queued" ? event.remoteSeq : progress.remoteSeq;
+  return { ...progress, ...changesBy(event, progress), seq: event.seq, lastEventAt: event.at, remoteSeq };
+}
 
+function changesBy(event: RunEvent, progress: Progress): Partial<Progress> | undefined {
   switch (event.type) {
-    case "queued":
-      if (event.cause === "resume" || event.cause === "escalation") withdrawAnswer(progress);
-      if (event.cause !== "recovery" && event.cause !== "requeue") progress.mendRounds = 0;
-      if (event.cause === "resume" || event.cause === "steer") progress.baseline = totalsOf(progress);
-      break;
-    case "started":
-      progress.runningSince = event.at;
-      progress.node = event.node;
-      progress.model = event.model;
-      useOf(progress, event.model).left = undefined;
-      break;
-    case "left":
-      useOf(progress, event.model).left = { cause: event.cause, error: event.error };
-      if (event.to) progress.model = event.to;
-      break;
+    case "queued": {
+      const { cause } = event;
+      return {
+        ...((cause === "resume" || cause === "escalation") && withoutAnswer(progress)),
+        ...((cause === "resume" || cause === "steer") && { baseline: totalsOf(progress) }),
+        mendRounds: cause === "recovery" || cause === "requeue" ? progress.mendRounds : 0,
+      };
+    }
+    case "started": {
+      const models = withUse(progress, event.model, () => ({ left: undefined }));
+      return { runningSince: event.at, node: event.node, model: event.model, models };
+    }
+    case "left": {
+      const { model, to = progress.model, cause, error } = event;
+      return { model: to, models: withUse(progress, model, () => ({ left: { cause, error } })) };
+    }
     case "waited":
-      progress.waitedMs += event.ms;
-      break;
+      return { waitedMs: progress.waitedMs + event.ms };
     case "delivered":
-      if (event.message === TASK_MESSAGE) progress.taskDelivered = true;
-      if (progress.lastReply?.stop === "length" && !progress.lastReply.empty) keepCutOffAnswer(progress);
-      progress.lastReply = undefined;
-      progress.isVerified = false;
-      break;
+      return {
+        ...keepingCutOffAnswer(progress),
+        taskDelivered: progress.taskDelivered || event.message === TASK_MESSAGE,
+        lastReply: undefined,
+        isVerified: false,
+      };
     case "reply":
-      addReply(progress, event);
-      break;
+      return { ...withSpending(progress, event), ...withReply(progress, event) };
     case "tool_start": {
-      progress.toolCalls++;
-      const command = event.tool === "bash" ? String(event.args.command).slice(0, 500) : undefined;
-      progress.openTools.push({
-        call: event.call,
-        label: describeToolCall(event.tool, event.args),
-        since: event.at,
-        command,
-      });
-      if (event.tool === REPORT_TOOL) progress.rawReport = event.args;
-      break;
+      const { call, tool, args, at } = event;
+      const command = tool === "bash" ? String(args.command).slice(0, 500) : undefined;
+      return {
+        toolCalls: progress.toolCalls + 1,
+        openTools: [...progress.openTools, { call, label: describeToolCall(tool, args), since: at, command }],
+        rawReport: tool === REPORT_TOOL ? args : progress.rawReport,
+      };
     }
     case "tool_end": {
-      const command = progress.openTools.find((tool) => tool.call === event.call)?.command;
-      if (command)
-        progress.commands = [...progress.commands.slice(1 - COMMANDS_KEPT), { command, failed: event.isError }];
-      if (event.tool === ASK_TOOL) progress.question = undefined;
-      progress.openTools = progress.openTools.filter((tool) => tool.call !== event.call);
-      break;
+      const { openTools, commands } = progress;
+      const command = openTools.find(({ call }) => call === event.call)?.command;
+      return {
+        commands: command ? [...commands, { command, failed: event.isError }].slice(-COMMANDS_KEPT) : commands,
+        question: event.tool === ASK_TOOL ? undefined : progress.question,
+        openTools: openTools.filter(({ call }) => call !== event.call),
+      };
     }
     case "question":
-      progress.question = event.text;
-      break;
-    case "report":
-      progress.answers = [...(event.replacesAnswer ? [] : progress.answers), event.text];
-      Object.assign(progress, {
-        report: event.report,
-        remarks: [],
-        earlierText: undefined,
-        lastReply: { stop: "answer", empty: false },
-      });
-      break;
+      return { question: event.text };
+    case "report": {
+      const answers = [...(event.replacesAnswer ? [] : progress.answers), event.text];
+      return { ...answered(answers), report: event.report, lastReply: { stop: "answer", empty: false } };
+    }
     case "verifying":
-      progress.openTools = [
-        { call: "", label: describeToolCall("verifying", { command: event.command }), since: event.at },
-      ];
-      break;
+      return {
+        openTools: [{ call: "", label: describeToolCall("verifying", { command: event.command }), since: event.at }],
+      };
     case "verified":
-      Object.assign(progress, { verification: event.results, isVerified: true, openTools: [] });
-      break;
+      return { verification: event.results, isVerified: true, openTools: [] };
     case "mend":
-      progress.mendRounds++;
-      withdrawAnswer(progress);
-      break;
+      return { ...withoutAnswer(progress), mendRounds: progress.mendRounds + 1 };
     case "spent":
-      addSpending(progress, event);
-      break;
+      return withSpending(progress, event);
     case "dialog":
-      warn(progress, `Declined an extension's ${event.method} dialog: ${event.title}`);
-      break;
+      return withWarning(progress, `Declined an extension's ${event.method} dialog: ${event.title}`);
     case "warning":
-      warn(progress, event.text);
-      break;
-    case "ended":
-      progress.openTools = [];
-      progress.question = undefined;
-      progress.endedAttempt = event.attempt;
-      break;
+      return withWarning(progress, event.text);
+    case "ended": {
+      // Nobody knows when a service or a node died, so its attempt counts up to its last event.
+      const hasDied = event.endReason === "service-stopped" || event.endReason === "node-lost";
+      const until = hasDied ? progress.lastEventAt : event.at;
+      const elapsedMs = progress.elapsedMs + until - (progress.runningSince ?? until);
+      return { elapsedMs, runningSince: undefined, openTools: [], question: undefined };
+    }
+    default:
+      return undefined;
   }
 }
 
-function withdrawAnswer(progress: Progress): void {
-  const earlierText = textOf(progress);
-  const withdrawn = {
-    answers: [],
-    remarks: [],
+const answered = (answers: string[]): Partial<Progress> => ({ answers, remarks: [], earlierText: undefined });
+
+function withoutAnswer(progress: Progress): Partial<Progress> {
+  return {
+    ...answered([]),
+    earlierText: textOf(progress),
     cutOff: false,
     lastReply: undefined,
     report: undefined,
     rawReport: undefined,
+    isVerified: false,
   };
-  Object.assign(progress, { ...withdrawn, earlierText, isVerified: false });
 }
 
-function addReply(progress: Progress, reply: RunEvent & { type: "reply" }): void {
-  const empty = reply.text.trim() === "";
-  progress.replies++;
-  if (reply.stop !== "error" && reply.stop !== "aborted") progress.turns++;
-  addSpending(progress, reply);
-  progress.model = reply.model;
-  progress.lastReply = { stop: reply.stop, empty, error: reply.error };
-  if (empty) return;
-  if (reply.stop === "answer") {
-    progress.answers.push(reply.text);
-    progress.earlierText = undefined;
-    progress.remarks = [];
-  } else {
-    progress.remarks.push(reply.text);
-  }
+function withReply(progress: Progress, { model, stop, text, error }: RunEvent & { type: "reply" }): Partial<Progress> {
+  const empty = text.trim() === "";
+  const { answers, remarks, replies, turns } = progress;
+  return {
+    ...(!empty && (stop === "answer" ? answered([...answers, text]) : { remarks: [...remarks, text] })),
+    model,
+    replies: replies + 1,
+    turns: stop === "error" || stop === "aborted" ? turns : turns + 1,
+    lastReply: { stop, empty, error },
+  };
 }
 
 /** The reply to a steer must not take the place of an answer, even of one that broke off. */
-function keepCutOffAnswer(progress: Progress): void {
-  progress.answers.push(...progress.remarks.slice(-1));
-  progress.remarks = [];
-  progress.cutOff = true;
+function keepingCutOffAnswer({ lastReply, answers, remarks }: Progress): Partial<Progress> {
+  if (lastReply?.stop !== "length" || lastReply.empty) return {};
+  return { answers: [...answers, ...remarks.slice(-1)], remarks: [], cutOff: true };
 }
 
-function useOf(progress: Progress, model: string): ModelUse {
-  const known = progress.models.find((use) => use.model === model);
-  if (known) return known;
-  const use = { model, usage: NO_USAGE };
-  progress.models.push(use);
-  return use;
+function withUse({ models }: Progress, model: string, change: (use: ModelUse) => Partial<ModelUse>): ModelUse[] {
+  const all = models.some((use) => use.model === model) ? models : [...models, { model, usage: NO_USAGE }];
+  return all.map((use) => (use.model === model ? { ...use, ...change(use) } : use));
 }
 
-function addSpending(progress: Progress, { model, usage }: { model: string; usage: Usage }): void {
-  const use = useOf(progress, model);
-  use.usage = addUsage(use.usage, usage);
-  progress.usage = addUsage(progress.usage, usage);
+function withSpending(progress: Progress, { model, usage }: { model: string; usage: Usage }): Partial<Progress> {
+  const models = withUse(progress, model, (use) => ({ usage: addUsage(use.usage, usage) }));
+  return { models, usage: addUsage(progress.usage, usage) };
+}
+
+function withWarning({ warnings }: Progress, text: string): Partial<Progress> {
+  return warnings.length < MAX_WARNINGS && !warnings.includes(text) ? { warnings: [...warnings, text] } : {};
 }
 
 function totalsOf({ turns, toolCalls, usage, elapsedMs, waitedMs }: Progress): Spent {
@@ -243,10 +219,6 @@ export function spentOf(progress: Progress): Spent {
     cost: now.cost - then.cost,
     timeMs: now.timeMs - then.timeMs,
   };
-}
-
-function warn(progress: Progress, text: string): void {
-  if (progress.warnings.length < MAX_WARNINGS && !progress.warnings.includes(text)) progress.warnings.push(text);
 }
 
 export function textOf(progress: Progress): string {

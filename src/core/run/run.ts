@@ -86,6 +86,8 @@ export interface Verification {
 interface RunFacts {
   id: string;
   name?: string;
+  /** The id of the group that it was submitted in: a batch of `map`, or the tasks of one `delegate` call. */
+  group?: string;
   /** For a run of `map`: its batch, and its own file. */
   batch?: string;
   file?: string;

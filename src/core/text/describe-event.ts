@@ -17,6 +17,12 @@ export function eventText(event: RunEvent, isWhole = false): [label: string, tex
       return event.message === TASK_MESSAGE ? undefined : ["read", "the worker has the caller's message"];
     case "wrap":
       return ["wrap", "the worker is told to wrap up"];
+    case "cancel":
+      return ["cancel", "the run is cancelled"];
+    case "applied":
+      return ["applied", "its changes are in the checkout"];
+    case "undone":
+      return ["undone", "its changes were taken out of the checkout"];
     case "reply":
       if (event.stop === "error") return ["error", [event.text, event.error].filter(Boolean).join("\n")];
       return event.text.trim() === "" ? undefined : [event.stop === "answer" ? "answer" : "says", event.text];

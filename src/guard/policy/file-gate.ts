@@ -101,7 +101,7 @@ export class FileGate {
     const isInPlace = this.#guard.policy.paths.kind === "in-place";
     if (isInPlace && (before?.size ?? 0) > LARGEST_SAVED_BYTES && !this.#guard.policy.isLive(real))
       throw new Error(`Refused: ${path} is too large to be saved for an undo, so it cannot be changed.`);
-    if (isInPlace) await this.#guard.workspace("write", { path: real });
+    if (isInPlace) await this.#guard.workspace("write", real);
     const located = this.#view.locate(real, true);
     await mkdir(dirname(located), { recursive: true });
     const file: FileHandle = await open(
@@ -117,7 +117,7 @@ export class FileGate {
     } finally {
       await file.close();
       this.#guard.maskedFiles.writeBack();
-      if (isInPlace) await this.#guard.workspace("wrote", { path: real });
+      if (isInPlace) await this.#guard.workspace("wrote", real);
     }
   }
 

@@ -49,6 +49,10 @@ export class CallerTools {
     this.#emit = emit;
   }
 
+  get owesReport(): boolean {
+    return this.#plan.tools.includes(REPORT_TOOL) && !this.hasReported;
+  }
+
   get isAsking(): boolean {
     return this.#endQuestion !== undefined;
   }

@@ -1,26 +1,30 @@
 import { globSync } from "node:fs";
 import { join } from "node:path";
-import { loadConfig, loadUserConfig } from "../../config/config.ts";
+import { loadConfig } from "../../config/config.ts";
 import { configPathsOf } from "../../config/config-paths.ts";
 import { guardSettingsOf } from "../../config/guard-settings.ts";
 import { wantedModels } from "../../config/models.ts";
 import { listAgents } from "../../config/planning.ts";
 import { messageOf } from "../../core/errors.ts";
-import type { Caller } from "../../core/protocol/api.ts";
 import type { Check } from "../../core/protocol/setup.ts";
 import { plural } from "../../core/text/text.ts";
 import { describeConfinement, findConfinement } from "../../guard/sandbox/confinement.ts";
 import { Git } from "../../workspace/git/git.ts";
-import type { ServiceContext } from "../context.ts";
 import { hostNeedsOf } from "../hosts/host-needs.ts";
+import type { ChainParts } from "../hosts/resolve-chain.ts";
 import { resolveChain } from "../hosts/resolve-chain.ts";
 import { Isolation } from "../workspaces/isolation.ts";
 import { gitEnvOf } from "../workspaces/reservations.ts";
 import { rootOf } from "../workspaces/run-paths.ts";
+import type { Handler } from "./call.ts";
 
 /** Checks what a run from this caller would depend on. One failure does not hide the others. */
-export async function diagnose(workshop: ServiceContext, caller: Caller): Promise<Check[]> {
-  const where = configPathsOf(workshop.paths.agentDir, caller);
+export const doctor: Handler<"doctor", keyof ChainParts | "workspaces" | "executors"> = async (
+  parts,
+  _params,
+  { caller },
+) => {
+  const where = configPathsOf(parts.paths.agentDir, caller);
   const plan = { cwd: where.cwd, offline: false, ownProcess: false };
   const checks: Check[] = [];
   const check = async (
@@ -38,7 +42,7 @@ export async function diagnose(workshop: ServiceContext, caller: Caller): Promis
     }
   };
 
-  const { state } = workshop.paths;
+  const { state } = parts.paths;
   for (const name of globSync("deputy.db.damaged-*", { cwd: state }).filter((one) => !one.endsWith("-shm"))) {
     const detail = `${join(state, name)} is from a damaged store that was rebuilt. Delete it if nothing is missing.`;
     checks.push({ name: "store", status: "warning", detail });
@@ -46,7 +50,7 @@ export async function diagnose(workshop: ServiceContext, caller: Caller): Promis
 
   let logins: string[] = [];
   const hasPi = await check("pi", async () => {
-    const { host, release } = await workshop.hosts.lease(hostNeedsOf(workshop.paths, caller, plan), false);
+    const { host, release } = await parts.hosts.lease(hostNeedsOf(parts.paths, caller, plan), false);
     release();
     logins = host.hello?.logins ?? [];
     return `${host.hello?.piVersion} at ${host.needs.pi}`;
@@ -54,7 +58,7 @@ export async function diagnose(workshop: ServiceContext, caller: Caller): Promis
   const hasLogin =
     hasPi &&
     (await check("logins", async () => {
-      const { chain } = await resolveChain(workshop, caller, plan, { candidates: [], fallbacks: [] });
+      const { chain } = await resolveChain(parts, caller, plan, { candidates: [], fallbacks: [] });
       return `${logins.join(", ")}; the default model is ${chain[0].model}`;
     }));
 
@@ -79,15 +83,15 @@ export async function diagnose(workshop: ServiceContext, caller: Caller): Promis
       also("warning", gap);
     const { cwd } = where;
     const settings = { cwd, guard, workspace: loadConfig(where).config.workspace };
-    const isolation = new Isolation(workshop.workspaces, settings, rootOf(cwd, caller.env), caller.env);
+    const isolation = new Isolation(parts.workspaces, settings, rootOf(cwd, caller.env), caller.env);
     const { options, clone } = await isolation.copying();
     return `${detail}; workspaces from ${options.borrows ? "overlays" : clone ? "clones" : "copies"}`;
   });
 
   await check("git", async () => await new Git(where.cwd, gitEnvOf(caller)).text(["version"]));
 
-  if (loadUserConfig(where.agentDir).cluster?.url)
-    await check("cluster", async () => plural((await (await workshop.cluster()).nodes(caller)).length, "node"));
+  for (const executor of parts.executors)
+    for (const [name, examine] of Object.entries(executor.healthChecks?.(caller) ?? {})) await check(name, examine);
 
   await check("agents", async (also) => {
     const { agents, warnings } = listAgents(where);
@@ -98,13 +102,13 @@ export async function diagnose(workshop: ServiceContext, caller: Caller): Promis
       if (ignored.length > 0) also("warning", `${name}: ignored ${ignored.join(" ")}`);
       if (!model || !hasLogin) continue;
       await resolveChain(
-        workshop,
+        parts,
         caller,
         plan,
-        wantedModels(config, workshop.settings.presetIn(where.cwd), [{ model }]),
+        wantedModels(config, parts.settings.presetIn(where.cwd), [{ model }]),
       ).catch((failure) => also("error", `${name}: ${messageOf(failure)}`));
     }
     return `${plural(agents.length, "agent")}, ${agents.filter((agent) => agent.scope === "built-in").length} built in`;
   });
   return checks;
-}
+};

@@ -8,14 +8,14 @@ import type { Runs } from "../runs/runs.ts";
  * Following ends when the run does.
  */
 export async function* eventLines(
-  ledger: Runs,
+  runs: Runs,
   id: string,
   { after, follow }: EventsParams,
   signal: AbortSignal,
 ): AsyncGenerator<string> {
-  const path = ledger.folderOf(id).events;
+  const path = runs.folderOf(id).events;
   const size = (): number => statSync(path, { throwIfNoEntry: false })?.size ?? 0;
-  const hasEnded = (): boolean => (ledger.live.get(id)?.status.state ?? "ended") === "ended";
+  const hasEnded = (): boolean => runs.hasEnded(id);
 
   for (let offset = 0; !signal.aborted; ) {
     const isLast = !follow || hasEnded();
@@ -28,6 +28,6 @@ export async function* eventLines(
     }
     offset = end;
     if (isLast) return;
-    await ledger.until(id, () => hasEnded() || size() > offset, signal);
+    await runs.until(id, () => hasEnded() || size() > offset, signal);
   }
 }

@@ -1,30 +1,29 @@
-import { setImmediate as yieldToOthers } from "node:timers/promises";
-import { type Fleet, type RunRow, TREND_DAYS, type Trends } from "../../core/protocol/fleet.ts";
+import { type Fleet, type RunRow, TREND_DAYS } from "../../core/protocol/fleet.ts";
 import type { Run } from "../../core/run/run.ts";
 import { detailOf, standingOf } from "../../core/text/describe-run.ts";
 import { oneLine } from "../../core/text/text.ts";
-import type { Engine } from "../runs/lifecycle.ts";
+import { yieldIfDue } from "../../workspace/files.ts";
 import { dayOf } from "../store/history.ts";
+import type { Handler } from "./call.ts";
 import { overdueRuns } from "./watch.ts";
 
 const DAY_MS = 86_400_000;
-const ROWS_AT_A_STRETCH = 100;
 /** A live run's clock and its reason to wait change with no event, so the oldest are always sent. */
 const LIVE_ALWAYS_SENT = 300;
 
-export async function fleetOf(engine: Engine, since = ""): Promise<Fleet> {
-  const { live, store, changes } = engine.workshop.ledger;
-  const changed = changes.since(since);
-  const overdue = new Set(overdueRuns(engine).map(({ id }) => id));
-  const fleet: Fleet = { cursor: changes.cursor, isWhole: !changed, runs: [], gone: [] };
+export const fleet: Handler<"fleet", "runs" | "lifecycle" | "history"> = async (parts, { since = "" }) => {
+  const { live, store, feed } = parts.runs;
+  const changed = feed.since(since);
+  const overdue = new Set(overdueRuns(parts).map(({ id }) => id));
+  const result: Fleet = { cursor: feed.cursor, isWhole: !changed, runs: [], gone: [] };
   for (const id of changed ? new Set([...changed, ...overdue, ...live.keys().take(LIVE_ALWAYS_SENT)]) : store.ids()) {
-    const record = live.get(id) ?? store.get(id);
-    if (!record) fleet.gone.push(id);
-    else if (fleet.runs.push(rowOf(engine.view(record), record.origin, overdue.has(id))) % ROWS_AT_A_STRETCH === 0)
-      await yieldToOthers();
+    const record = parts.runs.lookUp(id);
+    if (record) result.runs.push(rowOf(parts.lifecycle.view(record), record.origin, overdue.has(id)));
+    else result.gone.push(id);
+    await yieldIfDue();
   }
-  return fleet;
-}
+  return result;
+};
 
 function rowOf(run: Run, project: string, isOverdue: boolean): RunRow {
   const { id, name, batch, file, agent, model, turns, elapsedMs } = run;
@@ -49,9 +48,9 @@ function needOf(run: Run): RunRow["need"] {
   return run.unapplied === true && outcome !== "cancelled" ? "not applied" : undefined;
 }
 
-export function trendsOf({ dispatcher, workshop }: Engine): Trends {
+export const trends: Handler<"trends", "dispatcher" | "history"> = ({ dispatcher, history }) => {
   return {
     samples: Object.fromEntries(dispatcher.samples.byModel),
-    spending: workshop.history.spendingSince(dayOf(Date.now() - (TREND_DAYS - 1) * DAY_MS)),
+    spending: history.spendingSince(dayOf(Date.now() - (TREND_DAYS - 1) * DAY_MS)),
   };
-}
+};

@@ -4,22 +4,21 @@ import { wantedModels } from "../../config/models.ts";
 import { asksForOwner, usesRtk } from "../../config/owner.ts";
 import type { RoleConfig } from "../../config/schema.ts";
 import { messageOf } from "../../core/errors.ts";
-import type { Caller } from "../../core/protocol/api.ts";
-import type { OwnerSetup } from "../../core/protocol/setup.ts";
 import type { ModelChoice } from "../../core/run/plan.ts";
-import type { ServiceContext } from "../context.ts";
+import type { ChainParts } from "../hosts/resolve-chain.ts";
 import { resolveChain } from "../hosts/resolve-chain.ts";
+import type { Handler } from "./call.ts";
 
 /** The owner's models are resolved as a worker's are. One that cannot be leaves Pi's own choice, with a warning. */
-export async function ownerSetupOf(workshop: ServiceContext, caller: Caller): Promise<OwnerSetup> {
-  const where = configPathsOf(workshop.paths.agentDir, caller);
+export const ownerSetup: Handler<"ownerSetup", keyof ChainParts> = async (parts, _params, { caller }) => {
+  const where = configPathsOf(parts.paths.agentDir, caller);
   const { config, warnings } = loadConfig(where);
-  const preset = workshop.settings.presetIn(where.cwd);
+  const preset = parts.settings.presetIn(where.cwd);
   const chainOf = async (key: string, role: RoleConfig | undefined): Promise<ModelChoice[]> => {
     if (!role?.model && !role?.fallbackModels) return [];
     try {
       const wanted = wantedModels(config, preset, [{}, role]);
-      return (await resolveChain(workshop, caller, { cwd: where.cwd, offline: false }, wanted)).chain;
+      return (await resolveChain(parts, caller, { cwd: where.cwd, offline: false }, wanted)).chain;
     } catch (error) {
       warnings.push(`${key}.model: ${messageOf(error)}`);
       return [];
@@ -35,4 +34,4 @@ export async function ownerSetupOf(workshop: ServiceContext, caller: Caller): Pr
     search: config.webSearch ?? {},
     warnings,
   };
-}
+};

@@ -3,31 +3,31 @@ import { loadConfig, projectLimitsOf } from "../../config/config.ts";
 import { configPathsOf } from "../../config/config-paths.ts";
 import { poolRule } from "../../config/schema.ts";
 import { DeputyError } from "../../core/errors.ts";
-import type { Caller, Params } from "../../core/protocol/api.ts";
-import type { PoolStatus } from "../../core/protocol/setup.ts";
+import type { Caller } from "../../core/protocol/api.ts";
 import { didYouMean } from "../../core/text/suggest.ts";
 import { type Pool, poolOf } from "../../scheduler/pools.ts";
-import type { Engine } from "../runs/lifecycle.ts";
+import type { Needs } from "../services.ts";
+import type { Handler } from "./call.ts";
 import { validate } from "./schemas.ts";
 
 /** The configured pools, as the caller's project sees them, then each model that has been used. */
-function poolsSeenBy({ dispatcher, workshop }: Engine, caller: Caller): Pool[] {
+function poolsSeenBy({ dispatcher, paths }: Needs<"dispatcher" | "paths">, caller: Caller): Pool[] {
   const { capacity } = dispatcher.scheduler;
   dispatcher.refresh();
-  const configured = capacity.poolsIn(projectLimitsOf(loadConfig(configPathsOf(workshop.paths.agentDir, caller))));
+  const configured = capacity.poolsIn(projectLimitsOf(loadConfig(configPathsOf(paths.agentDir, caller))));
   const used = new Set([...capacity.models.keys(), ...capacity.runs.models(), ...capacity.spend.models()]);
   const others = [...used].filter((model) => model !== "" && !configured.some(({ name }) => name === model));
   return [...configured, ...others.sort().map((model) => poolOf(model, {}))];
 }
 
-export function showPools(engine: Engine, caller: Caller): PoolStatus[] {
-  const { scheduler } = engine.dispatcher;
+export const pools: Handler<"pools", "dispatcher" | "paths"> = (parts, _params, { caller }) => {
+  const { scheduler } = parts.dispatcher;
   const { capacity } = scheduler;
   const now = Date.now();
-  return [...Map.groupBy(poolsSeenBy(engine, caller), (pool) => pool.name)].map(([name, pools]) => {
-    const pool = pools[0] as Pool;
+  return [...Map.groupBy(poolsSeenBy(parts, caller), (pool) => pool.name)].map(([name, alike]) => {
+    const pool = alike[0] as Pool;
     const least = (limit: "runs" | "requests" | "dailyCost"): number | undefined =>
-      pools.flatMap((one) => one[limit] ?? []).sort((a, b) => a - b)[0];
+      alike.flatMap((one) => one[limit] ?? []).sort((a, b) => a - b)[0];
     const health = capacity.models.get(name);
     const paused =
       health && health.pausedUntil > now
@@ -48,11 +48,15 @@ export function showPools(engine: Engine, caller: Caller): PoolStatus[] {
       dailyCost: least("dailyCost"),
     };
   });
-}
+};
 
-export function changePool(engine: Engine, caller: Caller, { name, change }: Params<"changePool">): void {
-  const { dispatcher, workshop } = engine;
-  const names = poolsSeenBy(engine, caller).map((pool) => pool.name);
+export const changePool: Handler<"changePool", "dispatcher" | "paths" | "settings"> = (
+  parts,
+  { name, change },
+  call,
+) => {
+  const { dispatcher, settings } = parts;
+  const names = poolsSeenBy(parts, call.caller).map((pool) => pool.name);
   const pool = poolOf(name, {});
   const models = [...dispatcher.scheduler.capacity.models].filter(([model]) => pool.covers({ model }));
 
@@ -61,16 +65,17 @@ export function changePool(engine: Engine, caller: Caller, { name, change }: Par
     if (name.trim() === "" || name.startsWith("/"))
       throw new DeputyError(`"${name}" cannot be set here. Name a pool or a model.`);
     if (Object.keys(limits).length === 0) throw new DeputyError("Give a limit to set: runs, requests or a daily cost.");
-    workshop.settings.set("pool", name, { ...workshop.settings.get("pool", name), ...limits });
+    settings.set("pool", name, { ...settings.get("pool", name), ...limits });
   } else if (!names.includes(name) && models.length === 0) {
     throw new DeputyError(`There is no pool "${name}".${didYouMean(name, names) || ' "deputy pools" lists them.'}`);
   }
-  if (change === "reset") workshop.settings.set("pool", name, undefined);
+  if (change === "reset") settings.set("pool", name, undefined);
   for (const [, health] of models) {
     if (typeof change === "string") health.clear();
     // Whoever sets a limit on requests knows better than what was learned.
     if (change === "reset" || (typeof change === "object" && change.requests)) health.slots.forget();
   }
   dispatcher.applyRules();
-  dispatcher.now();
-}
+  dispatcher.decide();
+  return pools(parts, {}, call);
+};

@@ -2,9 +2,10 @@ import * as z from "zod";
 import { budgetShape, thinkingLevel } from "../../config/schema.ts";
 import { firstProblem, strictObject } from "../../config/strict-object.ts";
 import { DeputyError } from "../../core/errors.ts";
+import type { BatchRequest } from "../../core/protocol/api.ts";
 
-const word = z.string().trim().min(1, "must not be empty");
-const path = z.string().min(1, "must not be empty");
+export const word = z.string().trim().min(1, "must not be empty");
+export const path = z.string().min(1, "must not be empty");
 const variables = z.record(z.string().regex(/^[A-Za-z_]\w*$/), z.string().regex(/^[^\0]*$/), {
   error: (issue) => (issue.code === "invalid_key" ? "not a name that a variable can have" : undefined),
 });
@@ -18,16 +19,6 @@ export const resumeSchema = strictObject({ ...resumable, text: z.string() }).par
 export const reserveSchema = strictObject({ name, cwd: path, base: word, env: variables, note: path, log: path })
   .partial()
   .required({ name: true });
-
-export const nodeSchema = strictObject({
-  url: word.optional(),
-  ca: path.optional(),
-  since: z.number(),
-  name: word,
-  runs: z.int().min(1),
-  labels: z.array(word.toLowerCase()),
-  state: z.enum(["serving", "draining", "leaving"]),
-});
 
 export const submissionSchema = strictObject({
   ...resumable,
@@ -49,7 +40,6 @@ export const submissionSchema = strictObject({
   schema: z.any(),
   packet: z.any(),
   fromParent: z.boolean(),
-  batch: strictObject({ name, file: path }),
   rewrite: path,
   session: path,
   pipedAt: z.int().min(0),
@@ -57,7 +47,6 @@ export const submissionSchema = strictObject({
   remote: z.boolean(),
   on: word,
   retry: strictObject({ maxRetries: z.int().min(0), baseDelayMs: z.number().min(0) }).partial(),
-  conversation: z.union([z.array(z.any()), z.literal("offered")]),
 })
   .partial()
   .required({ task: true, attachments: true });
@@ -67,4 +56,10 @@ export function validate<T>(schema: z.ZodType<T>, value: unknown): T {
   if (result.success) return result.data;
   const { path: where, message } = firstProblem(result.error);
   throw new DeputyError(`Bad option ${where.join(".")}: ${message}`);
+}
+
+const batchSchema = z.object({ files: z.array(path), rewrite: z.boolean().optional() });
+
+export function validateBatch({ submission, ...request }: BatchRequest): BatchRequest {
+  return { ...validate(batchSchema, request), submission: validate(submissionSchema, submission) };
 }

@@ -5,9 +5,10 @@ import { DeputyError } from "../../core/errors.ts";
 import { type Caller, type EventsParams, type Method, STATUS_ASK_AGAIN } from "../../core/protocol/api.ts";
 import { projectOf } from "../../system/locations.ts";
 import type { Release } from "../../system/release.ts";
-import type { Runs } from "../runs/runs.ts";
+import type { Services } from "../services.ts";
+import type { Handlers } from "./call.ts";
+import { refusalOf } from "./call.ts";
 import { eventLines } from "./events.ts";
-import { type Methods, refusalOf } from "./methods.ts";
 
 export interface Envelope {
   caller: Caller;
@@ -15,14 +16,18 @@ export interface Envelope {
   params: never;
 }
 
-export interface Reception {
-  methods: Methods;
-  ledger: Runs;
+export interface ServerOptions {
+  handlers: Partial<Handlers>;
+  services: Services;
   /** False when this service is on its way out, and the client should ask the next one. */
-  admit(method: string, envelope: Envelope): Promise<boolean>;
+  admit(method: string, envelope: Envelope): boolean;
 }
 
-export async function respond(reception: Reception, request: IncomingMessage, response: ServerResponse): Promise<void> {
+export async function respond(
+  { handlers, services, admit }: ServerOptions,
+  request: IncomingMessage,
+  response: ServerResponse,
+): Promise<void> {
   const gone = new AbortController();
   response.on("close", () => response.writableFinished || gone.abort());
   const send = (status: number, body: unknown): void => {
@@ -32,17 +37,19 @@ export async function respond(reception: Reception, request: IncomingMessage, re
   try {
     const method = request.url?.slice(1) ?? "";
     const envelope = (await json(request)) as Envelope;
-    if (!(await reception.admit(method, envelope))) return send(STATUS_ASK_AGAIN, {});
+    const isAdmitted = admit(method, envelope);
+    if (!isAdmitted) return send(STATUS_ASK_AGAIN, {});
     const { caller, params } = envelope;
+    const call = { caller, origin: projectOf(caller.cwd), signal: gone.signal };
 
     if (method === "events") {
-      const { id } = reception.ledger.find((params as EventsParams).run, projectOf(caller.cwd));
+      const { id } = services.runs.find((params as EventsParams).run, call.origin);
       response.writeHead(200, { "content-type": "application/jsonl" }).flushHeaders();
-      return await pipeline(eventLines(reception.ledger, id, params, gone.signal), response);
+      return await pipeline(eventLines(services.runs, id, params, gone.signal), response);
     }
-    if (!Object.hasOwn(reception.methods, method))
-      throw new DeputyError(`The service has no call "${method}".`, "service");
-    send(200, await reception.methods[method as Method](params, { caller, signal: gone.signal }));
+    const handler = Object.hasOwn(handlers, method) ? handlers[method as Method] : undefined;
+    if (!handler) throw new DeputyError(`The service has no call "${method}".`, "service");
+    send(200, await handler(services, params, call));
   } catch (error) {
     if (gone.signal.aborted || response.headersSent) return void response.destroy();
     const refusal = refusalOf(error);

@@ -1,25 +1,27 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Overdue } from "../../core/protocol/api.ts";
-import type { Engine } from "../runs/lifecycle.ts";
+import type { Needs } from "../services.ts";
 import type { History } from "../store/history.ts";
+import type { Handler } from "./call.ts";
+import { within } from "./call.ts";
 
 const LOOK_EVERY_MS = 200;
 
-/** Waits until some runs are past the 90th percentile of their agent and model. Empty if `signal` aborts first. */
-export async function watchForOverdue(engine: Engine, signal: AbortSignal): Promise<Overdue[]> {
-  for (;;) {
-    const overdue = overdueRuns(engine);
-    if (overdue.length > 0 || signal.aborted) return overdue;
-    await sleep(LOOK_EVERY_MS, undefined, { signal }).catch(() => {});
-  }
-}
+/** Waits until some runs are past the 90th percentile of their agent and model. Empty if the time runs out first. */
+export const watch: Handler<"watch", "runs" | "lifecycle" | "history"> = (parts, { timeoutMs }, call) =>
+  within(timeoutMs, call.signal, async (signal) => {
+    for (;;) {
+      const overdue = overdueRuns(parts);
+      if (overdue.length > 0 || signal.aborted) return overdue;
+      await sleep(LOOK_EVERY_MS, undefined, { signal }).catch(() => {});
+    }
+  });
 
-export function overdueRuns(engine: Engine): Overdue[] {
-  const { ledger, history } = engine.workshop;
+export function overdueRuns({ runs, lifecycle, history }: Needs<"runs" | "lifecycle" | "history">): Overdue[] {
   const usualByKind = new Map<string, ReturnType<History["usualMost"]>>();
-  return [...engine.supervisors.keys(), ...engine.pulses.keys()].flatMap((id) => {
-    if (ledger.get(id).status.state !== "running") return [];
-    const run = engine.view(ledger.get(id));
+  const running = [...runs.live.values()].filter(({ status }) => status.state === "running");
+  return running.flatMap((record) => {
+    const run = lifecycle.view(record);
     if (run.state !== "running") return [];
     const kind = `${run.agent}\n${run.model}`;
     if (!usualByKind.has(kind)) usualByKind.set(kind, history.usualMost(run.agent, run.model));

@@ -7,9 +7,10 @@ import { type Budget, defaultTurnCap } from "../../core/run/budget.ts";
 import { type Plan, type PromptParts, termsOf } from "../../core/run/plan.ts";
 import { spentOf } from "../../core/run/progress.ts";
 import type { Variables } from "../../core/variables.ts";
-import type { ServiceContext } from "../context.ts";
+import type { Resources } from "../resources.ts";
 import type { Environment } from "../runs/environment.ts";
 import { givenVariablesOf, type RunRecord, workFolderOf } from "../runs/record.ts";
+import type { Settings } from "../store/settings.ts";
 
 const LOST_VARIABLES = "A restart took these variables out of your shell, so do nothing that depends on them:";
 
@@ -20,11 +21,11 @@ export function shellEnvOf(record: RunRecord, { caller, secrets }: Environment):
   return { ...caller.env, ...record.variables, ...secrets };
 }
 
-export function budgetFor({ history }: Pick<ServiceContext, "history">, { budget, agent }: Plan): Budget {
+export function budgetFor({ history }: Pick<Resources, "history">, { budget, agent }: Plan): Budget {
   return { ...budget, maxTurns: budget.maxTurns ?? defaultTurnCap(history.mostTurns(agent)) };
 }
 
-function maskKeyOf(settings: ServiceContext["settings"]): string {
+function maskKeyOf(settings: Settings): string {
   const stored = settings.get("mask-key", "id");
   if (stored) return stored;
   const key = randomUUID();
@@ -34,21 +35,21 @@ function maskKeyOf(settings: ServiceContext["settings"]): string {
 
 /** All that a host needs to carry out a run's current attempt. */
 export function specOf(
-  { ledger, history, paths, settings }: ServiceContext,
+  { runs, history, paths, settings }: Pick<Resources, "runs" | "history" | "paths" | "settings">,
   record: RunRecord,
   environment: Environment,
   { confinement, ...workspace }: OpenWorkspace,
 ): AttemptSpec {
   const { id, plan, progress, cause } = record;
-  const warn = (text: string): void => ledger.note(record, { type: "warning", text });
+  const warn = (text: string): void => runs.emit(record, { type: "warning", text });
   const terms = termsOf(plan, record.worktree !== undefined);
   const prompt = (): PromptParts => ({
-    task: ledger.store.task(id),
-    inputs: ledger.store.attachments(id).filter((input) => !("original" in input)),
-    earlier: ledger.store.earlierResults(id),
+    task: runs.store.task(id),
+    inputs: runs.store.attachments(id).filter((input) => !("original" in input)),
+    earlier: runs.store.earlierResults(id),
     terms,
   });
-  const folder = ledger.folderOf(id);
+  const folder = runs.folderOf(id);
   const hasTask = record.attempt > 1 && folder.hasSession() && progress.taskDelivered;
   if (progress.taskDelivered && !hasTask)
     warn("The run's Pi session was gone, so the worker began again from the task.");
@@ -84,7 +85,6 @@ export function specOf(
     budget: budgetFor({ history }, plan),
     spent: spentOf(progress),
     repliesSeen: progress.replies,
-    mendRoundsLeft: plan.mendRounds - progress.mendRounds,
     search:
       (plan.tools.includes("web_search") &&
         loadConfig(configPathsOf(paths.agentDir, environment.caller, plan.cwd)).config.webSearch) ||

@@ -1,13 +1,13 @@
 import { hash } from "node:crypto";
 import { type Config, configuredPools, loadUserConfig } from "../../config/config.ts";
-import type { Variables } from "../../core/variables.ts";
-import { claimOf, type Demand } from "../../scheduler/capacity.ts";
+import { admit } from "../../scheduler/admission.ts";
+import { claimOf, type Demand, modelOf } from "../../scheduler/capacity.ts";
 import { ModelHealth } from "../../scheduler/model-health.ts";
 import { Tally } from "../../scheduler/pools.ts";
 import { Samples } from "../../scheduler/samples.ts";
 import { type Decision, Scheduler } from "../../scheduler/scheduler.ts";
-import type { ServiceContext } from "../context.ts";
-import type { Gate } from "../runs/executor.ts";
+import type { Resources } from "../resources.ts";
+import type { Environment, RequestGate } from "../runs/environment.ts";
 import type { RunRecord } from "../runs/record.ts";
 import { dayOf } from "../store/history.ts";
 import { availableMegabytes } from "./free-memory.ts";
@@ -17,70 +17,91 @@ const RECHECK_MS = 1000;
 
 export interface RunDemand extends Demand {
   record: RunRecord;
+  gate: RequestGate | undefined;
+  onDecision(decision: Decision<RunDemand>): void;
 }
 
-export function demandOf(record: RunRecord, env: Variables): RunDemand {
+export function demandOf(record: RunRecord, { caller, gate }: Environment): Demand {
   const { chain, pool, project, retry, maxParallel } = record.plan;
-  const credentials = chain.flatMap(({ login }) => login).map((name) => env[name]);
+  const credentials = chain.flatMap(({ login }) => login).map((name) => caller.env[name]);
   return {
-    record,
     caller: record.caller,
     account: credentials.length > 0 ? hash("sha256", JSON.stringify(credentials)) : "",
     chain: chain.map(({ model }) => model),
     choice: record.choice,
     pool,
-    project,
+    project: gate?.limits ?? project,
     maxParallel,
     retry,
   };
 }
 
+type DispatcherParts = Pick<Resources, "paths" | "settings" | "history" | "hosts">;
+
 /** Gives the scheduler the time, the config and the machine, and keeps what it learns. */
 export class Dispatcher {
   readonly scheduler = new Scheduler<RunDemand>();
   readonly samples = new Samples();
-  /** By run. Only those that this machine has taken from the cluster have one. */
-  readonly gates = new Map<string, Gate>();
   /** The user's, as last read without a mistake. */
   config: Config;
-  readonly #workshop: ServiceContext;
-  readonly #act: (decision: Decision<RunDemand>) => void;
-  readonly #remembered: Record<string, number | undefined>;
+  readonly #parts: DispatcherParts;
+  readonly #savedLimits: Record<string, number | undefined>;
   #day = "";
   #isDue = false;
   #timer: NodeJS.Timeout | undefined;
   #stopped = false;
 
-  constructor(workshop: ServiceContext, act: (decision: Decision<RunDemand>) => void) {
-    this.#workshop = workshop;
-    this.#act = act;
+  constructor(parts: DispatcherParts) {
+    this.#parts = parts;
     this.config = loadUserConfig(undefined);
-    this.#remembered = workshop.settings.all("learned-limit");
-    for (const [model, limit] of Object.entries(this.#remembered))
+    this.#savedLimits = parts.settings.all("learned-limit");
+    for (const [model, limit] of Object.entries(this.#savedLimits))
       this.scheduler.capacity.models.set(model, new ModelHealth(limit));
     this.applyRules();
     this.refresh();
   }
 
-  /** Decides once for all that happens in this turn of the event loop. */
-  soon(): void {
-    if (this.#isDue) return;
-    this.#isDue = true;
-    setImmediate(() => {
-      this.#isDue = false;
-      this.now();
-    });
+  enqueue(demand: RunDemand, ticket: number): void {
+    this.scheduler.enqueue(demand, ticket);
+    this.decideSoon();
   }
 
-  now(): void {
+  remove(demand: RunDemand): void {
+    this.scheduler.remove(demand);
+    this.decideSoon();
+  }
+
+  /** How many runs like this one could start now. */
+  freePlaces(demand: Demand): number {
+    const { capacity } = this.scheduler;
+    this.decideIfDue();
+    this.refresh();
+    const admission = admit(demand, capacity, Date.now());
+    if ("waitingFor" in admission) return 0;
+    const pools = capacity.poolsFor(demand, modelOf(demand, admission.choice));
+    return Math.min(...pools.map((pool) => (pool.runs ?? Infinity) - capacity.runs.sum(pool)));
+  }
+
+  /** Decides once for all that happens in this turn of the event loop. */
+  decideSoon(): void {
+    if (!this.#isDue) setImmediate(() => this.decideIfDue());
+    this.#isDue = true;
+  }
+
+  decideIfDue(): void {
+    if (this.#isDue) this.decide();
+  }
+
+  decide(): void {
+    this.#isDue = false;
     if (this.#stopped) return;
     this.refresh();
-    for (const decision of this.scheduler.decide(Date.now())) this.#act(decision);
+    for (const decision of this.scheduler.decide(Date.now())) decision.demand.onDecision(decision);
     this.samples.take(this.scheduler.capacity.models, Date.now());
-    this.#remember();
+    this.#saveLimits();
     clearTimeout(this.#timer);
     if (this.scheduler.isIdle) return;
-    this.#timer = setTimeout(() => this.now(), Math.min(RECHECK_MS, this.scheduler.wakeAt - Date.now()));
+    this.#timer = setTimeout(() => this.decide(), Math.min(RECHECK_MS, this.scheduler.wakeAt - Date.now()));
   }
 
   stop(): void {
@@ -89,10 +110,10 @@ export class Dispatcher {
 
   spend(demand: RunDemand, model: string, cost: number): void {
     if (cost <= 0) return;
-    this.#turnDay();
+    this.#loadTodaysSpend();
     const claim = { ...claimOf(demand, model), project: undefined, parent: undefined };
     this.scheduler.capacity.spend.add(claim, cost);
-    this.#workshop.history.addSpend(this.#day, {
+    this.#parts.history.addSpend(this.#day, {
       model,
       pool: demand.pool ?? "",
       agent: demand.record.plan.agent,
@@ -101,19 +122,19 @@ export class Dispatcher {
   }
 
   applyRules(): void {
-    this.scheduler.capacity.setRules(configuredPools(this.config), this.#workshop.settings.all("pool"));
-    this.#workshop.hosts.maxMegabytes = this.config.maxHostMemoryMb;
+    this.scheduler.capacity.setRules(configuredPools(this.config), this.#parts.settings.all("pool"));
+    this.#parts.hosts.maxMegabytes = this.config.maxHostMemoryMb;
   }
 
   refresh(): void {
     const before = this.config;
     try {
-      this.config = loadUserConfig(this.#workshop.paths.agentDir);
+      this.config = loadUserConfig(this.#parts.paths.agentDir);
     } catch {
       // A config that is being edited does not stop the queue. The next submission reports the mistake.
     }
     if (this.config !== before) this.applyRules();
-    this.#turnDay();
+    this.#loadTodaysSpend();
     const { minFreeMemoryMb } = this.config;
     const isShort = availableMegabytes() < minFreeMemoryMb;
     this.scheduler.capacity.shortage = isShort
@@ -124,25 +145,25 @@ export class Dispatcher {
   /** Another machine's spending has been stored. */
   recountSpend(): void {
     this.#day = "";
-    this.#turnDay();
-    this.soon();
+    this.#loadTodaysSpend();
+    this.decideSoon();
   }
 
-  #turnDay(): void {
+  #loadTodaysSpend(): void {
     const today = dayOf(Date.now());
     if (today === this.#day) return;
     this.#day = today;
     const spend = new Tally();
-    for (const { cost, ...claim } of this.#workshop.history.spendOn(today)) spend.add(claim, cost);
+    for (const { cost, ...claim } of this.#parts.history.spendOn(today)) spend.add(claim, cost);
     this.scheduler.capacity.spend = spend;
   }
 
-  #remember(): void {
+  #saveLimits(): void {
     for (const [model, { slots }] of this.scheduler.capacity.models) {
-      if (slots.limit === this.#remembered[model]) continue;
-      this.#remembered[model] = slots.limit;
+      if (slots.limit === this.#savedLimits[model]) continue;
+      this.#savedLimits[model] = slots.limit;
       try {
-        this.#workshop.settings.set("learned-limit", model, slots.limit);
+        this.#parts.settings.set("learned-limit", model, slots.limit);
       } catch (error) {
         console.error("Cannot remember a learned limit:", error);
       }

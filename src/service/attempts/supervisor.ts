@@ -1,7 +1,7 @@
 import { realFolder } from "../../config/config-paths.ts";
 import { isUsageError } from "../../core/errors.ts";
-import type { AttemptOrder, AttemptSpec, AttemptUpdate } from "../../core/protocol/host.ts";
-import type { WorkspaceCall, WorkspaceCalls } from "../../core/protocol/workspace.ts";
+import type { AttemptOrder, AttemptSpec, AttemptUpdate, SandboxCall } from "../../core/protocol/host.ts";
+import { PendingCalls } from "../../core/protocol/pending-calls.ts";
 import type { EventBody } from "../../core/run/events.ts";
 import { ASK_TOOL } from "../../core/run/report.ts";
 import type { Verdict } from "../../core/run/run.ts";
@@ -10,18 +10,25 @@ import { findConfinement } from "../../guard/sandbox/confinement.ts";
 import { endProcessesOf } from "../../guard/sandbox/processes.ts";
 import { modelOf } from "../../scheduler/capacity.ts";
 import type { Decision } from "../../scheduler/scheduler.ts";
-import type { ServiceContext } from "../context.ts";
 import { hostNeedsOf } from "../hosts/host-needs.ts";
 import type { Lease } from "../hosts/host-pool.ts";
+import type { Resources } from "../resources.ts";
 import type { Environment } from "../runs/environment.ts";
+import type { Activity } from "../runs/executor.ts";
 import type { RunRecord } from "../runs/record.ts";
-import { verdictOnRewrite } from "../runs/rewrites.ts";
-import { atLimit, interrupted, verdictOnError, verdictOnStop } from "../runs/verdicts.ts";
+import type { NewEvent } from "../runs/runs.ts";
+import { atLimit, CANCELLED, interrupted, verdictOnError, verdictOnStop } from "../runs/verdicts.ts";
+import type { PortConflicts } from "../verification/port-conflicts.ts";
+import { checkingRunOf } from "../verification/port-conflicts.ts";
+import type { CheckSandbox } from "../verification/verifier.ts";
+import { Verifier } from "../verification/verifier.ts";
 import type { Attempt } from "../workspaces/workspace.ts";
-import { type OpenWorkspace, shellEnvOf, specOf } from "./attempt-spec.ts";
+import type { OpenWorkspace } from "./attempt-spec.ts";
+import { shellEnvOf, specOf } from "./attempt-spec.ts";
 import type { Dispatcher, RunDemand } from "./dispatcher.ts";
 import { RequestBroker } from "./request-broker.ts";
 import { RunClock } from "./run-clock.ts";
+import type { UseWorkspace, WorkspaceHandlers } from "./workspace-calls.ts";
 import { workspaceCalls } from "./workspace-calls.ts";
 
 /** A host gives up on a stuck tool by itself. One that has not answered by now is stuck as a whole. */
@@ -30,63 +37,80 @@ const HALT_LIMIT_MS = 10_000;
 const DEATHS_TO_SPLIT = 2;
 const DEATHS_TO_ISOLATE = 3;
 const SUSPECT_HOSTS = 4;
-/** A run that worked this long before its host died is not one that keeps killing them. */
-const TURNS_TO_CLEAR = 10;
 
+export interface SupervisorParts extends Resources {
+  dispatcher: Dispatcher;
+  portConflicts: PortConflicts;
+}
+
+/** What exists while a host has the attempt. */
 interface Work {
   lease: Lease;
   spec: AttemptSpec;
   clock: RunClock;
-  desk: RequestBroker;
-  calls: ReturnType<typeof workspaceCalls>;
+  broker: RequestBroker;
+  workspace: WorkspaceHandlers;
+  verifier: Verifier;
+  /** The ids of the messages that the host has, and "wrap" once it has that. */
+  sent: Set<string>;
 }
 
 /** Sees one attempt through on a host, and gives the verdict on it. */
 export class Supervisor {
   readonly verdict: Promise<Verdict>;
-  /** When the worker last gave a sign of life: a token, or an event. */
-  lastHeardAt = Date.now();
-  /** The end of the reply that is coming in. */
-  draft = "";
-  readonly #workshop: ServiceContext;
-  readonly #dispatcher: Dispatcher;
+  readonly #parts: SupervisorParts;
   readonly #demand: RunDemand;
   readonly #record: RunRecord;
   readonly #decided = Promise.withResolvers<Verdict>();
+  readonly #sandboxCalls = new PendingCalls();
+  /** Aborts what is being done for the attempt in the service, once it is over. */
+  readonly #over = new AbortController();
+  /** The verdict is held back until these have ended. */
+  readonly #cleanUps: Promise<unknown>[] = [];
   #work: Work | undefined;
-  /** Aborts what is being done to make the workspace ready. */
-  readonly #stopped = new AbortController();
-  /** The attempt is not over until these are. */
-  readonly #chores: Promise<unknown>[] = [];
-  #questionLimit: NodeJS.Timeout | undefined;
+  #lastHeardAt = Date.now();
+  #draft = "";
   /** The first reason to stop wins. */
   #reasonToStop: Verdict | undefined;
+  #questionLimit: NodeJS.Timeout | undefined;
   #haltLimit: NodeJS.Timeout | undefined;
 
-  constructor(workshop: ServiceContext, dispatcher: Dispatcher, demand: RunDemand, environment: Environment) {
-    this.#workshop = workshop;
-    this.#dispatcher = dispatcher;
+  constructor(parts: SupervisorParts, demand: RunDemand, environment: Environment) {
+    this.#parts = parts;
     this.#demand = demand;
     this.#record = demand.record;
-    this.verdict = this.#decided.promise.then((verdict) => Promise.allSettled(this.#chores).then(() => verdict));
+    this.verdict = this.#decided.promise.then((verdict) => Promise.allSettled(this.#cleanUps).then(() => verdict));
     this.#begin(environment).catch((error) => this.#end(verdictOnError(this.#record, error, "prompt-rejected")));
   }
 
-  get waitingForMs(): number {
-    return this.#work?.clock.waitingForMs ?? 0;
+  get activity(): Activity {
+    return { lastHeardAt: this.#lastHeardAt, draft: this.#draft, waitingForMs: this.#work?.clock.waitingForMs };
   }
 
-  /** Before the host has the attempt there is nothing to do: its spec is made from the record. */
-  send(order: AttemptOrder): void {
-    this.#work?.lease.host.send({ ...order, run: this.#record.id });
+  /** See `Execution.sync`. Before a host has the attempt there is nothing to send, as its spec is made from the record. */
+  sync(urgent?: string): void {
+    const { inbox, order } = this.#record;
+    if (order === "cancel") this.stop(CANCELLED);
+    const orders = new Map<string, AttemptOrder>(
+      inbox.map((message) => [message.id, { type: "steer", message, now: message.id === urgent }]),
+    );
+    if (order === "wrap") orders.set(order, { type: order });
+    for (const [id, one] of orders) {
+      if (!this.#work?.sent.has(id)) this.#send(one);
+      this.#work?.sent.add(id);
+    }
   }
 
-  follow(decision: Decision<RunDemand> & { type: "send" | "retry" | "give-up" | "park" }): void {
-    if (decision.type !== "park") this.#work?.desk.follow(decision);
-    else {
+  follow(decision: Exclude<Decision<RunDemand>, { type: "start" }>): void {
+    if (decision.type === "fallback") {
+      const { cause, error } = decision.leaving;
+      this.#emit({ type: "left", model: decision.from, cause, error, to: modelOf(this.#demand) });
+    } else if (decision.type === "park") {
       // Any model of the chain may be the first to have budget again.
-      if (decision.leaving.cause === "daily-cost") this.#record.choice = 0;
+      if (decision.leaving.cause === "daily-cost") this.#emit({ type: "model-chosen", choice: 0 });
       this.stop(interrupted("requeued", decision.leaving.error));
+    } else {
+      this.#work?.broker.follow(decision);
     }
   }
 
@@ -94,15 +118,16 @@ export class Supervisor {
   stop(reason: Verdict, how: "halt" | "pause" = "halt"): void {
     this.#reasonToStop ??= reason;
     const host = this.#work?.lease.host;
-    this.send({ type: how });
+    this.#send({ type: how });
     if (!host) this.#end(reason);
     else if (how === "halt") this.#haltLimit ??= setTimeout(() => host.kill(), HALT_LIMIT_MS);
   }
 
-  /** A run that cannot be recorded is stopped. */
-  readonly note = (event: EventBody): void => this.#guarded(() => this.#workshop.ledger.note(this.#record, event));
+  readonly #send = (order: AttemptOrder): void => this.#work?.lease.host.send({ ...order, run: this.#record.id });
 
-  #guarded(work: () => void): void {
+  readonly #emit = (event: NewEvent): void => this.#stopOnError(() => this.#parts.runs.emit(this.#record, event));
+
+  #stopOnError(work: () => void): void {
     try {
       work();
     } catch (error) {
@@ -111,26 +136,18 @@ export class Supervisor {
   }
 
   async #begin(environment: Environment): Promise<void> {
-    const { ledger } = this.#workshop;
     const record = this.#record;
     realFolder(record.plan.cwd);
-    const attempt = { env: shellEnvOf(record, environment), signal: this.#stopped.signal };
-    const opening = this.#openWorkspace(attempt);
-    this.#chores.push(opening);
+    const opening = this.#openWorkspace({ env: shellEnvOf(record, environment), signal: this.#over.signal });
+    this.#cleanUps.push(opening);
     const workspace = await opening;
     if (this.#reasonToStop) return;
     const lease = await this.#leaseHost(environment);
     try {
       if (this.#reasonToStop) return;
-      const spec = specOf(this.#workshop, record, environment, workspace);
-      record.status = { state: "running" };
-      ledger.note(record, {
-        type: "started",
-        attempt: record.attempt,
-        model: modelOf(this.#demand),
-        host: lease.host.pid,
-      });
-      this.#setToWork(lease, spec, workspaceCalls(this.#workshop, record, attempt));
+      const model = modelOf(this.#demand);
+      this.#parts.runs.emit(record, { type: "started", attempt: record.attempt, model, host: lease.host.pid });
+      this.#startWork(lease, specOf(this.#parts, record, environment, workspace));
     } finally {
       if (!this.#work) lease.release();
     }
@@ -138,7 +155,7 @@ export class Supervisor {
 
   #openWorkspace(attempt: Attempt): Promise<OpenWorkspace> {
     const { guard, cwd, tools } = this.#record.plan;
-    return this.#workshop.workspaces.use(this.#record, async (workspace) => {
+    return this.#parts.workspaces.use(this.#record, async (workspace) => {
       await workspace.open(attempt);
       const confinement = tools.includes("bash") ? await findConfinement(guard, attempt.env, cwd) : undefined;
       const { paths, hasPrivateFiles, notes } = workspace;
@@ -147,7 +164,7 @@ export class Supervisor {
   }
 
   async #leaseHost({ caller }: Environment): Promise<Lease> {
-    const { paths, hosts } = this.#workshop;
+    const { paths, hosts } = this.#parts;
     const { id, plan, hostDeaths } = this.#record;
     const ownProcess = plan.ownProcess || hostDeaths >= DEATHS_TO_ISOLATE;
     const needs = hostNeedsOf(paths, caller, { ...plan, ownProcess });
@@ -155,64 +172,77 @@ export class Supervisor {
     return await hosts.lease({ ...needs, key: needs.key + group }, ownProcess);
   }
 
-  #setToWork(lease: Lease, spec: AttemptSpec, calls: Work["calls"]): void {
-    const record = this.#record;
-    const turnsAtStart = record.progress.turns;
+  #startWork(lease: Lease, spec: AttemptSpec): void {
+    const { runs, workspaces, dispatcher, portConflicts: ports } = this.#parts;
+    const [record, emit, send] = [this.#record, this.#emit, this.#send];
     const clock = new RunClock(spec.budget.maxTimeMs, spec.spent.timeMs, {
-      onWaited: (ms) => this.note({ type: "waited", ms }),
-      onNear: () => this.send({ type: "time-is-short" }),
+      onWaited: (ms) => emit({ type: "waited", ms }),
+      onNear: () => send({ type: "time-is-short" }),
       onOver: () => this.stop(atLimit("wall-clock", spec.budget)),
     });
-    const send = (order: AttemptOrder): void => this.send(order);
-    const desk = new RequestBroker({
-      demand: this.#demand,
-      dispatcher: this.#dispatcher,
-      clock,
-      note: this.note,
-      send,
-    });
-    const work = { lease, spec, clock, desk, calls };
+    const useWorkspace: UseWorkspace = (work) =>
+      workspaces.use(record, (workspace) => {
+        workspace.requireFolder();
+        return work(workspace);
+      });
+    const sandbox: CheckSandbox = (name, ...args) =>
+      this.#sandboxCalls.call((ask) => send({ type: "sandbox", ask, call: { name, args } as SandboxCall }));
+    const checkingRun = checkingRunOf(record, () => [runs.store.task(record.id), spec.env], this.#over.signal);
+    const work: Work = {
+      ...{ lease, spec, clock },
+      broker: new RequestBroker({ demand: this.#demand, dispatcher, clock, emit, send }),
+      workspace: workspaceCalls(useWorkspace, () => ports.beforeCommand(checkingRun)),
+      verifier: new Verifier({ record, sandbox, useWorkspace, ports, checkingRun, emit }),
+      sent: new Set(spec.inbox.map(({ id }) => id)),
+    };
+    const turnsAtStart = record.progress.turns;
     this.#work = work;
     lease.host.start(spec, {
-      onNews: (news) => this.#hear(news, work),
+      onUpdate: (update) => this.#receive(update, work),
       onHostDeath: (cause) => {
-        record.hostDeaths = (record.progress.turns - turnsAtStart >= TURNS_TO_CLEAR ? 0 : record.hostDeaths) + 1;
+        runs.emitIfPossible(record, { type: "host-died", turnsInAttempt: record.progress.turns - turnsAtStart });
         // Nothing of this attempt may be running when the next begins.
-        this.#chores.push(endProcessesOf(record.id));
+        this.#cleanUps.push(endProcessesOf(record.id));
         this.#end(interrupted("pi-exited", `The host died (${cause}).`));
       },
     });
   }
 
-  #hear(news: AttemptUpdate, { spec, desk, clock, calls }: Work): void {
-    this.lastHeardAt = Date.now();
-    if (news.type === "heard" || news.type === "settled") this.draft = news.type === "heard" ? news.draft : "";
-    if (news.type === "stopped")
-      this.#end(
-        verdictOnRewrite(
-          this.#workshop.ledger,
-          this.#record,
-          verdictOnStop(this.#record, news.stop, spec.budget, desk.gaveUp),
-        ),
-      );
-    else if (news.type === "workspace") this.#answer(news.ask, calls[news.call](news.details ?? {}));
-    else if (news.type !== "event") this.#guarded(() => desk.hear(news));
-    else {
-      this.note(news.event);
-      this.#mindQuestion(news.event, clock);
+  #receive(update: AttemptUpdate, { spec, broker, clock, workspace, verifier }: Work): void {
+    this.#lastHeardAt = Date.now();
+    switch (update.type) {
+      case "stopped":
+        this.#end(verdictOnStop(this.#record, update.stop, spec.budget, broker.gaveUp));
+        break;
+      case "workspace":
+        void this.#answer(update.ask, workspace[update.call](update.path ?? ""));
+        break;
+      case "finished":
+        this.#cleanUps.push(this.#answer(update.ask, verifier.verify(update.mayGoOn)));
+        break;
+      case "answer":
+        this.#sandboxCalls.answer(update.ask, update.answer);
+        break;
+      case "event":
+        this.#emit(update.event);
+        this.#timeQuestion(update.event, clock);
+        break;
+      default:
+        if (update.type !== "request") this.#draft = update.type === "heard" ? update.draft : "";
+        this.#stopOnError(() => broker.receive(update));
     }
   }
 
-  #answer(ask: number, work: Promise<WorkspaceCalls[WorkspaceCall]>): void {
-    work.then(
-      (answer) => this.send({ type: "workspace", ask, answer }),
-      (error) =>
-        this.#work &&
-        this.stop(verdictOnError(this.#record, error, isUsageError(error) ? "prompt-rejected" : undefined)),
-    );
+  async #answer(ask: number, work: Promise<unknown>): Promise<void> {
+    try {
+      this.#send({ type: "answer", ask, answer: await work });
+    } catch (error) {
+      if (this.#work)
+        this.stop(verdictOnError(this.#record, error, isUsageError(error) ? "prompt-rejected" : undefined));
+    }
   }
 
-  #mindQuestion(event: EventBody, clock: RunClock): void {
+  #timeQuestion(event: EventBody, clock: RunClock): void {
     if (event.type === "question") {
       const { askTimeoutMs } = this.#record.plan;
       const error = `Its question had no answer in ${formatDuration(askTimeoutMs)}. Resume it with one: ${event.text}`;
@@ -229,14 +259,15 @@ export class Supervisor {
 
   #end(verdict: Verdict): void {
     this.#reasonToStop ??= verdict;
-    this.#stopped.abort();
-    this.#chores.push(this.#workshop.checks.leave(this.#record.id));
+    this.#over.abort();
+    this.#sandboxCalls.close(this.#over.signal.reason);
+    this.#cleanUps.push(this.#parts.portConflicts.leave(this.#record.id));
     clearTimeout(this.#questionLimit);
     clearTimeout(this.#haltLimit);
     const work = this.#work;
     this.#work = undefined;
     work?.clock.stop();
-    work?.desk.close();
+    work?.broker.close();
     work?.lease.host.attempts.delete(this.#record.id);
     work?.lease.release();
     this.#decided.resolve(this.#reasonToStop);

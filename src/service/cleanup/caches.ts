@@ -2,24 +2,26 @@ import { join } from "node:path";
 import { scratchRootOf } from "../../system/locations.ts";
 import { withLock } from "../../system/locks.ts";
 import { namesIn, removeTrees, statsOf } from "../../workspace/files.ts";
-import { scopeInPlace } from "../attempts/write-locks.ts";
 import { expireCheckpoints } from "../landing/owner-checkpoints.ts";
-import type { Engine } from "../runs/lifecycle.ts";
+import { scopeInPlace } from "../runs/write-locks.ts";
+import type { Needs } from "../services.ts";
 
 const BACKUP_MS = 7 * 86_400_000;
 
 /** Removes what belongs to no run and was last used before a time. `deputy clean` gives Infinity, and expiry its cutoff. */
-export async function expireCaches(engine: Engine, before: number): Promise<void> {
-  const { ledger, paths, workspaces } = engine.workshop;
+export async function expireCaches(
+  { runs, paths, workspaces }: Needs<"runs" | "paths" | "workspaces">,
+  before: number,
+): Promise<void> {
   const expireIn = (name: string, until = before): void => {
     const folder = join(paths.state, name);
     for (const entry of namesIn(folder, ""))
       if ((statsOf(folder, entry)?.mtimeMs ?? 0) < until) workspaces.trash.add(join(folder, entry));
   };
-  expireCheckpoints(engine);
+  expireCheckpoints(paths);
   // Format 1 kept its runs' checkpoints in the first, and the next command fills the second again.
-  if (ledger.live.size === 0) expireIn("checkpoints", Infinity);
-  if (![...ledger.live.values()].some(scopeInPlace)) expireIn("backups", Math.max(before, Date.now() - BACKUP_MS));
+  if (runs.live.size === 0) expireIn("checkpoints", Infinity);
+  if (![...runs.live.values()].some(scopeInPlace)) expireIn("backups", Math.max(before, Date.now() - BACKUP_MS));
   await workspaces.trash.empty();
 
   // A run's temp folder stays if the service dies as the run ends, or if a command made part of it read-only.
@@ -27,6 +29,6 @@ export async function expireCaches(engine: Engine, before: number): Promise<void
   for (const id of namesIn(scratch, "").filter((name) => /^\w{6}$/.test(name)))
     await withLock(
       `run ${id}`,
-      async () => ledger.live.has(id) || (await removeTrees([join(scratch, id)]).catch(console.error)),
+      async () => runs.live.has(id) || (await removeTrees([join(scratch, id)]).catch(console.error)),
     );
 }

@@ -10,81 +10,87 @@ import { withLock } from "../../system/locks.ts";
 import { isPending } from "../../workspace/changes/change-set.ts";
 import { isSameVersion, versionAt } from "../../workspace/changes/versions.ts";
 import { yieldIfDue } from "../../workspace/files.ts";
+import type { Worktree } from "../../workspace/git/branch.ts";
 import { isAncestor, readingGit } from "../../workspace/git/branch.ts";
 import { repositoryGit } from "../../workspace/git/git.ts";
 import { differences } from "../../workspace/git/trees.ts";
 import { refreshApplied, withEndedRun } from "../landing/landing.ts";
-import type { Engine } from "../runs/lifecycle.ts";
+import { nameKey } from "../runs/names.ts";
 import type { RunRecord } from "../runs/record.ts";
+import type { Needs } from "../services.ts";
+import type { StoredReservation } from "../store/settings.ts";
 import { upgradeWorktree } from "../workspaces/format-1.ts";
-import { nameKey, type StoredReservation } from "../workspaces/reservations.ts";
 import { kindOf } from "../workspaces/run-paths.ts";
 import { RunWorktree, type WorktreeOwner } from "../workspaces/run-worktree.ts";
 import { expireCaches } from "./caches.ts";
 import { fillReserve, releaseReserve } from "./disk-reserve.ts";
 import { forecastRetirement, type Retirement } from "./dry-run.ts";
 
-interface How extends Pick<CleanSettings, "discard" | "dryRun"> {
+export type CleanParts = Needs<"runs" | "paths" | "settings" | "workspaces">;
+
+interface CleanOptions extends Pick<CleanSettings, "discard" | "dryRun"> {
   byName: boolean;
   isOld: boolean;
 }
 
+type Owner = WorktreeOwner & Pick<RunRecord, "changeSet">;
+
 /** A clean that the user asks for. It works on a full disk, and has freed the space when it returns. */
-export async function cleanWithReserve(engine: Engine, caller: Caller, settings: CleanSettings): Promise<Cleaned[]> {
-  const { ledger, paths, workspaces } = engine.workshop;
+export async function cleanWithReserve(parts: CleanParts, caller: Caller, settings: CleanSettings): Promise<Cleaned[]> {
+  const { runs, paths, workspaces } = parts;
   releaseReserve(paths.state);
-  ledger.store.flush();
+  runs.store.flush();
   try {
-    return await clean(engine, caller, settings);
+    return await clean(parts, caller, settings);
   } finally {
     if (!settings.dryRun) await workspaces.trash.empty();
-    ledger.store.flush();
+    runs.store.flush();
     fillReserve(paths.state);
   }
 }
 
 /** Removes finished worktrees and old runs, or one run by name. Work that was never applied goes only if it is discarded. */
 export async function clean(
-  engine: Engine,
+  parts: CleanParts,
   caller: Caller,
   { run, olderThanMs, discard, dryRun }: CleanSettings,
 ): Promise<Cleaned[]> {
-  const { ledger, settings, paths, workspaces } = engine.workshop;
+  const { runs, settings, paths, workspaces } = parts;
   const named = { byName: true, isOld: true, discard, dryRun };
   const origin = projectOf(caller.cwd);
-  const members = run === undefined ? [] : ledger.store.allMembers(run, origin);
-  if (members.length > 0) {
+  const group = run && runs.store.groups.find(run, origin);
+  if (group) {
     const cleaned: Cleaned[] = [];
-    for (const id of members) cleaned.push(await cleanRun(engine, id, named));
+    for (const id of runs.store.groups.allRuns(group)) cleaned.push(await cleanRun(parts, id, named));
     return cleaned;
   }
   if (run !== undefined) {
-    const unused = ledger.store.idByName(run, origin) ? undefined : settings.get("reservation", nameKey(origin, run));
+    const unused = runs.store.idByName(run, origin) ? undefined : settings.get("reservation", nameKey(origin, run));
     return [
-      await (unused ? cleanReservation(engine, unused, named) : cleanRun(engine, ledger.find(run, origin).id, named)),
+      await (unused ? cleanReservation(parts, unused, named) : cleanRun(parts, runs.find(run, origin).id, named)),
     ];
   }
   if (discard) throw new DeputyError("Name the run whose work is to be discarded.");
 
   const before = Date.now() - (olderThanMs ?? maxAgeMsOf(loadUserConfig(paths.agentDir)));
   // These go first, since saving a worktree's work takes room.
-  if (!dryRun) await Promise.all([workspaces.dropSpares(), expireCaches(engine, Infinity)]);
+  if (!dryRun) await Promise.all([workspaces.dropSpares(), expireCaches(parts, Infinity)]);
   const results: Cleaned[] = [];
-  for (const { id } of ledger.store.ended()) {
+  for (const { id } of runs.store.ended()) {
     await yieldIfDue();
-    results.push(...(await cleanIfDue(engine, id, before, dryRun)));
+    results.push(...(await cleanIfDue(parts, id, before, dryRun)));
   }
   for (const { id, name } of Object.values(settings.all("reservation"))) {
-    if (!ledger.store.get(id)) results.push({ run: name, removed: [], left: isReserved(name) });
+    if (!runs.store.get(id)) results.push({ run: name, removed: [], left: isReserved(name) });
   }
   if (!dryRun) await workspaces.dropSpares();
   return results;
 }
 
 /** One run's part of a plain clean. Runs that ended by `before` are old. A failure here spares only this run. */
-export async function cleanIfDue(engine: Engine, id: string, before: number, dryRun?: boolean): Promise<Cleaned[]> {
-  const { ledger } = engine.workshop;
-  const record = ledger.live.has(id) ? undefined : ledger.store.get(id);
+export async function cleanIfDue(parts: CleanParts, id: string, before: number, dryRun?: boolean): Promise<Cleaned[]> {
+  const { runs } = parts;
+  const record = runs.live.has(id) ? undefined : runs.store.get(id);
   if (record?.status.state !== "ended") return [];
   const isOld = record.status.endedAt <= before;
   if (!isOld && !(record.worktree && existsSync(record.worktree.path))) return [];
@@ -93,15 +99,15 @@ export async function cleanIfDue(engine: Engine, id: string, before: number, dry
     removed: [],
     left: `It stays: ${messageOf(error)}`,
   });
-  return [await cleanRun(engine, id, { byName: false, isOld, dryRun }).catch(stays)];
+  return [await cleanRun(parts, id, { byName: false, isOld, dryRun }).catch(stays)];
 }
 
 const isReserved = (name: string): string => `It is reserved. Clean it by name: deputy clean ${name}`;
 
-function cleanRun(engine: Engine, id: string, how: How): Promise<Cleaned> {
-  const { ledger, settings, workspaces } = engine.workshop;
-  return withEndedRun(engine, id, async (record) => {
-    if (!how.discard) await refreshApplied(engine, record, how.dryRun);
+function cleanRun(parts: CleanParts, id: string, how: CleanOptions): Promise<Cleaned> {
+  const { runs, settings, workspaces } = parts;
+  return withEndedRun(runs, id, async (stored) => {
+    const record = how.discard ? stored : await refreshApplied(parts, stored, how.dryRun);
     const { worktree, name = "" } = record;
     const cleaned: Cleaned = { run: labelOf(record), removed: [] };
     if (worktree?.reserved && !how.byName) return { ...cleaned, left: isReserved(name) };
@@ -109,69 +115,69 @@ function cleanRun(engine: Engine, id: string, how: How): Promise<Cleaned> {
       how.dryRun
         ? await forecastRetirement(workspaces, owner, record)
         : { left: await workspaces.useWorktree(record, (one) => one.retire(how.byName)) };
-    const retired =
-      worktree && (await cleanWorktree(engine, Object.assign(record, { worktree }), cleaned, how, retire));
-    if (worktree && !worktree.reserved && !how.dryRun)
+    const save = (tree: Worktree): void => runs.emitIfPossible(record, { type: "worktree", worktree: tree });
+    const retired = worktree && (await cleanWorktree(parts, record as Owner, cleaned, how, { retire, save }));
+    if (worktree && !record.worktree?.reserved && !how.dryRun)
       settings.set("reservation", nameKey(record.origin, name), undefined);
     const isUnsaved = kindOf(record) === "scoped" && existsSync(workspaces.folderOf(id));
     // Without its repository, the run's folder may have the only copy of a worktree's work.
     const hasBranch = worktree && existsSync(worktree.repository.commonDir);
-    if (!hasBranch && !cleaned.left && !how.discard && (isUnsaved || engine.view(record).unapplied))
+    if (!hasBranch && !cleaned.left && !how.discard && (isUnsaved || runs.viewOf(record).unapplied))
       cleaned.left = `Its ${record.plan.rewrite === undefined ? "work" : "rewrite"} was never applied. Apply it, or pass --discard.`;
-    const { output } = ledger.folderOf(id);
+    const { output } = runs.folderOf(id);
     const coming = retired?.outputs?.map((path) => path.replace(/\/.*/s, "")) ?? [];
     const outputs = [...new Set([...(existsSync(output) ? readdirSync(output) : []), ...coming])].sort();
     if (outputs.length > 0 && how.isOld && !how.discard)
       cleaned.left =
         `${cleaned.left ?? ""} It has files in ${output} (${listOf(outputs)}). Move them, or pass --discard.`.trim();
-    const follower = [...ledger.live.values()].find((other) => other.awaited.includes(id));
+    const follower = [...runs.live.values()].find((other) => other.awaited.includes(id));
     if (follower) cleaned.left ??= `Run ${labelOf(follower)} waits for it.`;
-    if (cleaned.left || !how.isOld) {
-      if (worktree && !how.dryRun) ledger.save(record);
-      return cleaned;
-    }
+    if (cleaned.left || !how.isOld) return cleaned;
     cleaned.removed.push("run");
     if (how.dryRun) return cleaned;
     // The folders go first: that makes room for the store's write, and a folder that stayed would be recovered as a run.
-    for (const path of [workspaces.folderOf(id), ledger.folderOf(id).path]) workspaces.trash.add(path);
-    ledger.store.delete(id);
-    ledger.announce(id);
+    for (const path of [workspaces.folderOf(id), runs.folderOf(id).path]) workspaces.trash.add(path);
+    runs.delete(id);
     return cleaned;
   });
 }
 
-function cleanReservation(engine: Engine, claimed: StoredReservation, how: How): Promise<Cleaned> {
-  const { workspaces, settings, ledger } = engine.workshop;
-  const key = nameKey(claimed.origin, claimed.name);
-  const save = (): void => settings.set("reservation", key, { key: "", ...claimed });
+function cleanReservation(parts: CleanParts, reservation: StoredReservation, how: CleanOptions): Promise<Cleaned> {
+  const { workspaces, settings, runs } = parts;
+  const key = nameKey(reservation.origin, reservation.name);
+  const save = (): void => settings.set("reservation", key, { key: "", ...reservation });
   return withLock(key, async () => {
-    const cleaned: Cleaned = { run: claimed.name, removed: [] };
-    await cleanWorktree(engine, claimed, cleaned, how, async () => {
-      if (how.dryRun) return await forecastRetirement(workspaces, claimed);
-      await upgradeWorktree(workspaces, claimed, save);
-      const worktree = new RunWorktree(workspaces, claimed, save);
+    const cleaned: Cleaned = { run: reservation.name, removed: [] };
+    const retire = async (): Promise<Retirement> => {
+      if (how.dryRun) return await forecastRetirement(workspaces, reservation);
+      await upgradeWorktree(workspaces, reservation, save);
+      const worktree = new RunWorktree(workspaces, reservation, save);
       const left = worktree.exists ? await worktree.retire(await worktree.save(), undefined) : undefined;
       if (!left) await worktree.dropUnusedBranch();
       return { left };
+    };
+    await cleanWorktree(parts, reservation, cleaned, how, {
+      retire,
+      save: (tree) => Object.assign(reservation.worktree, tree),
     });
     if (how.dryRun) return cleaned;
     // Work that stays keeps the name, by which it can be discarded later.
     if (cleaned.left) save();
     else settings.set("reservation", key, undefined);
-    await rm(ledger.folderOf(claimed.id).path, { recursive: true, force: true });
+    await rm(runs.folderOf(reservation.id).path, { recursive: true, force: true });
     return cleaned;
   });
 }
 
-/** `retire` saves and removes the worktree, or in a dry run says what that would do. */
+/** `retire` saves and removes the worktree, or in a dry run says what that would do. `save` stores a change to it. */
 async function cleanWorktree(
-  { workshop }: Engine,
-  owner: WorktreeOwner & Pick<RunRecord, "changeSet">,
+  { runs, workspaces }: Needs<"runs" | "workspaces">,
+  owner: Owner,
   cleaned: Cleaned,
-  { isOld, discard, dryRun }: How,
-  retire: (owner: WorktreeOwner) => Promise<Retirement>,
+  { isOld, discard, dryRun }: CleanOptions,
+  { retire, save }: { retire(owner: WorktreeOwner): Promise<Retirement>; save(worktree: Worktree): void },
 ): Promise<Retirement> {
-  const { worktree: tree } = owner;
+  const tree = { ...owner.worktree };
   const existed = existsSync(tree.path);
   const hasRepository = existsSync(tree.repository.commonDir);
   let retired: Retirement = {};
@@ -179,16 +185,16 @@ async function cleanWorktree(
     if (!discard && hasRepository && (existed || tree.reserved)) retired = await retire(owner);
     else if (!discard && existed) retired.left = `The worktree ${tree.path} stays, because its repository is gone.`;
     else if (discard && !dryRun) {
-      new RunWorktree(workshop.workspaces, owner).remove();
+      new RunWorktree(workspaces, { ...owner, worktree: tree }).remove();
       if (tree.linkedGitDir) await rm(tree.linkedGitDir, { recursive: true, force: true });
-      Object.assign(tree, { linkedGitDir: undefined, reserved: undefined });
+      save({ ...tree, linkedGitDir: undefined, reserved: undefined });
     }
     cleaned.left = retired.left;
     if (existed && !cleaned.left) cleaned.removed.push("worktree");
-    if (cleaned.left || !isOld || !tree.base || !hasRepository || retired.branch === "unused") return retired;
+    if (cleaned.left || !isOld || !owner.worktree.base || !hasRepository || retired.branch === "unused") return retired;
 
     if (!discard && (retired.branch === "moved" || !(await hasLanded(owner)))) {
-      const cure = workshop.ledger.store.get(owner.id) ? "Apply it" : "Merge it";
+      const cure = runs.store.get(owner.id) ? "Apply it" : "Merge it";
       cleaned.left = `Its work was never applied, and is on the branch ${tree.branch}. ${cure}, or pass --discard.`;
       return retired;
     }
@@ -205,11 +211,7 @@ async function cleanWorktree(
 }
 
 /** Applied by Deputy, merged by hand, or deleted by hand. A branch holds no change to a submodule's files. */
-async function hasLanded({
-  worktree: tree,
-  gitEnv,
-  changeSet,
-}: WorktreeOwner & Pick<RunRecord, "changeSet">): Promise<boolean> {
+async function hasLanded({ worktree: tree, gitEnv, changeSet }: Owner): Promise<boolean> {
   const git = readingGit(tree.repository, gitEnv, existsSync(tree.repository.root));
   const tip = await git.commitOf(`refs/heads/${tree.branch}`);
   if (!tip || (changeSet?.state === "applied" && changeSet.commit === tip)) return true;

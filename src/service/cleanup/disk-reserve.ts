@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { appendFileSync, rmSync, statfsSync } from "node:fs";
 import { join } from "node:path";
+import { isDiskFull, SQLITE_CODES, sqliteCodeOf } from "../../core/errors.ts";
 import { removeTrees, statsOf } from "../../workspace/files.ts";
 
 /** More than SQLite's write-ahead log holds, so that the log can always be emptied into the store. */
@@ -30,7 +31,10 @@ export async function withRoomToStart<T>(state: string, step: () => T): Promise<
   try {
     return step();
   } catch (error) {
-    if (!/ENOSPC|EDQUOT|disk is full|disk I\/O|unable to open/.test(String(error))) throw error;
+    const cause = (error as Error).cause ?? error;
+    // SQLite reports a full disk in these ways too, when it cannot make its side files.
+    const mayBeFull = [SQLITE_CODES.ioError, SQLITE_CODES.cannotOpen].includes(sqliteCodeOf(cause));
+    if (!isDiskFull(cause) && !mayBeFull) throw error;
     await removeTrees([RESERVE_FILE, "cache", "trash", "spares", "tmp"].map((name) => join(state, name)));
     return step();
   }

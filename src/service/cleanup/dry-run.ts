@@ -40,7 +40,7 @@ export async function forecastRetirement(
   const outputs = work?.outputs.map(readable) ?? [];
   if (tree.reserved && outputs.length > 0)
     return { left: `${stays} it holds files that git does not take: ${listOf(outputs)}` };
-  const run = work && [...context.ledger.live.values()].find(({ plan }) => isWithin(tree.path, plan.cwd));
+  const run = work && [...context.runs.live.values()].find(({ plan }) => isWithin(tree.path, plan.cwd));
   const pid = work && (await processWorkingIn(tree.path));
   if (run || pid) return { left: `${stays} ${run ? `run ${labelOf(run)}` : `process ${pid}`} works in it.` };
   const isUnused = commit === tree.base && !(record && (work?.changes.length || record.changeSet?.files.length));
@@ -49,7 +49,7 @@ export async function forecastRetirement(
 
 /** Collects a worktree's work with git's new objects in a temp folder, and takes back the versions that this stores. */
 function peek(context: WorkspaceContext, owner: WorktreeOwner, record: RunRecord | undefined): Promise<Work> {
-  const { path, versions } = context.ledger.folderOf(owner.id);
+  const { path, versions } = context.runs.folderOf(owner.id);
   const absent = [path, versions.folder].find((folder) => !existsSync(folder));
   const stored = new Set(absent ? [] : readdirSync(versions.folder));
   const { repositories } = new RunWorktree(context, owner).files.contents;

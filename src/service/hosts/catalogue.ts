@@ -5,12 +5,12 @@ import { listAgents } from "../../config/planning.ts";
 import type { Caller } from "../../core/protocol/api.ts";
 import type { ModelListing } from "../../core/protocol/setup.ts";
 import type { CatalogueEntry } from "../../core/run/plan.ts";
-import type { ServiceContext } from "../context.ts";
 import { hostNeedsOf } from "./host-needs.ts";
+import type { ChainParts } from "./resolve-chain.ts";
 import { resolveChain } from "./resolve-chain.ts";
 
 export async function catalogueOf(
-  { paths, hosts }: ServiceContext,
+  { paths, hosts }: ChainParts,
   caller: Caller,
   cwd: string,
 ): Promise<CatalogueEntry[]> {
@@ -22,8 +22,8 @@ export async function catalogueOf(
 }
 
 /** The models that the caller's Pi has a login for, with what Deputy knows of them. */
-export async function listModels(workshop: ServiceContext, caller: Caller): Promise<ModelListing[]> {
-  const { paths, settings } = workshop;
+export async function listModels(parts: ChainParts, caller: Caller): Promise<ModelListing[]> {
+  const { paths, settings } = parts;
   const where = configPathsOf(paths.agentDir, caller);
   const plan = { cwd: where.cwd, offline: false, ownProcess: false };
   const { config } = loadConfig(where);
@@ -35,7 +35,7 @@ export async function listModels(workshop: ServiceContext, caller: Caller): Prom
   const preset = settings.presetIn(where.cwd);
   const chains = await Promise.allSettled(
     [...new Set([undefined, ...named])].map((model) =>
-      resolveChain(workshop, caller, plan, wantedModels(config, preset, [{ model }])),
+      resolveChain(parts, caller, plan, wantedModels(config, preset, [{ model }])),
     ),
   );
   const configured = new Set(
@@ -43,7 +43,7 @@ export async function listModels(workshop: ServiceContext, caller: Caller): Prom
   );
 
   const verdicts = settings.all("verdict");
-  return (await catalogueOf(workshop, caller, where.cwd))
+  return (await catalogueOf(parts, caller, where.cwd))
     .map((entry) => ({ ...entry, configured: configured.has(entry.model), verdict: verdicts[entry.model] }))
     .sort((a, b) => Number(b.configured) - Number(a.configured));
 }

@@ -12,6 +12,7 @@ import {
   type ModelAnswer,
   type ToHost,
 } from "../../core/protocol/host.ts";
+import { PendingCalls } from "../../core/protocol/pending-calls.ts";
 import type { CatalogueEntry } from "../../core/run/plan.ts";
 import { oneLine } from "../../core/text/text.ts";
 import { isIncidental, type Variables, WORKER_VARIABLE } from "../../core/variables.ts";
@@ -28,7 +29,7 @@ const WATCH_TICK_MS = 10_000;
 const SILENT_TICKS_TO_KILL = 12;
 
 export interface AttemptListener {
-  onNews(news: AttemptUpdate): void;
+  onUpdate(update: AttemptUpdate): void;
   onHostDeath(cause: string): void;
 }
 
@@ -48,11 +49,10 @@ export class Host {
   stopping = false;
 
   readonly #child: ChildProcess;
-  readonly #greeted = Promise.withResolvers<HostHello>();
+  readonly #hello = Promise.withResolvers<HostHello>();
   readonly #models = new Map<string | undefined, Promise<ModelAnswer>>();
-  readonly #asks = new Map<number, PromiseWithResolvers<unknown>>();
+  readonly #asks = new PendingCalls();
   #silentTicks = 0;
-  #lastAsk = 0;
   #socket: Socket | undefined;
   #send: (order: ToHost) => void = () => {};
   #stderr = "";
@@ -67,10 +67,10 @@ export class Host {
     });
 
     const startLimit = setTimeout(() => {
-      this.#greeted.reject(new DeputyError(`Pi (${needs.pi}) did not start in two minutes. See ${paths.log}.`));
+      this.#hello.reject(new DeputyError(`Pi (${needs.pi}) did not start in two minutes. See ${paths.log}.`));
       this.kill();
     }, START_LIMIT_MS);
-    this.ready = this.#greeted.promise.finally(() => clearTimeout(startLimit));
+    this.ready = this.#hello.promise.finally(() => clearTimeout(startLimit));
     this.ready.catch(() => {});
 
     this.exited = new Promise<string>((resolve) => {
@@ -97,15 +97,15 @@ export class Host {
     this.#socket = socket;
     this.#send = jsonLineWriter(socket);
     this.hello = hello;
-    this.#greeted.resolve(hello);
+    this.#hello.resolve(hello);
     socket.on("close", () => this.stop());
   }
 
   receive(message: FromHost): void {
     this.#silentTicks = 0;
     if (message.type === "load") [this.saturated, this.megabytes] = [message.saturated, message.megabytes];
-    else if (message.type === "resolved") this.#asks.get(message.ask)?.resolve(message.answer);
-    else if (message.type !== "hello") this.attempts.get(message.run)?.onNews(message);
+    else if (message.type === "resolved") this.#asks.answer(message.ask, message.answer);
+    else if (message.type !== "hello") this.attempts.get(message.run)?.onUpdate(message);
   }
 
   /** Whether the host would have started the same under another environment. Its `PATH` only led to Pi. */
@@ -133,11 +133,7 @@ export class Host {
 
   #ask<Answer>(question: { type: "resolve" | "catalogue"; model?: string }): Promise<Answer> {
     if (this.stopping) return Promise.reject(new HostLost("Pi exited. Try again.", "service"));
-    const ask = ++this.#lastAsk;
-    const pending = Promise.withResolvers<unknown>();
-    this.#asks.set(ask, pending);
-    this.send({ ...question, ask });
-    return pending.promise.finally(() => this.#asks.delete(ask)) as Promise<Answer>;
+    return this.#asks.call((ask) => this.send({ ...question, ask }));
   }
 
   start(spec: AttemptSpec, listener: AttemptListener): void {
@@ -172,8 +168,8 @@ export class Host {
     const complaint = /^\s*(?:\w*Error|FATAL ERROR): (.*)/m.exec(this.#stderr)?.[1] ?? this.#stderr;
     const said = complaint.trim() === "" ? "" : `: ${oneLine(complaint, 300)}`;
     const failure = `Pi (${this.needs.pi}) did not start (${cause})${said.replace(/\.$/, "")}. Check that it runs by itself.`;
-    this.#greeted.reject(/^SIG(KILL|TERM)$/.test(cause) ? new HostLost(failure) : new DeputyError(failure));
-    for (const ask of this.#asks.values()) ask.reject(new HostLost(`Pi exited (${cause}). Try again.`, "service"));
+    this.#hello.reject(/^SIG(KILL|TERM)$/.test(cause) ? new HostLost(failure) : new DeputyError(failure));
+    this.#asks.close(new HostLost(`Pi exited (${cause}). Try again.`, "service"));
     for (const listener of [...this.attempts.values()]) listener.onHostDeath(cause);
   }
 }

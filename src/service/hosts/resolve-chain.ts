@@ -1,25 +1,26 @@
 import { splitLevel, type WantedModels } from "../../config/models.ts";
 import { DeputyError } from "../../core/errors.ts";
 import type { Caller } from "../../core/protocol/api.ts";
-import type { NodeListing } from "../../core/protocol/cluster.ts";
 import type { ModelAnswer } from "../../core/protocol/host.ts";
 import type { Plan } from "../../core/run/plan.ts";
-import type { ServiceContext } from "../context.ts";
+import type { Resources } from "../resources.ts";
 import { HostLost } from "./host.ts";
 import { hostNeedsOf } from "./host-needs.ts";
 
 const TRIES = 4;
 
+export type ChainParts = Pick<Resources, "paths" | "hosts" | "settings">;
+
 /**
  * Asks the caller's Pi which models are meant. An alias or a fallback that is unknown, has no login or cannot see the
- * run's `image` is skipped. A model that was named outright never is.
+ * run's `image` is skipped. A model that was named outright never is. `otherModels` need no login on this machine.
  */
 export async function resolveChain(
-  workshop: ServiceContext,
+  parts: ChainParts,
   caller: Caller,
-  plan: Pick<Plan, "cwd" | "offline"> & Partial<Pick<Plan, "tools" | "remote">>,
+  plan: Pick<Plan, "cwd" | "offline"> & Partial<Pick<Plan, "tools">>,
   wanted: WantedModels,
-  image?: string,
+  { image, otherModels = [] }: { image?: string; otherModels?: string[] } = {},
 ): Promise<{ chain: Plan["chain"]; warnings: string[] }> {
   // Pi tells the commands that it runs which model it is on.
   const { PI_PROVIDER, PI_MODEL, PI_FALLBACK_DISABLE = "" } = caller.env;
@@ -27,10 +28,9 @@ export async function resolveChain(
   const candidates = wanted.candidates.length > 0 ? wanted.candidates : [callersModel];
 
   const names = [...candidates, ...wanted.fallbacks];
-  const nodes = plan.remote ? await (await workshop.cluster()).nodes(caller) : [];
-  const here = await askHost(workshop, caller, plan, names);
+  const here = await askHost(parts, caller, plan, names);
   const answers = here
-    .map((answer, place) => ("error" in answer && onNodes(names[place] ?? "", nodes)) || answer)
+    .map((answer, place) => ("error" in answer && amongOthers(names[place] ?? "", otherModels)) || answer)
     .map(
       (answer): ModelAnswer =>
         image && "model" in answer && !answer.vision
@@ -49,7 +49,7 @@ export async function resolveChain(
   const distinct = choices.filter(({ model }, index) => choices.findIndex((other) => other.model === model) === index);
   const unfit =
     plan.tools?.length && distinct.length > 1
-      ? distinct.filter(({ model }) => workshop.settings.get("verdict", model)?.tools === false)
+      ? distinct.filter(({ model }) => parts.settings.get("verdict", model)?.tools === false)
       : [];
   const skipped = unfit.length < distinct.length ? unfit : [];
   const [first, ...others] = distinct.filter((choice) => !skipped.includes(choice));
@@ -65,14 +65,13 @@ export async function resolveChain(
   return { chain: [first, ...others.slice(0, hops)], warnings };
 }
 
-/** A remote run needs no login on this machine, if it spells out a model that a node has. */
-function onNodes(name: string, nodes: NodeListing[]): ModelAnswer | undefined {
+function amongOthers(name: string, otherModels: string[]): ModelAnswer | undefined {
   const [model, thinking] = splitLevel(name);
-  return nodes.some(({ models }) => models.includes(model)) ? { model, thinking, login: [], vision: true } : undefined;
+  return otherModels.includes(model) ? { model, thinking, login: [], vision: true } : undefined;
 }
 
 async function askHost(
-  { paths, hosts }: ServiceContext,
+  { paths, hosts }: ChainParts,
   caller: Caller,
   plan: Pick<Plan, "cwd" | "offline">,
   models: (string | undefined)[],

@@ -11,12 +11,12 @@ import type { WorkspaceContext } from "../workspaces/context.ts";
 
 /** Takes back or redoes what a run in place did in git folders, wherever nothing has changed that since. Says what it did. */
 export async function landGitChanges(
-  { ledger }: WorkspaceContext,
+  { runs }: WorkspaceContext,
   record: RunRecord,
   direction: Direction,
 ): Promise<string[]> {
   const { root, repositories = {} } = record.changeSet as ChangeSet;
-  const store = ledger.folderOf(record.id).versions;
+  const store = runs.folderOf(record.id).versions;
   const takesBack = direction === "undo";
   const notes: string[] = [];
   for (const [folder, { files, ...change }] of Object.entries(repositories)) {

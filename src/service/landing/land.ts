@@ -3,7 +3,7 @@ import { join, relative } from "node:path";
 import type { Landing } from "../../core/protocol/api.ts";
 import { listOf } from "../../core/text/text.ts";
 import { readApplied } from "../../workspace/changes/applied.ts";
-import { afterLanding, type ChangeSet, changeOf, type Direction, stepsTo } from "../../workspace/changes/change-set.ts";
+import { type ChangeSet, changeOf, type Direction, stepsTo } from "../../workspace/changes/change-set.ts";
 import { type Merge, mergeByLine, mergeWithGit } from "../../workspace/changes/merge.ts";
 import { isLink, isSameVersion, modeOf, versionAt, withMode } from "../../workspace/changes/versions.ts";
 import { type Edit, type FolderEdit, overwrite, reversed } from "../../workspace/changes/write-files.ts";
@@ -11,8 +11,8 @@ import { isFile, stampAt } from "../../workspace/files.ts";
 import { Git, type RawPath, rawOf, readable } from "../../workspace/git/git.ts";
 import { ignoredAmong } from "../../workspace/git/ignore.ts";
 import type { RunRecord } from "../runs/record.ts";
+import type { NewEvent } from "../runs/runs.ts";
 import type { WorkspaceContext } from "../workspaces/context.ts";
-import { storeChangeSet } from "../workspaces/workspace.ts";
 import { landGitChanges } from "./land-git.ts";
 
 /** Some program of the user's may still be writing to one of these. */
@@ -24,14 +24,10 @@ interface Purpose {
 }
 
 /** A run's change set, with what has landed as the checkout's files show it now. */
-export async function changeSetNow(
-  { ledger }: WorkspaceContext,
-  record: RunRecord,
-  set: ChangeSet,
-): Promise<ChangeSet> {
+export async function changeSetNow({ runs }: WorkspaceContext, record: RunRecord, set: ChangeSet): Promise<ChangeSet> {
   if (!existsSync(set.root)) return set;
   const git = (): Git => new Git(set.root, record.gitEnv);
-  return await readApplied(set, ledger.folderOf(record.id).versions, git, record.createdAt);
+  return await readApplied(set, runs.folderOf(record.id).versions, git, record.createdAt);
 }
 
 /** Applies or undoes the change sets of runs that changed different files of one folder, all or none. */
@@ -45,7 +41,7 @@ export async function land(context: WorkspaceContext, runs: RunRecord[], directi
     const recorded = record.changeSet as ChangeSet;
     // What the user took out of an earlier attempt's work does not come back with the end of a later one.
     const set = record.status.state === "ended" ? await changeSetNow(context, record, recorded) : recorded;
-    const store = context.ledger.folderOf(record.id).versions;
+    const store = context.runs.folderOf(record.id).versions;
     sets.set(record, set);
     for (const step of stepsTo(set, direction)) all.push({ ...step, store });
   }
@@ -65,11 +61,21 @@ export async function land(context: WorkspaceContext, runs: RunRecord[], directi
       const left = [...logs, ...ignored];
       if (takesBack) notes.push(...(await keepOldVersions(context, first, left)));
       if (isDue) notes.push(...(await landGitChanges(context, first, direction)));
-      const leftPaths = new Set(left.map(({ path }) => path));
-      for (const [record, set] of sets) storeChangeSet(context, record, afterLanding(set, direction, leftPaths));
+      const skipped = left.length > 0 ? left.map(({ path }) => path) : undefined;
+      for (const [record, changeSet] of sets) {
+        const landed: NewEvent[] = isNews(changeSet, direction)
+          ? [{ type: takesBack ? "undone" : "applied", skipped }]
+          : [];
+        context.runs.emit(record, { type: "changes", changeSet }, ...landed);
+      }
     },
   });
   return { changed: written.map(changeOf), conflicts, ...(notes.length > 0 && { notes }) };
+}
+
+/** Whether a landing changes anything, so that one that is repeated is not logged again. */
+function isNews(set: ChangeSet, direction: Direction): boolean {
+  return stepsTo(set, direction).length > 0 || set.state !== (direction === "apply" ? "applied" : "undone");
 }
 
 /** Before a new service does anything else. */
@@ -77,18 +83,18 @@ export async function finishInterruptedLanding(context: WorkspaceContext): Promi
   const { runs = [], direction = "apply" } = ((await context.checkout.recover()) ?? {}) as Partial<Purpose>;
   await land(
     context,
-    runs.flatMap((id) => context.ledger.store.get(id) ?? []),
+    runs.flatMap((id) => context.runs.store.get(id) ?? []),
     direction,
   );
 }
 
 /** Puts what an undo could not restore where the user finds it, and says so. */
 async function keepOldVersions(
-  { ledger }: WorkspaceContext,
+  { runs }: WorkspaceContext,
   { id, changeSet }: RunRecord,
   left: Edit[],
 ): Promise<string[]> {
-  const { path: folder, versions: store } = ledger.folderOf(id);
+  const { path: folder, versions: store } = runs.folderOf(id);
   const mixed = changeSet?.files.filter(({ formerBases }) => formerBases) ?? [];
   const former = mixed.flatMap(({ path, formerBases = [] }) =>
     formerBases.map((to, place) => ({ path: `${path}.${place + 1}`, to, store })),

@@ -9,11 +9,16 @@ import { withLock } from "../../system/locks.ts";
 import { type ChangeSet, type Direction, differencesOf, hasChanges } from "../../workspace/changes/change-set.ts";
 import { patchOf } from "../../workspace/changes/patch.ts";
 import { type RawPath, readable } from "../../workspace/git/git.ts";
-import type { Engine } from "../runs/lifecycle.ts";
 import type { RunRecord } from "../runs/record.ts";
+import { reduce } from "../runs/reducer.ts";
+import type { Runs } from "../runs/runs.ts";
+import type { WriteLocks } from "../runs/write-locks.ts";
+import type { Needs } from "../services.ts";
 import { sealSecretFiles } from "../workspaces/secret-files.ts";
-import { storeChangeSet } from "../workspaces/workspace.ts";
+import type { Workspaces } from "../workspaces/workspaces.ts";
 import { changeSetNow, land } from "./land.ts";
+
+export type LandingParts = Needs<"runs" | "workspaces" | "writeLocks">;
 
 type Changed = RunRecord & { changeSet: ChangeSet };
 
@@ -23,60 +28,62 @@ function requireOutcome(record: RunRecord): Outcome {
 }
 
 /** One thing at a time happens to an ended run: an apply, an undo, a clean or a resume. */
-export function withEndedRun<T>(engine: Engine, id: string, work: (record: RunRecord) => Promise<T>): Promise<T> {
-  return withEndedRuns(engine, [id], ([record]) => work(record as RunRecord));
+export function withEndedRun<T>(runs: Runs, id: string, work: (record: RunRecord) => Promise<T>): Promise<T> {
+  return withEndedRuns(runs, [id], ([record]) => work(record as RunRecord));
 }
 
-function withEndedRuns<T>(engine: Engine, ids: string[], work: (records: RunRecord[]) => Promise<T>): Promise<T> {
-  const { ledger } = engine.workshop;
+function withEndedRuns<T>(runs: Runs, ids: string[], work: (records: RunRecord[]) => Promise<T>): Promise<T> {
   return withLock(
     ids.map((id) => `run ${id}`),
     async () => {
-      const records = ids.map((id) => ledger.get(id)).filter(requireOutcome);
+      const records = ids.map((id) => runs.get(id)).filter(requireOutcome);
       return await work(records).finally(() => {
-        for (const { id, changeSet } of records) sealSecretFiles(changeSet, ledger.folderOf(id).versions);
+        for (const { id, changeSet } of records) sealSecretFiles(changeSet, runs.folderOf(id).versions);
       });
     },
   );
 }
 
 /** The runs that have changes, with their change sets up to date. */
-async function changedAmong({ workshop }: Engine, records: RunRecord[], onlyDone: boolean): Promise<Changed[]> {
+async function changedAmong(workspaces: Workspaces, records: RunRecord[], onlyDone: boolean): Promise<Changed[]> {
   const counting = records.filter((record) => !onlyDone || requireOutcome(record) === "done");
   for (const record of counting.filter(
-    ({ id, worktree, format1 }) => (worktree ?? format1) || existsSync(workshop.workspaces.folderOf(id)),
+    ({ id, worktree, format1 }) => (worktree ?? format1) || existsSync(workspaces.folderOf(id)),
   ))
-    await workshop.workspaces.use(record, (workspace) => workspace.changes());
+    await workspaces.use(record, (workspace) => workspace.changes());
   return counting.filter((record): record is Changed => Boolean(record.changeSet && hasChanges(record.changeSet)));
 }
 
-/** Neighbours that changed different files of one folder, which can be taken together. */
-function groupsOf(records: Changed[]): [Changed, ...Changed[]][] {
-  const groups: [Changed, ...Changed[]][] = [];
+/** Joins runs that follow each other and changed different files of one folder, since those can land together. */
+function unitsOf(records: Changed[]): [Changed, ...Changed[]][] {
+  const units: [Changed, ...Changed[]][] = [];
   let taken = new Set<RawPath>();
   for (const record of records) {
     const { root, files } = record.changeSet;
-    const last = groups.at(-1);
+    const last = units.at(-1);
     const joins = last?.[0].changeSet.root === root && !files.some(({ path }) => taken.has(path));
     if (last && joins) last.push(record);
     else {
-      groups.push([record]);
+      units.push([record]);
       taken = new Set();
     }
     for (const { path } of files) taken.add(path);
   }
-  return groups;
+  return units;
 }
 
-export function diffAll(engine: Engine, ids: string[], isBatch: boolean): Promise<Buffer> {
-  const { ledger } = engine.workshop;
-  return withEndedRuns(engine, ids, async (records) => {
+export function diffAll(
+  { runs, workspaces }: Needs<"runs" | "workspaces">,
+  ids: string[],
+  isGroup: boolean,
+): Promise<Buffer> {
+  return withEndedRuns(runs, ids, async (records) => {
     const patches: Buffer[] = [];
-    for (const runs of groupsOf(await changedAmong(engine, records, isBatch))) {
-      const edits = runs.flatMap(({ id, changeSet }) =>
-        differencesOf(changeSet).map((change) => ({ ...change, store: ledger.folderOf(id).versions })),
+    for (const unit of unitsOf(await changedAmong(workspaces, records, isGroup))) {
+      const edits = unit.flatMap(({ id, changeSet }) =>
+        differencesOf(changeSet).map((change) => ({ ...change, store: runs.folderOf(id).versions })),
       );
-      patches.push(await patchOf(edits, runs[0].gitEnv));
+      patches.push(await patchOf(edits, unit[0].gitEnv));
     }
     return Buffer.concat(patches);
   });
@@ -86,35 +93,40 @@ export function diffAll(engine: Engine, ids: string[], isBatch: boolean): Promis
  * `apply` brings runs' changes into the caller's checkout, and `undo` takes them back. Rewrites land all together or not at
  * all. Each other run lands whole or not at all.
  */
-export function landAll(engine: Engine, ids: string[], isBatch: boolean, direction: Direction): Promise<Landing> {
+export function landAll(
+  { runs, workspaces, writeLocks }: LandingParts,
+  ids: string[],
+  isGroup: boolean,
+  direction: Direction,
+): Promise<Landing> {
   const applies = direction === "apply";
-  return withEndedRuns(engine, applies ? ids : ids.toReversed(), async (records) => {
-    const changed = await changedAmong(engine, records, isBatch && applies);
-    const untracked = records.find((record) => !record.changed && !record.changeSet && !(isBatch && applies));
+  return withEndedRuns(runs, applies ? ids : ids.toReversed(), async (records) => {
+    const changed = await changedAmong(workspaces, records, isGroup && applies);
+    const untracked = records.find((record) => !record.changed && !record.changeSet && !(isGroup && applies));
     if (untracked)
       throw new DeputyError(`The changes of run ${labelOf(untracked)} could not be recorded. Its warnings say why.`);
-    for (const [root, runs] of Map.groupBy(changed, ({ changeSet }) => changeSet.root)) {
+    for (const [root, inRoot] of Map.groupBy(changed, ({ changeSet }) => changeSet.root)) {
       realFolder(root);
       refuseBusyFiles(
-        engine,
+        writeLocks,
         root,
-        runs.flatMap(({ changeSet }) => changeSet.files),
+        inRoot.flatMap(({ changeSet }) => changeSet.files),
       );
     }
 
     const isRewrite = ({ plan }: RunRecord): boolean => plan.rewrite !== undefined;
     const units = [
       ...changed.filter((run) => !isRewrite(run)).map((run) => [run]),
-      ...groupsOf(changed.filter(isRewrite)),
+      ...unitsOf(changed.filter(isRewrite)),
     ];
     const landings: Landing[] = [];
-    for (const runs of units) {
+    for (const unit of units) {
       const asConflict = (error: unknown): Landing => {
         if (units.length === 1) throw error;
-        const paths = runs.flatMap((run) => run.changed?.map(({ path }) => path) ?? []);
-        return { changed: [], conflicts: paths, notes: [`Run ${listOf(runs.map(labelOf))}: ${messageOf(error)}`] };
+        const paths = unit.flatMap((run) => run.changed?.map(({ path }) => path) ?? []);
+        return { changed: [], conflicts: paths, notes: [`Run ${listOf(unit.map(labelOf))}: ${messageOf(error)}`] };
       };
-      landings.push(await land(engine.workshop.workspaces, runs, direction).catch(asConflict));
+      landings.push(await land(workspaces, unit, direction).catch(asConflict));
     }
     const notes = landings.flatMap((one) => one.notes ?? []);
     return {
@@ -125,19 +137,25 @@ export function landAll(engine: Engine, ids: string[], isBatch: boolean, directi
   });
 }
 
-/** Brings `applied` and `unapplied` in line with the checkout's files, for a run whose work lands by being applied. */
-export async function refreshApplied({ workshop }: Engine, record: RunRecord, isDryRun = false): Promise<void> {
-  const { workspaces } = workshop;
+/**
+ * Brings `applied` and `unapplied` in line with the checkout's files, for a run whose work lands by being applied. A dry run
+ * stores nothing, and gives a copy of the record.
+ */
+export async function refreshApplied(
+  { runs, workspaces }: Needs<"runs" | "workspaces">,
+  record: RunRecord,
+  isDryRun = false,
+): Promise<RunRecord> {
   if (record.format1 && !isDryRun) await workspaces.use(record, async () => {});
   const { changeSet: set, worktree, plan } = record;
-  if (set && (worktree || plan.rewrite !== undefined || set.state === "unapplied")) {
-    const now = await changeSetNow(workspaces, record, set);
-    if (isDryRun) record.changeSet = now;
-    else if (now !== set) storeChangeSet(workshop, record, now);
-  }
+  if (!set || !(worktree || plan.rewrite !== undefined || set.state === "unapplied")) return record;
+  const changeSet = await changeSetNow(workspaces, record, set);
+  if (isDryRun) return reduce(record, { type: "changes", changeSet });
+  if (changeSet !== set) runs.emit(record, { type: "changes", changeSet });
+  return record;
 }
 
-export function refuseBusyFiles(engine: Engine, root: string, changes: { path: RawPath }[]): void {
-  const writer = engine.turns.workingOn(changes.map(({ path }) => join(root, readable(path))));
+export function refuseBusyFiles(writeLocks: WriteLocks, root: string, changes: { path: RawPath }[]): void {
+  const writer = writeLocks.workingOn(changes.map(({ path }) => join(root, readable(path))));
   if (writer) throw new DeputyError(`Run ${labelOf(writer)} is working on these files. Wait for it, or cancel it.`);
 }

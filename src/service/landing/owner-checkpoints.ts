@@ -8,6 +8,7 @@ import { parseJsonLine } from "../../core/json-lines.ts";
 import type { Caller, Restored } from "../../core/protocol/api.ts";
 import type { CheckpointListing } from "../../core/protocol/setup.ts";
 import { oneLine } from "../../core/text/text.ts";
+import type { StatePaths } from "../../system/locations.ts";
 import { projectOf } from "../../system/locations.ts";
 import { withLock } from "../../system/locks.ts";
 import { changeOf } from "../../workspace/changes/change-set.ts";
@@ -17,8 +18,9 @@ import type { Checkpoint, Checkpoints } from "../../workspace/git/checkpoint.ts"
 import type { Git } from "../../workspace/git/git.ts";
 import { bytesOf, countFitting, keepOnly, repositoryBytes } from "../../workspace/git/prune.ts";
 import { reversed, storeDifferences, withTempFolder } from "../../workspace/git/trees.ts";
-import type { Engine } from "../runs/lifecycle.ts";
+import type { Needs } from "../services.ts";
 import { gitEnvOf } from "../workspaces/reservations.ts";
+import type { LandingParts } from "./landing.ts";
 import { refuseBusyFiles } from "./landing.ts";
 
 const DEFAULT_MAX_MB = 256;
@@ -34,17 +36,17 @@ type Stored = CheckpointListing & Checkpoint & { folder: string };
  * each week, and those are read until they expire.
  */
 export class OwnerCheckpoints {
-  readonly #engine: Engine;
+  readonly #parts: LandingParts & Needs<"paths">;
   readonly #caller: Caller;
   readonly #folder: string;
   readonly #root: string;
 
-  constructor(engine: Engine, caller: Caller) {
-    this.#engine = engine;
+  constructor(parts: LandingParts & Needs<"paths">, caller: Caller) {
+    this.#parts = parts;
     this.#caller = caller;
     this.#folder = projectOf(realFolder(caller.cwd));
-    this.#root = join(engine.workshop.paths.state, "timeline");
-    expireCheckpoints(engine);
+    this.#root = join(parts.paths.state, "timeline");
+    expireCheckpoints(parts.paths);
   }
 
   take(label: string): Promise<CheckpointListing> {
@@ -88,24 +90,24 @@ export class OwnerCheckpoints {
     const changes = all.filter(({ path, to }) => !isIgnored(path) || (changesRules && to !== undefined));
     if (dryRun || changes.length === 0) return { changed: changes.map(changeOf), conflicts: [] };
     const saved = this.#keep(store, now, `Before going back to ${id}`).id;
-    refuseBusyFiles(this.#engine, this.#folder, changes);
+    refuseBusyFiles(this.#parts.writeLocks, this.#folder, changes);
     return await withTempFolder(async (folder) => {
       const versions = new VersionStore(folder);
       const edits = (await storeDifferences(checkpoints.git, changes, versions)).map((one) => ({
         ...one,
         store: versions,
       }));
-      const { written, conflicts } = await this.#engine.workshop.workspaces.checkout.write(this.#folder, edits);
+      const { written, conflicts } = await this.#parts.workspaces.checkout.write(this.#folder, edits);
       return { changed: written.map(changeOf), conflicts, saved };
     });
   }
 
   /** The older checkpoints are cut to half their limit, so that this is seldom needed. */
   async #prune(store: string, git: Git): Promise<void> {
-    const { cleanup } = loadUserConfig(this.#engine.workshop.paths.agentDir);
+    const { cleanup } = loadUserConfig(this.#parts.paths.agentDir);
     const maxBytes = (cleanup?.checkpointMaxMb ?? DEFAULT_MAX_MB) * 2 ** 20;
     const files = globSync("*.json", { cwd: store }).map((name) => join(store, name));
-    const overdue = oldestKept(this.#engine) - PRUNE_DELAY_MS;
+    const overdue = oldestKept(this.#parts.paths) - PRUNE_DELAY_MS;
     const isOverdue = files.some((path) => statSync(path).mtimeMs < overdue);
     const total = await repositoryBytes(git);
     if (!isOverdue && total <= maxBytes) return;
@@ -121,12 +123,12 @@ export class OwnerCheckpoints {
   }
 
   #open(store: string): Promise<Checkpoints> {
-    return this.#engine.workshop.workspaces.checkpointsOf(this.#folder, gitEnvOf(this.#caller), store);
+    return this.#parts.workspaces.checkpointsOf(this.#folder, gitEnvOf(this.#caller), store);
   }
 
   #keep(store: string, checkpoint: Checkpoint, label: string): CheckpointListing {
     const listing = {
-      id: this.#engine.workshop.ledger.newId(),
+      id: this.#parts.runs.newId(),
       label: oneLine(label, 100),
       at: new Date().toISOString(),
     };
@@ -137,19 +139,19 @@ export class OwnerCheckpoints {
 
   #read(path: string): Stored | undefined {
     const stored = parseJsonLine<Stored>(readFileSync(path, "utf8"));
-    const isCurrent = stored?.folder === this.#folder && Date.parse(stored.at) > oldestKept(this.#engine);
+    const isCurrent = stored?.folder === this.#folder && Date.parse(stored.at) > oldestKept(this.#parts.paths);
     return isCurrent ? stored : undefined;
   }
 }
 
-function oldestKept({ workshop }: Engine): number {
-  return Date.now() - maxAgeMsOf(loadUserConfig(workshop.paths.agentDir));
+function oldestKept(paths: StatePaths): number {
+  return Date.now() - maxAgeMsOf(loadUserConfig(paths.agentDir));
 }
 
 /** A store goes when the last checkpoint that was put in it is old. */
-export function expireCheckpoints(engine: Engine): void {
-  const root = join(engine.workshop.paths.state, "timeline");
+export function expireCheckpoints(paths: StatePaths): void {
+  const root = join(paths.state, "timeline");
   for (const store of globSync("*", { cwd: root }).map((name) => join(root, name))) {
-    if (statSync(store).mtimeMs < oldestKept(engine)) rmSync(store, { recursive: true, force: true });
+    if (statSync(store).mtimeMs < oldestKept(paths)) rmSync(store, { recursive: true, force: true });
   }
 }

@@ -1,5 +1,6 @@
 import { hash, randomUUID } from "node:crypto";
 import type { Caller } from "../../core/protocol/api.ts";
+import type { ProjectLimits } from "../../core/run/plan.ts";
 import { isIncidental, pick, type Variables } from "../../core/variables.ts";
 
 const PLAIN =
@@ -12,6 +13,15 @@ export interface Environment {
   secrets: Variables;
   /** The names of variables that a crash took away. */
   lost?: string[];
+  gate?: RequestGate;
+}
+
+/** Puts a run under limits that this service does not keep itself. */
+export interface RequestGate {
+  /** They take the place of the project's limits, and may change while the run works. */
+  readonly limits: ProjectLimits;
+  /** Called before each model request. False has it scheduled again. What it takes is given back when `over` aborts. */
+  pass(model: string, over: AbortSignal): Promise<boolean>;
 }
 
 /**

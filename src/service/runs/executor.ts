@@ -1,32 +1,76 @@
+import { DeputyError } from "../../core/errors.ts";
 import type { Caller } from "../../core/protocol/api.ts";
-import type { NodeListing, NodeOrder, NodeReport } from "../../core/protocol/cluster.ts";
-import type { Input } from "../../core/run/plan.ts";
+import type { Input, Plan } from "../../core/run/plan.ts";
+import type { Verdict } from "../../core/run/run.ts";
 import type { Variables } from "../../core/variables.ts";
+import type { Worktree } from "../../workspace/git/branch.ts";
+import type { Environment } from "./environment.ts";
 import type { RunRecord } from "./record.ts";
 
-/** What the service asks of the cluster's code, which is loaded when it is first needed. */
-export interface Cluster {
-  nodes(caller: Caller): Promise<NodeListing[]>;
-  serve(order: NodeOrder, caller: Caller): Promise<NodeReport>;
-  /** Refuses a new run that cannot travel, and sends its workspace ahead. Gives what may be stored of its inputs. */
-  admit(record: RunRecord, caller: Caller, task: string, inputs: Input[]): Promise<Input[]>;
-  refuseSecrets(record: RunRecord, caller: Caller, text: string, env?: Variables): void;
-  /** Puts a run in the cluster's queue unless it is there, and follows it to its end. */
-  attend(record: RunRecord): void;
-  /** Resolves when the server has the run and all that it has been told. `urgent` is the id of a steer. */
-  forward(record: RunRecord, urgent?: string): Promise<void>;
-  close(): Promise<void>;
-}
-
-/** What is known of a run on another machine, beyond its events. */
+/** What is known of a live run beyond its events. */
 export interface Activity {
   waitingFor?: string;
+  /** How long a running worker has been waiting, in its current stretch. */
+  waitingForMs?: number;
+  /** When the worker last gave a sign of life: a token, or an event. */
   lastHeardAt?: number;
+  /** The end of the reply that is coming in. */
   draft?: string;
 }
 
-/** Stands before each model request of a run that this machine has taken from the cluster. */
-export interface Gate {
-  /** False if the request has to be ruled on again. What it takes is given back when `over` aborts. */
-  pass(model: string, over: AbortSignal): Promise<boolean>;
+export interface Job {
+  record: RunRecord;
+  /** Unset only for a detached executor. */
+  environment: Environment | undefined;
+  /** The run's place in the order of submission. */
+  ticket: number;
+  /** Called once, when nothing of the job runs any more. */
+  onEnd(verdict: Verdict, at?: number): void;
+}
+
+/** A job that an executor has taken. */
+export interface Execution {
+  activity(): Activity;
+  /**
+   * Passes on whatever the record holds that the worker has not been told: its inbox, a wrap or a cancel. It can be called
+   * any number of times. `urgent` is the id of a steer that also ends the running command.
+   */
+  sync(urgent?: string): Promise<void>;
+}
+
+/** A run that is about to be stored. An executor may set the base of its worktree. */
+export interface Candidate {
+  record: RunRecord;
+  worktree: Worktree | undefined;
+  task: string;
+  inputs: Input[];
+}
+
+/** Gets runs worked on. It reports their work as events, and the rest of the service does not know how. */
+export interface Executor {
+  /** Its runs work on another machine. They need no environment here, and go on while this service is down. */
+  readonly isDetached: boolean;
+  /** How many of its runs count towards `maxQueued`. */
+  readonly queueLength: number;
+  accepts(plan: Pick<Plan, "remote">): boolean;
+  /** How many runs like this one it could start at once now. */
+  freePlaces(record: RunRecord, environment: Environment): number;
+  start(job: Job): Execution;
+  /** Lets go of its runs, so that another service can take them up. Gives how many it interrupted. */
+  stop(): Promise<number>;
+
+  /** The models that it can use without a login on this machine. */
+  models?(caller: Caller): Promise<string[]>;
+  /** Refuses a run that it cannot take. Gives the run's plan and inputs as they are to be stored. */
+  admit?(candidate: Candidate, caller: Caller): Promise<{ plan: Plan; inputs: Input[] }>;
+  /** Refuses a steer or a follow-up that it cannot carry. */
+  checkMessage?(record: RunRecord, caller: Caller, text: string, env?: Variables): Promise<void>;
+  /** What `deputy doctor` is to check, by name. Each gives a short result, or throws. */
+  healthChecks?(caller: Caller): Record<string, () => Promise<string>>;
+}
+
+export function executorFor(executors: Executor[], plan: Pick<Plan, "remote">): Executor {
+  const executor = executors.find((one) => one.accepts(plan));
+  if (!executor) throw new DeputyError("This service cannot work on that kind of run.", "service");
+  return executor;
 }

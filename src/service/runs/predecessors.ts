@@ -8,9 +8,9 @@ import type { Runs } from "./runs.ts";
  * Takes the results of the runs that a run comes after, as soon as they are done, so that resuming one later changes
  * nothing. Gives a verdict if one has ended otherwise.
  */
-export function collectEarlierResults(ledger: Runs, record: RunRecord): Verdict | undefined {
+export function collectEarlierResults(runs: Runs, record: RunRecord): Verdict | undefined {
   for (const id of record.awaited) {
-    const earlier = ledger.live.get(id) ?? ledger.store.get(id);
+    const earlier = runs.lookUp(id);
     if (!earlier)
       return {
         outcome: "blocked",
@@ -24,17 +24,16 @@ export function collectEarlierResults(ledger: Runs, record: RunRecord): Verdict 
       return { outcome: "blocked", endReason: "after-failed", error };
     }
     const branch = earlier.worktree?.base ? `\n\n(Its changes are on the git branch ${earlier.worktree.branch}.)` : "";
-    ledger.store.saveEarlierResult(record.id, record.after.indexOf(id), {
+    runs.store.saveEarlierResult(record.id, record.after.indexOf(id), {
       label,
       text: textOf(earlier.progress) + branch,
     });
-    record.awaited = record.awaited.filter((other) => other !== id);
-    ledger.save(record);
+    runs.emit(record, { type: "predecessor-done", id });
   }
   return undefined;
 }
 
-/** What a run waits for before the scheduler sees it. */
+/** What a run waits for before an executor gets it. */
 export function describeHold(record: RunRecord, earlier: RunRecord | undefined, writer: RunRecord | undefined): string {
   if (earlier) return `run ${labelOf(earlier)}`;
   if (writer)

@@ -5,21 +5,20 @@ import { checkResultSchema, unpack } from "../../config/packet.ts";
 import { type Draft, draftPlan } from "../../config/planning.ts";
 import { DeputyError } from "../../core/errors.ts";
 import { isWithin } from "../../core/paths.ts";
-import type { Caller, Preview, Submission } from "../../core/protocol/api.ts";
-import { composePrompt, EVERY_RUN, type Input, LOCAL, type Plan, termsOf } from "../../core/run/plan.ts";
+import type { Caller, Conversation, Submission } from "../../core/protocol/api.ts";
+import { EVERY_RUN, type Input, LOCAL, type Plan } from "../../core/run/plan.ts";
 import { REWRITE_INSTRUCTIONS } from "../../core/run/rewrite.ts";
-import { labelOf } from "../../core/run/run.ts";
-import { describeScope } from "../../core/run/scope.ts";
 import { didYouMean } from "../../core/text/suggest.ts";
 import { maskerFor } from "../../guard/secrets/masker.ts";
-import { withoutSecrets } from "../../guard/secrets/secrets.ts";
 import { namesModels } from "../../scheduler/pools.ts";
-import { extraCertificatesOf, projectOf } from "../../system/locations.ts";
-import { submissionSchema, validate } from "../api/schemas.ts";
+import { projectOf } from "../../system/locations.ts";
+import type { Dispatcher } from "../attempts/dispatcher.ts";
 import { resolveChain } from "../hosts/resolve-chain.ts";
-import { nameKey, type StoredReservation } from "../workspaces/reservations.ts";
+import type { Needs } from "../services.ts";
+import type { StoredReservation } from "../store/settings.ts";
 import { adoptedSession } from "./adopted-session.ts";
-import type { Engine } from "./lifecycle.ts";
+import { executorFor } from "./executor.ts";
+import { nameKey, requireUniqueName } from "./names.ts";
 import type { RunRecord } from "./record.ts";
 import { readForRewrite } from "./rewrites.ts";
 
@@ -29,17 +28,31 @@ export interface Prepared extends Pick<Draft, "config" | "warnings" | "forks"> {
   inputs: Input[];
   /** What its Pi session starts with. */
   session: string | undefined;
-  after: RunRecord[];
+  after: Pick<RunRecord, "id" | "name">[];
   wantsWorktree: boolean;
   reservation: StoredReservation | undefined;
+}
+
+export type PrepareParts = Needs<"paths" | "runs" | "settings" | "hosts" | "dispatcher" | "executors">;
+
+/** What a run gets from the group that it is submitted in. */
+export interface GroupContext {
+  /** The members that it comes after, by the names that it knows them by. They are not stored yet. */
+  siblings?: Map<string, RunRecord>;
+  conversation?: Conversation;
 }
 
 /** The agent starts from its parent's conversation, which was offered and not sent. */
 export class ConversationWanted extends Error {}
 
-/** Every check that can refuse a submission comes here, before anything is stored. */
-export async function prepare(engine: Engine, caller: Caller, given: Submission): Promise<Prepared> {
-  const { paths, ledger, settings } = engine.workshop;
+/** Turns a submission into a plan, or refuses it. It stores nothing. */
+export async function prepare(
+  parts: PrepareParts,
+  caller: Caller,
+  given: Submission,
+  group: GroupContext = {},
+): Promise<Prepared> {
+  const { paths, runs, settings } = parts;
   const submission = unpack(given);
   const { task, attachments, name } = submission;
   if (task.trim() === "" && attachments.length === 0) {
@@ -70,15 +83,15 @@ export async function prepare(engine: Engine, caller: Caller, given: Submission)
       .join("\n\n");
     Object.assign(draft.plan, { rewrite: rewrite.path, instructions, promptMode: "replace" });
   }
-  if (draft.forks && submission.conversation === "offered") throw new ConversationWanted();
-  const conversation = submission.conversation === "offered" ? undefined : submission.conversation;
+  if (draft.forks && group.conversation === "offered") throw new ConversationWanted();
+  const conversation = draft.forks && group.conversation !== "offered" ? group.conversation : undefined;
   const inputs = [...attachments, ...(rewrite?.inputs ?? []), ...(conversation ? [{ conversation }] : [])];
   const session = submission.session && adoptedSession(resolve(caller.cwd, submission.session));
-  checkPool(engine, draft.plan);
-  if (draft.plan.remote) {
+  checkPool(parts.dispatcher, draft.plan);
+  const executor = executorFor(parts.executors, draft.plan);
+  if (executor.isDetached) {
     if (reservation || session)
       throw new DeputyError("A reservation and a session file are this machine's, so the run cannot be remote.");
-    draft.plan.remote.ca = extraCertificatesOf(caller);
     // Its files travel as a branch, and come back as one.
     draft.wantsWorktree = draft.plan.access !== "none" || draft.plan.verify.length > 0;
   }
@@ -92,16 +105,20 @@ export async function prepare(engine: Engine, caller: Caller, given: Submission)
       `The task has ${task.length} characters. Shorten it, or raise maxTaskChars (${maxTaskChars}) in deputy.json.`,
     );
   }
-  const after = [
-    ...new Map(
-      (submission.after ?? []).map((reference) => ledger.find(reference, origin)).map((run) => [run.id, run]),
-    ).values(),
-  ];
+  const findEarlier = (reference: string): RunRecord => {
+    if (submission.fromParent) requireUniqueName(settings, origin, reference);
+    return runs.find(reference, origin);
+  };
+  const earlier = (submission.after ?? []).map((reference) => group.siblings?.get(reference) ?? findEarlier(reference));
+  const after = [...new Map(earlier.map((run) => [run.id, run])).values()];
 
-  const image = attachments.find((file) => "image" in file)?.path;
-  const { chain, warnings } = await resolveChain(engine.workshop, caller, draft.plan, draft.models, image);
+  const models = {
+    image: attachments.find((file) => "image" in file)?.path,
+    otherModels: await executor.models?.(caller),
+  };
+  const { chain, warnings } = await resolveChain(parts, caller, draft.plan, draft.models, models);
   const escalation =
-    draft.escalation && (await resolveChain(engine.workshop, caller, draft.plan, draft.escalation, image)).chain;
+    draft.escalation && (await resolveChain(parts, caller, draft.plan, draft.escalation, models)).chain;
   const maxParallel = submission.fromParent ? parentLimitsOf(draft.config, caller.isOwner).maxParallel : undefined;
   const plan = {
     ...draft.plan,
@@ -111,13 +128,13 @@ export async function prepare(engine: Engine, caller: Caller, given: Submission)
     pipedAt: submission.pipedAt,
     rtk: usesRtk(draft.config, caller.isOwner) || undefined,
   };
-  if (draft.forks && !submission.conversation)
+  if (draft.forks && !conversation)
     warnings.push(`${plan.agent} is meant to start from a parent's conversation, and there is none here.`);
   return { ...draft, plan, task, inputs, session, warnings: [...draft.warnings, ...warnings], after, reservation };
 }
 
 /** A misspelt pool would be no limit at all. */
-function checkPool({ dispatcher }: Engine, { pool, project }: Draft["plan"]): void {
+function checkPool(dispatcher: Dispatcher, { pool, project }: Draft["plan"]): void {
   if (pool === undefined) return;
   dispatcher.refresh();
   const pools = dispatcher.scheduler.capacity.poolsIn(project);
@@ -128,44 +145,4 @@ function checkPool({ dispatcher }: Engine, { pool, project }: Draft["plan"]): vo
   throw new DeputyError(
     `There is no named pool "${pool}".${didYouMean(pool, names) || ' Add it to "pools" in deputy.json.'}`,
   );
-}
-
-export async function preview(engine: Engine, caller: Caller, request: unknown): Promise<Preview> {
-  const submission = validate(submissionSchema, request);
-  const { plan, task, warnings, after, reservation, wantsWorktree, forks, inputs } = await prepare(
-    engine,
-    caller,
-    submission,
-  );
-  const earlier = after.map((run) => ({ label: labelOf(run), text: "(its answer)" }));
-  const variables = {
-    ...withoutSecrets(caller.env, plan.guard.pass, []),
-    ...reservation?.variables,
-    ...submission.env,
-  };
-  return {
-    agent: plan.agent,
-    model: plan.chain[0].model,
-    thinking: plan.chain[0].thinking,
-    fallbacks: plan.chain.slice(1).map(({ model }) => model),
-    escalate: plan.escalation?.[0].model,
-    budget: plan.budget,
-    pool: plan.pool,
-    access: plan.access,
-    tools: plan.tools,
-    cwd: plan.cwd,
-    files: plan.scope ? describeScope({ root: "", entries: plan.scope }) : [],
-    worktree: reservation?.worktree.path ?? wantsWorktree,
-    setup: wantsWorktree || reservation ? plan.setup : undefined,
-    verify: plan.verify,
-    ownProcess: plan.ownProcess,
-    remote: plan.remote?.label ?? plan.remote !== undefined,
-    forks,
-    login: plan.chain[0].login,
-    instructions: plan.instructions,
-    prompt: composePrompt(task, inputs, earlier, termsOf(plan, wantsWorktree || reservation !== undefined)).text,
-    variables: Object.keys(variables).sort(),
-    reserved: reservation?.variables,
-    warnings,
-  };
 }

@@ -1,11 +1,12 @@
 import type { Caller } from "../../core/protocol/api.ts";
 import { pick, type Variables } from "../../core/variables.ts";
 import { endProcessesOf } from "../../guard/sandbox/processes.ts";
-import { hasBegun } from "../attempts/write-locks.ts";
+import type { Needs } from "../services.ts";
 import { type Environment, recognised } from "./environment.ts";
-import type { Engine } from "./lifecycle.ts";
+import { executorFor } from "./executor.ts";
 import { essentialVariablesOf, type RunRecord } from "./record.ts";
 import { interrupted } from "./verdicts.ts";
+import { hasBegun } from "./write-locks.ts";
 
 /** Clients that were waiting are back well within this, and they bring the whole of their runs' environments. */
 const RECONNECT_GRACE_MS = 1000;
@@ -15,30 +16,34 @@ type Gathered = { env: Variables; secrets: Variables };
 
 /** Takes up the runs that an earlier service left unfinished. */
 export class Recovery {
-  readonly #engine: Engine;
+  readonly #parts: Needs<"runs" | "lifecycle" | "writeLocks" | "executors">;
   /** Runs without an environment, each with the values that callers have brought back so far. */
   readonly #orphans = new Map<string, Gathered>();
   #lastOffer = "";
   #graceIsOver = false;
 
-  constructor(engine: Engine) {
-    this.#engine = engine;
+  constructor(parts: Needs<"runs" | "lifecycle" | "writeLocks" | "executors">) {
+    this.#parts = parts;
   }
 
   /** `handedOver` holds the environments from a service that stopped in good order. */
   async begin(handedOver: Record<string, Environment>): Promise<void> {
-    const engine = this.#engine;
-    const { ledger } = engine.workshop;
-    const records = ledger.store.unfinished();
-    await Promise.all(records.map(({ id }) => endProcessesOf(id)));
-    for (const record of records) ledger.live.set(record.id, record);
-    // A writer that had begun keeps its turn.
-    for (const record of records) if (hasBegun(record)) engine.turns.join(record);
+    const { runs, lifecycle, writeLocks, executors } = this.#parts;
+    const stored = runs.store.unfinished();
+    await Promise.all(stored.map(({ id }) => endProcessesOf(id)));
+    const records = stored.map((record) => runs.load(record));
+    // A writer that had begun keeps its lock.
+    for (const record of records) if (hasBegun(record)) writeLocks.join(record);
     for (const record of records) {
+      // The service that it belongs to has given it to another machine by now.
+      if (record.foreignId) {
+        lifecycle.endAttempt(record, { outcome: "cancelled", endReason: "node-lost" });
+        continue;
+      }
       const environment = handedOver[record.id];
-      if (environment) engine.environments.set(record.id, environment);
-      else if (!record.plan.remote && !record.guestOf) this.#orphans.set(record.id, { env: {}, secrets: {} });
-      this.#reconcile(record);
+      if (environment) lifecycle.provideEnvironment(record, environment);
+      else if (!executorFor(executors, record.plan).isDetached) this.#orphans.set(record.id, { env: {}, secrets: {} });
+      lifecycle.takeUp(record, interrupted("service-stopped", "The service died."));
     }
 
     if (this.#orphans.size === 0) return;
@@ -55,30 +60,32 @@ export class Recovery {
     const offer = JSON.stringify([caller.env, caller.passed]);
     if (offer === this.#lastOffer) return;
     this.#lastOffer = offer;
-    const { ledger } = this.#engine.workshop;
+    const { runs, lifecycle } = this.#parts;
     for (const [id, gathered] of this.#orphans) {
-      const record = ledger.live.get(id);
-      const isSettled = !record || record.status.state === "ended" || this.#engine.environments.has(id);
-      if (isSettled || this.#adopt(record, gathered, caller)) this.#orphans.delete(id);
+      const record = runs.live.get(id);
+      const isSettled = !record || record.status.state === "ended" || lifecycle.environments.has(id);
+      const isDealtWith = isSettled ? true : this.#restoreEnvironment(record, gathered, caller);
+      if (isDealtWith) this.#orphans.delete(id);
     }
   }
 
-  #adopt(record: RunRecord, gathered: Gathered, caller: Pick<Caller, "env" | "passed">): boolean {
-    const { ledger } = this.#engine.workshop;
-    const imprint = ledger.store.envSnapshot(record.id);
-    const given = imprint.given ?? pick(imprint.digests, (name) => record.secretVariables.includes(name));
-    const own = pick(imprint.digests, (name) => imprint.given !== undefined || !(name in given));
+  /** False if the run has to wait for more of its variables. */
+  #restoreEnvironment(record: RunRecord, gathered: Gathered, caller: Pick<Caller, "env" | "passed">): boolean {
+    const { runs, lifecycle } = this.#parts;
+    const snapshot = runs.store.envSnapshot(record.id);
+    const given = snapshot.given ?? pick(snapshot.digests, (name) => record.secretVariables.includes(name));
+    const own = pick(snapshot.digests, (name) => snapshot.given !== undefined || !(name in given));
     const logins = record.plan.chain.slice(record.choice).flatMap(({ login }) => login);
-    const overwritten = logins.find((name) => name in given && !imprint.given);
+    const overwritten = logins.find((name) => name in given && !snapshot.given);
     if (overwritten) {
       const error = `The service restarted, and cannot tell the login in ${overwritten} from the value given by --env. Resume the run.`;
-      this.#engine.endAttempt(record, { outcome: "failed", endReason: "prompt-rejected", error });
+      lifecycle.endAttempt(record, { outcome: "failed", endReason: "prompt-rejected", error });
       return true;
     }
 
     for (const offered of [caller.env, caller.passed ?? {}]) {
-      Object.assign(gathered.env, recognised(own, imprint.salt, offered));
-      Object.assign(gathered.secrets, recognised(given, imprint.salt, offered));
+      Object.assign(gathered.env, recognised(own, snapshot.salt, offered));
+      Object.assign(gathered.secrets, recognised(given, snapshot.salt, offered));
     }
     // The shell has no use for the caller's value of a name that `--env` sets. A login has.
     const missing = [
@@ -88,42 +95,13 @@ export class Recovery {
     if (missing.length > 0) {
       if (!this.#graceIsOver || missing.some((name) => essentialVariablesOf(record).includes(name))) return false;
       const text = `The service restarted, and the run went on without these variables of its caller: ${missing.join(", ")}.`;
-      ledger.noteIfPossible(record, { type: "warning", text });
+      runs.emitIfPossible(record, { type: "warning", text });
     }
-    this.#engine.environments.set(record.id, {
-      caller: { id: "", cwd: record.origin, env: { ...imprint.plain, ...gathered.env }, pi: imprint.pi },
+    lifecycle.provideEnvironment(record, {
+      caller: { id: "", cwd: record.origin, env: { ...snapshot.plain, ...gathered.env }, pi: snapshot.pi },
       secrets: gathered.secrets,
       lost: missing,
     });
-    this.#engine.review(record);
     return true;
-  }
-
-  /** The events say how far the run really got, whatever the store was last told. */
-  #reconcile(record: RunRecord): void {
-    const events = this.#engine.workshop.ledger.replay(record);
-    if (record.plan.remote || record.guestOf) {
-      // A run in the cluster has gone on there, and a guest's job has gone to another node.
-      if (record.guestOf) this.#engine.endAttempt(record, { outcome: "cancelled", endReason: "node-lost" });
-      else this.#engine.enqueue(record);
-      return;
-    }
-    const own = events.filter((event) => "attempt" in event && event.attempt === record.attempt);
-    if (own.some((event) => event.type === "started")) record.status = { state: "running" };
-    const moved = events.findLast((event) => event.type === "left");
-    record.choice = Math.max(
-      record.choice,
-      record.plan.chain.findIndex(({ model }) => model === moved?.to),
-    );
-
-    const ended = own.find((event) => event.type === "ended");
-    if (ended) {
-      const { outcome, endReason, error } = ended;
-      this.#engine.endAttempt(record, { outcome, endReason, error });
-    } else if (record.status.state === "running" || record.order === "cancel") {
-      this.#engine.endAttempt(record, interrupted("service-stopped", "The service died."));
-    } else {
-      this.#engine.enqueue(record);
-    }
   }
 }

@@ -50,35 +50,35 @@ function originalOf({ store }: Runs, id: string): Original {
 }
 
 function rewriteOf(
-  ledger: Runs,
+  runs: Runs,
   { id, progress, plan }: RunRecord,
 ): Original & { result: ReturnType<typeof rewrittenWithSecrets> } {
-  const original = originalOf(ledger, id);
+  const original = originalOf(runs, id);
   return { ...original, result: rewrittenWithSecrets(original, progress.answers.at(-1) ?? "", plan.rewrite) };
 }
 
 /** Whether its file has changed since it was read, and before its rewrite was applied. */
-export function isRewriteStale(ledger: Runs, record: RunRecord): boolean {
+export function isRewriteStale(runs: Runs, record: RunRecord): boolean {
   const { rewrite, cwd } = record.plan;
   if (rewrite === undefined || record.changeSet?.state === "applied" || record.status.state !== "ended") return false;
   return (
-    !existsSync(join(cwd, rewrite)) || readFileSync(join(cwd, rewrite), "utf8") !== originalOf(ledger, record.id).text
+    !existsSync(join(cwd, rewrite)) || readFileSync(join(cwd, rewrite), "utf8") !== originalOf(runs, record.id).text
   );
 }
 
 /** A whole answer is not yet a whole file. */
-export function verdictOnRewrite(ledger: Runs, record: RunRecord, verdict: Verdict): Verdict {
+export function verdictOnRewrite(runs: Runs, record: RunRecord, verdict: Verdict): Verdict {
   const isAnswer = verdict.outcome === "done" || verdict.endReason === "verification-failed";
   if (record.plan.rewrite === undefined || !isAnswer) return verdict;
-  const { result } = rewriteOf(ledger, record);
+  const { result } = rewriteOf(runs, record);
   return "text" in result ? verdict : { outcome: "failed", endReason: "bad-rewrite", error: result.fault };
 }
 
 /** Stores the file as it was and as the answer has it. Undefined if the answer is no whole file. */
-export function rewriteEditOf(ledger: Runs, record: RunRecord): Difference | undefined {
-  const { text, executable, result } = rewriteOf(ledger, record);
+export function rewriteEditOf(runs: Runs, record: RunRecord): Difference | undefined {
+  const { text, executable, result } = rewriteOf(runs, record);
   if (!("text" in result)) return undefined;
-  const { versions } = ledger.folderOf(record.id);
+  const { versions } = runs.folderOf(record.id);
   const [from, to] = [text, result.text].map((one) =>
     versions.addBytes(Buffer.from(one), executable ? "100755" : "100644"),
   );

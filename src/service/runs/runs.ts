@@ -2,30 +2,36 @@ import { randomInt } from "node:crypto";
 import { EventEmitter } from "node:events";
 import { DeputyError } from "../../core/errors.ts";
 import type { EventBody, RunEvent, Stamp } from "../../core/run/events.ts";
-import { advance } from "../../core/run/progress.ts";
-import type { Verdict } from "../../core/run/run.ts";
+import type { EndedRun, Run, Verdict } from "../../core/run/run.ts";
 import { didYouMean } from "../../core/text/suggest.ts";
 import type { History } from "../store/history.ts";
+import type { RunInput } from "../store/run-folder.ts";
 import { RunFolder } from "../store/run-folder.ts";
-import type { Store } from "../store/store.ts";
+import type { NewRun, Store } from "../store/store.ts";
 import { ChangeFeed } from "./change-feed.ts";
-import { endedViewOf, type RunRecord, type Surroundings } from "./record.ts";
+import type { Activity } from "./executor.ts";
+import type { RunRecord } from "./record.ts";
+import type { PrivateEvent } from "./reducer.ts";
+import { isPrivate, reduce } from "./reducer.ts";
+import { viewOf } from "./view.ts";
 
-const CATCH_UP_MS = 2000;
+const RETRY_MS = 2000;
 /** No vowels, so that an id spells no word, and nothing that looks like another character. */
 const ID_ALPHABET = "23456789bcdfghjkmnpqrstvwxz";
 
-/** Writes down what happens to runs, finds them again, and tells those who are watching one. */
+/** An event as its source gives it. One that was first logged on another machine brings its time. */
+export type NewEvent = (EventBody & Partial<Omit<Stamp, "seq">>) | PrivateEvent;
+
+/** The only writer of runs' state. It logs each event, applies it with the reducer, and tells those who watch the run. */
 export class Runs {
   readonly store: Store;
-  /** Runs that have not ended. Their records here are ahead of the store's. */
-  readonly live = new Map<string, RunRecord>();
-  readonly changes = new ChangeFeed();
+  readonly feed = new ChangeFeed();
+  readonly #live = new Map<string, RunRecord>();
   readonly #history: History;
   readonly #stateFolder: string;
-  /** Runs that have ended, and whose end could not be written. They stay in `live` until it is. */
-  readonly #unrecorded = new Set<RunRecord>();
-  readonly #catchUpTimer = setTimeout(() => this.catchUp(), CATCH_UP_MS).unref();
+  /** For each run that has ended only in memory, because the disk is full: what writes its end. */
+  readonly #unsavedEnds = new Map<RunRecord, () => void>();
+  readonly #retryTimer = setTimeout(() => this.saveEnds(), RETRY_MS).unref();
   readonly #watchers = new EventEmitter().setMaxListeners(0);
 
   constructor(store: Store, history: History, stateFolder: string) {
@@ -34,34 +40,50 @@ export class Runs {
     this.#stateFolder = stateFolder;
   }
 
-  newId(): string {
+  /** The runs whose end is not on disk. Their records here are ahead of the store's. */
+  get live(): ReadonlyMap<string, RunRecord> {
+    return this.#live;
+  }
+
+  /** `taken` holds the ids of runs that are about to be stored, and gets this one too. */
+  newId(taken = new Set<string>()): string {
     const id = Array.from({ length: 6 }, () => ID_ALPHABET[randomInt(ID_ALPHABET.length)]).join("");
-    return this.store.get(id) ? this.newId() : id;
+    if (taken.has(id) || this.store.get(id)) return this.newId(taken);
+    taken.add(id);
+    return id;
   }
 
   folderOf(id: string): RunFolder {
     return new RunFolder(this.#stateFolder, id);
   }
 
-  surroundingsOf(id: string): Surroundings {
-    return { task: this.store.task(id), folder: this.folderOf(id).path };
+  viewOf(record: RunRecord, activity: Activity = {}): Run {
+    return viewOf(record, { ...activity, task: this.store.task(record.id), folder: this.folderOf(record.id).path });
+  }
+
+  lookUp(id: string): RunRecord | undefined {
+    return this.#live.get(id) ?? this.store.get(id);
   }
 
   get(id: string): RunRecord {
-    const record = this.live.get(id) ?? this.store.get(id);
+    const record = this.lookUp(id);
     if (!record) throw new DeputyError(`There is no run "${id}". "deputy status --all" lists them.`);
     return record;
   }
 
+  hasEnded(id: string): boolean {
+    return (this.#live.get(id)?.status.state ?? "ended") === "ended";
+  }
+
   /** `reference` is an id, a name (the caller's project first) or a unique prefix of an id. */
   find(reference: string, origin: string): RunRecord {
-    const exact = this.live.get(reference) ?? this.store.get(reference);
+    const exact = this.lookUp(reference);
     if (exact) return exact;
     const own = this.store.idByName(reference, origin);
     const named = own ? [own] : this.store.idsByName(reference);
     const [id, ...others] = named.length > 0 || reference === "" ? named : this.store.idsByPrefix(reference);
     if (id === undefined) {
-      if (this.store.members(reference, origin).length > 0)
+      if (this.store.groups.find(reference, origin))
         throw new DeputyError(
           `"${reference}" is a batch. Name one of its runs: "deputy status ${reference}" lists them.`,
         );
@@ -74,83 +96,100 @@ export class Runs {
     return this.get(id);
   }
 
-  /** The event is on disk before anything acts on it. */
-  note(record: RunRecord, body: EventBody, stamp?: Partial<Stamp>): void {
-    const event: RunEvent = { seq: record.progress.seq + 1, at: Date.now(), ...body, ...stamp };
-    this.folderOf(record.id).append(event);
-    absorb(record, event);
-    this.announce(record.id, event);
+  /** Writes the folder of a run that is about to be stored. Gives its record after `events`. */
+  createFolder(record: RunRecord, input: RunInput, events: EventBody[]): RunRecord {
+    const folder = this.folderOf(record.id);
+    const logged = events.map((event, place) => ({ seq: record.progress.seq + place + 1, at: Date.now(), ...event }));
+    folder.create();
+    folder.saveInput(input);
+    folder.append(...logged);
+    return logged.reduce(reduce, record);
   }
 
-  noteIfPossible(record: RunRecord, body: EventBody): void {
+  /** Stores new runs, all or none. */
+  add(runs: NewRun[]): void {
+    this.store.insert(runs);
+    for (const { record } of runs) this.#publish(record);
+  }
+
+  /** Takes up a run that an earlier service left unfinished, with the events that were logged after its record was saved. */
+  load(stored: RunRecord): RunRecord {
+    const folder = this.folderOf(stored.id);
+    folder.create();
+    const record = folder.recoverEvents(stored.progress.seq).reduce(reduce, stored);
+    this.#live.set(record.id, record);
+    return record;
+  }
+
+  /** Changes `record`. A logged event is on disk before anything acts on it, so a crash loses none. */
+  emit(record: RunRecord, ...events: NewEvent[]): void {
+    this.#unsavedEnds.get(record)?.();
+    const folder = this.folderOf(record.id);
+    const hadEnded = record.status.state === "ended";
+    // Nobody replays an ended run's log, so there an event counts only once the record is saved.
+    if (hadEnded && !events.every(isPrivate)) folder.dropEventsAfter(record.progress.seq);
+    for (const body of events) {
+      const event = isPrivate(body) ? body : { seq: record.progress.seq + 1, at: Date.now(), ...body };
+      if (event.type === "queued" && record.status.state === "attempt-ended")
+        this.#saveAttempt(reduce(record, { type: "finished", verdict: record.status.verdict }));
+      if (!isPrivate(event)) folder.append(event);
+      Object.assign(record, reduce(record, event));
+      if (!isPrivate(event)) this.#announce(record.id, event);
+    }
+    if (!hadEnded && !events.some(isPrivate)) return;
+    this.store.save(record);
+    this.#publish(record);
+  }
+
+  /** For an event that has to count even if the disk is full. */
+  emitIfPossible(record: RunRecord, event: NewEvent): void {
+    const { seq } = record.progress;
     try {
-      this.note(record, body);
+      this.emit(record, event);
     } catch (error) {
       console.error(`Cannot record an event of run ${record.id}:`, error);
+      if (!isPrivate(event) && record.progress.seq === seq)
+        Object.assign(record, reduce(record, { seq, at: Date.now(), ...event }));
     }
   }
 
-  /** Catches a stored record up with the events that a dead service wrote after it. */
-  replay(record: RunRecord): RunEvent[] {
-    const folder = this.folderOf(record.id);
-    folder.create();
-    const events = folder.recoverEvents(record.progress.seq);
-    for (const event of events) absorb(record, event);
-    return events;
+  /** Ends a run. Each step can be done again, so a crash between two of them is mended by doing all of them. */
+  finish(record: RunRecord, verdict: Verdict, at = Date.now()): void {
+    if (record.status.state !== "attempt-ended")
+      this.emit(record, { type: "ended", attempt: record.attempt, ...verdict, at });
+    const finished = reduce(record, { type: "finished", verdict });
+    const run = this.#saveAttempt(finished);
+    if (record.progress.taskDelivered && !record.foreignId) this.#history.add(run);
+    this.store.save(finished);
+    this.#publish(Object.assign(record, finished));
   }
 
-  /** Each step can be done again, so a crash between two of them is mended by doing all of them. */
-  closeAttempt(record: RunRecord, verdict: Verdict, endsRun: boolean): void {
-    const { id, attempt, progress } = record;
-    if (progress.endedAttempt < attempt) {
-      const unread = "The worker did not read the last steer. A resume delivers it.";
-      if (endsRun && record.inbox.length > 0) this.note(record, { type: "warning", text: unread });
-      this.note(record, { type: "ended", attempt, ...verdict }, { at: record.away?.end?.at ?? Date.now() });
-    }
-    const end = { verdict, endedAt: progress.lastEventAt };
-    const run = endedViewOf(record, end, this.surroundingsOf(id));
-    this.folderOf(id).recordAttempt(run);
-    if (!endsRun) return;
-    if (progress.taskDelivered && !record.guestOf) this.#history.add(run);
-    record.status = { state: "ended", ...end };
-    this.save(record);
-  }
-
-  /** Whoever waits for the run still gets its text and the cause. */
-  endUnrecorded(record: RunRecord, verdict: Verdict): void {
-    const endedAt = Date.now();
-    record.status = { state: "ended", verdict, endedAt };
-    // Stops its clock, though the event itself has to wait.
-    const { seq, endedAttempt } = record.progress;
-    advance(record.progress, { seq, at: endedAt, type: "ended", attempt: endedAttempt, ...verdict });
-    this.live.set(record.id, record);
-    this.#catchUpTimer.refresh();
-    this.#unrecorded.add(record);
-    this.announce(record.id);
+  /** Ends a run in memory, so that whoever waits for it gets its text and the cause. The end is written when there is room. */
+  finishUnsaved(record: RunRecord, verdict: Verdict): void {
+    const [saved, at] = [{ ...record }, Date.now()];
+    const ended: RunEvent = { seq: record.progress.seq + 1, at, type: "ended", attempt: record.attempt, ...verdict };
+    const closed = record.status.state === "attempt-ended" ? record : reduce(record, ended);
+    Object.assign(record, reduce(closed, { type: "finished", verdict }));
+    this.#unsavedEnds.set(record, () => {
+      this.finish(saved, verdict, at);
+      this.#unsavedEnds.delete(record);
+    });
+    this.#retryTimer.refresh();
+    this.#announce(record.id);
   }
 
   /** Writes the ends that could not be written, if there is room by now. */
-  catchUp(): void {
+  saveEnds(): void {
     try {
-      for (const record of this.#unrecorded) {
-        if (record.status.state === "ended") this.closeAttempt(record, record.status.verdict, true);
-        this.#unrecorded.delete(record);
-      }
+      for (const save of this.#unsavedEnds.values()) save();
     } catch {
-      this.#catchUpTimer.refresh();
+      this.#retryTimer.refresh();
     }
   }
 
-  save(record: RunRecord): void {
-    this.store.save(record);
-    if (record.status.state === "ended") this.live.delete(record.id);
-    else this.live.set(record.id, record);
-    this.announce(record.id);
-  }
-
-  announce(id: string, event?: RunEvent): void {
-    this.changes.add(id);
-    this.#watchers.emit(`run:${id}`, event);
+  delete(id: string): void {
+    this.store.delete(id);
+    this.#announce(id);
   }
 
   /** Calls `listener` after each change to the run, with the event if there was one. */
@@ -173,9 +212,25 @@ export class Runs {
       test();
     });
   }
-}
 
-export function absorb(record: RunRecord, event: RunEvent): void {
-  advance(record.progress, event);
-  if (event.type === "delivered") record.inbox = record.inbox.filter((message) => message.id !== event.message);
+  untilEnded(id: string): Promise<void> {
+    return this.until(id, () => this.hasEnded(id), new AbortController().signal);
+  }
+
+  #saveAttempt(finished: RunRecord): EndedRun {
+    const run = this.viewOf(finished) as EndedRun;
+    this.folderOf(run.id).recordAttempt(run);
+    return run;
+  }
+
+  #publish(record: RunRecord): void {
+    if (record.status.state === "ended") this.#live.delete(record.id);
+    else this.#live.set(record.id, record);
+    this.#announce(record.id);
+  }
+
+  #announce(id: string, event?: RunEvent): void {
+    this.feed.add(id);
+    this.#watchers.emit(`run:${id}`, event);
+  }
 }

@@ -1,4 +1,4 @@
-import { messageOf } from "../../core/errors.ts";
+import { isDiskFull, messageOf } from "../../core/errors.ts";
 import type { Stop } from "../../core/protocol/host.ts";
 import { type Budget, LIMIT_NAMES, type Limit } from "../../core/run/budget.ts";
 import type { AttemptCause } from "../../core/run/events.ts";
@@ -7,9 +7,9 @@ import { unfinishedVerdict, verdictOnEvidence, verdictOnReply } from "../../core
 import { formatDuration } from "../../core/text/duration.ts";
 import type { LeaveReason } from "../../scheduler/capacity.ts";
 import type { RunRecord } from "./record.ts";
+import { hasStarted } from "./record.ts";
 
 const HOST_DEATHS_TO_FAIL = 5;
-const DISK_FULL = /\bENOSPC\b|\bEDQUOT\b|disk is full/;
 
 export const CANCELLED: Verdict = { outcome: "cancelled", endReason: "cancelled" };
 
@@ -38,13 +38,14 @@ export function atLimit(limit: Limit, { maxTurns, maxToolCalls, maxCost, maxTime
 
 /** The verdict when Deputy itself could not go on. */
 export function verdictOnError(record: RunRecord, error: unknown, endReason: EndReason = "internal-error"): Verdict {
-  const cause = messageOf(error);
-  if (!DISK_FULL.test(cause)) return unfinishedVerdict(record.progress, endReason, cause);
-  return {
-    outcome: "failed",
-    endReason: "disk-full",
-    error: `The disk is full. Free some space, then resume the run. (${cause})`,
-  };
+  return isDiskFull(error)
+    ? diskFull(messageOf(error))
+    : unfinishedVerdict(record.progress, endReason, messageOf(error));
+}
+
+export function diskFull(cause = ""): Verdict {
+  const error = `The disk is full. Free some space, then resume the run. (${cause})`;
+  return { outcome: "failed", endReason: "disk-full", error };
 }
 
 export function verdictOnStop(record: RunRecord, stop: Stop, budget: Budget, gaveUp: LeaveReason | undefined): Verdict {
@@ -65,8 +66,8 @@ export function verdictOnStop(record: RunRecord, stop: Stop, budget: Budget, gav
   }
   const verdict = verdictOnReply(record.progress, record.order === "wrap");
   if (verdict.endReason !== "model-error") return verdictOnEvidence(verdict, record.progress, record.plan);
-  // Pi turns its own failure to write the session into an error reply.
-  if (!gaveUp || gaveUp.error !== verdict.error) return verdictOnError(record, verdict.error, "model-error");
+  // Pi also turns failures of its own into error replies, and those have no cause from the scheduler.
+  if (!gaveUp || gaveUp.error !== verdict.error) return verdict;
   if (gaveUp.cause === "silence") return { outcome: "partial", endReason: "silence", error: gaveUp.error };
   return { ...verdict, error: `${gaveUp.cause}: ${gaveUp.error}` };
 }
@@ -86,7 +87,7 @@ export function finalVerdict(record: RunRecord, verdict: Verdict): Verdict {
 /** Why the run gets another attempt, if it does. */
 export function nextCause(record: RunRecord, verdict: Verdict): AttemptCause | undefined {
   // An attempt that never began has interrupted nothing, so the next one has the same job.
-  if (isInterruption(verdict) && record.status.state !== "running") return record.cause;
+  if (isInterruption(verdict) && !hasStarted(record)) return record.cause;
   if (isInterruption(verdict)) return verdict.endReason === "requeued" ? "requeue" : "recovery";
   if (verdict.endReason === "verification-failed" && record.plan.escalation && !record.order) return "escalation";
   // A steer can cross with the worker's last word.

@@ -1,4 +1,5 @@
 import type { DatabaseSync } from "node:sqlite";
+import { groupIdOf } from "../groups/group-id.ts";
 
 interface OldWorktree {
   repository: { root: string };
@@ -10,6 +11,11 @@ interface OldWorktree {
 }
 
 interface OldRecord {
+  origin: string;
+  batch?: { name: string; file: string };
+  progress: { endedAttempt?: number };
+  away?: object;
+  guestOf?: string;
   plan: { cwd: string; rewrite?: string };
   changed?: object[];
   saved?: { path: string; from?: string; to?: string }[];
@@ -18,16 +24,46 @@ interface OldRecord {
   worktree?: OldWorktree;
 }
 
-/** Format 2 has one change set where format 1 had three kinds. `workspaces/format-1.ts` does the part that needs git. */
-export function toChangeSets(database: DatabaseSync): void {
-  const saveRun = database.prepare("UPDATE runs SET record = ? WHERE id = ?");
+const GROUPS = `
+  CREATE TABLE groups (id TEXT PRIMARY KEY, name TEXT, origin TEXT NOT NULL, UNIQUE (name, origin)) STRICT;
+  ALTER TABLE runs ADD COLUMN group_id TEXT;
+  ALTER TABLE runs ADD COLUMN member TEXT;
+  CREATE INDEX runs_by_group ON runs (group_id, member, position) WHERE group_id IS NOT NULL;`;
+
+/**
+ * Format 2 has groups where format 1 had batches, and one change set where that had three kinds. `workspaces/format-1.ts`
+ * does the part that needs git.
+ */
+export function toFormat2(database: DatabaseSync): void {
+  database.exec(GROUPS);
+  const saveGroup = database.prepare("INSERT INTO groups VALUES (?, ?, ?)");
+  const groups = new Set<string>();
+  for (const { name, origin } of database.prepare("SELECT DISTINCT name, origin FROM batches").all()) {
+    const id = groupIdOf(String(origin), String(name));
+    saveGroup.run(id, String(name), String(origin));
+    groups.add(id);
+  }
+  database.exec("DROP TABLE batches");
+
+  const saveRun = database.prepare("UPDATE runs SET record = ?, group_id = ?, member = ? WHERE id = ?");
   const readRun = database.prepare("SELECT record FROM runs WHERE id = ?");
   for (const { id = null } of database.prepare("SELECT id FROM runs").all()) {
     const old: OldRecord = JSON.parse(String(readRun.get(id)?.record));
-    const { saved, undone, applied, worktree, ...rest } = old;
+    const { saved, undone, applied, worktree, away, guestOf, batch, ...rest } = old;
     const changeSet = changeSetOf(old);
-    const format1 = changeSet && { applied: worktree?.applied };
-    saveRun.run(JSON.stringify({ ...rest, worktree: worktree && worktreeOf(worktree), changeSet, format1 }), id);
+    const group = [batch && groupIdOf(old.origin, batch.name)].find((one) => one && groups.has(one));
+    const record = {
+      ...rest,
+      batch,
+      group,
+      progress: { ...old.progress, endedAttempt: undefined },
+      worktree: worktree && worktreeOf(worktree),
+      changeSet,
+      format1: changeSet && { applied: worktree?.applied },
+      executorState: away,
+      foreignId: guestOf,
+    };
+    saveRun.run(JSON.stringify(record), group ?? null, batch?.file ?? null, id);
   }
   const saveReservation = database.prepare("UPDATE settings SET value = ? WHERE kind = 'reservation' AND name = ?");
   for (const { name = null, value } of database

@@ -1,6 +1,6 @@
 import type { DatabaseSync } from "node:sqlite";
 import { DeputyError } from "../../core/errors.ts";
-import { toChangeSets } from "./migration-2.ts";
+import { toFormat2 } from "./migration-2.ts";
 
 type Step = string | ((database: DatabaseSync) => void);
 
@@ -50,7 +50,7 @@ export const MIGRATIONS: readonly Step[] = [
      PRIMARY KEY (id, model)
    ) STRICT;
    CREATE INDEX history_by_turns ON history (agent, outcome, turns);`,
-  toChangeSets,
+  toFormat2,
 ];
 
 export function inTransaction(database: DatabaseSync, work: () => void): void {

@@ -1,30 +1,43 @@
+import { randomBytes } from "node:crypto";
 import {
   appendFileSync,
   existsSync,
   mkdirSync,
+  readdirSync,
   readFileSync,
   renameSync,
+  rmdirSync,
   rmSync,
   statSync,
   truncateSync,
   writeFileSync,
 } from "node:fs";
 import { join } from "node:path";
+import { isDiskFull } from "../../core/errors.ts";
 import { parseJsonLine, toJsonLine } from "../../core/json-lines.ts";
 import type { RunEvent } from "../../core/run/events.ts";
 import type { Input } from "../../core/run/plan.ts";
 import { ANSWER_FILE, type EndedRun, SESSION_FILE } from "../../core/run/run.ts";
 import { VersionStore } from "../../workspace/changes/versions.ts";
-import { statsOf } from "../../workspace/files.ts";
+import { namesIn, statsOf } from "../../workspace/files.ts";
 import type { RunRecord } from "../runs/record.ts";
 
+const PROBE_BYTES = 16 * 1024;
+const EVENTS_FILE = "events.jsonl";
 const RECORD_FILE = "record.json";
 const INPUT_FILE = "input.json";
 
-/** What the store needs to have a run back. `key` is that of the request that made it. */
+/** The part of a run that never changes. `key` is that of the request that made it. */
+export interface RunInput {
+  key: string;
+  task: string;
+  attachments: Input[];
+}
+
+/** What the store needs to have a run back. */
 export interface SavedRun {
   record: RunRecord;
-  input: { key: string; task: string; attachments: Input[] };
+  input: RunInput;
 }
 
 export const keyFileIn = (stateFolder: string): string => join(stateFolder, "versions.key");
@@ -38,7 +51,7 @@ export class RunFolder {
   }
 
   get events(): string {
-    return join(this.path, "events.jsonl");
+    return join(this.path, EVENTS_FILE);
   }
 
   get session(): string {
@@ -80,11 +93,11 @@ export class RunFolder {
     return this.#readJson(RECORD_FILE);
   }
 
-  saveInput(input: SavedRun["input"]): void {
+  saveInput(input: RunInput): void {
     writeFileSync(join(this.path, INPUT_FILE), JSON.stringify(input), { mode: 0o600 });
   }
 
-  readInput(): SavedRun["input"] | undefined {
+  readInput(): RunInput | undefined {
     return this.#readJson(INPUT_FILE);
   }
 
@@ -92,9 +105,9 @@ export class RunFolder {
     mkdirSync(this.path, { recursive: true, mode: 0o700 });
   }
 
-  append(event: RunEvent): void {
+  append(...events: RunEvent[]): void {
     try {
-      appendFileSync(this.events, toJsonLine(event), { mode: 0o600 });
+      appendFileSync(this.events, events.map(toJsonLine).join(""), { mode: 0o600 });
     } catch (error) {
       // A full disk takes part of a line.
       this.recoverEvents(Infinity);
@@ -119,6 +132,36 @@ export class RunFolder {
     if (whole < bytes.length) truncateSync(this.events, whole);
     const lines = bytes.toString("utf8", 0, whole).split("\n");
     return lines.flatMap((line) => parseJsonLine<RunEvent>(line) ?? []).filter((event) => event.seq > seq);
+  }
+
+  dropEventsAfter(seq: number): void {
+    this.create();
+    const extra = this.recoverEvents(seq).map(toJsonLine).join("");
+    if (extra) truncateSync(this.events, statSync(this.events).size - Buffer.byteLength(extra));
+  }
+
+  /** Tries a small write, for a failure that came as text and so has no error code. */
+  isDiskFull(): boolean {
+    const probe = join(this.path, "probe.tmp");
+    try {
+      writeFileSync(probe, randomBytes(PROBE_BYTES));
+      return false;
+    } catch (error) {
+      return isDiskFull(error);
+    } finally {
+      rmSync(probe, { force: true });
+    }
+  }
+
+  /** For a run that was never stored. A reservation's own files stay. */
+  discard(): void {
+    for (const name of [EVENTS_FILE, INPUT_FILE, SESSION_FILE]) rmSync(join(this.path, name), { force: true });
+    if (existsSync(this.path) && readdirSync(this.path).length === 0) rmdirSync(this.path);
+  }
+
+  /** Whether a crash came between the writing of this folder and the storing of its run. */
+  get isAbandoned(): boolean {
+    return namesIn(this.path, "").sort().join() === [EVENTS_FILE, INPUT_FILE].join();
   }
 
   /** The record appears whole or not at all, and one that exists is never replaced. */

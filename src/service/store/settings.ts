@@ -1,11 +1,25 @@
 import type { ModelVerdict } from "../../core/protocol/setup.ts";
 import type { PoolRule } from "../../core/run/plan.ts";
+import type { Variables } from "../../core/variables.ts";
 import { projectOf } from "../../system/locations.ts";
-import type { StoredReservation } from "../workspaces/reservations.ts";
+import type { Worktree } from "../../workspace/git/branch.ts";
 import type { Sql } from "./sql.ts";
 
+/** A name, with all that its run will have, before there is a run. */
+export interface StoredReservation {
+  id: string;
+  name: string;
+  origin: string;
+  cwd: string;
+  worktree: Worktree;
+  gitEnv: Variables;
+  variables: Variables;
+  note: string;
+  log: string;
+}
+
 interface Kinds {
-  /** Under `id`: what a cluster knows this agent folder by. */
+  /** Under `id`: what other machines know this agent folder by. */
   machine: string;
   /** Under `id`: the key of the digests in masks. */
   "mask-key": string;

@@ -1,12 +1,9 @@
 import { DatabaseSync, type SQLInputValue, type StatementSync } from "node:sqlite";
+import { SQLITE_CODES, sqliteCodeOf } from "../../core/errors.ts";
 import { inTransaction, migrate } from "./migrations.ts";
 
-const SQLITE = { corrupt: 11, full: 13, notADatabase: 26 };
-
-const resultCodeOf = (error: unknown): number => ((error as { errcode?: number }).errcode ?? 0) & 0xff;
-
 const isDamage = (error: unknown): boolean =>
-  error instanceof SyntaxError || [SQLITE.corrupt, SQLITE.notADatabase].includes(resultCodeOf(error));
+  error instanceof SyntaxError || [SQLITE_CODES.corrupt, SQLITE_CODES.notADatabase].includes(sqliteCodeOf(error));
 
 /** The store's database, with each statement prepared once. It is opened when it is first used. */
 export class Sql {
@@ -74,7 +71,7 @@ export class Sql {
       return work();
     } catch (error) {
       if (isDamage(error)) this.#repair(error);
-      else if (resultCodeOf(error) === SQLITE.full) this.flush();
+      else if (sqliteCodeOf(error) === SQLITE_CODES.full) this.flush();
       else throw error;
       return work();
     } finally {

@@ -2,9 +2,16 @@ import type { SQLInputValue } from "node:sqlite";
 import type { EarlierResult, Input } from "../../core/run/plan.ts";
 import type { EnvSnapshot } from "../runs/environment.ts";
 import type { RunRecord } from "../runs/record.ts";
+import { Groups } from "./groups.ts";
 import { MIGRATIONS } from "./migrations.ts";
-import { RunFolder, type SavedRun } from "./run-folder.ts";
+import type { RunInput } from "./run-folder.ts";
+import { RunFolder } from "./run-folder.ts";
 import type { Sql } from "./sql.ts";
+
+export interface NewRun {
+  record: RunRecord;
+  snapshot: EnvSnapshot;
+}
 
 const endOf = ({ status }: RunRecord): number | null => (status.state === "ended" ? status.endedAt : null);
 
@@ -13,24 +20,31 @@ const endOf = ({ status }: RunRecord): number | null => (status.state === "ended
  * has a copy of both, from which a damaged store is rebuilt.
  */
 export class Store {
+  readonly groups: Groups;
   readonly #sql: Sql;
   readonly #stateFolder: string;
 
   constructor(sql: Sql, stateFolder: string) {
+    this.groups = new Groups(sql);
     this.#sql = sql;
     this.#stateFolder = stateFolder;
   }
 
-  insert(record: RunRecord, key: string, input: { task: string; attachments: Input[] }, imprint: EnvSnapshot): void {
-    const folder = new RunFolder(this.#stateFolder, record.id);
-    const json = JSON.stringify(record);
-    folder.saveInput({ key, ...input });
+  /** All or none. Their inputs are read from their folders one at a time, so a large group takes little memory. */
+  insert(runs: NewRun[]): void {
+    const rows = runs.map((run) => ({
+      ...run,
+      json: JSON.stringify(run.record),
+      folder: new RunFolder(this.#stateFolder, run.record.id),
+    }));
     this.#sql.transaction(() => {
-      this.#insert(record, json, { key, ...input });
-      this.saveEnvSnapshot(record.id, imprint);
+      for (const { record, json, folder, snapshot } of rows) {
+        this.#insert(record, json, folder.readInput() as RunInput);
+        this.saveEnvSnapshot(record.id, snapshot);
+      }
     });
-    // Last, so that a run that was never stored is never recovered.
-    folder.saveRecord(MIGRATIONS.length, json);
+    // The copies come last, so that a run that was never stored is never recovered.
+    for (const { json, folder } of rows) folder.saveRecord(MIGRATIONS.length, json);
   }
 
   save(record: RunRecord): void {
@@ -45,7 +59,7 @@ export class Store {
   }
 
   /** Takes a run back from its folder, in place of whatever the store has of it. */
-  restore(record: RunRecord, input: SavedRun["input"]): void {
+  restore(record: RunRecord, input: RunInput): void {
     this.#sql.transaction(() => {
       for (const table of ["runs", "inputs"]) this.#sql.run(`DELETE FROM ${table} WHERE id = ?`, record.id);
       this.#insert(record, JSON.stringify(record), input);
@@ -65,8 +79,8 @@ export class Store {
 
   delete(id: string): void {
     this.#sql.transaction(() => {
-      for (const table of ["runs", "inputs", "earlier_results", "batches"])
-        this.#sql.run(`DELETE FROM ${table} WHERE id = ?`, id);
+      this.groups.deleteIfLast(id);
+      for (const table of ["runs", "inputs", "earlier_results"]) this.#sql.run(`DELETE FROM ${table} WHERE id = ?`, id);
     });
   }
 
@@ -74,8 +88,8 @@ export class Store {
     this.#sql.flush();
   }
 
-  saveEnvSnapshot(id: string, imprint: EnvSnapshot): void {
-    this.#sql.run("INSERT OR REPLACE INTO environments VALUES (?, ?)", id, JSON.stringify(imprint));
+  saveEnvSnapshot(id: string, snapshot: EnvSnapshot): void {
+    this.#sql.run("INSERT OR REPLACE INTO environments VALUES (?, ?)", id, JSON.stringify(snapshot));
   }
 
   markCollected(ids: string[]): void {
@@ -95,7 +109,7 @@ export class Store {
     return this.#sql.parsed<Input[]>("SELECT attachments FROM inputs WHERE id = ?", id)[0] ?? [];
   }
 
-  input(id: string): SavedRun["input"] | undefined {
+  input(id: string): RunInput | undefined {
     const [key] = this.#sql.column("SELECT request_key FROM runs JOIN inputs USING (id) WHERE id = ?", id);
     return key === undefined ? undefined : { key, task: this.task(id), attachments: this.attachments(id) };
   }
@@ -128,21 +142,6 @@ export class Store {
     return this.#sql.column("SELECT id FROM runs WHERE name = ? AND origin = ?", name, origin)[0];
   }
 
-  members(batch: string, origin: string): string[] {
-    return this.#sql.column("SELECT id FROM batches WHERE name = ? AND origin = ? ORDER BY rowid", batch, origin);
-  }
-
-  /** Also the runs that others have replaced when the batch was run again, whose changes may have landed. */
-  allMembers(batch: string, origin: string): string[] {
-    if (this.members(batch, origin).length === 0) return [];
-    const sql = "SELECT id FROM runs WHERE origin = ? AND record ->> '$.batch.name' = ? ORDER BY position";
-    return this.#sql.column(sql, origin, batch);
-  }
-
-  memberFor({ name, file }: { name: string; file: string }, origin: string): string | undefined {
-    return this.#sql.column("SELECT id FROM batches WHERE name = ? AND origin = ? AND file = ?", name, origin, file)[0];
-  }
-
   idsByName(name: string): string[] {
     return this.#sql.column("SELECT id FROM runs WHERE name = ? LIMIT 6", name);
   }
@@ -172,12 +171,13 @@ export class Store {
     return this.#sql.column(sql, origin);
   }
 
-  #insert(record: RunRecord, json: string, { key, task, attachments }: SavedRun["input"]): void {
-    const { id, name = null, origin, batch } = record;
-    const sql = "INSERT INTO runs (id, request_key, name, origin, ended_at, record) VALUES (?, ?, ?, ?, ?, ?)";
-    this.#sql.run(sql, id, key, name, origin, endOf(record), json);
+  #insert(record: RunRecord, json: string, { key, task, attachments }: RunInput): void {
+    const { id, name = null, origin, group = null, batch } = record;
+    const sql = `INSERT INTO runs (id, request_key, name, origin, group_id, member, ended_at, record)
+      VALUES (?, ?, ?, ?, ?, ?, ?, ?)`;
+    this.#sql.run(sql, id, key, name, origin, group, group && (batch?.file ?? id), endOf(record), json);
     this.#sql.run("INSERT INTO inputs VALUES (?, ?, ?)", id, task, JSON.stringify(attachments));
-    if (batch) this.#sql.run("INSERT OR REPLACE INTO batches VALUES (?, ?, ?, ?)", batch.name, origin, batch.file, id);
+    if (group) this.groups.add(group, batch?.name, origin);
   }
 
   #records(sql: string, ...values: SQLInputValue[]): RunRecord[] {

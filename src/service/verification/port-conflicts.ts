@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { WorkspaceCalls } from "../../core/protocol/workspace.ts";
 import type { Verification } from "../../core/run/run.ts";
 import { isEphemeral } from "../../guard/sandbox/listeners.ts";
+import type { RunRecord } from "../runs/record.ts";
+import { knowsPort } from "./known-port.ts";
 import { SeenServers, type Server, ServerWatch } from "./server-watch.ts";
 
 const WAIT_POLL_MS = 50;
@@ -10,10 +11,29 @@ const PORT_TAKEN = /EADDRINUSE|already in use/i;
 export interface CheckingRun {
   id: string;
   signal: AbortSignal;
+  /** A sandbox without the network has a loopback of its own, and no conflicts. */
+  sharesNetwork: boolean;
   /** How long it may wait for a port. */
   patienceMs: number;
   /** Whether the run could know of this port: from its task, its commands, its variables or the project's files. */
   knowsPort(port: number): Promise<boolean>;
+}
+
+/** `again` asks for the check once more, and with `offline` only to see if it passes so. `doubt` says why it cannot be trusted. */
+interface CheckAdvice {
+  again?: "alone" | "offline";
+  doubt?: string;
+}
+
+export function checkingRunOf(record: RunRecord, given: () => unknown, signal: AbortSignal): CheckingRun {
+  const { guard, checkTimeoutMs } = record.plan;
+  return {
+    id: record.id,
+    signal,
+    sharesNetwork: guard.network || !guard.sandbox || process.platform !== "linux",
+    patienceMs: checkTimeoutMs,
+    knowsPort: (port) => knowsPort(record, given(), port),
+  };
 }
 
 /**
@@ -31,24 +51,22 @@ export class PortConflicts {
   /** For each run that waits for a port, the runs that hold it. */
   readonly #waiting = new Map<string, Set<string | undefined>>();
 
-  async beforeCommand({ id, signal }: CheckingRun): Promise<void> {
+  async beforeCommand({ id, signal, sharesNetwork }: CheckingRun): Promise<void> {
+    if (!sharesNetwork) return;
     this.#shells.add(id);
     const isHeld = (): boolean => this.#alone?.rivals.has(id) === true && this.#running.has(this.#alone.run);
     await until(() => !isHeld(), signal);
   }
 
-  async begin({ id, signal }: CheckingRun): Promise<void> {
+  async begin({ id, signal, sharesNetwork }: CheckingRun): Promise<void> {
+    if (!sharesNetwork) return;
     this.#shells.add(id);
     await until(() => !this.#alone, signal);
     await this.#start(id);
   }
 
   /** With `again`, the next check has begun. */
-  async end(
-    run: CheckingRun,
-    results: Verification[],
-    onDoubt: (port: number) => void,
-  ): Promise<WorkspaceCalls["checked"]> {
+  async end(run: CheckingRun, results: Verification[], onDoubt: (port: number) => void): Promise<CheckAdvice> {
     const { id } = run;
     const passed = results.length > 0 && results.every(({ exitCode }) => exitCode === 0);
     const isPortTaken = results.some(({ exitCode, tail }) => exitCode !== 0 && PORT_TAKEN.test(tail));
@@ -77,11 +95,11 @@ export class PortConflicts {
 
   /** Ends the watch on a check, and gives the other runs' servers that may have had a part in its result. */
   async #suspectsOf(run: CheckingRun, wasAlone: boolean, isPortTaken: boolean): Promise<Server[]> {
-    const sightings = this.#running.get(run.id);
+    const seen = this.#running.get(run.id);
     await this.#stop(run.id);
     const suspects: Server[] = [];
-    for (const server of sightings?.servers.keys() ?? []) {
-      const isRelevant = (server.run || !wasAlone) && (isPortTaken || sightings?.mayHaveAnswered(server));
+    for (const server of seen?.servers.keys() ?? []) {
+      const isRelevant = (server.run || !wasAlone) && (isPortTaken || seen?.mayHaveAnswered(server));
       if (isRelevant && (!isEphemeral(server.port) || (await run.knowsPort(server.port)))) suspects.push(server);
     }
     return suspects;
@@ -96,14 +114,14 @@ export class PortConflicts {
   }
 
   async #start(id: string): Promise<void> {
-    const sightings = new SeenServers(id);
-    this.#running.set(id, sightings);
-    await this.#watch.begin(sightings);
+    const seen = new SeenServers(id);
+    this.#running.set(id, seen);
+    await this.#watch.begin(seen);
   }
 
   async #stop(id: string): Promise<void> {
-    const sightings = this.#running.get(id);
-    if (sightings) await this.#watch.end(sightings);
+    const seen = this.#running.get(id);
+    if (seen) await this.#watch.end(seen);
     this.#running.delete(id);
     if (this.#alone?.run === id) this.#alone = undefined;
   }

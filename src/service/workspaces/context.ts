@@ -16,16 +16,16 @@ import type { Runs } from "../runs/runs.ts";
 /** What all workspaces share. */
 export class WorkspaceContext {
   readonly paths: StatePaths;
-  readonly ledger: Runs;
+  readonly runs: Runs;
   readonly trash: Trash;
   readonly spares: Spares;
   readonly checkout: CheckoutWriter;
   readonly #repositories = new Map<string, { stamp: string; repository: Promise<Repository | undefined> }>();
   readonly #overlays = new Map<string, OverlaySupport>();
 
-  constructor(paths: StatePaths, ledger: Runs) {
+  constructor(paths: StatePaths, runs: Runs) {
     this.paths = paths;
-    this.ledger = ledger;
+    this.runs = runs;
     this.trash = new Trash(join(paths.state, "trash"));
     this.spares = new Spares(join(paths.state, "spares"), this.trash);
     this.checkout = new CheckoutWriter(paths.state);

@@ -19,15 +19,18 @@ import type { RunRecord } from "../runs/record.ts";
 import { rewriteEditOf } from "../runs/rewrites.ts";
 import type { WorkspaceContext } from "./context.ts";
 import { RunWorktree, type WorktreeOwner } from "./run-worktree.ts";
-import { storeChangeSet } from "./workspace.ts";
 
 /**
  * Finishes the migration of a run from format 1, whose changes were in git's objects or in its answer. It is done when the
  * run is first used, since it needs git and perhaps a repository that is not there when the service starts.
  */
 export async function upgradeRun(context: WorkspaceContext, record: RunRecord): Promise<void> {
-  const { format1, worktree, changeSet } = record;
-  if (worktree) await upgradeWorktree(context, { ...record, worktree }, () => context.ledger.save(record));
+  const { format1, changeSet } = record;
+  const worktree = record.worktree && { ...record.worktree };
+  if (worktree)
+    await upgradeWorktree(context, { ...record, worktree }, () =>
+      context.runs.emit(record, { type: "worktree", worktree }),
+    );
   if (format1 && changeSet) await upgradeChanges(context, record, changeSet, format1.applied);
   if (record.checkpoint) await upgradeCheckpoint(context, record, record.checkpoint);
 }
@@ -35,7 +38,7 @@ export async function upgradeRun(context: WorkspaceContext, record: RunRecord): 
 /** A writer in place that was at work has made the changes since its checkpoint. */
 async function upgradeCheckpoint(context: WorkspaceContext, record: RunRecord, checkpoint: Checkpoint): Promise<void> {
   const { cwd, scope = [] } = record.plan;
-  const { versions } = context.ledger.folderOf(record.id);
+  const { versions } = context.runs.folderOf(record.id);
   const checkpoints = await context.checkpointsOf(cwd, record.gitEnv);
   const matches = scopeMatcher({ root: cwd, entries: scope });
   const all = await checkpoints.changesBetween(checkpoint, await checkpoints.takeAfterWork());
@@ -44,12 +47,8 @@ async function upgradeCheckpoint(context: WorkspaceContext, record: RunRecord, c
     all.filter(({ path }) => matches(join(cwd, readable(path)))),
     versions,
   );
-  record.checkpoint = undefined;
-  storeChangeSet(
-    context,
-    record,
-    withChanges(withoutUndone(record.changeSet ?? emptyChangeSet(cwd)), cwd, own, "checkout", versions),
-  );
+  const changeSet = withChanges(withoutUndone(record.changeSet ?? emptyChangeSet(cwd)), cwd, own, "checkout", versions);
+  context.runs.emit(record, { type: "migrated", part: "checkpoint" }, { type: "changes", changeSet });
 }
 
 async function upgradeChanges(
@@ -59,7 +58,7 @@ async function upgradeChanges(
   commit?: string,
 ): Promise<void> {
   const { worktree, plan, gitEnv } = record;
-  const { path, versions } = context.ledger.folderOf(record.id);
+  const { path, versions } = context.runs.folderOf(record.id);
   const objects = join(path, "changes.git");
   let set = changeSet;
   if (worktree) {
@@ -68,12 +67,11 @@ async function upgradeChanges(
     const landed = applied.files.length > 0 ? afterLanding(applied, "apply") : applied;
     set = await withCommit(landed, worktree, worktree.saved ?? "", git, versions);
   } else if (plan.rewrite !== undefined) {
-    const edit = rewriteEditOf(context.ledger, record);
+    const edit = rewriteEditOf(context.runs, record);
     set = withChanges(set, plan.cwd, edit ? [edit] : [], "private", versions);
     if (changeSet.state === "applied") set = afterLanding(set, "apply");
   } else await storeDifferences(privateRepository(objects, path, gitEnv), differencesOf(set), versions);
-  record.format1 = undefined;
-  storeChangeSet(context, record, set);
+  context.runs.emit(record, { type: "migrated", part: "format1" }, { type: "changes", changeSet: set });
   rmSync(objects, { recursive: true, force: true });
 }
 
@@ -110,7 +108,7 @@ export async function upgradeWorktree(
       for (const change of edited) files.copy.manifest.set(change.path, ["", "f"]);
     });
     await files.writeGitFolders();
-    await git.moveHeadTo(head, context.ledger.folderOf(owner.id).versions);
+    await git.moveHeadTo(head, context.runs.folderOf(owner.id).versions);
     files.save();
   }
   Object.assign(tree, { linkedGitDir: undefined, exists: existsSync(path) || undefined });

@@ -13,25 +13,11 @@ import { projectOf, type StatePaths } from "../../system/locations.ts";
 import { withLock } from "../../system/locks.ts";
 import { deleteBranch, type Worktree } from "../../workspace/git/branch.ts";
 import type { Repository } from "../../workspace/git/git.ts";
-import type { ServiceContext } from "../context.ts";
+import type { Resources } from "../resources.ts";
+import { nameKey } from "../runs/names.ts";
+import type { StoredReservation } from "../store/settings.ts";
 import { Isolation } from "./isolation.ts";
 import { RunWorktree } from "./run-worktree.ts";
-
-/** A name, with all that its run will have, before there is a run. */
-export interface StoredReservation {
-  id: string;
-  name: string;
-  origin: string;
-  cwd: string;
-  worktree: Worktree;
-  gitEnv: Variables;
-  variables: Variables;
-  note: string;
-  log: string;
-}
-
-/** Submissions and reservations of one name go one at a time. */
-export const nameKey = (origin: string, name: string): string => `name ${origin} ${name}`;
 
 /** Enough for git to find itself and the user's config, long after the caller has gone. */
 export function gitEnvOf({ env }: Caller): Variables {
@@ -39,7 +25,7 @@ export function gitEnvOf({ env }: Caller): Variables {
 }
 
 export async function planWorktree(
-  { paths, workspaces }: ServiceContext,
+  { paths, workspaces }: Pick<Resources, "paths" | "workspaces">,
   id: string,
   cwd: string,
   env: Variables,
@@ -58,25 +44,25 @@ export function worktreeFor({ state }: StatePaths, id: string, repository: Repos
 
 /** All of it or none: the reservation is stored last, and what was made for it is removed if anything fails. */
 export function reserve(
-  workshop: ServiceContext,
+  parts: Pick<Resources, "paths" | "runs" | "workspaces" | "settings">,
   caller: Caller,
   key: string,
   name: string,
   settings: ReserveSettings,
 ): Promise<Reservation> {
-  const { paths, ledger, workspaces, settings: stored } = workshop;
+  const { paths, runs, workspaces, settings: stored } = parts;
   const origin = projectOf(caller.cwd);
   return withLock(nameKey(origin, name), async () => {
     const earlier = stored.get("reservation", nameKey(origin, name));
     if (earlier?.key === key) return viewOf(earlier);
-    if (earlier ?? ledger.store.idByName(name, origin))
+    if (earlier ?? runs.store.idByName(name, origin))
       throw new DeputyError(`The name "${name}" is taken. Choose another, or run "deputy clean ${name}".`);
     const where = configPathsOf(paths.agentDir, caller, settings.cwd);
     const { cwd } = where;
-    const id = ledger.newId();
+    const id = runs.newId();
     const gitEnv = gitEnvOf(caller);
-    const worktree = { ...(await planWorktree(workshop, id, cwd, gitEnv)), reserved: true };
-    const { note, log, variables } = furnish(where, { id, name }, settings, join(paths.state, "notes", id));
+    const worktree = { ...(await planWorktree(parts, id, cwd, gitEnv)), reserved: true };
+    const { note, log, variables } = filesAndVariablesOf(where, { id, name }, settings, join(paths.state, "notes", id));
     const loaded = loadConfig(where);
     const plan = { cwd, guard: guardSettingsOf(loaded, false).guard, workspace: loaded.config.workspace };
     const files = new RunWorktree(workspaces, { id, name, gitEnv, worktree });
@@ -89,9 +75,9 @@ export function reserve(
         mkdirSync(dirname(path), { recursive: true });
         writeFileSync(path, "", { flag: "a" });
       }
-      const claimed = { id, key, name, origin, cwd, worktree, gitEnv, variables, note, log };
-      stored.set("reservation", nameKey(origin, name), claimed);
-      return viewOf(claimed);
+      const reservation = { id, key, name, origin, cwd, worktree, gitEnv, variables, note, log };
+      stored.set("reservation", nameKey(origin, name), reservation);
+      return viewOf(reservation);
     } catch (error) {
       files.remove();
       await deleteBranch(worktree, gitEnv);
@@ -101,7 +87,7 @@ export function reserve(
 }
 
 /** The call's note, log and variables, over the config's. A worker may write the two files, so the config's must be the project's. */
-function furnish(
+function filesAndVariablesOf(
   where: ConfigPaths,
   names: { id: string; name: string },
   settings: ReserveSettings,

@@ -27,7 +27,7 @@ import type { Copying } from "./isolation.ts";
 export interface WorktreeOwner {
   id: string;
   name?: string;
-  guestOf?: string;
+  foreignId?: string;
   gitEnv: Variables;
   worktree: Worktree;
 }
@@ -82,13 +82,13 @@ export class RunWorktree {
   }
 
   collect(set?: ChangeSet, rules = ANY_CHANGE, message?: string): Promise<Work> {
-    const { ledger } = this.#context;
-    const { id, guestOf = id } = this.#owner;
+    const { runs } = this.#context;
+    const { id, foreignId = id } = this.#owner;
     const subject =
-      message ?? `${oneLine(ledger.store.task(id), 60) || labelOf(this.#owner)}\n\nWork of Deputy run ${guestOf}.`;
+      message ?? `${oneLine(runs.store.task(id), 60) || labelOf(this.#owner)}\n\nWork of Deputy run ${foreignId}.`;
     return this.git.collect(
       set ?? emptyChangeSet(this.#tree.repository.root),
-      ledger.folderOf(id).versions,
+      runs.folderOf(id).versions,
       rules,
       subject,
     );
@@ -116,7 +116,7 @@ export class RunWorktree {
     const stays = `The worktree ${path} stays, because`;
     if (!output && work.outputs.length > 0)
       return `${stays} it holds files that git does not take: ${listOf(work.outputs.map(readable))}`;
-    const run = [...this.#context.ledger.live.values()].find(({ plan }) => isWithin(path, plan.cwd));
+    const run = [...this.#context.runs.live.values()].find(({ plan }) => isWithin(path, plan.cwd));
     const pid = run ? undefined : await processWorkingIn(path);
     if (run || pid) return `${stays} ${run ? `run ${labelOf(run)}` : `process ${pid}`} works in it.`;
 

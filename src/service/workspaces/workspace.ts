@@ -7,13 +7,14 @@ import { textOf } from "../../core/run/progress.ts";
 import type { Verdict } from "../../core/run/run.ts";
 import { listOf } from "../../core/text/text.ts";
 import type { Variables } from "../../core/variables.ts";
-import { type ChangeSet, changesIn, emptyChangeSet } from "../../workspace/changes/change-set.ts";
+import { type ChangeSet, emptyChangeSet } from "../../workspace/changes/change-set.ts";
 import { installsFor } from "../../workspace/changes/installs.ts";
 import type { VersionStore } from "../../workspace/changes/versions.ts";
 import { covers, makeParents, parentsOf, statsInside, statsOf } from "../../workspace/files.ts";
 import { DEPENDENCY_FOLDERS, type IsAuthored } from "../../workspace/generated.ts";
 import { onDisk, type RawPath, type Repository, readable } from "../../workspace/git/git.ts";
 import type { RunRecord } from "../runs/record.ts";
+import type { NewEvent } from "../runs/runs.ts";
 import { authoredIn } from "./authored.ts";
 import { commitGuardVariables } from "./commit-guard.ts";
 import type { WorkspaceContext } from "./context.ts";
@@ -26,12 +27,6 @@ export interface Attempt {
   /** The shell's, secrets and all. */
   env: Variables;
   signal: AbortSignal;
-}
-
-export function storeChangeSet({ ledger }: Pick<WorkspaceContext, "ledger">, record: RunRecord, set: ChangeSet): void {
-  record.changeSet = set;
-  record.changed = changesIn(set, record.plan.cwd);
-  ledger.save(record);
 }
 
 /**
@@ -58,7 +53,7 @@ export abstract class Workspace {
     this.repository = repository;
     this.paths = runPathsOf(context.paths, record, repository);
     this.folder = context.folderOf(record.id);
-    this.store = context.ledger.folderOf(record.id).versions;
+    this.store = context.runs.folderOf(record.id).versions;
     this.isolation = new Isolation(context, record.plan, this.paths.root, record.gitEnv);
   }
 
@@ -168,12 +163,15 @@ export abstract class Workspace {
   keepNamedFiles(): void {
     const { record, context, paths, folder } = this;
     if (!paths.scope || !existsSync(join(folder, "layers"))) return;
-    const target = join(context.ledger.folderOf(record.id).path, "outside");
-    const text = `${context.ledger.store.task(record.id)}\n${textOf(record.progress)}`;
+    const target = join(context.runs.folderOf(record.id).path, "outside");
+    const text = `${context.runs.store.task(record.id)}\n${textOf(record.progress)}`;
     const names = this.isolation.toolFolders(paths).keepNamedFiles(join(folder, "layers"), text, target);
     if (names.length > 0)
-      this.warn(`Writes outside the project do not last, so these are kept under ${target}: ${listOf(names)}`);
+      this.warn(`Writes outside the project do not last, so these are kept under ${target}: ${listOf(names)}`, target);
   }
+
+  /** After each use: records what the workspace holds only in memory. */
+  flush(): void {}
 
   /** The change set of a run that has ended, with whatever has been added to it by hand. */
   async changes(): Promise<ChangeSet> {
@@ -185,11 +183,15 @@ export abstract class Workspace {
   }
 
   protected set changeSet(set: ChangeSet) {
-    if (set !== this.record.changeSet) storeChangeSet(this.context, this.record, set);
+    if (set !== this.record.changeSet) this.emit({ type: "changes", changeSet: set });
+  }
+
+  protected emit(...events: NewEvent[]): void {
+    this.context.runs.emit(this.record, ...events);
   }
 
   protected authored(): IsAuthored {
-    return authoredIn(this.context.ledger.folderOf(this.record.id), this.paths);
+    return authoredIn(this.context.runs.folderOf(this.record.id), this.paths);
   }
 
   /** Makes the private files in `folder` anew, and keeps what was installed there if the changes alter the dependencies. */
@@ -220,8 +222,9 @@ export abstract class Workspace {
     this.context.trash.add(join(this.folder, "layers"));
   }
 
-  protected warn(text: string): void {
-    this.context.ledger.noteIfPossible(this.record, { type: "warning", text });
+  /** `path` is where the warning says that some of the run's work is kept. */
+  protected warn(text: string, path?: string): void {
+    this.context.runs.emitIfPossible(this.record, { type: "warning", text, path });
   }
 
   /** Names the changes that will not land, and gives those names. */

@@ -38,10 +38,10 @@ export class Workspaces extends WorkspaceContext {
   readonly #live = new WeakMap<RunRecord, Workspace>();
 
   use<T>(record: RunRecord, work: (workspace: Workspace) => Promise<T>): Promise<T> {
-    return withLock(
-      `workspace ${record.id}`,
-      async () => await work(this.#live.get(record) ?? (await this.#create(record))),
-    );
+    return withLock(`workspace ${record.id}`, async () => {
+      const workspace = this.#live.get(record) ?? (await this.#create(record));
+      return await work(workspace).finally(() => workspace.flush());
+    });
   }
 
   /** For a run that has a worktree. */
@@ -64,20 +64,20 @@ export class Workspaces extends WorkspaceContext {
         workspace.keepNamedFiles();
         return workspace.finish(verdict);
       });
-      this.ledger.folderOf(id).versions.keepOnly(record.changeSet ? versionsIn(record.changeSet) : []);
-      sealSecretFiles(record.changeSet, this.ledger.folderOf(id).versions);
-      const leftovers = worktree?.exists ? ["layers", "mounts"] : [""];
+      this.runs.folderOf(id).versions.keepOnly(record.changeSet ? versionsIn(record.changeSet) : []);
+      sealSecretFiles(record.changeSet, this.runs.folderOf(id).versions);
+      const leftovers = record.worktree?.exists ? ["layers", "mounts"] : [""];
       for (const name of leftovers) this.trash.add(join(this.folderOf(id), name));
       return final;
     } catch (error) {
       const kind = kindOf(record);
       if (kind === "reader") return verdict;
-      record.changed = undefined;
+      this.runs.emitIfPossible(record, { type: "changes-unknown" });
       const place = worktree?.path ?? join(this.folderOf(id), "files");
       const what =
         kind === "in-place" ? "The changes could not be listed" : `The work could not be saved, and stays in ${place}`;
       const text = `${what}: ${messageOf(error)}`;
-      this.ledger.noteIfPossible(record, { type: "warning", text });
+      this.runs.emitIfPossible(record, { type: "warning", text, path: kind === "in-place" ? undefined : place });
       return kind === "scoped" && verdict.outcome === "done"
         ? { outcome: "partial", endReason: "not-applied", error: text }
         : verdict;

@@ -123,7 +123,7 @@ test("a dry run says what a clean then does, and changes nothing", async () => {
   const everything = async () => [
     await deputy.list({ all: true }),
     contentsOf(join(project, ".git")),
-    ...["runs", "worktrees", "checkpoints"].map((name) => contentsOf(join(stateOf(world), name))),
+    ...["runs", "worktrees", "backups"].map((name) => contentsOf(join(stateOf(world), name))),
     readdirSync(join(stateOf(world), "runs")),
   ];
   expect((await world.cli(["clean", "in-place", "--dry-run"])).stdout).toBe("in-place: Would remove its run.\n");

@@ -220,7 +220,7 @@ test("a file that the user has changed since is a conflict, and nothing is writt
     ["undo", "in-place", "in-place/edit.txt"],
     ["undo", "rewritten", "rewritten/plain.txt"],
   ];
-  const mine = Object.fromEntries(cases.map(([, , path]) => [path, "mine\n"]));
+  const mine = Object.fromEntries(cases.map(([, , path]) => [path, "old\nmine\n"]));
   writeFiles(project, mine);
   for (const [direction, name, path] of cases)
     expect(await deputy[direction](name)).toEqual({ changed: [], conflicts: [path] });

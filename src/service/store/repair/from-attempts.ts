@@ -9,8 +9,10 @@ import { listOf } from "../../../core/text/text.ts";
 import { projectOf, type StatePaths } from "../../../system/locations.ts";
 import { USUAL_PATH } from "../../../system/programs.ts";
 import type { Worktree } from "../../../workspace/git/branch.ts";
+import { groupIdOf } from "../../groups/group-id.ts";
+import type { RunRecord } from "../../runs/record.ts";
 import { newRecord } from "../../runs/record.ts";
-import { absorb } from "../../runs/runs.ts";
+import { reduce } from "../../runs/reducer.ts";
 import { worktreeFor } from "../../workspaces/reservations.ts";
 import type { RunFolder, SavedRun } from "../run-folder.ts";
 
@@ -27,26 +29,31 @@ export function runFromAttempts(paths: StatePaths, folder: RunFolder): SavedRun 
     const gitEnv = { HOME: homedir(), PATH: USUAL_PATH };
     const worktree = branchOf(paths, run);
     const plan = planFor(paths, run, gitEnv, !worktree);
-    const record = newRecord({ id, origin: projectOf(cwd), plan, variables: {}, gitEnv, caller: "" });
-    for (const event of events) absorb(record, event);
+    const origin = projectOf(cwd);
+    const isLost = !worktree && changed.length > 0;
+    const fresh = newRecord({
+      ...{ id, name, origin, plan, gitEnv, worktree, variables: {}, caller: "" },
+      group: run.batch && groupIdOf(origin, run.batch),
+      batch: run.batch ? { name: run.batch, file: run.file ?? id } : undefined,
+      changed: isLost ? undefined : changed,
+      changeSet: worktree && { root: worktree.repository.root, files: [], state: "unapplied" },
+      createdAt: Date.parse(run.createdAt),
+    });
 
     // Its answer may be the only copy of the new file, and a clean keeps outputs.
     if (run.isRewrite && changed.length > 0) cpSync(join(folder.path, ANSWER_FILE), join(folder.output, ANSWER_FILE));
-    const isLost = !worktree && changed.length > 0;
     const lost = `Deputy can no longer diff, apply or undo its changes to ${listOf(changed.map(({ path }) => path))}.`;
-    record.progress.runningSince = undefined;
-    record.progress.warnings.push(`${RECOVERED}${worktree ? "" : ", so a resume can only read"}.`);
-    if (isLost) record.progress.warnings.push(run.branch ? `${lost} They are on the branch ${run.branch}.` : lost);
-    Object.assign(record, {
-      name,
-      batch: run.batch && { name: run.batch, file: run.file },
-      worktree,
-      changed: isLost ? undefined : changed,
-      changeSet: worktree && { root: worktree.repository.root, files: [], state: "unapplied" },
-      attempt: events.findLast((event) => "attempt" in event)?.attempt,
-      createdAt: Date.parse(run.createdAt),
+    const replayed = events.reduce(reduce, fresh);
+    const warnings = [
+      ...replayed.progress.warnings,
+      `${RECOVERED}${worktree ? "" : ", so a resume can only read"}.`,
+      ...(isLost ? [run.branch ? `${lost} They are on the branch ${run.branch}.` : lost] : []),
+    ];
+    const record: RunRecord = {
+      ...replayed,
+      progress: { ...replayed.progress, runningSince: undefined, warnings },
       status: { state: "ended", verdict: { outcome, endReason, error }, endedAt: last.at },
-    });
+    };
     return { record, input: { key: id, task, attachments: [] } };
   } catch (error) {
     console.error(`Cannot recover the run in ${folder.path}:`, error);

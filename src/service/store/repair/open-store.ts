@@ -44,7 +44,9 @@ export function openStore(paths: StatePaths): { sql: Sql; store: Store } {
     return { sql, store };
   } catch (error) {
     sql.close();
-    throw error instanceof DeputyError ? error : new DeputyError(`Cannot open ${path}: ${messageOf(error)}`, "service");
+    throw error instanceof DeputyError
+      ? error
+      : new DeputyError(`Cannot open ${path}: ${messageOf(error)}`, "service", { cause: error });
   }
 }
 

@@ -16,12 +16,18 @@ export interface Recovered {
 /** Puts runs into the store from their folders: those that it lacks, or all. */
 export function restoreRuns(paths: StatePaths, store: Store, which: "missing" | "all"): Recovered {
   const known = new Set(which === "all" ? [] : store.ids());
-  const wanted = namesIn(paths.state, "runs").filter((id) => !known.has(id));
+  const folderOf = (id: string): RunFolder => new RunFolder(paths.state, id);
+  const unknown = namesIn(paths.state, "runs").filter((id) => !known.has(id));
+  const { abandoned = [], wanted = [] } = Object.groupBy(unknown, (id) =>
+    which === "missing" && folderOf(id).isAbandoned ? "abandoned" : "wanted",
+  );
+  for (const id of abandoned) folderOf(id).discard();
   const found = wanted.flatMap((id) => readRun(paths, store, id) ?? []);
-  for (const { record, input } of found.sort((a, b) => a.record.createdAt - b.record.createdAt)) {
-    if (record.name && (store.idByName(record.name, record.origin) ?? record.id) !== record.id) record.name = undefined;
+  for (const { record: saved, input } of found.sort((a, b) => a.record.createdAt - b.record.createdAt)) {
+    const isNameTaken = saved.name && (store.idByName(saved.name, saved.origin) ?? saved.id) !== saved.id;
     // The answers of the runs that it comes after were only in the store.
-    if (!record.progress.taskDelivered) record.awaited = record.after;
+    const awaited = saved.progress.taskDelivered ? saved.awaited : saved.after;
+    const record = { ...saved, name: isNameTaken ? undefined : saved.name, awaited };
     store.restore(record, input);
     if (record.status.state !== "ended") saveRecovered(store, record);
   }
@@ -60,10 +66,8 @@ function recordIn(folder: RunFolder): RunRecord | undefined {
 
 /** A run cannot go on without its caller's environment. Cancelling saves its work, and a resume brings an environment. */
 function saveRecovered(store: Store, record: RunRecord): void {
-  if (record.status.state !== "ended" && !store.envSnapshot(record.id)) {
-    if (!record.plan.remote) record.order = "cancel";
-    const caller = { id: "", cwd: record.origin, env: record.gitEnv };
-    store.saveEnvSnapshot(record.id, envSnapshotOf({ caller, secrets: {} }));
-  }
-  store.save(record);
+  const lacksEnvironment = record.status.state !== "ended" && !store.envSnapshot(record.id);
+  const caller = { id: "", cwd: record.origin, env: record.gitEnv };
+  if (lacksEnvironment) store.saveEnvSnapshot(record.id, envSnapshotOf({ caller, secrets: {} }));
+  store.save(lacksEnvironment && !record.plan.remote ? { ...record, order: "cancel" } : record);
 }

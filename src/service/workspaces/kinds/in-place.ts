@@ -279,7 +279,7 @@ export class InPlaceWorkspace extends RecordedWorkspace {
         (file) => join(rawOf(this.changeSet.root), file.path) === join(rawOf(root), path),
       );
       if (!own || own.tip === own.base || (await this.#switch?.isUsersOwn(path, start))) continue;
-      const { output } = this.context.ledger.folderOf(this.record.id);
+      const { output } = this.context.runs.folderOf(this.record.id);
       await overwrite(output, [{ path, to: own.tip, store: this.store }]);
       await this.write([{ path, from: own.tip, to: own.base }]);
       this.warn(`${readable(path)} is protected, so it was put back. What it held instead is in ${output}.`);

@@ -22,7 +22,7 @@ export class RewriteWorkspace extends ScopedWorkspace {
   }
 
   #takeAnswer(): void {
-    const edit = rewriteEditOf(this.context.ledger, this.record);
+    const edit = rewriteEditOf(this.context.runs, this.record);
     const set = this.changeSet;
     const from = set.files[0]?.tip ?? edit?.from;
     if (edit && from !== edit.to)

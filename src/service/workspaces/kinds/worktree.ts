@@ -13,6 +13,7 @@ import { CACHE } from "../../../workspace/generated.ts";
 import { readingGit, tipOf, type Worktree, withCommit } from "../../../workspace/git/branch.ts";
 import { type Git, readable } from "../../../workspace/git/git.ts";
 import { rewriteEditOf } from "../../runs/rewrites.ts";
+import type { NewEvent } from "../../runs/runs.ts";
 import { mkdirIfPossible } from "../isolation.ts";
 import { isSecret, RunWorktree } from "../run-worktree.ts";
 import { maskFinder } from "../secret-files.ts";
@@ -21,11 +22,10 @@ import { type Attempt, Workspace } from "../workspace.ts";
 
 /** A private copy of the whole project, whose changes go to a branch. */
 export class WorktreeWorkspace extends Workspace {
-  readonly #tree = this.record.worktree as Worktree;
-  readonly #worktree = new RunWorktree(this.context, { ...this.record, worktree: this.#tree }, () =>
-    this.context.ledger.save(this.record),
-  );
-  readonly #output = this.context.ledger.folderOf(this.record.id).output;
+  /** A working copy of the record's, which `flush` records. */
+  readonly #tree = { ...this.record.worktree } as Worktree;
+  readonly #worktree = new RunWorktree(this.context, { ...this.record, worktree: this.#tree }, () => this.flush());
+  readonly #output = this.context.runs.folderOf(this.record.id).output;
   #attempt: Attempt | undefined;
 
   override async open(attempt: Attempt): Promise<void> {
@@ -41,9 +41,18 @@ export class WorktreeWorkspace extends Workspace {
       if (isNew) this.#worktree.remove();
       throw error;
     } finally {
-      this.context.ledger.save(this.record);
+      this.flush();
     }
     await this.#worktree.takeBack(this.#output);
+  }
+
+  override flush(): void {
+    if (JSON.stringify(this.#tree) !== JSON.stringify(this.record.worktree)) this.emit();
+  }
+
+  /** The change set and the branch's commits must be saved together. */
+  protected override emit(...events: NewEvent[]): void {
+    super.emit({ type: "worktree", worktree: this.#tree }, ...events);
   }
 
   async view(): Promise<ShellView> {
@@ -100,7 +109,7 @@ export class WorktreeWorkspace extends Workspace {
 
   override async beforeCheck(): Promise<void> {
     const { record, store, paths } = this;
-    const rewritten = record.plan.rewrite === undefined ? undefined : rewriteEditOf(this.context.ledger, record);
+    const rewritten = record.plan.rewrite === undefined ? undefined : rewriteEditOf(this.context.runs, record);
     if (rewritten) await overwrite(join(this.#tree.path, relative(paths.root, paths.cwd)), [{ ...rewritten, store }]);
     await this.#worktree.files.outdateBuilds();
   }
@@ -109,7 +118,7 @@ export class WorktreeWorkspace extends Workspace {
     const left = await this.retire(false);
     const { saved } = this.#tree;
     if (saved && this.#worktree.exists) await this.#worktree.git.moveHeadTo(saved, this.store);
-    if (left) this.warn(left);
+    if (left) this.warn(left, this.#tree.path);
     if (this.changeSet.state !== "applied") this.mentionInstalls(this.changeSet, "after you apply it");
     return verdict;
   }
@@ -123,7 +132,6 @@ export class WorktreeWorkspace extends Workspace {
 
   /** Saves the work to the branch and removes the worktree. Gives the reason if it has to stay. */
   async retire(byName: boolean): Promise<string | undefined> {
-    const { record } = this;
     const tree = this.#tree;
     const work = this.#worktree.exists ? await this.#save() : await this.#catchUp();
     if (tree.reserved && !byName) return undefined;
@@ -134,10 +142,11 @@ export class WorktreeWorkspace extends Workspace {
     if (work?.outputs.length)
       this.warn(
         `Git ignores these files of the run, which are kept in ${output}: ${listOf(work.outputs.map(readable))}`,
+        output,
       );
     tree.reserved = undefined;
     if (this.changeSet.files.length === 0) await this.#worktree.dropUnusedBranch();
-    if (!tree.base) record.changeSet = undefined;
+    if (!tree.base) this.emit({ type: "changes", changeSet: undefined });
     return undefined;
   }
 
@@ -176,7 +185,10 @@ export class WorktreeWorkspace extends Workspace {
     const isFresh = !failure && !tree.reserved && tree.saved === tree.base && this.changeSet.files.length === 0;
     const work = isFresh ? await this.#worktree.save(undefined, undefined, "Output of the set-up command") : undefined;
     if (work && work.commit !== tree.base) await git.moveHeadTo(work.commit, this.store);
-    if (work) [tree.base, files.contents.start, record.changeSet] = [work.commit, work.commit, undefined];
+    if (work) {
+      [tree.base, files.contents.start] = [work.commit, work.commit];
+      this.emit({ type: "changes", changeSet: undefined });
+    }
     files.copy.adopt(before, await files.list());
     files.save();
     if (failure) throw failure;
@@ -203,6 +215,7 @@ export class WorktreeWorkspace extends Workspace {
     for (const { root, branch } of work.strays)
       this.warn(
         `The worker left commits behind that are not part of its result. They are in ${root}, on the branch ${branch}.`,
+        root,
       );
     return work;
   }

@@ -1,20 +1,16 @@
 import type { StatePaths } from "../system/locations.ts";
 import type { HostPool } from "./hosts/host-pool.ts";
-import type { Cluster } from "./runs/executor.ts";
 import type { Runs } from "./runs/runs.ts";
 import type { History } from "./store/history.ts";
 import type { Settings } from "./store/settings.ts";
-import type { PortConflicts } from "./verification/port-conflicts.ts";
 import type { Workspaces } from "./workspaces/workspaces.ts";
 
-/** The parts of the service that all the others use. */
-export interface ServiceContext {
+/** The parts of the service that hold its state and its processes. */
+export interface Resources {
   paths: StatePaths;
-  ledger: Runs;
+  runs: Runs;
   hosts: HostPool;
   history: History;
   settings: Settings;
   workspaces: Workspaces;
-  checks: PortConflicts;
-  cluster(): Promise<Cluster>;
 }

@@ -1,12 +1,13 @@
 import { chmodSync, closeSync, openSync, writeSync } from "node:fs";
 import { devNull } from "node:os";
 import { json } from "node:stream/consumers";
-import { messageOf } from "../core/errors.ts";
-import { SERVICE_READY, SERVICE_TAKEN } from "../system/launch.ts";
-import { openStatePaths } from "../system/locations.ts";
-import { limitLog } from "./cleanup/expiry.ts";
-import { takeLock } from "./process-lock.ts";
-import { type Handover, startService } from "./service.ts";
+import { clusterPlugin } from "./cluster/plugin.ts";
+import { messageOf } from "./core/errors.ts";
+import { limitLog } from "./service/cleanup/expiry.ts";
+import { takeLock } from "./service/process-lock.ts";
+import { type Handover, startService } from "./service/service.ts";
+import { SERVICE_READY, SERVICE_TAKEN } from "./system/launch.ts";
+import { openStatePaths } from "./system/locations.ts";
 
 /** Tells whoever started this process how it went. That one may be gone by now. */
 function report(outcome: string): void {
@@ -30,9 +31,7 @@ async function main(agentDir: string): Promise<void> {
   limitLog(paths.log);
   // The log shares a disk with everything else, and failing to write it must not end the service.
   process.stderr.on("error", () => {});
-  // biome-ignore lint/style/noRestrictedImports: the one way in, so that a machine on its own never loads it or BullMQ
-  const loadCluster = () => import("../cluster/main.ts");
-  await startService(paths, lock.release, handover, async (engine) => (await loadCluster()).openCluster(engine));
+  await startService(paths, lock.release, handover, clusterPlugin);
   report(SERVICE_READY);
 }
 

@@ -4,7 +4,7 @@ import { codeOf, DeputyError, messageOf } from "../core/errors.ts";
 import { type Caller, checkInputSize } from "../core/protocol/api.ts";
 import type { Attachment } from "../core/run/plan.ts";
 import { decodeText } from "../core/text/text.ts";
-import { expandHome } from "../system/locations.ts";
+import { expandHome } from "./locations.ts";
 
 /** The formats that providers take, by their first bytes. */
 const IMAGE_SIGNATURES: [mimeType: string, signature: RegExp][] = [

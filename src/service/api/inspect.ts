@@ -1,0 +1,46 @@
+import { abridged } from "../../core/run/run.ts";
+import { processesOf } from "../../guard/sandbox/processes.ts";
+import { refreshApplied, withEndedRun } from "../landing/landing.ts";
+import { requireUniqueName } from "../runs/names.ts";
+import type { Handler } from "./call.ts";
+import { idsOf } from "./call.ts";
+
+const RECENT_RUNS = 20;
+const GLANCE_CHARS = 400;
+
+export const get: Handler<"get", "runs" | "lifecycle" | "settings" | "workspaces"> = async (
+  parts,
+  params,
+  { origin },
+) => {
+  const { runs, lifecycle, settings } = parts;
+  for (const name of params.surely ? params.runs : []) requireUniqueName(settings, origin, name);
+  const ids = idsOf(runs, params.runs, origin);
+  for (const id of ids.filter((one) => !runs.live.has(one) && runs.get(one).changeSet))
+    await withEndedRun(runs, id, (record) => refreshApplied(parts, record)).catch(() => {});
+  return ids.map((id) => lifecycle.view(runs.get(id)));
+};
+
+export const list: Handler<"list", "runs" | "lifecycle"> = ({ runs, lifecycle }, { all }) =>
+  [...runs.store.ended(all ? undefined : RECENT_RUNS), ...runs.live.values()].map((record) => lifecycle.view(record));
+
+export const glance: Handler<"glance", "runs" | "lifecycle"> = ({ runs, lifecycle }, { runs: ids = [], recent }) => {
+  const named = ids.flatMap((id) => runs.lookUp(id) ?? []);
+  const others = recent === undefined ? [] : [...runs.store.ended(recent), ...runs.live.values()];
+  const distinct = new Map([...named, ...others].map((record) => [record.id, record]));
+  return [...distinct.values()].map((record) => abridged(lifecycle.view(record), GLANCE_CHARS));
+};
+
+export const outstanding: Handler<"outstanding", "runs"> = ({ runs }, _params, { origin }) =>
+  runs.store.outstanding(origin).filter((id) => !runs.live.get(id)?.foreignId);
+
+export const members: Handler<"members", "runs"> = ({ runs: { store } }, { batch }, { origin }) =>
+  store.groups.currentRuns(store.groups.find(batch, origin) ?? "");
+
+export const draft: Handler<"draft", "runs" | "lifecycle"> = ({ runs, lifecycle }, { run }, { origin }) =>
+  lifecycle.activityOf(runs.find(run, origin)).draft ?? "";
+
+export const processes: Handler<"processes", "runs"> = ({ runs }, { run }, { origin }) => {
+  const { id } = runs.find(run, origin);
+  return processesOf(new Set([id])).get(id) ?? [];
+};

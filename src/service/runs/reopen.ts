@@ -1,0 +1,75 @@
+import { loadConfig } from "../../config/config.ts";
+import { configPathsOf } from "../../config/config-paths.ts";
+import { wantedModels } from "../../config/models.ts";
+import { DeputyError } from "../../core/errors.ts";
+import type { Caller, ResumeSettings } from "../../core/protocol/api.ts";
+import { budgetOf } from "../../core/run/budget.ts";
+import type { Plan } from "../../core/run/plan.ts";
+import { labelOf } from "../../core/run/run.ts";
+import { pick, splitSecrets } from "../../core/variables.ts";
+import { withLock } from "../../system/locks.ts";
+import { resolveChain } from "../hosts/resolve-chain.ts";
+import type { Needs } from "../services.ts";
+import { envSnapshotOf } from "./environment.ts";
+import { executorFor } from "./executor.ts";
+import type { NewEvent } from "./runs.ts";
+
+export type ReopenParts = Needs<"paths" | "runs" | "settings" | "hosts" | "lifecycle" | "executors">;
+
+/** Gives an ended run another attempt, in the environment of whoever asks. False if someone else did so first. */
+export function reopen(
+  parts: ReopenParts,
+  caller: Caller,
+  { id, key, cause }: { id: string; key: string; cause: "steer" | "resume" },
+  settings: ResumeSettings,
+): Promise<boolean> {
+  const { runs, lifecycle } = parts;
+  return withLock(`run ${id}`, async () => {
+    const chain = await chainFor(parts, caller, runs.get(id).plan, settings);
+    const record = runs.get(id);
+    if (record.status.state !== "ended") return false;
+    if (runs.live.has(id))
+      throw new DeputyError(`The end of run ${labelOf(record)} is not on disk yet. Free some space first.`, "service");
+
+    const { text, env } = settings;
+    const { plain, secrets } = splitSecrets(env);
+    const lost = record.secretVariables.filter((name) => !(name in { ...caller.env, ...env }));
+    const events: NewEvent[] = [
+      {
+        ...{ type: "resumed", key, chain },
+        budget: budgetOf([settings, record.plan.budget]),
+        variables: { ...pick(record.variables, (name) => !(name in secrets)), ...plain },
+        secretVariables: [...new Set([...record.secretVariables, ...Object.keys(secrets)])],
+      },
+    ];
+    if (text?.trim()) events.push({ type: "message", id: key, text });
+    events.push({ type: "queued", attempt: record.attempt + 1, cause });
+    if (lost.length > 0)
+      events.push({ type: "warning", text: `Secrets are not stored, so this attempt lacks ${lost.join(", ")}.` });
+
+    const environment = { caller, secrets };
+    runs.store.saveEnvSnapshot(id, envSnapshotOf(environment));
+    runs.emit(record, ...events);
+    await lifecycle.start([{ record, environment }]);
+    return true;
+  });
+}
+
+/** The run's own chain is resolved again too, since this caller's logins may differ. */
+async function chainFor(
+  parts: ReopenParts,
+  caller: Caller,
+  plan: Plan,
+  settings: ResumeSettings,
+): Promise<Plan["chain"]> {
+  const where = configPathsOf(parts.paths.agentDir, caller, plan.cwd);
+  const wanted = settings.model
+    ? wantedModels(loadConfig(where).config, parts.settings.presetIn(where.cwd), [settings])
+    : {
+        candidates: plan.chain.map(({ model, thinking }) => (thinking ? `${model}:${thinking}` : model)),
+        fallbacks: [],
+        thinking: settings.thinking,
+      };
+  const otherModels = await executorFor(parts.executors, plan).models?.(caller);
+  return (await resolveChain(parts, caller, plan, wanted, { otherModels })).chain;
+}

@@ -1,0 +1,95 @@
+import { textOf } from "../../core/run/progress.ts";
+import type { Report } from "../../core/run/report.ts";
+import { contradictions, REPORT_TOOL, reportFromEvidence } from "../../core/run/report.ts";
+import type { Run, Verdict } from "../../core/run/run.ts";
+import type { Activity } from "./executor.ts";
+import type { RunRecord } from "./record.ts";
+import { choiceOf, questionOf, workFolderOf } from "./record.ts";
+
+/** What a run's view needs beside its record. */
+interface ViewContext extends Activity {
+  task: string;
+  folder: string;
+}
+
+export function viewOf(record: RunRecord, context: ViewContext): Run {
+  const { status, progress } = record;
+  if (status.state === "ended") {
+    const { verdict } = status;
+    const endedAt = new Date(status.endedAt).toISOString();
+    return { ...identityOf(record, context), state: "ended", ...verdict, ...workOf(record, context, verdict), endedAt };
+  }
+  const question = questionOf(record);
+  if (question !== undefined)
+    return { ...identityOf(record, context), state: "asking", question, ...workOf(record, context) };
+  const state =
+    status.state !== "running"
+      ? { state: "queued" as const, waitingFor: context.waitingFor ?? "a host" }
+      : {
+          state: status.state,
+          activity:
+            progress.openTools[0]?.label ?? (context.waitingFor ? `waiting for ${context.waitingFor}` : "thinking"),
+          openTools: progress.openTools.map(({ label, since }) => ({ tool: label, forMs: Date.now() - since })),
+          quietForMs: Date.now() - (context.lastHeardAt ?? progress.lastEventAt),
+        };
+  return { ...identityOf(record, context), ...state, ...workOf(record, context) };
+}
+
+type Identity = Pick<Run, "id" | "name" | "group" | "batch" | "file" | "isRewrite" | "agent" | "task">;
+
+function identityOf(
+  { id, foreignId, name = foreignId && `guest-${foreignId}`, group, batch, plan }: RunRecord,
+  { task }: ViewContext,
+): Identity {
+  const isRewrite = plan.rewrite === undefined ? undefined : true;
+  return { id, name, group, batch: batch?.name, file: batch?.file, isRewrite, agent: plan.agent, task };
+}
+
+function workOf(
+  record: RunRecord,
+  { folder, waitingForMs = 0 }: ViewContext,
+  verdict?: Verdict,
+): Omit<Run, keyof Identity | "state"> {
+  const { progress, plan } = record;
+  const text = textOf(progress);
+  const hasAnswer =
+    verdict?.outcome === "done" ||
+    /^(reported|verification-failed|no-report|not-applied)$/.test(verdict?.endReason ?? "");
+  const evidence = { changed: record.changed, verification: progress.verification, commands: progress.commands };
+  const claim = plan.schema ? undefined : (progress.report as Report | undefined);
+  const owesReport = verdict && !plan.schema && plan.tools.includes(REPORT_TOOL);
+  const status = verdict?.outcome === "cancelled" ? "partial" : verdict?.outcome;
+  const { worktree, changeSet: { state } = {} } = record;
+  const landsOnApply = worktree !== undefined || plan.rewrite !== undefined;
+  const isUnapplied = state === "unapplied" || (state === "undone" && landsOnApply);
+  const waitedMs = progress.waitedMs + waitingForMs;
+  const runningMs = progress.runningSince === undefined ? 0 : Date.now() - progress.runningSince;
+  return {
+    text,
+    textIsPartial: !hasAnswer && text !== "" ? true : undefined,
+    report:
+      progress.report ??
+      (owesReport && status ? reportFromEvidence(status, text, evidence, progress.rawReport) : undefined),
+    changed: record.changed,
+    verification: progress.verification,
+    contradictions: verdict ? contradictions(text, claim, evidence, [plan.cwd, workFolderOf(record)]) : [],
+    worktree: worktree?.exists ? worktree.path : undefined,
+    branch: worktree?.base && worktree.branch,
+    base: worktree?.base,
+    applied: (landsOnApply && state === "applied") || undefined,
+    unapplied: (isUnapplied && Boolean(verdict && record.changed?.length)) || undefined,
+    model: progress.model ?? choiceOf(record).model,
+    node: progress.node,
+    attempt: record.attempt,
+    turns: progress.turns,
+    toolCalls: progress.toolCalls,
+    usage: progress.usage,
+    models: progress.models,
+    warnings: progress.warnings,
+    cwd: plan.cwd,
+    folder,
+    createdAt: new Date(record.createdAt).toISOString(),
+    elapsedMs: Math.max(0, progress.elapsedMs + runningMs - waitedMs),
+    waitedMs,
+  };
+}
