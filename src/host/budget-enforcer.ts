@@ -7,8 +7,8 @@ const WRAP_UP = `Wrap up now. Call no more tools. ${ANSWER_NOW}`;
 const TURNS_TO_WRAP_UP = 3;
 
 /**
- * Brings a worker to an end: when it is told to wrap up, and when its budget runs low. This is counted in the host
- * because a word from the service would come too late for the next turn.
+ * Stops a worker that was told to wrap up or has spent its budget. The host counts, because an order from the service
+ * would arrive too late for the next turn.
  */
 export class BudgetEnforcer {
   readonly #spec: AttemptSpec;
@@ -38,7 +38,7 @@ export class BudgetEnforcer {
     this.#spent.toolCalls++;
   }
 
-  /** For a turn that does not follow a tool call: after a recovery, or to mend something. */
+  /** Checks the budget before a turn that follows a recovery or a reminder. `afterTurn` covers the others. */
   reasonNotToStart(): Stop | undefined {
     const limit = limitReached(this.#spent, this.#spec.budget);
     return limit && { reason: limit };
@@ -56,17 +56,20 @@ export class BudgetEnforcer {
     );
   }
 
-  /** A reason to stop, or something to tell the worker. One that has just answered is left alone. */
-  afterTurn(goesOn: boolean, attemptCost: number): Stop | string | undefined {
+  /** Returns a reason to stop, or a message for the worker. A worker that has just answered gets neither. */
+  afterTurn(continues: boolean, attemptCost: number): Stop | string | undefined {
     const { budget, spent: before } = this.#spec;
     const lastCost = before.cost + attemptCost - this.#spent.cost;
     this.#spent.cost += lastCost;
     this.#spent.turns++;
-    if (!goesOn) return undefined;
+    if (!continues) return undefined;
 
     const limit = limitReached(this.#spent, budget);
     if (limit) return { reason: limit };
-    if (this.#wrapping) return ++this.#turnsSinceWrap > TURNS_TO_WRAP_UP ? { reason: "wrap-ignored" } : WRAP_UP;
+    if (this.#wrapping) {
+      this.#turnsSinceWrap++;
+      return this.#turnsSinceWrap > TURNS_TO_WRAP_UP ? { reason: "wrap-ignored" } : WRAP_UP;
+    }
 
     const near = this.#timeIsShort ? "wall-clock" : limitNear(this.#spent, budget, lastCost);
     if (!near || this.#hasWarned || this.#spec.plan.hardLimits) return undefined;

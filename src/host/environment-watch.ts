@@ -5,12 +5,13 @@
 export function watchEnvironment(): () => string[] {
   const real = process.env;
   const read = new Set<string>();
-  // Copying the whole environment, as spawning does, lists the keys and then reads each once. That is not consulting them.
+  // Spawning copies the environment by listing its keys and reading each once. Those reads do not count.
   let beingCopied = new Set<string | symbol>();
 
   process.env = new Proxy(real, {
     get(target, name) {
-      if (typeof name === "string" && !beingCopied.delete(name)) read.add(name);
+      if (typeof name === "string" && !beingCopied.has(name)) read.add(name);
+      beingCopied.delete(name);
       return Reflect.get(target, name);
     },
     set: (target, name, value) => Reflect.set(target, name, value),

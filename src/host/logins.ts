@@ -2,12 +2,16 @@ import { type ModelRuntime, readStoredCredential } from "@earendil-works/pi-codi
 import { isIncidental, WORKER_VARIABLE } from "../core/variables.ts";
 import type { Secret } from "../guard/secrets/secrets.ts";
 
+export function loggedInProviders(runtime: ModelRuntime): string[] {
+  return [...new Set(runtime.getAvailableSnapshot().map((model) => model.provider))];
+}
+
 function storedKeyOf(provider: string): string {
   const credential = readStoredCredential(provider);
   return (credential?.type === "api_key" && credential.key) || "";
 }
 
-/** Such as `!pass show key`. The command may pick its account by any variable. */
+/** Whether the key comes from a command such as `!pass show key`, which may read any variable. */
 export function logsInByCommand(runtime: ModelRuntime, provider: string): boolean {
   return (
     runtime.getProviderAuthStatus(provider).source === "models_json_command" || storedKeyOf(provider).startsWith("!")
@@ -35,8 +39,6 @@ export function providerSecrets(runtime: ModelRuntime): Promise<Secret[]> {
       : (await runtime.getAuth(provider).catch(() => undefined))?.auth.apiKey;
     return key ? [["LOGIN", key]] : [];
   };
-  known ??= Promise.all([...new Set(runtime.getAvailableSnapshot().map((model) => model.provider))].map(keyOf)).then(
-    (all) => all.flat(),
-  );
+  known ??= Promise.all(loggedInProviders(runtime).map(keyOf)).then((all) => all.flat());
   return known;
 }

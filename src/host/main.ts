@@ -1,9 +1,10 @@
 import { type ExtensionAPI, type ExtensionContext, getAgentDir, VERSION } from "@earendil-works/pi-coding-agent";
+import { messageOf } from "../core/errors.ts";
 import { HOST_VARIABLE } from "../core/protocol/host.ts";
 import { watchEnvironment } from "./environment-watch.ts";
 import { keepHeapSmall } from "./heap.ts";
-import { logsInByCommand } from "./logins.ts";
-import { borrowPi } from "./pi.ts";
+import { loggedInProviders, logsInByCommand } from "./logins.ts";
+import { hostPiOf } from "./pi.ts";
 import { serve } from "./serve.ts";
 import { decliningDialogs } from "./session/dialogs.ts";
 
@@ -28,17 +29,17 @@ export default function hostExtension(api: ExtensionAPI): void {
     Object.assign(context.ui, decliningDialogs(log));
   });
 
-  // This follows every extension's `session_start`, where some register their providers.
+  // This event comes after every extension's `session_start`, where some register their providers.
   let started = false;
   api.on("resources_discover", (_event, context) => {
-    if (!started) start(context).catch(giveUp);
+    if (!started) start(context).catch(exitWithError);
     started = true;
   });
 
   async function start(context: ExtensionContext): Promise<void> {
-    const pi = borrowPi(context, getAgentDir());
+    const pi = hostPiOf(context, getAgentDir());
     if (pi.runtime.getRegisteredProviderIds().length > 0) await pi.runtime.refresh({ allowNetwork: false });
-    const logins = [...new Set(pi.runtime.getAvailableSnapshot().map((model) => model.provider))];
+    const logins = loggedInProviders(pi.runtime);
     const consulted = stopWatching();
     serve(pi, socket as string, {
       type: "hello",
@@ -52,7 +53,7 @@ export default function hostExtension(api: ExtensionAPI): void {
   }
 }
 
-function giveUp(error: unknown): void {
-  console.error(`Error: ${error instanceof Error ? error.message : error}`);
+function exitWithError(error: unknown): void {
+  console.error(`Error: ${messageOf(error)}`);
   process.exit(1);
 }

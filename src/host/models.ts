@@ -10,6 +10,7 @@ import type { HostPi } from "./pi.ts";
 type AnyModel = Model<Api>;
 
 const LOG_IN = "Start pi and enter /login, or set the provider's API key in the environment.";
+const NO_LOGIN = `Pi has no login. ${LOG_IN}`;
 
 export const nameOf = (model: AnyModel): string => `${model.provider}/${model.id}`;
 
@@ -24,36 +25,37 @@ export function resolveModel(pi: HostPi, wanted: string | undefined): ModelAnswe
   const { runtime } = pi;
   if (wanted === undefined) {
     const model = pi.defaultModel;
-    if (!model || !runtime.hasConfiguredAuth(model.provider)) return { error: `Pi has no login. ${LOG_IN}` };
+    if (!model || !runtime.hasConfiguredAuth(model.provider)) return { error: NO_LOGIN };
     return describe(runtime, model, pi.defaultThinking);
   }
 
   const usable = runtime.getAvailableSnapshot();
   const { model, thinkingLevel, error } = resolveCliModel({ cliModel: wanted, modelRuntime: runtime });
+  // Pi has no error code for a tie. The contract test checks this wording.
   if (error?.includes("ambiguous")) {
-    return { error: usable.length === 0 ? `Pi has no login. ${LOG_IN}` : error.replace("--provider or ", "") };
+    return { error: usable.length === 0 ? NO_LOGIN : error.replace("--provider or ", "") };
   }
   // For an unknown id of a known provider, Pi makes up a model that is in no catalogue.
-  if (!model || !runtime.getModel(model.provider, model.id)) return unknown(wanted, usable);
+  if (!model || !runtime.getModel(model.provider, model.id)) return unknownModel(wanted, usable);
   if (!runtime.hasConfiguredAuth(model.provider)) {
     return { error: `Pi has no login for ${model.provider}, the provider of ${nameOf(model)}. ${LOG_IN}` };
   }
 
-  const spelled = (thinkingLevel ? wanted.replace(/:\w+\s*$/, "") : wanted).trim().toLowerCase();
+  const typedName = (thinkingLevel ? wanted.replace(/:\w+\s*$/, "") : wanted).trim().toLowerCase();
   const prefix = `${model.provider.toLowerCase()}/`;
-  const fragment = spelled.startsWith(prefix) ? spelled.slice(prefix.length) : spelled;
-  if ([fragment, spelled].includes(model.id.toLowerCase())) return describe(runtime, model, thinkingLevel);
+  const fragment = typedName.startsWith(prefix) ? typedName.slice(prefix.length) : typedName;
+  if ([fragment, typedName].includes(model.id.toLowerCase())) return describe(runtime, model, thinkingLevel);
 
-  if (!matches(model, fragment)) return unknown(wanted, usable);
-  const inScope = usable.filter((other) => fragment === spelled || other.provider === model.provider);
-  const rivals = inScope.filter((other) => matches(other, fragment) && !isVariantOf(other, model));
-  if (rivals.length === 0) return describe(runtime, model, thinkingLevel);
-  const names = [model, ...rivals].map(nameOf);
+  if (!matches(model, fragment)) return unknownModel(wanted, usable);
+  const inScope = usable.filter((other) => fragment === typedName || other.provider === model.provider);
+  const otherMatches = inScope.filter((other) => matches(other, fragment) && !isVariantOf(other, model));
+  if (otherMatches.length === 0) return describe(runtime, model, thinkingLevel);
+  const names = [model, ...otherMatches].map(nameOf);
   const listed = `${names.slice(0, 6).join(", ")}${names.length > 6 ? ", …" : ""}`;
   return { error: `Model "${wanted}" is ambiguous: ${listed}. Name one of them.` };
 }
 
-/** A number must match whole: `m-1` is not a way to say `m-10`. */
+/** Matches a part of a model's id or name, but not a part of a number: `m-1` does not match `m-10`. */
 function matches(model: AnyModel, fragment: string): boolean {
   return [model.id, model.name].some((text) => {
     const index = text.toLowerCase().indexOf(fragment);
@@ -67,9 +69,9 @@ function isVariantOf(other: AnyModel, model: AnyModel): boolean {
   return words(model.id).every((word) => word === "latest" || words(other.id).includes(word));
 }
 
-function unknown(wanted: string, usable: readonly AnyModel[]): ModelAnswer {
+function unknownModel(wanted: string, usable: readonly AnyModel[]): ModelAnswer {
   const names = usable.flatMap((model) => [nameOf(model), model.id]);
-  const hint = usable.length === 0 ? ` Pi has no login. ${LOG_IN}` : didYouMean(wanted, names);
+  const hint = usable.length === 0 ? ` ${NO_LOGIN}` : didYouMean(wanted, names);
   return { error: `There is no model "${wanted}".${hint || ' "pi --list-models" lists them.'}` };
 }
 

@@ -19,17 +19,17 @@ export interface HostPi {
   settings(): SettingsManager;
 }
 
-export function borrowPi(context: ExtensionContext, agentDir: string): HostPi {
+export function hostPiOf(context: ExtensionContext, agentDir: string): HostPi {
   if (compareVersions(VERSION, OLDEST_PI) < 0) {
     throw new Error(`This is Pi ${VERSION}, and Deputy needs ${OLDEST_PI} or newer. Run "pi update".`);
   }
-  // A private field, and the only way to the providers of extensions that Pi does not export, such as llama.cpp.
+  // `runtime` is private, but it is the only way to reach the providers that extensions add, such as llama.cpp.
   const { runtime } = context.modelRegistry as unknown as { runtime?: ModelRuntime };
   if (!runtime) throw new Error(`Pi ${VERSION} hides its model runtime from this Deputy. Update pi-deputy.`);
 
   const trust = { projectTrusted: context.isProjectTrusted() };
   const saved = SettingsManager.create(context.cwd, agentDir, trust);
-  // Warming a cache spends money on a worker that is about to end, steers should arrive together, and Deputy retries.
+  // Workers end soon, so cache warming wastes money. Steers should arrive together. Deputy does its own retries.
   const forWorkers = {
     cacheWarming: "off",
     steeringMode: "all",

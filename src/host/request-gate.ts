@@ -23,9 +23,9 @@ type Stream = ModelRuntime["streamSimple"];
 type Context = Parameters<Stream>[1];
 type Options = NonNullable<Parameters<Stream>[2]>;
 
-const PULSE_MS = 250;
+const DRAFT_INTERVAL_MS = 250;
 const DRAFT_CHARS = 4000;
-const EVENTS_IN_A_ROW = 100;
+const EVENTS_PER_YIELD = 100;
 
 interface Call {
   ask: number;
@@ -37,32 +37,32 @@ interface Call {
 }
 
 /**
- * Stands between one session and its providers. Each request waits for the service's word, and each failure is reported
- * and tried again as the service says, on this model or the next. So the session sees one reply for one request,
- * however many tries it took, and no tool can run twice.
+ * Sits between one session and its providers. Each request waits for the service's permission, and the service decides
+ * whether a failure is retried and on which model. The session sees one reply per request, however many tries it took,
+ * so no tool runs twice.
  */
 export class RequestGate {
-  /** For the session, in place of the host's own. */
+  /** The runtime to give the session. It sends model requests through this gate. */
   readonly runtime: ModelRuntime;
   session: AgentSession | undefined;
-  /** Of every request, failed ones and summaries included. */
+  /** The cost of all requests, including failed ones and summaries. */
   cost = 0;
-  /** Of the last request that was answered. */
+  /** The timing of the last answered request. */
   timing: Timing | undefined;
-  readonly #real: ModelRuntime;
+  readonly #hostRuntime: ModelRuntime;
   readonly #spec: AttemptSpec;
-  readonly #tell: (news: RequestUpdate) => void;
+  readonly #report: (update: RequestUpdate) => void;
   readonly #waiting = new Map<number, (order: RequestOrder | undefined) => void>();
   #choice: number;
   #lastAsk = 0;
 
-  constructor(real: ModelRuntime, spec: AttemptSpec, tell: (news: RequestUpdate) => void) {
-    this.#real = real;
+  constructor(hostRuntime: ModelRuntime, spec: AttemptSpec, report: (update: RequestUpdate) => void) {
+    this.#hostRuntime = hostRuntime;
     this.#spec = spec;
-    this.#tell = tell;
+    this.#report = report;
     this.#choice = spec.choice;
     const stream: Stream = (model, context, options) => this.#stream(model, context, options ?? {});
-    this.runtime = new Proxy(real, {
+    this.runtime = new Proxy(hostRuntime, {
       get(target, name) {
         const value = Reflect.get(target, name);
         return name === "streamSimple" ? stream : typeof value === "function" ? value.bind(target) : value;
@@ -77,9 +77,9 @@ export class RequestGate {
   #stream(model: Model<Api>, context: Context, options: Options): AssistantMessageEventStream {
     const selected = this.session?.model;
     const isSelected = selected !== undefined && nameOf(selected) === nameOf(model);
-    const isVirtual = selected !== undefined && !this.#real.getPhysicalModel(selected.provider, selected.id);
-    // An extension that asks some other model does so on its own account.
-    if (!isSelected && !isVirtual) return this.#real.streamSimple(model, context, options);
+    const isVirtual = selected !== undefined && !this.#hostRuntime.getPhysicalModel(selected.provider, selected.id);
+    // An extension's request to another model bypasses the scheduler.
+    if (!isSelected && !isVirtual) return this.#hostRuntime.streamSimple(model, context, options);
 
     const call = {
       ask: ++this.#lastAsk,
@@ -91,8 +91,8 @@ export class RequestGate {
     };
     const summary = options.sessionId !== this.session?.sessionId;
     const routed = nameOf(model) === this.#spec.plan.chain[this.#choice]?.model ? undefined : nameOf(model);
-    this.#tell({ type: "request", ask: call.ask, summary, routed });
-    void this.#serve(call).then((message) => {
+    this.#report({ type: "request", ask: call.ask, summary, routed });
+    void this.#sendWithRetries(call).then((message) => {
       const { stopReason: reason } = message;
       const failed = reason === "error" || reason === "aborted";
       call.output.push(
@@ -102,22 +102,22 @@ export class RequestGate {
     return call.output;
   }
 
-  async #serve(call: Call): Promise<AssistantMessage> {
+  async #sendWithRetries(call: Call): Promise<AssistantMessage> {
     const { ask, options } = call;
     let lastFailed: AssistantMessage | undefined;
     for (;;) {
       const order = await this.#nextOrder(ask, options.signal);
-      if (!order) this.#tell({ type: "settled", ask, result: "dropped", usage: usageOf(undefined) });
+      if (!order) this.#report({ type: "settled", ask, result: "dropped", usage: usageOf(undefined) });
       if (order?.type !== "send")
-        return unanswered(lastFailed ?? call.model, order ? "error" : "aborted", order?.error);
+        return failedReply(lastFailed ?? call.model, order ? "error" : "aborted", order?.error);
 
-      const { message, failure } = await this.#try(call, order);
+      const { message, failure } = await this.#sendOnce(call, order);
       const usage = usageOf(message.usage);
       this.cost += usage.cost;
       const aborted = failure !== undefined && options.signal?.aborted === true;
-      this.#tell({ type: "settled", ask, result: aborted ? "dropped" : (failure ?? "served"), usage });
+      this.#report({ type: "settled", ask, result: aborted ? "dropped" : (failure ?? "served"), usage });
       if (!failure) return message;
-      if (aborted) return unanswered(message, "aborted");
+      if (aborted) return failedReply(message, "aborted");
       lastFailed = message;
     }
   }
@@ -126,16 +126,16 @@ export class RequestGate {
   async #nextOrder(ask: number, signal: AbortSignal | undefined): Promise<RequestOrder | undefined> {
     if (signal?.aborted) return undefined;
     const { promise, resolve } = Promise.withResolvers<RequestOrder | undefined>();
-    const giveUp = (): void => resolve(undefined);
-    signal?.addEventListener("abort", giveUp);
+    const onAbort = (): void => resolve(undefined);
+    signal?.addEventListener("abort", onAbort);
     this.#waiting.set(ask, resolve);
     const order = await promise;
     this.#waiting.delete(ask);
-    signal?.removeEventListener("abort", giveUp);
+    signal?.removeEventListener("abort", onAbort);
     return order;
   }
 
-  async #try(
+  async #sendOnce(
     call: Call,
     order: RequestOrder & { type: "send" },
   ): Promise<{ message: AssistantMessage; failure?: Failure }> {
@@ -159,22 +159,23 @@ export class RequestGate {
     // Pi parses all that has arrived without a break, so a flood of tokens would stall the host's other workers.
     const onProviderStreamEvent: Options["onProviderStreamEvent"] = async (data, model) => {
       await call.options.onProviderStreamEvent?.(data, model);
-      if (++events % EVENTS_IN_A_ROW === 0) await nextTurn();
+      events++;
+      if (events % EVENTS_PER_YIELD === 0) await nextTurn();
     };
     const exchange = async (): Promise<AssistantMessage> => {
-      await this.#moveTo(order.choice, call);
+      await this.#switchModel(order.choice, call);
       const signal = call.options.signal ? AbortSignal.any([call.options.signal, stop.signal]) : stop.signal;
-      const stream = this.#real.streamSimple(call.model, call.context, {
+      const stream = this.#hostRuntime.streamSimple(call.model, call.context, {
         ...call.options,
         signal,
         onResponse,
         onProviderStreamEvent,
         maxRetries: 0,
       });
-      return await this.#listen(call, stream, watchdog);
+      return await this.#readStream(call, stream, watchdog);
     };
     const message = await Promise.race([silence.promise, exchange()]).catch((error) =>
-      unanswered(call.model, "error", messageOf(error)),
+      failedReply(call.model, "error", messageOf(error)),
     );
     clearTimeout(watchdog);
 
@@ -183,11 +184,15 @@ export class RequestGate {
     return { message, failure: { ...seen, piSays, text: clip(message.errorMessage ?? "The request failed.", 2000) } };
   }
 
-  /** Keep-alives never become events, so only real tokens hold the watchdog off. */
-  async #listen(call: Call, stream: AssistantMessageEventStream, watchdog: NodeJS.Timeout): Promise<AssistantMessage> {
-    // Only extensions look at a reply while it streams. Sparing the others saves work for every token.
+  /** Only real tokens reset the silence watchdog, because keep-alives do not become events. */
+  async #readStream(
+    call: Call,
+    stream: AssistantMessageEventStream,
+    watchdog: NodeJS.Timeout,
+  ): Promise<AssistantMessage> {
+    // Forward stream events only if extensions are loaded. Nothing else reads them, and they cost time per token.
     const isWatched = selectsAny(this.#spec.plan.extensions);
-    let pulse: NodeJS.Timeout | undefined;
+    let draftTimer: NodeJS.Timeout | undefined;
     const sentAt = Date.now();
     let firstTokenAt: number | undefined;
     for await (const event of stream) {
@@ -196,24 +201,24 @@ export class RequestGate {
       call.hasStarted = true;
       if (event.type === "start") continue;
       watchdog.refresh();
-      if (!firstTokenAt) this.#tell({ type: "heard", ask: call.ask, draft: "" });
+      if (!firstTokenAt) this.#report({ type: "heard", ask: call.ask, draft: "" });
       firstTokenAt ??= Date.now();
-      // Pi goes on filling in this same message.
+      // Pi keeps appending to this object, so the timer sees the latest text.
       const { partial } = event;
-      pulse ??= setTimeout(() => {
-        pulse = undefined;
-        this.#tell({ type: "heard", ask: call.ask, draft: textIn(partial.content).slice(-DRAFT_CHARS) });
-      }, PULSE_MS);
+      draftTimer ??= setTimeout(() => {
+        draftTimer = undefined;
+        this.#report({ type: "heard", ask: call.ask, draft: textIn(partial.content).slice(-DRAFT_CHARS) });
+      }, DRAFT_INTERVAL_MS);
     }
-    clearTimeout(pulse);
+    clearTimeout(draftTimer);
     this.timing = firstTokenAt ? { firstTokenMs: firstTokenAt - sentAt, totalMs: Date.now() - sentAt } : undefined;
     return await stream.result();
   }
 
-  async #moveTo(choice: number, call: Call): Promise<void> {
+  async #switchModel(choice: number, call: Call): Promise<void> {
     const wanted = this.#spec.plan.chain[choice];
     if (!wanted || !this.session || (choice === this.#choice && choice === this.#spec.choice)) return;
-    const model = findModel(this.#real, wanted.model);
+    const model = findModel(this.#hostRuntime, wanted.model);
     if (!model) throw new Error(`Pi has no such model: ${wanted.model}`);
     if (choice !== this.#choice) {
       await this.session.setModel(model);
@@ -228,8 +233,8 @@ export class RequestGate {
   }
 }
 
-/** A reply that did not come. It keeps what a failed one had said, but not its usage, which has been reported already. */
-function unanswered(
+/** A reply for a failed request. It keeps any partial content, but not the usage, which was reported already. */
+function failedReply(
   from: Model<Api> | AssistantMessage,
   stopReason: "error" | "aborted",
   errorMessage?: string,

@@ -5,13 +5,13 @@ import { type Claim, type Pool, poolsOf, Tally } from "./pools.ts";
 
 const MAX_PARALLEL = "composition.maxParallel";
 
-/** A run, as far as the scheduler cares. */
+/** What the scheduler needs to know about a run. */
 export interface Demand {
   caller: string;
   /** Equal for runs that log in to their providers with the same credentials. */
   account: string;
   chain: string[];
-  /** The place in the chain of the model that it is on. It only moves forward. */
+  /** The index in `chain` of the run's current model. It only increases. */
   choice: number;
   pool?: string;
   project?: ProjectLimits;
@@ -19,13 +19,13 @@ export interface Demand {
   retry: Retry;
 }
 
-/** Why a run is not on a model of its chain. */
+/** Why a run left or skipped a model of its chain. */
 export interface LeaveReason {
   cause: string;
   error: string;
 }
 
-/** The limits, and all that is in use. */
+/** The pools' limits and their current use. */
 export class Capacity {
   readonly runs = new Tally();
   readonly requests = new Tally();
@@ -34,12 +34,12 @@ export class Capacity {
   /** Why no run may start, such as a lack of memory. */
   shortage: string | undefined;
   #configured: PoolRules = {};
-  #set: PoolRules = {};
+  #overrides: PoolRules = {};
   #pools = new Map<string, Pool[]>();
 
   setRules(configured: PoolRules, setByCommand: PoolRules): void {
     this.#configured = configured;
-    this.#set = setByCommand;
+    this.#overrides = setByCommand;
     this.#pools = new Map();
   }
 
@@ -51,7 +51,7 @@ export class Capacity {
 
   poolsIn(project: ProjectLimits | undefined): Pool[] {
     const key = JSON.stringify(project ?? null);
-    const pools = this.#pools.get(key) ?? poolsOf(this.#configured, this.#set, project);
+    const pools = this.#pools.get(key) ?? poolsOf(this.#configured, this.#overrides, project);
     this.#pools.set(key, pools);
     return pools;
   }
@@ -64,7 +64,7 @@ export class Capacity {
     return [...pools, { name: MAX_PARALLEL, runs: demand.maxParallel, byModel: false, covers }];
   }
 
-  /** What a run would wait for, to get a place in each of these pools. */
+  /** Describes the first of the pools that is at its run limit, if any. */
   lackOfPlace(pools: Pool[]): string | undefined {
     const full = pools.find((pool) => pool.runs !== undefined && this.runs.sum(pool) >= pool.runs);
     return full && `a free slot: ${settingOf(full)} allows ${plural(full.runs ?? 0, "run")} at once`;
@@ -77,21 +77,23 @@ export class Capacity {
     );
   }
 
-  /** The first model from `from` on that nothing speaks against. */
-  firstSoundChoice(demand: Demand, from: number, now: number): number | undefined {
-    const index = demand.chain.findIndex((model, place) => place >= from && !this.objection(demand, model, now));
+  /** The first model from index `from` on that has budget left and is not cooling down. */
+  firstUsableChoice(demand: Demand, from: number, now: number): number | undefined {
+    const index = demand.chain.findIndex(
+      (model, position) => position >= from && !this.reasonToSkip(demand, model, now),
+    );
     return index < 0 ? undefined : index;
   }
 
-  /** The model to take from `from` on: a sound one, or else one that is merely cooling down. */
+  /** Like `firstUsableChoice`, but settles for a model that is cooling down if there is no other. */
   bestChoice(demand: Demand, from: number, now: number): number | undefined {
     const affordable = (): number =>
-      demand.chain.findIndex((model, place) => place >= from && !this.spentBudget(this.poolsFor(demand, model)));
-    const index = this.firstSoundChoice(demand, from, now) ?? affordable();
+      demand.chain.findIndex((model, position) => position >= from && !this.spentBudget(this.poolsFor(demand, model)));
+    const index = this.firstUsableChoice(demand, from, now) ?? affordable();
     return index < 0 ? undefined : index;
   }
 
-  objection(demand: Demand, model: string, now: number): LeaveReason | undefined {
+  reasonToSkip(demand: Demand, model: string, now: number): LeaveReason | undefined {
     return this.spentBudget(this.poolsFor(demand, model)) ?? this.models.get(model)?.cooldown(now, demand.account);
   }
 }
@@ -105,7 +107,7 @@ export function modelOf(demand: Demand, choice = demand.choice): string {
   return demand.chain[choice] ?? "";
 }
 
-/** Equal for demands that the same things hold up. */
+/** A key that is equal for runs that wait for the same things. */
 export function laneOf({ account, chain, choice, pool, project }: Demand): string {
   return JSON.stringify([account, chain, choice, pool, project]);
 }

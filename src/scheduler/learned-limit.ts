@@ -1,9 +1,9 @@
-const MAX_PATIENCE = 64;
+const MAX_ROUNDS_PER_PROBE = 64;
 
-/** How things stood when a request was sent. */
-export interface Departure {
+/** One request's slot, with the model's state at the moment when the request was sent. */
+export interface Slot {
   /** The requests in flight, this one among them. */
-  level: number;
+  concurrency: number;
   successes: number;
   limit: number | undefined;
 }
@@ -14,57 +14,60 @@ export class LearnedLimit {
   limit: number | undefined;
   inFlight = 0;
   #successes = 0;
-  /** The highest level at which a request has been served. */
-  #proven: number;
+  /** The highest concurrency at which a request has succeeded. */
+  #provenConcurrency: number;
   #refusalsInARow = 0;
   #successesAtLimit = 0;
   /** How many rounds of successes come before the next probe. */
-  #patience = 1;
+  #roundsPerProbe = 1;
   #step = 1;
   #probing = false;
 
   constructor(remembered?: number) {
     this.limit = remembered;
-    this.#proven = remembered ?? 0;
+    this.#provenConcurrency = remembered ?? 0;
   }
 
   get isFull(): boolean {
     return this.inFlight >= (this.limit ?? Infinity);
   }
 
-  depart(): Departure {
-    return { level: ++this.inFlight, successes: this.#successes, limit: this.limit };
+  acquire(): Slot {
+    return { concurrency: ++this.inFlight, successes: this.#successes, limit: this.limit };
   }
 
-  /** Called first, however the request ended. Gives how many others the model was serving meanwhile. */
-  arrive(departure: Departure): number {
-    return --this.inFlight + (this.#successes - departure.successes);
+  /** Call this before `succeeded` or `refused`. Returns how many other requests the model served meanwhile. */
+  release(slot: Slot): number {
+    return --this.inFlight + (this.#successes - slot.successes);
   }
 
   /** `inDemand`: other requests are waiting, so a higher limit would be used. */
-  succeeded(departure: Departure, inDemand: boolean): void {
+  succeeded(slot: Slot, inDemand: boolean): void {
     this.#successes++;
     this.#refusalsInARow = 0;
-    this.#proven = Math.max(this.#proven, Math.min(departure.level, this.limit ?? Infinity));
-    if (this.limit === undefined || !inDemand || ++this.#successesAtLimit < this.limit * this.#patience) return;
-    if (this.#proven < this.limit) return;
+    this.#provenConcurrency = Math.max(this.#provenConcurrency, Math.min(slot.concurrency, this.limit ?? Infinity));
+    if (this.limit === undefined || !inDemand) return;
+    this.#successesAtLimit++;
+    if (this.#successesAtLimit < this.limit * this.#roundsPerProbe || this.#provenConcurrency < this.limit) return;
 
-    // A probe that met no refusal says that the limit may be far off, so the next is bolder.
-    if (this.#probing) [this.#step, this.#patience] = [Math.min(this.#step * 2, this.limit), 1];
+    // The last probe met no refusal, so the real limit may be far higher. Double the step.
+    if (this.#probing) [this.#step, this.#roundsPerProbe] = [Math.min(this.#step * 2, this.limit), 1];
     this.limit += this.#step;
     this.#probing = true;
     this.#successesAtLimit = 0;
   }
 
-  /** `costly`: the refusal holds up every request for a while, so probes should be rarer. */
-  refused(departure: Departure, othersServed: number, costly: boolean): void {
-    // A stray refusal at a level that is known to work says nothing about the limit, and nor does one that met no others.
-    const isStray = ++this.#refusalsInARow < 2 && departure.level <= this.#proven;
+  /** `pausesAll`: the refusal pauses every request for a while, so probes should be rarer. */
+  refused(slot: Slot, othersServed: number, pausesAll: boolean): void {
+    this.#refusalsInARow++;
+    // Ignore a single refusal at a proven concurrency, and a refusal while no other request was being served.
+    const isStray = this.#refusalsInARow < 2 && slot.concurrency <= this.#provenConcurrency;
     if (isStray || othersServed === 0) return;
-    const ceiling = this.limit === undefined ? Infinity : this.limit - (departure.limit === this.limit ? 1 : 0);
+    const ceiling = this.limit === undefined ? Infinity : this.limit - (slot.limit === this.limit ? 1 : 0);
     this.limit = Math.max(1, Math.min(othersServed, ceiling));
-    this.#proven = Math.min(this.#proven, this.limit);
-    if (this.#probing) this.#patience = Math.min(MAX_PATIENCE, this.#patience * (costly ? 8 : 2));
+    this.#provenConcurrency = Math.min(this.#provenConcurrency, this.limit);
+    if (this.#probing)
+      this.#roundsPerProbe = Math.min(MAX_ROUNDS_PER_PROBE, this.#roundsPerProbe * (pausesAll ? 8 : 2));
     this.#probing = false;
     this.#step = 1;
     this.#successesAtLimit = 0;
@@ -73,6 +76,6 @@ export class LearnedLimit {
   forget(): void {
     this.limit = undefined;
     this.#probing = false;
-    this.#patience = 1;
+    this.#roundsPerProbe = 1;
   }
 }

@@ -2,7 +2,7 @@ import { EVERY_RUN, LOCAL, type PoolRule, type PoolRules, type ProjectLimits } f
 
 const LOCAL_MODEL = /^(ollama|llama\.cpp|lmstudio|local-[^/]*)\//i;
 
-/** What a run or a request uses. A pool counts the claims that it covers, so a new or changed pool is right at once. */
+/** What a run or request uses. Pools count claims on demand, so a change to a pool applies at once. */
 export interface Claim {
   model: string;
   pool?: string;
@@ -12,7 +12,7 @@ export interface Claim {
 
 export interface Pool extends PoolRule {
   name: string;
-  /** Whether the model decides who is in it, so that another model of a chain may be outside it. */
+  /** Whether membership depends on the model, so that falling back may leave the pool. */
   byModel: boolean;
   covers(claim: Claim): boolean;
 }
@@ -30,17 +30,19 @@ export function poolOf(name: string, rule: PoolRule): Pool {
   return { ...rule, name, byModel: true, covers: ({ model }) => pattern.test(model) };
 }
 
-/** A project's pools stand beside the user's, so they can only narrow. What was set by command wins over both. */
-export function poolsOf(configured: PoolRules, set: PoolRules, project: ProjectLimits | undefined): Pool[] {
-  const own = Object.keys({ ...configured, ...set }).map((name) => poolOf(name, { ...configured[name], ...set[name] }));
+/** A project's pools apply in addition to the user's, so they only narrow. `overrides` come from `pools set`. */
+export function poolsOf(configured: PoolRules, overrides: PoolRules, project: ProjectLimits | undefined): Pool[] {
+  const own = Object.keys({ ...configured, ...overrides }).map((name) =>
+    poolOf(name, { ...configured[name], ...overrides[name] }),
+  );
   if (!project) return own;
   const { path, maxConcurrent, pools = {} } = project;
   const cap: Pool = { name: path, runs: maxConcurrent, byModel: false, covers: (claim) => claim.project === path };
-  const projects = Object.entries(pools).map(([name, rule]) => poolOf(name, { ...rule, ...set[name] }));
+  const projects = Object.entries(pools).map(([name, rule]) => poolOf(name, { ...rule, ...overrides[name] }));
   return [...own, ...projects, ...(maxConcurrent ? [cap] : [])];
 }
 
-/** Amounts by claim. There are only as many entries as different claims. */
+/** Sums amounts by claim. */
 export class Tally {
   readonly #entries = new Map<string, { claim: Claim; amount: number }>();
 

@@ -1,47 +1,49 @@
 import { classify, type Failure, type FailureCause, LONGEST_WAIT_MS, waitOf } from "../core/run/failure.ts";
 import { type Capacity, type Demand, type LeaveReason, modelOf } from "./capacity.ts";
-import type { Departure } from "./learned-limit.ts";
-import { type ModelHealth, PATIENCE_WITH_FALLBACK_MS } from "./model-health.ts";
+import type { Slot } from "./learned-limit.ts";
+import { LONGEST_WAIT_WITH_FALLBACK_MS } from "./model-health.ts";
 
 const LONGEST_BACKOFF_MS = 60_000;
-/** Each silent try has already cost a whole silence budget. */
+/** Silence gets few retries, because each try takes the whole silence limit. */
 const MAX_SILENT_RETRIES = 2;
 const REFUSALS_TO_GIVE_UP = 10;
-/** A request that is refused this often, by a model that has served others meanwhile, is itself what is refused. */
-const REFUSALS_TO_SINGLE_OUT = 4;
+/** After this many refusals from a model that serves others, the request is at fault, not the model's capacity. */
+const REFUSALS_TO_BLAME_REQUEST = 4;
+const GATEWAY_STATUSES = [502, 503, 504];
+const REQUESTS_TO_SHOW_OUTAGE = 2;
 
-/** One reply that a worker wants, through all the tries and models that it takes. */
+/** One model request of a worker, across all its retries and fallbacks. */
 export interface Request {
   demand: Demand;
   ticket: number;
   since: number;
   /** The model that a virtual model chose for it. */
   routed?: string;
-  /** The place in the chain that the counts below are about. */
+  /** The index in the chain of the model that the counters below apply to. */
   choice: number;
   retries: number;
   silences: number;
   refusals: number;
   firstFailure?: { at: number; answers: number };
   notBefore: number;
-  /** Set while it is in flight. */
-  sent?: { model: string; departure: Departure };
+  /** Set while the request is in flight. */
+  sent?: { model: string; slot: Slot };
 }
 
 export function targetOf(request: Request): string {
   return request.routed ?? modelOf(request.demand);
 }
 
-export type Ruling =
+export type RequestAction =
   | { type: "send" }
   | { type: "wait"; waitingFor: string; until?: number }
-  | { type: "leave"; choice: number; leaving: LeaveReason }
-  /** The run goes back to the queue, where it holds nothing: its budgets are spent, or its next model has no place. */
+  | { type: "fallback"; choice: number; leaving: LeaveReason }
+  /** Requeues the run, because its budgets are spent or its next model's pool is full. */
   | { type: "park"; leaving: LeaveReason }
   | { type: "give-up"; leaving: LeaveReason };
 
-/** What becomes of a waiting request now. `seated`: its run has its place in the pools of its model. It changes nothing. */
-export function rule(request: Request, seated: boolean, capacity: Capacity, now: number): Ruling {
+/** Chooses a waiting request's next action. `hasRunSlot` is false for a run that is between models. */
+export function nextAction(request: Request, hasRunSlot: boolean, capacity: Capacity, now: number): RequestAction {
   const { demand } = request;
   const model = targetOf(request);
   const health = capacity.health(model);
@@ -50,15 +52,16 @@ export function rule(request: Request, seated: boolean, capacity: Capacity, now:
   const spent = capacity.spentBudget(pools);
   const leaving = spent ?? health.cooldown(now, demand.account);
   if (leaving) {
-    const choice = capacity[spent ? "bestChoice" : "firstSoundChoice"](demand, demand.choice + 1, now);
-    if (choice !== undefined) return { type: "leave", choice, leaving };
+    const next = demand.choice + 1;
+    const choice = spent ? capacity.bestChoice(demand, next, now) : capacity.firstUsableChoice(demand, next, now);
+    if (choice !== undefined) return { type: "fallback", choice, leaving };
     if (spent) return { type: "park", leaving };
   }
-  if (health.hopeless && request.since <= health.hopeless.at) {
-    return leaveOrGiveUp(request, { cause: "capacity", error: health.hopeless.error }, capacity, now);
+  if (health.waitTimeout && request.since <= health.waitTimeout.at) {
+    return fallBackOrGiveUp(request, { cause: "capacity", error: health.waitTimeout.error }, capacity, now);
   }
 
-  const lackOfPlace = seated
+  const lackOfPlace = hasRunSlot
     ? undefined
     : capacity.lackOfPlace(capacity.poolsFor(demand, modelOf(demand)).filter((pool) => pool.byModel));
   if (lackOfPlace) return { type: "park", leaving: { cause: "no-place", error: `It waits for ${lackOfPlace}` } };
@@ -66,13 +69,13 @@ export function rule(request: Request, seated: boolean, capacity: Capacity, now:
     return { type: "wait", waitingFor: `${model}, which is refusing requests`, until: health.pausedUntil };
   if (health.slots.isFull) {
     const waitingFor = `a request slot: ${model} serves ${health.slots.limit} at once`;
-    // The requests that hold the slots may have stalled.
+    // The requests that hold the slots may have stalled, so fall back if the model keeps refusing.
     const choice =
-      health.unheardSince === undefined ? undefined : capacity.firstSoundChoice(demand, demand.choice + 1, now);
+      health.refusingSince === undefined ? undefined : capacity.firstUsableChoice(demand, demand.choice + 1, now);
     if (choice === undefined) return { type: "wait", waitingFor };
-    const until = Math.max(health.unheardSince ?? 0, request.since) + PATIENCE_WITH_FALLBACK_MS;
+    const until = Math.max(health.refusingSince ?? 0, request.since) + LONGEST_WAIT_WITH_FALLBACK_MS;
     const stalled = { cause: "capacity", error: "It refused requests, and sent no token to any other." };
-    return now < until ? { type: "wait", waitingFor, until } : { type: "leave", choice, leaving: stalled };
+    return now < until ? { type: "wait", waitingFor, until } : { type: "fallback", choice, leaving: stalled };
   }
 
   for (const pool of pools) {
@@ -80,7 +83,7 @@ export function rule(request: Request, seated: boolean, capacity: Capacity, now:
       return { type: "wait", waitingFor: `a request slot: pool ${pool.name} allows ${pool.requests} at once` };
     }
     if (pool.dailyCost === undefined) continue;
-    // Requests in flight are about to cost something too. One of unknown cost goes alone.
+    // Count the estimated cost of requests in flight. With no estimate yet, only one request is sent at a time.
     const pending = capacity.requests.sum(pool, (claim) => capacity.health(claim.model).dearestRequest ?? Infinity);
     if (capacity.spend.sum(pool) + pending >= pool.dailyCost) {
       return { type: "wait", waitingFor: `the cost of other requests in pool ${pool.name}` };
@@ -89,79 +92,78 @@ export function rule(request: Request, seated: boolean, capacity: Capacity, now:
   return { type: "send" };
 }
 
-export type Reaction =
-  { type: "retry"; cause: FailureCause; delayMs: number } | Extract<Ruling, { type: "leave" | "give-up" }>;
+export type FailureAction =
+  { type: "retry"; cause: FailureCause; delayMs: number } | Extract<RequestAction, { type: "fallback" | "give-up" }>;
 
-/** Learns from a failure, and says what the request does next. `jitter` is between 0 and 1. */
-export function react(
+/** Updates the model's health after a failure, and chooses the request's next action. `jitter` is from 0 to 1. */
+export function handleFailure(
   request: Request,
-  failed: { model: string; departure: Departure; othersServed: number; failure: Failure },
+  failed: { model: string; slot: Slot; othersServed: number; failure: Failure },
   capacity: Capacity,
   now: number,
   jitter: number,
-): Reaction {
-  const { model, departure, othersServed, failure } = failed;
+): FailureAction {
+  const { model, slot, othersServed, failure } = failed;
   const { demand } = request;
   const health = capacity.health(model);
-  const cause = isOutage(request, failure, health) ? "capacity" : classify(failure, othersServed > 0);
+  // If a model that has worked gives gateway errors to several requests, it is down for a while, not broken.
+  const isGatewayError = GATEWAY_STATUSES.includes(failure.status ?? 0) && health.answers > 0;
+  if (isGatewayError && health.gatewayFailures.size < REQUESTS_TO_SHOW_OUTAGE) health.gatewayFailures.add(request);
+  const isOutage = isGatewayError && health.gatewayFailures.size >= REQUESTS_TO_SHOW_OUTAGE;
+  const cause = isOutage ? "capacity" : classify(failure, othersServed > 0);
   const leaving = { cause: failure.silent ? "silence" : cause, error: failure.text };
   const waitMs = waitOf(failure);
   request.firstFailure ??= { at: now, answers: health.answers };
   const failingFor = now - request.firstFailure.at;
 
-  const hasFallback = capacity.firstSoundChoice(demand, demand.choice + 1, now) !== undefined;
+  const hasFallback = capacity.firstUsableChoice(demand, demand.choice + 1, now) !== undefined;
 
-  // Pi compacts the conversation and asks again.
+  // On overflow, Pi compacts the conversation and sends a new request.
   if (cause === "overflow") return { type: "give-up", leaving };
 
   if (cause === "capacity") {
     health.refusals++;
-    const isSingledOut = ++request.refusals >= REFUSALS_TO_SINGLE_OUT && health.answers > request.firstFailure.answers;
-    if (isSingledOut) {
-      request.notBefore =
-        now +
-        Math.max(waitMs ?? 0, Math.min(LONGEST_BACKOFF_MS, 250 * 2 ** (request.refusals - REFUSALS_TO_SINGLE_OUT)));
+    request.refusals++;
+    const isRequestAtFault =
+      request.refusals >= REFUSALS_TO_BLAME_REQUEST && health.answers > request.firstFailure.answers;
+    if (isRequestAtFault) {
+      const backoff = Math.min(LONGEST_BACKOFF_MS, 250 * 2 ** (request.refusals - REFUSALS_TO_BLAME_REQUEST));
+      request.notBefore = now + Math.max(waitMs ?? 0, backoff);
     } else {
-      health.slots.refused(departure, othersServed, Boolean(waitMs));
+      health.slots.refused(slot, othersServed, Boolean(waitMs));
       health.refused({ error: failure.text, waitMs, alone: othersServed === 0 }, now, jitter);
     }
-    const patience = isSingledOut && hasFallback ? PATIENCE_WITH_FALLBACK_MS : LONGEST_WAIT_MS;
-    if (request.refusals < REFUSALS_TO_GIVE_UP || failingFor < patience) {
+    const longestWaitMs = isRequestAtFault && hasFallback ? LONGEST_WAIT_WITH_FALLBACK_MS : LONGEST_WAIT_MS;
+    if (request.refusals < REFUSALS_TO_GIVE_UP || failingFor < longestWaitMs) {
       return { type: "retry", cause, delayMs: Math.round(Math.max(now, health.pausedUntil, request.notBefore) - now) };
     }
   } else if (cause === "transient") {
     const { maxRetries, baseDelayMs } = demand.retry;
     const backoff = Math.min(LONGEST_BACKOFF_MS, baseDelayMs * 2 ** request.retries) * (1 - jitter / 2);
     const delayMs = Math.round(Math.max(backoff, waitMs ?? 0));
-    const tooSlow = hasFallback && failingFor + delayMs > PATIENCE_WITH_FALLBACK_MS;
+    const tooSlow = hasFallback && failingFor + delayMs > LONGEST_WAIT_WITH_FALLBACK_MS;
     if (failure.silent) request.silences++;
-    if (request.retries++ < maxRetries && request.silences <= MAX_SILENT_RETRIES && !tooSlow) {
+    request.retries++;
+    if (request.retries <= maxRetries && request.silences <= MAX_SILENT_RETRIES && !tooSlow) {
       request.notBefore = now + delayMs;
       return { type: "retry", cause, delayMs };
     }
   }
 
-  // The refusals that led up to a spent quota were not about a limit after all.
+  // The refusals before a spent quota were not about concurrency, so forget the limit learned from them.
   if (cause === "quota") health.slots.forget();
-  // If other requests have succeeded meanwhile, the fault lies with this one.
+  // Cool the model down only if no other request has succeeded meanwhile.
   if (othersServed === health.slots.inFlight) health.coolDown(cause, failure.text, demand.account, now, waitMs);
-  return leaveOrGiveUp(request, leaving, capacity, now);
+  return fallBackOrGiveUp(request, leaving, capacity, now);
 }
 
-/** A model that was working and now turns several requests away at its gateway is down for a while, not broken. */
-function isOutage(request: Request, { status }: Failure, health: ModelHealth): boolean {
-  if (![502, 503, 504].includes(status ?? 0) || health.answers === 0) return false;
-  if (health.turnedAway.size < 2) health.turnedAway.add(request);
-  return health.turnedAway.size >= 2;
-}
-
-function leaveOrGiveUp(
+function fallBackOrGiveUp(
   { demand }: Request,
   leaving: LeaveReason,
   capacity: Capacity,
   now: number,
-): Extract<Ruling, { type: "leave" | "give-up" }> {
+): Extract<RequestAction, { type: "fallback" | "give-up" }> {
   const next = demand.choice + 1;
   if (next >= demand.chain.length) return { type: "give-up", leaving };
-  return { type: "leave", choice: capacity.bestChoice(demand, next, now) ?? next, leaving };
+  return { type: "fallback", choice: capacity.bestChoice(demand, next, now) ?? next, leaving };
 }

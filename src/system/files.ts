@@ -4,6 +4,15 @@ import { decodeText } from "../core/text/text.ts";
 
 const MAX_FILE_BYTES = 1024 * 1024;
 
+/** Returns `fallback` if `work` throws. For files and processes that may vanish or be unreadable at any moment. */
+export function tryOr<Fallback, T>(fallback: Fallback, work: () => T): T | Fallback {
+  try {
+    return work();
+  } catch {
+    return fallback;
+  }
+}
+
 /** The text of a small file, or undefined where there is none. */
 export function readSmallFile(path: string): string | undefined {
   try {
@@ -18,7 +27,7 @@ export function readSmallFile(path: string): string | undefined {
   }
 }
 
-/** Makes a reader that parses a file again only when it has changed. Each run reads every agent file. */
+/** Returns a reader that parses a file again only when the file has changed. */
 export function cachedReader<T>(parse: (text: string, path: string) => T): (path: string) => T | undefined {
   const cache = new Map<string, { stamp: string; value: T }>();
   return (path) => {
@@ -34,7 +43,7 @@ export function cachedReader<T>(parse: (text: string, path: string) => T): (path
   };
 }
 
-/** Changes whenever the file does. Empty when there is no such file. */
+/** A fingerprint that changes whenever the file does. It is empty for a missing file. */
 export function stampOf(path: string): string {
   try {
     const stats = statSync(path, { throwIfNoEntry: false });
@@ -44,11 +53,5 @@ export function stampOf(path: string): string {
   }
 }
 
-/** One of Pi's own JSON files. Pi reports its own broken files; here they count as empty. */
-export const readPiJson = cachedReader((text): Record<string, unknown> => {
-  try {
-    return Object(JSON.parse(text));
-  } catch {
-    return {};
-  }
-});
+/** Reads one of Pi's JSON files. A broken file counts as empty, because Pi reports that itself. */
+export const readPiJson = cachedReader((text): Record<string, unknown> => tryOr({}, () => Object(JSON.parse(text))));

@@ -2,7 +2,7 @@ import { createInterface } from "node:readline";
 import type { Readable, Writable } from "node:stream";
 import { parseJsonLine, toJsonLine } from "../core/json-lines.ts";
 
-/** A last line that was torn by the writer's death is dropped. */
+/** Calls `handle` for each JSON line. An incomplete last line, left by a writer that died, is dropped. */
 export function onJsonLine<T>(input: Readable, handle: (value: T) => void): void {
   createInterface({ input, crlfDelay: Infinity })
     .on("error", () => input.destroy())

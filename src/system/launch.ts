@@ -7,7 +7,7 @@ import { DeputyError } from "../core/errors.ts";
 import type { StatePaths } from "./locations.ts";
 import type { Release } from "./release.ts";
 
-/** What a new service prints before it closes its standard output. Anything else is why it could not start. */
+/** A new service prints one of these and closes its standard output. Any other output is an error message. */
 export const SERVICE_READY = "ready";
 export const SERVICE_TAKEN = "taken";
 
@@ -32,9 +32,9 @@ export async function launchService(release: Release, paths: StatePaths, handove
   closeSync(log);
   await once(child, "spawn");
   child.stdin?.on("error", () => {}).end(JSON.stringify(handover));
-  const said = child.stdout ? await text(child.stdout) : "";
+  const output = child.stdout ? await text(child.stdout) : "";
   child.unref();
-  if (said !== SERVICE_READY && said !== SERVICE_TAKEN) {
-    throw new DeputyError(said || `The service could not start. See ${paths.log}.`, "service");
+  if (output !== SERVICE_READY && output !== SERVICE_TAKEN) {
+    throw new DeputyError(output || `The service could not start. See ${paths.log}.`, "service");
   }
 }

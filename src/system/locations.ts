@@ -26,7 +26,7 @@ export function extraCertificatesOf({ env, cwd }: { env: Variables; cwd: string 
   return path && existsSync(path) ? path : undefined;
 }
 
-/** In the state folder: what the service has to tell the user, until the command line has shown it. */
+/** A file in the state folder that holds the service's notice for the user until the command line shows it. */
 export const NOTICE_FILE = "notice.txt";
 
 export interface StatePaths {

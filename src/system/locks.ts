@@ -1,27 +1,27 @@
-const tails = new Map<string, Promise<unknown>>();
-const waiting = new Map<string, Promise<unknown>>();
+const queueTails = new Map<string, Promise<unknown>>();
+const notStarted = new Map<string, Promise<unknown>>();
 
-/** Runs `work` after all earlier work under the same key, or under any of several. */
+/** Runs `work` after all earlier work that was locked on any of the same keys. */
 export function withLock<T>(key: string | string[], work: () => Promise<T>): Promise<T> {
   const keys = [key].flat();
-  const result = Promise.all(keys.map((one) => tails.get(one))).then(work);
+  const result = Promise.all(keys.map((one) => queueTails.get(one))).then(work);
   const tail = result
     .catch(() => {})
     .then(() => {
-      for (const one of keys) if (tails.get(one) === tail) tails.delete(one);
+      for (const one of keys) if (queueTails.get(one) === tail) queueTails.delete(one);
     });
-  for (const one of keys) tails.set(one, tail);
+  for (const one of keys) queueTails.set(one, tail);
   return result;
 }
 
-/** The same, but callers share work that has not begun yet, whose result is then fresh for all of them. */
+/** Like `withLock`, but callers share work that has not started yet, so the result is fresh for all of them. */
 export function coalesce<T>(key: string, work: () => Promise<T>): Promise<T> {
   const shared =
-    waiting.get(key) ??
+    notStarted.get(key) ??
     withLock(key, () => {
-      waiting.delete(key);
+      notStarted.delete(key);
       return work();
     });
-  waiting.set(key, shared);
+  notStarted.set(key, shared);
   return shared as Promise<T>;
 }

@@ -23,7 +23,7 @@ export function isNewer(a: Release, b: Release): boolean {
   return (compareVersions(a.version, b.version) || a.builtAt - b.builtAt) > 0;
 }
 
-/** A standalone Pi is its own program, and cannot run the service. */
+/** In a standalone Pi, `process.execPath` is Pi itself and cannot run the service. */
 function nodeProgram(): string {
   const isStandalone = process.versions.bun || process.getBuiltinModule("node:sea").isSea();
   return isStandalone ? "node" : process.execPath;

@@ -5,8 +5,8 @@ import { findProgram } from "./programs.ts";
 const REWRITE_LIMIT_MS = 2000;
 
 /**
- * The command as `rtk rewrite` would have it. That exits 0 or 3 with a rewrite; on anything else, and where there is no
- * rtk, the command stays as it is.
+ * Rewrites a command with `rtk rewrite`, which exits 0 or 3 on success. If rtk is missing or fails, the command is
+ * returned unchanged.
  */
 export function throughRtk(command: string, env: Partial<Variables>, cwd: string): Promise<string> {
   const rtk = env.RTK_DISABLED === "1" || command.includes("\0") ? undefined : findProgram("rtk", env.PATH, cwd);

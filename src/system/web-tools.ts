@@ -12,11 +12,11 @@ import { currentRelease } from "./release.ts";
 
 const PAGE_CHARS = 20_000;
 const DOCUMENTS_KEPT = 4;
-/** For all of a call: a slow server, each fallback, and a page that is hard to parse. */
+/** The time limit for a whole call, including fallbacks and parsing. */
 const CALL_LIMIT_MS = 60_000;
 
-/** Each call is a process of its own, so that no page can stall or swell a Pi. */
-async function ask(
+/** Each call gets its own process, so that no page can block Pi or fill its memory. */
+async function runWebProcess(
   request: WebRequest,
   env: Partial<Variables>,
   signal?: AbortSignal,
@@ -36,7 +36,7 @@ async function ask(
   return reply;
 }
 
-/** In the shape of Pi's tool definitions, for the owner and for workers alike. */
+/** The web tools as Pi tool definitions, for both the owner and workers. */
 export function webTools(settings: SearchSettings, env: Partial<Variables>): { name: string }[] {
   const documents = new Map<string, { source: string; text: string }>();
   const search = {
@@ -49,7 +49,7 @@ export function webTools(settings: SearchSettings, env: Partial<Variables>): { n
       required: ["query"],
     },
     async execute(_call: string, { query, count }: { query: string; count?: number }, signal?: AbortSignal) {
-      const found = await ask(
+      const found = await runWebProcess(
         { query, count: Math.max(1, Math.min(20, Math.floor(count || 8))), settings },
         env,
         signal,
@@ -69,7 +69,7 @@ export function webTools(settings: SearchSettings, env: Partial<Variables>): { n
     async execute(_call: string, { url, page: asked }: { url: string; page?: number }, signal?: AbortSignal) {
       const page = Math.max(1, Math.floor(asked || 1));
       // Later pages come from the same version of the document as the first.
-      const document = (page > 1 && documents.get(url)) || (await ask({ url }, env, signal));
+      const document = (page > 1 && documents.get(url)) || (await runWebProcess({ url }, env, signal));
       documents.set(url, document);
       for (const old of [...documents.keys()].slice(0, -DOCUMENTS_KEPT)) documents.delete(old);
       const pages = Math.max(1, Math.ceil(document.text.length / PAGE_CHARS));

@@ -4,12 +4,13 @@ import { dirname } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { promisify } from "node:util";
 import { codeOf } from "../core/errors.ts";
+import { tryOr } from "../system/files.ts";
 import { onDisk, type RawPath } from "./git/git.ts";
 
 const SLICE_MS = 10;
 let sliceBegan = 0;
 
-/** Synchronous file calls are several times as fast as the thread pool's. A long loop of them awaits this at each step. */
+/** Await this in long loops of synchronous file calls, which are much faster than async ones but block the service. */
 export function yieldIfDue(): Promise<void> | undefined {
   if (performance.now() - sliceBegan < SLICE_MS) return undefined;
   return nextTurn().then(() => {
@@ -17,7 +18,7 @@ export function yieldIfDue(): Promise<void> | undefined {
   });
 }
 
-/** Changes when a file does, or when a folder is replaced. It starts with `d` for a folder, and with `f` for a file or link. */
+/** A fingerprint of a file's state or a folder's identity. It starts with `d` (folder), `f` (file or link) or `x`. */
 export type Stamp = string;
 
 /** The entries of a tree. A folder comes before what it holds. */
@@ -56,11 +57,7 @@ export function covers(paths: Iterable<RawPath>): (path: RawPath) => boolean {
 
 /** Undefined for what is gone or cannot be reached. */
 export function statsOf(root: string, path: RawPath): Stats | undefined {
-  try {
-    return lstatSync(onDisk(root, path), { throwIfNoEntry: false });
-  } catch {
-    return undefined;
-  }
+  return tryOr(undefined, () => lstatSync(onDisk(root, path), { throwIfNoEntry: false }));
 }
 
 export function stampAt(root: string, path: RawPath): Stamp | undefined {
@@ -70,20 +67,16 @@ export function stampAt(root: string, path: RawPath): Stamp | undefined {
 
 /** Empty for a folder that is gone or cannot be read. */
 export function namesIn(root: string, folder: RawPath): string[] {
-  try {
-    return readdirSync(onDisk(root, folder), "latin1");
-  } catch {
-    return [];
-  }
+  return tryOr([], () => readdirSync(onDisk(root, folder), "latin1"));
 }
 
-/** The same as `statsOf`, but nothing is found behind a link. A worker can put one anywhere in its own files. */
+/** Like `statsOf`, but never follows a link in the path. A worker can put links anywhere in its own files. */
 export function statsInside(root: string, path: RawPath): Stats | undefined {
   const isReachable = parentsOf(path).every((parent) => parent === "" || statsOf(root, parent)?.isDirectory());
   return isReachable ? statsOf(root, path) : undefined;
 }
 
-/** Lists a folder of Deputy's own. The folders in `closed` are listed, and not entered. */
+/** Lists one of Deputy's own folders recursively. The folders in `closed` are listed but not entered. */
 export async function listFiles(
   root: string,
   closed: RawPath[] = [],
@@ -96,7 +89,7 @@ export async function listFiles(
     if (!stats) continue;
     listing.set(path, stampFrom(stats));
     if (!stats.isDirectory() || closed.includes(path)) continue;
-    // A folder that a test left closed must not look as if its files were deleted.
+    // Make an unreadable folder readable, or its files would look deleted.
     if ((stats.mode & 0o700) !== 0o700) chmodSync(onDisk(root, path), stats.mode | 0o700);
     await yieldIfDue();
     await listFiles(root, closed, path, listing);
@@ -104,7 +97,7 @@ export async function listFiles(
   return listing;
 }
 
-/** Whether a file or folder is within a budget, from which it takes what it looked at. It stops early on a large one. */
+/** Whether a tree fits in the budget `left`, which this reduces. It stops as soon as the budget is spent. */
 export function fitsIn(
   left: { entries: number; bytes: number },
   root: string,
@@ -114,7 +107,8 @@ export function fitsIn(
   if (skips?.(path)) return true;
   const stats = statsOf(root, path);
   left.bytes -= stats?.isFile() ? stats.size : 0;
-  if (--left.entries < 0 || left.bytes < 0) return false;
+  left.entries--;
+  if (left.entries < 0 || left.bytes < 0) return false;
   const names = stats?.isDirectory() ? namesIn(root, path) : [];
   return names.length <= left.entries && names.every((name) => fitsIn(left, root, childOf(path, name), skips));
 }
@@ -135,7 +129,7 @@ export async function removeTrees(paths: string[]): Promise<void> {
   await promisify(execFile)("/bin/sh", ["-c", script, "sh", ...paths], { cwd: dirname(paths[0] ?? "/"), env: {} });
 }
 
-export const isMissing = (error: unknown): boolean => /^ENO(ENT|TDIR)$/.test(codeOf(error) ?? "");
+export const isMissing = (error: unknown): boolean => ["ENOENT", "ENOTDIR"].includes(codeOf(error) ?? "");
 
 /** Moves a file or folder to a new place, on any filesystem. */
 export function moveTree(from: string | Buffer, to: string | Buffer): void {

@@ -1,7 +1,6 @@
 import { nameOf, namesIn, parentOf, parentsOf, statsOf } from "./files.ts";
 import type { RawPath } from "./git/git.ts";
 
-/** What an install makes. */
 export const DEPENDENCY_FOLDERS = ["node_modules", "bower_components", "vendor", ".venv", "venv"];
 
 /** Caches that are never a project's own files, whether or not git ignores them. */
@@ -16,7 +15,7 @@ const TOOL_FOLDER = anyOf(
   "\\.(tox|nox|hypothesis|eggs|gradle|kotlin|build|dart_tool|terraform|zig-cache|(pytest|mypy|ruff)_cache)",
   "\\.(cache|next|nuxt|turbo|nx|vite|vitest|wireit|astro|angular|parcel-cache|svelte-kit|nyc_output|pnpm-store|yarn)",
 );
-/** People use these names too, so they count only at the top of a project or of a package. */
+/** These names are used for source too, so they count only at the top of a project or package. */
 const BUILD_FOLDER = anyOf("dist|build|target|obj|coverage|vendor");
 const MANIFEST = anyOf(
   "package\\.json|Cargo\\.toml|go\\.mod|pyproject\\.toml|setup\\.(py|cfg)|composer\\.json|Gemfile|mix\\.exs",
@@ -29,7 +28,7 @@ const GENERATED_FILE = anyOf(
   "\\.(DS_Store|eslintcache|stylelintcache|phpunit\\.result\\.cache|coverage(\\..+)?)",
 );
 
-/** Python's environments and well-made caches say what they are, whatever they are called. */
+/** Files that mark a folder as an environment or a cache, whatever its name is. */
 const MARKERS = ["pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", "CMakeCache.txt"];
 const CODE =
   /\.([cm]?[jt]sx?|vue|svelte|s?css|py|rb|php|go|rs|java|kts?|scala|swift|c|cc|cpp|h|hpp|cs|exs?|lua|sh|sql)$/;
@@ -37,7 +36,7 @@ const CODE =
 /** Whether the worker wrote a file by hand, and not through a build. */
 export type IsAuthored = (path: RawPath) => boolean;
 
-/** Tells which of the paths that git ignores a build or an install makes again. */
+/** Recognizes the ignored paths that a build or an install can recreate. */
 export class Generated {
   readonly #roots: string[];
   readonly #marked = new Map<RawPath, boolean>();
@@ -70,7 +69,7 @@ export class Generated {
     );
   }
 
-  /** Whether the worker wrote an ignored file as a part of the project. A rule such as "build/" often catches more than was meant. */
+  /** Whether an ignored file is source that the worker wrote. A rule such as "build/" often matches too much. */
   isSource(path: RawPath, isAuthored?: IsAuthored): boolean {
     const folder = this.folderOf(path);
     const isMisplaced = !folder && parentsOf(path).some((one) => BUILD_FOLDER.test(nameOf(one)));
@@ -95,7 +94,7 @@ export class Generated {
   }
 }
 
-/** From the outermost, and with the path itself. */
+/** The path and its parents below `top`, outermost first. */
 const foldersBelow = (top: RawPath, path: RawPath): RawPath[] =>
   [...parentsOf(path), path].filter((folder) => folder.length > top.length).sort((a, b) => a.length - b.length);
 

@@ -7,16 +7,16 @@ import { isMissing, removeTrees } from "./files.ts";
 
 /** Runs that end close together share one `rm`. */
 const GATHER_MS = 200;
-const MOST_AT_ONCE = 2000;
-/** Up to here, deleting takes less time than starting a process does. */
+const MAX_AT_ONCE = 2000;
+/** A tree up to this size is deleted directly, which is quicker than starting `rm`. */
 const SMALL_ENTRIES = 150;
 
-/** Takes a tree out of the way at once. A large one is deleted in the background. */
+/** Removes a tree from its path at once. A large tree is moved to the trash folder and deleted in the background. */
 export class Trash {
   readonly #folder: string;
   #isDue = false;
 
-  /** `folder` is on the same filesystem as all that is thrown in it. */
+  /** `folder` must be on the same filesystem as the trees that are added. */
   constructor(folder: string) {
     this.#folder = folder;
     mkdirSync(folder, { recursive: true });
@@ -24,7 +24,8 @@ export class Trash {
 
   add(path: string | Buffer): void {
     try {
-      if (removeIfSmall(Buffer.from(path), { entries: SMALL_ENTRIES })) return;
+      const isRemoved = removeIfSmall(Buffer.from(path), { entries: SMALL_ENTRIES });
+      if (isRemoved) return;
       renameSync(path, join(this.#folder, randomUUID()));
     } catch (error) {
       if (isMissing(error)) return;
@@ -42,12 +43,12 @@ export class Trash {
   empty(): Promise<void> {
     return coalesce(this.#folder, async () => {
       const paths = readdirSync(this.#folder).map((name) => join(this.#folder, name));
-      while (paths.length > 0) await removeTrees(paths.splice(0, MOST_AT_ONCE));
+      while (paths.length > 0) await removeTrees(paths.splice(0, MAX_AT_ONCE));
     }).catch(console.error);
   }
 }
 
-/** Gives up, with part of the tree gone, when it has looked at as many entries as it may or one cannot be removed. */
+/** Returns false, with the tree partly removed, if it has more than `left.entries` entries or a removal fails. */
 function removeIfSmall(path: Buffer, left: { entries: number }): boolean {
   try {
     const stats = lstatSync(path, { throwIfNoEntry: false });

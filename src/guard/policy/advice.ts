@@ -8,13 +8,13 @@ import type { Variables } from "../../core/variables.ts";
 import { homeOf } from "../../system/locations.ts";
 import type { Policy } from "./policy.ts";
 
-const MOST_NAMED = 20;
+const MAX_NAMED = 20;
 const LOGINS_FRESH_MS = 5000;
 
-/** What the file tools say when they refuse a write, and the shell after one has failed. */
+/** Tells the worker where it may write, after a file tool or a command was refused. */
 export function adviceOnWriting({ paths, temp }: Policy): string {
   if (!paths.scope) return `You are read-only: nothing that you write lasts. For scratch files use ${temp} ($TMPDIR).`;
-  const where = describeScope(paths.scope).slice(0, MOST_NAMED).join(", ");
+  const where = describeScope(paths.scope).slice(0, MAX_NAMED).join(", ");
   return `You may write only ${where} and ${temp} ($TMPDIR), and never git's hooks and config or .pi. Your caller can open other folders with sandbox.write in deputy.json.`;
 }
 
@@ -23,15 +23,15 @@ export const adviceOnReading = (path: string, policy: Policy): string =>
     ? `${path} is closed to you by sandbox.hide in deputy.json.`
     : `${path} may hold credentials or private state, and cannot be read. Your caller can open it with sandbox.read in deputy.json.`;
 
-interface Situation {
+interface AdviceContext {
   policy: Policy;
   env: Variables;
-  /** The variables that the shell lacks. */
+  /** Names of the variables that were removed from the shell's environment. */
   withheld: string[];
   view?: ShellView;
 }
 
-function adviceOnFailedWrite({ policy, view }: Situation, output: string): string {
+function adviceOnFailedWrite({ policy, view }: AdviceContext, output: string): string {
   const locked = view?.locked?.find((path) => output.includes(basename(path)));
   const masked = view?.masked?.find((path) => output.includes(basename(path)));
   if (masked)
@@ -41,7 +41,7 @@ function adviceOnFailedWrite({ policy, view }: Situation, output: string): strin
 }
 
 /** Each way in which the sandbox makes a command fail, with its cause and the setting that lifts it. */
-const REFUSALS: [RegExp, (situation: Situation, output: string) => string | false][] = [
+const REFUSALS: [RegExp, (context: AdviceContext, output: string) => string | false][] = [
   [
     /could not (write|lock) config file/,
     () =>
@@ -76,37 +76,37 @@ const REFUSALS: [RegExp, (situation: Situation, output: string) => string | fals
     ({ policy }) => !policy.settings.gpu && "The GPU is closed to you. Your caller can open it with sandbox.gpu.",
   ],
 ];
-/** The first of them are about writes. A script often goes on after one, and the more exact is said alone. */
+/** How many leading REFUSALS also count when the command exits 0, as a script often does after a failed write. */
 const WRITE_REFUSALS = 2;
 const ANY_REFUSAL = new RegExp(REFUSALS.map(([pattern]) => pattern.source).join("|"), "g");
 
 /** Watches a command's output for signs that the sandbox refused something. */
 export class Refusals {
-  readonly #signs = new Set<string>();
+  readonly #matches = new Set<string>();
   #tail = "";
 
   read(text: string): void {
     const recent = this.#tail.slice(-60) + text;
-    for (const [sign] of recent.matchAll(ANY_REFUSAL)) this.#signs.add(sign);
+    for (const [match] of recent.matchAll(ANY_REFUSAL)) this.#matches.add(match);
     this.#tail = (this.#tail + text).slice(-2000);
   }
 
-  /** A command that worked may well have printed such words, from a log or a source file. */
-  adviceFor(command: string, hasFailed: boolean, situation: Situation): string[] {
-    const { policy, env, withheld, view } = situation;
-    const signs = [...this.#signs].join("\n");
-    const all = REFUSALS.filter(([pattern], place) => (hasFailed || place < WRITE_REFUSALS) && pattern.test(signs));
+  /** Most matches count only if the command failed: one that worked may have printed a log or a source file. */
+  adviceFor(command: string, hasFailed: boolean, context: AdviceContext): string[] {
+    const { policy, env, withheld, view } = context;
+    const matches = [...this.#matches].join("\n");
+    const all = REFUSALS.filter(([pattern], index) => (hasFailed || index < WRITE_REFUSALS) && pattern.test(matches));
     const known = all[0] === REFUSALS[0] ? all.filter((refusal) => refusal !== REFUSALS[1]) : all;
-    const spelled = hasFailed ? `${command}\n${this.#tail}`.replace(/(~|\$HOME)\//g, () => `${homeOf(env)}/`) : "";
-    // Its saved outputs are readable, though they lie in a hidden folder.
-    const said = spelled.replaceAll(policy.paths.logs, "");
+    const expanded = hasFailed ? `${command}\n${this.#tail}`.replace(/(~|\$HOME)\//g, () => `${homeOf(env)}/`) : "";
+    // Ignore the run's saved outputs, which are readable although they are in a hidden folder.
+    const text = expanded.replaceAll(policy.paths.logs, "");
     const isHiddenFromIt = (path: string): boolean =>
       !isWithin(path, policy.temp) && !isWithin(path, policy.paths.root);
-    const hidden = said && policy.hiddenBelow("/").find((path) => said.includes(path) && isHiddenFromIt(path));
-    const variable = withheld.find((name) => name.length > 4 && said.includes(name));
+    const hidden = text && policy.hiddenBelow("/").find((path) => text.includes(path) && isHiddenFromIt(path));
+    const variable = withheld.find((name) => name.length > 4 && text.includes(name));
     return [
-      ...known.map(([, advise]) => advise(situation, this.#tail)),
-      said.includes("[secret:") &&
+      ...known.map(([, advise]) => advise(context, this.#tail)),
+      text.includes("[secret:") &&
         view?.masked?.length &&
         `Your shell has masks in place of the secrets in ${listOf(view.masked)}. Your caller can pass one with secrets.pass.`,
       hidden && existsSync(hidden) && adviceOnReading(hidden, policy),
@@ -117,19 +117,17 @@ export class Refusals {
 
 let logins = { at: 0, key: "", found: [] as string[] };
 
-/** What a worker with a shell is told up front. It is the same for all runs of an agent, so providers can cache it. */
-export function briefingOf({ policy, env, withheld }: Situation): string {
+/** Describes the sandbox for the system prompt. All runs of an agent get the same text, so providers cache it. */
+export function briefingOf({ policy, env, withheld }: AdviceContext): string {
   const { settings, paths, credentials } = policy;
   const key = credentials.join();
-  if (logins.key !== key || Date.now() - logins.at > LOGINS_FRESH_MS)
-    logins = {
-      at: Date.now(),
-      key,
-      found: credentials.filter((path) => !path.endsWith("_history") && existsSync(path)),
-    };
+  if (logins.key !== key || Date.now() - logins.at > LOGINS_FRESH_MS) {
+    const found = credentials.filter((path) => !path.endsWith("_history") && existsSync(path));
+    logins = { at: Date.now(), key, found };
+  }
   const files = settings.sandbox ? logins.found.map((path) => path.replace(homeOf(env), "~")) : [];
   const names = [...files, ...withheld.toSorted()];
-  const more = names.length > MOST_NAMED ? " and others" : "";
+  const more = names.length > MAX_NAMED ? " and others" : "";
   const reader = settings.sandbox
     ? "You are read-only. You can still build and run tests, but nothing that you write lasts."
     : "You are read-only: change nothing.";
@@ -138,7 +136,7 @@ export function briefingOf({ policy, env, withheld }: Situation): string {
     settings.sandbox &&
       "Outside the project, only /tmp and the home folder's tool folders can be written, and not to last.",
     !settings.network && "The network is closed.",
-    names.length > 0 && `These logins are withheld from you: ${names.slice(0, MOST_NAMED).join(", ")}${more}.`,
+    names.length > 0 && `These logins are withheld from you: ${names.slice(0, MAX_NAMED).join(", ")}${more}.`,
   ]
     .filter(Boolean)
     .join("\n");

@@ -1,6 +1,6 @@
 import { isUtf8 } from "node:buffer";
 import { closeSync, constants, fstatSync, openSync, type Stats, statSync } from "node:fs";
-import { type FileHandle, mkdir, open, readFile } from "node:fs/promises";
+import { mkdir, open, readFile } from "node:fs/promises";
 import { basename, dirname, relative } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import { LARGEST_SAVED_BYTES } from "../../core/protocol/workspace.ts";
@@ -8,20 +8,20 @@ import type { Guard } from "../guard.ts";
 import { adviceOnReading, adviceOnWriting } from "./advice.ts";
 import type { FileView } from "./file-view.ts";
 
-/** File tools run in the host, where these would show the host's own environment and open files. */
+/** File tools run in the host process, so these folders would expose the host's environment and open files. */
 const PROCESS_FOLDERS = ["/proc", "/dev"];
 
-/** Each file as the worker last saw all that matters of it, or when it did so in an earlier attempt. */
+/** By real path: the file's size and date when the worker last read it, or when an earlier attempt read it. */
 export type SeenFiles = Map<string, Pick<Stats, "size" | "mtimeMs"> | { seenAt: number }>;
 
-/** A private copy of a file has another inode, and its date only to the microsecond. */
-function isAsSeen(seen: ReturnType<SeenFiles["get"]>, now: Stats): boolean {
+/** Compares only size and date, because a private copy has another inode and keeps dates only to the microsecond. */
+function isUnchanged(seen: ReturnType<SeenFiles["get"]>, now: Stats): boolean {
   if (!seen) return true;
   if ("seenAt" in seen) return Math.floor(now.mtimeMs) <= seen.seenAt;
   return seen.size === now.size && Math.abs(seen.mtimeMs - now.mtimeMs) < 0.002;
 }
 
-/** The run's policy, applied to one call of a file tool by real path. */
+/** Enforces the run's policy on one call of a file tool. Every check uses real paths. */
 export class FileGate {
   readonly #guard: Guard;
   readonly #view: FileView;
@@ -39,21 +39,21 @@ export class FileGate {
     this.#seen = seen;
   }
 
-  /** Where a file is for this process. */
+  /** Translates a worker's path to one that this process can open. */
   locate(path: string): string {
     return this.#view.locate(this.#view.resolve(path));
   }
 
-  /** The same, for a file that the worker may read. */
+  /** Like `locate`, but throws unless the worker may read the file. */
   checkRead(path: string): string {
-    return this.#view.locate(this.#readable(path));
+    return this.#view.locate(this.#resolveReadable(path));
   }
 
-  /** Gives the real path. */
+  /** Returns the real path, or throws unless the worker may write the file. */
   checkWrite(path: string): string {
     const real = this.#view.resolve(path);
     const { policy } = this.#guard;
-    // The sandbox protects these at the top of the workspace. Here they can be protected at any depth.
+    // The sandbox protects .git and .pi only at the top of the workspace. File tools protect them at any depth.
     const { root } = policy.paths;
     const isConfig = isWithin(root, real) && /(^|\/)\.(git|pi)(\/|$)/i.test(relative(root, real));
     const isOpen = policy.grantFor(real) === "write" && (this.#view.hasPrivateTmp || !policy.isOnlyPrivate(real));
@@ -72,13 +72,13 @@ export class FileGate {
     return hidden.map((one) => relative(folder, one));
   }
 
-  /** Gives a descriptor. `remember`: the worker is being shown the file. */
+  /** Returns a file descriptor. With `remember`, the file counts as read by the worker. */
   openForReading(path: string, remember: boolean): number {
-    const real = this.#readable(path);
+    const real = this.#resolveReadable(path);
     const located = this.#view.locate(real);
     const descriptor = openSync(located, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
     try {
-      const { size, mtimeMs } = this.#confirm(descriptor, located, path);
+      const { size, mtimeMs } = this.#checkOpened(descriptor, located, path);
       if (remember) this.#seen.set(real, { size, mtimeMs });
       this.#guard.noticeFile(located);
       return descriptor;
@@ -88,11 +88,11 @@ export class FileGate {
     }
   }
 
-  /** `isEdit`: the content was made from the file as it is now, so it overwrites nobody's change. */
+  /** An edit is made from the file's current content, so it skips the checks against overwriting unseen changes. */
   async write(path: string, content: string | Buffer, isEdit: boolean): Promise<void> {
     const real = this.checkWrite(path);
     const before = statSync(this.#view.locate(real), { throwIfNoEntry: false });
-    const isKnown = !before || isAsSeen(this.#seen.get(real), before);
+    const isKnown = !before || isUnchanged(this.#seen.get(real), before);
     if (!isKnown && !isEdit)
       throw new Error(`Refused: ${path} has changed since you read it. Read it again, then write.`);
     if (!isEdit && before?.isFile() && before.size > 0) await this.#refuseBlindWrite(real, path, String(content));
@@ -104,12 +104,12 @@ export class FileGate {
     if (isInPlace) await this.#guard.workspace("write", real);
     const located = this.#view.locate(real, true);
     await mkdir(dirname(located), { recursive: true });
-    const file: FileHandle = await open(
+    const file = await open(
       located,
       constants.O_WRONLY | constants.O_CREAT | constants.O_NONBLOCK | constants.O_NOFOLLOW,
     );
     try {
-      this.#confirm(file.fd, located, path);
+      this.#checkOpened(file.fd, located, path);
       await file.writeFile(text);
       await file.truncate(Buffer.byteLength(text));
       const { size, mtimeMs } = await file.stat();
@@ -121,14 +121,14 @@ export class FileGate {
     }
   }
 
-  /** A mask stands for its value in a file that holds that value already. Anywhere else it would replace nothing real. */
+  /** Replaces masks with their values. Throws if the file does not hold a value already, so secrets cannot spread. */
   async unmask(text: string, path: string): Promise<string> {
     if (!text.includes("[secret:")) return text;
     const masker = this.#guard.masker();
     this.#guard.noticeFile(this.checkRead(path));
     if (masker.masksIn(text).length === 0) return text;
     const present = await readFile(this.checkRead(path), "utf8").catch(() => "");
-    // A value that was found by its shape may have been forgotten since, or found by an earlier attempt.
+    // Masking the file teaches the masker its values again, in case they were forgotten or found by another attempt.
     masker.mask(present);
     for (const [mask, value] of masker.masksIn(text)) {
       if (present.includes(value ?? mask) || present.includes(mask)) continue;
@@ -139,7 +139,7 @@ export class FileGate {
     return masker.unmask(text, (value) => present.includes(value));
   }
 
-  /** The worker may take an existing file for a new one, or write back a text that was garbled when it was read. */
+  /** Refuses to overwrite a file that the worker has not read, or with text that was garbled by decoding. */
   async #refuseBlindWrite(real: string, path: string, content: string): Promise<void> {
     if (!this.#seen.has(real) && isWithin(this.#guard.policy.paths.root, real) && !this.#isMentioned(basename(real)))
       throw new Error(`Refused: ${path} exists, and you have not read it. Read it first, or choose another name.`);
@@ -149,7 +149,7 @@ export class FileGate {
       );
   }
 
-  #readable(path: string): string {
+  #resolveReadable(path: string): string {
     const isPrivate = (one: string): boolean => PROCESS_FOLDERS.some((folder) => isWithin(folder, one));
     const real = isPrivate(path) ? path : this.#view.resolve(path);
     if (isPrivate(real) || this.#guard.policy.grantFor(real) === "hidden")
@@ -157,10 +157,10 @@ export class FileGate {
     return real;
   }
 
-  #confirm(descriptor: number, located: string, path: string): Stats {
+  #checkOpened(descriptor: number, located: string, path: string): Stats {
     const stats = fstatSync(descriptor);
     if (!stats.isFile()) throw new Error(`${path} is ${stats.isDirectory() ? "a folder" : "not an ordinary file"}.`);
-    if (!this.#view.confirms(descriptor, located)) throw new Error(`${path} moved while it was being opened.`);
+    if (!this.#view.isSameFile(descriptor, located)) throw new Error(`${path} moved while it was being opened.`);
     return stats;
   }
 }

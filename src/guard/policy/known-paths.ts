@@ -3,7 +3,7 @@ export const APPLICATION_DATA = ["Library", "snap", "AppData"];
 
 const inFolder = (folder: string, names: string): string[] => names.split(" ").map((name) => folder + name);
 
-/** All other hidden files and application data in the home folder are closed, apart from the package caches. */
+/** What builds need from the home folder. Other dotfiles and application data are closed, except package caches. */
 export const OPEN_IN_HOME = [
   ...inFolder(
     ".",
@@ -41,7 +41,7 @@ export const OPEN_IN_HOME = [
   ...inFolder("Library/Application Support/", "fnm pip pypoetry uv go virtualenv Coursier"),
 ];
 
-/** Variables that name a toolchain, or a file that one reads. What they name is open too. */
+/** Variables that name a toolchain or its config. The paths in them are opened to the worker. */
 export const TOOL_VARIABLE =
   /^((LD_LIBRARY_|LIBRARY_|PYTHON|NODE_|CLASS|C|PKG_CONFIG_|CMAKE_PREFIX_|GEM_)?PATH|(JAVA|ANDROID|MAVEN|GEM|CUDA|VOLTA)_HOME|GOROOT|(PYENV|RBENV|DOTNET|VCPKG|ANDROID_SDK)_ROOT|(NVM|FNM|SDKMAN|ASDF_DATA|MISE_DATA)_DIR|BASH_ENV|GIT_CONFIG_GLOBAL|(PIP|UV)_CONFIG_FILE|npm_config_(userconfig|prefix|cafile)|NODE_EXTRA_CA_CERTS|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE)$/i;
 
@@ -53,7 +53,7 @@ export const PRIVATE_CACHES = [".cache/", "Library/Caches/"].flatMap((folder) =>
   ),
 );
 
-/** Logins, relative to the home folder. They are named to the worker, and hidden also where a link or an open folder has them. */
+/** Credential files, relative to the home folder. They stay hidden even behind a link or inside an open folder. */
 export const CREDENTIALS = [
   ...[
     ".pi/agent",
@@ -121,7 +121,7 @@ export const PACKAGE_CACHES = [
   ...[".nuget/packages", ".pub-cache", ".hex/packages", ".ccache"],
 ];
 
-/** Variables that name a folder which tools write in, each with the parts of it that are such caches. */
+/** Variables that name a folder that tools write in, each with its subfolders that are package caches. */
 export const TOOL_FOLDERS: Record<string, string[]> = {
   ...Object.fromEntries(
     [
@@ -138,10 +138,10 @@ export const TOOL_FOLDERS: Record<string, string[]> = {
   ...Object.fromEntries(["XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CONFIG_HOME"].map((name) => [name, []])),
 };
 
-/** Tools that fail on a read-only cache. Where theirs cannot be layered, these give each an empty one. */
+/** These tools fail on a read-only cache. Where no overlay is possible, each variable points to an empty folder. */
 export const CACHE_VARIABLES = ["GOCACHE", "UV_CACHE_DIR", "PIP_CACHE_DIR", "npm_config_cache", "CCACHE_DIR"];
 
-/** What runs the next time that the user opens a shell or calls git. It matters to a writer that works in the home folder. */
+/** Config that the user's next shell or git command executes. A writer in the home folder must not change it. */
 export const HOME_CONFIG = [
   ".bashrc",
   ".bash_profile",
@@ -155,7 +155,7 @@ export const HOME_CONFIG = [
   ".config/systemd",
 ];
 
-/** Sockets through which a process could have something done outside the sandbox, and which /proc/net/unix may not list. */
+/** Sockets that can run commands outside the sandbox, and that /proc/net/unix may not list. */
 export const CONTROL_SOCKETS = [
   "/run/docker.sock",
   "/run/containerd/containerd.sock",
@@ -163,6 +163,6 @@ export const CONTROL_SOCKETS = [
   "/run/dbus/system_bus_socket",
 ];
 
-/** Name lookup, logging and databases, which the open network reaches anyway. */
+/** Sockets that stay open: name lookup, logging, and databases that the network reaches anyway. */
 export const HARMLESS_SOCKET =
   /nscd|systemd\/(resolve|journal|userdb)|\/sss\/|avahi|nvidia|\.s\.PGSQL|mysql|mariadb|redis|valkey|mongo|memcached|nix\/daemon/;

@@ -12,6 +12,9 @@ import { realPathOf, realPathsSince } from "./real-path.ts";
 
 const STRICTNESS = { write: 0, read: 1, hidden: 2 };
 
+const resolveAll = (paths: string[], cwd: string, env: Variables): string[] =>
+  paths.map((path) => resolve(cwd, expandHome(path, env)));
+
 /**
  * What a worker may touch, for its shell and its file tools alike. Everything is readable unless a rule says otherwise.
  * The rule with the longest path decides, and of two for one path the stricter.
@@ -22,9 +25,9 @@ export class Policy {
   /** The worker's own temp folder. */
   readonly temp: string;
   readonly credentials: string[];
-  /** They hold in every workspace. */
+  /** The rules that apply in every kind of workspace. */
   readonly #rules: Mount[];
-  /** The file tools' rules for the rest. The shell gets those from its view, in which more can be written and dropped. */
+  /** `#rules` plus the rules for file tools only. The shell gets its extra rules from its view. */
   readonly #toolRules: Mount[];
   readonly #hiddenByUser: string[];
   readonly #openedByUser: string[];
@@ -37,49 +40,49 @@ export class Policy {
     this.settings = settings;
     this.temp = join(paths.scratch, "tmp");
     const { agentDir, scope, cwd, root, scratch } = paths;
-    const configured = (names: string[]): string[] => names.map((path) => resolve(cwd, expandHome(path, env)));
     const real = realPathsSince(startedAt);
-    const give = (grant: Mount["grant"], all: string[]): Mount[] => all.map((path) => ({ path: real(path), grant }));
+    const rulesFor = (grant: Mount["grant"], all: string[]): Mount[] =>
+      all.map((path) => ({ path: real(path), grant }));
 
-    const allowed = give("read", configured(settings.read));
+    const allowed = rulesFor("read", resolveAll(settings.read, cwd, env));
     this.#openedByUser = allowed.map(({ path }) => path);
     this.#env = env;
     this.credentials = credentialsOf(settings, env, cwd, real);
-    this.#hiddenByUser = configured(settings.hide);
+    this.#hiddenByUser = resolveAll(settings.hide, cwd, env);
     this.#rules = [
-      ...give("hidden", [
+      ...rulesFor("hidden", [
         ...this.credentials,
         ...PRIVATE_CACHES.map((path) => join(homeOf(env), path)),
         agentDir,
         ...paths.hidden,
         ...this.#hiddenByUser,
       ]),
-      ...give("write", [this.temp, join(scratch, "pipes"), ...paths.live]),
-      ...give("read", [scratch, paths.logs, ...AGENT_DIR_READABLE.map((name) => join(agentDir, name))]),
+      ...rulesFor("write", [this.temp, join(scratch, "pipes"), ...paths.live]),
+      ...rulesFor("read", [scratch, paths.logs, ...AGENT_DIR_READABLE.map((name) => join(agentDir, name))]),
       ...allowed,
     ];
     // The project may lie in a folder that is hidden or writable, as one in /tmp does.
-    const own = [...give("write", ["/tmp"]), ...give("read", [homeOf(env), root, ...paths.protected])];
+    const own = [...rulesFor("write", ["/tmp"]), ...rulesFor("read", [homeOf(env), root, ...paths.protected])];
     this.#toolRules = [...this.#rules, ...own].sort(byPrecedence);
     this.#isInScope = scope ? scopeMatcher(scope) : () => false;
   }
 
-  /** For the file tools. `path` is a real path. */
+  /** What the file tools may do with a real path. */
   grantFor(path: string): Mount["grant"] {
-    if (!isWithin(this.temp, path) && this.#mayBeInHome(path) && this.#home.closes(path)) return "hidden";
+    if (!isWithin(this.temp, path) && this.#mayBeInHome(path) && this.#home.isClosed(path)) return "hidden";
     const rule = this.#toolRules.findLast((candidate) => isWithin(candidate.path, path));
     const isOnlyOutsideScope = rule?.path === this.paths.root && rule.grant === "read";
     return isOnlyOutsideScope && this.#isInScope(path) ? "write" : (rule?.grant ?? "read");
   }
 
-  /** Whether a write there goes to the real file in every workspace. */
+  /** Whether a write to the path reaches the real file, whatever the kind of workspace. */
   isLive(path: string): boolean {
     const { root } = this.paths;
     const yieldsToProject = (rule: Mount): boolean => isWithin(rule.path, root) && isWithin(root, path);
     return this.#rules.some((rule) => rule.grant === "write" && isWithin(rule.path, path) && !yieldsToProject(rule));
   }
 
-  /** Whether it can be written, but only where the sandbox has a /tmp of its own. */
+  /** Whether the path is writable only in a sandbox that has its own /tmp. */
   isOnlyPrivate(path: string): boolean {
     return this.grantFor(path) === "write" && !isWithin(this.paths.root, path) && !this.isLive(path);
   }
@@ -94,10 +97,10 @@ export class Policy {
 
   hiddenBelow(folder: string): string[] {
     const closed = this.#mayBeInHome(folder) ? this.#home.closed().filter((path) => isWithin(folder, path)) : [];
-    return [...this.#ruledOutBelow(folder), ...closed];
+    return [...this.#hiddenByRulesBelow(folder), ...closed];
   }
 
-  /** Most paths are the project's, and need no look at the home folder. */
+  /** A shortcut: most paths are in the project, and need no scan of the home folder. */
   #mayBeInHome(path: string): boolean {
     const { root } = this.paths;
     return !isWithin(root, path) || isWithin(root, realPathOf(homeOf(this.#env)));
@@ -107,20 +110,20 @@ export class Policy {
     return homeFor(this.settings, this.#env, this.paths);
   }
 
-  #ruledOutBelow(folder: string): string[] {
+  #hiddenByRulesBelow(folder: string): string[] {
     return this.#rules
       .filter(({ path, grant }) => grant === "hidden" && isWithin(folder, path))
       .map(({ path }) => path);
   }
 
-  /** All that an OS sandbox has to set up, outermost first. What is hidden is hidden wherever else its folder is shown. */
+  /** The mounts for an OS sandbox, outermost first. A hidden path is also hidden in every alias of its folder. */
   mountsFor({ mounts, relocated }: ShellView): Mount[] {
-    const elsewhere = [
+    const aliases = [
       ...mounts.filter(({ grant, source }) => grant === "read" && source),
       ...(relocated ? [{ path: relocated, source: this.paths.root }] : []),
     ];
-    const twins = elsewhere.flatMap(({ path, source = "" }) =>
-      this.#ruledOutBelow(source).map(
+    const hiddenAliases = aliases.flatMap(({ path, source = "" }) =>
+      this.#hiddenByRulesBelow(source).map(
         (hidden): Mount => ({
           path: join(path, relative(source, hidden)),
           grant: "hidden",
@@ -128,7 +131,7 @@ export class Policy {
         }),
       ),
     );
-    return [...this.#rules, ...mounts, ...twins].sort(byPrecedence);
+    return [...this.#rules, ...mounts, ...hiddenAliases].sort(byPrecedence);
   }
 
   createFolders(): void {
@@ -143,20 +146,20 @@ export function byPrecedence(a: Mount, b: Mount): number {
 
 /** The files and folders that hold logins, whether they exist or not, less those that the user has opened. */
 export function credentialsOf({ read }: GuardSettings, env: Variables, cwd: string, real = realPathOf): string[] {
-  const opened = read.map((path) => real(resolve(cwd, expandHome(path, env))));
+  const opened = resolveAll(read, cwd, env).map((path) => real(path));
   return [
     ...CREDENTIALS.map((path) => join(homeOf(env), path)),
     ...CREDENTIAL_FILE_VARIABLES.flatMap((name) => env[name]?.split(":") ?? []),
   ].filter((path) => path.startsWith("/") && (opened.length === 0 || !opened.includes(real(path))));
 }
 
-/** The project is open wherever it lies, and so is what the user has named. Pi's folder has rules of its own. */
+/** The home folder with the project and `sandbox.read` opened. Pi's agent folder is left to the policy's rules. */
 export function homeFor(
   { read }: GuardSettings,
   env: Variables,
   paths: Pick<RunPaths, "cwd" | "root" | "live" | "agentDir">,
 ): HomeFolder {
   const { cwd, root, live, agentDir } = paths;
-  const named = [agentDir, ...read.map((path) => resolve(cwd, expandHome(path, env)))];
+  const named = [agentDir, ...resolveAll(read, cwd, env)];
   return new HomeFolder(env, [root, ...live, ...named, ...named.map((path) => realPathOf(path))]);
 }

@@ -9,8 +9,8 @@ import { findSockets } from "./sockets.ts";
 
 const GPU_DEVICE = /^(nvidia.*|dri|kfd|dxg)$/;
 
-/** Root keeps the right to work in files of other owners. Mounts are what confine it, and it cannot change those. */
-const ROOT_KEEPS = ["CAP_DAC_OVERRIDE", "CAP_CHOWN", "CAP_FOWNER"];
+/** Root may still work in other owners' files. The mounts confine it, and it cannot change them. */
+const ROOT_CAPABILITIES = ["CAP_DAC_OVERRIDE", "CAP_CHOWN", "CAP_FOWNER"];
 
 export const BUBBLEWRAP_BASE = [
   ...["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"],
@@ -23,17 +23,10 @@ export interface Launcher {
   onStarted?(): void;
 }
 
-/** For a sandbox that shows this view. */
 export function bubblewrapLauncher(program: string, view: ShellView, policy: Policy): Launcher {
   const { settings, paths } = policy;
-  const devices = [
-    ...settings.devices,
-    ...(settings.gpu
-      ? readdirSync("/dev")
-          .filter((name) => GPU_DEVICE.test(name))
-          .map((name) => `/dev/${name}`)
-      : []),
-  ];
+  const gpus = settings.gpu ? readdirSync("/dev").filter((name) => GPU_DEVICE.test(name)) : [];
+  const devices = [...settings.devices, ...gpus.map((name) => `/dev/${name}`)];
   const mounts = [...sessionFolderMounts(policy), ...policy.mountsFor(view)]
     .filter(
       ({ path, source = path, link, lower = [] }) => path !== "/" && (link || [source, ...lower].every(existsSync)),
@@ -54,7 +47,7 @@ export function bubblewrapLauncher(program: string, view: ShellView, policy: Pol
   const command = [
     ...(overlays?.wrapper ?? []),
     ...[program, ...(overlays?.flags ?? []), ...BUBBLEWRAP_BASE, "--info-fd", "4"],
-    ...(process.getuid?.() === 0 ? ROOT_KEEPS.flatMap((capability) => ["--cap-add", capability]) : []),
+    ...(process.getuid?.() === 0 ? ROOT_CAPABILITIES.flatMap((capability) => ["--cap-add", capability]) : []),
     ...(settings.network && !view.isOffline ? [] : ["--unshare-net"]),
     ...devices.flatMap((device) => ["--dev-bind-try", device, device]),
     ...mounts.flatMap(argumentsFor),
@@ -65,7 +58,7 @@ export function bubblewrapLauncher(program: string, view: ShellView, policy: Pol
   return { command, onStarted: overlays?.afterMounting };
 }
 
-/** Holds the session's bus, keyring and agents, also those that start later. */
+/** Hides /run/user/<uid>, which holds the login session's bus, keyring and agents, including later ones. */
 function sessionFolderMounts({ paths }: Policy): Mount[] {
   const path = `/run/user/${process.getuid?.()}`;
   // Version managers such as fnm put the PATH's links there.
@@ -74,8 +67,8 @@ function sessionFolderMounts({ paths }: Policy): Mount[] {
 }
 
 /**
- * A read-only mount leaves a socket usable, and tmux's or Docker's would run anything for whoever asks. One in a hidden or
- * private folder leads nowhere as it is.
+ * Sockets must be hidden, because a read-only mount leaves them usable, and tmux's or Docker's runs any command. Those
+ * in a hidden or private folder are unreachable already.
  */
 function socketsToClose({ settings, paths }: Policy, mounts: Mount[]): string[] {
   const allowed = [paths.scratch, ...settings.read.map((path) => realPathOf(expandHome(path, {})))];

@@ -7,7 +7,7 @@ import type { Variables } from "../../core/variables.ts";
  * sandbox, where it would build and write the checkout. So each run starts its own.
  */
 
-/** Where clients look such a server up, relative to the home folder. A run finds these empty. */
+/** Where build tools look up their servers, relative to the home folder. A run sees these as empty. */
 export const SERVER_REGISTRIES = [
   ".m2/mvnd/registry",
   ".kotlin/daemon",
@@ -21,10 +21,10 @@ const SERVER =
 /** Between the well-known ports and those that the system hands out. */
 const PORTS = { first: 20_000, count: 12_000 };
 
-/** Whether a process is such a server, which nobody has to be told about. */
+/** Build servers are expected to outlive a command, so they are not reported as leftover processes. */
 export const isBuildServer = (command: string): boolean => SERVER.test(command);
 
-/** For the tools that a variable can send to another server. `temp` is the run's own folder. */
+/** Points build tools at servers of the run's own. `temp` is the run's temp folder. */
 export function ownServerVariables(env: Variables, temp: string): Variables {
   const registry = `-Dorg.gradle.daemon.registry.base=${join(temp, ".gradle-daemon")}`;
   return {

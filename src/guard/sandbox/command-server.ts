@@ -40,11 +40,12 @@ done
 `;
 const KILLED = 137;
 
-export interface ServerOptions {
-  /** What confines it. */
+interface ServerOptions {
+  /** The command prefix that puts the server in the sandbox. */
   launcher: string[];
-  /** Whether that is bubblewrap, which describes the sandbox on descriptor 4, and whether it renews overlays on 3. */
+  /** Whether the launcher is bubblewrap, which describes the sandbox on descriptor 4. */
   hasNamespace: boolean;
+  /** Whether the launcher remounts the overlays for each line on descriptor 3. */
   canRefresh: boolean;
   scratch: string;
   cwd: string;
@@ -62,24 +63,24 @@ export interface Execution {
   variables: Variables;
 }
 
-let pipesMade = 0;
+let serversStarted = 0;
 
 /** One long-lived bash that starts commands on request. Starting one costs two forks of a tiny process. */
 export class CommandServer {
   readonly ready: Promise<void>;
   readonly exited: Promise<string>;
   isAlive = true;
-  /** Once it is ready: the folder through which another process sees the files as its commands do. */
+  /** The folder through which other processes see the sandbox's files. It is set once the server is ready. */
   root = "";
   readonly #child: ChildProcessWithoutNullStreams;
   readonly #pipes: string;
   readonly #mark = randomBytes(12).toString("hex");
-  readonly #expected = new Map<string, PromiseWithResolvers<string>>();
+  readonly #pendingReplies = new Map<string, PromiseWithResolvers<string>>();
   readonly #sockets = new Set<Socket>();
   readonly #refresher: Duplex | undefined;
   readonly #refreshes = { asked: 0, done: 0 };
-  /** Far apart for each server, so that a successor in the same folder meets no old pipe. */
-  #next = (Date.now() % 1e6) * 1e6 + (pipesMade++ % 100) * 1e4;
+  /** The number of the next pipe. Each server starts far from the last one, so it never meets an old pipe. */
+  #next = (Date.now() % 1e6) * 1e6 + (serversStarted++ % 100) * 1e4;
 
   constructor({ launcher, hasNamespace, canRefresh, scratch, cwd, env, bash, shell, prelude }: ServerOptions) {
     this.#pipes = join(scratch, "pipes");
@@ -91,47 +92,48 @@ export class CommandServer {
     this.#child = child as ChildProcessWithoutNullStreams;
     this.#refresher = (child.stdio[3] as Duplex | null)?.on("error", () => {});
     this.#refresher?.on("data", ({ length }: Buffer) => {
-      for (let left = length; left > 0; left--) this.#expect(`refreshed ${++this.#refreshes.done}`).resolve("");
+      for (let left = length; left > 0; left--) this.#pendingReply(`refreshed ${++this.#refreshes.done}`).resolve("");
     });
     this.#child.stdin.on("error", () => {});
-    let complaint = "";
+    let stderr = "";
     this.#child.stderr.setEncoding("utf8").on("data", (text: string) => {
-      complaint = (complaint + text).slice(-1000);
+      stderr = (stderr + text).slice(-1000);
     });
     createInterface({ input: this.#child.stdout }).on("line", (line) => {
       const words = line.split(" ");
-      this.#expect(words.slice(0, words[0] === "count" ? 1 : 2).join(" ")).resolve(words.at(-1) ?? "");
+      this.#pendingReply(words.slice(0, words[0] === "count" ? 1 : 2).join(" ")).resolve(words.at(-1) ?? "");
     });
 
     this.exited = new Promise<string>((resolve) => {
       this.#child.on("error", (error) => resolve(error.message));
       this.#child.on("exit", () => [this.#child.stdin, this.#refresher].map((stream) => stream?.destroy()));
-      this.#child.on("close", () => resolve(oneLine(complaint, 300)));
+      this.#child.on("close", () => resolve(oneLine(stderr, 300)));
     }).then((cause) => {
       this.isAlive = false;
       for (const socket of this.#sockets) socket.destroy();
-      for (const { reject } of this.#expected.values()) reject(new Error(`The sandbox ended${cause && `: ${cause}`}`));
+      for (const { reject } of this.#pendingReplies.values())
+        reject(new Error(`The sandbox ended${cause && `: ${cause}`}`));
       return cause;
     });
     this.#send("mark", "", this.#mark);
     const info = hasNamespace ? json(child.stdio[4] as Readable) : undefined;
     info?.catch(() => {});
-    this.ready = this.#expect(`pipe ${this.#next}`).promise.then(async () => {
+    this.ready = this.#pendingReply(`pipe ${this.#next}`).promise.then(async () => {
       if (info) this.root = `/proc/${((await info) as Record<string, number>)["child-pid"]}/root`;
     });
   }
 
-  /** Has the overlays look at their lower folders again. */
+  /** Remounts the overlays, so that they show the current files of their lower folders. */
   async refresh(): Promise<void> {
     if (!this.#refresher) return;
     this.#refresher.write("\n");
-    await this.#hear(`refreshed ${++this.#refreshes.asked}`);
+    await this.#waitFor(`refreshed ${++this.#refreshes.asked}`);
   }
 
-  /** Gives the exit status. `keep`: no pid namespace will end the command's background jobs, so the server has to. */
-  async run(command: string, { onData, signal, variables }: Execution, keep: boolean): Promise<number> {
+  /** Returns the exit status. `killJobsOnExit` is for sandboxes with no pid namespace to end background jobs. */
+  async run(command: string, { onData, signal, variables }: Execution, killJobsOnExit: boolean): Promise<number> {
     const number = this.#next++;
-    await this.#hear(`pipe ${number}`);
+    await this.#waitFor(`pipe ${number}`);
     const path = join(this.#pipes, String(number));
     const pipe = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
     const exports = Object.entries(variables).map(
@@ -141,13 +143,13 @@ export class CommandServer {
     try {
       if (!fstatSync(pipe).isFIFO()) throw new Error("The sandbox's pipe was replaced.");
       this.#send("run", exports.join("\n"), command);
-      group = await this.#hear(`started ${number}`);
+      group = await this.#waitFor(`started ${number}`);
     } catch (error) {
       closeSync(pipe);
       throw error;
     }
     rmSync(path, { force: true });
-    if (keep) this.#send("keep", "", group);
+    if (killJobsOnExit) this.#send("keep", "", group);
 
     const kill = (): void => this.#send("kill", "", group);
     if (signal?.aborted) kill();
@@ -155,44 +157,44 @@ export class CommandServer {
     return await this.#readOutput(pipe, onData).finally(() => signal?.removeEventListener("abort", kill));
   }
 
-  /** In a pid namespace, how many processes it holds. */
+  /** Meaningful only in a pid namespace. */
   async countProcesses(): Promise<number> {
     this.#send("count", "", "");
-    return Number(await this.#hear("count"));
+    return Number(await this.#waitFor("count"));
   }
 
-  /** `force` is for a pid namespace, which takes every process with it. */
+  /** With `force` the server is killed, which in a pid namespace ends all its processes too. */
   async close(force: boolean): Promise<void> {
     if (force) this.#child.kill("SIGKILL");
     else this.#child.stdin.end();
-    const stuck = setTimeout(() => {
+    const killTimer = setTimeout(() => {
       this.#child.kill("SIGKILL");
       for (const stream of [this.#child.stdout, this.#child.stderr]) stream.destroy();
     }, 1000);
     await this.exited;
-    clearTimeout(stuck);
+    clearTimeout(killTimer);
   }
 
-  /** The pipe is drained for as long as a background job holds it: closing it would end a server at its next log line. */
+  /** Keeps draining the pipe after the command ends. Closing it would kill a background job at its next write. */
   #readOutput(pipe: number, onData: Execution["onData"]): Promise<number> {
     const socket = new Socket({ fd: pipe, readable: true, writable: false });
     const mark = Buffer.from(`\0${this.#mark} `);
-    let held: Buffer | undefined = Buffer.alloc(0);
+    let pending: Buffer | undefined = Buffer.alloc(0);
     this.#sockets.add(socket);
     return new Promise((resolve) => {
       socket.on("data", (chunk: Buffer) => {
-        // A flood gets one chunk for each turn of the event loop, and so does not hold up the host's other runs.
+        // Read one chunk per turn of the event loop, so that heavy output does not stall the host's other runs.
         socket.pause();
         setImmediate(() => socket.resume());
-        if (!held) return;
-        const data: Buffer = held.length > 0 ? Buffer.concat([held, chunk]) : chunk;
+        if (!pending) return;
+        const data: Buffer = pending.length > 0 ? Buffer.concat([pending, chunk]) : chunk;
         const at = data.indexOf(mark);
         const cut = at >= 0 ? at : data.indexOf(0, Math.max(0, data.length - mark.length));
         onData(cut < 0 ? data : data.subarray(0, cut));
-        held = data.subarray(cut < 0 ? data.length : cut);
-        const status = at >= 0 && /^(\d+)\n/.exec(held.toString("latin1", mark.length, mark.length + 5));
+        pending = data.subarray(cut < 0 ? data.length : cut);
+        const status = at >= 0 && /^(\d+)\n/.exec(pending.toString("latin1", mark.length, mark.length + 5));
         if (!status) return;
-        held = undefined;
+        pending = undefined;
         resolve(Number(status[1]));
       });
       socket.on("error", () => {});
@@ -207,15 +209,15 @@ export class CommandServer {
     this.#child.stdin.write(`${verb}\0${setting}\0${text.replaceAll("\0", "")}\0`);
   }
 
-  #expect(key: string): PromiseWithResolvers<string> {
-    const expected = this.#expected.get(key) ?? Promise.withResolvers<string>();
-    if (!this.#expected.has(key)) expected.promise.catch(() => {});
-    if (!this.isAlive) expected.reject(new Error("The sandbox ended."));
-    this.#expected.set(key, expected);
-    return expected;
+  #pendingReply(key: string): PromiseWithResolvers<string> {
+    const reply = this.#pendingReplies.get(key) ?? Promise.withResolvers<string>();
+    if (!this.#pendingReplies.has(key)) reply.promise.catch(() => {});
+    if (!this.isAlive) reply.reject(new Error("The sandbox ended."));
+    this.#pendingReplies.set(key, reply);
+    return reply;
   }
 
-  async #hear(key: string): Promise<string> {
-    return await this.#expect(key).promise.finally(() => this.#expected.delete(key));
+  async #waitFor(key: string): Promise<string> {
+    return await this.#pendingReply(key).promise.finally(() => this.#pendingReplies.delete(key));
   }
 }

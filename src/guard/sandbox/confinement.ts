@@ -10,7 +10,7 @@ import { BUBBLEWRAP_BASE, bubblewrapLauncher, type Launcher } from "./bubblewrap
 import { seatbeltProfile } from "./seatbelt.ts";
 
 const SANDBOX_EXEC = "/usr/bin/sandbox-exec";
-/** Soon enough that installing the package helps the next run. */
+/** How long a failed probe is cached. It is short, so that installing the package helps the next run. */
 const FAILED_PROBE_MS = 3000;
 
 const probes = new Map<string, Promise<string | undefined>>();
@@ -31,7 +31,7 @@ function probe(program: string, args: string[], env: Variables = {}): Promise<st
   return result;
 }
 
-/** What this machine can do for a run's shell. */
+/** Finds the sandbox that this machine can give a run's shell. */
 export async function findConfinement(settings: GuardSettings, env: Variables, cwd: string): Promise<Confinement> {
   const systemd = await findSystemd(settings, env, cwd);
   if (!settings.sandbox) return { kind: "off", systemd };
@@ -45,8 +45,8 @@ export async function findConfinement(settings: GuardSettings, env: Variables, c
   if (!program) return { kind: "unavailable", cause: "There is no sandbox: install the package bubblewrap." };
   const failure = await probe(program, [...BUBBLEWRAP_BASE, "/bin/sh", "-c", ":"]);
   if (!failure) return { kind: "bubblewrap", program, systemd };
-  const cure = "The package bubblewrap needs user namespaces, which a container or Ubuntu's AppArmor may forbid.";
-  return { kind: "unavailable", cause: `The sandbox cannot start (${failure}). ${cure}` };
+  const advice = "The package bubblewrap needs user namespaces, which a container or Ubuntu's AppArmor may forbid.";
+  return { kind: "unavailable", cause: `The sandbox cannot start (${failure}). ${advice}` };
 }
 
 async function findSystemd(
@@ -81,7 +81,7 @@ export function launcherOf(view: ShellView, policy: Policy): Launcher {
   return { ...sandbox, command: [...systemd, ...(sandbox?.command ?? [])] };
 }
 
-/** Without systemd only a limit for each process is to be had. A count of processes is the sandbox's own only under bubblewrap. */
+/** The fallback without systemd. Memory is limited per process, and a process limit needs bubblewrap's namespace. */
 export function ulimitsOf(
   { kind, systemd }: Confinement,
   { memoryMb, processes }: GuardSettings,

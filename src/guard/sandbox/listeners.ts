@@ -1,21 +1,23 @@
-import { execFile } from "node:child_process";
 import { readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { readFile } from "node:fs/promises";
+import { tryOr } from "../../system/files.ts";
+import { lsof } from "../../system/programs.ts";
 
 const LISTENING = "0A";
 const isLinux = process.platform === "linux";
 
 /** The machine's TCP sockets at one moment. */
 export interface TcpTable {
-  /** By an id of the socket: its port. */
+  /** The port of each listening socket, by socket id. */
   listeners: Map<string, number>;
-  /** By the addresses of a connection, which is listed for a minute after its end: the ports of its two sides. */
+  /** The two ports of each connection, by its addresses. A closed connection stays listed for a minute. */
   connections: Map<string, number[]>;
-  /** How many connections have ended in a reset, which leaves no such trace. */
+  /** How many connections have ended in a reset. Those are not listed afterwards. */
   resets: number;
 }
 
 const textOf = (path: string): Promise<string> => readFile(path, "latin1").catch(() => "");
+const readProc = (path: string): string => tryOr("", () => readFileSync(path, "latin1"));
 
 export async function readTcpTable(): Promise<TcpTable> {
   if (!isLinux) return await readWithLsof();
@@ -35,11 +37,9 @@ export async function readTcpTable(): Promise<TcpTable> {
   return table;
 }
 
-/** It shows no connection that has ended, so any server counts as one that may have been asked. */
+/** lsof lists no closed connections, so the caller must assume that any server may have been contacted. */
 async function readWithLsof(): Promise<TcpTable> {
-  const listing = await new Promise<string>((done) =>
-    execFile("/usr/sbin/lsof", ["-nP", "-iTCP", "-sTCP:LISTEN", "-F", "pn"], (_error, output) => done(output)),
-  );
+  const listing = await lsof("-nP", "-iTCP", "-sTCP:LISTEN", "-F", "pn");
   const listeners = listing
     .split(/^p/m)
     .flatMap((block) =>
@@ -50,49 +50,32 @@ async function readWithLsof(): Promise<TcpTable> {
   return { listeners: new Map(listeners), connections: new Map(), resets: Number.NaN };
 }
 
-/** Changes when a socket is opened or closed, and is far quicker to read than the table. */
+/** A fingerprint that changes when a socket opens or closes. It is far quicker to read than the table. */
 export function countSockets(): string {
-  const counts = isLinux
-    ? ["sockstat", "sockstat6"].map((name) => orEmpty(() => readFileSync(`/proc/net/${name}`, "latin1")))
-    : [];
-  return (
-    counts
-      .join()
-      .match(/TCP6?: inuse \d+/g)
-      ?.join() ?? ""
-  );
+  if (!isLinux) return "";
+  const counts = readProc("/proc/net/sockstat") + readProc("/proc/net/sockstat6");
+  return counts.match(/TCP6?: inuse \d+/g)?.join() ?? "";
 }
 
 export function holdsSocket(pid: number, socket: string): boolean {
   if (!isLinux) return socket.startsWith(`${pid}:`);
-  const descriptors = orEmpty(() => readdirSync(`/proc/${pid}/fd`).join(" ")).split(" ");
-  return descriptors.some((fd) => orEmpty(() => readlinkSync(`/proc/${pid}/fd/${fd}`)) === `socket:[${socket}]`);
+  const descriptors = tryOr([], () => readdirSync(`/proc/${pid}/fd`));
+  return descriptors.some((fd) => tryOr("", () => readlinkSync(`/proc/${pid}/fd/${fd}`)) === `socket:[${socket}]`);
 }
 
-/** Stays the same for as long as none of the processes runs. */
+/** A fingerprint of the processes' context switches. It stays the same while none of them runs. */
 export function activityOf(pids: number[]): string {
   if (!isLinux) return String(performance.now());
-  const threadsOf = (pid: number): string[] => orEmpty(() => readdirSync(`/proc/${pid}/task`).join(" ")).split(" ");
+  const threadsOf = (pid: number): string[] => tryOr([], () => readdirSync(`/proc/${pid}/task`));
   return pids
-    .flatMap((pid) =>
-      threadsOf(pid).map((id) => orEmpty(() => readFileSync(`/proc/${pid}/task/${id}/status`, "latin1"))),
-    )
+    .flatMap((pid) => threadsOf(pid).map((id) => readProc(`/proc/${pid}/task/${id}/status`)))
     .map((status) => status.slice(status.indexOf("voluntary_ctxt_switches")))
     .join();
 }
 
 /** Whether the system hands out this port to servers that ask for any free one. */
 export function isEphemeral(port: number): boolean {
-  const range = orEmpty(() => readFileSync("/proc/sys/net/ipv4/ip_local_port_range", "latin1")) || "49152 65535";
+  const range = readProc("/proc/sys/net/ipv4/ip_local_port_range") || "49152 65535";
   const [lowest = 0, highest = 0] = range.trim().split(/\s+/).map(Number);
   return port >= lowest && port <= highest;
-}
-
-/** Any process can end while it is being looked at. */
-function orEmpty(read: () => string): string {
-  try {
-    return read();
-  } catch {
-    return "";
-  }
 }

@@ -25,8 +25,8 @@ const OPTIONS = "userxattr,volatile,index=off";
 const OWNERS_FRESH_MS = 5 * 60_000;
 const OWNER_SEARCH_MS = 3000;
 
-export interface Overlays {
-  /** What goes before bubblewrap, and its first arguments. */
+interface Overlays {
+  /** `wrapper` is the command that goes before bubblewrap, and `flags` are bubblewrap's first arguments. */
   wrapper: string[];
   flags: string[];
   argumentsFor(mount: Mount): string[];
@@ -38,9 +38,9 @@ export function prepareOverlays(method: OverlayMethod, parent: string, mounts: M
   const folder = join(parent, randomUUID());
   const overlays = mounts.filter(({ lower }) => lower);
   const workOf = (mount: Mount): string => join(folder, `work${overlays.indexOf(mount)}`);
-  const pointOf = (mount: Mount): string => join(folder, `point${overlays.indexOf(mount)}`);
+  const mountPointOf = (mount: Mount): string => join(folder, `point${overlays.indexOf(mount)}`);
   for (const mount of overlays) mkdirSync(workOf(mount), { recursive: true });
-  // The kernel makes a folder there that has no permissions, which would stop a plain `rm -rf`.
+  // The kernel creates `work` with no permissions, which would stop a plain `rm -rf`.
   const afterMounting = (): void => {
     for (const inner of overlays.map((mount) => join(workOf(mount), "work")))
       if (existsSync(inner)) chmodSync(inner, 0o700);
@@ -53,25 +53,25 @@ export function prepareOverlays(method: OverlayMethod, parent: string, mounts: M
     return { wrapper: [], flags: [], argumentsFor, afterMounting };
   }
 
-  // A link with a plain name stands for a folder whose own has a comma, a colon or the like.
+  // Mount options cannot hold a comma or a colon, so a folder with an unusual name is reached through a link.
   let links = 0;
   const link = (target = ""): string => {
     if (/^[\w./@+-]+$/.test(target)) return target;
     symlinkSync(target, join(folder, String(++links)));
     return String(links);
   };
-  const table = overlays.map((mount, place) => {
-    mkdirSync(pointOf(mount));
+  const table = overlays.map((mount, index) => {
+    mkdirSync(mountPointOf(mount));
     const layers = `lowerdir=${mount.lower?.map((one) => link(one)).join(":")},upperdir=${link(mount.source)}`;
-    return `deputy point${place} overlay ${layers},workdir=work${place},${OPTIONS} 0 0\n`;
+    return `deputy point${index} overlay ${layers},workdir=work${index},${OPTIONS} 0 0\n`;
   });
   writeFileSync(join(folder, "fstab"), table.join(""));
-  // The outer namespace makes the user root, and bubblewrap's own makes them themselves again.
+  // The outer namespace maps the user to root. These flags map root back to the user.
   const asUser = ["--unshare-user", "--uid", String(process.getuid?.()), "--gid", String(process.getgid?.())];
   return {
     wrapper: [...method.unshare, "/bin/sh", "-c", SCRIPT, "sh", method.mount, folder],
     flags: needsUserNamespace(method) ? asUser : [],
-    argumentsFor: (mount) => ["--bind", pointOf(mount), mount.path],
+    argumentsFor: (mount) => ["--bind", mountPointOf(mount), mount.path],
     afterMounting,
   };
 }
@@ -80,7 +80,7 @@ function needsUserNamespace(method: OverlayMethod): boolean {
   return method.kind === "mount" ? method.unshare.includes("--user") : process.getuid?.() !== 0;
 }
 
-/** Finds out by trying which folders can have an overlay, with its upper folder in `folder`. */
+/** Probes which folders can be the lower folder of an overlay. The probes keep their files in `folder`. */
 export class OverlaySupport {
   readonly #bubblewrap: string;
   readonly #folder: string;
@@ -107,7 +107,7 @@ export class OverlaySupport {
       const lower = join(this.#folder, "lower");
       mkdirSync(lower, { recursive: true });
       for (const method of this.#candidates) {
-        if (!(await this.#works(method, lower))) continue;
+        if (!(await this.#canMount(method, lower))) continue;
         this.#filesystems.set(statSync(lower).dev, Promise.resolve(true));
         return method;
       }
@@ -116,12 +116,12 @@ export class OverlaySupport {
     return this.#method;
   }
 
-  /** An overlay does not show what is mounted beneath its lower folder, and in a user namespace it is refused for that. */
+  /** False for a folder with a mount beneath it: an overlay would hide that mount, or be refused. */
   async allows(lower: string, mountPoints = listMountPoints()): Promise<boolean> {
     const method = await this.method();
     if (!method || mountPoints.some((point) => point !== lower && isWithin(lower, point))) return false;
     const { dev } = statSync(lower);
-    if (!this.#filesystems.has(dev)) this.#filesystems.set(dev, this.#works(method, lower));
+    if (!this.#filesystems.has(dev)) this.#filesystems.set(dev, this.#canMount(method, lower));
     return (await this.#filesystems.get(dev)) === true;
   }
 
@@ -137,22 +137,25 @@ export class OverlaySupport {
     return !(await known.isMixed);
   }
 
-  async #works(method: OverlayMethod, lower: string): Promise<boolean> {
+  async #canMount(method: OverlayMethod, lower: string): Promise<boolean> {
     const source = join(this.#folder, randomUUID());
     mkdirSync(source, { recursive: true });
     const mount: Mount = { path: lower, grant: "write", source, lower: [lower] };
     const { wrapper, flags, argumentsFor, afterMounting } = prepareOverlays(method, this.#folder, [mount]);
     const sandbox = [this.#bubblewrap, ...flags, "--ro-bind", "/", "/", ...argumentsFor(mount)];
-    // An overlay whose upper folder lacks a feature is mounted read-only, and a mask needs whiteouts.
+    // Test whiteouts and writing too, because an overlay whose upper folder lacks a feature mounts read-only.
     const test = 'mknod "$0/whiteout" c 0 0 && exec "$@" 3</dev/null';
     const args = ["-c", test, source, ...wrapper, ...sandbox, "mkdir", join(lower, randomUUID())];
-    const works = await run("/bin/sh", args, { env: { PATH: USUAL_PATH }, timeout: 20_000 }).then(Boolean, () => false);
+    const works = await execFileAsync("/bin/sh", args, { env: { PATH: USUAL_PATH }, timeout: 20_000 }).then(
+      Boolean,
+      () => false,
+    );
     afterMounting();
     return works;
   }
 }
 
-const run = promisify(execFile);
+const execFileAsync = promisify(execFile);
 
 export function listMountPoints(): string[] {
   const unescaped = (text: string): string =>
@@ -166,7 +169,7 @@ export function listMountPoints(): string[] {
 async function hasForeignFolder(folder: string): Promise<boolean> {
   const foreign = ["(", "!", "-uid", String(process.getuid?.()), "-o", "!", "-gid", String(process.getgid?.()), ")"];
   const args = [folder, "-mindepth", "1", "-type", "d", ...foreign, "-writable", "-print", "-quit"];
-  const { stdout } = await run("find", args, { env: { PATH: USUAL_PATH }, timeout: OWNER_SEARCH_MS }).catch(
+  const { stdout } = await execFileAsync("find", args, { env: { PATH: USUAL_PATH }, timeout: OWNER_SEARCH_MS }).catch(
     (error) => error,
   );
   return Boolean(stdout);

@@ -9,11 +9,11 @@ import { CommandServer, type Execution } from "./command-server.ts";
 import { launcherOf, ulimitsOf } from "./confinement.ts";
 import { endProcessesOf, processesOf } from "./processes.ts";
 
-/** A file or socket can vanish between being listed and being mounted. */
+/** Starting is retried because a file or socket can vanish between being listed and being mounted. */
 const TRIES_TO_START = 3;
-/** The namespace's init, and the server. */
+/** An idle sandbox holds two processes: the namespace's init and the command server. */
 const OWN_PROCESSES = 2;
-/** How soon a command that waits for a file sees it appear in the checkout. */
+/** How often overlays are refreshed during a command, so that it sees files that appear in the checkout. */
 const REFRESH_MS = 1000;
 
 /** The signing keys are out of reach, and a commit should not fail for that. */
@@ -21,7 +21,7 @@ const GIT_SETTINGS = ["commit.gpgsign=false", "tag.gpgsign=false", "gc.auto=0", 
 /** In place, git's config is read-only, so a new branch could not record its upstream. */
 const GIT_SETTINGS_IN_PLACE = ["branch.autoSetupMerge=false"];
 
-export interface SandboxOptions {
+interface SandboxOptions {
   run: string;
   policy: Policy;
   /** Already without its secrets. */
@@ -29,7 +29,7 @@ export interface SandboxOptions {
   shell?: string;
 }
 
-interface Started {
+interface RunningServer {
   server: CommandServer;
   view: ShellView;
 }
@@ -40,7 +40,7 @@ const canRefresh = ({ overlay }: ShellView): boolean => overlay?.method.kind ===
 /** A run's one sandbox. It starts with the first command, and again if its view has changed or a command has ended it. */
 export class Sandbox {
   readonly #options: SandboxOptions;
-  #started: Promise<Started | undefined> = Promise.resolve(undefined);
+  #started: Promise<RunningServer | undefined> = Promise.resolve(undefined);
   #users = 0;
   #isClosed = false;
 
@@ -48,7 +48,7 @@ export class Sandbox {
     this.#options = options;
   }
 
-  /** Gives the exit status. Aborting ends the command and its process group. */
+  /** Returns the exit status. Aborting kills the command's process group. */
   run(view: ShellView, command: string, { variables, ...execution }: Execution): Promise<number> {
     return this.use(view, async (server) => {
       const marked = { ...variables, [WORKER_VARIABLE]: this.#options.run };
@@ -59,11 +59,12 @@ export class Sandbox {
     });
   }
 
-  /** The server is up to date with the checkout when `work` begins, and is not replaced until that has ended. */
+  /** Calls `work` with a server that shows the checkout's current files, and keeps that server until it ends. */
   async use<T>(view: ShellView, work: (server: CommandServer) => Promise<T>): Promise<T> {
-    const isAlone = this.#users++ === 0;
+    const isAlone = this.#users === 0;
+    this.#users++;
     try {
-      const usable = this.#started.then((started) => this.#usable(started, view, isAlone));
+      const usable = this.#started.then((started) => this.#ensureServer(started, view, isAlone));
       this.#started = usable.catch(() => undefined);
       return await work((await usable).server);
     } finally {
@@ -76,7 +77,7 @@ export class Sandbox {
     return await this.#leftoversIn(await this.#started);
   }
 
-  /** Ends all that runs in it. The next command starts another. */
+  /** Kills every process in the sandbox. The next command starts a new one. */
   async stop(): Promise<void> {
     const started = await this.#started;
     if (!started) return;
@@ -89,16 +90,16 @@ export class Sandbox {
     await this.stop();
   }
 
-  async #leftoversIn(started: Started | undefined): Promise<RunProcess[]> {
+  async #leftoversIn(started: RunningServer | undefined): Promise<RunProcess[]> {
     if (!started?.server.isAlive) return [];
-    // Looking at every process of the machine takes milliseconds, and asking the namespace almost none.
+    // Count the namespace's processes first, which is far quicker than scanning the machine's.
     if (hasNamespace(started.view) && (await started.server.countProcesses().catch(() => 0)) <= OWN_PROCESSES)
       return [];
     const { run } = this.#options;
     return processesOf(new Set([run])).get(run) ?? [];
   }
 
-  async #usable(started: Started | undefined, view: ShellView, isAlone: boolean): Promise<Started> {
+  async #ensureServer(started: RunningServer | undefined, view: ShellView, isAlone: boolean): Promise<RunningServer> {
     if (started?.server.isAlive) {
       const isOutdated = (view.overlay && !canRefresh(view)) || JSON.stringify(view) !== JSON.stringify(started.view);
       const staysUp = !isOutdated || !isAlone || (await this.#leftoversIn(started)).length > 0;
@@ -145,7 +146,7 @@ export class Sandbox {
       env: {
         ...env,
         ...(policy.settings.sandbox && ownServerVariables(env, policy.temp)),
-        // Where Pi keeps the rg and fd that it downloads.
+        // Pi downloads rg and fd into its own bin folder.
         PATH: [join(agentDir, "bin"), env.PATH ?? USUAL_PATH].join(delimiter),
         ...Object.fromEntries(["TMPDIR", "TMP", "TEMP"].map((name) => [name, policy.temp])),
         // A package's folder can be on another mount than the top of its repository.

@@ -4,10 +4,10 @@ import type { Policy } from "../policy/policy.ts";
 const quote = (path: string): string => `"${path.replace(/["\\]/g, "\\$&")}"`;
 
 function clausesOf({ path, grant, source = path }: Mount): string[] {
-  const place = `(subpath ${quote(source)})`;
-  if (grant === "hidden") return [`(deny file-read-data file-write* ${place})`];
-  if (grant === "read") return [`(allow file-read-data ${place})`, `(deny file-write* ${place})`];
-  return [`(allow file-read-data file-write* ${place})`];
+  const subpath = `(subpath ${quote(source)})`;
+  if (grant === "hidden") return [`(deny file-read-data file-write* ${subpath})`];
+  if (grant === "read") return [`(allow file-read-data ${subpath})`, `(deny file-write* ${subpath})`];
+  return [`(allow file-read-data file-write* ${subpath})`];
 }
 
 /** The policy as a profile for macOS's `sandbox-exec`, in which the last clause that matches decides. */
@@ -21,7 +21,7 @@ export function seatbeltProfile(policy: Policy, view: ShellView): string {
     "(allow default)",
     "(deny file-write*)",
     '(allow file-write* (literal "/dev/null") (literal "/dev/zero") (literal "/dev/ptmx") (literal "/dev/dtracehelper") (regex #"^/dev/(tty|fd/)"))',
-    // Each of these has another process act for the caller, outside the sandbox.
+    // Each of these would make a process outside the sandbox act for the worker.
     "(deny appleevent-send lsopen job-creation)",
     '(deny mach-lookup (global-name "com.apple.SecurityServer"))',
     "(deny signal process-info*)",

@@ -1,21 +1,21 @@
 import type { Span } from "./secret-shapes.ts";
 
-/** A spelling is looked up by its last characters. No maskable value is shorter. */
+/** Each spelling of a secret is indexed by a hash of this many final characters. No maskable value is shorter. */
 const WINDOW = 6;
 const SLOTS = 1 << 16;
 /** Bounds the memory and start-up time of a run in a project that has thousands of secrets. */
 const MAX_ENCODED_CHARS = 32_768;
 /** A long spelling is looked for in pieces, which bounds the work for each character of a text. */
 const PIECE = 128;
-/** Room for a piece with the white space of `od -c`. */
+/** The longest match: one piece, with the white space that `od -c` adds. */
 const MAX_SPAN = 1024;
-/** The offset before, and the text after, the bytes in a line of `xxd`, `hexdump -C` or `od`. */
+/** Matches a line of `xxd`, `hexdump -C` or `od` as its offset, its bytes and its text column. */
 const DUMP_LINE = /^(00[\da-f]{4,6}:?)( +\S.{0,70}?)( {2}\|.{1,16}\||(?<=: .{39}) {2}.{1,16})?$/gm;
 
 const roll = (hash: number, code: number): number => ((hash << 5) ^ code) & 0x3fffffff;
 const slotOf = (hash: number): number => Math.imul(hash, 0x9e3779b1) >>> 16;
 
-/** Inside a longer text, the base64 of a value depends on where it starts, and its ends depend on its neighbours. */
+/** Base64 has three forms, by the value's offset in a longer text. Their ends are cut, as neighbours change them. */
 function encodingsOf(value: string): string[] {
   const bytes = Buffer.from(value);
   const base64 = [0, 1, 2].map((shift) =>
@@ -32,8 +32,8 @@ function encodingsOf(value: string): string[] {
 }
 
 /**
- * Finds values, plain or encoded, in one pass however many there are. White space inside one is passed over, which
- * finds it in wrapped base64 and in a dump.
+ * Finds any number of known values, plain or encoded, in one pass. White space inside a match is skipped, so values are
+ * found in wrapped base64 and in hex dumps too.
  */
 export class KnownValues {
   readonly #spellings = new Map<number, Map<string, string>>();
@@ -44,10 +44,10 @@ export class KnownValues {
     const isEncoded = this.#encodedChars + value.length <= MAX_ENCODED_CHARS;
     if (isEncoded) this.#encodedChars += value.length;
     for (const spelling of new Set([value, ...(isEncoded ? encodingsOf(value) : [])])) {
-      const dense = spelling.replace(/[\0- ]/g, "");
+      const compact = spelling.replace(/[\0- ]/g, "");
       // The pieces overlap, so their spans join.
-      for (let start = 0; start <= dense.length - WINDOW; start += PIECE - WINDOW)
-        this.#addPiece(name, dense.slice(0, start + PIECE).slice(-PIECE));
+      for (let start = 0; start <= compact.length - WINDOW; start += PIECE - WINDOW)
+        this.#addPiece(name, compact.slice(0, start + PIECE).slice(-PIECE));
     }
   }
 
@@ -57,7 +57,7 @@ export class KnownValues {
     const bytes = text.replace(DUMP_LINE, (line, offset, middle) =>
       (" ".repeat(offset.length) + middle).padEnd(line.length),
     );
-    // The text at the side of a dump repeats its bytes, so the span takes the rest of its last line.
+    // A dump's text column repeats its bytes, so extend the span to the end of the line.
     const dumped = this.#search(bytes).map((span) => {
       const rest = text.slice(span.end, span.end + 80).split("\n")[0] ?? "";
       return bytes.startsWith(rest, span.end) ? span : { ...span, end: span.end + rest.length };
@@ -70,8 +70,8 @@ export class KnownValues {
     for (let at = piece.length - WINDOW; at < piece.length; at++) hash = roll(hash, piece.charCodeAt(at));
     this.#filter ??= new Uint8Array(SLOTS);
     this.#filter[slotOf(hash)] = 1;
-    const alike = this.#spellings.get(hash) ?? new Map<string, string>();
-    if (!alike.has(piece)) this.#spellings.set(hash, alike.set(piece, name));
+    const sameHash = this.#spellings.get(hash) ?? new Map<string, string>();
+    if (!sameHash.has(piece)) this.#spellings.set(hash, sameHash.set(piece, name));
   }
 
   #search(text: string): Span[] {
@@ -86,8 +86,8 @@ export class KnownValues {
       if (code <= 32) continue;
       hash = roll(hash, code);
       if (filter[slotOf(hash)] === 0) continue;
-      for (const [dense, name] of this.#spellings.get(hash) ?? []) {
-        const start = startOf(dense, text, end);
+      for (const [compact, name] of this.#spellings.get(hash) ?? []) {
+        const start = startOf(compact, text, end);
         if (start >= 0) spans.push({ name, start, end });
       }
     }
@@ -96,11 +96,12 @@ export class KnownValues {
 }
 
 /** Where a spelling starts, if it ends at `end`. Otherwise -1. */
-function startOf(dense: string, text: string, end: number): number {
-  for (let at = end - 1, left = dense.length; at >= Math.max(0, end - MAX_SPAN); at--) {
+function startOf(compact: string, text: string, end: number): number {
+  for (let at = end - 1, left = compact.length; at >= Math.max(0, end - MAX_SPAN); at--) {
     const code = text.charCodeAt(at);
     if (code <= 32) continue;
-    if (code !== dense.charCodeAt(--left)) break;
+    left--;
+    if (code !== compact.charCodeAt(left)) break;
     if (left === 0) return at;
   }
   return -1;

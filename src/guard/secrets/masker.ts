@@ -4,20 +4,20 @@ import { StringDecoder } from "node:string_decoder";
 import type { Variables } from "../../core/variables.ts";
 import { KnownValues } from "./known-values.ts";
 import { isSecretFile } from "./secret-files.ts";
-import { isOpenIn } from "./secret-settings.ts";
+import { exemptionTestFor } from "./secret-settings.ts";
 import { SHAPE_REACH, type Span, shapesIn } from "./secret-shapes.ts";
 import { isMaskable, type Secret, secretsAround, secretsIn, secretsInText } from "./secrets.ts";
 
 const MASK = /\[secret:[\w.-]{1,200}\]/g;
 const DIGEST = /\.([\da-f]{8})\]$/;
-/** Shorter lines of a key, such as its "-----BEGIN" line, are no secret. */
+/** The lines of a multi-line secret that are masked alone too. Short ones, such as "-----BEGIN", are not secret. */
 const SECRET_LINE = /^[\w+/=-]{24,}$/;
-/** What is found in output is forgotten beyond this. It is found again in the file that it is written back to. */
+/** Caps the memory for secrets found in output. A forgotten one is found again in the file that holds it. */
 const MAX_FOUND_CHARS = 262_144;
 
-/** What lets a mask mean the same value in every attempt of a run. */
-export interface MaskHistory {
-  /** Unknown to the model, which could otherwise test guesses against a digest. */
+/** Stored with the session, so that a mask means the same value in every attempt of a run. */
+interface MaskHistory {
+  /** Salts the digests, so that the model cannot test guesses against them. */
   key: string;
   /** The masks without a digest that the worker has been shown, each with the digest of its value. */
   shown: [mask: string, digest: string][];
@@ -32,10 +32,10 @@ export class Masker {
   readonly #known = new KnownValues();
   readonly #learned = new Set<string>();
   readonly #history: MaskHistory;
-  /** The digest that each mask without one stands for. */
+  /** By plain mask, the digest of its value. */
   readonly #digests: Map<string, string>;
   readonly #shown: Set<string>;
-  /** Values by digest: those that are kept for good, and the latest that were found in output. */
+  /** Values by digest. `#kept` is permanent, and `#found` holds only the latest values found in output. */
   readonly #kept = new Map<string, string>();
   readonly #found = new Map<string, string>();
   #foundChars = 0;
@@ -64,16 +64,15 @@ export class Masker {
     if (isSecretFile(basename(path))) this.learn(secretsInText(text, path));
   }
 
-  /** Where the known values are. */
   knownIn(text: string): Span[] {
     return this.#known.spansIn(text);
   }
 
   mask(text: string): string {
-    return replaced(text, this.#spansIn(text), (name, value) => this.#maskFor(name, value));
+    return replaceSpans(text, this.#spansIn(text), (name, value) => this.#maskFor(name, value));
   }
 
-  /** Every string in a value, at any depth. An image or a provider's signature would be damaged by a chance match. */
+  /** Masks every string at any depth. Images and providers' signatures are skipped: a chance match would break them. */
   maskAll<T>(value: T): T {
     if (typeof value === "string") return this.mask(value) as T;
     if (typeof value !== "object" || value === null || ("type" in value && value.type === "image")) return value;
@@ -83,10 +82,10 @@ export class Masker {
     ) as T;
   }
 
-  /** A secret file as a worker's shell sees it. Values that only reach this machine stay, and so do those `passed`. */
+  /** Masks a secret file for the shell. Credentials for localhost, and the settings named in `passed`, stay visible. */
   maskFile(text: string, path: string, passed: string[]): string {
     this.learn(secretsInText(text, path));
-    const isOpen = isOpenIn(text, path, passed);
+    const isOpen = exemptionTestFor(text, path, passed);
     const spans = this.#spansIn(text).filter(({ start, end }) => !isOpen(text.slice(start, end)));
     // Text that reads like a mask is masked too, so that `unmask` gives it back as it was.
     const lookalikes = [...text.matchAll(MASK)].map(({ 0: mask, index }) => ({
@@ -94,13 +93,15 @@ export class Masker {
       start: index,
       end: index + mask.length,
     }));
-    return replaced(text, merged([...spans, ...lookalikes]), (name, value) => this.#maskFor(name, value, this.#kept));
+    return replaceSpans(text, mergeSpans([...spans, ...lookalikes]), (name, value) =>
+      this.#maskFor(name, value, this.#kept),
+    );
   }
 
-  /** For a text whose values are put back by another process: its masks, all with a digest, and their values. */
+  /** Masks a text that another process will unmask, and returns the value of each mask. */
   maskForLater(text: string): { text: string; values: Record<string, string> } {
     const values: Record<string, string> = {};
-    const masked = replaced(text, this.#spansIn(text), (name, value) => {
+    const masked = replaceSpans(text, this.#spansIn(text), (name, value) => {
       const mask = maskNamed(name, this.#digestOf(value));
       values[mask] = value;
       return mask;
@@ -126,32 +127,32 @@ export class Masker {
   /** Masks output that comes in pieces, also where a secret is split between two. */
   stream(emit: (text: string) => void): { write(data: Buffer): void; end(): void } {
     const decoder = new StringDecoder();
-    // The start of `held` has been emitted, and is kept because a secret is known by what comes before it.
-    let [held, emitted] = ["", 0];
+    // The start of `pending` was emitted already. It stays, because a secret is recognized by the text before it.
+    let [pending, emitted] = ["", 0];
     const flush = (until: number): void => {
-      const spans = this.#spansIn(held).filter(({ start, end }) => end > emitted && start < until);
+      const spans = this.#spansIn(pending).filter(({ start, end }) => end > emitted && start < until);
       let cut = Math.max(until, spans.at(-1)?.end ?? 0);
       // Half of a surrogate pair would not survive being turned back into bytes.
-      if (/[\udc00-\udfff]/.test(held[cut] ?? "")) cut++;
-      emit(replaced(held.slice(0, cut), spans, (name, value) => this.#maskFor(name, value), emitted));
-      [held, emitted] = [held.slice(Math.max(0, cut - SHAPE_REACH)), Math.min(cut, SHAPE_REACH)];
+      if (/[\udc00-\udfff]/.test(pending[cut] ?? "")) cut++;
+      emit(replaceSpans(pending.slice(0, cut), spans, (name, value) => this.#maskFor(name, value), emitted));
+      [pending, emitted] = [pending.slice(Math.max(0, cut - SHAPE_REACH)), Math.min(cut, SHAPE_REACH)];
     };
     return {
       write: (data) => {
-        held += decoder.write(data);
-        if (held.length > 32 * SHAPE_REACH) flush(held.length - SHAPE_REACH);
+        pending += decoder.write(data);
+        if (pending.length > 32 * SHAPE_REACH) flush(pending.length - SHAPE_REACH);
       },
       end: () => {
-        held += decoder.end();
-        flush(held.length);
+        pending += decoder.end();
+        flush(pending.length);
       },
     };
   }
 
-  /** In order, and apart. A mask is not masked again. */
+  /** The spans to mask, sorted and disjoint. Existing masks are skipped. */
   #spansIn(text: string): Span[] {
     const bare = text.replace(MASK, (mask) => (this.#isMask(mask) ? "*".repeat(mask.length) : mask));
-    return merged([...this.#known.spansIn(bare), ...shapesIn(bare)]);
+    return mergeSpans([...this.#known.spansIn(bare), ...shapesIn(bare)]);
   }
 
   #maskFor(name: string, value: string, values = this.#found): string {
@@ -162,7 +163,7 @@ export class Masker {
       return plain;
     }
     if (values === this.#found && !values.has(digest)) this.#foundChars += value.length;
-    // A slice would keep the whole of its text in memory.
+    // Copy the value: a string slice would keep the whole output in memory.
     if (!values.has(digest)) values.set(digest, structuredClone(value));
     for (const [oldest, { length }] of this.#foundChars > MAX_FOUND_CHARS ? this.#found : []) {
       if (this.#foundChars <= MAX_FOUND_CHARS / 2) break;
@@ -186,7 +187,7 @@ export class Masker {
   }
 }
 
-/** Knows the secrets that a local run in this folder would be kept from. */
+/** A masker that knows the same secrets as a local run in this folder. */
 export function maskerFor(agentDir: string, cwd: string, env: Variables): Masker {
   const masker = new Masker();
   masker.learn([...secretsIn(env), ...secretsAround({ agentDir, cwd }, env)]);
@@ -198,17 +199,17 @@ function maskNamed(name: string, digest?: string): string {
 }
 
 /** Spans that overlap become one, under the name of the first and longest. */
-function merged(spans: Span[]): Span[] {
-  const apart: Span[] = [];
+function mergeSpans(spans: Span[]): Span[] {
+  const disjoint: Span[] = [];
   for (const span of spans.sort((a, b) => a.start - b.start || b.end - a.end)) {
-    const last = apart.at(-1);
+    const last = disjoint.at(-1);
     if (last && span.start < last.end) last.end = Math.max(last.end, span.end);
-    else apart.push(span);
+    else disjoint.push(span);
   }
-  return apart;
+  return disjoint;
 }
 
-function replaced(text: string, spans: Span[], maskFor: (name: string, value: string) => string, from = 0): string {
+function replaceSpans(text: string, spans: Span[], maskFor: (name: string, value: string) => string, from = 0): string {
   let result = "";
   for (const { name, start, end } of spans) {
     result += text.slice(from, start) + maskFor(name, text.slice(Math.max(from, start), end));

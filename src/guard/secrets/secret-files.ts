@@ -1,5 +1,6 @@
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
+import { tryOr } from "../../system/files.ts";
 
 const ENV_FILE = /^(\.env(\..+)?|.+\.env|\.envrc|\.dev\.vars)$/;
 const SECRET_FILES = [
@@ -9,7 +10,7 @@ const SECRET_FILES = [
   /^([._]netrc|\.pypirc|\.git-credentials|credentials\.(ya?ml|toml|ini))$/,
 ];
 const SAMPLE_FILE = /example|sample|template|\.(dist|tmpl|tpl)$|\.schema\.json$/i;
-const PASSED_OVER =
+const SKIPPED_FOLDER =
   /^(\.(git|hg|venv|tox|\w*cache|next|nuxt|yarn|terraform|gradle|local|npm)|node_modules|vendor|target|dist|build|venv|__pycache__|Library)$/;
 const SEARCH_DEPTH = 4;
 const MAX_FOLDERS_SEARCHED = 1500;
@@ -24,10 +25,10 @@ export function secretFilesUnder(root: string): string[] {
   const files: string[] = [];
   const folders = [{ path: root, depth: 0 }];
   for (const { path, depth } of folders) {
-    for (const entry of orNothing(() => readdirSync(path, { withFileTypes: true }))) {
+    for (const entry of tryOr([], () => readdirSync(path, { withFileTypes: true }))) {
       if (!entry.isDirectory()) {
         if (isSecretFile(entry.name)) files.push(join(path, entry.name));
-      } else if (depth < SEARCH_DEPTH && folders.length < MAX_FOLDERS_SEARCHED && !PASSED_OVER.test(entry.name)) {
+      } else if (depth < SEARCH_DEPTH && folders.length < MAX_FOLDERS_SEARCHED && !SKIPPED_FOLDER.test(entry.name)) {
         folders.push({ path: join(path, entry.name), depth: depth + 1 });
       }
     }
@@ -41,16 +42,7 @@ export function isEnvFile(name: string): boolean {
   return ENV_FILE.test(name) && !SAMPLE_FILE.test(name);
 }
 
-/** By its name alone. `.npmrc` is not one, since installs need it. */
+/** Judges by the file's name. `.npmrc` is left out because installs need it. */
 export function isSecretFile(name: string): boolean {
   return [ENV_FILE, ...SECRET_FILES].some((pattern) => pattern.test(name)) && !SAMPLE_FILE.test(name);
-}
-
-/** What Deputy cannot read, the worker cannot either. */
-export function orNothing<T>(read: () => T[]): T[] {
-  try {
-    return read();
-  } catch {
-    return [];
-  }
 }

@@ -2,8 +2,8 @@ import { basename } from "node:path";
 import { isEnvFile } from "./secret-files.ts";
 import { variableName } from "./secret-shapes.ts";
 
-/** A name with its value, spelt as it is in the file. */
-export type Setting = [name: string, value: string];
+/** A setting's name and value, as written in the file. */
+type Setting = [name: string, value: string];
 
 const ENV_SETTING =
   /^[ \t\ufeff]*(?:(?:export[ \t]+)?([\w.-]+)[ \t]*[=:][ \t]*(?:(?:"((?:\\[\s\S]|[^"\\])*)"|'([^']*)'|`([^`]*)`)(?=[ \t;]*(?:#.*)?$)|(.*))|#[# \t]*(?:export )?(\w+)=["']?([^\s"']+))/gm;
@@ -21,7 +21,7 @@ const XML_SETTING = /<([\w.-]{1,100})>([^<]+)<|key="([^"]{1,100})"\s+value="([^"
 const NETRC_SETTING = /\b(machine|password)\s+"?([^\s"]+)/g;
 
 const LOCAL_HOST = /(?:(?:[\w-]+\.)?localhost|127(?:\.\d+){3}|0\.0\.0\.0|\[?::1\]?)(?![\w.@-])/.source;
-/** A host, a URL or a connection string that names this machine. A URL without a host, or with a path for one, is a socket's. */
+/** Matches a host, URL or connection string for this machine. A URL with no host, or a path as host, is a socket. */
 const LOCAL = new RegExp(
   [
     `^(?:${LOCAL_HOST}|/\\w)[^@]*$`,
@@ -35,16 +35,14 @@ const PASSWORD_NAME = /(ROOT_)?(PASS(WORD|WD)?|PWD?)$/;
 const HOST_NAMES = ["HOST", "HOSTNAME", "SERVER", "ADDR", "ADDRESS", "SOCKET", "MACHINE", "URL", "URI"];
 const ADDRESS = /:\/\/|@(tcp|unix)\(|(^|[; ])(host|server|data source)=/i;
 
+function settingPatternFor(fileName: string): RegExp {
+  if (isEnvFile(fileName)) return ENV_SETTING;
+  if (/^[._]netrc$/.test(fileName)) return NETRC_SETTING;
+  return /\.(xml|config)$/i.test(fileName) ? XML_SETTING : SETTING;
+}
+
 export function settingsIn(text: string, path: string): Setting[] {
-  const name = basename(path);
-  const pattern = isEnvFile(name)
-    ? ENV_SETTING
-    : /^[._]netrc$/.test(name)
-      ? NETRC_SETTING
-      : /\.(xml|config)$/i.test(name)
-        ? XML_SETTING
-        : SETTING;
-  return [...text.matchAll(pattern)].flatMap((match): Setting[] => {
+  return [...text.matchAll(settingPatternFor(basename(path)))].flatMap((match): Setting[] => {
     const [key = "", value = ""] = match.slice(1).filter((group) => group?.trim());
     const isQuoted = /["'`]$/.test(match[0]) || value.includes("\n");
     const inner = match.groups?.indent ? settingsIn(value.replaceAll("|", " "), path) : [];
@@ -52,8 +50,8 @@ export function settingsIn(text: string, path: string): Setting[] {
   });
 }
 
-/** Whether a shell may see a secret of this file: it is named in `passed`, or only reaches this machine. */
-export function isOpenIn(text: string, path: string, passed: string[]): (secret: string) => boolean {
+/** Returns a test for the secrets that a shell may see: those named in `passed`, and logins to this machine. */
+export function exemptionTestFor(text: string, path: string, passed: string[]): (secret: string) => boolean {
   const settings = settingsIn(text, path);
   const valuesOf = (some: Setting[]): string[] => some.map(([, value]) => value);
   const byName = Map.groupBy(settings, ([name]) => variableName(name));

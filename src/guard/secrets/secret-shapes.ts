@@ -1,13 +1,13 @@
 import { looksSecret } from "../../core/variables.ts";
 
-/** Where a secret stands in a text. */
+/** The position of a secret in a text. */
 export interface Span {
   name: string;
   start: number;
   end: number;
 }
 
-/** No rule looks further from a secret than this. Every pattern is bounded or consumes its match, so time is linear. */
+/** No pattern looks further than this from a secret. All are bounded or consume their match, so time is linear. */
 export const SHAPE_REACH = 16_384;
 
 const KEY_MARKER = /-----(BEGIN|END) [A-Z\d ]{0,24}PRIVATE KEY(?: BLOCK)?-----/g;
@@ -16,8 +16,8 @@ const KEY_LINE = /(?:[^\n\\]|\\(?![\\nr]))+/g;
 const KEY_HEADER = /(Proc-Type|DEK-Info|Version|Comment): /;
 
 /**
- * From the formats that the providers publish. Most patterns start at a class of separators and look back for the
- * prefix, which V8 does ten times faster than a search for the prefixes, or for a single separator.
+ * Providers' published token formats. Most patterns match a separator and look back for the prefix, which V8 does ten
+ * times faster than searching for the prefix.
  */
 const TOKENS = [
   /[_-](?<=(?:\b|\\n)(gh[pousr]|npm|hf|gsk|r8|whsec|ntn|nfp|sbp|rubygems|lin_api|do[opr]_v1|shp(?:at|ss|ca|pa)|[sr]k_(?:live|test))_)[A-Za-z\d]{24,}/g,
@@ -29,7 +29,7 @@ const TOKENS = [
 const JWT = /(?<![\w-]{2})eyJ[\w-]{10,2000}\.eyJ[\w-]{10,8000}\.[\w-]{20,2000}/g;
 const URL_PASSWORD = /:\/\/(?:[^/\s:@"']{0,100}:(?!\d+[/?])([^\s"'`<>@\\]{6,200})|([\w-]{20,200}))@(?=[\w[])/dg;
 
-/** A word of a secret name, the rest of the name, and what languages and formats put between a name and its value. */
+/** Matches a secret-sounding name and the operator after it, in the common languages and config formats. */
 const ASSIGNMENT = new RegExp(
   [
     /(?:secret|token|pass|pwd|key|auth|credential)[\w.-]{0,40}/,
@@ -43,13 +43,13 @@ const ASSIGNMENT = new RegExp(
 const QUOTED = /[^\s"'`\\]{8,4096}(?=["'`\\\r\n]|$)/y;
 const BARE = /[\w+/.~-][\w+/.~!@#$%^*=-]{7,4096}[([]?/y;
 const WHOLE_LINE = /[^\s"'`]{7,200}[^\s"'`,;({[\\](?=\r?\n|$)/y;
-/** Such a name is about a secret, or is a key of another kind. */
+/** Names that describe a secret without holding one, or that are keys of another kind. */
 const HARMLESS_NAME =
   /_(URL|URI|ENDPOINT|HOST|FILE|PATH|DIR|NAME|USER(NAME)?|TYPE|PROVIDER|HELPER|METHOD|HEADER|PREFIX|REGEX|PATTERN|ARN|REF|VERSION|ALGORITHM|SHA\d*|DIGEST|CHECKSUM|FINGERPRINT)$|(^|_)(PUBLIC|PUBLISHABLE|CACHE|PRIMARY|FOREIGN|SORT|PARTITION|IDEMPOTENCY|OBJECT)_?KEY|(PAGE|NEXT|CONTINUATION)_TOKEN/;
 const PLACEHOLDER =
   /example|placeholder|redacted|change-?me|your[_-]|x{6}|\*{3}|\.{3}|[$#{]\{|^\$(\w+($|\$)|\()|^[<%{[].*[>%}\]]$|abcdefghijklmnopqrstuvwxyz/i;
 
-const UNSPEAKABLE = /^(?!s[ckmnptw]|tw|kn)[^aeiouy][^aeiouylrh]|[^aeiouy]{5}|q[^ul]|[jvz][^aeiouy]|^[a-f]+$/i;
+const UNPRONOUNCEABLE = /^(?!s[ckmnptw]|tw|kn)[^aeiouy][^aeiouylrh]|[^aeiouy]{5}|q[^ul]|[jvz][^aeiouy]|^[a-f]+$/i;
 
 /** `apiKey` and `api-key` as `API_KEY`. */
 export function variableName(name: string): string {
@@ -65,16 +65,16 @@ export function isSecretName(name: string): boolean {
   return looksSecret(variable, "") && !isHarmless;
 }
 
-/** Code, paths and slugs are mostly words that can be spoken. */
+/** A value is random if little of it is pronounceable words, unlike code, paths and slugs. */
 export function isRandom(value: string): boolean {
   const words = (value.match(/[A-Z]?[a-z]{3,}|[A-Z][a-z]{2}|(?<![a-zA-Z\d])[A-Z]{3,}(?![a-zA-Z])/g) ?? []).filter(
-    (word) => /[aeiouy]/i.test(word) && !UNSPEAKABLE.test(word),
+    (word) => /[aeiouy]/i.test(word) && !UNPRONOUNCEABLE.test(word),
   );
   const letters = value.replace(/[^a-z]/gi, "").length;
   return letters > 0 && words.join("").length < 0.6 * value.replace(/[^a-z\d]/gi, "").length;
 }
 
-/** Private keys and providers' tokens, which are nothing else. */
+/** Finds private keys and providers' tokens, whose shapes match nothing else. */
 export function certainShapesIn(text: string): Span[] {
   const tokens = TOKENS.flatMap((pattern) => [...text.matchAll(pattern)]).flatMap(
     ({ 0: body, 1: prefix = "", index }) => {
@@ -110,11 +110,11 @@ function isPassword(value: string): boolean {
 /** Each line of a key has its own span, so that line numbers, a diff's signs and a string's quotes stay. */
 function keyLinesIn(text: string): Span[] {
   const markers = [...text.matchAll(KEY_MARKER)];
-  return markers.flatMap(({ 0: marker, 1: kind, index }, place) => {
-    // From its last line a key is read backwards, since `tail` shows no first line.
+  return markers.flatMap(({ 0: marker, 1: kind, index }, position) => {
+    // Also read a key backwards from its END line, because `tail` does not show the BEGIN line.
     const isStart = kind === "BEGIN";
-    const from = isStart ? index + marker.length : Math.max(markers[place - 1]?.index ?? 0, index - SHAPE_REACH);
-    const to = isStart ? Math.min(markers[place + 1]?.index ?? Infinity, from + SHAPE_REACH) : index;
+    const from = isStart ? index + marker.length : Math.max(markers[position - 1]?.index ?? 0, index - SHAPE_REACH);
+    const to = isStart ? Math.min(markers[position + 1]?.index ?? Infinity, from + SHAPE_REACH) : index;
     const lines = [
       ...text
         .slice(from, to)
@@ -122,7 +122,7 @@ function keyLinesIn(text: string): Span[] {
         .matchAll(KEY_LINE),
     ];
     const spans: Span[] = [];
-    let others = 0;
+    let otherLines = 0;
     for (const { 0: line, index: offset } of isStart ? lines : lines.reverse()) {
       const runs = [...line.matchAll(/[A-Za-z\d/](?:[A-Za-z\d+/]|\\\/)*=*/g)];
       const body = runs.filter(({ 0: run }) => run.length >= 40 && isRandom(run));
@@ -130,9 +130,9 @@ function keyLinesIn(text: string): Span[] {
       const last = runs.at(-1);
       const isShort = last && last[0].length >= 8 && (last[0].endsWith("=") || isRandom(last[0]));
       // Quotes, prefixes and blank lines stand between the lines of a key, but not many in a row.
-      if (body.length > 0 || (isShort && !KEY_HEADER.test(line))) others = 0;
-      else if (KEY_HEADER.test(line) || ++others < 4) continue;
-      else break;
+      if (body.length === 0 && KEY_HEADER.test(line)) continue;
+      otherLines = body.length > 0 || isShort ? 0 : otherLines + 1;
+      if (otherLines >= 4) break;
       for (const run of new Set([...body, ...(isShort ? [last] : [])]))
         spans.push(spanOf("PRIVATE_KEY", from + offset + run.index, run[0]));
     }
@@ -159,7 +159,7 @@ function assignedIn(text: string): Span[] {
     const isSetting = /^([^,;]|^)[A-Z\d_]+=["']?$/.test(text.slice(Math.max(0, first - 1), start));
     const isWeak = isSetting || /(pass(word|wd|phrase)?|pwd)$/i.test(name);
     const value = quote ? at(QUOTED) : (isWeak && !/\w>$/.test(lead) && at(WHOLE_LINE)) || at(BARE);
-    // A long word is not read again for each name inside it.
+    // Skip past a long value, so that it is not scanned again for each name inside it.
     if (value && !quote && value.length > 200) ASSIGNMENT.lastIndex = start + value.length;
     if (!value || PLACEHOLDER.test(value) || /^[.~]*\/[a-z]{3,}\/|:\/\//.test(value)) continue;
     // After only a space or a comma, or under a name such as `key`, most values are no secret.

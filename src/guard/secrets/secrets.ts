@@ -4,9 +4,9 @@ import { parseEnv } from "node:util";
 import { ancestors } from "../../core/paths.ts";
 import type { RunPaths } from "../../core/protocol/workspace.ts";
 import { looksSecret, pick, type Variables } from "../../core/variables.ts";
-import { cachedReader, readPiJson } from "../../system/files.ts";
+import { cachedReader, readPiJson, tryOr } from "../../system/files.ts";
 import { homeOf, projectOf } from "../../system/locations.ts";
-import { isEnvFile, orNothing, secretFilesUnder } from "./secret-files.ts";
+import { isEnvFile, secretFilesUnder } from "./secret-files.ts";
 import { settingsIn } from "./secret-settings.ts";
 import { isRandom, isSecretName, shapesIn } from "./secret-shapes.ts";
 
@@ -37,7 +37,7 @@ const TOOL_CONFIGS = [
   ".nuget/NuGet/NuGet.Config",
 ];
 
-/** The environment of a worker's shell. `passed` names what it keeps although it looks secret. */
+/** The environment for a worker's shell. Variables named in `passed` are kept even if they look secret. */
 export function withoutSecrets(env: Variables, passed: string[], secrets: Secret[]): Variables {
   const values = new Set(secrets.map(([, value]) => value).filter(isMaskable));
   return pick(
@@ -46,7 +46,7 @@ export function withoutSecrets(env: Variables, passed: string[], secrets: Secret
   );
 }
 
-/** A value such as `true`, `8080` or `postgres` also stands in ordinary text, which masking it would garble. */
+/** Values such as `true`, `8080` or `postgres` also occur in ordinary text, so masking them would garble it. */
 export function isMaskable(value: string): boolean {
   if (value.length < 6 || /^([a-z]{1,11}|\d{1,9}|(.)\2*)$/i.test(value) || /^\$\{?\w+\}?$/.test(value)) return false;
   return !(value.startsWith("/") && existsSync(value));
@@ -80,7 +80,7 @@ function secretsInJson(value: unknown, name: string, isInside = false): Secret[]
   );
 }
 
-/** In a secret file a value counts if its name is secret or it has a secret's shape. In an env file any random one does. */
+/** Finds a secret file's values that have a secret name or shape. In an env file, any random value counts too. */
 export function secretsInText(text: string, path: string): Secret[] {
   const file = basename(path);
   const isAllSecrets = isEnvFile(file) || /secret/i.test(file);
@@ -89,13 +89,15 @@ export function secretsInText(text: string, path: string): Secret[] {
     const inside = [...value.matchAll(/(?:^|[; ])(?:password|pwd)=([^;\s]+)/gi)].map(
       ([, one = ""]): Secret => [name, one],
     );
-    const isOdd =
+    const isRandomValue =
       isAllSecrets && /^(?!\/[a-z]+\/)(?=.*\d)(?=.*[a-zA-Z\d]{12})[\w+/=-]{20,}$/.test(value) && isRandom(value);
     const isSecretAddress = isAllSecrets && looksSecret(name, "") && /:\/\/.*[/=](?=[a-z]*\d)[a-z\d]{20}/i.test(value);
-    // A Kubernetes manifest says which `key` it wants, and a translation has a sentence for "password".
+    // Skip plain text, such as a Kubernetes `key` reference or a translation of the word "password".
     const isText = !isEnvFile(file) && (name === "key" ? /^[a-z._/-]+$/ : /^[A-Z][a-z]*( [a-z]+)+[.!?]?$/).test(value);
     const isSecret =
-      (isSecretName(name) || isOdd || isSecretAddress || looksSecret("", value)) && !REFERENCE.test(value) && !isText;
+      (isSecretName(name) || isRandomValue || isSecretAddress || looksSecret("", value)) &&
+      !REFERENCE.test(value) &&
+      !isText;
     return isSecret && inside.length === 0 ? secretsIn({ [name]: value }, [name]) : inside;
   });
   // Rails' master.key and the like hold nothing but the key.
@@ -126,12 +128,12 @@ const readGitPointer = cachedReader((text, path) => resolve(dirname(path), text.
 function gitConfigsOf(project: string): string[] {
   const dotGit = join(project, ".git");
   if (existsSync(join(dotGit, "config"))) return [join(dotGit, "config")];
-  const gitDirs = orNothing(() => [readGitPointer(dotGit) ?? []].flat());
+  const gitDirs = tryOr([], () => [readGitPointer(dotGit) ?? []].flat());
   return gitDirs.flatMap((gitDir) => [join(gitDir, "config"), join(gitDir, "../../config")]);
 }
 
 export function secretsInFile(path: string): Secret[] {
-  return orNothing(() => readSecretFile(path) ?? []);
+  return tryOr([], () => readSecretFile(path) ?? []);
 }
 
 /** The secrets on disk that a worker could come across. */
@@ -153,9 +155,9 @@ export function secretsAround(
   ];
   return [
     ...["auth.json", "models.json", "mcp.json"].flatMap((name) =>
-      orNothing(() => readLogins(join(agentDir, name)) ?? []),
+      tryOr([], () => readLogins(join(agentDir, name)) ?? []),
     ),
-    ...configs.flatMap((path) => orNothing(() => readToolConfig(path) ?? [])),
+    ...configs.flatMap((path) => tryOr([], () => readToolConfig(path) ?? [])),
     ...[...files].flatMap(secretsInFile),
   ];
 }

@@ -17,20 +17,20 @@ export interface Tagged {
   deputyMessage?: string;
 }
 
-export interface FirstMessage {
-  /** What the service missed of the session, because of a crash. */
+interface FirstMessage {
+  /** Events that are in the session, but that a crash kept from the service. */
   missed: WorkerEvent[];
   /** Unset when the worker has already answered and has nothing more to read. */
   first?: { id?: string; text: string; images?: Image[] };
   rest: Message[];
-  /** The answer that it had given, where there is no `first`. */
+  /** The worker's earlier answer. It is set only when there is no `first`. */
   answer?: string;
 }
 
-/** Puts the parent's conversation in the session, from wherever a crash left off. It is not the worker's own work. */
-export function inherit(session: SessionManager, conversation: object[]): void {
-  const there = session.getEntries().filter((entry) => entry.type === "message" && isInherited(entry.message));
-  for (const message of conversation.slice(there.length))
+/** Appends the parent's conversation, marked as inherited. It skips the messages that an earlier attempt added. */
+export function inheritConversation(session: SessionManager, conversation: object[]): void {
+  const inherited = session.getEntries().filter((entry) => entry.type === "message" && isInherited(entry.message));
+  for (const message of conversation.slice(inherited.length))
     session.appendMessage({ ...message, [INHERITED]: true } as object as PiMessage);
 }
 
@@ -38,7 +38,7 @@ export function isInherited(message: object): boolean {
   return INHERITED in message;
 }
 
-/** Decides what an attempt says first. The session is the judge of what the worker has already been told. */
+/** Chooses an attempt's first message. The stored session shows what the worker has been told already. */
 export function firstMessageOf(session: AgentSession, guard: Guard, spec: AttemptSpec, inbox: Message[]): FirstMessage {
   const opening = readSession(session, guard, spec, inbox);
   if (!opening.first || spec.notes.length === 0) return opening;
@@ -49,17 +49,20 @@ function readSession(session: AgentSession, guard: Guard, spec: AttemptSpec, inb
   const waiting = new Set([...(spec.prompt ? [TASK_MESSAGE] : []), ...inbox.map((message) => message.id)]);
   const missed: WorkerEvent[] = [];
   let replies = 0;
-  let unansweredReply: AssistantMessage | undefined;
+  let lastReply: AssistantMessage | undefined;
   for (const entry of session.sessionManager.getEntries()) {
     if (entry.type !== "message" || isInherited(entry.message)) continue;
     const { message } = entry;
     if (message.role === "assistant") {
-      unansweredReply = message;
-      if (++replies > spec.repliesSeen) missed.push(replyOf(message));
+      lastReply = message;
+      replies++;
+      if (replies > spec.repliesSeen) missed.push(replyOf(message));
     } else if (message.role === "user") {
-      unansweredReply = undefined;
+      lastReply = undefined;
       const id = (message as Tagged).deputyMessage;
-      if (id !== undefined && waiting.delete(id)) missed.push({ type: "delivered", message: id });
+      if (id === undefined || !waiting.has(id)) continue;
+      waiting.delete(id);
+      missed.push({ type: "delivered", message: id });
     }
   }
 
@@ -70,9 +73,9 @@ function readSession(session: AgentSession, guard: Guard, spec: AttemptSpec, inb
       first: { id: TASK_MESSAGE, ...maskedPrompt(spec.prompt, guard, spec.plan.pipedAt) },
       rest: unread,
     };
-  const answered = unansweredReply !== undefined && replyOf(unansweredReply).stop === "answer";
+  const answered = lastReply !== undefined && replyOf(lastReply).stop === "answer";
   if (spec.recovering && !answered)
     return { missed, first: { text: spec.crashed ? `${INTERRUPTED} ${CARRY_ON}` : CARRY_ON }, rest: unread };
   const [first = spec.recovering ? undefined : { text: CARRY_ON }, ...rest] = unread;
-  return { missed, first, rest, answer: first || !unansweredReply ? undefined : replyOf(unansweredReply).text };
+  return { missed, first, rest, answer: first || !lastReply ? undefined : replyOf(lastReply).text };
 }

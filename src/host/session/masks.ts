@@ -15,7 +15,7 @@ export function maskerOf(session: SessionManager, key: string): Masker {
   return new Masker({ key, shown, record: (...pair) => session.appendCustomEntry(MASK_ENTRY, pair) });
 }
 
-/** The caller's own words stay as they are. */
+/** Masks attachments, piped input and earlier results, but not the task that the caller typed. */
 export function maskedPrompt(
   { task, inputs, earlier, terms }: PromptParts,
   guard: Guard,

@@ -1,7 +1,7 @@
 import { relative } from "node:path";
 import type { AgentSession } from "@earendil-works/pi-coding-agent";
 
-/** Each worktree has a path of its own. In the system prompt it would keep providers from caching that across workers. */
+/** Removes the worktree's unique path from the system prompt, so that providers can cache it across workers. */
 export function makePromptPathsRelative({ agent }: AgentSession, cwd: string, worktree: string): void {
   const escaped = (path: string): string => JSON.stringify(path).slice(1, -1);
   const shorten = (json: string): string =>

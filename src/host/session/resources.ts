@@ -15,7 +15,7 @@ import { type Plan, selectsAny } from "../../core/run/plan.ts";
 import { didYouMean } from "../../core/text/suggest.ts";
 import { expandHome } from "../../system/locations.ts";
 
-export interface ResourceRequest {
+interface ResourceRequest {
   plan: Plan;
   /** What the worker should know of its sandbox. */
   briefing: string;
@@ -39,7 +39,7 @@ function promptsOf({ plan, briefing }: ResourceRequest): { system: string | unde
   return { system: replaces ? plan.instructions : undefined, appended };
 }
 
-/** Pi's own loader walks every package and skill folder even when told to load none of them. */
+/** A loader with no extensions or skills. Pi's own walks every package and skill folder even when it loads none. */
 function plainLoader(request: ResourceRequest): ResourceLoader {
   const { plan, agentDir } = request;
   const extensions = { extensions: [], errors: [], runtime: createExtensionRuntime() };

@@ -21,10 +21,10 @@ import { providerSecrets } from "../logins.ts";
 import { findModel } from "../models.ts";
 import type { HostPi } from "../pi.ts";
 import type { CallerTools } from "../tools/caller-tools.ts";
-import { asAnyTool, createFileTool, FILE_TOOL_USES, isMentionedIn, recallFiles } from "../tools/file-tools.ts";
+import { asAnyTool, createFileTool, FILE_TOOL_USES, isMentionedIn, restoreSeenFiles } from "../tools/file-tools.ts";
 import { createShell, type Shell } from "../tools/shell.ts";
 import { decliningDialogs } from "./dialogs.ts";
-import { inherit, isInherited } from "./first-message.ts";
+import { inheritConversation, isInherited } from "./first-message.ts";
 import { maskerOf } from "./masks.ts";
 import { makePromptPathsRelative } from "./prompt-prefix.ts";
 import { loadResources } from "./resources.ts";
@@ -68,12 +68,8 @@ export async function openWorker(
     shell: settings.getShellPath(),
     commandPrefix: settings.getShellCommandPrefix(),
   });
-  const shell = createShell(
-    plan.cwd,
-    guard,
-    settings.getShellCommandPrefix(),
-    plan.rtk ? withoutSecrets(env, [], []) : undefined,
-  );
+  const rtkEnv = plan.rtk ? withoutSecrets(env, [], []) : undefined;
+  const shell = createShell(plan.cwd, guard, settings.getShellCommandPrefix(), rtkEnv);
   const views = new FileViews(guard, spec.hasPrivateFiles);
   const files = {
     cwd: paths.cwd,
@@ -93,7 +89,7 @@ export async function openWorker(
   };
 
   for (const input of inputs)
-    if ("conversation" in input) inherit(sessionManager, guard.masker().maskAll(input.conversation));
+    if ("conversation" in input) inheritConversation(sessionManager, guard.masker().maskAll(input.conversation));
   const { session } = await createAgentSession({
     cwd: plan.cwd,
     agentDir: pi.agentDir,
@@ -111,17 +107,15 @@ export async function openWorker(
   if (!selectsAny(plan.extensions)) session.extensionRunner.emitContext = async (messages) => messages;
   if (paths.worktree) makePromptPathsRelative(session, plan.cwd, paths.worktree);
 
-  // Pi's MCP and codemode tools save long results in the temp folder for good. This one goes when the run ends.
-  // Only a process of its own loads extensions, and the worker cannot write there, so it cannot plant code for them.
+  // Pi's MCP and codemode tools never delete their temp files, so give them a folder that ends with the run. A run with
+  // extensions has its own process, and the worker cannot write to this folder.
   if (selectsAny(plan.extensions)) {
     process.env.TMPDIR = join(paths.scratch, "extensions");
     mkdirSync(process.env.TMPDIR, { recursive: true, mode: 0o700 });
   }
 
-  recallFiles(
-    session.messages.filter((message) => !isInherited(message)),
-    files,
-  );
+  const ownMessages = session.messages.filter((message) => !isInherited(message));
+  restoreSeenFiles(ownMessages, files);
   const { afterToolCall } = session.agent;
   session.agent.afterToolCall = async (call, signal) => {
     const { content, details, structuredContent, ...rest } = {
@@ -143,13 +137,13 @@ export async function openWorker(
   return { session, guard, shell };
 }
 
-/** Pi turns its `httpProxy` setting into these. */
+/** Pi sets the proxy variables from its `httpProxy` setting. */
 function proxyVariables(): Variables {
   return pick(process.env, (name) => /_PROXY$/i.test(name));
 }
 
 function toolOptions({ plan }: AttemptSpec): { tools: string[]; excludeTools: string[] } {
-  // Pi's own, unguarded versions of the tools that the worker lacks.
+  // Exclude Pi's unguarded versions of the tools that the worker was not given.
   const withheld = BUILT_IN_TOOLS.filter((name) => !plan.tools.includes(name) || name === "powershell");
   if (plan.extensionToolsExcept) {
     return { tools: plan.tools.map((name) => `+${name}`), excludeTools: [...withheld, ...plan.extensionToolsExcept] };

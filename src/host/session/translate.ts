@@ -6,7 +6,7 @@ import { clip } from "../../core/text/text.ts";
 
 const PREVIEW_CHARS = 2000;
 
-/** Pi's events in Deputy's words. Nothing outside the host knows Pi's. */
+/** Translates Pi's events into Deputy's, so that nothing outside the host depends on Pi's format. */
 export function translate(event: AgentSessionEvent): WorkerEvent | undefined {
   switch (event.type) {
     case "message_end":
@@ -53,7 +53,7 @@ export function usageOf(usage: PiUsage | undefined): Usage {
   return { input, output, cacheRead, cacheWrite, cost: cost?.total ?? 0 };
 }
 
-/** What went wrong is usually at the end. */
+/** Keeps the end of a long output too, because errors are usually there. */
 function bothEndsOf(text: string): string {
   const half = PREVIEW_CHARS / 2;
   return text.length <= PREVIEW_CHARS ? text : `${clip(text, half - 1)}\n${text.slice(-half).toWellFormed()}`;

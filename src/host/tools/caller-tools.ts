@@ -11,19 +11,15 @@ const text = { type: "string" };
 const texts = { type: "array", items: text };
 const object = (properties: object, required: string[] = []): object => ({ type: "object", properties, required });
 
+const outcome = { type: "string", enum: ["passed", "failed", "not-run"] };
+const CHECK_SCHEMA = object({ command: text, outcome }, ["command", "outcome"]);
 const REPORT_SCHEMA = object(
   {
     status: { type: "string", enum: REPORT_STATUSES },
     summary: { ...text, description: "The result, complete enough to stand alone" },
     evidence: texts,
     artifacts: object({ read: texts, created: texts, modified: texts, deleted: texts }),
-    verification: {
-      type: "array",
-      items: object({ command: text, outcome: { type: "string", enum: ["passed", "failed", "not-run"] } }, [
-        "command",
-        "outcome",
-      ]),
-    },
+    verification: { type: "array", items: CHECK_SCHEMA },
     risks: texts,
     followUp: texts,
   },
@@ -36,7 +32,7 @@ function nullsReplaced(given: unknown, taken: unknown, path: string[]): string[]
   return Object.entries(given).flatMap(([key, inner]) => nullsReplaced(inner, Object(taken)[key], [...path, key]));
 }
 
-/** The tools through which a worker speaks to its caller. */
+/** The tools with which a worker asks its caller a question or reports its result. */
 export class CallerTools {
   readonly #plan: Plan;
   readonly #emit: (event: WorkerEvent) => void;
@@ -98,7 +94,7 @@ export class CallerTools {
     });
   }
 
-  /** Models often write the JSON as their answer instead of calling the tool. If it is valid, that is as good. */
+  /** Accepts an answer that is valid report JSON, because models often write it instead of calling the tool. */
   acceptAnswer(answer: string): boolean {
     const value = parseJsonLine<never>(answer.trim().replace(/^```\w*\n(.*)\n```$/s, "$1"));
     if (value === undefined) return false;
@@ -129,7 +125,7 @@ export class CallerTools {
     this.#emit({ type: "report", report, text: JSON.stringify(report, null, 2), replacesAnswer: true });
   }
 
-  /** A tool's arguments are always an object. */
+  /** A schema of another type is wrapped in `{ result }`, because a tool's arguments must be an object. */
   #isWrapped(): boolean {
     return this.#plan.schema !== undefined && this.#plan.schema.type !== "object";
   }

@@ -8,15 +8,15 @@ const MB = 2 ** 20;
 const HEAD_BYTES = 8 * MB;
 const TAIL_BYTES = 2 * MB;
 const RUN_BYTES = 50 * MB;
-/** What Pi gives a script that calls the tool. */
+/** How much output Pi gives to a script that calls the tool. */
 const SCRIPT_BYTES = MB;
 
 /**
- * One command's output. Pi saves all of a long output in the temp folder and never removes it, so Pi gets only as much as
- * it shows to the model. The start and the end are saved with the run.
+ * Collects one command's output, and saves the start and end of a long one with the run. Pi gets only what the model is
+ * shown, because it would save the rest in the temp folder and never remove it.
  */
 export class CommandOutput {
-  /** Set when the model is not shown all of it: what to put in the result that a script gets. */
+  /** Extra result fields for scripts. They are set only when the output was truncated for the model. */
   forScripts: { output: string; truncated: boolean; full_output_path?: string } | undefined;
   readonly #folder: string;
   readonly #path: string;
@@ -37,7 +37,7 @@ export class CommandOutput {
     if (this.#bytes - this.#bytesBeforeTail > 2 * TAIL_BYTES) this.#trimTail();
   }
 
-  /** Gives what the model is shown. */
+  /** Returns the text for the model. */
   end(): string {
     const tail = this.#trimTail();
     const text = tail.subarray(-SCRIPT_BYTES).toString();
@@ -72,7 +72,7 @@ export class CommandOutput {
       removeOldest(this.#folder);
     } catch (error) {
       this.#failure = messageOf(error);
-      // Part of the output would pass for all of it.
+      // Remove the partial file, which could be mistaken for the full output.
       rmSync(this.#path, { force: true });
     }
   }

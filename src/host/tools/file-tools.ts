@@ -19,25 +19,24 @@ import { messageOf } from "../../core/errors.ts";
 import { isWithin } from "../../core/paths.ts";
 import type { Guard } from "../../guard/guard.ts";
 import { FileGate, type SeenFiles } from "../../guard/policy/file-gate.ts";
-import { type FileUse, type FileView, type FileViews, PLAIN } from "../../guard/policy/file-view.ts";
+import { DIRECT_VIEW, type FileUse, type FileView, type FileViews } from "../../guard/policy/file-view.ts";
 import { realPathOf } from "../../guard/policy/real-path.ts";
 import { expandHome } from "../../system/locations.ts";
 
 const SMALL_FILE_BYTES = 256 * 1024;
 
-export interface WorkerFiles {
+interface WorkerFiles {
   cwd: string;
   guard: Guard;
   views: FileViews;
   seen: SeenFiles;
-  /** Whether the worker has been told of a file by this name, or has used that in a command. */
+  /** Whether a user message or one of the worker's commands has named this file. */
   isMentioned(name: string): boolean;
   autoResizeImages: boolean;
 }
 
 type FileToolContext = WorkerFiles & { gate: FileGate };
 
-type AnyTool = ToolDefinition;
 type Search = ReturnType<typeof createFindToolDefinition>;
 
 export const FILE_TOOL_USES: Record<string, FileUse> = {
@@ -49,22 +48,22 @@ export const FILE_TOOL_USES: Record<string, FileUse> = {
   find: "search",
 };
 
-/** One of Pi's own file tools. Each call gets the files as the shell would see them, and a gate for every path. */
-export function createFileTool(name: string, files: WorkerFiles): AnyTool | undefined {
+/** Wraps one of Pi's file tools, so that it sees the same files as the shell and obeys the run's policy. */
+export function createFileTool(name: string, files: WorkerFiles): ToolDefinition | undefined {
   const [create, use] = [FILE_TOOLS[name], FILE_TOOL_USES[name]];
   if (!Object.hasOwn(FILE_TOOLS, name) || !create || !use) return undefined;
   const { cwd, guard, views } = files;
-  const toolFor = (view: FileView): AnyTool => create({ ...files, gate: new FileGate(guard, view, files) });
-  const execute: AnyTool["execute"] = (call, input, signal, onUpdate, context) =>
-    views.with(absoluteOf((input as { path?: string }).path || ".", cwd), use, (view) =>
+  const toolFor = (view: FileView): ToolDefinition => create({ ...files, gate: new FileGate(guard, view, files) });
+  const execute: ToolDefinition["execute"] = (call, input, signal, onUpdate, context) =>
+    views.with(absolutePathOf((input as { path?: string }).path || ".", cwd), use, (view) =>
       toolFor(view)
         .execute(call, input, signal, onUpdate, Object.create(context, { cwd: { value: cwd } }))
         .catch((error) => Promise.reject(new Error(messageOf(error).replace(/\/proc\/\d+\/root(?=\/)/g, "")))),
     );
-  return { ...toolFor(PLAIN), execute };
+  return { ...toolFor(DIRECT_VIEW), execute };
 }
 
-const FILE_TOOLS: Record<string, (context: FileToolContext) => AnyTool> = {
+const FILE_TOOLS: Record<string, (context: FileToolContext) => ToolDefinition> = {
   read: ({ cwd, gate, autoResizeImages }) =>
     asAnyTool(
       createReadToolDefinition(cwd, {
@@ -100,7 +99,7 @@ const FILE_TOOLS: Record<string, (context: FileToolContext) => AnyTool> = {
       },
     });
     const execute: typeof edit.execute = async (call, input, ...rest) => {
-      const path = gate.checkWrite(absoluteOf(input.path, cwd));
+      const path = gate.checkWrite(absolutePathOf(input.path, cwd));
       const edits = input.edits.map(async ({ oldText, newText }) => ({
         oldText: await gate.unmask(oldText, path),
         newText: await gate.unmask(newText, path),
@@ -135,9 +134,9 @@ function inEncodingOf(original: Buffer, text: string, path: string): Buffer {
   );
 }
 
-/** Pi types each tool by its own schema, and a list of tools by none. */
-export function asAnyTool(tool: object): AnyTool {
-  return tool as AnyTool;
+/** Erases a tool's schema type, which Pi's list of tools does not accept. */
+export function asAnyTool(tool: object): ToolDefinition {
+  return tool as ToolDefinition;
 }
 
 /** A small file is read at once: a stream costs several trips to the thread pool, which is most of the time of a read. */
@@ -151,7 +150,7 @@ async function* streamOf(gate: FileGate, path: string, remember: boolean): Async
   }
 }
 
-/** Most files do, and are then spared Pi's test for images, which takes three trips to the thread pool. */
+/** A quick test that spares most files Pi's image detection, which takes three trips to the thread pool. */
 function startsAsText(gate: FileGate, path: string): boolean {
   const fd = gate.openForReading(path, false);
   const head = Buffer.alloc(64);
@@ -162,14 +161,14 @@ function startsAsText(gate: FileGate, path: string): boolean {
   }
 }
 
-function absoluteOf(path: string, cwd: string): string {
+function absolutePathOf(path: string, cwd: string): string {
   return resolve(cwd, path.startsWith("file://") ? fileURLToPath(path) : expandHome(path, {}));
 }
 
 /** rg and fd walk the folder by themselves, so what they find in a hidden place is dropped from their output. */
-function gatedSearch(tool: Search, { cwd, gate }: FileToolContext): AnyTool {
+function gatedSearch(tool: Search, { cwd, gate }: FileToolContext): ToolDefinition {
   const execute: Search["execute"] = async (call, input, ...rest) => {
-    const path = absoluteOf(input.path || ".", cwd);
+    const path = absolutePathOf(input.path || ".", cwd);
     const root = gate.checkRead(path);
     await access(root).catch(() => Promise.reject(new Error(`Path not found: ${input.path}`)));
     const hidden = gate.hiddenBelow(path);
@@ -195,8 +194,8 @@ export function isMentionedIn(messages: AgentSession["messages"], name: string):
   });
 }
 
-/** A worker remembers what it read in earlier attempts, so the gate must too. */
-export function recallFiles(messages: AgentSession["messages"], { seen, cwd }: WorkerFiles): void {
+/** Marks the files that the worker read or wrote in earlier attempts as seen. */
+export function restoreSeenFiles(messages: AgentSession["messages"], { seen, cwd }: WorkerFiles): void {
   const paths = new Map<string, unknown>();
   for (const message of messages) {
     for (const block of message.role === "assistant" ? message.content : []) {
@@ -204,6 +203,6 @@ export function recallFiles(messages: AgentSession["messages"], { seen, cwd }: W
         paths.set(block.id, block.arguments.path);
     }
     const path = message.role === "toolResult" && !message.isError && paths.get(message.toolCallId);
-    if (typeof path === "string") seen.set(realPathOf(absoluteOf(path, cwd)), { seenAt: message.timestamp });
+    if (typeof path === "string") seen.set(realPathOf(absolutePathOf(path, cwd)), { seenAt: message.timestamp });
   }
 }

@@ -4,9 +4,11 @@ import { type ChangedFile, type ChangeSet, isPending } from "./change-set.ts";
 import { holdsChange, textOf } from "./merge.ts";
 import { idOf, isSameVersion, type Version, type VersionStore, versionAt } from "./versions.ts";
 
+const LOG_BLOB_IDS = ["log", "--raw", "--no-abbrev", "--no-renames", "--no-show-signature", "--format="];
+
 /**
- * Reads from the checkout's files how much of a change set they hold. The user may have merged it by hand, or thrown it away.
- * `git` and `since` say where to look for a version that was committed and has moved on from there.
+ * Updates a change set from the checkout's files, because the user may have merged or reverted it by hand. Git's log
+ * after `since` shows versions that were committed and then changed again.
  */
 export async function readApplied(
   set: ChangeSet,
@@ -16,35 +18,33 @@ export async function readApplied(
 ): Promise<ChangeSet> {
   let history: Promise<string | undefined> | undefined;
   const wasCommitted = async (version: Version): Promise<boolean> => {
-    history ??= git().maybe([
-      "log",
-      `--since=@${Math.floor(since / 1000) - 1}`,
-      "--raw",
-      "--no-abbrev",
-      "--no-renames",
-      "--no-show-signature",
-      "--format=",
-    ]);
+    history ??= git().maybe([...LOG_BLOB_IDS, `--since=@${Math.floor(since / 1000) - 1}`]);
     return version !== undefined && (await history)?.includes(`${idOf(version)} `) === true;
   };
   const files: ChangedFile[] = [];
   for (const file of set.files) {
     await yieldIfDue();
-    const landed = await landedIn(set.root, file, store);
+    const landed = await versionInCheckout(set.root, file, store);
     const isHistory = landed !== file.landed && !isPending(file) && (await wasCommitted(file.tip));
     files.push(landed === file.landed || isHistory ? file : { ...file, landed });
   }
-  if (files.every((file, place) => file === set.files[place])) return set;
+  if (files.every((file, index) => file === set.files[index])) return set;
   const isGone = set.state !== "unapplied" && files.every(({ base, landed }) => base === landed);
   return { ...set, files, state: isGone ? "undone" : files.some(isPending) ? "unapplied" : "applied" };
 }
 
-/** Where the file cannot tell, as when its changed lines have been changed again, the record stands. */
-async function landedIn(root: string, { path, base, tip, landed }: ChangedFile, store: VersionStore): Promise<Version> {
+/** Which side of the change the checkout holds. If that is unclear, the recorded version is returned. */
+async function versionInCheckout(
+  root: string,
+  { path, base, tip, landed }: ChangedFile,
+  store: VersionStore,
+): Promise<Version> {
   const found = await versionAt(root, path);
-  const ends = [landed, tip, base];
-  const place = ends.includes(found) ? ends.indexOf(found) : ends.findIndex((end) => isSameVersion(end, found));
-  if (place >= 0) return ends[place];
-  const isThere = holdsChange({ from: base, to: tip, store }, textOf(root, path, found));
-  return isThere === undefined ? landed : isThere ? tip : base;
+  const candidates = [landed, tip, base];
+  const index = candidates.includes(found)
+    ? candidates.indexOf(found)
+    : candidates.findIndex((end) => isSameVersion(end, found));
+  if (index >= 0) return candidates[index];
+  const hasChange = holdsChange({ from: base, to: tip, store }, textOf(root, path, found));
+  return hasChange === undefined ? landed : hasChange ? tip : base;
 }

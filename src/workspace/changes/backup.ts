@@ -6,26 +6,32 @@ import { isMissing, type Stamp, sizeIn, stampFrom, yieldIfDue } from "../files.t
 import type { RawPath } from "../git/git.ts";
 import { type Difference, idOf, modeOf, readSmall, type Version, VersionStore } from "./versions.ts";
 
-/** A second change within one tick of the filesystem's clock leaves a file's stamp as it was. Old ones tick in seconds. */
+const UNREADABLE_CODES = ["EACCES", "EPERM", "EISDIR", "EINVAL"];
+const SQLITE = { corrupt: 11, notADatabase: 26 };
+
+/** The low byte of an extended result code is the primary code. */
+const isCorruptDatabase = (error: unknown): boolean =>
+  [SQLITE.corrupt, SQLITE.notADatabase].includes(((error as { errcode?: number }).errcode ?? 0) & 0xff);
+
+/** A file changed twice in one tick of the filesystem's clock keeps its stamp. Old filesystems tick in seconds. */
 const isTooNew = ({ ctimeMs }: Stats, now: number): boolean => now - ctimeMs < (ctimeMs % 1000 === 0 ? 2500 : 25);
 
 /** A folder's version is its mode, with no id. */
 export const isFolderVersion = (version: Version): boolean => version?.startsWith("04") === true;
 const folderVersionOf = ({ mode }: Stats): string => `0${mode.toString(8)} `;
 
-/** What is there now, and the folders that could not be read. */
+/** The entries that exist now. `isUnseen` matches the paths that the scan could not or did not look at. */
 export interface Scan {
   entries: Map<RawPath, Stats>;
   isUnseen(path: RawPath): boolean;
 }
 
-/** Puts a version from the backup in a store of the caller's. */
+/** Copies a version from the backup to another store. */
 export type Export = (version: Version, store: VersionStore) => Promise<void>;
 
 /**
- * The latest version of each file of a folder, so that what a command destroys can still be had. It is never larger than
- * the folder, and the next run there reads only what has changed. Small files share a database, which takes a fraction
- * of the time that as many new files would.
+ * Holds the latest version of each file in a folder, so that whatever a command destroys can be restored. The next run
+ * there reads only what has changed. Small files share a database, which is much quicker than creating as many files.
  */
 export class Backup {
   readonly #root: string;
@@ -33,12 +39,12 @@ export class Backup {
   readonly #large: VersionStore;
   #rows = new Map<RawPath, { stamp: Stamp; version: string }>();
 
-  /** Paths are relative to `root`. One that a power cut has damaged is begun again. */
+  /** Paths are relative to `root`. A corrupt backup, as after a power cut, is deleted and started again. */
   static open(folder: string, root: string): Backup {
     try {
       return new Backup(folder, root);
     } catch (error) {
-      if (!/malformed|not a database/.test(String(error))) throw error;
+      if (!isCorruptDatabase(error)) throw error;
       rmSync(folder, { recursive: true, force: true });
       return new Backup(folder, root);
     }
@@ -60,12 +66,12 @@ export class Backup {
     return this.#rows.has(path);
   }
 
-  /** Catches up with a scan. The old versions last until `onChanges` has taken those that it wants. */
-  async update(scan: Scan, onChanges: (changes: Difference[], give: Export) => Promise<void>): Promise<void> {
+  /** Saves the changes in a scan. The old versions are kept until `onChanges` has exported those that it needs. */
+  async update(scan: Scan, onChanges: (changes: Difference[], exportVersion: Export) => Promise<void>): Promise<void> {
     const database = this.#database;
     database.exec("BEGIN");
     try {
-      const changes = await this.#takeIn(scan);
+      const changes = await this.#saveScan(scan);
       await onChanges(changes, (version, store) => this.#export(version, store));
       this.#dropUnused(changes);
     } catch (error) {
@@ -75,7 +81,7 @@ export class Backup {
     }
   }
 
-  /** The files that `isSecret` names are wiped, so that no copy outlasts the user's own. */
+  /** Wipes the files that `isSecret` matches, so that no copy of a secret outlasts the user's own. */
   close(isSecret: (path: RawPath, size: number) => boolean): void {
     const secret = [...this.#rows].filter(
       ([path, { stamp, version }]) => !isFolderVersion(version) && isSecret(path, sizeIn(stamp)),
@@ -87,19 +93,14 @@ export class Backup {
   }
 
   #load(): void {
-    const rows = this.#database.prepare("SELECT * FROM files").all() as {
-      path: string;
-      stamp: string;
-      version: string;
-    }[];
+    const select = this.#database.prepare("SELECT * FROM files");
+    const rows = select.all() as { path: string; stamp: string; version: string }[];
     this.#rows = new Map(rows.map((row) => [row.path, row]));
   }
 
-  async #takeIn({ entries, isUnseen }: Scan): Promise<Difference[]> {
-    const [save, keep] = [
-      "INSERT OR REPLACE INTO files VALUES (?, ?, ?)",
-      "INSERT OR IGNORE INTO contents VALUES (?, ?)",
-    ].map((sql) => this.#database.prepare(sql));
+  async #saveScan({ entries, isUnseen }: Scan): Promise<Difference[]> {
+    const saveRow = this.#database.prepare("INSERT OR REPLACE INTO files VALUES (?, ?, ?)");
+    const saveContent = this.#database.prepare("INSERT OR IGNORE INTO contents VALUES (?, ?)");
     const changes: Difference[] = [];
     for (const [path, stats] of entries) {
       const row = this.#rows.get(path);
@@ -110,8 +111,8 @@ export class Backup {
         ? { version: folderVersionOf(stats) }
         : await this.#read(path, stats);
       if (!version) continue;
-      if (bytes && version !== row?.version) keep?.run(idOf(version), bytes);
-      save?.run(path, stamp, version);
+      if (bytes && version !== row?.version) saveContent.run(idOf(version), bytes);
+      saveRow.run(path, stamp, version);
       this.#rows.set(path, { stamp, version });
       if (version !== row?.version) changes.push({ path, from: row?.version, to: version });
     }
@@ -128,12 +129,12 @@ export class Backup {
     this.#rows.delete(path);
   }
 
-  /** A file that has just gone or cannot be read has no version, and keeps its last. */
+  /** Returns no version for a file that has vanished or cannot be read, so the backup keeps the last one. */
   async #read(path: RawPath, stats: Stats): Promise<{ version: Version; bytes?: Buffer }> {
     try {
       return readSmall(this.#root, path, stats) ?? { version: await this.#large.add(this.#root, path) };
     } catch (error) {
-      if (isMissing(error) || /^E(ACCES|PERM|ISDIR|INVAL)$/.test(codeOf(error) ?? "")) return { version: undefined };
+      if (isMissing(error) || UNREADABLE_CODES.includes(codeOf(error) ?? "")) return { version: undefined };
       throw error;
     }
   }
@@ -150,8 +151,8 @@ export class Backup {
     const unused = new Set(changes.flatMap(({ from }) => idOf(from) || []));
     if (unused.size > 0) for (const { version } of this.#rows.values()) unused.delete(idOf(version));
     const drop = this.#database.prepare("DELETE FROM contents WHERE id = ?");
-    const large = [...unused].filter((id) => drop.run(id).changes === 0);
+    const deletions = [...unused].map((id) => ({ id, rows: drop.run(id).changes }));
     this.#database.exec("COMMIT");
-    for (const id of large) rmSync(join(this.#large.folder, id), { force: true });
+    for (const { id, rows } of deletions) if (rows === 0) rmSync(join(this.#large.folder, id), { force: true });
   }
 }

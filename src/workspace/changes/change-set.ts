@@ -2,7 +2,7 @@ import { join, relative } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import type { Change } from "../../core/run/run.ts";
 import { type RawPath, rawOf, readable } from "../git/git.ts";
-import { type GitChange, joinGitChanges, joinMoves } from "../git/ref-changes.ts";
+import { type GitChange, mergeGitChanges, mergeMoves } from "../git/ref-changes.ts";
 import { mergeByLine } from "./merge.ts";
 import { type Difference, isSameVersion, type Version, type VersionStore } from "./versions.ts";
 import type { FolderEdit } from "./write-files.ts";
@@ -13,11 +13,11 @@ export interface ChangedFile {
   base?: string;
   tip?: string;
   landed?: string;
-  /** Earlier bases, which an undo cannot go back to, because the user has since changed the lines that the run did. */
+  /** Earlier bases that undo cannot restore, because the user has since edited the same lines as the run. */
   formerBases?: string[];
 }
 
-/** `files` are those of the git folder. */
+/** `files` are the changes inside the git folder. */
 export type RepositoryChange = GitChange & { files: Difference[] };
 
 /** What a run changed. It is stored in the run's record, and the versions in the run's folder. */
@@ -26,7 +26,7 @@ export interface ChangeSet {
   root: string;
   files: ChangedFile[];
   state: "applied" | "unapplied" | "undone";
-  /** For a run with a branch: the commit of it that `files` are up to date with. */
+  /** For a run with a branch: the last commit that `files` include. */
   commit?: string;
   /** For a writer in place, by absolute path: its changes to folders, and to each git folder. */
   folders?: FolderEdit[];
@@ -39,7 +39,7 @@ export const emptyChangeSet = (root: string): ChangeSet => ({ root, files: [], s
 
 export const isPending = ({ tip, landed }: ChangedFile): boolean => tip !== landed;
 
-/** From the base to the tip. */
+/** The set's changes, from base to tip. */
 export function differencesOf({ files }: ChangeSet): Difference[] {
   return files.filter(({ base, tip }) => base !== tip).map(({ path, base, tip }) => ({ path, from: base, to: tip }));
 }
@@ -51,18 +51,18 @@ export function stepsTo({ files }: ChangeSet, direction: Direction): Difference[
     .filter(({ from, to }) => from !== to);
 }
 
-/** The files in `left` were not written. */
+/** Records an apply or an undo. The files in `left` were not written. */
 export function afterLanding(set: ChangeSet, direction: Direction, left?: Set<RawPath>): ChangeSet {
   const files = set.files.map((file) =>
     left?.has(file.path) ? file : { ...file, landed: direction === "apply" ? file.tip : file.base },
   );
-  return { ...set, files: files.filter(matters), state: direction === "apply" ? "applied" : "undone" };
+  return { ...set, files: files.filter(isWorthKeeping), state: direction === "apply" ? "applied" : "undone" };
 }
 
 export const hasChanges = ({ files, folders = [], repositories = {} }: ChangeSet): boolean =>
   files.length + folders.length + Object.keys(repositories).length > 0;
 
-/** For a worker that starts from the checkout: what the user has taken back is no longer part of its work. */
+/** Drops the changes that the user has undone, for an attempt that starts again from the checkout. */
 export function withoutUndone(set: ChangeSet): ChangeSet {
   if (set.state !== "undone") return set;
   const files = set.files.flatMap((file) =>
@@ -71,12 +71,12 @@ export function withoutUndone(set: ChangeSet): ChangeSet {
   return { root: set.root, files, state: files.length > 0 ? "applied" : "unapplied" };
 }
 
-/** Adds changes, whose paths are relative to `folder`. What someone else did to a file between two of them is no part of the set. */
+/** Adds changes with paths relative to `folder`. Someone else's edits between two changes stay out of the set. */
 export function withChanges(
   set: ChangeSet,
   folder: string,
   changes: Difference[],
-  where: Place,
+  origin: ChangeOrigin,
   store: VersionStore,
 ): ChangeSet {
   if (changes.length === 0) return set;
@@ -87,17 +87,18 @@ export function withChanges(
   for (const change of changes) {
     const path = moved(folder, change.path);
     const earlier = files.get(path);
-    const goesOn = earlier && (isSameVersion(earlier.tip, change.from) || (where === "private" && isPending(earlier)));
-    const before = goesOn ? earlier : withEditBetween(earlier, change.from, store);
-    files.set(path, { ...before, path, tip: change.to, landed: where === "checkout" ? change.to : before.landed });
+    const continuesEarlier =
+      earlier && (isSameVersion(earlier.tip, change.from) || (origin === "private" && isPending(earlier)));
+    const before = continuesEarlier ? earlier : rebaseOnOutsideEdit(earlier, change.from, store);
+    files.set(path, { ...before, path, tip: change.to, landed: origin === "checkout" ? change.to : before.landed });
   }
-  const kept = [...files].map(([path, file]) => ({ ...file, path })).filter(matters);
+  const kept = [...files].map(([path, file]) => ({ ...file, path })).filter(isWorthKeeping);
   kept.sort((a, b) => (a.path < b.path ? -1 : 1));
   return { ...set, root, files: kept, state: kept.some(isPending) || kept.length === 0 ? "unapplied" : "applied" };
 }
 
-/** The base of a file that is now `found`: that, with the run's earlier change taken out. */
-function withEditBetween(
+/** For a file that someone else has edited: the new base is `found` with the run's earlier change reverted. */
+function rebaseOnOutsideEdit(
   earlier: ChangedFile | undefined,
   found: Version,
   store: VersionStore,
@@ -116,22 +117,21 @@ export function withOtherChanges(
 ): ChangeSet {
   const joined = <T extends FolderEdit | Difference>(earlier: T[] = [], more: T[]): T[] => {
     const all = new Map(earlier.map((edit) => [edit.path, edit]));
-    for (const edit of more) all.set(edit.path, joinMoves(all.get(edit.path), edit));
+    for (const edit of more) all.set(edit.path, mergeMoves(all.get(edit.path), edit));
     return [...all.values()].filter(({ from, to }) => from !== undefined || to !== undefined);
   };
   const repositories = { ...set.repositories };
   for (const [gitDir, change] of Object.entries(later.repositories)) {
     const earlier = repositories[gitDir];
-    repositories[gitDir] = { ...joinGitChanges(earlier, change), files: joined(earlier?.files, change.files) };
+    repositories[gitDir] = { ...mergeGitChanges(earlier, change), files: joined(earlier?.files, change.files) };
   }
   const next = { ...set, folders: joined(set.folders, later.folders), repositories };
   return set.files.length === 0 && hasChanges(next) ? { ...next, state: "applied" } : next;
 }
 
-/** Where changes were made. */
-export type Place = "checkout" | "private";
+type ChangeOrigin = "checkout" | "private";
 
-const matters = ({ base, tip, landed, formerBases }: ChangedFile): boolean =>
+const isWorthKeeping = ({ base, tip, landed, formerBases }: ChangedFile): boolean =>
   base !== tip || landed !== tip || formerBases !== undefined;
 
 export const versionsOf = ({ base, tip, landed, formerBases = [] }: ChangedFile): Version[] => [
@@ -157,8 +157,8 @@ export function changesIn(set: ChangeSet, cwd: string): Change[] {
     .map((change) => ({ ...change, path: relative(cwd, join(set.root, change.path)) }));
 }
 
-/** Takes in that a file's tip now holds the checkout's version `found`, with whatever the user did to that. */
+/** Makes the checkout's version `found` the base of a file, after `tip` was merged with it. */
 export function rebased(set: ChangeSet, path: RawPath, found: Version, tip: Version): ChangeSet {
   const files = set.files.map((file) => (file.path === path ? { ...file, base: found, landed: found, tip } : file));
-  return { ...set, files: files.filter(matters) };
+  return { ...set, files: files.filter(isWorthKeeping) };
 }

@@ -8,11 +8,11 @@ import type { Version, VersionStore } from "./versions.ts";
 
 interface Manifest {
   name: RegExp;
-  /** The part of its text that says what to install. */
+  /** Extracts the part of the manifest that lists dependencies. */
   dependencies(text: string): string;
-  /** The lock files that would name another installer than the usual one. */
+  /** Lock files that select another installer than `defaultCommand`. */
   locks: string[];
-  usual(path: string): string;
+  defaultCommand(path: string): string;
 }
 
 const linesLike = (pattern: RegExp) => (text: string) => text.match(pattern)?.sort().join("\n") ?? "";
@@ -22,7 +22,7 @@ const MANIFESTS: Manifest[] = [
     name: /^package\.json$/,
     dependencies: linesLike(/"(\w*[dD]ependencies|overrides|resolutions)"\s*:\s*\{[^}]*\}/g),
     locks: ["pnpm-lock.yaml", "yarn.lock", "bun.lock"],
-    usual: () => "npm install",
+    defaultCommand: () => "npm install",
   },
   {
     name: /^(pyproject\.toml|setup\.py|setup\.cfg)$/,
@@ -30,20 +30,20 @@ const MANIFESTS: Manifest[] = [
       /^\s*(\w*dependencies|install_requires|dev|tests?)\s*=\s*\[(\[[^\]]*\]|[^\]])*\]|^.*([<>~=!]=|"\^)\s*\d.*$/gm,
     ),
     locks: ["uv.lock", "poetry.lock", "pdm.lock"],
-    usual: () => "pip install -e .",
+    defaultCommand: () => "pip install -e .",
   },
   {
     name: /^requirements.*\.txt$/,
     dependencies: linesLike(/^[^#\s].*$/gm),
     locks: [],
-    usual: (path) => `pip install -r ${path}`,
+    defaultCommand: (path) => `pip install -r ${path}`,
   },
-  { name: /^Gemfile$/, dependencies: linesLike(/^\s*gem .*$/gm), locks: [], usual: () => "bundle install" },
+  { name: /^Gemfile$/, dependencies: linesLike(/^\s*gem .*$/gm), locks: [], defaultCommand: () => "bundle install" },
   {
     name: /^\.gitmodules$/,
     dependencies: linesLike(/^\s*url.*$/gm),
     locks: [],
-    usual: () => "git submodule update --init",
+    defaultCommand: () => "git submodule update --init",
   },
 ];
 
@@ -58,7 +58,7 @@ export function installsFor(set: ChangeSet, store: VersionStore): string[] {
     if (manifest.dependencies(textOf(from)) === manifest.dependencies(textOf(to))) return [];
     const folders = ancestors(dirname(join(set.root, path)));
     const lock = folders.flatMap((folder) => manifest.locks.filter((name) => existsSync(join(folder, name))))[0];
-    return (lock && LOCK_FILES[lock]) ?? manifest.usual(path);
+    return (lock && LOCK_FILES[lock]) ?? manifest.defaultCommand(path);
   });
   return [...new Set(commands)];
 }

@@ -4,25 +4,25 @@ import { statsOf } from "../files.ts";
 import { type Git, type GitError, onDisk } from "../git/git.ts";
 import { isLink, modeOf, type Version, type VersionStore } from "./versions.ts";
 
-const MOST_TEXT_BYTES = 16 * 2 ** 20;
+const MAX_TEXT_BYTES = 16 * 2 ** 20;
 const DIFF_LIMIT_MS = 1000;
 
 /** A change from one stored version to another. */
-export interface Delta {
+interface Delta {
   from: Version;
   to: Version;
   store: VersionStore;
 }
 
-export interface Merged {
+interface Merged {
   version: string;
   isClean: boolean;
 }
 
-/** Makes a change on top of another stored version. Undefined unless all three are text. */
+/** Applies a delta on top of the stored version `found`. Undefined unless all three versions are text. */
 export type Merge = (delta: Delta, found: Version) => Promise<Merged | undefined> | Merged | undefined;
 
-/** As git merges: changes to neighbouring lines conflict, and a conflict is marked in the text. */
+/** Merges as git does: changes to neighbouring lines conflict, and conflicts are marked in the text. */
 export async function mergeWithGit({ from, to, store }: Delta, found: Version, git: Git): Promise<Merged | undefined> {
   if (!found || !from || !to || [found, from, to].some(isLink)) return undefined;
   const files = [found, from, to].map((version) => store.fileOf(version));
@@ -36,7 +36,7 @@ export async function mergeWithGit({ from, to, store }: Delta, found: Version, g
   return { version: store.addBytes(output, modeAfter(found, from, to).toString(8)), isClean: status === 0 };
 }
 
-/** For taking changes back: only those to the very same lines conflict, and there `found` keeps its own. */
+/** The merge for undo: only changes to the same lines conflict, and there the lines of `found` win. */
 export function mergeByLine({ from, to, store }: Delta, found: Version): Merged | undefined {
   const [base, ours, theirs] = [from, found, to].map((version) => storedText(store, version));
   const merged = mergeTexts(base, ours, theirs);
@@ -45,28 +45,28 @@ export function mergeByLine({ from, to, store }: Delta, found: Version): Merged 
   return { version, isClean: merged.isClean };
 }
 
-/** Whether a text has all of a change, or none of it. Undefined if it has a part, or other changes to the same lines. */
+/** True if a text holds all of a change, false if it holds none, and undefined if that is unclear. */
 export function holdsChange({ from, to, store }: Delta, text: string | undefined): boolean | undefined {
   const [before, after] = [from, to].map((version) => storedText(store, version));
-  const [made, unmade] = [mergeTexts(before, text, after), mergeTexts(after, text, before)];
-  if (!made || !unmade || before === after) return undefined;
-  if (made.isClean && made.text === text) return true;
-  if (unmade.isClean && unmade.text === text) return false;
-  return made.isClean === unmade.isClean ? undefined : unmade.isClean;
+  const [applied, reverted] = [mergeTexts(before, text, after), mergeTexts(after, text, before)];
+  if (!applied || !reverted || before === after) return undefined;
+  if (applied.isClean && applied.text === text) return true;
+  if (reverted.isClean && reverted.text === text) return false;
+  return applied.isClean === reverted.isClean ? undefined : reverted.isClean;
 }
 
 export const storedText = (store: VersionStore, version: Version): string | undefined =>
   version && textOf(store.fileOf(version), "", version);
 
-/** A file's bytes, one to a character, if it is text of a size that can be merged. */
+/** Reads a file as latin1. Undefined for a link, a binary file or one that is too large to merge. */
 export function textOf(folder: string, name: string, version: Version): string | undefined {
   const size = version && !isLink(version) ? statsOf(folder, name)?.size : undefined;
-  if (size === undefined || size > MOST_TEXT_BYTES) return undefined;
+  if (size === undefined || size > MAX_TEXT_BYTES) return undefined;
   const text = readFileSync(onDisk(folder, name), "latin1");
   return text.includes("\0") ? undefined : text;
 }
 
-/** The lines from `start` up to `end` give way to `text`. */
+/** Replaces the lines from `start` up to `end` with `text`. */
 interface Hunk {
   start: number;
   end: number;
@@ -82,11 +82,11 @@ export function mergeTexts(
   const lines = linesOf(base);
   const [own, other] = [ours, theirs].map((text) => hunksOf(lines, linesOf(text)));
   if (!own || !other) return undefined;
-  const clash = (a: Hunk, b: Hunk): boolean =>
+  const overlap = (a: Hunk, b: Hunk): boolean =>
     (a.start < b.end && b.start < a.end) || (a.start === b.start && a.end === b.end);
   const isSame = (a: Hunk, b: Hunk): boolean => a.start === b.start && a.end === b.end && a.text === b.text;
   const fresh = other.filter((hunk) => !own.some((one) => isSame(one, hunk)));
-  const taken = fresh.filter((hunk) => !own.some((one) => clash(one, hunk)));
+  const taken = fresh.filter((hunk) => !own.some((one) => overlap(one, hunk)));
   let text = "";
   let at = 0;
   for (const hunk of [...own, ...taken].sort((a, b) => a.start - b.start || a.end - b.end)) {
@@ -115,7 +115,7 @@ function hunksOf(before: string[], after: string[]): Hunk[] | undefined {
   return parts && hunks;
 }
 
-/** A file keeps its own permissions, apart from those that the change is about. A private file stays private. */
+/** The file's own permissions, with only the bits that the change flips. A private file stays private. */
 export function modeAfter(found: Version, from: Version, to: string): number {
   if (isLink(to) || !found || isLink(found)) return modeOf(to);
   const changed = modeOf(from) ^ modeOf(to);

@@ -1,24 +1,19 @@
 import { join } from "node:path";
 import type { Variables } from "../../core/variables.ts";
 import { privateRepository } from "../git/checkpoint.ts";
-import { treeOf, withTempFolder } from "../git/trees.ts";
+import { sideOf, treeOf, withTempFolder } from "../git/trees.ts";
 import type { Edit } from "./write-files.ts";
 
 const PATCH = ["diff-tree", "-p", "--binary", "--find-renames", "--no-color", "--no-ext-diff", "--no-textconv"];
 
-/** The patch of edits to different files. */
+/** A git patch of the edits, which must all be to different files. */
 export function patchOf(edits: Edit[], env: Variables): Promise<Buffer> {
   return withTempFolder(async (folder) => {
     const git = privateRepository(join(folder, "git"), folder, env);
     const files = edits.flatMap(({ from, to, store }) => [from, to].flatMap((one) => (one ? store.fileOf(one) : [])));
     const listing = Buffer.from(files.map((file) => `${file}\n`).join(""));
     await git.bytes(["hash-object", "-w", "--no-filters", "--stdin-paths"], listing);
-    const trees = (["from", "to"] as const).map((side) =>
-      treeOf(
-        git,
-        edits.map((edit) => [edit.path, edit[side]]),
-      ),
-    );
+    const trees = (["from", "to"] as const).map((side) => treeOf(git, sideOf(edits, side)));
     return await git.bytes([...PATCH, ...(await Promise.all(trees))]);
   });
 }

@@ -19,7 +19,7 @@ import { copyFile, link } from "node:fs/promises";
 import { join } from "node:path";
 import { statsInside } from "../files.ts";
 import { onDisk, type RawPath } from "../git/git.ts";
-import { SEALED, seal, unseal } from "./encryption.ts";
+import { decryptFile, ENCRYPTED_SUFFIX, encryptFile } from "./encryption.ts";
 
 /** Larger files are streamed, so that they neither fill the memory nor hold up the service. */
 export const SMALL_FILE_BYTES = 1024 * 1024;
@@ -39,10 +39,9 @@ export const idOf = (version: Version): string => version?.slice(7) ?? "";
 export const isLink = (version: Version): boolean => version?.startsWith(LINK) === true;
 export const withMode = (version: string, mode: number): string => `${mode.toString(8)} ${idOf(version)}`;
 
-/** Equal as far as git can tell. A version that came from git knows of permissions only whether it is executable. */
-export function isSameVersion(a: Version, b: Version): boolean {
-  return idOf(a) === idOf(b) && ((modeOf(a) ^ modeOf(b)) & 0o170100) === 0;
-}
+/** Git records only a file's type and whether it is executable, so other permissions are not compared. */
+export const isSameGitMode = (a: Version, b: Version): boolean => ((modeOf(a) ^ modeOf(b)) & 0o170100) === 0;
+export const isSameVersion = (a: Version, b: Version): boolean => idOf(a) === idOf(b) && isSameGitMode(a, b);
 
 const hashFor = (size: number): ReturnType<typeof createHash> => createHash("sha1").update(`blob ${size}\0`);
 const idOfBytes = (bytes: Buffer): string => hashFor(bytes.length).update(bytes).digest("hex");
@@ -81,7 +80,7 @@ export class VersionStore {
 
   readonly #keyFile: string | undefined;
 
-  /** With `keyFile`, versions can be sealed. */
+  /** With `keyFile`, versions can be encrypted. */
   constructor(folder: string, keyFile?: string) {
     this.folder = folder;
     this.#keyFile = keyFile;
@@ -89,12 +88,13 @@ export class VersionStore {
 
   fileOf(version: Version): string {
     const file = join(this.folder, idOf(version));
-    if (this.#keyFile) unseal(file, this.#keyFile);
+    if (this.#keyFile) decryptFile(file, this.#keyFile);
     return file;
   }
 
   seal(versions: Version[]): void {
-    for (const version of versions) if (version && this.#keyFile) seal(join(this.folder, idOf(version)), this.#keyFile);
+    for (const version of versions)
+      if (version && this.#keyFile) encryptFile(join(this.folder, idOf(version)), this.#keyFile);
   }
 
   /** Stores the file that is at a path now. */
@@ -103,30 +103,30 @@ export class VersionStore {
     if (!isStorable(stats)) return undefined;
     const bytes = smallContentOf(onDisk(root, path), stats);
     if (bytes) return this.addBytes(bytes, modeIn(stats));
-    const draft = this.#draft();
-    await copyFile(onDisk(root, path), draft, constants.COPYFILE_FICLONE);
-    const version = `${modeIn(stats)} ${await idOfLargeFile(draft, statSync(draft).size)}`;
-    renameSync(draft, this.fileOf(version));
+    const temp = this.#tempFile();
+    await copyFile(onDisk(root, path), temp, constants.COPYFILE_FICLONE);
+    const version = `${modeIn(stats)} ${await idOfLargeFile(temp, statSync(temp).size)}`;
+    renameSync(temp, this.fileOf(version));
     return version;
   }
 
   async addFrom(other: VersionStore, version: string): Promise<void> {
     if (existsSync(this.fileOf(version))) return;
-    const draft = this.#draft();
-    await link(other.fileOf(version), draft).catch(() => copyFile(other.fileOf(version), draft));
-    renameSync(draft, this.fileOf(version));
+    const temp = this.#tempFile();
+    await link(other.fileOf(version), temp).catch(() => copyFile(other.fileOf(version), temp));
+    renameSync(temp, this.fileOf(version));
   }
 
   addBytes(bytes: Buffer, mode: string): string {
     const version = `${mode} ${idOfBytes(bytes)}`;
     if (existsSync(this.fileOf(version))) return version;
-    const draft = this.#draft();
-    writeFileSync(draft, bytes, { mode: 0o600 });
-    renameSync(draft, this.fileOf(version));
+    const temp = this.#tempFile();
+    writeFileSync(temp, bytes, { mode: 0o600 });
+    renameSync(temp, this.fileOf(version));
     return version;
   }
 
-  /** Makes a new file or link of a version. */
+  /** Writes a version to `target`, which must not exist yet. */
   async write(version: string, target: Buffer): Promise<void> {
     if (isLink(version)) return symlinkSync(readFileSync(this.fileOf(version)), target);
     if (statSync(this.fileOf(version)).size > SMALL_FILE_BYTES)
@@ -138,7 +138,7 @@ export class VersionStore {
   keepOnly(versions: Version[]): void {
     const wanted = new Set(versions.map(idOf));
     for (const name of existsSync(this.folder) ? readdirSync(this.folder) : [])
-      if (!wanted.has(name.replace(SEALED, ""))) rmSync(join(this.folder, name));
+      if (!wanted.has(name.replace(ENCRYPTED_SUFFIX, ""))) rmSync(join(this.folder, name));
   }
 
   /** Removes those of `versions` that are large and no longer `wanted`, which a long run would pile up. */
@@ -147,8 +147,8 @@ export class VersionStore {
       if ((statsInside(this.folder, id)?.size ?? 0) > SMALL_FILE_BYTES) rmSync(join(this.folder, id));
   }
 
-  /** A file gets its name only when it is whole. */
-  #draft(): string {
+  /** Versions are written under a temporary name and then renamed, so a crash leaves no partial version. */
+  #tempFile(): string {
     mkdirSync(this.folder, { recursive: true, mode: 0o700 });
     return join(this.folder, `${randomUUID()}.tmp`);
   }

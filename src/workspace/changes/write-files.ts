@@ -25,13 +25,13 @@ import {
   withMode,
 } from "./versions.ts";
 
-/** Files are written one at a time, so one name does for all, and a draft that a crash left can be found. */
-const DRAFT = ".deputy-draft";
+/** One fixed name is enough, as files are written one at a time. It also lets recovery find a crash's leftover. */
+const TEMP_NAME = ".deputy-draft";
 
 /** A difference, with the store that holds both its versions. */
 export type Edit = Difference & { store: VersionStore };
 
-/** An edit of a file as it is now, which `stamp` identifies. */
+/** A planned edit. `stamp` identifies the file's state when the plan was made. */
 export type Step = Edit & { stamp?: Stamp };
 
 /** A folder's permissions before and after. Undefined where there is no such folder. */
@@ -41,7 +41,7 @@ export interface FolderEdit {
   to?: number;
 }
 
-/** Works out what edits come to in a folder. A file that is no longer as its edit found it has to be merged. */
+/** Plans how to make the edits in a folder. A file that has changed since its edit was made is merged. */
 export async function planSteps(
   root: string,
   edits: Edit[],
@@ -73,14 +73,14 @@ export async function takeSteps(root: string, steps: Step[], folders: FolderEdit
   }
 }
 
-/** Takes those steps that a crash came before. A file that is at neither end has been changed since, and stays. */
+/** Finishes the steps that a crash interrupted. A file that the user has changed since is left alone. */
 export async function finishSteps(root: string, steps: Edit[], folders: FolderEdit[]): Promise<void> {
   for (const folder of new Set(steps.map(({ path }) => parentOf(path))))
-    if (statsInside(root, childOf(folder, DRAFT))) rmSync(onDisk(root, childOf(folder, DRAFT)));
+    if (statsInside(root, childOf(folder, TEMP_NAME))) rmSync(onDisk(root, childOf(folder, TEMP_NAME)));
   await takeSteps(root, (await planSteps(root, steps)).steps, folders);
 }
 
-/** Gives files these versions, whatever they hold. It is for a workspace, not for the user's files. */
+/** Writes these versions over whatever is there. Use it only on a workspace, never on the user's files. */
 export async function overwrite(root: string, edits: Omit<Edit, "from">[]): Promise<void> {
   for (const { path, to } of edits)
     if (to && statsInside(root, path)?.isDirectory()) rmSync(onDisk(root, path), { recursive: true });
@@ -107,7 +107,7 @@ async function write<T extends Omit<Step, "from">>(
     await yieldIfDue();
     if (isFile(step.stamp) && step.stamp !== stampAt(root, step.path))
       throw new Error(`${readable(step.path)} (it changed meanwhile)`);
-    if (step.to) await put(root, step.path, step.to, step.store);
+    if (step.to) await replaceFile(root, step.path, step.to, step.store);
     else remove(root, step.path, stays);
     taken.push(step);
   };
@@ -117,14 +117,14 @@ async function write<T extends Omit<Step, "from">>(
   };
 
   const changing = wanted.filter(({ path, from, to }) => from !== to && modeAt(path) === from);
-  // Until its files are in, a folder must be open to its owner, and to nobody whom it will be closed to.
+  // While its files are written, a folder has its final permissions plus full access for its owner.
   for (const { path, from, to = 0 } of changing) if (from !== undefined) chmodSync(onDisk(root, path), to | 0o700);
   for (const step of steps) if (!step.to) await take(step);
   for (const { path, to = 0 } of changing) {
     if (statsOf(root, path) || parentsOf(path).some((parent) => statsOf(root, parent)?.isDirectory() === false))
       continue;
     mkdirSync(onDisk(root, path), { recursive: true, mode: to | 0o700 });
-    takeOwnerOf(parentOf(path), root, path);
+    copyOwner(parentOf(path), root, path);
   }
   for (const step of steps) if (step.to) await take(step);
   for (const { path, to = 0 } of changing.toReversed())
@@ -149,28 +149,28 @@ async function outcomeOf(root: string, edit: Edit, found: Version, merge?: Merge
 }
 
 /** A file is replaced in one step, so a build that reads it meanwhile sees the old one or the new. */
-async function put(root: string, path: RawPath, version: string, store: VersionStore): Promise<void> {
+async function replaceFile(root: string, path: RawPath, version: string, store: VersionStore): Promise<void> {
   if (statsInside(root, path)?.isDirectory()) removeEmptyFolder(root, path);
   makeParents(root, path);
-  const draft = childOf(parentOf(path), DRAFT);
+  const temp = childOf(parentOf(path), TEMP_NAME);
   try {
-    if (statsOf(root, draft)) rmSync(onDisk(root, draft));
-    await store.write(version, onDisk(root, draft));
-    takeOwnerOf(statsOf(root, path) ? path : parentOf(path), root, draft);
-    renameSync(onDisk(root, draft), onDisk(root, path));
+    if (statsOf(root, temp)) rmSync(onDisk(root, temp));
+    await store.write(version, onDisk(root, temp));
+    copyOwner(statsOf(root, path) ? path : parentOf(path), root, temp);
+    renameSync(onDisk(root, temp), onDisk(root, path));
   } catch (error) {
-    rmSync(onDisk(root, draft), { force: true });
+    rmSync(onDisk(root, temp), { force: true });
     throw new Error(`${readable(path)} (${messageOf(error).split(",")[0]})`);
   }
 }
 
-/** Root's writes must not take a user's files from them. */
-function takeOwnerOf(model: RawPath, root: string, path: RawPath): void {
-  const stats = process.getuid?.() === 0 ? statsOf(root, model) : undefined;
+/** When root writes a file, it keeps the owner of `source`, so that the user does not lose access. */
+function copyOwner(source: RawPath, root: string, path: RawPath): void {
+  const stats = process.getuid?.() === 0 ? statsOf(root, source) : undefined;
   if (stats && stats.uid + stats.gid > 0) lchownSync(onDisk(root, path), stats.uid, stats.gid);
 }
 
-/** As git does, it also removes the folders that this leaves empty. */
+/** Removes a file and, as git does, the folders that this leaves empty. */
 function remove(root: string, path: RawPath, stays: Set<RawPath>): void {
   if (statsInside(root, path)?.isDirectory() !== false) return;
   rmSync(onDisk(root, path));
@@ -190,7 +190,7 @@ function removeEmptyFolder(root: string, path: RawPath): void {
   rmdirSync(onDisk(root, path));
 }
 
-/** A file stands where a folder is needed, or a folder with files in it where the file should go. */
+/** Whether a file is where a parent folder must go, or a non-empty folder is where the file must go. */
 function isBlocked(root: string, path: RawPath, removed: Set<RawPath>): boolean {
   const stays = (inner: RawPath): boolean =>
     statsInside(root, inner)?.isDirectory()

@@ -33,8 +33,8 @@ import type { Clone } from "./clone.ts";
 export type Manifest = Map<RawPath, [source: Stamp, own: Stamp]>;
 
 /**
- * A folder of real files that are byte for byte those of another, with their dates, so that builds stay warm. It knows
- * by stamps what has changed on either side.
+ * An exact copy of a folder. It keeps the files' dates, so that build caches stay valid, and uses stamps to find
+ * changes on either side.
  */
 export class Copy {
   path: string;
@@ -47,7 +47,7 @@ export class Copy {
     this.manifest = manifest;
   }
 
-  /** Copies what is new or has changed in the source, and gives those paths. `isExact` unless a source changed again. */
+  /** Copies the new and changed entries. `isExact` is false if the source has changed since it was listed. */
   async update(root: string, entries: Listing, clone?: Clone): Promise<{ copied: RawPath[]; isExact: boolean }> {
     await this.#remove(this.manifest.keys(), (path) => entries.get(path) !== this.manifest.get(path)?.[0]);
     mkdirSync(this.path, { recursive: true });
@@ -78,13 +78,13 @@ export class Copy {
     return changed;
   }
 
-  /** What has changed from one listing to the other no longer counts as a change. */
+  /** Accepts the differences between two listings as the copy's baseline, so that they do not count as changes. */
   adopt(before: Listing, now: Listing): void {
     for (const [path, stamp] of now) if (before.get(path) !== stamp) this.manifest.set(path, ["", stamp]);
     for (const path of before.keys()) if (!now.has(path)) this.manifest.delete(path);
   }
 
-  /** As the copy was when it was made. */
+  /** The copy's baseline: its entries without the worker's changes. */
   get listing(): Listing {
     return new Map([...this.manifest].map(([path, [, own]]) => [path, own]));
   }
@@ -105,11 +105,11 @@ export class Copy {
     for (const path of this.manifest.keys()) if (!listing.has(path)) this.manifest.delete(path);
   }
 
-  async #remove(paths: Iterable<RawPath>, goes: (path: RawPath) => boolean): Promise<void> {
+  async #remove(paths: Iterable<RawPath>, shouldRemove: (path: RawPath) => boolean): Promise<void> {
     const gone = new Set<RawPath>();
     for (const path of paths) {
       const isGone = gone.size > 0 && gone.has(parentOf(path));
-      if (!isGone && !goes(path)) continue;
+      if (!isGone && !shouldRemove(path)) continue;
       gone.add(path);
       this.manifest.delete(path);
       if (!isGone && statsInside(this.path, path)) this.#trash.add(onDisk(this.path, path));
@@ -120,9 +120,9 @@ export class Copy {
   /** False for a file that has gone, or that the user cannot read. */
   async #copy(root: string, path: RawPath, stats: Stats, clone: Clone | undefined): Promise<boolean> {
     const [from, to] = [onDisk(root, path), onDisk(this.path, path)];
-    const there = statsOf(this.path, path);
-    if (there?.isDirectory() && stats.isDirectory()) return true;
-    if (there) this.#trash.add(to);
+    const existing = statsOf(this.path, path);
+    if (existing?.isDirectory() && stats.isDirectory()) return true;
+    if (existing) this.#trash.add(to);
     try {
       if (isFolder(stampFrom(stats))) mkdirSync(to, stats.mode | 0o700);
       else if (stats.isSymbolicLink()) symlinkSync(readlinkSync(from, "buffer"), to);
@@ -139,7 +139,7 @@ export class Copy {
   }
 }
 
-/** It fails for a file on another mount, and for a name that is not UTF-8. */
+/** Cloning fails for a file on another mount, and for a name that is not UTF-8. */
 function tryToClone(clone: Clone, from: Buffer, to: Buffer): boolean {
   try {
     clone(from.toString(), to.toString());

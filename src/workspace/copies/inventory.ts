@@ -40,7 +40,7 @@ export interface Part {
 export interface InventoryOptions {
   part?: Part;
   borrows: boolean;
-  /** What is left out if git ignores it, and what is left out in any case. */
+  /** `hidden` paths are left out if git ignores them. `skipped` paths are always left out. */
   hidden: RawPath[];
   skipped: RawPath[];
   limit?: { bytes: number; entries: number };
@@ -66,7 +66,7 @@ class Walk {
   readonly #options: InventoryOptions;
   readonly #root: string;
   readonly #ignored = new Set<RawPath>();
-  readonly #asked = new Set<RawPath>();
+  readonly #loaded = new Set<RawPath>();
   #known: KnownStamps | undefined;
 
   constructor(project: Project, options: InventoryOptions) {
@@ -75,15 +75,15 @@ class Walk {
     this.#root = project.root;
   }
 
-  /** What was named is taken whole, even if git ignores it. */
+  /** `top` itself is included even if git ignores it. */
   async start(top: RawPath, known?: Promise<KnownStamps | undefined>): Promise<void> {
     const stats = statsOf(this.#root, top);
     if (!stats) return;
     if (top !== "") this.#add(top, stampFrom(stats));
     if (!stats.isDirectory()) return;
     for (let folder = top; folder !== ""; folder = parentOf(folder))
-      if (statsOf(this.#root, childOf(folder, ".git"))) await this.#askGit(folder);
-    await this.#askGit("");
+      if (statsOf(this.#root, childOf(folder, ".git"))) await this.#loadIgnored(folder);
+    await this.#loadIgnored("");
     this.#known = await known;
     await this.#enter(top, false);
   }
@@ -91,7 +91,7 @@ class Walk {
   async #enter(folder: RawPath, isInIgnored: boolean): Promise<void> {
     const { part, borrows, hidden, skipped } = this.#options;
     const names = namesIn(this.#root, folder);
-    if (!isInIgnored && names.includes(".git")) await this.#askGit(folder);
+    if (!isInIgnored && names.includes(".git")) await this.#loadIgnored(folder);
     await yieldIfDue();
     for (const name of names) {
       const path = childOf(folder, name);
@@ -114,9 +114,9 @@ class Walk {
     }
   }
 
-  async #askGit(top: RawPath): Promise<void> {
-    if (this.#asked.has(top)) return;
-    this.#asked.add(top);
+  async #loadIgnored(top: RawPath): Promise<void> {
+    if (this.#loaded.has(top)) return;
+    this.#loaded.add(top);
     for (const path of await ignoredUnder(this.inventory.project, top)) this.#ignored.add(path);
   }
 

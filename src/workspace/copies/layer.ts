@@ -22,20 +22,20 @@ import type { Inventory, Part } from "./inventory.ts";
 import type { Form, PrivateFiles } from "./private-files.ts";
 
 /** What was written in a layer. */
-export interface Written {
+interface Written {
   listing: Listing;
   changes: Difference[];
-  /** The changes outside its part, other than what builds and installs make. */
+  /** The changes outside the layer's part of the project, except generated files. */
   dropped: RawPath[];
-  /** The folders in its part in which a build wrote. */
+  /** The build folders that were written inside the layer's part. */
   built: RawPath[];
   /** Whether a build or an install wrote anything more than caches. */
   hasBuilt: boolean;
 }
 
 /**
- * Private files in which only a part of the project counts. That part is copied, twice, so that both sides of each change
- * are exact whatever happens in the checkout meanwhile.
+ * Private files in which only changes to one part of the project count. That part is copied twice, once for the worker
+ * and once as the base, so later edits in the checkout cannot affect the diff.
  */
 export class Layer {
   readonly files: PrivateFiles;
@@ -50,7 +50,7 @@ export class Layer {
     this.#trash = trash;
   }
 
-  /** The files count as made once they are saved. */
+  /** The caller must then call `files.save()`, or the files count as incomplete. */
   async fill(inventory: Inventory, form: Form, clone?: Clone): Promise<void> {
     const { files } = this;
     await files.fill(inventory, form, clone);
@@ -106,7 +106,7 @@ export class Layer {
     this.#trash.add(this.#base);
   }
 
-  /** What the caller named counts even where a build would make it, so only the rest of a path is looked at. */
+  /** Paths that the caller named always count as source, so only the rest of each path is tested. */
   async #generatedAmong(paths: RawPath[], isAuthored?: IsAuthored): Promise<(path: RawPath) => boolean> {
     const { project, copy, contents } = this.files;
     const tops = new Set(this.#part.tops);

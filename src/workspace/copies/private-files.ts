@@ -40,22 +40,22 @@ import { updateWhiteouts } from "./whiteouts.ts";
  */
 export type Form = "layer" | "copy" | "relocated";
 
-/** It is saved beside the files, so that another service can tell what changed in them. */
+/** Saved with the manifest, so that a restarted service can still find the worker's changes. */
 interface Contents extends Pick<Inventory, "ignored" | "borrowed" | "bytes"> {
   form: Form;
   repositories: Project["repositories"];
-  /** For a worktree: the commit that its files stood for when it was made. */
+  /** For a worktree: the commit that it was created from. */
   start?: string;
-  /** And the user's untracked files that are in no commit. */
+  /** For a worktree: the user's untracked files that are not in that commit. */
   leftOut?: RawPath[];
 }
 
-export interface Storage {
+interface Storage {
   trash: Trash;
   spares: Spares;
 }
 
-/** A run's own files: a real folder at `path`, with its manifest, mask and links to git's objects in `folder`. */
+/** A run's own files at `path`. Their manifest, whiteouts and links to git's objects are in `folder`. */
 export class PrivateFiles {
   readonly path: string;
   readonly #folder: string;
@@ -87,7 +87,7 @@ export class PrivateFiles {
     return { ...this.#project, repositories: this.contents.repositories };
   }
 
-  /** Makes the files anew. They count as made once they are saved. False if the checkout changed meanwhile. */
+  /** Recreates the files, which are incomplete until `save`. Returns false if the checkout changed meanwhile. */
   async fill(inventory: Inventory, form: Form, clone: Clone | undefined): Promise<boolean> {
     const { trash, spares } = this.#storage;
     this.remove();
@@ -98,7 +98,7 @@ export class PrivateFiles {
     return (await this.update(inventory, clone)).isExact;
   }
 
-  /** Takes in what has changed in the checkout. */
+  /** Copies what has changed in the checkout. */
   async update({ entries, ignored }: Inventory, clone: Clone | undefined): ReturnType<Copy["update"]> {
     const { copy, contents } = this.#load();
     const result = await copy.update(this.#project.root, entries, clone);
@@ -106,7 +106,7 @@ export class PrivateFiles {
     return result;
   }
 
-  /** A program that was built in the checkout can have that path compiled in, so a relocated copy builds its own. */
+  /** Forces a rebuild in a relocated copy, because built programs may have the checkout's path compiled in. */
   async touchIfRelocated(): Promise<void> {
     const { copy, contents } = this.#load();
     const isIgnored = covers(contents.ignored);
@@ -117,8 +117,8 @@ export class PrivateFiles {
   }
 
   /**
-   * Borrowed build output is the checkout's, and the user may have built there since. So each file that differs from the
-   * checkout's is made newer than any of it.
+   * Touches each source file that differs from the checkout's, to force a rebuild. Borrowed build output belongs to the
+   * checkout, and may be newer than these files.
    */
   async outdateBuilds(): Promise<void> {
     const { copy, contents } = this.#load();
@@ -129,19 +129,20 @@ export class PrivateFiles {
     let hasTouched = false;
     for (const [path, [source, own]] of copy.manifest) {
       await yieldIfDue();
-      if (isFile(own) && !isIgnored(path) && stampAt(this.#project.root, path) !== source)
-        hasTouched = copy.touch(path) || hasTouched;
+      if (!isFile(own) || isIgnored(path) || stampAt(this.#project.root, path) === source) continue;
+      const isTouched = copy.touch(path);
+      hasTouched ||= isTouched;
     }
     if (hasTouched) this.save();
   }
 
   /** Gives each repository in the copy a new git folder. `top` is the state of the outermost, if it is known. */
   async writeGitFolders(top?: GitState): Promise<void> {
-    for (const [place, [path, repository]] of Object.entries(this.contents.repositories).entries()) {
+    for (const [index, [path, repository]] of Object.entries(this.contents.repositories).entries()) {
       const state = (path === "" && top) || (await readGitState(repository, this.#project.env));
       makeParents(this.path, childOf(path, ".git"));
       this.#storage.trash.add(onDisk(this.path, childOf(path, ".git")));
-      writeGitFolder(join(this.path, readable(path)), repository, state, this.#alias(place, repository));
+      writeGitFolder(join(this.path, readable(path)), repository, state, this.#alias(index, repository));
     }
   }
 
@@ -152,7 +153,7 @@ export class PrivateFiles {
     renameSync(`${this.#manifestFile}.tmp`, this.#manifestFile);
   }
 
-  /** Takes files that are at `path` already as they are. Those that `isOld` does not name count as changes. */
+  /** Takes over the files that are at `path` already. Those that `isOld` does not match count as changes. */
   async adopt(contents: Contents, isOld: (path: RawPath, stamp: Stamp) => boolean): Promise<void> {
     this.#state = { copy: new Copy(this.path, this.#storage.trash), contents };
     this.copy.adopt(new Map(), new Map([...(await this.list())].filter((entry) => isOld(...entry))));
@@ -163,28 +164,17 @@ export class PrivateFiles {
     return listFiles(this.path, own);
   }
 
-  /** What shows the files in the checkout's stead. A layer hides the checkout's version of what it `owns`. */
-  async mounts({
-    canMount,
-    canOverlay,
-    owns = [],
-  }: {
-    canMount: boolean;
-    canOverlay: boolean;
-    owns?: RawPath[];
-  }): Promise<Mount[]> {
+  /** The mounts that show these files in place of the checkout. A layer hides the checkout's version of `owns`. */
+  async mounts(options: { canMount: boolean; canOverlay: boolean; owns?: RawPath[] }): Promise<Mount[]> {
+    const { canMount, canOverlay, owns = [] } = options;
     const { copy, contents } = this.#load();
     const { root } = this.#project;
     const aliases = aliasMounts(this.#folder);
     // The sandbox can have been switched off since a worktree was reserved.
     if (!canMount && contents.form === "copy") {
       const unchanged = [...copy.manifest].filter(([path, [, own]]) => stampAt(this.path, path) === own);
-      await relocate(
-        copy,
-        root,
-        unchanged.map(([path]) => path),
-        covers(contents.ignored),
-      );
+      const paths = unchanged.map(([path]) => path);
+      await relocate(copy, root, paths, covers(contents.ignored));
       contents.form = "relocated";
       this.save();
     }
@@ -192,11 +182,11 @@ export class PrivateFiles {
     const own: Mount = { path: root, grant: "write", source: this.path };
     const isLayer = contents.form === "layer";
     if (!isLayer && (contents.borrowed.length === 0 || !canOverlay)) return [own, ...aliases];
-    const mask = await updateWhiteouts(this.#folder, root, isLayer ? owns : [""], contents.borrowed);
-    return [{ ...own, lower: mask ? [mask, root] : [root] }, ...aliases];
+    const whiteouts = await updateWhiteouts(this.#folder, root, isLayer ? owns : [""], contents.borrowed);
+    return [{ ...own, lower: whiteouts ? [whiteouts, root] : [root] }, ...aliases];
   }
 
-  /** With the listing of what it holds now, a whole copy is kept as a spare. */
+  /** Removes the files. If their current `listing` is given, a whole copy is kept as a spare. */
   remove(listing?: Listing): void {
     const { trash, spares } = this.#storage;
     const state = listing && this.#load();
@@ -222,8 +212,8 @@ export class PrivateFiles {
     return this.#state;
   }
 
-  #alias(place: number, { commonDir }: Repository): string {
-    const alias = join(this.#folder, "git", String(place));
+  #alias(index: number, { commonDir }: Repository): string {
+    const alias = join(this.#folder, "git", String(index));
     mkdirSync(join(this.#folder, "git"), { recursive: true });
     rmSync(alias, { force: true });
     symlinkSync(commonDir, alias);
@@ -231,7 +221,7 @@ export class PrivateFiles {
   }
 }
 
-/** In the sandbox the copy covers the user's git folders, so each link to one is a mount there. */
+/** The copy covers the user's git folders in the sandbox, so each link to one of them needs its own mount. */
 export function aliasMounts(folder: string): Mount[] {
   return namesIn(folder, "git")
     .map((name) => join(folder, "git", name))

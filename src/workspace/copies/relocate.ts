@@ -21,8 +21,9 @@ import type { Copy } from "./copy.ts";
 const PACKAGE_CODE = /(^|\/)(node_modules\/(?!(.*\/)?\.bin\/)|site-packages\/(?![^/]+\.dist-info\/))[^/]+\//;
 
 /**
- * For a copy that cannot appear at the checkout's path. Virtual environments, launch scripts and build folders name that
- * path, and would lead a check back to the checkout. `isGenerated` says which files may be rewritten.
+ * Rewrites the checkout's path to the copy's, where the copy cannot be mounted at that path. Otherwise virtual
+ * environments, launch scripts and build folders would lead back to the checkout. Only links and files that match
+ * `isGenerated` are rewritten.
  */
 export async function relocate(
   copy: Copy,

@@ -10,12 +10,15 @@ import { type Inventory, type InventoryOptions, takeInventory } from "./inventor
 /** Long enough for a run that does not queue to start from the snapshot of its submission. */
 const FRESH_MS = 10_000;
 const KEPT_MS = 30 * 60_000;
-const MOST_KEPT = 8;
+const MAX_KEPT = 8;
 /** Git compares times to the second, so it can miss a second change to a file that was this new. */
 const TOO_NEW_MS = 2000;
-/** Each version of a file that is committed stays in the user's repository for weeks. */
+/** Larger untracked files are not committed, because each version stays in the user's repository for weeks. */
 const LARGEST_UNTRACKED_BYTES = 2 ** 20;
-const EXACTLY = ["checkStat=default", "trustCtime=true", "fileMode=true"].flatMap((one) => ["-c", `core.${one}`]);
+const EXACT_STAT_CHECKS = ["checkStat=default", "trustCtime=true", "fileMode=true"].flatMap((one) => [
+  "-c",
+  `core.${one}`,
+]);
 
 /** A checkout at one moment: all that a worktree is made from. */
 export interface Snapshot {
@@ -23,14 +26,14 @@ export interface Snapshot {
   commit: string;
   /** The untracked files that are not in the commit. */
   leftOut: RawPath[];
-  /** Its index is that of `commit`. */
+  /** The git state, with the index of `commit`. */
   git: GitState;
   inventory: Inventory;
 }
 
 const latest = new Map<string, Snapshot>();
 
-/** Runs that start together share one. With `commit`, a recent snapshot of that commit will do. */
+/** Runs that start together share one snapshot. With `commit`, a recent snapshot of that commit is reused. */
 export function takeSnapshot(
   project: Project,
   repository: Repository,
@@ -51,7 +54,7 @@ export function takeSnapshot(
       readGitState(repository, project.env),
       takeInventory(project, options, last && unchangedSince(last, repository, project).catch(() => undefined)),
     ]);
-    // An edit made meanwhile must not be in the commit alone, or an apply would take it back.
+    // List the files again if one changed meanwhile. An edit that is only in the commit would be reverted by apply.
     const isBehind = stored.some(
       (path) => first.entries.has(path) && first.entries.get(path) !== stampAt(project.root, path),
     );
@@ -70,7 +73,7 @@ export function takeSnapshot(
 function keep(key: string, snapshot: Snapshot): void {
   latest.delete(key);
   latest.set(key, snapshot);
-  for (const oldest of latest.keys()) if (latest.size > MOST_KEPT) latest.delete(oldest);
+  for (const oldest of latest.keys()) if (latest.size > MAX_KEPT) latest.delete(oldest);
   setTimeout(forget, KEPT_MS, key, snapshot.at).unref();
 }
 
@@ -78,7 +81,7 @@ function forget(key: string, at: number): void {
   if (latest.get(key)?.at === at) latest.delete(key);
 }
 
-/** Git looks at files several times as fast as Node does, so it is asked which stamps of the last snapshot still hold. */
+/** Asks git which stamps of the last snapshot are still valid, because git stats files much faster than Node. */
 function unchangedSince(
   last: Snapshot,
   repository: Repository,
@@ -88,9 +91,9 @@ function unchangedSince(
     writeIndex(index, last.git.index);
     const [entries, changed] = await Promise.all([
       git.list(["ls-files", "-z", "-v"]),
-      git.list([...EXACTLY, "diff-files", "-z", "--name-only", "--ignore-submodules=all"]),
+      git.list([...EXACT_STAT_CHECKS, "diff-files", "-z", "--name-only", "--ignore-submodules=all"]),
     ]);
-    // Any other mark is on a file that git has been told to overlook.
+    // Any tag but "H" marks a file that git was told not to check.
     const unchanged = new Set(entries.filter((entry) => entry[0] === "H").map((entry) => entry.slice(2)));
     for (const path of changed) unchanged.delete(path);
     return (path) => {

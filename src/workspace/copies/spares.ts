@@ -5,7 +5,7 @@ import type { Listing } from "../files.ts";
 import type { Trash } from "../trash.ts";
 import { Copy } from "./copy.ts";
 
-const MOST = { copies: 64, entries: 600_000, bytes: 4 * 2 ** 30 };
+const LIMITS = { copies: 64, entries: 600_000, bytes: 4 * 2 ** 30 };
 const KEPT_MS = 30 * 60_000;
 
 interface Spare {
@@ -26,7 +26,7 @@ export class Spares {
   constructor(folder: string, trash: Trash) {
     this.#folder = folder;
     this.#trash = trash;
-    // Their manifests went with the service that kept them.
+    // An earlier service's spares are useless, because their manifests were only in its memory.
     trash.add(folder);
   }
 
@@ -66,9 +66,9 @@ export class Spares {
   #isOverfull(): boolean {
     const sum = (of: (spare: Spare) => number): number => [...this.#spares].reduce((all, one) => all + of(one), 0);
     return (
-      this.#spares.size > MOST.copies ||
-      sum(({ bytes }) => bytes) > MOST.bytes ||
-      sum(({ copy }) => copy.manifest.size) > MOST.entries
+      this.#spares.size > LIMITS.copies ||
+      sum(({ bytes }) => bytes) > LIMITS.bytes ||
+      sum(({ copy }) => copy.manifest.size) > LIMITS.entries
     );
   }
 

@@ -2,27 +2,35 @@ import { appendFileSync, existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Variables } from "../../core/variables.ts";
 import type { ChangeSet } from "../changes/change-set.ts";
-import { type Difference, idOf, modeOf, type Version, type VersionStore, withMode } from "../changes/versions.ts";
+import {
+  type Difference,
+  idOf,
+  isSameGitMode,
+  modeOf,
+  type Version,
+  type VersionStore,
+  withMode,
+} from "../changes/versions.ts";
 import { overwrite } from "../changes/write-files.ts";
 import { covers, gitFolderOf, isFile, type Listing, parentOf, stampAt, statsInside, yieldIfDue } from "../files.ts";
 import { CACHE, Generated, type IsAuthored } from "../generated.ts";
 import { commitIfChanged, isAncestor, readingGit, type Worktree } from "../git/branch.ts";
 import { checkoutGit, type Git, type RawPath, readable, repositoryGit } from "../git/git.ts";
-import { onBranch, readGitState, readIndex, writeIndex } from "../git/git-folder.ts";
-import { excludeRulesFor, ignoredAmong, topOf } from "../git/ignore.ts";
-import { knownCommits, usersOwn, versionsAt } from "../git/known-versions.ts";
-import { checkOut, differences, isSubmodule, submodulesIn, withScratchIndex } from "../git/trees.ts";
+import { readGitState, readIndex, withNewBranch, writeIndex } from "../git/git-folder.ts";
+import { excludeRulesFor, ignoredAmong, repositoryPathOf } from "../git/ignore.ts";
+import { filesFromUserCommits, knownCommits, versionsAt } from "../git/known-versions.ts";
+import { checkOut, differences, isSubmodule, submodulesIn, touchesSubmodule, withScratchIndex } from "../git/trees.ts";
 import { WorkerRepository } from "../git/worker-commits.ts";
 import type { Clone } from "./clone.ts";
 import type { Form, PrivateFiles } from "./private-files.ts";
 import type { Snapshot } from "./snapshot.ts";
 
-/** Which changes in a worktree are the run's to make. */
+/** Decides which of the changes in a worktree are kept. */
 export interface ChangeRules {
   isInScope(path: RawPath): boolean;
   /** Hooks and config, which may change only as git changes them. */
   isProtected(path: RawPath): boolean;
-  /** Something else is mounted there. */
+  /** Whether another mount covers the path. */
   isCovered(path: RawPath): boolean;
   /** A new file of this kind stays off the branch. */
   isSecret(path: RawPath): boolean;
@@ -33,18 +41,18 @@ export interface ChangeRules {
 /** What a worktree holds now. */
 export interface Work {
   listing: Listing;
-  /** All of it, as a commit that no ref holds yet. */
+  /** A commit of the work, which no ref points to yet. */
   commit: string;
   tree: string;
-  /** The commit that the worker has checked out, if that is another than it started on. */
+  /** The worker's HEAD, if it has moved since the start. */
   head?: string;
   changes: Difference[];
   dropped: Difference[];
-  /** What no commit can hold and no build makes again: ignored files, and new repositories' git folders. */
+  /** Files that are in no commit and cannot be rebuilt: ignored files, and the git folders of new repositories. */
   outputs: RawPath[];
 }
 
-/** A worktree's files, and how they come from commits and turn into them. */
+/** Creates a worktree's files from a commit, and turns the worker's changes into a commit. */
 export class WorktreeFiles {
   readonly #tree: Worktree;
   readonly #env: Variables;
@@ -56,18 +64,18 @@ export class WorktreeFiles {
     this.#files = files;
   }
 
-  /** Copies the checkout, and has git change what differs in `start`. */
+  /** Copies the checkout, then has git update the files that differ in `start`. */
   async create({ commit, git, inventory, leftOut }: Snapshot, start: string, form: Form, clone?: Clone): Promise<void> {
     const files = this.#files;
     const isExact = await files.fill(inventory, form, clone);
-    await files.writeGitFolders(onBranch(git, this.#tree.branch, start, git.index));
+    await files.writeGitFolders(withNewBranch(git, this.#tree.branch, start, git.index));
     const exclude = (paths: RawPath[]): void =>
       appendFileSync(join(files.path, ".git/info/exclude"), excludeRulesFor(paths), "latin1");
     files.contents.leftOut = leftOut;
     if (leftOut.length > 0) exclude(leftOut);
     if (start !== commit || !isExact) {
       const before = files.copy.listing;
-      // The rules of another commit may not ignore what the user's do.
+      // Exclude the user's ignored files by name, because the ignore rules of `start` may differ.
       exclude(inventory.ignored);
       await this.#checkOut("", ["read-tree", "--reset", "-u", start]);
       for (const { path, to } of await differences(this.#usersGit, commit, start))
@@ -79,7 +87,7 @@ export class WorktreeFiles {
     files.contents.start = start;
   }
 
-  /** Moves the worktree's own git to a commit that its files are equal to, so that it shows no changes. */
+  /** Moves the worktree's HEAD and index to a commit of its current files, so that `git status` is clean. */
   async moveHeadTo(commit: string, store: VersionStore): Promise<void> {
     const { path } = this.#files;
     const index = await withScratchIndex(this.#usersGit, async (git, scratch) => {
@@ -98,7 +106,7 @@ export class WorktreeFiles {
     await overwrite(path, edits);
   }
 
-  /** For a worktree that has lasted a while: has its git know the user's branches as they are now. */
+  /** Copies the user's current refs into a long-lived worktree. */
   async updateRefs(store: VersionStore): Promise<void> {
     const { path } = this.#files;
     const { files } = await readGitState(this.#tree.repository, this.#env);
@@ -112,13 +120,13 @@ export class WorktreeFiles {
     await overwrite(path, [{ path: ".git/packed-refs", to, store }]);
   }
 
-  /** The worker notices nothing of this. `set` holds what earlier looks found. */
+  /** Collects the worker's changes without touching its files or its git. `set` holds the changes found so far. */
   async collect(set: ChangeSet, store: VersionStore, rules: ChangeRules, message: string): Promise<Work> {
     const { copy, contents, project, path: workTree } = this.#files;
     const { start = "" } = contents;
     const worker = new WorkerRepository(workTree, this.#tree.repository, this.#env);
     const [listing, head = start] = await Promise.all([this.#files.list(), worker.head()]);
-    const parent = await this.#parent(worker, start, head);
+    const parent = await this.#parentCommit(worker, start, head);
     const committed = parent === start ? [] : await differences(this.#usersGit, start, parent);
 
     const known = new Map(set.files.map(({ path, tip }) => [path, tip]));
@@ -126,12 +134,8 @@ export class WorktreeFiles {
       (path) => !rules.isCovered(path),
     );
     const touched = changed.filter((path) => !gitFolderOf(path));
-    const ignored = await this.#ignoredAmong(
-      touched,
-      new Set([...known.keys(), ...committed.map(({ path }) => path)]),
-      listing,
-      worker,
-    );
+    const saved = new Set([...known.keys(), ...committed.map(({ path }) => path)]);
+    const ignored = await this.#ignoredAmong(touched, saved, listing, worker);
     const generated = new Generated(workTree, project.root);
     const isUsers = (path: RawPath): boolean => statsInside(project.root, path) !== undefined;
     for (const path of ignored)
@@ -142,7 +146,7 @@ export class WorktreeFiles {
     const sources = touched.filter((path) => !ignored.has(path) && (listing.has(path) || !leftOut.has(path)));
     const isOffBranch = (path: RawPath): boolean =>
       leftOut.has(path) || (rules.isSecret(path) && !copy.manifest.has(path));
-    const refused = await this.#refused(sources, parent, rules);
+    const refused = await this.#refusedAmong(sources, parent, rules);
     const all = await this.#differencesOf(sources, known, store);
     for (const change of all) if (rules.hasMask?.(change)) refused.add(change.path);
 
@@ -155,18 +159,14 @@ export class WorktreeFiles {
     const hasSubmodules = Object.keys(project.repositories).length > 1 || repositories.length > 0;
     const submodules = hasSubmodules ? await worker.submodules() : undefined;
     const isInSubmodule = covers(submodules?.keys() ?? []);
-    const onBranch = sources.filter(
-      (path) => !refused.has(path) && topOf(project, path) === "" && !isInSubmodule(path) && !isOffBranch(path),
+    const toCommit = sources.filter(
+      (path) =>
+        !refused.has(path) && repositoryPathOf(project, path) === "" && !isInSubmodule(path) && !isOffBranch(path),
     );
     const removed = committed.filter(({ path, to }) => !to && listing.has(path)).map(({ path }) => path);
     const isUntracked = await ignoredAmong(project, workTree, removed);
-    const tree = await this.#treeOf(
-      parent,
-      onBranch,
-      committed.filter(({ path }) => !isUntracked.has(path)),
-      listing,
-      submodules,
-    );
+    const stillTracked = committed.filter(({ path }) => !isUntracked.has(path));
+    const tree = await this.#treeOf(parent, toCommit, stillTracked, listing, submodules);
     return {
       listing,
       tree: `${tree} ${parent}`,
@@ -181,7 +181,7 @@ export class WorktreeFiles {
     };
   }
 
-  /** The changed files that are no part of the work. `saved` are those that a commit or the change set holds. */
+  /** The changed files that do not count as work. `saved` are those that a commit or the change set holds. */
   async #ignoredAmong(
     paths: RawPath[],
     saved: Set<RawPath>,
@@ -191,7 +191,7 @@ export class WorktreeFiles {
     const { copy, contents, project, path: workTree } = this.#files;
     const wasIgnored = covers(contents.ignored);
     const isBorrowed = covers(contents.borrowed);
-    // The user's ignored files stay so whatever becomes of the rules, or moving a folder would delete them.
+    // The user's ignored files stay ignored even if the rules change, or moving a folder would delete them.
     const isUsersOwn = (path: RawPath): boolean =>
       wasIgnored(path) &&
       (Boolean(copy.manifest.get(path)?.[0]) || (isBorrowed(path) && stampAt(project.root, path) !== undefined));
@@ -204,7 +204,7 @@ export class WorktreeFiles {
     return ignored;
   }
 
-  /** Gives each repository of the user's that got branches for stray commits, with their names. */
+  /** Saves the worker's stray commits as branches in the user's repositories, and returns those branches. */
   async keepStrayCommits(): Promise<{ root: string; branch: string }[]> {
     const kept: { root: string; branch: string }[] = [];
     for (const [path, repository] of Object.entries(this.#files.contents.repositories)) {
@@ -219,39 +219,35 @@ export class WorktreeFiles {
     return repositoryGit(this.#tree.repository, this.#env);
   }
 
-  /** Only for a git folder that no worker has had yet. */
+  /** Safe only before a worker has used this git folder, because git would run what its config names. */
   #checkOut(top: RawPath, args: string[]): Promise<Buffer> {
     const root = join(this.#files.path, readable(top));
     const gitDir = join(root, ".git");
     return readingGit({ root, gitDir, commonDir: gitDir, hooks: "" }, this.#env, true).bytes(args);
   }
 
-  /** The worker's own commits are kept. Where it has made none, the branch goes on from its last save. */
-  async #parent(worker: WorkerRepository, start: string, head: string): Promise<string> {
+  /** The worker's HEAD if it has made new commits, and otherwise the branch's last saved commit. */
+  async #parentCommit(worker: WorkerRepository, start: string, head: string): Promise<string> {
     const { saved = start } = this.#tree;
     if (head === start) return saved;
     await worker.fetch(head);
     return (await isAncestor(this.#usersGit, head, saved)) ? saved : head;
   }
 
-  async #refused(paths: RawPath[], parent: string, rules: ChangeRules): Promise<Set<RawPath>> {
+  async #refusedAmong(paths: RawPath[], parent: string, rules: ChangeRules): Promise<Set<RawPath>> {
     const guarded = paths.filter((path) => rules.isProtected(path));
     const refused = new Set([...guarded, ...paths.filter((path) => !rules.isInScope(path))]);
     if (guarded.length === 0) return refused;
     const git = this.#usersGit;
     const asFiles = await versionsAt(git, await this.#treeOf(parent, guarded, [], new Map()), guarded);
     const files = guarded.map((path): [RawPath, Version] => [path, asFiles.get(path)]);
-    for (const path of await usersOwn(
-      git,
-      parent,
-      { start: this.#tree.base ?? parent, known: await knownCommits(git) },
-      files,
-    ))
+    const history = { start: this.#tree.base ?? parent, known: await knownCommits(git) };
+    for (const path of await filesFromUserCommits(git, parent, history, files))
       if (rules.isInScope(path)) refused.delete(path);
     return refused;
   }
 
-  /** The tree of `parent` with `paths` as they are on disk, and whatever else was committed as it was at the start. */
+  /** The tree of `parent`, with `paths` as they are on disk and the rest of `committed` reverted. */
   #treeOf(
     parent: string,
     paths: RawPath[],
@@ -264,7 +260,7 @@ export class WorktreeFiles {
     const isSparse = existsSync(join(this.#tree.repository.gitDir, "info/sparse-checkout"));
     const isUnseen = (path: RawPath): boolean => isSparse && !listing.has(path) && !this.#files.copy.manifest.has(path);
     const undone = committed.filter(
-      ({ path, from, to }) => !(onDisk.has(path) || [from, to].some(isSubmodule) || isUnseen(path)),
+      (change) => !(onDisk.has(change.path) || touchesSubmodule(change) || isUnseen(change.path)),
     );
     if (paths.length + undone.length === 0 && !submodules)
       return this.#usersGit.text(["rev-parse", `${parent}^{tree}`]);
@@ -281,10 +277,8 @@ export class WorktreeFiles {
         ...paths.filter(isGone).map((path) => `${gone}\t${path}`),
       ];
       await git.feed(["update-index", "-z", "--index-info"], entries);
-      await git.feed(
-        ["update-index", "-z", "--add", "--replace", "--stdin"],
-        paths.filter((path) => !isGone(path)),
-      );
+      const present = paths.filter((path) => !isGone(path));
+      await git.feed(["update-index", "-z", "--add", "--replace", "--stdin"], present);
       return await git.text(["write-tree"]);
     });
   }
@@ -304,14 +298,14 @@ export class WorktreeFiles {
       else if (!known.has(path) && isFile(own)) lost.push(change);
       changes.push(change);
     }
-    for (const [top, group] of Map.groupBy(lost, ({ path }) => topOf(project, path))) {
+    for (const [top, group] of Map.groupBy(lost, ({ path }) => repositoryPathOf(project, path))) {
       const repository = project.repositories[top] ?? this.#tree.repository;
       const git = readingGit(repository, this.#env, existsSync(repository.root));
       const inner = group.map(({ path }) => path.slice(top === "" ? 0 : top.length + 1));
       const blobs = await versionsAt(git, top === "" ? (contents.start ?? "") : "HEAD", inner);
       const files = inner.map((path): [RawPath, Version] => [path, blobs.get(path)]);
-      for (const [place, from] of (await checkOut(git, files, store)).entries())
-        Object.assign(group[place] ?? {}, { from: withPermissionsOf(from, group[place]?.to) });
+      for (const [position, from] of (await checkOut(git, files, store)).entries())
+        Object.assign(group[position] ?? {}, { from: withPermissionsOf(from, group[position]?.to) });
     }
     return changes.filter(({ from, to }) => from !== to);
   }
@@ -319,7 +313,5 @@ export class WorktreeFiles {
 
 /** Git does not know a file's permissions, and a guess at them must not count as a change. */
 function withPermissionsOf(version: Version, other: Version): Version {
-  return version && other && ((modeOf(version) ^ modeOf(other)) & 0o170100) === 0
-    ? withMode(version, modeOf(other))
-    : version;
+  return version && other && isSameGitMode(version, other) ? withMode(version, modeOf(other)) : version;
 }

@@ -2,15 +2,15 @@ import { existsSync, statSync } from "node:fs";
 import { relative } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import type { Variables } from "../../core/variables.ts";
-import type { Difference, Version, VersionStore } from "../changes/versions.ts";
+import type { Difference, VersionStore } from "../changes/versions.ts";
 import { readingGit } from "./branch.ts";
 import { type Git, type RawPath, type Repository, rawOf, readable } from "./git.ts";
-import { type History, knownCommits, usersOwn } from "./known-versions.ts";
-import { differences, isSubmodule, storeDifferences } from "./trees.ts";
+import { filesFromUserCommits, type History, knownCommits } from "./known-versions.ts";
+import { differences, sideOf, storeDifferences, touchesSubmodule } from "./trees.ts";
 
-const MOST_COMMITS_ASKED = 500;
+const MAX_COMMITS_ASKED = 500;
 
-/** Tells what git changes in the checkout, when a writer in place switches branches, from what the writer changes itself. */
+/** Separates the changes that git makes when a writer in place switches branches from the writer's own changes. */
 export class BranchSwitch {
   readonly #repository: Repository;
   readonly #env: Variables;
@@ -28,18 +28,18 @@ export class BranchSwitch {
     return this.#git.commitOf("HEAD");
   }
 
-  /** The user's commits, and those of the `guarded` paths that a switch among them may change. */
+  /** Lists the user's commits, and the `guarded` paths that a switch between them may change. */
   async survey(guarded: string[], needsCommits: boolean): Promise<{ known: string[]; tracked: string[] }> {
     const { root, commonDir } = this.#repository;
     const paths = guarded.filter((path) => isWithin(root, path) && !isWithin(commonDir, path) && existsSync(path));
     const known = paths.length > 0 || needsCommits ? await knownCommits(this.#git) : [];
-    const commits = ["HEAD", ...known.slice(0, MOST_COMMITS_ASKED)];
+    const commits = ["HEAD", ...known.slice(0, MAX_COMMITS_ASKED)];
     const tracked: string[] = [];
     for (const path of paths) if (await this.#mayChange(path, commits)) tracked.push(path);
     return { known, tracked };
   }
 
-  /** Of the changes from one commit to the other that `wanted` names: those that hold nothing of the worker's, and the rest. */
+  /** Splits the `wanted` changes between two commits: `changes` come from the user's commits, and `others` do not. */
   async changes(
     from: string,
     to: string,
@@ -48,31 +48,32 @@ export class BranchSwitch {
     store: VersionStore,
   ): Promise<{ changes: Difference[]; others: RawPath[] }> {
     const all = (await differences(this.#git, from, to)).filter(
-      (change) => wanted(change.path) && ![change.from, change.to].some(isSubmodule),
+      (change) => wanted(change.path) && !touchesSubmodule(change),
     );
-    const files = all.map(({ path, to: version }): [RawPath, Version] => [path, version]);
-    const own = await usersOwn(this.#git, to, history, files);
-    const changes = await storeDifferences(
-      this.#git,
-      all.filter(({ path }) => own.has(path)),
-      store,
-    );
+    const own = await filesFromUserCommits(this.#git, to, history, sideOf(all, "to"));
+    const fromUser = all.filter(({ path }) => own.has(path));
+    const changes = await storeDifferences(this.#git, fromUser, store);
     return { changes, others: all.flatMap(({ path }) => (own.has(path) ? [] : path)) };
   }
 
   /** Whether a file is now as git would have it from the user's commits. */
   async isUsersOwn(path: RawPath, history: History): Promise<boolean> {
     const [head, id] = await Promise.all([this.head(), this.#git.maybe(["hash-object", "--", readable(path)])]);
-    return head !== undefined && (await usersOwn(this.#git, head, history, [[path, id && `100644 ${id}`]])).size > 0;
+    return (
+      head !== undefined &&
+      (await filesFromUserCommits(this.#git, head, history, [[path, id && `100644 ${id}`]])).size > 0
+    );
   }
 
-  /** A single file cannot be made private, so it counts only if it differs somewhere. */
+  /** A tracked folder always counts. A file cannot be made private, so it counts only if its versions differ. */
   async #mayChange(path: string, commits: string[]): Promise<boolean> {
     const name = rawOf(relative(this.#repository.root, path));
     const input = commits.map((commit) => `${commit}:${name}\n`).join("");
     const answers = await this.#git.text(["cat-file", "--batch-check=%(objectname)"], input);
     const ids = new Set(answers.split("\n").map((line) => (line.endsWith(" missing") ? "" : line)));
     if (ids.size === 1 && ids.has("")) return false;
-    return statSync(path).isDirectory() || ids.add(await this.#git.text(["hash-object", "--", path])).size > 1;
+    if (statSync(path).isDirectory()) return true;
+    ids.add(await this.#git.text(["hash-object", "--", path]));
+    return ids.size > 1;
   }
 }

@@ -13,7 +13,7 @@ import {
 } from "../changes/versions.ts";
 import { checkoutGit, type Git, type RawPath, type Repository, repositoryGit } from "./git.ts";
 import { type Index, readIndex, writeIndex } from "./git-folder.ts";
-import { differences, isSubmodule, stage, storeDifferences, withScratchIndex } from "./trees.ts";
+import { differences, stage, storeDifferences, touchesSubmodule, withScratchIndex } from "./trees.ts";
 
 /** A run's worktree and branch. The worktree comes and goes; the branch holds the work. */
 export interface Worktree {
@@ -21,34 +21,34 @@ export interface Worktree {
   repository: Repository;
   path: string;
   branch: string;
-  /** The commit that it starts from, once that is fixed, and the last that was saved. */
+  /** `base` is the commit that the run starts from, and `saved` is the last one written to the branch. */
   base?: string;
   saved?: string;
   /** Set while the branch is being moved to this commit. */
   saving?: string;
   exists?: boolean;
   isSetUp?: boolean;
-  /** It stays until it is cleaned by name. */
+  /** A reserved worktree is kept until it is cleaned by name. */
   reserved?: boolean;
   /** Set for a worktree from format 1, until its migration is finished. */
   linkedGitDir?: string;
 }
 
 export const UNCOMMITTED_WORK = "Uncommitted work that the run started from";
-const MOST_HELD = 1000;
+const MAX_HELD = 1000;
 const UNTRACKED = ["ls-files", "-z", "--others", "--exclude-standard"];
 
-/** By checkout: its last commit of uncommitted work, which runs that start from the same files share. */
+/** The last commit of uncommitted work in each checkout, so that runs that start from the same files share it. */
 const lastCommits = new Map<string, { content: string; commit: string }>();
 
-export interface Omissions {
-  /** Tracked files that are to be as in HEAD. */
+interface Omissions {
+  /** Tracked files whose uncommitted changes are left out. */
   keepsBack?(path: RawPath): boolean;
-  /** Untracked files that git is not to get at all. */
+  /** Untracked files that must not be stored in git. */
   leavesOut(path: RawPath): boolean;
 }
 
-/** What the caller sees, uncommitted work included, as a commit. */
+/** Commits the checkout's current files, including uncommitted work, without touching its index or refs. */
 export function commitOfCheckout(
   repository: Repository,
   env: Variables,
@@ -59,13 +59,8 @@ export function commitOfCheckout(
     const untracked = git
       .list(UNTRACKED)
       .then((paths) => Object.groupBy(paths, (path) => (leavesOut(path) ? "out" : "in")));
-    const [head, staged] = await Promise.all([
-      git.commitOf("HEAD"),
-      stage(
-        git,
-        untracked.then((paths) => paths.in ?? []),
-      ),
-    ]);
+    const included = untracked.then((paths) => paths.in ?? []);
+    const [head, staged] = await Promise.all([git.commitOf("HEAD"), stage(git, included)]);
     let { tree } = staged;
     const keptBack = keepsBack ? (await git.list(["ls-files", "-z"])).filter(keepsBack) : [];
     await git.feed(["reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul"], keptBack);
@@ -105,8 +100,8 @@ export async function setBase(tree: Worktree, base: string, env: Variables): Pro
 }
 
 /**
- * A worktree borrows the objects of all the user's branches, and `git gc` prunes those of one that is deleted. A commit in
- * the reflog of the run's branch holds on to them, where nobody sees it and it goes with the branch.
+ * Keeps `git gc` from pruning the objects that a worktree borrows if the user deletes a branch. A commit in the reflog
+ * of the run's branch has those branches as parents, and is deleted with the run's branch.
  */
 export async function holdBorrowedCommits(tree: Worktree, base: string, env: Variables): Promise<void> {
   const git = repositoryGit(tree.repository, env);
@@ -114,7 +109,7 @@ export async function holdBorrowedCommits(tree: Worktree, base: string, env: Var
   const listing = await git.text([
     "for-each-ref",
     "--sort=-committerdate",
-    `--count=${MOST_HELD}`,
+    `--count=${MAX_HELD}`,
     "--format=%(objectname) %(refname)",
     ...refs,
   ]);
@@ -129,22 +124,18 @@ export async function holdBorrowedCommits(tree: Worktree, base: string, env: Var
 }
 
 export async function moveBranch(tree: Worktree, commit: string, env: Variables): Promise<void> {
-  await repositoryGit(tree.repository, env).bytes([
-    "update-ref",
-    "--create-reflog",
-    `refs/heads/${tree.branch}`,
-    commit,
-  ]);
+  const args = ["update-ref", "--create-reflog", `refs/heads/${tree.branch}`, commit];
+  await repositoryGit(tree.repository, env).bytes(args);
   tree.saved = commit;
 }
 
-/** With `expected`, a branch that someone has moved stays. */
+/** With `expected`, the branch is deleted only if it still points to that commit. */
 export async function deleteBranch(tree: Worktree, env: Variables, expected?: string): Promise<void> {
   const args = ["update-ref", "-d", `refs/heads/${tree.branch}`, ...(expected ? [expected] : [])];
   await repositoryGit(tree.repository, env).maybe(args);
 }
 
-/** The branch may have been given more commits by hand. */
+/** Reads the branch itself, because the user may have added commits to it. */
 export async function tipOf(tree: Worktree, env: Variables): Promise<string | undefined> {
   return tree.base && ((await repositoryGit(tree.repository, env).commitOf(`refs/heads/${tree.branch}`)) ?? tree.saved);
 }
@@ -156,11 +147,11 @@ export async function isAncestor(git: Git, commit: string, of: string): Promise<
 /** Git for reading files out of commits. It works also when the checkout has gone, or an LFS object is not to be had. */
 export function readingGit(repository: Repository, env: Variables, hasCheckout: boolean): Git {
   const { commonDir } = repository;
-  const place = hasCheckout ? repository : { ...repository, root: commonDir, gitDir: commonDir };
-  return checkoutGit(place, { ...env, GIT_LFS_SKIP_DOWNLOAD_ERRORS: "1" });
+  const position = hasCheckout ? repository : { ...repository, root: commonDir, gitDir: commonDir };
+  return checkoutGit(position, { ...env, GIT_LFS_SKIP_DOWNLOAD_ERRORS: "1" });
 }
 
-/** Brings a change set up to a commit that was not made from a worktree's files here: one by hand, or on a node. */
+/** Updates a change set to a commit that was made elsewhere: by hand, or on a cluster node. */
 export async function withCommit(
   given: ChangeSet | undefined,
   tree: Worktree,
@@ -172,13 +163,13 @@ export async function withCommit(
   const set = given ?? emptyChangeSet(root);
   const since = set.commit ?? tree.base ?? commit;
   if (since === commit) return set;
-  const blobs = (await differences(git, since, commit)).filter(({ from, to }) => ![from, to].some(isSubmodule));
+  const blobs = (await differences(git, since, commit)).filter((change) => !touchesSubmodule(change));
   const files = await storeDifferences(git, blobs, store);
   const known = new Map(set.files.map(({ path, tip }) => [path, tip]));
   const changes: Difference[] = [];
-  for (const [place, blob] of blobs.entries()) {
-    const file = files[place] ?? blob;
-    // The user's file can be as it is in git although a checkout would convert it, as one with LF ends under autocrlf.
+  for (const [position, blob] of blobs.entries()) {
+    const file = files[position] ?? blob;
+    // The user's file may match the blob even though a checkout would convert it, such as LF under autocrlf.
     const isUnconverted =
       idOf(file.from) !== idOf(blob.from) && isSameVersion(await versionAt(root, blob.path), blob.from);
     const raw = async (version: Version): Promise<Version> =>

@@ -6,19 +6,19 @@ import { coalesce } from "../../system/locks.ts";
 import { USUAL_PATH } from "../../system/programs.ts";
 import type { Difference } from "../changes/versions.ts";
 import { covers } from "../files.ts";
-import { borrowing, Git, type RawPath, type Repository, readable } from "./git.ts";
+import { Git, type RawPath, type Repository, readable, withAlternates } from "./git.ts";
 import { differences, ignoredIn, stage } from "./trees.ts";
 
 const LIMITS = { maxFileBytes: 100 * 2 ** 20, maxNewBytes: 2 * 2 ** 30 };
 const MAX_FILES = 200_000;
 const LISTING_LIMIT_MS = 20_000;
-/** For a folder that has no .gitignore to say so. */
+/** Excluded by default, for folders that have no .gitignore. */
 const DEPENDENCIES = ["node_modules/", ".venv/", "venv/", "__pycache__/"];
 
 /** A folder's files at one moment. */
 export interface Checkpoint {
   tree: string;
-  /** What was there but is not in the tree: ignored, too large or unreadable. */
+  /** Files that existed but are not in the tree: ignored, too large or unreadable. */
   outside: RawPath[];
   /** The commit that was checked out. */
   head?: string;
@@ -60,16 +60,16 @@ export class Checkpoints {
     this.git = privateRepository(this.#cache, folder, env);
   }
 
-  take(lister?: Git): Promise<Checkpoint> {
+  take(listingGit?: Git): Promise<Checkpoint> {
     return coalesce(this.#cache, async () => {
-      const real = lister ?? (await this.#lister());
+      const real = listingGit ?? (await this.#listingGit());
       const [files, ignored, head] = await Promise.all([
         filesIn(real, AbortSignal.timeout(LISTING_LIMIT_MS)),
         ignoredIn(real),
         this.#repository && new Git(this.#folder, this.#env).commitOf("HEAD"),
       ]);
       if (files.length > MAX_FILES) throw new Error(`it holds more than ${MAX_FILES} files`);
-      // No other git works on this index, so a lock is what a crash left.
+      // Remove a stale index.lock left by a crash. Only Deputy uses this index.
       rmSync(join(this.#cache, "index.lock"), { force: true });
       const { tree, skipped } = await this.#store(files).catch(() => {
         // After a crash the index can name an object that the user's repository has since pruned.
@@ -80,8 +80,8 @@ export class Checkpoints {
     });
   }
 
-  /** The git whose ignore rules count. A folder that its repository ignores is as good as outside git. */
-  async #lister(): Promise<Git> {
+  /** The git whose ignore rules apply. A folder that its repository ignores is treated as outside git. */
+  async #listingGit(): Promise<Git> {
     if (!this.#repository) return this.git;
     const git = new Git(this.#folder, { ...this.#env, GIT_COMMON_DIR: this.#repository.commonDir });
     const isIgnored =
@@ -97,7 +97,7 @@ export class Checkpoints {
   async #store(files: RawPath[]): ReturnType<typeof stage> {
     const marker = join(this.#cache, "is-whole");
     if (!this.#repository || existsSync(marker)) return await stage(this.git, files, LIMITS);
-    const git = borrowing(this.git, [this.#repository.commonDir]);
+    const git = withAlternates(this.git, [this.#repository.commonDir]);
     const staged = await stage(git, files, LIMITS);
     const prefix = join(this.#cache, "objects/pack/pack");
     await git.bytes(["pack-objects", "--revs", "--quiet", "--window=0", "--compression=1", prefix], `${staged.tree}\n`);
@@ -105,7 +105,7 @@ export class Checkpoints {
     return staged;
   }
 
-  /** The worker may have broken the repository. */
+  /** Like `take`, but falls back to the default ignore rules if the worker has broken the repository. */
   takeAfterWork(): Promise<Checkpoint> {
     return this.take().catch(() => this.take(this.git));
   }

@@ -3,7 +3,7 @@ import { dirname, join } from "node:path";
 import type { Variables } from "../../core/variables.ts";
 import { checkoutGit, type Repository } from "./git.ts";
 
-/** Git tells a file that changed just after it was indexed by the index's own time, so that travels with it. */
+/** An index with its file's date. Git uses that date to notice files that changed just after being indexed. */
 export interface Index {
   bytes: Buffer;
   time: Date;
@@ -39,12 +39,11 @@ export async function readGitState(repository: Repository, env: Variables): Prom
   return { files, index: readIndex(join(repository.gitDir, "index")) };
 }
 
-/** The same state, on a new branch. */
-export function onBranch({ files }: GitState, branch: string, commit: string, index: Index | undefined): GitState {
+export function withNewBranch({ files }: GitState, branch: string, commit: string, index: Index | undefined): GitState {
   return { files: { ...files, HEAD: `ref: refs/heads/${branch}\n`, [`refs/heads/${branch}`]: `${commit}\n` }, index };
 }
 
-/** The copy's files have other inodes than those that the index knows, and the same sizes and dates. */
+/** Tells git to compare only sizes and dates, because the copy's files have other inodes than the index records. */
 const SETTINGS = "[core]\nbare = false\ncheckStat = minimal\ntrustCtime = false\nfsmonitor = false\n";
 
 /**

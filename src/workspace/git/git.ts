@@ -30,7 +30,7 @@ const IDENTITY = Object.fromEntries(
   ]),
 );
 
-/** A file name need not be UTF-8, so names from git are held one character to a byte, and go back to it unchanged. */
+/** A path as latin1, one character per byte, because a file name need not be valid UTF-8. */
 export type RawPath = string;
 
 export const readable = (path: RawPath): string => Buffer.from(path, "latin1").toString();
@@ -75,24 +75,22 @@ export class Git {
     };
     const child = spawn(this.#program, [...SETTINGS, ...args], { cwd: this.cwd, env, signal });
     child.stdin.on("error", () => {}).end(typeof input === "string" ? Buffer.from(input, "latin1") : input);
-    const [output, complaint, [status]] = await Promise.all([
+    const [output, stderr, [status]] = await Promise.all([
       buffer(child.stdout),
       text(child.stderr),
       once(child, "close"),
     ]);
     if (status === 0) return output;
-    const cause = oneLine(complaint, 400) || `exit status ${status}`;
-    throw Object.assign(new GitError(`git ${args.find((arg) => !/^-|=/.test(arg))} failed: ${cause}`, "service"), {
-      status,
-      output,
-    });
+    const cause = oneLine(stderr, 400) || `exit status ${status}`;
+    const error = new GitError(`git ${args.find((arg) => !/^-|=/.test(arg))} failed: ${cause}`, "service");
+    throw Object.assign(error, { status, output });
   }
 
   async text(args: string[], input?: string | Buffer): Promise<string> {
     return (await this.bytes(args, input)).toString().trimEnd();
   }
 
-  /** Undefined where git says no. */
+  /** Like `text`, but returns undefined if git exits with an error. */
   maybe(args: string[]): Promise<string | undefined> {
     return this.text(args).catch((error) => (error instanceof GitError ? undefined : Promise.reject(error)));
   }
@@ -119,16 +117,11 @@ export interface Repository {
 }
 
 export async function findRepository(git: Git): Promise<Repository | undefined> {
-  const paths = await git.maybe([
-    "rev-parse",
-    "--path-format=absolute",
-    "--show-toplevel",
-    "--git-dir",
-    "--git-common-dir",
-  ]);
+  const queries = ["--show-toplevel", "--git-dir", "--git-common-dir"];
+  const paths = await git.maybe(["rev-parse", "--path-format=absolute", ...queries]);
   const [root, gitDir, commonDir] = paths?.split("\n") ?? [];
   if (!root || !gitDir || !commonDir) return undefined;
-  // The last value is the one that this class sets itself.
+  // The last value comes from SETTINGS, so the user's is the one before it.
   const configured = (await git.maybe(["config", "--type=path", "--get-all", "core.hooksPath"]))?.split("\n").at(-2);
   return {
     root,
@@ -142,13 +135,13 @@ export function checkoutGit({ root, gitDir, commonDir }: Repository, env: Variab
   return new Git(root, { ...env, GIT_DIR: gitDir, GIT_COMMON_DIR: commonDir, GIT_WORK_TREE: root });
 }
 
-/** For refs and objects. It works also when the caller's checkout was a worktree that has since gone. */
+/** A git for refs and objects only. It works even if the caller's checkout was a worktree that is now gone. */
 export function repositoryGit({ commonDir }: Repository, env: Variables): Git {
   return new Git(commonDir, { ...env, GIT_DIR: commonDir });
 }
 
 /** A git that also finds the objects of other repositories. */
-export function borrowing(git: Git, gitDirs: string[]): Git {
+export function withAlternates(git: Git, gitDirs: string[]): Git {
   const folders = gitDirs.map((gitDir) => JSON.stringify(join(gitDir, "objects")));
   return git.with({ GIT_ALTERNATE_OBJECT_DIRECTORIES: folders.join(":") });
 }

@@ -15,14 +15,14 @@ export interface Project {
 }
 
 /** The git whose ignore rules count at `top`, for files that lie under `workTree`. */
-export function gitAt({ repositories, env, spareGitDir }: Project, top: RawPath, workTree: string): Git {
+function gitAt({ repositories, env, spareGitDir }: Project, top: RawPath, workTree: string): Git {
   const root = join(workTree, readable(top));
   const repository = repositories[top];
   return repository ? checkoutGit({ ...repository, root }, env) : privateRepository(spareGitDir, root, env);
 }
 
 /** The innermost repository that holds a path. */
-export function topOf({ repositories }: Project, path: RawPath): RawPath {
+export function repositoryPathOf({ repositories }: Project, path: RawPath): RawPath {
   const tops = Object.keys(repositories).filter((top) => path.startsWith(`${top}/`));
   return tops.sort((a, b) => b.length - a.length)[0] ?? "";
 }
@@ -30,7 +30,7 @@ export function topOf({ repositories }: Project, path: RawPath): RawPath {
 /** Those of the paths that the ignore rules in `workTree` match, whether or not they are tracked. */
 export async function ignoredAmong(project: Project, workTree: string, paths: RawPath[]): Promise<Set<RawPath>> {
   const ignored = new Set<RawPath>();
-  for (const [top, own] of Map.groupBy(paths, (path) => topOf(project, path))) {
+  for (const [top, own] of Map.groupBy(paths, (path) => repositoryPathOf(project, path))) {
     const prefix = top && `${top}/`;
     // This command takes no literal pathspecs, and "./" keeps a leading colon from being read as magic.
     const input = own.map((path) => `./${path.slice(prefix.length)}\0`).join("");

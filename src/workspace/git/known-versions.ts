@@ -4,7 +4,7 @@ import { idOf, type Version } from "../changes/versions.ts";
 import type { Git, RawPath } from "./git.ts";
 import { withTempFolder } from "./trees.ts";
 
-const MOST_ASKED = 20_000;
+const MAX_ASKED = 20_000;
 
 /** The user's commits: the one that a run started on, and those that their refs pointed to. */
 export interface History {
@@ -12,7 +12,7 @@ export interface History {
   known: string[];
 }
 
-/** Runs' own branches are not the user's work. */
+/** The commits of the user's branches, tags and remotes, without the branches of runs. */
 export async function knownCommits(git: Git): Promise<string[]> {
   const refs = ["--exclude=deputy/*", "--branches", "--tags", "--remotes"];
   return [...new Set((await git.text(["rev-parse", ...refs])).split("\n"))].filter(Boolean);
@@ -31,10 +31,10 @@ export async function versionsAt(git: Git, commit: string, paths: RawPath[]): Pr
 }
 
 /**
- * Those of the files that git put there, in a checkout, a rebase or a merge, so that they hold nothing of the worker's. Each
- * is as in a commit of the user's on which `head` stands, or as that merges with the start.
+ * The files that git wrote in a checkout, rebase or merge, and that hold none of the worker's edits. Each matches a
+ * user's commit that `head` descends from, or the merge of such a commit with `start`.
  */
-export async function usersOwn(
+export async function filesFromUserCommits(
   git: Git,
   head: string,
   { start, known }: History,
@@ -44,7 +44,7 @@ export async function usersOwn(
   if (files.length === 0) return own;
   // What has been fetched since the start is not the worker's either.
   const fetched = (await git.text(["rev-parse", "--remotes"])).split("\n").filter(Boolean);
-  for (const path of await heldBy(git, known, files)) own.add(path);
+  for (const path of await filesInCommits(git, known, files)) own.add(path);
   const input = [head, ...[start, ...known, ...fetched].map((commit) => `^${commit}`), ""].join("\n");
   const history = await git.text(["rev-list", "--boundary", "--ignore-missing", "--stdin"], input);
   for (const commit of history === "" ? [head] : (history.match(/(?<=^-)\w+/gm) ?? [])) {
@@ -62,18 +62,18 @@ export async function usersOwn(
   return own;
 }
 
-/** Those of the files that are as in one of these commits, from which a cherry-pick or a rebase may have taken them. */
-async function heldBy(git: Git, commits: string[], files: [RawPath, Version][]): Promise<RawPath[]> {
+/** The files that match one of these commits, from which a cherry-pick or a rebase may have taken them. */
+async function filesInCommits(git: Git, commits: string[], files: [RawPath, Version][]): Promise<RawPath[]> {
   const asked = files
     .filter(([path, version]) => version && !path.includes("\n"))
     .flatMap((file) => commits.map((commit) => [commit, ...file] as const))
-    .slice(0, MOST_ASKED);
+    .slice(0, MAX_ASKED);
   const answers = await git.text(
     ["cat-file", "--batch-check=%(objectname)"],
     asked.map(([commit, path]) => `${commit}:${path}\n`).join(""),
   );
   const ids = answers.split("\n");
-  return asked.flatMap(([, path, version], place) => (ids[place] === idOf(version) ? path : []));
+  return asked.flatMap(([, path, version], index) => (ids[index] === idOf(version) ? path : []));
 }
 
 /** Undefined unless three different blobs merge without a conflict. */

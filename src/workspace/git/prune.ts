@@ -25,7 +25,7 @@ export async function countFitting(git: Git, trees: string[], maxBytes: number):
 
 /** Drops all that neither the trees nor the index need from a repository of Deputy's own. */
 export async function keepOnly(git: Git, trees: string[]): Promise<void> {
-  const refs = trees.map((tree, place) => `${tree} refs/kept/${place}\n`);
+  const refs = trees.map((tree, index) => `${tree} refs/kept/${index}\n`);
   writeFileSync(join(await git.text(["rev-parse", "--absolute-git-dir"]), "packed-refs"), refs.join(""));
   // Loose objects go first, which makes room for the new pack.
   await git.bytes(["prune", "--expire=now"]);

@@ -2,7 +2,7 @@ import type { Difference } from "../changes/versions.ts";
 import type { Git, RawPath } from "./git.ts";
 import { headCommitOf, type Refs, readEntries, readRefs, targetOf } from "./refs.ts";
 
-export interface Move {
+interface Move {
   from?: string;
   to?: string;
 }
@@ -10,18 +10,20 @@ export interface Move {
 /** What a run did to one repository's refs, stash and index. */
 export interface GitChange {
   refs: Record<string, Move>;
-  /** By path, the lines of the index. */
+  /** The changed index entries, by path. */
   staged: Record<RawPath, Move>;
   droppedStashes: string[];
   /** The commit that was checked out. */
   head: Move;
 }
 
-/** The files of a git folder that stand for a merge or a rebase in progress. They go with its HEAD. */
+/** The files in a git folder that record a merge or rebase in progress. They are restored together with HEAD. */
 const IN_PROGRESS =
   /^(MERGE_\w+|(CHERRY_PICK|REVERT|REBASE)_HEAD|BISECT_\w+|(rebase-merge|rebase-apply|sequencer)\/.*)$/s;
-/** Refs are restored by their values, whichever files hold them, and the rest is of no use later. */
+/** Files that undo skips: refs are restored by value, and the others are temporary. */
 const NOT_AS_FILES = /^(refs\/.*|reftable\/.*|packed-refs|logs\/refs\/stash|FETCH_HEAD|.*\.lock|.*\/tmp_\w+)$/s;
+
+const commitOfStash = (stash: string): string => stash.split(" ")[0] ?? "";
 
 export const isInProgress = (name: RawPath): boolean => IN_PROGRESS.test(name);
 
@@ -41,15 +43,14 @@ export function movesBetween(before: Map<string, string>, after: Map<string, str
 
 export function gitChangeBetween(before: Refs, after: Refs, staged: GitChange["staged"]): GitChange {
   const moves = movesBetween(new Map(Object.entries(before.values)), new Map(Object.entries(after.values)));
-  // A fetch only learns how things are, and Deputy moves its own branches at any time.
+  // Ignore new refs, fetches and moves of Deputy's own branches, none of which an undo should revert.
   const counts = ([name, { from, to }]: [string, Move]): boolean =>
     from !== undefined && (to === undefined || !/^refs\/(remotes|heads\/deputy)\//.test(name));
-  const commitOf = (stash: string): string => stash.split(" ")[0] ?? "";
-  const remaining = new Set(after.stashes.map(commitOf));
+  const remaining = new Set(after.stashes.map(commitOfStash));
   return {
     refs: Object.fromEntries(Object.entries(moves).filter(counts)),
     staged,
-    droppedStashes: before.stashes.filter((stash) => !remaining.has(commitOf(stash))),
+    droppedStashes: before.stashes.filter((stash) => !remaining.has(commitOfStash(stash))),
     head: { from: headCommitOf(before), to: headCommitOf(after) },
   };
 }
@@ -57,16 +58,16 @@ export function gitChangeBetween(before: Refs, after: Refs, staged: GitChange["s
 export const isEmpty = ({ refs, staged, droppedStashes }: GitChange): boolean =>
   Object.keys({ ...refs, ...staged }).length + droppedStashes.length === 0;
 
-/** What someone else did between two moves stays, so then only the later counts. */
-export const joinMoves = <T extends { from?: unknown; to?: unknown }>(earlier: T | undefined, later: T): T =>
+/** Joins two consecutive moves. If someone else moved the value in between, only the later move is kept. */
+export const mergeMoves = <T extends { from?: unknown; to?: unknown }>(earlier: T | undefined, later: T): T =>
   earlier && earlier.to === later.from ? { ...later, from: earlier.from } : later;
 
-export function joinGitChanges(earlier: GitChange | undefined, later: GitChange): GitChange {
+export function mergeGitChanges(earlier: GitChange | undefined, later: GitChange): GitChange {
   if (!earlier) return later;
   const join = (a: Record<string, Move>, b: Record<string, Move>): Record<string, Move> => {
     const all = {
       ...a,
-      ...Object.fromEntries(Object.entries(b).map(([name, move]) => [name, joinMoves(a[name], move)])),
+      ...Object.fromEntries(Object.entries(b).map(([name, move]) => [name, mergeMoves(a[name], move)])),
     };
     return Object.fromEntries(Object.entries(all).filter(([, { from, to }]) => from !== to));
   };
@@ -74,13 +75,13 @@ export function joinGitChanges(earlier: GitChange | undefined, later: GitChange)
     refs: join(earlier.refs, later.refs),
     staged: join(earlier.staged, later.staged),
     droppedStashes: [...later.droppedStashes, ...earlier.droppedStashes],
-    head: joinMoves(earlier.head, later.head),
+    head: mergeMoves(earlier.head, later.head),
   };
 }
 
 export const shortName = (ref: string): string => ref.replace(/^refs\/(heads|tags|remotes)\//, "");
 
-/** Moves each ref that is still at one end of its move to the other. Gives those that it moved, and those that stay. */
+/** Moves each ref to the `target` end of its move, unless someone has moved it since. Those are listed in `left`. */
 export async function moveRefs(
   git: Git,
   change: GitChange,
@@ -98,7 +99,10 @@ export async function moveRefs(
     const [value, symbolic] = [move[target], targetOf(move[target])];
     const update = ["update-ref", "--no-deref", "-m", `deputy ${target === "from" ? "undo" : "apply"}`];
     const args = symbolic ? ["symbolic-ref", name, symbolic] : [...update, ...(value ? [name, value] : ["-d", name])];
-    if (value || name !== "HEAD") ((await git.maybe(args)) === undefined ? left : moved).push(name);
+    if (!value && name === "HEAD") continue;
+    const output = await git.maybe(args);
+    if (output === undefined) left.push(name);
+    else moved.push(name);
   }
   const isHeadThere = (await git.commitOf("HEAD")) === change.head[target];
   if (isHeadThere) await moveStaged(git, change.staged, source, target);
@@ -120,10 +124,10 @@ async function moveStaged(
   );
 }
 
-/** Gives how many were missing. */
+/** Restores the dropped stashes that are still missing, and returns their number. */
 export async function restoreStashes(git: Git, dropped: string[]): Promise<number> {
   const present = dropped.length > 0 ? (await readRefs(git)).stashes.join("\n") : "";
-  const missing = [...new Set(dropped)].filter((stash) => !present.includes(stash.split(" ")[0] ?? ""));
+  const missing = [...new Set(dropped)].filter((stash) => !present.includes(commitOfStash(stash)));
   for (const stash of missing.toReversed()) {
     const [commit = "", ...words] = stash.split(" ");
     await git.bytes(["update-ref", "--create-reflog", "-m", words.join(" ") || "restored", "refs/stash", commit]);

@@ -4,7 +4,7 @@ import { Git, type RawPath, readable } from "./git.ts";
 
 /** A repository's refs at one moment. */
 export interface Refs {
-  /** A commit or a tag, or "ref: " and another ref. `HEAD` is among them. */
+  /** By ref name, including `HEAD`: an object id, or "ref: " and the name of another ref. */
   values: Record<string, string>;
   /** Each is a commit, a space and a message. The newest is first. */
   stashes: string[];
@@ -16,7 +16,7 @@ export function gitOf(root: string, gitDir: RawPath, env: Variables): Git {
   return new Git(root, { ...env, GIT_DIR: folder, GIT_WORK_TREE: root, GIT_ALLOW_PROTOCOL: "" });
 }
 
-/** A repository that is gone or broken has none. */
+/** A missing or broken repository gives no refs, and no error. */
 export async function readRefs(git: Git): Promise<Refs> {
   const [listing = "", branch] = await Promise.all([
     git.maybe(["for-each-ref", "--format=%(refname) %(if)%(symref)%(then)ref: %(symref)%(else)%(objectname)%(end)"]),
@@ -35,14 +35,10 @@ export const targetOf = (value: string | undefined): string | undefined => /^ref
 export const headCommitOf = ({ values }: Pick<Refs, "values">): string | undefined =>
   values[targetOf(values.HEAD) ?? "HEAD"];
 
-/** By path: an index's lines for it, as `update-index --index-info` takes them. */
+/** An index's entries by path, in the form that `update-index --index-info` takes. */
 export async function readEntries(git: Git, index?: string): Promise<Map<RawPath, string>> {
-  const lines = await (index ? git.with({ GIT_INDEX_FILE: index }) : git).list([
-    "ls-files",
-    "-z",
-    "--stage",
-    "--full-name",
-  ]);
+  const reader = index ? git.with({ GIT_INDEX_FILE: index }) : git;
+  const lines = await reader.list(["ls-files", "-z", "--stage", "--full-name"]);
   const byPath = Map.groupBy(lines, (line) => line.slice(line.indexOf("\t") + 1));
   return new Map([...byPath].map(([path, own]) => [path, own.join("\0")]));
 }

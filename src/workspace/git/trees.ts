@@ -17,6 +17,10 @@ export async function differences(git: Git, from: string, to: string): Promise<D
 }
 
 export const isSubmodule = (version: Version): boolean => version?.startsWith("160000") === true;
+export const touchesSubmodule = ({ from, to }: Difference): boolean => isSubmodule(from) || isSubmodule(to);
+
+export const sideOf = (changes: Difference[], side: "from" | "to"): [RawPath, Version][] =>
+  changes.map((change) => [change.path, change[side]]);
 
 /** The submodules in an index, each with its version. */
 export async function submodulesIn(git: Git): Promise<Map<RawPath, string>> {
@@ -29,13 +33,13 @@ export async function withTempFolder<T>(work: (folder: string) => Promise<T>): P
   return await work(folder).finally(() => rm(folder, { recursive: true, force: true }));
 }
 
-/** The user's own index is never touched. */
+/** Calls `work` with a git that uses a temporary index, so the user's index is never touched. */
 export function withScratchIndex<T>(git: Git, work: (git: Git, index: string) => Promise<T>): Promise<T> {
   return withTempFolder((folder) => work(git.with({ GIT_INDEX_FILE: join(folder, "index") }), join(folder, "index")));
 }
 
 /** Leaves out the files that have no version. */
-export function setVersions(git: Git, files: [RawPath, Version][]): Promise<void> {
+function setVersions(git: Git, files: [RawPath, Version][]): Promise<void> {
   return git.feed(
     ["update-index", "-z", "--index-info"],
     files.flatMap(([path, version]) => (version ? [`${version}\t${path}`] : [])),
@@ -69,26 +73,20 @@ export function checkOut(git: Git, files: [RawPath, Version][], store: VersionSt
 /** Stores both sides of git's differences as files. */
 export async function storeDifferences(git: Git, changes: Difference[], store: VersionStore): Promise<Difference[]> {
   const [from = [], to = []] = await Promise.all(
-    (["from", "to"] as const).map((side) =>
-      checkOut(
-        git,
-        changes.map((change) => [change.path, change[side]]),
-        store,
-      ),
-    ),
+    (["from", "to"] as const).map((side) => checkOut(git, sideOf(changes, side), store)),
   );
-  return changes.map(({ path }, place) => ({ path, from: from[place], to: to[place] }));
+  return changes.map(({ path }, position) => ({ path, from: from[position], to: to[position] }));
 }
 
-export interface StageLimits {
+interface StageLimits {
   maxFileBytes: number;
   maxNewBytes: number;
 }
 
 /**
- * Brings an index up to date with the files, adds those of `candidates` that it lacks, and gives its tree. `skipped` are
- * the candidates that could not be taken, and `stored` the files that were looked at anew. `git add` would do, but it runs git inside nested repositories, whose config a
- * worker can write.
+ * Updates an index from the files, adds the new `candidates`, and returns its tree. `skipped` are candidates that could
+ * not be added, and `stored` are the files that were read again. This avoids `git add`, which runs git inside nested
+ * repositories, whose config a worker can write.
  */
 export async function stage(
   git: Git,
@@ -106,13 +104,16 @@ export async function stage(
   const tracked = new Set(offered.length > 0 ? known : []);
   const skipped: RawPath[] = [];
   let newBytes = 0;
-  const fresh = [...new Set(offered)].filter((path) => {
+  const fresh: RawPath[] = [];
+  for (const path of new Set(offered)) {
     const size = tracked.has(path) ? "gone" : sizeOf(onDisk(git.cwd, path));
-    if (size === "gone") return false;
-    if (size === "unusable" || size > (limits?.maxFileBytes ?? Infinity)) return !skipped.push(path);
-    newBytes += size;
-    return true;
-  });
+    if (size === "gone") continue;
+    if (size === "unusable" || size > (limits?.maxFileBytes ?? Infinity)) skipped.push(path);
+    else {
+      fresh.push(path);
+      newBytes += size;
+    }
+  }
   if (limits && newBytes > limits.maxNewBytes) throw new Error(`it holds more than ${limits.maxNewBytes / 2 ** 30} GB`);
 
   const pathsOf = (deleted: boolean): RawPath[] =>
@@ -136,15 +137,8 @@ function sizeOf(path: Buffer): number | "gone" | "unusable" {
 }
 
 export function ignoredIn(git: Git): Promise<RawPath[]> {
-  return git.list([
-    "ls-files",
-    "-z",
-    "--others",
-    "--ignored",
-    "--exclude-standard",
-    "--directory",
-    "--no-empty-directory",
-  ]);
+  const wholeFolders = ["--directory", "--no-empty-directory"];
+  return git.list(["ls-files", "-z", "--others", "--ignored", "--exclude-standard", ...wholeFolders]);
 }
 
 export const reversed = (changes: Difference[]): Difference[] =>

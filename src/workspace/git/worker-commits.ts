@@ -1,10 +1,10 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { cpSync, existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Variables } from "../../core/variables.ts";
-import { readSmallFile } from "../../system/files.ts";
+import { readSmallFile, tryOr } from "../../system/files.ts";
 import { childOf, isFile, listFiles, nameOf, namesIn, statsInside } from "../files.ts";
-import { borrowing, checkoutGit, type Git, type RawPath, type Repository, repositoryGit } from "./git.ts";
+import { checkoutGit, type Git, type RawPath, type Repository, repositoryGit, withAlternates } from "./git.ts";
 import { submodulesIn } from "./trees.ts";
 
 /**
@@ -49,7 +49,7 @@ export class WorkerRepository {
   /** Copies a commit to the user's repository, with all that it needs. */
   async fetch(commit: string): Promise<void> {
     if (!this.#hasObjects()) return;
-    const both = borrowing(this.#usersGit, [this.#gitDir]);
+    const both = withAlternates(this.#usersGit, [this.#gitDir]);
     const objects = await both.bytes(["rev-list", "--objects", commit, "--not", "--branches", "--tags", "--remotes"]);
     const pack = await both.bytes(["pack-objects", "--stdout", "--quiet"], objects);
     await this.#usersGit.bytes(["unpack-objects", "-q"], pack);
@@ -57,8 +57,8 @@ export class WorkerRepository {
   }
 
   /**
-   * Gives a branch in the user's repository to each commit that would go with this one: on a branch or in a stash of the
-   * worker's, or stepped off as in a bisect.
+   * Saves as branches in the user's repository the commits that would be lost with this copy: those on the worker's
+   * other branches, in its stash, or left behind by a checkout.
    */
   async keepStrayCommits(prefix: string): Promise<string[]> {
     if (!this.#hasObjects()) return [];
@@ -67,9 +67,9 @@ export class WorkerRepository {
     const left = steppedOff((name) => this.#textOf(name));
     const own = [await this.head(), ...(refs?.split("\n") ?? []), ...stashes, ...left];
     const branches: string[] = [];
-    for (const commit of await this.#unknown(own.flatMap((one) => one || []))) {
+    for (const commit of await this.#missingAmong(own.flatMap((one) => one || []))) {
       const isKept = await this.#usersGit.commitOf(commit);
-      if (isKept || !(await borrowing(this.#usersGit, [this.#gitDir]).commitOf(commit))) continue;
+      if (isKept || !(await withAlternates(this.#usersGit, [this.#gitDir]).commitOf(commit))) continue;
       await this.fetch(commit);
       branches.push(`${prefix}-${commit.slice(0, 7)}`);
       await this.#usersGit.bytes(["update-ref", `refs/heads/${branches.at(-1)}`, commit]);
@@ -77,7 +77,7 @@ export class WorkerRepository {
     return branches;
   }
 
-  async #unknown(commits: string[]): Promise<string[]> {
+  async #missingAmong(commits: string[]): Promise<string[]> {
     const answers = await this.#usersGit.text(["cat-file", "--batch-check"], `${[...new Set(commits)].join("\n")}\n`);
     return answers.match(/^\w+(?= missing$)/gm) ?? [];
   }
@@ -88,29 +88,23 @@ export class WorkerRepository {
     return namesIn(this.#gitDir, "objects").some((name) => name !== "info" && !isEmpty(name));
   }
 
-  /** LFS names an object by its hash, and would trust one that has the name and not the content. */
+  /** Copies LFS objects after checking their hashes, because LFS trusts any file that has the right name. */
   async #fetchLargeFiles(): Promise<void> {
     if (!statsInside(this.#workTree, ".git/lfs/objects")?.isDirectory()) return;
     const [from = "", to = ""] = [this.#gitDir, this.#users.commonDir].map((folder) => join(folder, "lfs/objects"));
     for (const [path, stamp] of await listFiles(from)) {
       if (!isFile(stamp) || existsSync(join(to, path)) || !statsInside(from, path)?.isFile()) continue;
-      const hash = createHash("sha256")
-        .update(readFileSync(join(from, path)))
-        .digest("hex");
-      if (hash === nameOf(path)) cpSync(join(from, path), join(to, path));
+      const digest = hash("sha256", readFileSync(join(from, path)));
+      if (digest === nameOf(path)) cpSync(join(from, path), join(to, path));
     }
   }
 
   #textOf(name: string): string {
-    try {
-      return readSmallFile(join(this.#gitDir, name)) ?? "";
-    } catch {
-      return "";
-    }
+    return tryOr("", () => readSmallFile(join(this.#gitDir, name)) ?? "");
   }
 }
 
-/** The commits that HEAD was checked out of and never came back to, the latest first. `textOf` reads a git folder's file. */
+/** The commits that a checkout left behind and HEAD never returned to, latest first. `textOf` reads a git file. */
 export function steppedOff(textOf: (name: string) => string): string[] {
   const commits = new Set(textOf("rebase-merge/orig-head").match(/^[0-9a-f]+/));
   for (const [, from = "", to = "", isCheckout] of textOf("logs/HEAD").matchAll(
