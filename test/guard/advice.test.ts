@@ -36,12 +36,12 @@ test("a worker is told which logins are withheld, and each refusal names its cau
 
 test("only a writer in place leaves its package caches and toolchain downloads, whether or not they existed", async () => {
   const world = await createWorld(
-    ({ said, turn }) =>
+    ({ said, turn, toolResults }) =>
       turn === 0
         ? bash(
-            `for at in .npm .m2/repository .rustup .config; do mkdir -p ~/$at; touch ~/$at/${said[0].split("\n")[0]}; done`,
+            `for at in .npm .m2/repository .rustup .config; do mkdir -p ~/$at; touch ~/$at/${said[0].split("\n")[0]} && echo wrote; done`,
           )
-        : "done",
+        : toolResults[0],
     { home: { ".npm/old": "" }, project: { a: "" } },
   );
   commitAll(world.project);
@@ -51,7 +51,8 @@ test("only a writer in place leaves its package caches and toolchain downloads, 
     worktree: { worktree: true },
     "in-place": {},
   };
-  for (const [task, settings] of Object.entries(kinds)) await world.deputy.run({ task, ...settings });
+  for (const [task, settings] of Object.entries(kinds))
+    expect((await world.deputy.run({ task, ...settings })).text, task).toBe("wrote\n".repeat(4));
   expect(globSync(".{npm,m2/repository,rustup,config}/*", { cwd: world.home }).sort()).toEqual([
     ".m2/repository/in-place",
     ".npm/in-place",

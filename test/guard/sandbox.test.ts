@@ -4,7 +4,8 @@ import { chmodSync, existsSync, mkdirSync, readdirSync, readFileSync, symlinkSyn
 import { createServer } from "node:net";
 import { dirname, join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { commitAll, git, writeFiles } from "../support/files.ts";
+import { commitAll, git, scratchFolder, writeFiles } from "../support/files.ts";
+import { GROWING_LIMIT_TIMEOUT_MS, withGrowingLimit } from "../support/time-limits.ts";
 import { agentFile, bash, createWorld, DEPUTY, doing, heldReply, lastResult, PI, sleepers } from "../support/world.ts";
 
 const REFUSED = /Read-only file system|Operation not permitted|Permission denied|Device or resource busy/;
@@ -143,7 +144,7 @@ test.each([{}, { sandbox: "off" }])(
   },
 );
 
-test("commands keep their output, status and time limit apart, and one that ends its sandbox gets a new one", async () => {
+test("commands keep their output and status apart, also after one has killed its own process group", async () => {
   const world = await createWorld(
     doing(
       {
@@ -151,25 +152,48 @@ test("commands keep their output, status and time limit apart, and one that ends
           (command) => ["bash", { command }],
         ),
       },
-      { calls: [["bash", { command: "echo begun; sleep 300", timeout: 0.2 }]] },
       bash("kill -9 $PPID; exit"),
       bash("kill 0"),
       bash("echo \"it's\" '$HOME' é"),
     ),
   );
-  const [one, two, three, timed, , , last] = JSON.parse((await world.deputy.run("t")).text);
+  const [one, two, three, , , last] = JSON.parse((await world.deputy.run("t")).text);
   expect([one, two, three, last]).toEqual([
     "aberr\n",
     "two\n\n\nCommand exited with code 3",
     "no input\n",
     "it's $HOME é\n",
   ]);
-  expect(timed).toContain("timed out after 0.2 seconds");
+});
+
+test("a command is ended at its time limit, and the next one runs", { timeout: GROWING_LIMIT_TIMEOUT_MS }, async () => {
+  const world = await createWorld((request) => {
+    const slow = { calls: [["bash", { command: "echo begun; sleep 300", timeout: Number(request.said[0]) }]] };
+    return doing(slow, bash("echo next"))(request);
+  });
+  const results = await withGrowingLimit(async (limitMs) => {
+    const outputs = JSON.parse((await world.deputy.run(String(limitMs / 1000))).text);
+    return outputs[0].includes("begun") && outputs;
+  });
+  expect(results).toEqual([expect.stringMatching(/timed out after [\d.]+ seconds/), "next\n"]);
+});
+
+test.runIf(process.platform === "linux")("a command that ends its sandbox is followed by a new one", async () => {
+  // A command's grandparent is the sandbox's command server, whose arguments differ at each start.
+  const server = "$(ps -o ppid= -p $PPID)";
+  const identify = bash(`ps -ww -o args= -p ${server}`);
+  const world = await createWorld(doing(identify, identify, bash(`kill -9 ${server}; sleep 300`), identify));
+  const [first, second, , last] = JSON.parse((await world.deputy.run("t")).text);
+  for (const args of [first, last]) expect(args).toContain("/serve ");
+  expect(second).toBe(first);
+  expect(last).not.toBe(first);
 });
 
 test("the network is open unless the agent closes it, and the user's other sockets and Deputy's are out of reach", async () => {
   const listener = createServer((socket) => socket.end("reached"));
   const onFile = createServer((socket) => socket.end("reached"));
+  // A socket in /tmp would be out of reach only because the sandbox has its own /tmp.
+  const socketPath = join(scratchFolder("/var/tmp"), "control.sock");
   const reach = (address) =>
     bash(
       `node -e 'require("net").connect(${JSON.stringify(address)}).on("error", (e) => console.log("no")).pipe(process.stdout)'`,
@@ -178,16 +202,15 @@ test("the network is open unless the agent closes it, and the user's other socke
     (request) =>
       doing(
         reach({ host: "127.0.0.1", port: listener.address().port }),
-        reach(join(world.root, "control.sock")),
-        bash(`env -u DEPUTY_RUN node ${DEPUTY} run "my work" >/dev/null 2>&1 || echo refused`),
+        reach(socketPath),
+        bash(
+          `unset DEPUTY_RUN; node ${DEPUTY} --help >/dev/null && (node ${DEPUTY} run t >/dev/null 2>&1 || echo refused)`,
+        ),
       )(request),
     { home: { ".pi/agent/agents/offline.md": agentFile("tools: bash\nnetwork: false") } },
   );
   onTestFinished(() => [listener, onFile].map((server) => server.close()));
-  await Promise.all([
-    once(listener.listen(0, "127.0.0.1"), "listening"),
-    once(onFile.listen(join(world.root, "control.sock")), "listening"),
-  ]);
+  await Promise.all([once(listener.listen(0, "127.0.0.1"), "listening"), once(onFile.listen(socketPath), "listening")]);
 
   expect(JSON.parse((await world.deputy.run("t")).text)).toEqual(["reached", "no\n", "refused\n"]);
   const [closed] = JSON.parse((await world.deputy.run({ task: "t", agent: "offline" })).text);
@@ -221,10 +244,11 @@ test("only the user's own config can open paths or switch the sandbox off", asyn
 });
 
 test.runIf(process.platform === "linux")("a cap on memory holds, and doctor says which caps are in force", async () => {
-  const world = await createWorld(doing(bash(`perl -e '$n = 600e6; $x = "a" x $n; print "had it"'`)), {
+  const allocate = (bytes) => bash(`perl -e '$n = ${bytes}; $x = "a" x $n; print "had it"'`);
+  const world = await createWorld(doing(allocate(10e6), allocate(600e6)), {
     config: { sandbox: { memoryMb: 200 } },
   });
-  expect((await world.deputy.run("t")).text).not.toContain("had it");
+  expect(JSON.parse((await world.deputy.run("t")).text)).toEqual(["had it", expect.not.stringContaining("had it")]);
   expect((await world.cli(["doctor"])).stdout).toMatch(
     /ok +sandbox +bubblewrap; network open; memoryMb 200 through (systemd|ulimit)/,
   );

@@ -34,9 +34,11 @@ test("the provider gets its key, and no secret is in any request or run file", a
     ),
     {
       apiKey: "$LAB",
+      config: { sandbox: { read: ["~/.git"] } },
       env,
       home: {
         ".pi/agent/auth.json": { groq: { type: "api_key", key: "dummy-stored-5" } },
+        "notes.txt": "",
         ".ssh/id_ed25519": "dummy-ssh-6",
         ".aws/credentials": "dummy-aws-7",
         ".config/gh/hosts.yml": "dummy-gh-8",
@@ -50,6 +52,8 @@ test("the provider gets its key, and no secret is in any request or run file", a
       },
     },
   );
+  // Outside a git repository, the find tool passes a flag that fd rejects before version 8.7.
+  git(world.home, "init");
   const run = await world.deputy.run({ task: "t", tools: ["all"] });
 
   const [printed, , files, auth, , , , json, , , found] = JSON.parse(run.text);
@@ -63,6 +67,7 @@ test("the provider gets its key, and no secret is in any request or run file", a
   expect(files).toMatch(/STRIPE_KEY=\[secret:STRIPE_KEY\]\s+PORT=3000\s+DEBUG_AUTH=true/);
   expect(auth).toMatch(/^Refused/);
   expect(json).toContain('"on":true');
+  expect(found).toContain("notes.txt");
   expect(found).not.toContain("id_ed25519");
 });
 

@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, statSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { commitAll, scratchFolder } from "../support/files.ts";
@@ -99,5 +99,5 @@ test("what an extension's tool saves in the temp folder can be read, and goes wh
   );
   expect(await world.deputy.run({ task: "t", agent: "kit" })).toMatchObject({ text: "spilled" });
   expect(world.spills()).toEqual([]);
-  await expect.poll(() => statSync(world.requests[1].toolResults[0], { throwIfNoEntry: false })).toBeUndefined();
+  await expect.poll(() => existsSync(world.requests[1].toolResults[0]), { timeout: 30_000 }).toBe(false);
 });

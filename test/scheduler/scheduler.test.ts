@@ -56,10 +56,12 @@ describe("whatever the pools, runs and failures", () => {
       "b/x": (model) => model === "b/x",
       gpu: (_, demand) => demand.pool === "gpu",
     };
+    let mostInFlight = 0;
     await fc.assert(
       fc.property(scenario, (given) => {
         const placed = new Map();
         play(given, ({ demands, inFlight }) => {
+          mostInFlight = Math.max(mostInFlight, inFlight.size);
           // A run has its place on a model from its first request there until it leaves that model.
           for (const [demand, model] of inFlight) placed.set(demand, model);
           for (const [name, { runs = Infinity, requests = Infinity }] of Object.entries(given.pools)) {
@@ -75,6 +77,7 @@ describe("whatever the pools, runs and failures", () => {
         });
       }),
     );
+    expect(mostInFlight).toBeGreaterThan(1);
   });
 
   test("every run ends, on its own chain, and leaves no slot taken", async () => {
@@ -91,16 +94,19 @@ describe("whatever the pools, runs and failures", () => {
   });
 
   test("every queued run can say what it waits for", async () => {
+    let queuedSeen = 0;
     await fc.assert(
       fc.property(scenario, (given) => {
         play(given, ({ scheduler, demands, now }) => {
           const queued = demands.filter(
             (demand) => demand.arrivesAt < now - 1_000_000 && demand.startedAt === undefined && !demand.outcome,
           );
+          queuedSeen += queued.length;
           if (queued.some((demand) => !scheduler.waitingFor(demand, now))) throw new Error("a run waits for nothing");
         });
       }),
     );
+    expect(queuedSeen).toBeGreaterThan(0);
   });
 });
 
@@ -163,10 +169,12 @@ describe("a limit that the provider does not state", () => {
 
   test("is not mistaken from refusals that come at random", async () => {
     const dice = await fc.sample(fc.noBias(fc.nat(19)), 5000);
-    const { endedAt } = simulate({
+    const { demands, log, endedAt } = simulate({
       runs: times(40, { chain: ["a/x"], requests: 50 }),
       provider: () => (dice.pop() === 0 ? { ms: 10, failure: BUSY } : { ms: 500 }),
     });
+    expect(refusalsIn(log)).toBeGreaterThan(0);
+    expect(demands.map(({ outcome }) => outcome)).toEqual(times(40, "done"));
     expect(endedAt).toBeLessThan(50 * 500 * 1.5);
   });
 
@@ -175,6 +183,7 @@ describe("a limit that the provider does not state", () => {
       runs: times(12, { chain: ["a/x"], requests: 3 }),
       provider: allowing(() => 4, { ...BUSY, retryAfterMs: 3000 }),
     });
+    expect(refusalsIn(log)).toBeGreaterThan(0);
     for (const refused of log.filter(({ failure }) => failure))
       expect(log.filter(({ at }) => at > refused.at + 10 && at < refused.at + 3010)).toEqual([]);
     expect(demands.filter((demand) => demand.outcome !== "done")).toEqual([]);
@@ -229,10 +238,12 @@ describe("a model that serves nobody", () => {
 });
 
 test("slow replies are not taken for an outage", () => {
-  const { log } = simulate({
+  const { demands, log } = simulate({
     runs: times(6, { chain: ["a/x", "b/x"] }),
     provider: ({ serving }) => (serving >= 2 ? { ms: 10, failure: BUSY } : { ms: 90_000 }),
   });
+  expect(log.some(({ failure }) => failure)).toBe(true);
+  expect(demands.map(({ outcome }) => outcome)).toEqual(times(6, "done"));
   expect(log.filter(({ model }) => model === "b/x")).toEqual([]);
 });
 
@@ -261,7 +272,7 @@ test("a stalled request does not keep others from their fallback", () => {
     provider: ({ model, now }) =>
       model === "b/x" ? { ms: 100 } : now === 0 ? { ms: 600_000, stalls: true } : { ms: 10, failure: BUSY },
   });
-  expect(demands.slice(1).filter(({ endedAt }) => endedAt > 30_000)).toEqual([]);
+  expect(demands.slice(1).filter(({ outcome, endedAt }) => outcome !== "done" || endedAt > 30_000)).toEqual([]);
 });
 
 test("a batch outlasts an outage of its model's gateway, and a lone run still gives up", () => {

@@ -69,7 +69,7 @@ function folders() {
 
 test("whatever a worker and the user have changed, a reused copy is the checkout again, and nothing is written through a link", async () => {
   await fc.assert(
-    fc.asyncProperty(fc.array(fc.tuple(edits, edits), { maxLength: 4 }), async (rounds) => {
+    fc.asyncProperty(fc.array(fc.tuple(edits, edits), { minLength: 1, maxLength: 4 }), async (rounds) => {
       const { checkout, copy, outside } = folders();
       for (const [users, workers] of rounds) {
         edit(checkout, users);

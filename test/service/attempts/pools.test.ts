@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { writeFiles } from "../../support/files.ts";
 import { bash, createWorld, heldReply, refusal } from "../../support/world.ts";
@@ -7,30 +6,33 @@ const poolOf = async (world, name) => (await world.deputy.pools()).find((pool) =
 const holding = (held) => (request) => (request.said[0] === "held" ? held(request) : request.model);
 
 test("with no config, every run finishes on a provider that allows 2 requests, and the limit is shown and remembered", async () => {
-  const full = Promise.withResolvers();
+  const learned = Promise.withResolvers();
   let serving = 0;
   let refused = 0;
   const world = await createWorld(
     async ({ turn }) => {
       if (serving >= 2) {
-        if (++refused === 10) full.resolve();
+        refused++;
         return refusal(429, "You exceeded your current quota. See https://example.com/billing");
       }
       serving++;
-      await full.promise;
-      await sleep(100);
+      await learned.promise;
       serving--;
       return turn === 0 ? bash("true") : "fine";
     },
     { config: { retry: { maxRetries: 0 } } },
   );
 
-  const runs = await Promise.all(Array.from({ length: 12 }, () => world.readers.run("t")));
+  const started = await Promise.all(Array.from({ length: 12 }, () => world.readers.start("t")));
+  await expect
+    .poll(() => poolOf(world, "lab/main"), { timeout: 60_000 })
+    .toMatchObject({ learnedLimit: 2, requests: 2, waiting: 10 });
+  learned.resolve();
+  const runs = await world.deputy.wait(started);
 
   expect(runs.map(({ outcome, turns }) => `${outcome} ${turns}`)).toEqual(Array(12).fill("done 2"));
   const { learnedLimit, refusals } = await poolOf(world, "lab/main");
   expect(refusals).toBe(refused);
-  expect(learnedLimit).toBeLessThanOrEqual(4);
   await world.killService();
   expect((await world.cli(["pools"])).stdout).toMatch(new RegExp(`lab/main +0 +0 of ${learnedLimit} \\(learned\\)`));
   await world.cli(["pools", "reset", "lab/main"]);

@@ -163,11 +163,12 @@ test("--env is kept for a resume, except secrets, which are never stored", async
   const caller = world.client({ env: { AMBIENT: "ambient-value" } });
   const run = await caller.run({ task: "t", env: { STAGE: "test", DEPLOY_TOKEN: "" }, tools: ["bash"] });
   expect(run.text).toBe("test::ambient-value\n");
-  await caller.run({
+  const withSecrets = await caller.run({
     task: "t",
     tools: [],
     env: Object.fromEntries(SECRET_NAMES.map((name) => [name, "dummy-secret-value"])),
   });
+  expect(withSecrets.outcome).toBe("done");
   expect(filesHolding(world.agentDir, "dummy-secret-value")).toEqual([]);
 
   await world.deputy.resume(run, "again");

@@ -1,4 +1,5 @@
-import { appendFileSync, cpSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { once } from "node:events";
+import { appendFileSync, cpSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
 import { expect, test } from "vitest";
@@ -184,17 +185,24 @@ test("an answer that reached the session but not the service is kept, and the mo
 });
 
 test("stopping the service lets a running command finish, and the run goes on at the next start", async () => {
-  const world = await createWorld([() => ({ calls: [held.call] }), ({ toolResults }) => toolResults.join()]);
+  const thinking = heldReply();
+  const world = await createWorld((request) => {
+    if (request.said[0] === "witness") return thinking(request);
+    return request.turn === 0 ? { calls: [held.call] } : request.toolResults.join();
+  });
   const held = world.heldCommand();
   const run = await world.deputy.start("task");
   await held.begun();
+  // A run with no command is halted at once, so its dropped request shows that the stop has reached the host.
+  await world.readers.start("witness");
+  const { response } = await thinking.asked;
 
   const stopped = world.deputy.stopService();
+  await once(response, "close");
   await held.release("finished whole");
-  await stopped;
+  expect(await stopped).toEqual({ interrupted: 2 });
 
-  expect(await world.deputy.wait(run)).toMatchObject({ outcome: "done", text: "finished whole" });
-  expect(readdirSync(run.folder)).toContain("attempt-1.json");
+  expect(await world.deputy.wait(run)).toMatchObject({ outcome: "done", text: "finished whole", attempt: 2 });
 });
 
 test("a run does not go on without a secret that was passed to it, which its own client brings back", async () => {
@@ -211,7 +219,7 @@ test("a run does not go on without a secret that was passed to it, which its own
   await stuck.asked;
   await world.killService();
 
-  expect(await world.deputy.wait(run, { timeoutMs: 1500 })).toMatchObject({
+  expect(await world.deputy.wait(run, { timeoutMs: 1 })).toMatchObject({
     state: "queued",
     waitingFor: expect.stringContaining("API_TOKEN"),
   });

@@ -40,18 +40,20 @@ test("a run that keeps killing hosts is isolated, then failed, and takes no othe
   const released = Promise.withResolvers();
   const world = await createWorld(async ({ said }) => {
     if (said[0] !== "poison") return released.promise;
-    process.kill(hostsOf(poison).at(-1), "SIGKILL");
+    process.kill(hostsOf(await poison).at(-1), "SIGKILL");
     return "never heard";
   });
   const others = await Promise.all(Array.from({ length: 3 }, () => world.readers.start("innocent")));
-  const poison = await world.readers.start("poison");
+  await expect.poll(() => world.requests.length, { timeout: 60_000 }).toBe(3);
+  const poison = world.readers.start("poison");
 
-  const failed = await world.deputy.wait(poison);
+  const failed = await world.deputy.wait(await poison);
   released.resolve("fine");
 
   expect(failed).toMatchObject({ outcome: "failed", endReason: "pi-exited", attempt: 5 });
   const survivors = await world.deputy.wait(others);
   expect(survivors.map((run) => run.outcome)).toEqual(["done", "done", "done"]);
+  for (const survivor of survivors) expect(hostsOf(survivor)[0]).toBe(hostsOf(failed)[0]);
   expect(survivors.flatMap(hostsOf).filter((host) => hostsOf(failed).slice(-2).includes(host))).toEqual([]);
 });
 
@@ -65,6 +67,7 @@ test("a stale record that names a stranger's process id gets no process signalle
   await world.killService();
   const events = join(run.folder, "events.jsonl");
   writeFileSync(events, readFileSync(events, "utf8").replace(/"host":\d+/, `"host":${stranger.pid}`));
+  expect(hostsOf(run)).toEqual([stranger.pid]);
 
   expect(await world.deputy.wait(run)).toMatchObject({ outcome: "done" });
   expect(isAlive(stranger.pid)).toBe(true);
@@ -91,6 +94,7 @@ test("an extension's timer that throws ends no run in its host", async () => {
 test("a host that has grown too large finishes its runs and is replaced", async () => {
   const world = await createWorld(undefined, { config: { maxHostMemoryMb: 1 } });
   const first = await world.deputy.run("t");
+  expect(hostsOf(first)).toHaveLength(1);
   await untilGone(...hostsOf(first));
   expect(await world.deputy.run("t")).toMatchObject({ outcome: "done", attempt: 1 });
 });

@@ -8,6 +8,8 @@ const SERVE = `require("http").createServer((_, reply) => reply.end(fs.readFileS
 const ASK = `fetch("http://127.0.0.1:" + process.env.PORT).then((reply) => reply.text()).then((text) => process.exit(text.trim() === "good" ? 0 : 1))`;
 const START = `rm -f $TMPDIR/up; node -e '${SERVE}' & until [ -e $TMPDIR/up ] || ! kill -0 $!; do sleep 0.02; done`;
 
+const firstTimeOnly = (held) => `[ -e $TMPDIR/held ] || { touch $TMPDIR/held; ${held.call[1].command}; }`;
+
 async function listening(answer) {
   const server = createServer((_, reply) => reply.end(answer));
   await once(server.listen(0, "127.0.0.1"), "listening");
@@ -36,13 +38,12 @@ test.each([
 ])("while a %s run's check serves on the port, that of a %s run ends as %s", async (first, second, outcome) => {
   const world = await project(obeying);
   const [serving, asked] = [world.heldCommand("serving"), world.heldCommand("asked")];
-  const once = (held) => `[ -e $TMPDIR/held ] || { touch $TMPDIR/held; ${held.call[1].command}; }`;
   const check = (before, after) =>
     `${START}; ${before}; node -e '${ASK}'; status=$?; ${after}; kill $!; wait; exit $status`;
 
-  const neighbour = await world.start(`echo ${first} > answer`, check(once(serving), ":"));
+  const neighbour = await world.start(`echo ${first} > answer`, check(firstTimeOnly(serving), ":"));
   await serving.begun();
-  const run = await world.start(`echo ${second} > answer`, check(":", once(asked)));
+  const run = await world.start(`echo ${second} > answer`, check(":", firstTimeOnly(asked)));
   await asked.begun();
   await Promise.all([asked.release(), serving.release()]);
 
@@ -63,9 +64,13 @@ test("a check that a worker's busy server answered waits for that to go, and one
   const neighbour = await world.start("serve");
   await thinking.asked;
 
-  expect(await world.deputy.wait(await world.start("true", "node -e 'setTimeout(() => {}, 200)'"))).toMatchObject({
-    outcome: "done",
-  });
+  const check = world.heldCommand();
+  const unrelated = await world.start("true", firstTimeOnly(check));
+  await check.begun();
+  expect(await (await fetch(`http://127.0.0.1:${world.env.PORT}`)).text()).toBe("good\n");
+  await check.release();
+  expect(await world.deputy.wait(unrelated)).toMatchObject({ outcome: "done" });
+
   const run = await world.start("true", `node -e '${ASK}'`);
   let checks = 0;
   await world.event(run, "verifying", () => ++checks === 3);
@@ -77,15 +82,24 @@ test("the user's own server, and a neighbour's on a port of the system's choosin
   const database = await listening("good");
   const world = await project(obeying);
   const held = world.heldCommand();
-  const anyPort = `node -e 'const server = require("http").createServer((_, reply) => reply.end()).listen(0, () => setInterval(() => fetch("http://localhost:" + server.address().port), 20) && fs.writeFileSync(process.env.TMPDIR + "/up", ""))'`;
+  const anyPort = `node -e 'const server = require("http").createServer((_, reply) => reply.end()).listen(0, () => setInterval(() => fetch("http://localhost:" + server.address().port).then(() => fetch("http://127.0.0.1:${database.address().port}")), 20) && fs.writeFileSync(process.env.TMPDIR + "/up", ""))'`;
   const neighbour = await world.start(
     "true",
     `${anyPort} & until [ -e $TMPDIR/up ]; do sleep 0.02; done; ${held.call[1].command}; kill $!`,
   );
   await held.begun();
 
-  const run = await world.deputy.wait(await world.start("true", `PORT=${database.address().port} node -e '${ASK}'`));
-  expect(run).toMatchObject({ outcome: "done", warnings: [] });
+  const check = world.heldCommand("check");
+  const run = await world.start("true", `${firstTimeOnly(check)}; PORT=${database.address().port} node -e '${ASK}'`);
+  await check.begun();
+  // The neighbour calls the database after each request to itself, so two calls show one such request during the check.
+  await once(database, "request");
+  await once(database, "request");
+  await check.release();
+
+  expect(await world.deputy.wait(run)).toMatchObject({ outcome: "done", warnings: [] });
+  const events = await Array.fromAsync(world.deputy.events(run));
+  expect(events.filter(({ type }) => type === "verifying")).toHaveLength(1);
   await held.release();
   await world.deputy.wait(neighbour);
 });

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { REPORT_TOOL } from "../../../src/core/run/report.ts";
 import { writeFiles } from "../../support/files.ts";
+import { GROWING_LIMIT_TIMEOUT_MS, withGrowingLimit } from "../../support/time-limits.ts";
 import { agentFile, bash, createWorld, heldReply, lastResult } from "../../support/world.ts";
 
 const report = (fields) => ({ calls: [["subagent_report", { status: "done", summary: "All good.", ...fields }]] });
@@ -30,7 +31,10 @@ test("a worker that says the tests pass when they fail gets two rounds, is not d
 
 test("a worker that mends the failure is done, with its new answer; verification runs in the sandbox", async () => {
   const world = await createWorld(["Done, I think.", bash("echo mended > state"), "Mended."], broken);
-  const run = await world.deputy.run({ task: "t", verify: [CHECK, "! touch .git/config"] });
+  const run = await world.deputy.run({
+    task: "t",
+    verify: [CHECK, "touch .git/config 2>&1 | grep -E 'Read-only|not permitted'"],
+  });
   expect(run).toMatchObject({
     outcome: "done",
     text: "Mended.",
@@ -62,7 +66,7 @@ test("the dear model is asked only when the cheap one cannot mend it, and contin
   expect((await world.deputy.run({ task: "t", agent: "thrifty", verify: [CHECK] })).models).toHaveLength(1);
 });
 
-test("a verification that hangs fails at its time limit, and a run that is killed while verifying is verified again", async () => {
+test("a run that is killed while verifying is verified again", async () => {
   const world = await createWorld(() => "answer");
   const held = world.heldCommand();
   const run = await world.deputy.start({ task: "t", verify: [held.call[1].command] });
@@ -73,12 +77,16 @@ test("a verification that hangs fails at its time limit, and a run that is kille
   await held.release();
   expect(await ended).toMatchObject({ outcome: "done", text: "answer", verification: [{ exitCode: 0 }] });
   expect(world.requests).toHaveLength(1);
+});
 
-  writeFiles(world.agentDir, { "deputy.json": { verify: { rounds: 0, timeoutMs: 100 } } });
-  expect(await world.deputy.run({ task: "t", verify: ["sleep 300"] })).toMatchObject({
-    outcome: "failed",
-    verification: [{ exitCode: 124 }],
+test("a verification that hangs fails at its time limit", { timeout: GROWING_LIMIT_TIMEOUT_MS }, async () => {
+  const world = await createWorld();
+  const run = await withGrowingLimit(async (timeoutMs) => {
+    writeFiles(world.agentDir, { "deputy.json": { verify: { rounds: 0, timeoutMs } } });
+    const ended = await world.deputy.run({ task: "t", verify: ["echo begun; sleep 300"] });
+    return ended.verification[0].tail.includes("begun") && ended;
   });
+  expect(run).toMatchObject({ outcome: "failed", verification: [{ exitCode: 124 }] });
 });
 
 test("without --verify, a claim that the worker's own last test run contradicts is flagged", async () => {
@@ -140,12 +148,13 @@ test("a packet sets the task, scope, verification and budget, and the report is 
 });
 
 test("forbidden edits make a reader, and the report's status is the outcome", async () => {
-  const world = await createWorld([bash("touch made"), report({ status: "blocked" })]);
+  const world = await createWorld([bash("touch made && echo touched"), report({ status: "blocked" })]);
   const run = await world.deputy.run({ packet: { version: 1, goal: "Look.", scope: { edits: "forbidden" } } });
   expect(run).toMatchObject({ outcome: "blocked", endReason: "reported", changed: [] });
   expect(world.requests[1]).toMatchObject({
     tools: ["read", "bash", "ask_caller", "subagent_report"],
     system: expect.stringContaining("read-only"),
+    toolResults: ["touched\n"],
   });
   expect(() => world.read("made")).toThrow(/ENOENT/);
 });
