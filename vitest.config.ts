@@ -1,3 +1,5 @@
+import { globSync, readFileSync } from "node:fs";
+import { join } from "node:path";
 import { defineConfig } from "vitest/config";
 
 // These two suites need what scripts/test-clients.sh and scripts/test-projects.sh set up.
@@ -10,9 +12,27 @@ const projects = process.env.PROJECTS_DIR && {
   maxConcurrency: 3,
 };
 
-export default defineConfig({
+/** An import of a helper that starts a real service, Pi, cluster or browser. */
+const END_TO_END_IMPORT = /from "[^"]*\/(support\/(world|parent|cluster|browser)|bench\/[\w-]+)\.ts"/;
+
+/** The end-to-end tests of the quick subset. They must be fast, and need no sandbox or other system package. */
+const QUICK_END_TO_END = [
+  "test/host/models.test.ts",
+  "test/service/api/connections.test.ts",
+  "test/service/runs/outcomes.test.ts",
+  "test/service/runs/queue.test.ts",
+];
+
+/** For `npm run test:quick`. A test file that imports no end-to-end helper joins by itself. */
+function quickTests(): string[] {
+  const root = import.meta.dirname;
+  const isPure = (path: string): boolean => !END_TO_END_IMPORT.test(readFileSync(join(root, path), "utf8"));
+  return [...globSync("test/**/*.test.ts", { cwd: root }).filter(isPure), ...QUICK_END_TO_END];
+}
+
+export default defineConfig(({ mode }) => ({
   test: {
-    include: ["test/**/*.test.ts"],
+    include: mode === "quick" ? quickTests() : ["test/**/*.test.ts"],
     exclude: ["test/clients/**", "test/projects/**"],
     setupFiles: ["test/support/seed.ts"],
     // These only end a hang: most tests start a real service and a real Pi, on a machine that may be busy.
@@ -21,4 +41,4 @@ export default defineConfig({
     maxWorkers: "100%",
     ...(clients || projects),
   },
-});
+}));
