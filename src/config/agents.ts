@@ -5,8 +5,8 @@ import type { AgentListing } from "../core/protocol/setup.ts";
 import { didYouMean } from "../core/text/suggest.ts";
 import { cachedReader, stampOf } from "../system/files.ts";
 import { packageRoot } from "../system/locations.ts";
-import { type AgentFile, parseAgentFile } from "./agent-file.ts";
 import type { ConfigPaths } from "./config-paths.ts";
+import { type AgentFile, namesInBrokenFile, parseAgentFile } from "./formats/agent-file.ts";
 import { howToTrust } from "./trust.ts";
 
 interface Found {
@@ -36,7 +36,7 @@ const BUILT_IN = join(packageRoot(), "agents");
 const readAgentFile = cachedReader(parseAgentFile);
 
 /** Names match whatever their case, and a space or an underscore matches a hyphen. */
-export function nameKey(name: string): string {
+function nameKey(name: string): string {
   return name
     .trim()
     .toLowerCase()
@@ -92,13 +92,10 @@ function readAgent(source: string, scope: Found["scope"]): Agent | undefined {
 
 const stemOf = (source: string): string => basename(source).slice(0, -".md".length);
 
-/** The name and aliases that a broken file seems to claim, in whatever encoding it has. */
 function declaredNames(source: string): [name?: string, ...aliases: string[]] {
   try {
-    const isSmallFile = statSync(source).isFile() && statSync(source).size < 2 ** 24;
-    const text = isSmallFile ? readFileSync(source, "latin1").replace(/[\0\r"']/g, "") : "";
-    const aliases = /^alias(?:es)?:(.*(?:\n\s*- .*)*)/im.exec(text)?.[1]?.match(/\w[\w-]*/g) ?? [];
-    return [/^name:[ \t]*([^#\n]+)/im.exec(text)?.[1]?.trim(), ...aliases];
+    const stats = statSync(source);
+    return stats.isFile() && stats.size < 2 ** 24 ? namesInBrokenFile(readFileSync(source)) : [];
   } catch {
     return [];
   }

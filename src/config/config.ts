@@ -4,7 +4,8 @@ import { EVERY_RUN, LOCAL, type PoolRules, type ProjectLimits } from "../core/ru
 import { mistakeAt, parseJsonc } from "../core/text/jsonc.ts";
 import { cachedReader, stampOf } from "../system/files.ts";
 import type { ConfigPaths } from "./config-paths.ts";
-import { type ConfigFile, validateConfig } from "./schema.ts";
+import { translatePicopiKeys } from "./formats/picopi-config.ts";
+import { type ConfigFile, configSchema } from "./schema.ts";
 import { firstProblem } from "./strict-object.ts";
 import { howToTrust } from "./trust.ts";
 
@@ -37,8 +38,8 @@ export function parseConfig(text: string, path: string): ConfigFile {
   const tree = parseJsonc(text, path);
   if (!tree) return {};
 
-  const result = validateConfig(plainValue(tree, mistake));
-  if (result.success) return result.data;
+  const result = configSchema.safeParse(plainValue(tree, mistake));
+  if (result.success) return translatePicopiKeys(result.data);
   const problem = firstProblem(result.error);
   const node = findNodeAtLocation(tree, problem.path) ?? tree;
   const where = node.parent?.type === "property" ? node.parent : node;

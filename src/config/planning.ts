@@ -2,19 +2,20 @@ import { DeputyError } from "../core/errors.ts";
 import type { RunSettings } from "../core/protocol/api.ts";
 import type { AgentListing } from "../core/protocol/setup.ts";
 import { WEB_TOOLS } from "../core/protocol/web.ts";
-import { type Budget, budgetOf } from "../core/run/budget.ts";
+import { budgetOf } from "../core/run/budget.ts";
 import { type Plan, selectsAny } from "../core/run/plan.ts";
 import { REPORT_TOOL } from "../core/run/report.ts";
 import { didYouMean } from "../core/text/suggest.ts";
-import type { AgentFile } from "./agent-file.ts";
 import { type Agent, type AgentSet, loadAgents, lookUpAgent, namesOf, requireAgent } from "./agents.ts";
 import { type Config, type LoadedConfig, loadConfig, projectLimitsOf } from "./config.ts";
 import type { ConfigPaths } from "./config-paths.ts";
+import type { AgentFile } from "./formats/agent-file.ts";
+import { chooseTools, readTools, splitNames } from "./formats/tool-list.ts";
 import { guardSettingsOf } from "./guard-settings.ts";
 import { type WantedModels, wantedModels } from "./models.ts";
 import type { RoleConfig } from "./schema.ts";
 import { readScope } from "./scope.ts";
-import { accessOf, chooseTools, DELEGATING_TOOLS, readTools, splitNames, toolsBeyond } from "./tools.ts";
+import { accessOf, DELEGATING_TOOLS, toolsBeyond } from "./tools.ts";
 
 export interface Draft {
   plan: Omit<Plan, "chain">;
@@ -33,7 +34,7 @@ export function draftPlan(where: ConfigPaths, call: RunSettings & { readOnly?: b
   const roster = loadAgents(where);
   const agent = requireAgent(roster, call.agent ?? "general");
   const { file } = agent;
-  const role = roleOf(loaded, roster.agents, agent.name);
+  const role = roleOf(loaded.layers, roster.agents, agent.name);
   const configured = configuredTools(file, role);
   const hasExtensions = selectsAny(file.extensions);
   const chosen = call.tools ? chooseTools(configured.tools, splitNames(call.tools), hasExtensions) : configured.tools;
@@ -41,6 +42,7 @@ export function draftPlan(where: ConfigPaths, call: RunSettings & { readOnly?: b
   const withheld = [...(call.readOnly ? toolsBeyond("read") : []), ...(guard.network ? [] : WEB_TOOLS)];
   const reports = call.packet !== undefined || call.schema !== undefined;
   const tools = [...new Set([...chosen.filter((tool) => !withheld.includes(tool)), ...(reports ? [REPORT_TOOL] : [])])];
+  const access = accessOf(tools);
   const verify = [...new Set(call.verify ?? [])];
   if (call.escalate && verify.length === 0)
     throw new DeputyError("There is nothing to escalate on. Give a command to verify the work with.");
@@ -48,20 +50,18 @@ export function draftPlan(where: ConfigPaths, call: RunSettings & { readOnly?: b
     throw new DeputyError("A set-up command runs in a worktree. Leave it out, or let the run have one.");
   const escalate = verify.length > 0 ? (call.escalate ?? role.escalate ?? file.escalate) : undefined;
   const takesExtensionTools = file.extensionToolsExcept && !call.tools && !call.readOnly && role.tools === undefined;
-  const usersRole = roleOf(
-    { ...loaded, layers: loaded.layers.filter((layer) => !layer.project) },
-    roster.agents,
-    agent.name,
-  );
+  const budget = budgetOf([call, role, file.budget, loaded.config.budget]);
+  const costCap = call.maxCost === undefined ? userCostCap(loaded, roster.agents, agent.name) : undefined;
+  if (costCap) budget.maxCost = Math.min(budget.maxCost || Infinity, costCap);
 
   return {
     plan: {
       agent: agent.name,
       instructions: file.instructions,
       // Pi's own prompt is all about tools, so a worker without any is spared it.
-      promptMode: accessOf(tools) === "none" && file.instructions !== "" ? "replace" : file.promptMode,
+      promptMode: access === "none" && file.instructions !== "" ? "replace" : file.promptMode,
       projectContext: file.projectContext,
-      access: accessOf(tools),
+      access,
       tools,
       extensionToolsExcept: takesExtensionTools
         ? [...(file.extensionToolsExcept ?? []), ...DELEGATING_TOOLS]
@@ -71,12 +71,12 @@ export function draftPlan(where: ConfigPaths, call: RunSettings & { readOnly?: b
       cwd: where.cwd,
       ownProcess: call.ownProcess === true || hasExtensions,
       offline: role.offline === true,
-      budget: plannedBudget(loaded, [role, usersRole], file, call),
+      budget,
       retry: { ...loaded.config.retry, ...call.retry },
       pool: call.pool ?? role.pool ?? file.pool,
       project: projectLimitsOf(loaded),
       guard,
-      scope: accessOf(tools) === "write" ? readScope(call.files ?? [], where.cwd) : undefined,
+      scope: access === "write" ? readScope(call.files ?? [], where.cwd) : undefined,
       base: call.base,
       hardLimits: call.hardLimits,
       remote: remoteOf(call, role.remote ?? file.remote),
@@ -113,24 +113,14 @@ function remoteOf({ remote, on }: RunSettings, usual: boolean | string | undefin
   return (remote ?? (label || usual)) ? { label: label?.toLowerCase() } : undefined;
 }
 
-/** The call, the config for the agent, its file, then the config for all. A project cannot raise the user's `maxCost`. */
-function plannedBudget(
-  loaded: LoadedConfig,
-  roles: [merged: RoleConfig, users: RoleConfig],
-  file: AgentFile,
-  call: Budget,
-): Budget {
-  const [role, usersRole] = roles;
-  const { budget: general, hardTimeoutMs } = loaded.config;
-  const seconds = role.timeout === undefined ? undefined : { maxSilenceMs: role.timeout * 1000 };
-  const budget = budgetOf([call, role, seconds, file.budget, general, { maxTimeMs: hardTimeoutMs || undefined }]);
-  const usersCap = usersRole.maxCost ?? loaded.layers.find((layer) => !layer.project)?.values.budget?.maxCost;
-  if (call.maxCost === undefined && usersCap) budget.maxCost = Math.min(budget.maxCost || Infinity, usersCap);
-  return budget;
+/** The `maxCost` that the user's own config sets for an agent. A project cannot raise it. */
+function userCostCap({ layers }: LoadedConfig, agents: Agent[], name: string): number | undefined {
+  const userLayers = layers.filter((layer) => !layer.project);
+  return roleOf(userLayers, agents, name).maxCost ?? userLayers[0]?.values.budget?.maxCost;
 }
 
 /** The config may call an agent by any of its names. */
-function roleOf({ layers }: LoadedConfig, agents: Agent[], name: string): RoleConfig {
+function roleOf(layers: LoadedConfig["layers"], agents: Agent[], name: string): RoleConfig {
   const entries = layers.flatMap((layer) => {
     const matching = Object.entries(layer.values.agents ?? {}).filter(
       ([key]) => lookUpAgent(agents, key)?.name === name,
@@ -164,7 +154,7 @@ export function listAgents(where: ConfigPaths): { agents: AgentListing[]; warnin
     const unusable = { name, aliases, scope, source, description: "", access: "none" as const, tools: [], ignored: [] };
     if ("error" in agent) return { ...unusable, error: agent.error };
     if (!agent.file.enabled) return { ...unusable, ignored: ["the whole file: it is switched off."] };
-    const role = roleOf(loaded, roster.agents, name);
+    const role = roleOf(loaded.layers, roster.agents, name);
     const { tools, refused } = configuredTools(agent.file, role);
     return {
       ...unusable,

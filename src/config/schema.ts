@@ -56,7 +56,7 @@ const sandbox = section({
   processes: count,
 });
 
-const configSchema = section({
+export const configSchema = section({
   $schema: z.string(),
   agents: z.record(z.string(), role).describe("Settings by agent name. They win over the agent's file."),
   aliases: z
@@ -131,12 +131,10 @@ const configSchema = section({
   }),
 });
 
-export type ConfigFile = z.infer<typeof configSchema>;
-export type RoleConfig = z.infer<typeof role>;
-
-export function validateConfig(value: unknown): z.ZodSafeParseResult<ConfigFile> {
-  return configSchema.safeParse(value);
-}
+/** A config file as written, which may use picopi's spellings. */
+export type RawConfigFile = z.infer<typeof configSchema>;
+export type RoleConfig = Omit<z.infer<typeof role>, "timeout">;
+export type ConfigFile = Omit<RawConfigFile, "hardTimeoutMs" | "agents"> & { agents?: Record<string, RoleConfig> };
 
 export function configJsonSchema(): object {
   return z.toJSONSchema(configSchema, {

@@ -1,6 +1,6 @@
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { parseAgentFile } from "../../src/config/agent-file.ts";
+import { parseAgentFile } from "../../src/config/formats/agent-file.ts";
 import { PI_TOOLS } from "../../src/config/tools.ts";
 import { agentFile } from "../support/world.ts";
 

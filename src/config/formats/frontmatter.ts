@@ -1,5 +1,5 @@
 import { parseDocument } from "yaml";
-import { DeputyError } from "../core/errors.ts";
+import { DeputyError } from "../../core/errors.ts";
 
 export interface Frontmatter {
   /** In file order. A key can occur twice. */

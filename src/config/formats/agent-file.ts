@@ -1,12 +1,13 @@
 import { basename, dirname, resolve } from "node:path";
-import { DeputyError } from "../core/errors.ts";
-import { type Budget, budgetOf } from "../core/run/budget.ts";
-import { type Plan, type Selection, selectsAny } from "../core/run/plan.ts";
-import { type Access, THINKING_LEVELS, type ThinkingLevel } from "../core/run/run.ts";
-import { parseDuration } from "../core/text/duration.ts";
-import { didYouMean, nearest } from "../core/text/suggest.ts";
+import { DeputyError } from "../../core/errors.ts";
+import { type Budget, budgetOf } from "../../core/run/budget.ts";
+import { type Plan, type Selection, selectsAny } from "../../core/run/plan.ts";
+import { type Access, THINKING_LEVELS, type ThinkingLevel } from "../../core/run/run.ts";
+import { parseDuration } from "../../core/text/duration.ts";
+import { didYouMean, nearest } from "../../core/text/suggest.ts";
+import { PI_TOOLS, toolsBeyond } from "../tools.ts";
 import { type Frontmatter, parseFrontmatter } from "./frontmatter.ts";
-import { PI_TOOLS, readDeniedTools, readTools, splitNames, toolsBeyond } from "./tools.ts";
+import { readDeniedTools, readTools, splitNames } from "./tool-list.ts";
 
 type Role = Pick<
   Plan,
@@ -69,6 +70,11 @@ const SPELLINGS = {
   disabled: ["disabled"],
 } as const;
 type Setting = keyof typeof SPELLINGS;
+
+const LIMITS: Setting[] = ["denied", "access", "permissionMode", "network", "isolation"];
+/** A line that looks like one of `LIMITS`. `[dep]` starts disallowedTools, excludeTools and permissionMode. */
+const LIMIT_LINE =
+  /^[ \t]*(?=(?:access:\s*(?:read|none)|network:\s*false|isolation:\s*(?:worktree|reserved))\s*$|[dep])([\w-]+)[ \t]*[:=].*/gim;
 
 const plainKey = (key: string): string => key.toLowerCase().replace(/[-_ ]/g, "");
 const SETTING_OF = new Map(
@@ -155,6 +161,14 @@ export function parseAgentFile(text: string, path: string): AgentFile | undefine
   };
 }
 
+/** The name and aliases in a file that cannot be parsed, so that asking for one of them reports the file's error. */
+export function namesInBrokenFile(bytes: Buffer): [name?: string, ...aliases: string[]] {
+  // Dropping NULs makes UTF-16 readable too.
+  const text = bytes.toString("latin1").replace(/[\0\r"']/g, "");
+  const aliases = /^alias(?:es)?:(.*(?:\n\s*- .*)*)/im.exec(text)?.[1]?.match(/\w[\w-]*/g) ?? [];
+  return [/^name:[ \t]*([^#\n]+)/im.exec(text)?.[1]?.trim(), ...aliases];
+}
+
 function sortEntries({ entries }: Frontmatter): { values: Map<Setting, unknown>; unknownKeys: string[] } {
   const values = new Map<Setting, unknown>();
   const unknownKeys: string[] = [];
@@ -190,19 +204,12 @@ function checkDenyList(denied: string[], unknownKeys: string[]): void {
 
 /** A line that limits the agent, and that was read as part of something else. */
 function checkNoStrayLimit(head: string, values: Map<Setting, unknown>): void {
-  for (const [line, key = ""] of head.matchAll(
-    /^[ \t]*(?=(?:access:\s*(?:read|none)|network:\s*false|isolation:\s*(?:worktree|reserved))\s*$|[dep])([\w-]+)[ \t]*[:=].*/gim,
-  )) {
+  for (const [line, key = ""] of head.matchAll(LIMIT_LINE)) {
     const setting = SETTING_OF.get(plainKey(key));
-    if (
-      setting &&
-      ["denied", "access", "permissionMode", "network", "isolation"].includes(setting) &&
-      !values.has(setting)
-    ) {
-      throw new DeputyError(
-        `"${line.trim()}" is not read as a key. Put it at the start of a line, inside the frontmatter.`,
-      );
-    }
+    if (!setting || !LIMITS.includes(setting) || values.has(setting)) continue;
+    throw new DeputyError(
+      `"${line.trim()}" is not read as a key. Put it at the start of a line, inside the frontmatter.`,
+    );
   }
 }
 
