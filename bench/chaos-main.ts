@@ -12,13 +12,8 @@ const options = { runs: Number(values.runs), kills: Number(values.kills), seed: 
 console.log(`${options.runs} runs, seed ${options.seed}`);
 const start = performance.now();
 const { faults, recoveries, violations } = await chaos(options);
-console.log(
-  `${Object.entries(faults)
-    .map(([fault, count]) => `${fault}: ${count}`)
-    .join(", ")}`,
-);
-console.log(
-  `${recoveries} recoveries, ${violations.length} violations, ${Math.round((performance.now() - start) / 1000)} s`,
-);
+const counts = Object.entries(faults).map(([fault, count]) => `${fault}: ${count}`);
+const seconds = Math.round((performance.now() - start) / 1000);
+console.log(`${counts.join(", ")}\n${recoveries} recoveries, ${violations.length} violations, ${seconds} s`);
 for (const violation of violations) console.log(violation);
 process.exitCode = violations.length > 0 ? 1 : 0;

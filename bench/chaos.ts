@@ -9,14 +9,14 @@ import { loadLibrary, openLab } from "./lab.ts";
 const STEPS = 3;
 const FAULTS = { "429": 0.08, "500": 0.04, dropped: 0.03, stalled: 0.005 };
 
-export interface ChaosOptions {
+interface ChaosOptions {
   runs: number;
   seed: number;
   /** How many times a host or the service is killed. They take turns, at even intervals of the work. */
   kills: number;
 }
 
-export interface ChaosReport {
+interface ChaosReport {
   faults: Record<string, number>;
   /** Attempts beyond each run's first. */
   recoveries: number;
@@ -38,19 +38,16 @@ export async function chaos({ runs, seed, kills }: ChaosOptions): Promise<ChaosR
     const task = said[0]?.split("\n")[0];
     const key = `${task} ${turn}`;
     tries.set(key, (tries.get(key) ?? 0) + 1);
-    let dice = Number.parseInt(hash("sha256", `${seed} ${key} ${tries.get(key)}`).slice(0, 8), 16) / 2 ** 32;
-    const [fault] =
-      Object.entries(FAULTS).find(([, share]) => {
-        dice -= share;
-        return dice < 0;
-      }) ?? [];
+    const fault = faultFor(
+      Number.parseInt(hash("sha256", `${seed} ${key} ${tries.get(key)}`).slice(0, 8), 16) / 2 ** 32,
+    );
     if (fault) count(fault);
     if (fault === "429" || fault === "500") return { status: Number(fault), body: { error: { message: "chaos" } } };
     if (fault) {
       const half = `data: ${JSON.stringify({ choices: [{ index: 0, delta: { content: "Half" } }] })}\n\n`;
-      response
-        .writeHead(200, { "content-type": "text/event-stream" })
-        .write(half, () => fault === "dropped" && response.destroy());
+      response.writeHead(200, { "content-type": "text/event-stream" }).write(half, () => {
+        if (fault === "dropped") response.destroy();
+      });
       return undefined;
     }
 
@@ -80,11 +77,24 @@ export async function chaos({ runs, seed, kills }: ChaosOptions): Promise<ChaosR
   }
 }
 
+/** The fault whose share of the range from 0 to 1 holds `random`. */
+function faultFor(random: number): string | undefined {
+  let end = 0;
+  for (const [fault, share] of Object.entries(FAULTS)) {
+    end += share;
+    if (random < end) return fault;
+  }
+  return undefined;
+}
+
 async function killOne(deputy: Deputy, victim: "host" | "service"): Promise<string> {
   for (let looks = 0; looks < 100; looks++) {
     const { pid, hosts } = await deputy.serviceStatus();
     const target = victim === "service" ? pid : hosts.find((host) => host.runs > 0)?.pid;
-    if (target && process.kill(target, "SIGKILL")) return `killed ${victim}`;
+    if (target) {
+      process.kill(target, "SIGKILL");
+      return `killed ${victim}`;
+    }
     await sleep(50);
   }
   return `found no ${victim} to kill`;

@@ -2,7 +2,7 @@
 import { writeFileSync } from "node:fs";
 import { availableParallelism, cpus } from "node:os";
 import { join } from "node:path";
-import { inParallel } from "../src/client/in-parallel.ts";
+import pMap from "p-map";
 import { chartOf } from "./chart.ts";
 import { type Contender, DEPUTY_IN_PI, installPeers, PI_SUBAGENTS, TINTINWEB } from "./contenders.ts";
 import { DEPUTY, loadLibrary, type Measurement, openLab, PI, ROOT, repeat, summed, threeTurns } from "./lab.ts";
@@ -61,18 +61,10 @@ const PARTS: Record<string, () => Promise<void>> = {
   async provider() {
     const work = `48 workers, ${SLOTS} requests allowed`;
     const [ours, theirs] = [limitedProvider(), limitedProvider()];
-    const { ms } = row(
-      work,
-      "Deputy",
-      48,
-      await raceAlone(DEPUTY_IN_PI, { workers: 48, rounds: 1, warmUp: 1, script: ours.script }),
-    );
-    const peer = row(
-      work,
-      "tintinweb, capped",
-      48,
-      await raceAlone(TINTINWEB, { workers: 48, rounds: 1, warmUp: 1, script: theirs.script, cap: SLOTS }),
-    );
+    const race = { workers: 48, rounds: 1, warmUp: 1 };
+    const { ms } = row(work, "Deputy", 48, await raceAlone(DEPUTY_IN_PI, { ...race, script: ours.script }));
+    const capped = await raceAlone(TINTINWEB, { ...race, script: theirs.script, cap: SLOTS });
+    const peer = row(work, "tintinweb, capped", 48, capped);
     target("Share of the provider's capacity used", ours.use(48, ms), "at least", 0.9);
     target("There, speed over the capped peer's", peer.ms / ms, "at least", 2);
     target("Refusals", ours.refusals(), "at most", 67);
@@ -105,22 +97,15 @@ const PARTS: Record<string, () => Promise<void>> = {
     await lab.close();
     target("From the shell: speed over `pi -p`'s", pi.ms / warm.ms, "at least", 4);
     target("With no service running: time over `pi -p`'s", cold.ms / pi.ms, "at most", 1.5);
-    target(
-      "Bytes of a first request beyond bare Pi's",
-      (sizes[0] ?? Number.NaN) - (sizes.at(-1) ?? 0),
-      "at most",
-      1024,
-    );
+    const addedBytes = (sizes[0] ?? Number.NaN) - (sizes.at(-1) ?? 0);
+    target("Bytes of a first request beyond bare Pi's", addedBytes, "at most", 1024);
   },
 
   async thousand() {
-    const race = async (workers: number, rounds: number): Promise<Measurement> =>
-      row(
-        `${workers} workers at once`,
-        "Deputy",
-        workers,
-        await raceAlone(DEPUTY_IN_PI, { workers, rounds, script: threeTurns }),
-      );
+    const race = async (workers: number, rounds: number): Promise<Measurement> => {
+      const result = await raceAlone(DEPUTY_IN_PI, { workers, rounds, script: threeTurns });
+      return row(`${workers} workers at once`, "Deputy", workers, result);
+    };
     const [few, many] = [await race(100, 3), await race(1000, 1)];
     target("1,000 workers: megabytes", many.megabytes, "at most", 1024);
     target("1,000 workers: time for each over that at 100", many.ms / few.ms / 10, "at most", 1.2);
@@ -130,11 +115,7 @@ const PARTS: Record<string, () => Promise<void>> = {
     const lab = await openLab(() => "ok");
     const deputy = (await loadLibrary()).connect({ cwd: lab.project, env: lab.env });
     const statusAfter = async (more: number): Promise<number> => {
-      await inParallel(
-        Array.from({ length: more }),
-        64,
-        async () => void (await deputy.run({ task: TASK, tools: [] })),
-      );
+      await pMap(Array.from({ length: more }), () => deputy.run({ task: TASK, tools: [] }), { concurrency: 64 });
       return (await repeat(21, () => lab.measure(() => lab.execute(DEPUTY, ["status"])))).ms;
     };
     const [few, many] = [await statusAfter(100), await statusAfter(9900)];

@@ -40,7 +40,9 @@ export function watchMemory(marker: string): () => Promise<number> {
     peak = Math.max(peak, megabytes);
     isSampling = false;
   };
-  const timer = setInterval(() => isSampling || sample(), SAMPLE_MS);
+  const timer = setInterval(() => {
+    if (!isSampling) void sample();
+  }, SAMPLE_MS);
   return async () => {
     clearInterval(timer);
     await sample();

@@ -67,7 +67,8 @@ async function enter(contender: Contender, { workers, script, warmUp = workers, 
   const lines = createInterface({ input: pi.stdout })[Symbol.asyncIterator]();
   const order = async (command: object, until: string): Promise<void> => {
     pi.stdin.write(`${JSON.stringify(command)}\n`);
-    while (!(await lines.next()).value.includes(until));
+    let line = "";
+    while (!line.includes(until)) line = (await lines.next()).value;
   };
   const round = async (): Promise<Measurement> => {
     finished = 0;

@@ -4,7 +4,7 @@ import { mkdirSync } from "node:fs";
 import { type AddressInfo, createServer } from "node:net";
 import which from "which";
 
-export interface QueueServer {
+interface QueueServer {
   port: number;
   url: string;
   start(): Promise<void>;
@@ -39,7 +39,8 @@ export async function startQueueServer(
         });
       }),
     async kill() {
-      if (child?.kill("SIGKILL")) await once(child, "exit");
+      const wasRunning = child?.kill("SIGKILL");
+      if (child && wasRunning) await once(child, "exit");
     },
   };
   await server.start();

@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
-import { inParallel } from "../src/client/in-parallel.ts";
+import pMap from "p-map";
 import type { Deputy, Run } from "../src/client/index.ts";
 import type { ModelReply, ModelRequest } from "../src/demo/scripted-model.ts";
 import { launchBrowser } from "./browser.ts";
@@ -195,11 +195,7 @@ const PARTS: Record<string, () => Promise<void>> = {
 
   dashboard: () =>
     inLab(async ({ deputy, project, env }) => {
-      await inParallel(
-        [...Array(10_000).keys()],
-        64,
-        async (n) => void (await deputy.run({ task: `Task ${n}`, tools: [] })),
-      );
+      await pMap(Array(10_000).keys(), (n) => deputy.run({ task: `Task ${n}`, tools: [] }), { concurrency: 64 });
       const ui = spawn(DEPUTY, ["ui", "--no-open"], { cwd: project, env });
       const url = String(await once(ui.stdout, "data"));
       const browser = await launchBrowser();
@@ -238,7 +234,7 @@ const PARTS: Record<string, () => Promise<void>> = {
         ).length;
       for (let runs = 2000; runs <= 10_000; runs += 2000) {
         const tasks = Array.from({ length: 2000 }, (_, n) => (n % 20 === 0 ? "shell true" : "turns 2"));
-        await inParallel(tasks, 64, async (task) => check(await deputy.run(reader(task))));
+        await pMap(tasks, async (task) => check(await deputy.run(reader(task))), { concurrency: 64 });
         const all = await pids();
         const files = total(all, (folder) => readdirSync(`${folder}/fd`).length);
         print(

@@ -1,18 +1,34 @@
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import pMap from "p-map";
 import { DeputyError } from "../core/errors.ts";
-import type { EndedRun } from "../core/run/run.ts";
+import type { Preview, RunSettings } from "../core/protocol/api.ts";
+import type { RunEvent } from "../core/run/events.ts";
+import type { EndedRun, EndReason, Run } from "../core/run/run.ts";
 import { formatCost } from "../core/text/describe-run.ts";
 import { formatDuration } from "../core/text/duration.ts";
 import { oneLine } from "../core/text/text.ts";
-import type { Deputy, RunOptions } from "./deputy.ts";
-import { inParallel } from "./in-parallel.ts";
+import type { SetupClient } from "./setup-client.ts";
 
 const TEXT_TASK = "Explain in about 100 words what a hash table is.";
 const LOOP_TASK =
   "Find a code, in three steps. Call ls. Call read on the file whose name starts with start-, which gives a word. Call grep for that word. Then answer with the code on the line that you found.";
-const NO_TOOL_SUPPORT = /^(rejected|no-model):.*(\btool|function.?call)/is;
+/** The end reasons that are the model's own fault. */
+const MODEL_FAULTS: EndReason[] = ["empty-reply", "written-call", "turn-cap", "cut-off"];
+/** Providers have no code for "this model cannot use tools", so only their message tells. */
+const MENTIONS_TOOLS = /\btool|function.?call/i;
+
+type TaskOptions = RunSettings & { task: string; signal?: AbortSignal };
+
+/** The part of the client that a benchmark uses. */
+interface BenchClient extends Pick<SetupClient, "models" | "recordVerdict"> {
+  preview(options: TaskOptions): Promise<Preview>;
+  start(options: TaskOptions): Promise<Run>;
+  wait(run: Run, options: { timeoutMs: number; signal?: AbortSignal }): Promise<Run>;
+  cancel(run: Run): Promise<EndedRun>;
+  events(run: Run, options: { follow: false }): AsyncIterable<RunEvent>;
+}
 
 export interface BenchOptions {
   prompt?: string;
@@ -37,7 +53,7 @@ export interface BenchResult {
   problem?: string;
 }
 
-export async function bench(deputy: Deputy, options: BenchOptions = {}): Promise<BenchResult[]> {
+export async function bench(deputy: BenchClient, options: BenchOptions = {}): Promise<BenchResult[]> {
   const { concurrency = 4 } = options;
   if (!Number.isInteger(concurrency) || concurrency < 1) throw new DeputyError("The concurrency must be 1 or more.");
   const named = await Promise.all(
@@ -47,17 +63,12 @@ export async function bench(deputy: Deputy, options: BenchOptions = {}): Promise
     ? named.flatMap(({ model, fallbacks }) => [model, ...fallbacks])
     : (await deputy.models()).filter(({ configured }) => configured).map(({ model }) => model);
   if (models.length === 0) throw new DeputyError("There is no model to try. Start pi and enter /login.");
-
-  const results: BenchResult[] = [];
-  await inParallel([...new Set(models)], concurrency, async (model, place) => {
-    results[place] = await examine(deputy, model, options);
-  });
-  return results;
+  return await pMap(new Set(models), (model) => examine(deputy, model, options), { concurrency });
 }
 
-async function examine(deputy: Deputy, model: string, options: BenchOptions): Promise<BenchResult> {
+async function examine(deputy: BenchClient, model: string, options: BenchOptions): Promise<BenchResult> {
   const { prompt, timeoutMs = 120_000, signal } = options;
-  const attempt = async (settings: RunOptions): Promise<EndedRun> => {
+  const attempt = async (settings: TaskOptions): Promise<EndedRun> => {
     const run = await deputy.start({ ...settings, model, signal, maxTurns: 10, retry: { maxRetries: 1 } });
     await deputy.wait(run, { timeoutMs, signal }).catch(() => {});
     return await deputy.cancel(run);
@@ -88,13 +99,15 @@ async function examine(deputy: Deputy, model: string, options: BenchOptions): Pr
   };
 }
 
-function markOf({ outcome, endReason, error = "" }: EndedRun, isRight: boolean): Mark {
+function markOf({ outcome, endReason, models }: EndedRun, isRight: boolean): Mark {
   if (outcome === "done") return isRight ? "pass" : "fail";
-  if (/^(empty-reply|written-call|turn-cap|cut-off)$/.test(endReason)) return "fail";
-  return endReason === "model-error" && NO_TOOL_SUPPORT.test(error) ? "fail" : "error";
+  const refusesTools = models.some(
+    ({ left }) => (left?.cause === "rejected" || left?.cause === "no-model") && MENTIONS_TOOLS.test(left.error),
+  );
+  return MODEL_FAULTS.includes(endReason) || (endReason === "model-error" && refusesTools) ? "fail" : "error";
 }
 
-async function speedOf(deputy: Deputy, run: EndedRun): Promise<Partial<BenchResult>> {
+async function speedOf(deputy: BenchClient, run: EndedRun): Promise<Partial<BenchResult>> {
   for await (const event of deputy.events(run, { follow: false })) {
     if (event.type !== "reply" || !event.timing || event.stop === "error") continue;
     const { firstTokenMs, totalMs } = event.timing;

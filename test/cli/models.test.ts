@@ -35,6 +35,13 @@ test("bench stores what each configured model can do, and a chain skips one that
   expect(await modelFor({ model: "other" })).toBe("lab/other");
 });
 
+test("bench fails a model whose provider refuses tools", async () => {
+  const world = await createWorld(({ tools }) =>
+    tools.length > 0 ? refusal(400, "It does not support tools") : "Hi.",
+  );
+  expect(await world.json(["bench", "--models", "lab/other"])).toMatchObject([{ text: "pass", tools: "fail" }]);
+});
+
 test("/bench prints the table in Pi", async () => {
   const world = await createParentWorld(solve);
   expect((await world.print("-p", "/bench other")).stdout).toMatch(/lab\/other +pass +pass +\d+ ms +\d+/);

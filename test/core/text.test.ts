@@ -4,6 +4,7 @@ import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { toJsonLine } from "../../src/core/json-lines.ts";
 import { parseDuration } from "../../src/core/text/duration.ts";
+import { table } from "../../src/core/text/table.ts";
 import { oneLine, stripControls } from "../../src/core/text/text.ts";
 import { onJsonLine } from "../../src/system/json-stream.ts";
 
@@ -43,4 +44,9 @@ test("durations add up from their parts, and a bare number is seconds", async ()
   expect(["0", "1.5", " 30s "].map(parseDuration)).toEqual([0, 1500, 30_000]);
   for (const text of ["", "m", "-1s", "1x", "1.2.3", "1m30"])
     expect(() => parseDuration(text)).toThrow(/not a duration/);
+});
+
+test("a table aligns wide characters by the columns that they take", () => {
+  const rows = ["日本語", "e\u0301", "abc"].map((name) => [name, "x"]);
+  expect(table(rows)).toEqual(["日本語  x", "e\u0301       x", "abc     x"]);
 });
