@@ -8,7 +8,6 @@ export type {
   CleanSettings,
   Landing,
   Overdue,
-  Packet,
   Preview,
   Reservation,
   ReserveSettings,
@@ -17,7 +16,7 @@ export type {
   SteerReceipt,
 } from "../core/protocol/api.ts";
 export type { NodeListing } from "../core/protocol/cluster.ts";
-export type { Fleet, RunRow, Trends } from "../core/protocol/fleet.ts";
+export type { Fleet, Trends } from "../core/protocol/fleet.ts";
 export type {
   AgentListing,
   Check,
@@ -31,24 +30,8 @@ export type {
   Presets,
   ServiceStatus,
 } from "../core/protocol/setup.ts";
-export type { Budget } from "../core/run/budget.ts";
 export type { RunEvent } from "../core/run/events.ts";
-export type { Report } from "../core/run/report.ts";
-export type {
-  AskingRun,
-  Change,
-  EndedRun,
-  EndReason,
-  ModelUse,
-  Outcome,
-  QueuedRun,
-  Run,
-  RunningRun,
-  RunProcess,
-  ThinkingLevel,
-  Usage,
-  Verification,
-} from "../core/run/run.ts";
+export type { AskingRun, EndedRun, QueuedRun, Run, RunningRun, RunProcess } from "../core/run/run.ts";
 export type { BenchOptions, BenchResult } from "./bench.ts";
 export type { Deputy, EventOptions, MapOptions, RunOptions, RunRef, WaitOptions } from "./deputy.ts";
 export type { ConnectOptions };
