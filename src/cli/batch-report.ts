@@ -1,16 +1,17 @@
-import { inParallel } from "../client/in-parallel.ts";
+import pMap from "p-map";
 import type { Batch, Deputy, Run } from "../client/index.ts";
-import { byUrgency, detailOf, formatCost, standingOf, tallyOf } from "../core/text/describe-run.ts";
+import { byUrgency, detailOf, formatCost, type ListedStatus, standingOf, tallyOf } from "../core/text/describe-run.ts";
 import { formatDuration } from "../core/text/duration.ts";
 import { table } from "../core/text/table.ts";
 import { oneLine, plural } from "../core/text/text.ts";
-import { EXIT, note, print, printJson, printText, warn } from "./output.ts";
+import { EXIT, exitCodeOf, note, print, printJson, printText, warn } from "./output.ts";
 import type { WaitFlags } from "./results.ts";
 
 const WAITING_AT_ONCE = 128;
 const BAR_WIDTH = 30;
-/** A longer table leaves out the runs that are done. */
+/** A longer table leaves out the runs with a routine status. */
 const MOST_ROWS = 40;
+const ROUTINE: ListedStatus[] = ["done", "queued", "running"];
 
 /** Prints each answer as it comes and keeps only a row of it, so a batch of any size takes little memory. */
 export async function followBatch(
@@ -20,7 +21,13 @@ export async function followBatch(
   signal?: AbortSignal,
 ): Promise<void> {
   const began = Date.now();
-  const rows = refused.map(({ file, error }) => ({ file, standing: "not started", id: "", cost: 0, detail: error }));
+  const rows = refused.map(({ file, error }) => ({
+    file,
+    status: "not started" as ListedStatus,
+    id: "",
+    cost: 0,
+    detail: error,
+  }));
   const total = ids.length + refused.length;
   const whole: Run[] = [];
   const warnings = new Set<string>();
@@ -38,10 +45,10 @@ export async function followBatch(
     if (signal?.aborted) cancel();
     else signal?.addEventListener("abort", cancel);
   });
-  await inParallel(ids, WAITING_AT_ONCE, async (id, place) => {
+  const collect = async (id: string, place: number): Promise<void> => {
     const run = await deputy.wait(id, { timeoutMs: began + timeout - Date.now() });
     const file = run.file ?? id;
-    rows.push({ file, standing: standingOf(run), id, cost: run.usage.cost, detail: detailOf(run) ?? changesOf(run) });
+    rows.push({ file, status: standingOf(run), id, cost: run.usage.cost, detail: detailOf(run) ?? changesOf(run) });
     cost += run.usage.cost;
     hasChanges ||= standingOf(run) === "done" && run.unapplied === true;
     for (const warning of warnings.size < 20 ? run.warnings : []) warnings.add(warning);
@@ -52,26 +59,25 @@ export async function followBatch(
       printText(run.text);
     }
     showBar(true);
-  });
+  };
+  await pMap(ids, collect, { concurrency: WAITING_AT_ONCE });
   if (signal?.aborted) await cancelling;
   showBar(false);
 
-  const standings = rows.map(({ standing }) => standing);
-  const goesOn = standings.some((standing) => /queued|running|asking/.test(standing));
-  process.exitCode = goesOn ? EXIT.stillGoing : standings.every((one) => one === "done") ? EXIT.done : EXIT.notDone;
+  const statuses = rows.map(({ status }) => status);
+  process.exitCode = exitCodeOf(statuses);
   if (json) {
     printJson([...whole, ...refused.map((one) => ({ ...one, batch: name, state: "ended", outcome: "failed" }))]);
     return;
   }
   warn(warnings);
   const shown = rows
-    .filter(({ standing }) => total <= MOST_ROWS || !/done|queued|running/.test(standing))
-    .sort((a, b) => byUrgency(a.standing, b.standing) || a.file.localeCompare(b.file))
-    .map((row) => [oneLine(row.file, 60), row.standing, row.id, formatCost(row.cost), row.detail]);
-  const lines = shown.length > 0 ? table([["FILE", "OUTCOME", "RUN", "COST", ""], ...shown]) : [];
-  process.stderr.write(lines.map((line) => `${line}\n`).join(""));
-  note(`${name}: ${tallyOf(standings)} · ${formatCost(cost)} · ${formatDuration(Date.now() - began)}`, "bold");
-  if (goesOn) note(`The work goes on: deputy wait ${name}`);
+    .filter(({ status }) => total <= MOST_ROWS || !ROUTINE.includes(status))
+    .sort((a, b) => byUrgency(a.status, b.status) || a.file.localeCompare(b.file))
+    .map((row) => [oneLine(row.file, 60), row.status, row.id, formatCost(row.cost), row.detail]);
+  if (shown.length > 0) print(table([["FILE", "OUTCOME", "RUN", "COST", ""], ...shown]), process.stderr);
+  note(`${name}: ${tallyOf(statuses)} · ${formatCost(cost)} · ${formatDuration(Date.now() - began)}`, "bold");
+  if (process.exitCode === EXIT.stillGoing) note(`The work goes on: deputy wait ${name}`);
   else if (hasChanges) note(`To see and take the changes: deputy diff ${name}, deputy apply ${name}`);
 }
 

@@ -2,6 +2,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { getNodeValue } from "jsonc-parser";
+import { parse as parseToml } from "smol-toml";
 import { DeputyError } from "../core/errors.ts";
 import { parseJsonc } from "../core/text/jsonc.ts";
 import { withProperty } from "./jsonc-edit.ts";
@@ -42,12 +43,8 @@ const envFlags = (env: Record<string, string>): string[] =>
 
 /** `codex mcp add` replaces a server's whole table. */
 function checkNothingIsLost(path: string, launch: Launch): void {
-  const tables = readFileSync(path, "utf8")
-    .split(/^(?=\s*\[)/m)
-    .filter((table) => /^\s*\[mcp_servers\.deputy(?!\.env\])[.\]]/.test(table));
-  const keys = tables
-    .flatMap((table) => table.match(/^\s*(?!(command|args|env)\b)\w+(?=\s*=)/gm) ?? [])
-    .map((key) => key.trim());
+  const entry = Object(parseToml(readFileSync(path, "utf8")).mcp_servers)[NAME] ?? {};
+  const keys = Object.keys(entry).filter((key) => !Object.hasOwn(launch, key));
   if (keys.length > 0) {
     const cure = `Set ${JSON.stringify(launch)} there by hand, or first run this with --remove.`;
     throw new DeputyError(`Codex would drop your ${keys.join(", ")} from Deputy's entry in ${path}. ${cure}`);

@@ -1,5 +1,5 @@
 import type { RunEvent } from "../core/run/events.ts";
-import type { Change, Run, RunProcess } from "../core/run/run.ts";
+import type { Run, RunProcess } from "../core/run/run.ts";
 import { eventText } from "../core/text/describe-event.ts";
 import {
   detailOf,
@@ -74,15 +74,11 @@ export function runDetails(run: Run, processes: RunProcess[]): string[] {
       "process",
       `${pid} ${state} for ${formatDuration(ageMs)}: ${oneLine(command, 200)}`,
     ]),
-    ...evidenceOf(run),
+    ...evidenceOf(run).map(({ label, value }) => [label, value]),
     ["folder", run.folder],
     ...run.warnings.map((warning) => ["warning", warning]),
   ];
   return fields(rows);
-}
-
-export function describeChange({ path, status }: Change): string {
-  return `${status.padEnd(8)} ${oneLine(path)}`;
 }
 
 export function describeEvent(event: RunEvent): string[] {

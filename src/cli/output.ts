@@ -1,9 +1,16 @@
 import { styleText } from "node:util";
 import type { Run } from "../core/run/run.ts";
+import type { ListedStatus } from "../core/text/describe-run.ts";
 import { table } from "../core/text/table.ts";
 import { oneLine, stripControls } from "../core/text/text.ts";
 
 export const EXIT = { done: 0, notDone: 1, usage: 2, stillGoing: 124 } as const;
+
+export function exitCodeOf(statuses: ListedStatus[]): number {
+  if (statuses.some((status) => status === "queued" || status === "running" || status === "asking"))
+    return EXIT.stillGoing;
+  return statuses.every((status) => status === "done") ? EXIT.done : EXIT.notDone;
+}
 
 export type Colour = "green" | "yellow" | "red" | "cyan" | "dim" | "bold";
 
@@ -16,13 +23,9 @@ export function paint(colour: Colour, text: string, stream: NodeJS.WriteStream =
 }
 
 /** For lines that Deputy has composed, and whose foreign parts are already inert. */
-export function print(lines: string | string[]): void {
-  process.stdout.write(
-    [lines]
-      .flat()
-      .map((line) => `${line}\n`)
-      .join(""),
-  );
+export function print(output: string | string[], stream: NodeJS.WriteStream = process.stdout): void {
+  const lines = [output].flat();
+  if (lines.length > 0) stream.write(`${lines.join("\n")}\n`);
 }
 
 /** Whatever reads it, a terminal or another agent, gets no control codes. JSON has the text exactly. */
@@ -32,18 +35,14 @@ export function printText(text: string): void {
 
 export function printJson(value: unknown, indent = 2): void {
   // JSON leaves the C1 controls as they are, and terminals obey some of them.
-  print(
-    JSON.stringify(value, null, indent).replace(
-      /[\u007f-\u009f]/g,
-      (code) => `\\u00${code.charCodeAt(0).toString(16)}`,
-    ),
-  );
+  const json = JSON.stringify(value, null, indent);
+  print(json.replace(/[\u007f-\u009f]/g, (code) => `\\u00${code.charCodeAt(0).toString(16)}`));
 }
 
 /** One line on stderr. */
 export function note(text: string, colour?: Colour): void {
   const line = oneLine(text, 2000);
-  process.stderr.write(`${colour ? paint(colour, line, process.stderr) : line}\n`);
+  print(colour ? paint(colour, line, process.stderr) : line, process.stderr);
 }
 
 export function warn(warnings: Iterable<string>): void {

@@ -9,25 +9,21 @@ export async function dryRun(
   json: boolean | undefined,
 ): Promise<void> {
   const { pid } = await deputy.serviceStatus();
-  printPreview(await getPreview().finally(() => pid ?? deputy.stopService({ onlyIfIdle: true })), json);
+  const preview = await getPreview().finally(async () => {
+    if (pid === null) await deputy.stopService({ onlyIfIdle: true });
+  });
+  if (json) printJson(preview);
+  else printPreview(preview);
 }
 
-function printPreview(preview: Preview, json: boolean | undefined): void {
-  if (json) {
-    printJson(preview);
-    return;
-  }
+function printPreview(preview: Preview): void {
   warn(preview.warnings);
+  const limits = Object.entries(preview.budget).map(([limit, amount]) => `${limit} ${amount}`);
   const rows = [
     ["agent", preview.agent],
     ["model", preview.thinking ? `${preview.model}:${preview.thinking}` : preview.model],
     ["then", preview.fallbacks.join(", ")],
-    [
-      "budget",
-      Object.entries(preview.budget)
-        .map(([limit, amount]) => `${limit} ${amount}`)
-        .join(", "),
-    ],
+    ["budget", limits.join(", ")],
     ["pool", preview.pool ?? ""],
     ["tools", preview.tools.join(", ") || "none"],
     ["folder", preview.cwd],

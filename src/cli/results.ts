@@ -4,7 +4,7 @@ import { evidenceOf, leftModelsOf, standingOf, summaryOf } from "../core/text/de
 import { stripControls } from "../core/text/text.ts";
 import { colourOf } from "./describe.ts";
 import { withLiveTable } from "./live-table.ts";
-import { EXIT, type JsonFlag, note, print, printJson, printText, warn } from "./output.ts";
+import { exitCodeOf, type JsonFlag, note, print, printJson, printText, warn } from "./output.ts";
 
 export interface WaitFlags extends JsonFlag {
   timeout?: number;
@@ -22,8 +22,8 @@ export function reportResults(result: Run | Run[], { json }: JsonFlag, alreadyWa
     if (run.state === "ended" && run.textIsPartial) note("The text above is partial.", "yellow");
     for (const { exitCode, tail } of run.verification)
       if (exitCode !== 0) process.stderr.write(`${stripControls(tail).trimEnd()}\n`);
-    for (const [label, value] of evidenceOf(run))
-      note(`${label}: ${value}`, label === "untrue" || label === "failed" ? "red" : undefined);
+    for (const { label, value, tone } of evidenceOf(run))
+      note(`${label}: ${value}`, tone === "error" ? "red" : undefined);
     if (run.unapplied) note(`To take the changes: deputy apply ${labelOf(run)}`);
     if (run.state === "asking") printText(run.question);
     if (run.state === "asking") note(`The worker asks this. To answer: deputy steer ${labelOf(run)} "…"`, "yellow");
@@ -33,8 +33,7 @@ export function reportResults(result: Run | Run[], { json }: JsonFlag, alreadyWa
 
   const going = runs.filter((run) => run.state !== "ended");
   if (going.length > 0) note(`The work goes on: deputy wait ${going.map(labelOf).join(" ")}`);
-  const failed = runs.some((run) => run.state === "ended" && run.outcome !== "done");
-  process.exitCode = going.length > 0 ? EXIT.stillGoing : failed ? EXIT.notDone : EXIT.done;
+  process.exitCode = exitCodeOf(runs.map(standingOf));
 }
 
 /** Ctrl-C aborts the signal. A second one leaves at once. Other signals end this process and not its runs. */

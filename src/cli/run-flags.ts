@@ -25,16 +25,18 @@ export type RunFlags = StartFlags &
   Omit<RunSettings, "tools" | "rewrite"> & { tools?: string[] | false; dryRun?: boolean };
 
 export function withRunOptions(command: Command): Command {
+  // Commander keeps both flags in one value, so it cannot tell that both were given.
+  const toolFlags = new Set<string>();
   const withOwn = command
     .option("--agent <name>", "who does it (default: general)")
     .addOption(modelOption())
     .addOption(thinkingOption())
     .option("--tools <a,b>", "replace the agent's tools, or change them with +name and -name", (list) => [list])
     .option("--no-tools", "text in, text out")
+    .on("option:tools", () => toolFlags.add("--tools"))
+    .on("option:no-tools", () => toolFlags.add("--no-tools"))
     .hook("preAction", () => {
-      if (process.argv.includes("--no-tools") && process.argv.some((arg) => /^--tools(=|$)/.test(arg))) {
-        throw new DeputyError("--tools and --no-tools contradict each other. Give one.");
-      }
+      if (toolFlags.size > 1) throw new DeputyError("--tools and --no-tools contradict each other. Give one.");
     })
     .option("--cwd <dir>", "the folder to work in")
     .addOption(envOption())
@@ -67,14 +69,8 @@ export function connectAsShell(): Deputy {
 
 type Settings<Flags> = Omit<Flags, "bg" | "timeout" | "json" | "maxTime" | "maxSilence"> & Budget;
 
-export function settingsOf<Flags extends StartFlags>({
-  bg,
-  timeout,
-  json,
-  maxTime,
-  maxSilence,
-  ...rest
-}: Flags): Settings<Flags> {
+export function settingsOf<Flags extends StartFlags>(flags: Flags): Settings<Flags> {
+  const { bg, timeout, json, maxTime, maxSilence, ...rest } = flags;
   return { ...rest, maxTimeMs: maxTime, maxSilenceMs: maxSilence };
 }
 

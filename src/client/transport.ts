@@ -20,7 +20,13 @@ const CONNECTION_LOST = ["ECONNRESET", "EPIPE", "EAGAIN", "ENOTCONN"];
 /** How long a service may stay out of reach, which covers a handover that waits for running commands. */
 const PATIENCE_MS = 30_000;
 
-export interface SendOptions {
+export class ServiceNotRunningError extends DeputyError {
+  constructor() {
+    super("The service is not running.", "service");
+  }
+}
+
+interface SendOptions {
   signal?: AbortSignal;
   /** What to return where no service runs, instead of starting one. */
   otherwise?: unknown;
@@ -75,7 +81,7 @@ export class Transport {
         const code = codeOf(error) ?? "";
         if (NOBODY_LISTENS.includes(code)) {
           if ("otherwise" in options) return options.otherwise as T;
-          if (!this.#startsService) throw new DeputyError("The service is not running.", "service");
+          if (!this.#startsService) throw new ServiceNotRunningError();
           await this.#launch();
         } else if (!CONNECTION_LOST.includes(code)) {
           throw error instanceof DeputyError

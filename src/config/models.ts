@@ -14,7 +14,7 @@ export interface WantedModels {
   defaultThinking?: ThinkingLevel;
 }
 
-export interface ModelSource {
+interface ModelSource {
   model?: string;
   thinking?: ThinkingLevel;
   fallbackModels?: string | string[];

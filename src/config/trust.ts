@@ -24,15 +24,10 @@ export function isTrusted(folder: string, agentDir: string): boolean {
 
 /** The main checkout of a linked worktree. The repository must name the worktree too, or any folder could claim it. */
 function mainCheckoutOf(root: string): string | undefined {
-  const follow = (from: string, file: string): string =>
-    realpathSync(
-      resolve(
-        from,
-        readFileSync(join(from, file), "utf8")
-          .replace(/^gitdir:/, "")
-          .trim(),
-      ),
-    );
+  const follow = (folder: string, file: string): string => {
+    const target = readFileSync(join(folder, file), "utf8").replace(/^gitdir:/, "");
+    return realpathSync(resolve(folder, target.trim()));
+  };
   try {
     const gitDir = follow(root, ".git");
     const commonDir = dirname(dirname(gitDir));

@@ -5,6 +5,7 @@ import { createServer, type IncomingMessage, type ServerResponse } from "node:ht
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { connect } from "../client/index.ts";
+import { ServiceNotRunningError } from "../client/transport.ts";
 import { DeputyError, isUsageError, messageOf } from "../core/errors.ts";
 import { readBounded } from "../system/attachments.ts";
 import { packageRoot } from "../system/locations.ts";
@@ -63,7 +64,8 @@ export async function serveDashboard(port: number): Promise<{ url: string; openO
       return send(200, "application/json", JSON.stringify(await route({ run, search, text })));
     } catch (error) {
       const status = isUsageError(error) ? 400 : 503;
-      return send(status, "application/json", JSON.stringify({ error: messageOf(error) }));
+      const isServiceStopped = error instanceof ServiceNotRunningError || undefined;
+      return send(status, "application/json", JSON.stringify({ error: messageOf(error), isServiceStopped }));
     }
   }
 

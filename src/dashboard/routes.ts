@@ -1,5 +1,5 @@
+import pMap from "p-map";
 import { applyOne, RECEIPTS } from "../client/delegate/delegator.ts";
-import { inParallel } from "../client/in-parallel.ts";
 import { connect, type Deputy } from "../client/index.ts";
 import { DeputyError } from "../core/errors.ts";
 import type { Trends } from "../core/protocol/fleet.ts";
@@ -35,7 +35,7 @@ interface Query {
   text: string;
 }
 
-export type Routes = Record<string, (query: Query) => Promise<unknown>>;
+type Routes = Record<string, (query: Query) => Promise<unknown>>;
 
 /** An open page must not undo `deputy service stop`, so what it asks for again and again goes through `onlooker`. */
 export function routesOf(deputy: Deputy, onlooker: Deputy): Routes {
@@ -43,15 +43,15 @@ export function routesOf(deputy: Deputy, onlooker: Deputy): Routes {
 
   async function coursesOf(ids: string[]): Promise<Record<string, Course>> {
     if (builders.size > MOST_COURSES) builders.clear();
-    const courses: Record<string, Course> = {};
-    const known = await onlooker.glance({ runs: ids });
-    await inParallel(known, READING_AT_ONCE, async ({ id }) => {
-      const builder = builders.get(id) ?? new CourseBuilder();
-      builders.set(id, builder);
-      for await (const event of onlooker.events(id, { after: builder.seq, follow: false })) builder.add(event);
-      courses[id] = builder.course;
-    });
-    return courses;
+    const runs = await onlooker.glance({ runs: ids });
+    return Object.fromEntries(await pMap(runs, readTimeline, { concurrency: READING_AT_ONCE }));
+  }
+
+  async function readTimeline({ id }: Run): Promise<[id: string, Course]> {
+    const builder = builders.get(id) ?? new CourseBuilder();
+    builders.set(id, builder);
+    for await (const event of onlooker.events(id, { after: builder.seq, follow: false })) builder.add(event);
+    return [id, builder.course];
   }
 
   async function transcriptOf(run: string, after: number): Promise<Transcript> {

@@ -12,7 +12,7 @@ import { DEMO_FILES, DEMO_STEPS } from "./steps.ts";
 /** Slow enough to watch. */
 const THINKING_MS = 500;
 
-export interface DemoProject {
+interface DemoProject {
   deputy: Deputy;
   repository: string;
   strike(): Promise<void>;

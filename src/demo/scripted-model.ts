@@ -3,7 +3,7 @@ import { createServer, type IncomingHttpHeaders, type ServerResponse } from "nod
 import type { AddressInfo } from "node:net";
 import { json } from "node:stream/consumers";
 
-export interface ChatMessage {
+interface ChatMessage {
   role: string;
   content?: string | { type: string; text?: string }[] | null;
 }
@@ -34,7 +34,7 @@ export type ModelReply =
 /** Undefined leaves the response to the script. */
 export type Script = (request: ModelRequest) => ModelReply | undefined | Promise<ModelReply | undefined>;
 
-export interface ScriptedModel {
+interface ScriptedModel {
   /** An entry for the `providers` of Pi's `models.json`. */
   provider(models: (string | object)[], apiKey?: string): object;
   close(): void;
@@ -64,11 +64,8 @@ export async function startScriptedModel(script: Script): Promise<ScriptedModel>
   };
 }
 
-function readConversation({
-  model,
-  messages,
-  tools = [],
-}: ModelRequest["body"]): Omit<ModelRequest, "headers" | "body" | "response"> {
+function readConversation(body: ModelRequest["body"]): Omit<ModelRequest, "headers" | "body" | "response"> {
+  const { model, messages, tools = [] } = body;
   const textsOf = (...roles: string[]): string[] =>
     messages
       .filter(({ role }) => roles.includes(role))

@@ -19,7 +19,7 @@ test("counts the quantity", () => assert.equal(total([{ cents: 250, quantity: 3 
 `,
 };
 
-export interface DemoStep {
+interface DemoStep {
   name: string;
   agent: string;
   task: string;

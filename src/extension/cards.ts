@@ -2,7 +2,7 @@ import { type ExtensionAPI, getMarkdownTheme, type Theme } from "@earendil-works
 import { Box, type Component, Markdown } from "@earendil-works/pi-tui";
 import type { Delegated } from "../client/delegate/delegator.ts";
 import { abridged, type Run } from "../core/run/run.ts";
-import { byUrgency, evidenceOf, standingOf, tallyOf } from "../core/text/describe-run.ts";
+import { evidenceOf, sortByUrgency, standingOf, tallyOf } from "../core/text/describe-run.ts";
 import { oneLine, stripControls } from "../core/text/text.ts";
 import { bylineOf, headlineOf, labelFor, linesOf, spread, wrap } from "./style.ts";
 
@@ -49,13 +49,12 @@ export function registerCards(pi: ExtensionAPI): void {
   );
 }
 
-export function drawCard(
-  { runs, notes, isQuiet: isHushed }: Card,
-  expanded: boolean,
-  theme: Theme,
-  hints: Hints,
-): Component {
-  const sorted = runs.toSorted((a, b) => byUrgency(standingOf(a), standingOf(b)));
+export function drawCard(card: Card, expanded: boolean, theme: Theme, hints: Hints): Component {
+  const { runs, notes } = card;
+  const sorted = sortByUrgency(runs);
+  const statuses = runs.map((run) =>
+    run.state === "queued" || run.state === "running" ? "going on" : standingOf(run),
+  );
   return linesOf((width) => {
     let isFolded = false;
     const fold = <T>(items: readonly T[], count: number): readonly T[] => {
@@ -66,32 +65,28 @@ export function drawCard(
       // A card stays as it is, so it does not say what a run is doing just now.
       if (run.state === "queued" || run.state === "running")
         return [spread(`→ ${labelFor(run, theme)}`, theme.fg("dim", `in the background · ${run.id}`), width)];
-      const isQuiet = standingOf(run) === "done" && (isHushed || runs.length > 1);
+      const isQuiet = standingOf(run) === "done" && (card.isQuiet || runs.length > 1);
       const body = [...evidenceLines(run, theme, expanded), ...answerLines(run, width - 2)];
       const shown = fold(body, isQuiet ? 0 : FOLDED_LINES).map((line) => `  ${line}`);
       const byline = isQuiet && !expanded ? [] : [bylineOf(run, theme, width)];
       return [headlineOf(run, theme, width), ...byline, ...shown];
     };
+    const noteLines = notes.flatMap((note) => wrap(note, width));
     const lines = [
-      ...fold(
-        notes.flatMap((note) => wrap(note, width)),
-        FOLDED_LINES,
-      ),
-      ...(runs.length > 1
-        ? [theme.bold(tallyOf(runs.map((run) => standingOf(run).replace(/queued|running/, "going on"))))]
-        : []),
+      ...fold(noteLines, FOLDED_LINES),
+      ...(runs.length > 1 ? [theme.bold(tallyOf(statuses))] : []),
       ...fold(sorted, FOLDED_RUNS).flatMap(drawRun),
     ];
-    return isFolded && !isHushed ? [...lines, hints.keyHint("app.tools.expand", "to expand")] : lines;
+    return isFolded && !card.isQuiet ? [...lines, hints.keyHint("app.tools.expand", "to expand")] : lines;
   });
 }
 
 function evidenceLines(run: Run, theme: Theme, withWarnings: boolean): string[] {
-  const warnings = withWarnings ? run.warnings.map((warning) => ["warning", warning]) : [];
-  return [...evidenceOf(run), ...warnings].map(([label = "", value = ""]) => {
-    const colour = label === "failed" || label === "untrue" ? "error" : label === "passed" ? "success" : "dim";
-    return `${theme.fg(colour, label)} ${oneLine(value)}`;
-  });
+  const evidence = evidenceOf(run).map(
+    ({ label, value, tone }) => `${theme.fg(tone ?? "dim", label)} ${oneLine(value)}`,
+  );
+  const warnings = withWarnings ? run.warnings : [];
+  return [...evidence, ...warnings.map((warning) => `${theme.fg("dim", "warning")} ${oneLine(warning)}`)];
 }
 
 function answerLines(run: Run, width: number): readonly string[] {

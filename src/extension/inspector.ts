@@ -100,10 +100,10 @@ class Inspector implements Component {
     const page = this.#view ? this.#height - 2 : Math.floor(this.#height / 2);
     const steps = { up: -1, k: -1, down: 1, j: 1, pageUp: -page, pageDown: page, home: -Infinity, end: Infinity };
     if (Object.hasOwn(steps, key)) this.#move(steps[key as keyof typeof steps]);
-    else if (/^(escape|q|left|ctrl\+c)$/.test(key)) {
+    else if (["escape", "q", "left", "ctrl+c"].includes(key)) {
       if (this.#view) this.#view = undefined;
       else this.#close();
-    } else if (run && /^(enter|right|d)$/.test(key)) {
+    } else if (run && ["enter", "right", "d"].includes(key)) {
       this.#view ??= new RunView(run.id);
       if (key === "d") this.#view.toggleDiff();
       void this.#refresh();
@@ -195,10 +195,6 @@ class Inspector implements Component {
 }
 
 function actionsFor(run: Run): Record<string, string> {
-  if (run.state === "ended")
-    return {
-      s: "continue",
-      ...(run.unapplied && { a: "apply" }),
-    };
+  if (run.state === "ended") return { s: "continue", ...(run.unapplied && { a: "apply" }) };
   return { s: run.state === "asking" ? "answer" : "steer", ...(run.state !== "queued" && { w: "wrap" }), c: "cancel" };
 }

@@ -1,6 +1,6 @@
 import type { ExtensionAPI, Theme } from "@earendil-works/pi-coding-agent";
 import { getKeybindings, isKeyRelease, matchesKey, type TUI } from "@earendil-works/pi-tui";
-import { byUrgency, formatCost, standingOf, tallyOf } from "../core/text/describe-run.ts";
+import { formatCost, sortByUrgency, standingOf, tallyOf } from "../core/text/describe-run.ts";
 import { openInspector } from "./inspector.ts";
 import type { ParentSession } from "./parent-session.ts";
 import { bylineOf, headlineOf, linesOf, spread } from "./style.ts";
@@ -39,9 +39,7 @@ function promptHasFocus(screen: TUI): boolean {
 
 function draw({ live: runs, commands }: ParentSession, theme: Theme, width: number, rows: number): string[] {
   if (runs.length === 0) return [];
-  const shown = runs
-    .toSorted((a, b) => byUrgency(standingOf(a), standingOf(b)))
-    .slice(0, Math.min(MOST_SHOWN, Math.ceil(rows / 8)));
+  const shown = sortByUrgency(runs).slice(0, Math.min(MOST_SHOWN, Math.ceil(rows / 8)));
   const cost = formatCost(runs.reduce((sum, run) => sum + run.usage.cost, 0));
   const title = `${theme.fg("accent", theme.bold("Deputy"))} ${tallyOf(runs.map(standingOf))} · ${cost}`;
   return [

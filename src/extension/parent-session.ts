@@ -162,15 +162,8 @@ export class ParentSession {
     const content = answerText({ notes: [lead], jobs, unstarted: [] }, NOTICE_BYTES);
     const wakes = news.some((run) => !books.isUsers(run) && !(run.state === "ended" && run.outcome === "cancelled"));
     books.settle(news);
-    this.#pi.sendMessage<Card>(
-      {
-        customType: CARD,
-        content,
-        display: true,
-        details: { runs: news, notes: [], isQuiet: !news.some((run) => books.isUsers(run)) },
-      },
-      { triggerTurn: wakes },
-    );
+    const details = { runs: news, notes: [], isQuiet: !news.some((run) => books.isUsers(run)) };
+    this.#pi.sendMessage<Card>({ customType: CARD, content, display: true, details }, { triggerTurn: wakes });
   }
 }
 

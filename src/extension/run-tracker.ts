@@ -1,5 +1,5 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { NO_USAGE, type Run, type Usage } from "../core/run/run.ts";
+import { addUsage, NO_USAGE, type Run, type Usage } from "../core/run/run.ts";
 
 const ENTRY = "deputy-runs";
 
@@ -60,71 +60,59 @@ export class RunTracker {
 
   /** What another caller's run had cost before this one took it up is not billed here. */
   adopt(runs: Run[], byUser: boolean): void {
-    this.#write(runs, (run, account) => ({
-      billed: run.attempt > 1 ? usageByModel(run) : {},
-      ...account,
-      open: true,
-      byUser,
-    }));
-  }
-
-  /** For runs that were cleaned away. */
-  close(ids: string[]): void {
     this.#write(
-      ids.map((id) => ({ id })),
-      () => ({ open: false, billed: {} }),
-    );
-  }
-
-  /** The parent now knows how these runs stand, and pays for what they have used since it last did. */
-  settle(runs: Run[]): void {
-    const changed = runs.filter((run) => {
-      const account = this.#accounts.get(run.id);
-      const isSame = JSON.stringify(account?.billed) === JSON.stringify(usageByModel(run));
-      return account && !(isSame && account.heard === (newsOf(run) ?? account.heard));
-    });
-    for (const [name, uses] of Map.groupBy(this.#unbilled(changed), ({ model }) => model)) {
-      const sum = (key: keyof Usage): number => uses.reduce((total, { owed }) => total + owed(key), 0);
-      const tokens = {
-        input: sum("input"),
-        output: sum("output"),
-        cacheRead: sum("cacheRead"),
-        cacheWrite: sum("cacheWrite"),
-      };
-      const totalTokens = Object.values(tokens).reduce((a, b) => a + b);
-      const cost = { input: 0, output: 0, cacheRead: 0, cacheWrite: 0, total: sum("cost") };
-      const [provider = "", ...model] = name.split("/");
-      if (totalTokens > 0 || cost.total > 0)
-        this.#pi.appendUsage({
-          kind: "subagent",
-          provider,
-          model: model.join("/"),
-          usage: { ...tokens, totalTokens, cost },
-        });
-    }
-    this.#write(changed, (run, account) => ({
-      ...account,
-      heard: newsOf(run) ?? account?.heard,
-      open: run.state !== "ended",
-      billed: usageByModel(run),
-    }));
-  }
-
-  #unbilled(runs: Run[]): { model: string; owed(key: keyof Usage): number }[] {
-    return runs.flatMap((run) =>
-      run.models.map(({ model, usage }) => {
-        const paid = this.#accounts.get(run.id)?.billed[model] ?? NO_USAGE;
-        return { model, owed: (key: keyof Usage) => Math.max(0, usage[key] - paid[key]) };
+      runs.map((run) => {
+        const billed = run.attempt > 1 ? usageByModel(run) : {};
+        return [run.id, { billed, ...this.#accounts.get(run.id), open: true, byUser }];
       }),
     );
   }
 
-  #write<R extends { id: string }>(runs: R[], update: (run: R, account: Account | undefined) => Account): void {
-    if (runs.length === 0) return;
-    const accounts = Object.fromEntries(runs.map((run) => [run.id, update(run, this.#accounts.get(run.id))]));
-    for (const [id, account] of Object.entries(accounts)) this.#accounts.set(id, account);
-    this.#pi.appendEntry<Entry>(ENTRY, { session: this.#session, accounts });
+  /** For runs that were cleaned away. */
+  close(ids: string[]): void {
+    this.#write(ids.map((id) => [id, { open: false, billed: {} }]));
   }
+
+  /** The parent now knows how these runs stand, and pays for what they have used since it last did. */
+  settle(runs: Run[]): void {
+    const changes: [string, Account][] = [];
+    const unbilled = new Map<string, Usage>();
+    for (const run of runs) {
+      const account = this.#accounts.get(run.id);
+      if (!account) continue;
+      const heard = newsOf(run) ?? account.heard;
+      const billed = usageByModel(run);
+      if (heard === account.heard && JSON.stringify(billed) === JSON.stringify(account.billed)) continue;
+      changes.push([run.id, { ...account, heard, open: run.state !== "ended", billed }]);
+      for (const { model, usage } of run.models)
+        unbilled.set(
+          model,
+          addUsage(unbilled.get(model) ?? NO_USAGE, usageSince(account.billed[model] ?? NO_USAGE, usage)),
+        );
+    }
+    for (const [model, usage] of unbilled) this.#bill(model, usage);
+    this.#write(changes);
+  }
+
+  #bill(name: string, { cost: total, ...tokens }: Usage): void {
+    const totalTokens = Object.values(tokens).reduce((a, b) => a + b);
+    if (totalTokens === 0 && total === 0) return;
+    const [provider = "", ...model] = name.split("/");
+    const usage = { ...tokens, totalTokens, cost: { input: 0, output: 0, cacheRead: 0, cacheWrite: 0, total } };
+    this.#pi.appendUsage({ kind: "subagent", provider, model: model.join("/"), usage });
+  }
+
+  #write(changes: [id: string, Account][]): void {
+    if (changes.length === 0) return;
+    for (const [id, account] of changes) this.#accounts.set(id, account);
+    this.#pi.appendEntry<Entry>(ENTRY, { session: this.#session, accounts: Object.fromEntries(changes) });
+  }
+}
+
+function usageSince(before: Usage, now: Usage): Usage {
+  const added = { ...now };
+  for (const key of Object.keys(NO_USAGE) as (keyof Usage)[]) added[key] = Math.max(0, now[key] - before[key]);
+  return added;
 }
 
 function usageByModel({ models }: Run): Record<string, Usage> {

@@ -57,7 +57,7 @@ export class RunView {
     page.events = this.#events.length;
     page.diff ??= diffLines(this.#patch ?? "", theme, width);
 
-    const evidence = evidenceOf(run).flatMap(([label = "", value = ""]) => labelledLines(label, value, theme, width));
+    const evidence = evidenceOf(run).flatMap(({ label, value }) => labelledLines(label, value, theme, width));
     const lines = this.showsDiff ? page.diff : page.lines.concat(evidence);
     this.#lastTop = Math.max(0, lines.length - height);
     const top = Math.min(this.#top, this.#lastTop);

@@ -1,9 +1,8 @@
 import type { Theme, ThemeColor } from "@earendil-works/pi-coding-agent";
 import { type Component, truncateToWidth, visibleWidth, wrapTextWithAnsi } from "@earendil-works/pi-tui";
 import type { Run } from "../core/run/run.ts";
-import { detailOf, formatCost, type Standing, standingOf } from "../core/text/describe-run.ts";
-import { formatDuration } from "../core/text/duration.ts";
-import { oneLine, plural, stripControls } from "../core/text/text.ts";
+import { describeEffort, detailOf, type Standing, standingOf } from "../core/text/describe-run.ts";
+import { oneLine, stripControls } from "../core/text/text.ts";
 
 const LOOKS: Record<Standing, [mark: string, colour: ThemeColor]> = {
   queued: ["○", "dim"],
@@ -16,8 +15,8 @@ const LOOKS: Record<Standing, [mark: string, colour: ThemeColor]> = {
   failed: ["✗", "error"],
 };
 
-export const colourOf = (run: Run): ThemeColor => LOOKS[standingOf(run)][1];
-export const fit = (line: string, width: number): string => truncateToWidth(line, Math.max(0, width), "…");
+const colourOf = (run: Run): ThemeColor => LOOKS[standingOf(run)][1];
+const fit = (line: string, width: number): string => truncateToWidth(line, Math.max(0, width), "…");
 
 /** Pi stops at a line that is too wide, so each is cut to fit. */
 export function linesOf(draw: (width: number) => readonly string[]): Component {
@@ -51,7 +50,7 @@ export function labelFor({ agent, name, task }: Run, theme: Theme): string {
 
 export function headlineOf(run: Run, theme: Theme, width: number): string {
   const mark = theme.fg(colourOf(run), LOOKS[standingOf(run)][0]);
-  const figures = [plural(run.turns, "turn"), formatDuration(run.elapsedMs), formatCost(run.usage.cost)].join(" · ");
+  const figures = describeEffort(run.turns, run.elapsedMs, run.usage.cost);
   return spread(`${mark} ${labelFor(run, theme)}`, theme.fg("dim", figures), width);
 }
 

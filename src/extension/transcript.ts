@@ -16,6 +16,7 @@ const COLOURS: Record<string, ThemeColor> = {
   failed: "error",
   error: "error",
 };
+const DIFF_COLOURS: Record<string, ThemeColor> = { "+": "toolDiffAdded", "-": "toolDiffRemoved" };
 
 export function labelledLines(label: string, text: string, theme: Theme, width: number): string[] {
   const isOutput = label === "result" || label === "failed";
@@ -36,11 +37,7 @@ export function diffLines(patch: string, theme: Theme, width: number): string[] 
     .split("\n")
     .filter((line) => !/^(index |--- (a\/|\/dev)|\+\+\+ (b\/|\/dev))/.test(line))
     .flatMap((line) => {
-      const colour = line.startsWith("+")
-        ? "toolDiffAdded"
-        : line.startsWith("-")
-          ? "toolDiffRemoved"
-          : "toolDiffContext";
+      const colour = DIFF_COLOURS[line.charAt(0)] ?? "toolDiffContext";
       return wrap(line, width).map((part) => (line.startsWith("diff ") ? theme.bold(part) : theme.fg(colour, part)));
     });
 }

@@ -1,12 +1,12 @@
 import { join } from "node:path";
-import { clipBytes, type Job, wordsOf } from "../client/delegate/answer.ts";
+import { clipBytes, countTasks, type Job, wordsOf } from "../client/delegate/answer.ts";
 import type { Delegated } from "../client/delegate/delegator.ts";
 import { ANSWER_FILE } from "../core/run/run.ts";
-import { byUrgency, standingOf, tallyOf } from "../core/text/describe-run.ts";
+import { sortByUrgency } from "../core/text/describe-run.ts";
 import { clip, stripControls } from "../core/text/text.ts";
 
 /** A result has a text and a structured form, and the two together stay under 10 KB. */
-export const FORM_BYTES = 4900;
+const FORM_BYTES = 4900;
 
 const jsonBytes = (value: unknown): number => Buffer.byteLength(JSON.stringify(value));
 
@@ -19,7 +19,7 @@ export function fitted<T>(draft: (size: number) => T): T {
 
 /** Says all that the text does, for clients that show their model only this. */
 export function structuredOf({ jobs, notes, unstarted, isBatch }: Delegated): Record<string, unknown> {
-  const sorted = jobs.toSorted((a, b) => byUrgency(standingOf(a), standingOf(b)));
+  const sorted = sortByUrgency(jobs);
   const live = jobs.filter((job) => job.state !== "ended").map((job) => job.id);
   const advice = [
     ...notes,
@@ -33,17 +33,12 @@ export function structuredOf({ jobs, notes, unstarted, isBatch }: Delegated): Re
     if (!sorted[0]) return { note };
     if (!isBatch) return { ...briefOf(sorted[0], size), note };
     const shown = sorted.slice(0, Math.ceil(size / 150));
+    const others = sorted.slice(shown.length, 200).map(({ id }) => id);
     return {
-      summary: tallyOf([...jobs.map(standingOf), ...unstarted.map(() => "not started")]),
+      summary: countTasks(jobs, unstarted),
       jobId: live.slice(0, 200).join() || undefined,
       runs: shown.map((job) => briefOf(job, size / shown.length)),
-      others:
-        sorted.length > shown.length
-          ? sorted
-              .slice(shown.length, 200)
-              .map(({ id }) => id)
-              .join()
-          : undefined,
+      others: others.join() || undefined,
       note,
     };
   });

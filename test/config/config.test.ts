@@ -21,6 +21,14 @@ test("comments, trailing commas and an empty file are fine", () => {
   expect(parseConfig(" // nothing yet\n", "c.json")).toEqual({});
 });
 
+test("picopi's spellings become Deputy's, which win", () => {
+  const agents = { a: { timeout: 2 }, b: { timeout: 2, maxSilenceMs: 7 } };
+  expect(parseConfig(JSON.stringify({ hardTimeoutMs: 5, agents }), "c.json")).toEqual({
+    budget: { maxTimeMs: 5 },
+    agents: { a: { maxSilenceMs: 2000 }, b: { maxSilenceMs: 7 } },
+  });
+});
+
 test("any JSON is either accepted, or refused with a line", async () => {
   const key = fc.constantFrom("agents", "aliases", "pools", "model", "maxQueued", "__proto__", "constructor", "x");
   const { value } = fc.letrec((tie) => ({

@@ -58,13 +58,12 @@ export function addCapacityCommands(program: Command): void {
     .addOption(jsonOption())
     .action(async ({ json }: JsonFlag) => {
       const stats = await connect().stats();
-      if (json) printJson(stats);
-      else if (stats.length === 0) note("No run has ended yet.");
-      else
-        printTable([
-          ["AGENT", "MODEL", "RUNS", "DONE", "TURNS p50", "p95", "TIME p50", "p95", "COST"],
-          ...stats.map(statsRow),
-        ]);
+      if (json) return printJson(stats);
+      if (stats.length === 0) return note("No run has ended yet.");
+      printTable([
+        ["AGENT", "MODEL", "RUNS", "DONE", "TURNS p50", "p95", "TIME p50", "p95", "COST"],
+        ...stats.map(statsRow),
+      ]);
     });
 
   program

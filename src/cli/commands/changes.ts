@@ -1,8 +1,7 @@
 import type { Command } from "commander";
-import { type CleanSettings, connect, type ReserveSettings } from "../../client/index.ts";
+import { type CleanSettings, connect, type Landing, type ReserveSettings } from "../../client/index.ts";
 import { parseDuration } from "../../core/text/duration.ts";
 import { oneLine, stripControls } from "../../core/text/text.ts";
-import { describeChange } from "../describe.ts";
 import { envOption, jsonOption } from "../options.ts";
 import { EXIT, fields, type JsonFlag, note, print, printJson } from "../output.ts";
 
@@ -18,36 +17,26 @@ export function addChangeCommands(program: Command): void {
       else process.stdout.write(process.stdout.isTTY ? stripControls(patch.toString()) : patch);
     });
 
-  const landings = [
-    [
-      "apply",
-      "merge the changes of a worktree run or a rewrite into your working tree, all or none",
-      "They conflict with changes in",
-    ],
-    ["undo", "take a run's changes back out of your working tree, all or none", "The same lines have changed since in"],
-  ] as const;
-  for (const [direction, description, obstacle] of landings) {
-    program
-      .command(direction)
-      .description(description)
-      .argument("<run>")
-      .addOption(jsonOption())
-      .action(async (reference: string, { json }: JsonFlag) => {
-        const landing = await connect()[direction](reference);
-        if (landing.conflicts.length > 0) process.exitCode = EXIT.notDone;
-        if (json) printJson(landing);
-        else if (landing.conflicts.length > 0)
-          note(
-            `${landing.changed.length > 0 ? "Only some runs of the batch went through" : "Nothing was changed"}. ${obstacle}: ${landing.conflicts.join(", ")}`,
-            "red",
-          );
-        else if (landing.changed.length === 0 && !landing.notes) note(`There is nothing to ${direction}.`);
-        if (!json && landing.changed.length > 0) print(landing.changed.map(describeChange));
-        for (const text of json ? [] : (landing.notes ?? [])) note(text);
-        if (direction === "apply" && landing.conflicts.length > 0 && (await connect().get(reference)).isRewrite)
-          note("To rewrite those files as they are now, give the same deputy map command again.");
-      });
-  }
+  program
+    .command("apply")
+    .description("merge the changes of a worktree run or a rewrite into your working tree, all or none")
+    .argument("<run>")
+    .addOption(jsonOption())
+    .action(async (reference: string, flags: JsonFlag) => {
+      const deputy = connect();
+      const landing = await deputy.apply(reference);
+      printLanding(landing, "apply", flags);
+      if (landing.conflicts.length === 0) return;
+      const { isRewrite } = await deputy.get(reference);
+      if (isRewrite) note("To rewrite those files as they are now, give the same deputy map command again.");
+    });
+
+  program
+    .command("undo")
+    .description("take a run's changes back out of your working tree, all or none")
+    .argument("<run>")
+    .addOption(jsonOption())
+    .action(async (reference: string, flags: JsonFlag) => printLanding(await connect().undo(reference), "undo", flags));
 
   program
     .command("reserve")
@@ -73,24 +62,34 @@ export function addChangeCommands(program: Command): void {
     .option("--discard", "also delete the named run's work")
     .option("--dry-run", "say what would be removed and left, and change nothing")
     .addOption(jsonOption())
-    .action(
-      async (
-        run: string | undefined,
-        { json, olderThan, discard, dryRun }: JsonFlag & CleanSettings & { olderThan?: number },
-      ) => {
-        const results = await connect().clean({ run, olderThanMs: olderThan, discard, dryRun });
-        if (json) return printJson(run === undefined || results.length > 1 ? results : results[0]);
-        const verb = dryRun ? "Would remove" : "Removed";
-        if (results.length === 0) note("There is no run or worktree to clean.");
-        if (run === undefined) note(`${verb} the caches, the spare copies and any expired checkpoints.`);
-        for (const { run: label, removed, left } of results) {
-          print(
-            oneLine(
-              [`${label}:`, removed.length > 0 ? `${verb} its ${removed.join(", ")}.` : "", left ?? ""].join(" "),
-              2000,
-            ),
-          );
-        }
-      },
-    );
+    .action(clean);
+}
+
+function printLanding(landing: Landing, direction: "apply" | "undo", { json }: JsonFlag): void {
+  const { changed, conflicts, notes } = landing;
+  if (conflicts.length > 0) process.exitCode = EXIT.notDone;
+  if (json) {
+    printJson(landing);
+    return;
+  }
+  if (conflicts.length > 0) {
+    const result = changed.length > 0 ? "Only some runs of the batch went through" : "Nothing was changed";
+    const cause = direction === "apply" ? "They conflict with changes in" : "The same lines have changed since in";
+    note(`${result}. ${cause}: ${conflicts.join(", ")}`, "red");
+  } else if (changed.length === 0 && !notes) note(`There is nothing to ${direction}.`);
+  print(changed.map(({ path, status }) => `${status.padEnd(8)} ${oneLine(path)}`));
+  for (const text of notes ?? []) note(text);
+}
+
+async function clean(run: string | undefined, flags: JsonFlag & CleanSettings & { olderThan?: number }): Promise<void> {
+  const { json, olderThan, discard, dryRun } = flags;
+  const results = await connect().clean({ run, olderThanMs: olderThan, discard, dryRun });
+  if (json) return printJson(run === undefined || results.length > 1 ? results : results[0]);
+  const verb = dryRun ? "Would remove" : "Removed";
+  if (results.length === 0) note("There is no run or worktree to clean.");
+  if (run === undefined) note(`${verb} the caches, the spare copies and any expired checkpoints.`);
+  for (const { run: label, removed, left = "" } of results) {
+    const removal = removed.length > 0 ? `${verb} its ${removed.join(", ")}.` : "";
+    print(oneLine(`${label}: ${removal} ${left}`, 2000));
+  }
 }

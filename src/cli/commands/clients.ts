@@ -35,24 +35,22 @@ function setUp(name: string, { remove, dryRun, json }: JsonFlag & { remove?: boo
   const ask = ([command = "", ...args]: string[]): string =>
     spawnSync(command, args, { encoding: "utf8" }).stdout ?? "";
   const steps = [...client.steps(remove ? undefined : launchOf(), ask), ...skillSteps(client, remove)];
-  const words = steps.map((step) =>
-    "run" in step
-      ? `run ${step.run.map(shown).join(" ")}`
-      : "write" in step
-        ? `write ${step.write}`
-        : `remove ${step.remove}`,
-  );
-  for (const [index, step] of steps.entries()) {
+  for (const step of steps) {
     if (!dryRun) take(step);
-    if (!json) print(oneLine(`${dryRun ? "would " : ""}${words[index]}`, 2000));
+    if (!json) print(oneLine(`${dryRun ? "would " : ""}${describeStep(step)}`, 2000));
   }
-  if (json) printJson({ client: name, dryRun: dryRun === true, steps: words });
+  if (json) printJson({ client: name, dryRun: dryRun === true, steps: steps.map(describeStep) });
   else if (steps.length === 0) note("There is nothing to change.");
   else if (!dryRun && !remove) note(`Start ${name} anew, and it has the delegate tool.`);
 }
 
-/** A value that the user added to the server's environment may be a key. */
-const shown = (word: string): string => word.replace(/^(?!PI_CODING_AGENT_DIR=|DEPUTY_PI=)(\w+=).+/s, "$1…");
+function describeStep(step: Step): string {
+  if ("write" in step) return `write ${step.write}`;
+  if ("remove" in step) return `remove ${step.remove}`;
+  // Hide the variables that the user added to the server's environment, which may be keys.
+  const words = step.run.map((word) => word.replace(/^(?!PI_CODING_AGENT_DIR=|DEPUTY_PI=)(\w+=).+/s, "$1…"));
+  return `run ${words.join(" ")}`;
+}
 
 /** Whole paths, because a client may pass on almost no environment. */
 function launchOf(): Launch {

@@ -5,6 +5,7 @@ import type { Command } from "commander";
 import { connect } from "../../client/index.ts";
 import { isUsageError, messageOf } from "../../core/errors.ts";
 import type { NodeOrder } from "../../core/protocol/cluster.ts";
+import { listOf } from "../../core/text/text.ts";
 import { jsonOption, parseAmount, repeated } from "../options.ts";
 import { type JsonFlag, note, printJson, printTable } from "../output.ts";
 
@@ -37,8 +38,7 @@ export function addClusterCommands(program: Command): void {
           draining ? "draining" : "serving",
           `${working} of ${runs}`,
           labels.join(", "),
-          models.slice(0, MODELS_SHOWN).join(", ") +
-            (models.length > MODELS_SHOWN ? ` and ${models.length - MODELS_SHOWN} more` : ""),
+          listOf(models, MODELS_SHOWN),
         ]),
       ]);
     });

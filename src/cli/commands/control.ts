@@ -38,13 +38,9 @@ export function addControlCommands(program: Command): void {
     .addOption(jsonOption())
     .action(async (references: string[], { json }: JsonFlag) => {
       const runs = await connect().cancel(references);
-      if (json) printJson(oneOrAll(references, runs));
-      else
-        print(
-          runs.map(
-            (run) => `${labelOf(run)} ${run.outcome === "cancelled" ? "is" : "had already ended as"} ${run.outcome}.`,
-          ),
-        );
+      if (json) return printJson(oneOrAll(references, runs));
+      for (const run of runs)
+        print(`${labelOf(run)} ${run.outcome === "cancelled" ? "is" : "had already ended as"} ${run.outcome}.`);
     });
 }
 

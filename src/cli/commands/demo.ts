@@ -36,7 +36,7 @@ async function demo({ model, json }: JsonFlag & { model?: string }): Promise<voi
     const ids = [...started.values()].map((run) => run.id);
     const narrate = async ({ id, name = id }: Run): Promise<void> => {
       for await (const event of deputy.events(id)) {
-        if (/^(started|tool_start|ended)$/.test(event.type))
+        if (event.type === "started" || event.type === "tool_start" || event.type === "ended")
           process.stderr.write(`${name.padEnd(8)}${describeEvent(event)[0]}\n`);
       }
     };

@@ -23,10 +23,8 @@ export function addDriveCommand(program: Command): void {
     .action(async ({ promptFile, ...settings }: DriveSettings & { promptFile: string }) => {
       const stop = new AbortController();
       for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => stop.abort());
-      const { endReason, error } = await new Driver(connectAsShell(), settings).drive(
-        readTextFile(promptFile),
-        stop.signal,
-      );
+      const driver = new Driver(connectAsShell(), settings);
+      const { endReason, error } = await driver.drive(readTextFile(promptFile), stop.signal);
       note([endReason, error].filter(Boolean).join(": "));
       process.exitCode = endReason === "idle" || endReason === "stop-file" ? EXIT.done : EXIT.notDone;
     });

@@ -48,12 +48,6 @@ export function addModelCommands(program: Command): void {
 
 function modelRow({ model, context, price, vision, verdict }: ModelListing): string[] {
   const tools = verdict ? `${verdict.tools ? "pass" : "fail"} on ${verdict.date.slice(0, 10)}` : "not tried";
-  return [
-    model,
-    `${Math.round(context / 1000)}k`,
-    String(price.input),
-    String(price.output),
-    vision ? "yes" : "no",
-    tools,
-  ];
+  const prices = [price.input, price.output].map(String);
+  return [model, `${Math.round(context / 1000)}k`, ...prices, vision ? "yes" : "no", tools];
 }

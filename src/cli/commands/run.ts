@@ -41,12 +41,8 @@ export function addRunCommands(program: Command): void {
       }
       const deputy = connectAsShell();
       const signal = interruptSignal();
-      await follow(
-        deputy,
-        await deputy.resume(reference, { ...settingsOf(flags), text: words.join(" ") }),
-        flags,
-        signal,
-      );
+      const resumed = await deputy.resume(reference, { ...settingsOf(flags), text: words.join(" ") });
+      await follow(deputy, resumed, flags, signal);
     });
 
   program

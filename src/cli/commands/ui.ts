@@ -15,7 +15,7 @@ export function addUiCommand(program: Command): void {
       const { url, openOnce } = await require("./dashboard.cjs").serveDashboard(port);
       if (json) printJson({ url }, 0);
       else print(url);
-      note("Whoever has this address can control your runs. Ctrl-C ends the dashboard, and no run.");
+      note("Whoever has this address can control your runs. Ctrl-C stops the dashboard. Runs keep going.");
       if (!open) return;
       spawn(process.platform === "darwin" ? "open" : "xdg-open", [openOnce()], { stdio: "ignore", detached: true })
         .on("error", () => note("No browser could be opened. Paste the address into one."))

@@ -2,7 +2,7 @@ import { copyFileSync, existsSync, linkSync, mkdirSync, renameSync, rmSync, writ
 import { dirname, join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Deputy, EndedRun, Run } from "../../client/index.ts";
-import { codeOf, DeputyError, messageOf } from "../../core/errors.ts";
+import { codeOf, DeputyError, isUsageError, messageOf } from "../../core/errors.ts";
 import { isWithin } from "../../core/paths.ts";
 import { ASK_TOOL } from "../../core/run/report.ts";
 import { SESSION_FILE } from "../../core/run/run.ts";
@@ -23,6 +23,11 @@ export interface DriveSettings {
   session?: string;
   retryCap: number;
   retryBaseSeconds: number;
+}
+
+interface Ending {
+  endReason: string;
+  error?: string;
 }
 
 /** Deputy's end reasons in the driver's words. Any other is `driver-failed`. */
@@ -53,9 +58,9 @@ export class Driver {
   }
 
   /** Gives the summary, once it is on disk. */
-  async drive(task: string, signal: AbortSignal): Promise<{ endReason: string; error?: string }> {
+  async drive(task: string, signal: AbortSignal): Promise<Ending> {
     this.#claim();
-    let ending: { endReason: string; error?: string };
+    let ending: Ending;
     try {
       this.#run = await this.#start(task);
       const endReason = await this.#attend(this.#run, signal);
@@ -64,7 +69,7 @@ export class Driver {
       this.#handSessionBack(this.#run);
       ending = { endReason, error: (this.#run as EndedRun).error };
     } catch (error) {
-      const wasRefused = !this.#run && error instanceof DeputyError && error.kind === "usage";
+      const wasRefused = !this.#run && isUsageError(error);
       ending = { endReason: wasRefused ? "prompt-rejected" : "driver-failed", error: messageOf(error) };
       this.#feed.write("problem", { text: ending.error });
       if (this.#run) await this.#deputy.cancel(this.#run).catch(() => {});
@@ -85,23 +90,14 @@ export class Driver {
   }
 
   #start(task: string): Promise<Run> {
-    const {
-      workingFolder,
-      provider,
-      model,
-      wallSeconds,
-      turnCap = 0,
-      session,
-      retryCap,
-      retryBaseSeconds,
-    } = this.#settings;
+    const { provider, model, wallSeconds, session, retryCap, retryBaseSeconds } = this.#settings;
     if (provider && !model) throw new DeputyError("--provider needs --model.");
     return this.#deputy.start({
       task,
-      cwd: workingFolder,
+      cwd: this.#settings.workingFolder,
       model: provider && !model?.startsWith(`${provider}/`) ? `${provider}/${model}` : model,
       tools: [`-${ASK_TOOL}`],
-      maxTurns: turnCap,
+      maxTurns: this.#settings.turnCap ?? 0,
       hardLimits: true,
       // In case this process dies. While it lives, its own clock comes first.
       maxTimeMs: wallSeconds && wallSeconds * 2000,
@@ -111,7 +107,7 @@ export class Driver {
   }
 
   async #attend(started: Run, signal: AbortSignal): Promise<string> {
-    const { wallSeconds, idleSeconds } = this.#settings;
+    const { wallSeconds, idleSeconds, turnCap = 0 } = this.#settings;
     const deputy = this.#deputy;
     for (let run = started; ; ) {
       await this.#catchUp(run);
@@ -122,8 +118,8 @@ export class Driver {
 
       let isOverCap = false;
       const deliver = async (text: string): Promise<void> => {
-        const maxTurns = this.#settings.turnCap && this.#settings.turnCap - run.turns;
-        isOverCap = run.state === "ended" && Boolean(this.#settings.turnCap) && (maxTurns ?? 0) <= 0;
+        const maxTurns = this.#settings.turnCap && turnCap - run.turns;
+        isOverCap = run.state === "ended" && turnCap > 0 && run.turns >= turnCap;
         if (isOverCap) throw new Error("The turn cap is reached.");
         run =
           run.state === "ended" ? await deputy.resume(run, { text, maxTurns }) : (await deputy.steer(run, text)).run;
@@ -151,7 +147,7 @@ export class Driver {
     renameSync(`${session}.tmp`, session);
   }
 
-  #summarise({ endReason, error }: { endReason: string; error?: string }): void {
+  #summarise({ endReason, error }: Ending): void {
     const summary = {
       endReason,
       totalMilliseconds: Date.now() - this.#began,

@@ -5,7 +5,7 @@ import type { RunEvent } from "../../core/run/events.ts";
 import { INTERRUPTIONS } from "../../core/run/run.ts";
 import { clip } from "../../core/text/text.ts";
 
-const PREVIEW_CHARS = 500;
+const preview = (text: string): string => clip(text, 500);
 const PI_STOPS = { answer: "stop", tools: "toolUse", "written-call": "stop" } as Record<string, string>;
 
 /** Writes a run's events as the lines of `feed.jsonl`, and keeps the counts for the summary. */
@@ -13,7 +13,8 @@ export class Feed {
   seq = 0;
   readonly counts = {
     turns: 0,
-    toolHistogram: {} as Record<string, number>,
+    // Without a prototype, because a model can call a tool named "constructor".
+    toolHistogram: Object.create(null) as Record<string, number>,
     toolErrors: 0,
     dialogs: 0,
     lastAssistantText: "",
@@ -57,13 +58,7 @@ export class Feed {
       case "reply": {
         const { stop, text, calls = [], usage, error } = event;
         beginTurn();
-        write("assistant", {
-          stop: PI_STOPS[stop] ?? stop,
-          text: clip(text, PREVIEW_CHARS),
-          toolCalls: calls,
-          usage,
-          error,
-        });
+        write("assistant", { stop: PI_STOPS[stop] ?? stop, text: preview(text), toolCalls: calls, usage, error });
         this.#isInTurn = false;
         this.#openTools = calls.length;
         this.failedRequests = stop === "error" ? this.failedRequests + 1 : 0;
@@ -72,16 +67,14 @@ export class Feed {
         break;
       }
       case "tool_start":
-        counts.toolHistogram = {
-          ...counts.toolHistogram,
-          [event.tool]: (Number(counts.toolHistogram[event.tool]) || 0) + 1,
-        };
-        write("tool_start", { tool: event.tool, args: clip(JSON.stringify(event.args), PREVIEW_CHARS) });
+        counts.toolHistogram[event.tool] = (counts.toolHistogram[event.tool] ?? 0) + 1;
+        write("tool_start", { tool: event.tool, args: preview(JSON.stringify(event.args)) });
         break;
       case "tool_end":
         if (event.isError) counts.toolErrors++;
-        write("tool_end", { tool: event.tool, isError: event.isError, result: clip(event.output, PREVIEW_CHARS) });
-        if (--this.#openTools === 0) beginTurn();
+        write("tool_end", { tool: event.tool, isError: event.isError, result: preview(event.output) });
+        this.#openTools--;
+        if (this.#openTools === 0) beginTurn();
         break;
       case "dialog":
         counts.dialogs++;
@@ -91,11 +84,7 @@ export class Feed {
         counts.retries++;
         this.failedRequests++;
         if (event.cause === "capacity") counts.rateLimitErrors++;
-        write("retry", {
-          attempt: this.failedRequests,
-          delayMs: event.delayMs,
-          error: clip(event.error, PREVIEW_CHARS),
-        });
+        write("retry", { attempt: this.failedRequests, delayMs: event.delayMs, error: preview(event.error) });
         break;
       case "compaction":
         write("compaction_start");

@@ -2,7 +2,14 @@ import { dirname, join } from "node:path";
 import { asData } from "../../core/run/plan.ts";
 import type { Report } from "../../core/run/report.ts";
 import { ANSWER_FILE, type Run } from "../../core/run/run.ts";
-import { byUrgency, evidenceOf, leftModelsOf, standingOf, summaryOf, tallyOf } from "../../core/text/describe-run.ts";
+import {
+  evidenceOf,
+  leftModelsOf,
+  sortByUrgency,
+  standingOf,
+  summaryOf,
+  tallyOf,
+} from "../../core/text/describe-run.ts";
 import { formatDuration } from "../../core/text/duration.ts";
 import { oneLine, plural } from "../../core/text/text.ts";
 
@@ -27,6 +34,10 @@ export interface Answer {
 const bytesOf = (text: string): number => Buffer.byteLength(text);
 const paragraphs = (parts: string[]): string => parts.filter(Boolean).join("\n\n");
 
+export function countTasks(jobs: Job[], unstarted: string[]): string {
+  return tallyOf([...jobs.map(standingOf), ...unstarted.map(() => "not started" as const)]);
+}
+
 export function clipBytes(text: string, bytes: number): string {
   if (bytesOf(text) <= bytes) return text;
   const { read } = new TextEncoder().encodeInto(text, new Uint8Array(Math.max(0, Math.floor(bytes) - bytesOf(CUT))));
@@ -35,11 +46,11 @@ export function clipBytes(text: string, bytes: number): string {
 
 /** What a parent reads: the bad news first, then each run's evidence, then as much of its words as fits. */
 export function answerText({ notes, jobs, unstarted }: Answer, limit = MAX_ANSWER_BYTES): string {
-  const sorted = jobs.toSorted((a, b) => byUrgency(standingOf(a), standingOf(b)));
-  const standings = [...jobs.map(standingOf), ...unstarted.map(() => "not started")];
+  const sorted = sortByUrgency(jobs);
+  const taskCount = jobs.length + unstarted.length;
   const warnings = [...new Set(jobs.flatMap((job) => job.warnings))].map((text) => `warning: ${oneLine(text, 300)}`);
   const head = [
-    ...(standings.length > 1 ? [`${plural(standings.length, "task")}: ${tallyOf(standings)}.`] : []),
+    ...(taskCount > 1 ? [`${plural(taskCount, "task")}: ${countTasks(jobs, unstarted)}.`] : []),
     ...unstarted.map((cause) => `not started: ${oneLine(cause, 300)}`),
     ...notes,
   ];
@@ -95,7 +106,7 @@ function factsOf(job: Job): string[] {
   const lines = [
     summaryOf(job.state === "asking" ? { ...job, question: "answer it with message" } : job),
     job.name ? `jobId: ${job.id}` : "",
-    ...evidenceOf(job).map(([label, value]) => `${label}: ${value}`),
+    ...evidenceOf(job).map(({ label, value }) => `${label}: ${value}`),
     job.unapplied ? "Its changes are not in your files until you call with apply." : "",
     job.state === "ended" && job.textIsPartial ? "The answer is partial." : "",
     job.state === "running" ? `quietForMs: ${job.quietForMs}` : "",

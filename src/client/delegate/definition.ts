@@ -1,8 +1,52 @@
-const text = (description?: string): object => ({ type: "string", description });
-const list = (description?: string): object => ({ type: "array", items: { type: "string" }, description });
-const flag = (description?: string): object => ({ type: "boolean", description });
+type Properties = Record<string, object>;
+type ObjectSchema = { type: "object"; properties: Properties };
 
-/** It depends on no config and no agent file, so it never changes in a conversation, and never grows. */
+const described = (schema: object, description?: string): object => (description ? { ...schema, description } : schema);
+const text = (description?: string): object => described({ type: "string" }, description);
+const number = (description?: string): object => described({ type: "number" }, description);
+const flag = (description?: string): object => described({ type: "boolean" }, description);
+const list = (description?: string): object => described({ type: "array", items: text() }, description);
+const object = (properties: Properties): ObjectSchema => ({ type: "object", properties });
+
+/** `extra` is added both to the call and to each of its tasks. */
+function parametersWith(extra: Properties): ObjectSchema {
+  return object({
+    task: text(),
+    agent: text(),
+    model: text("Omit unless the user names one"),
+    cwd: text(),
+    files: list("Paths or globs it may change"),
+    verify: list("Commands that must pass when it ends"),
+    worktree: flag("Work on a git branch, to apply later"),
+    setup: text("Command to run first in the worktree"),
+    tasks: {
+      type: "array",
+      description: "Run in parallel. The arguments above are their defaults",
+      items: object({
+        task: text(),
+        agent: text(),
+        model: text(),
+        cwd: text(),
+        files: list(),
+        verify: list(),
+        worktree: flag(),
+        name: text(),
+        after: list("Names of tasks whose results it waits for and gets"),
+        ...extra,
+      }),
+    },
+    background: flag("Return at once with a jobId"),
+    timeoutMs: number("Longest wait; never stops the work. With jobId, 0 peeks"),
+    jobId: text("One or more, comma-separated"),
+    message: text("Steer it, answer it, or continue it once ended"),
+    wrap: flag("Have it answer now with what it has"),
+    cancel: flag(),
+    apply: flag("Merge its worktree's changes"),
+    ...extra,
+  });
+}
+
+/** The tool's definition depends on no config and no agent file, so it never changes during a conversation. */
 export const DELEGATE = {
   name: "delegate",
   description: `Hand a task to a worker with its own context; get back its answer and evidence.
@@ -11,53 +55,12 @@ A worker sees only its task: give the goal, paths, limits and what to return. Tr
 Read-only agents: explorer, reviewer, planner, auditor, oracle, researcher. Writers: fixer, general (default). Call with {} to list all agents and open jobs.
 Writers in one folder take turns unless their files differ or they use worktrees.
 Start with task or tasks. With jobId: wait, or use message, wrap, cancel or apply.`,
-  parameters: JSON.parse(
-    JSON.stringify({
-      type: "object",
-      properties: {
-        task: text(),
-        agent: text(),
-        model: text("Omit unless the user names one"),
-        cwd: text(),
-        files: list("Paths or globs it may change"),
-        verify: list("Commands that must pass when it ends"),
-        worktree: flag("Work on a git branch, to apply later"),
-        setup: text("Command to run first in the worktree"),
-        tasks: {
-          type: "array",
-          description: "Run in parallel. The arguments above are their defaults",
-          items: {
-            type: "object",
-            properties: {
-              task: text(),
-              agent: text(),
-              model: text(),
-              cwd: text(),
-              files: list(),
-              verify: list(),
-              worktree: flag(),
-              name: text(),
-              after: list("Names of tasks whose results it waits for and gets"),
-            },
-          },
-        },
-        background: flag("Return at once with a jobId"),
-        timeoutMs: { type: "number", description: "Longest wait; never stops the work. With jobId, 0 peeks" },
-        jobId: text("One or more, comma-separated"),
-        message: text("Steer it, answer it, or continue it once ended"),
-        wrap: flag("Have it answer now with what it has"),
-        cancel: flag(),
-        apply: flag("Merge its worktree's changes"),
-      },
-    }),
-  ) as { type: "object"; properties: Record<string, object> },
+  parameters: parametersWith({}),
 };
 
-/** For an owner. Everyone else may send these two as well, but does not pay for their declaration. */
+/** The definition for owner mode. Other callers may send `reason` and `packet` too, but are spared their schema. */
 export function withPackets(): typeof DELEGATE {
-  const object = (properties: object): object => ({ type: "object", properties });
-  const number = { type: "number" };
-  const extra = {
+  const parameters = parametersWith({
     reason: text("What delegating buys here"),
     packet: object({
       workstreamId: text(),
@@ -65,11 +68,8 @@ export function withPackets(): typeof DELEGATE {
       context: object({ summary: text(), files: list(), findings: list(), decisions: list() }),
       scope: object({ files: list(), nonGoals: list(), edits: { type: "string", enum: ["allowed", "forbidden"] } }),
       expected: object({ deliverable: text(), verification: list("Commands") }),
-      budget: object({ maxTurns: number, maxToolCalls: number, timeoutSec: number }),
+      budget: object({ maxTurns: number(), maxToolCalls: number(), timeoutSec: number() }),
     }),
-  };
-  const parameters = JSON.parse(JSON.stringify(DELEGATE.parameters));
-  for (const { properties } of [parameters, parameters.properties.tasks.items])
-    Object.assign(properties, JSON.parse(JSON.stringify(extra)));
+  });
   return { ...DELEGATE, parameters };
 }

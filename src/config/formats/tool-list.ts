@@ -24,7 +24,7 @@ function piName(name: string): string | undefined {
   return [...PI_TOOLS, ...CALLER_TOOLS, ...WEB_TOOLS].includes(lower) ? lower : CLAUDE_CODE_NAMES.get(lower);
 }
 
-export interface ToolReading {
+interface ToolReading {
   tools: string[];
   /** Names that give no tool, each with the reason. */
   refused: string[];

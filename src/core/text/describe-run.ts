@@ -10,13 +10,11 @@ export function standingOf(run: Run): Standing {
   return run.state === "ended" ? run.outcome : run.state;
 }
 
-/** Such as "2 failed, 1 running, 9 done", with the bad news first. */
-export function tallyOf(standings: string[]): string {
-  const counts = Map.groupBy(standings.toSorted(byUrgency), (standing) => standing);
-  return [...counts].map(([standing, { length }]) => `${length} ${standing}`).join(", ");
-}
+/** A run's status, or one of the two that only lists have: a task that was refused, and any run in the background. */
+export type ListedStatus = Standing | "not started" | "going on";
 
-const URGENCY = [
+/** The bad news first. */
+const URGENCY: ListedStatus[] = [
   "failed",
   "blocked",
   "partial",
@@ -29,8 +27,18 @@ const URGENCY = [
   "done",
 ];
 
-export function byUrgency(a: string, b: string): number {
+export function byUrgency(a: ListedStatus, b: ListedStatus): number {
   return URGENCY.indexOf(a) - URGENCY.indexOf(b);
+}
+
+export function sortByUrgency<R extends Run>(runs: R[]): R[] {
+  return runs.toSorted((a, b) => byUrgency(standingOf(a), standingOf(b)));
+}
+
+/** Such as "2 failed, 1 running, 9 done". */
+export function tallyOf(statuses: ListedStatus[]): string {
+  const counts = Map.groupBy(statuses.toSorted(byUrgency), (status) => status);
+  return [...counts].map(([status, { length }]) => `${length} ${status}`).join(", ");
 }
 
 export function formatCost(dollars: number): string {
@@ -44,33 +52,40 @@ export function detailOf(run: Run): string | undefined {
   return run.state === "running" ? run.activity : run.error;
 }
 
+/** Such as "3 turns · 12s · $0.02". */
+export function describeEffort(turns: number, elapsedMs: number, cost: number): string {
+  return `${plural(turns, "turn")} · ${formatDuration(elapsedMs)} · ${formatCost(cost)}`;
+}
+
 export function summaryOf(run: Run): string {
   const reason = run.state === "ended" && !["idle", run.outcome].includes(run.endReason) ? ` (${run.endReason})` : "";
-  const figures = [
-    run.node ? `${run.model} at ${run.node}` : run.model,
-    plural(run.turns, "turn"),
-    formatDuration(run.elapsedMs),
-    formatCost(run.usage.cost),
-  ];
-  const detail = detailOf(run);
-  return `${labelOf(run)} ${standingOf(run)}${reason} · ${figures.join(" · ")}${detail ? ` · ${detail}` : ""}`;
+  const model = run.node ? `${run.model} at ${run.node}` : run.model;
+  const effort = describeEffort(run.turns, run.elapsedMs, run.usage.cost);
+  return [`${labelOf(run)} ${standingOf(run)}${reason}`, model, effort, detailOf(run)].filter(Boolean).join(" · ");
+}
+
+interface EvidenceLine {
+  label: string;
+  value: string;
+  tone?: "success" | "error";
 }
 
 /** What Deputy saw, as labelled lines. */
-export function evidenceOf({ changed = [], verification, contradictions, worktree, branch, applied }: Run): string[][] {
-  const more =
-    changed.length > MAX_CHANGES_SHOWN ? [["changed", `and ${changed.length - MAX_CHANGES_SHOWN} more`]] : [];
-  return [
-    ...changed.slice(0, MAX_CHANGES_SHOWN).map(({ path, status }) => [status, path]),
-    ...more,
-    ...verification.map(({ command, exitCode }) =>
-      exitCode === 0 ? ["passed", command] : ["failed", `${command} (exit status ${exitCode})`],
-    ),
-    ...contradictions.map((claim) => ["untrue", claim]),
-    ...Object.entries({ worktree, branch: branch && applied ? `${branch} (applied)` : branch }).flatMap(
-      ([label, value]) => (value ? [[label, value]] : []),
-    ),
-  ];
+export function evidenceOf(run: Run): EvidenceLine[] {
+  const { changed = [], worktree, branch } = run;
+  const hidden = changed.length - MAX_CHANGES_SHOWN;
+  const lines = changed
+    .slice(0, MAX_CHANGES_SHOWN)
+    .map(({ path, status }): EvidenceLine => ({ label: status, value: path }));
+  if (hidden > 0) lines.push({ label: "changed", value: `and ${hidden} more` });
+  for (const { command, exitCode } of run.verification) {
+    if (exitCode === 0) lines.push({ label: "passed", value: command, tone: "success" });
+    else lines.push({ label: "failed", value: `${command} (exit status ${exitCode})`, tone: "error" });
+  }
+  for (const claim of run.contradictions) lines.push({ label: "untrue", value: claim, tone: "error" });
+  if (worktree) lines.push({ label: "worktree", value: worktree });
+  if (branch) lines.push({ label: "branch", value: run.applied ? `${branch} (applied)` : branch });
+  return lines;
 }
 
 /** The models that the run moved on from. */

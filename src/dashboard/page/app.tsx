@@ -60,8 +60,8 @@ function App(): VNode {
       </header>
       {failure && (
         <p class="offline" role="alert">
-          <b>Disconnected.</b> {failure} What you see may be out of date. This page keeps trying.
-          {failure.includes("not running") && (
+          <b>Disconnected.</b> {failure.message} What you see may be out of date. This page keeps trying.
+          {failure.isServiceStopped && (
             <button type="button" onClick={() => ask("runs").catch(() => {})}>
               Start the service
             </button>
@@ -73,17 +73,14 @@ function App(): VNode {
   );
 }
 
-function View({
-  place,
-  rows,
-  filter,
-  onFilter,
-}: {
+interface ViewProps {
   place: string;
   rows: RunRow[];
   filter: Filter;
   onFilter(filter: Filter): void;
-}): VNode {
+}
+
+function View({ place, rows, filter, onFilter }: ViewProps): VNode {
   const shown = useMemo(() => filtered(rows, filter), [rows, filter]);
   if (place === "pools") return <Pools />;
   if (place.startsWith("run/")) {

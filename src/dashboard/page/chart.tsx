@@ -1,32 +1,7 @@
-import {
-  BarController,
-  BarElement,
-  CategoryScale,
-  Chart,
-  type ChartConfiguration,
-  Filler,
-  Legend,
-  LinearScale,
-  LineController,
-  LineElement,
-  PointElement,
-  Tooltip,
-} from "chart.js";
+import { Chart, type ChartConfiguration } from "chart.js/auto";
 import type { VNode } from "preact";
 import { useEffect, useRef } from "preact/hooks";
 
-Chart.register(
-  BarController,
-  BarElement,
-  CategoryScale,
-  Filler,
-  Legend,
-  LinearScale,
-  LineController,
-  LineElement,
-  PointElement,
-  Tooltip,
-);
 // Greys that read on the light page and on the dark one.
 Object.assign(Chart.defaults, {
   color: "#7d8694",
@@ -48,13 +23,12 @@ export const COLOURS = {
   red: "#e5534b",
 };
 
-export function Plot({
-  label,
-  config,
-}: {
+interface PlotProps {
   label: string;
   config: ChartConfiguration<"line" | "bar", unknown[]>;
-}): VNode {
+}
+
+export function Plot({ label, config }: PlotProps): VNode {
   const canvas = useRef<HTMLCanvasElement>(null);
   const chart = useRef<Chart<"line" | "bar", unknown[]> | undefined>(undefined);
   useEffect(() => () => chart.current?.destroy(), []);

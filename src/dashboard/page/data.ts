@@ -1,5 +1,4 @@
 import { useEffect, useRef, useState } from "preact/hooks";
-import { messageOf } from "../../core/errors.ts";
 import type { Fleet, RunRow } from "../../core/protocol/fleet.ts";
 
 const FLEET_MS = 500;
@@ -8,7 +7,9 @@ const token = new URLSearchParams(location.search).get("token");
 /** `deputy ui` has ended, or another one has its port. */
 const SERVER_GONE = 'The dashboard has stopped. Run "deputy ui" again, and open the address that it prints.';
 
-/** With a `text` it is an action. */
+type ApiError = Error & { isServiceStopped?: true };
+
+/** Sends a GET, or with `text` a POST. */
 export async function ask<T>(path: string, text?: string): Promise<T> {
   const request = {
     method: text === undefined ? "GET" : "POST",
@@ -18,13 +19,13 @@ export async function ask<T>(path: string, text?: string): Promise<T> {
   const response = await fetch(`/api/${path}`, request).catch(() => undefined);
   if (!response || response.status === 401) throw new Error(SERVER_GONE);
   const answer = await response.json();
-  if (!response.ok) throw new Error(answer.error);
+  if (!response.ok) throw Object.assign(new Error(answer.error), { isServiceStopped: answer.isServiceStopped });
   return answer;
 }
 
 /** Calls `step` now and after each pause, by default only while the page is in view. Gives the last failure, until a step succeeds. */
-export function useRepeated(step: () => Promise<void>, pauseMs: number, alsoHidden = false): string | undefined {
-  const [failure, setFailure] = useState<string>();
+export function useRepeated(step: () => Promise<void>, pauseMs: number, alsoHidden = false): ApiError | undefined {
+  const [failure, setFailure] = useState<ApiError>();
   const latest = useRef(step);
   latest.current = step;
   useEffect(() => {
@@ -32,7 +33,12 @@ export function useRepeated(step: () => Promise<void>, pauseMs: number, alsoHidd
     void (async () => {
       for (let isFirst = true; !isOver; isFirst = false) {
         if (isFirst || alsoHidden || !document.hidden)
-          setFailure(await latest.current().then(() => undefined, messageOf));
+          setFailure(
+            await latest.current().then(
+              () => undefined,
+              (error) => error,
+            ),
+          );
         await new Promise((resolve) => setTimeout(resolve, pauseMs));
       }
     })();
@@ -44,7 +50,7 @@ export function useRepeated(step: () => Promise<void>, pauseMs: number, alsoHidd
 }
 
 /** Every run, kept up to date. Undefined until the first answer. */
-export function useFleet(): { rows: RunRow[] | undefined; failure: string | undefined } {
+export function useFleet(): { rows: RunRow[] | undefined; failure: ApiError | undefined } {
   const [rows, setRows] = useState<RunRow[]>();
   const known = useRef({ cursor: "", rows: new Map<string, RunRow>() }).current;
   const failure = useRepeated(

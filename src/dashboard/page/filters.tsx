@@ -42,7 +42,9 @@ export function FilterBar({ rows, shown, filter, onChange }: FilterBarProps): VN
         placeholder="Search tasks, names and ids   /"
         value={filter.search ?? ""}
         onInput={({ currentTarget }) => onChange({ ...filter, search: currentTarget.value })}
-        onKeyDown={({ key }) => key === "ArrowDown" && document.querySelector<HTMLElement>(".row")?.focus()}
+        onKeyDown={({ key }) => {
+          if (key === "ArrowDown") document.querySelector<HTMLElement>(".row")?.focus();
+        }}
       />
       {FACET_NAMES.map((facet, place) => {
         const values = [...new Set([...(choices[place] ?? []), ...(filter[facet] ? [filter[facet]] : [])])].sort();

@@ -119,7 +119,7 @@ function Diff({ id, actions }: { id: string; actions: ComponentChildren }): VNod
       <h2>
         Diff <span class="actions">{actions}</span>
       </h2>
-      {failure && <p class="error">{failure}</p>}
+      {failure && <p class="error">{failure.message}</p>}
       <pre>
         {blocks.map(({ kind, text }) => (
           <span class={kind}>{text}</span>

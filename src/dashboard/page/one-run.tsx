@@ -3,9 +3,7 @@ import { useEffect, useRef, useState } from "preact/hooks";
 import { messageOf } from "../../core/errors.ts";
 import type { RunRow } from "../../core/protocol/fleet.ts";
 import type { Run } from "../../core/run/run.ts";
-import { formatCost } from "../../core/text/describe-run.ts";
-import { formatDuration } from "../../core/text/duration.ts";
-import { plural } from "../../core/text/text.ts";
+import { describeEffort } from "../../core/text/describe-run.ts";
 import type { Outcome } from "../routes.ts";
 import { ask, isLive, useRepeated } from "./data.ts";
 import { Findings } from "./findings.tsx";
@@ -30,7 +28,7 @@ export function OneRun({ row }: { row: RunRow }): VNode | null {
     const timer = outcome && !outcome.isError ? setTimeout(() => setOutcome(undefined), RECEIPT_MS) : undefined;
     return () => clearTimeout(timer);
   }, [outcome]);
-  if (!run) return failure ? <Empty title="This run cannot be shown now">{failure}</Empty> : null;
+  if (!run) return failure ? <Empty title="This run cannot be shown now">{failure.message}</Empty> : null;
 
   const act = async (action: string, text = ""): Promise<boolean> => {
     if (isBusy) return false;
@@ -56,15 +54,8 @@ export function OneRun({ row }: { row: RunRow }): VNode | null {
         button("apply", isDone ? "Apply" : "Apply anyway", isDone ? "primary" : ""),
       ]
     : run.applied && button("undo", "Undo");
-  const facts = [
-    row.id,
-    row.agent,
-    run.node ? `${row.model} at ${run.node}` : row.model,
-    plural(row.turns, "turn"),
-    formatDuration(row.elapsedMs),
-    formatCost(row.cost),
-    run.cwd,
-  ];
+  const model = run.node ? `${row.model} at ${run.node}` : row.model;
+  const facts = [row.id, row.agent, model, describeEffort(row.turns, row.elapsedMs, row.cost), run.cwd];
 
   return (
     <div class="one-run">
@@ -94,15 +85,13 @@ export function OneRun({ row }: { row: RunRow }): VNode | null {
   );
 }
 
-function Composer({
-  row,
-  isBusy,
-  act,
-}: {
+interface ComposerProps {
   row: RunRow;
   isBusy: boolean;
   act(action: string, text: string): Promise<boolean>;
-}): VNode {
+}
+
+function Composer({ row, isBusy, act }: ComposerProps): VNode {
   const [text, setText] = useState("");
   const [label, hint] = !isLive(row)
     ? ["Resume", "A follow-up, or nothing to have it carry on"]
@@ -112,7 +101,9 @@ function Composer({
   const isReady = !isBusy && (text.trim() !== "" || !isLive(row));
   const send = async (event: Event): Promise<void> => {
     event.preventDefault();
-    if (isReady && (await act(isLive(row) ? "steer" : "resume", text))) setText((now) => (now === text ? "" : now));
+    if (!isReady) return;
+    const wasSent = await act(isLive(row) ? "steer" : "resume", text);
+    if (wasSent) setText((now) => (now === text ? "" : now));
   };
   return (
     <form onSubmit={send}>
@@ -122,9 +113,9 @@ function Composer({
         placeholder={hint}
         value={text}
         onInput={({ currentTarget }) => setText(currentTarget.value)}
-        onKeyDown={(event) =>
-          event.key === "Enter" && !event.shiftKey && !event.isComposing && text.trim() !== "" && send(event)
-        }
+        onKeyDown={(event) => {
+          if (event.key === "Enter" && !event.shiftKey && !event.isComposing && text.trim() !== "") void send(event);
+        }}
       />
       <button type="submit" class={isLive(row) ? "primary" : ""} aria-disabled={!isReady}>
         {label}

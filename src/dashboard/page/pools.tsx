@@ -14,7 +14,7 @@ const LONGEST_SHOWN_MS = 3_600_000;
 export function Pools(): VNode | null {
   const [data, setData] = useState<PoolsAndTrends>();
   const failure = useRepeated(async () => setData(await ask("pools")), 1000);
-  if (!data) return failure ? <Empty title="The pools cannot be shown">{failure}</Empty> : null;
+  if (!data) return failure ? <Empty title="The pools cannot be shown">{failure.message}</Empty> : null;
   const used = Object.entries(data.samples).filter(([, samples]) => samples.some(({ peak }) => peak > 0));
   return (
     <div class="cards">
@@ -33,14 +33,14 @@ export function Pools(): VNode | null {
         <h2>Limits</h2>
         {data.pools.map(({ name, runs, runLimit, requests, requestLimit }) => [
           runLimit !== undefined && (
-            <Meter label={name} used={runs} limit={runLimit} words={`${runs} of ${runLimit} runs`} />
+            <Meter label={name} used={runs} limit={runLimit} caption={`${runs} of ${runLimit} runs`} />
           ),
           requestLimit !== undefined && (
             <Meter
               label={name}
               used={requests}
               limit={requestLimit}
-              words={`${requests} of ${requestLimit} requests`}
+              caption={`${requests} of ${requestLimit} requests`}
             />
           ),
         ])}

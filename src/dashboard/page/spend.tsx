@@ -11,22 +11,19 @@ const SERIES = Object.values(OTHERS);
 
 const costOf = (rows: Spending[]): number => rows.reduce((sum, { cost }) => sum + cost, 0);
 
-export function Meter({
-  label,
-  used,
-  limit,
-  words,
-}: {
+interface MeterProps {
   label: string;
   used: number;
   limit: number;
-  words: string;
-}): VNode {
+  caption: string;
+}
+
+export function Meter({ label, used, limit, caption }: MeterProps): VNode {
   return (
     <div class={used >= limit ? "meter full" : "meter"}>
       <span>{label}</span>
       <progress value={Math.min(used, limit)} max={limit} aria-label={label} />
-      <span class="figure">{words}</span>
+      <span class="figure">{caption}</span>
     </div>
   );
 }
@@ -106,7 +103,7 @@ export function Spend({ spending, pools }: { spending: Spending[]; pools: PoolSt
             label={name}
             used={spentToday}
             limit={dailyCost}
-            words={`${formatCost(spentToday)} of ${formatCost(dailyCost)}`}
+            caption={`${formatCost(spentToday)} of ${formatCost(dailyCost)}`}
           />
         ))}
         {budgets.length === 0 && (

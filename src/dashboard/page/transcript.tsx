@@ -58,7 +58,8 @@ function withResultsInPlace(entries: Transcript["entries"]): Transcript["entries
   const groups: Transcript["entries"][] = [];
   for (const entry of entries) {
     const group = (entry.call && entry.label !== "tool" && calls.get(entry.call)) || [];
-    if (group.push(entry) === 1) groups.push(group);
+    if (group.length === 0) groups.push(group);
+    group.push(entry);
     calls.set(entry.call, group);
   }
   return groups.flat();

@@ -17,18 +17,21 @@ function checkpointIn(entry: SessionEntry): CheckpointListing | null | undefined
 const isMarker = (entry: SessionEntry): boolean => checkpointIn(entry) !== undefined;
 const isPrompt = (entry: SessionEntry): boolean => entry.type === "message" && entry.message.role === "user";
 
-/** The files as they were before a prompt. For any other entry, as its turn left them: the next checkpoint below it. */
-function checkpointAt(
-  { sessionManager }: ExtensionContext,
-  id: string,
-  isBefore: boolean,
-): CheckpointListing | undefined {
-  const below = new Set([id]);
-  const isBelow = (entry: SessionEntry): boolean => below.has(entry.parentId ?? "") && Boolean(below.add(entry.id));
-  const marker = isBefore
-    ? sessionManager.getBranch(id).findLast(isMarker)
-    : sessionManager.getEntries().filter(isBelow).find(isMarker);
-  return (marker && checkpointIn(marker)) ?? undefined;
+/** The checkpoint of the files as they were before a prompt. */
+function checkpointBefore({ sessionManager }: ExtensionContext, id: string): CheckpointListing | null | undefined {
+  const marker = sessionManager.getBranch(id).findLast(isMarker);
+  return marker && checkpointIn(marker);
+}
+
+/** The checkpoint of the files as an entry's turn left them: the first one among its descendants. */
+function checkpointAfter({ sessionManager }: ExtensionContext, id: string): CheckpointListing | null | undefined {
+  const descendants = new Set([id]);
+  for (const entry of sessionManager.getEntries()) {
+    if (!descendants.has(entry.parentId ?? "")) continue;
+    if (isMarker(entry)) return checkpointIn(entry);
+    descendants.add(entry.id);
+  }
+  return undefined;
 }
 
 function checkIdle(ctx: ExtensionContext): void {
@@ -51,13 +54,14 @@ export function registerCheckpoints(pi: ExtensionAPI, parent: ParentSession, war
   };
 
   const offer = async (ctx: ExtensionContext, id: string, isBefore: boolean): Promise<void> => {
-    const checkpoint = ctx.hasUI && !isUndoing ? checkpointAt(ctx, id, isBefore) : undefined;
+    if (!ctx.hasUI || isUndoing) return;
+    const checkpoint = isBefore ? checkpointBefore(ctx, id) : checkpointAfter(ctx, id);
     if (!checkpoint) return;
     try {
       const { changed } = await parent.deputy.restore(checkpoint.id, { dryRun: true });
-      const files = `This changes ${namesOf(changed)}`;
-      if (changed.length > 0 && (await ctx.ui.confirm("Restore the files to that point too?", files)))
-        ctx.ui.notify(await restore(checkpoint));
+      if (changed.length === 0) return;
+      const isWanted = await ctx.ui.confirm("Restore the files to that point too?", `This changes ${namesOf(changed)}`);
+      if (isWanted) ctx.ui.notify(await restore(checkpoint));
     } catch (error) {
       warn(messageOf(error));
     }
@@ -91,7 +95,7 @@ export function registerCheckpoints(pi: ExtensionAPI, parent: ParentSession, war
     const branch = ctx.sessionManager.getBranch();
     const start = branch.slice(0, Math.max(0, branch.findLastIndex(isPrompt))).findLastIndex(isMarker);
     const prompt = start < 0 ? undefined : branch.slice(start).find(isPrompt);
-    const checkpoint = prompt && checkpointAt(ctx, prompt.id, true);
+    const checkpoint = prompt && checkpointBefore(ctx, prompt.id);
     if (!prompt || !checkpoint) throw new DeputyError("There is no turn with a checkpoint to undo.");
     const words = await restore(checkpoint);
     isUndoing = true;
@@ -106,8 +110,10 @@ export function registerCheckpoints(pi: ExtensionAPI, parent: ParentSession, war
     "checkpoints",
     "List this project's checkpoints, or restore the files of one: /checkpoints [ID]",
     async (line, ctx) => {
-      if (line.trim() !== "") checkIdle(ctx);
-      if (line.trim() !== "") return [await restore({ id: line.trim() })];
+      if (line.trim() !== "") {
+        checkIdle(ctx);
+        return [await restore({ id: line.trim() })];
+      }
       const lines = (await parent.deputy.checkpoints())
         .slice(0, LISTED)
         .map(({ id, at, label }) => `  ${id}  ${new Date(at).toLocaleString("sv").slice(0, 16)}  ${label}`);

@@ -1,10 +1,13 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { type ExtensionAPI, getAgentDir } from "@earendil-works/pi-coding-agent";
+import { findNodeAtLocation, parseTree } from "jsonc-parser";
 import { messageOf } from "../../core/errors.ts";
 import { ancestors } from "../../core/paths.ts";
 import { oneLine } from "../../core/text/text.ts";
 import type { ParentSession } from "../parent-session.ts";
+
+const OWNER_KEYS = [["orchestrator"], ["composition", "strategy"]];
 
 export function registerOwner(pi: ExtensionAPI, parent: ParentSession): void {
   pi.registerFlag("owner", { type: "boolean", description: "Deputy's owner mode: a plan, checkpoints and web tools" });
@@ -26,5 +29,7 @@ export function registerOwner(pi: ExtensionAPI, parent: ParentSession): void {
 function configMayAsk(cwd: string): boolean {
   return [getAgentDir(), ...ancestors(cwd).map((folder) => join(folder, ".pi"))]
     .map((folder) => join(folder, "deputy.json"))
-    .some((path) => existsSync(path) && /^(?!\s*\/\/).*"(orchestrator|strategy)"/m.test(readFileSync(path, "utf8")));
+    .filter((path) => existsSync(path))
+    .flatMap((path) => parseTree(readFileSync(path, "utf8")) ?? [])
+    .some((config) => OWNER_KEYS.some((key) => findNodeAtLocation(config, key)));
 }

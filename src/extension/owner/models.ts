@@ -39,13 +39,16 @@ export class OwnerModels {
 
   async adopt(ctx: ExtensionContext, setup: OwnerSetup): Promise<void> {
     this.#setup = setup;
-    if (!(await this.#moveTo(ctx, setup.chain)) && setup.thinking) this.#pi.setThinkingLevel(setup.thinking);
+    const choice = await this.#moveTo(ctx, setup.chain);
+    if (!choice && setup.thinking) this.#pi.setThinkingLevel(setup.thinking);
   }
 
   async #moveTo(ctx: ExtensionContext, choices: ModelChoice[]): Promise<ModelChoice | undefined> {
     for (const choice of choices) {
       const model = modelOf(ctx, choice);
-      if (!model || !(await this.#pi.setModel(model))) continue;
+      if (!model) continue;
+      const hasLogin = await this.#pi.setModel(model);
+      if (!hasLogin) continue;
       if (choice.thinking) this.#pi.setThinkingLevel(choice.thinking);
       return choice;
     }

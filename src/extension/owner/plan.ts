@@ -8,7 +8,7 @@ export const STATUSES = ["pending", "in_progress", "done", "blocked"] as const;
 export const MODES = ["direct-ownership", "assisted-recon", "partitioned-execution", "guarded-recovery"] as const;
 const MAX_STEPS = 100;
 
-export interface Step {
+interface Step {
   id: string;
   text: string;
   status: (typeof STATUSES)[number];
