@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Deputy, EndedRun, RunEvent } from "../src/client/index.ts";
 import type { ModelReply, ModelRequest } from "../src/demo/scripted-model.ts";
-import { loadLibrary, openLab } from "./lab.ts";
+import { createFixture, loadLibrary } from "./fixture.ts";
 
 const STEPS = 3;
 const FAULTS = { "429": 0.08, "500": 0.04, dropped: 0.03, stalled: 0.005 };
@@ -34,7 +34,7 @@ export async function chaos({ runs, seed, kills }: ChaosOptions): Promise<ChaosR
   let killing = Promise.resolve();
 
   function script({ said, turn, response }: ModelRequest): ModelReply | undefined {
-    // The dice depend on the request and not on the order of arrival, so a seed gives each request the same fate.
+    // Choose the fault from the request, not from the order of arrival, so that a seed is reproducible.
     const task = said[0]?.split("\n")[0];
     const key = `${task} ${turn}`;
     tries.set(key, (tries.get(key) ?? 0) + 1);
@@ -58,8 +58,8 @@ export async function chaos({ runs, seed, kills }: ChaosOptions): Promise<ChaosR
     return turn < STEPS ? { calls: [["bash", { command: `echo ${turn} >> ${task}/steps` }]] } : `finished ${task}`;
   }
 
-  const lab = await openLab(script, { retry: { baseDelayMs: 20 }, budget: { maxSilenceMs: 5000 } });
-  const deputy = (await loadLibrary()).connect({ cwd: lab.project, env: lab.env });
+  const fixture = await createFixture(script, { retry: { baseDelayMs: 20 }, budget: { maxSilenceMs: 5000 } });
+  const deputy = (await loadLibrary()).connect({ cwd: fixture.project, env: fixture.env });
   try {
     const ended = await Promise.all(
       Array.from(
@@ -69,11 +69,11 @@ export async function chaos({ runs, seed, kills }: ChaosOptions): Promise<ChaosR
     );
     await killing;
     const stored = await deputy.list({ all: true });
-    const violations = ended.flatMap((run) => violationsOf(run, lab.project).map((what) => `${run.task}: ${what}`));
+    const violations = ended.flatMap((run) => violationsOf(run, fixture.project).map((what) => `${run.task}: ${what}`));
     if (stored.length !== runs) violations.push(`${stored.length} runs are stored`);
     return { faults, recoveries: ended.reduce((sum, run) => sum + run.attempt - 1, 0), violations };
   } finally {
-    await lab.close();
+    await fixture.close();
   }
 }
 
@@ -114,7 +114,7 @@ function violationsOf(run: EndedRun, project: string): string[] {
       ends.length === run.attempt && ends.every((end) => existsSync(join(run.folder, `attempt-${end.attempt}.json`))),
     "has a gap in its events": events.every((event, index) => event.seq === index + 1),
     [`repeated a step: ${steps}`]: new Set(steps).size === steps.length,
-    // A kill can fall between a command being asked for and being run. The worker is told, and this one does not look.
+    // A kill can come between requesting a command and running it. The scripted model does not repeat that step.
     [`skipped more steps than it had recoveries: ${steps}`]: STEPS - steps.length <= run.attempt - 1,
     "has the wrong changes":
       run.changed?.map(({ path }) => path).join() === (steps.length > 0 ? `${run.task}/steps` : ""),

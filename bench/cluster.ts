@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Redis } from "ioredis";
 import type { Run, RunOptions } from "../src/client/index.ts";
 import type { Script } from "../src/demo/scripted-model.ts";
-import { ANSWER, DEPUTY, loadLibrary, openLab } from "./lab.ts";
+import { ANSWER, createFixture, DEPUTY, loadLibrary } from "./fixture.ts";
 import { startQueueServer } from "./queue-server.ts";
 
 const RUNS = 24;
@@ -30,18 +30,18 @@ const script: Script = ({ said: [task = ""], turn }) => {
   return turn < (task.startsWith("long") ? LONG_TURNS - 1 : 1) ? { calls: [["bash", { command }]] } : ANSWER;
 };
 
-const lab = await openLab(script);
-const server = await startQueueServer(join(lab.home, "server"));
+const fixture = await createFixture(script);
+const server = await startQueueServer(join(fixture.home, "server"));
 const redis = new Redis(server.url);
 const { connect } = await loadLibrary();
-const deputy = connect({ cwd: lab.project, env: lab.env });
+const deputy = connect({ cwd: fixture.project, env: fixture.env });
 const nodes: { name: string; command: ChildProcess; client: typeof deputy }[] = [];
 
 async function addNode(): Promise<void> {
   const name = `node${nodes.length + 1}`;
-  const env = { ...lab.env, HOME: join(lab.home, name) };
+  const env = { ...fixture.env, HOME: join(fixture.home, name) };
   for (const file of ["models.json", "settings.json"])
-    cpSync(join(lab.agentDir, file), join(env.HOME, ".pi", "agent", file));
+    cpSync(join(fixture.agentDir, file), join(env.HOME, ".pi", "agent", file));
   const args = ["node", "--url", server.url, "--runs", `${SLOTS}`, "--name", name, "--label", name];
   const command = spawn(DEPUTY, args, { env, stdio: ["ignore", "ignore", "pipe"] });
   nodes.push({ name, command, client: connect({ env }) });
@@ -98,8 +98,8 @@ async function takeover(signal: "SIGKILL" | "SIGSTOP"): Promise<void> {
 }
 
 try {
-  writeFileSync(join(lab.agentDir, "deputy.json"), JSON.stringify({ cluster: { url: server.url } }));
-  execFileSync("git", ["init", "-q"], { cwd: lab.project, env: lab.env });
+  writeFileSync(join(fixture.agentDir, "deputy.json"), JSON.stringify({ cluster: { url: server.url } }));
+  execFileSync("git", ["init", "-q"], { cwd: fixture.project, env: fixture.env });
   console.log("| Nodes | Time | Runs a minute | Over one node |\n| --- | --- | --- | --- |");
   let alone = 0;
   while (nodes.length < 4) {
@@ -127,7 +127,7 @@ try {
     await client.stopService();
   }
   redis.disconnect();
-  await lab.stopService();
+  await fixture.stopService();
   await server.kill();
-  await lab.close();
+  await fixture.close();
 }

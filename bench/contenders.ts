@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { ToolCall } from "../src/demo/scripted-model.ts";
-import { type Lab, ROOT } from "./lab.ts";
+import { type Fixture, ROOT } from "./fixture.ts";
 
 const PEERS = { "@tintinweb/pi-subagents": "0.19.0", "pi-subagents": "0.88.1" };
 const CACHE = join(ROOT, "node_modules", ".cache", "peers");
@@ -12,8 +12,8 @@ export interface Contender {
   /** The Pi package. */
   folder: string;
   /** The parent's tool calls that run these tasks, at most `cap` at once. */
-  callsFor(tasks: string[], cap: number, lab: Lab): ToolCall[];
-  prepare?(lab: Lab, cap: number): void;
+  callsFor(tasks: string[], cap: number, fixture: Fixture): ToolCall[];
+  prepare?(fixture: Fixture, cap: number): void;
 }
 
 export const DEPUTY_IN_PI: Contender = {

@@ -5,7 +5,17 @@ import { join } from "node:path";
 import pMap from "p-map";
 import { chartOf } from "./chart.ts";
 import { type Contender, DEPUTY_IN_PI, installPeers, PI_SUBAGENTS, TINTINWEB } from "./contenders.ts";
-import { DEPUTY, loadLibrary, type Measurement, openLab, PI, ROOT, repeat, summed, threeTurns } from "./lab.ts";
+import {
+  createFixture,
+  DEPUTY,
+  loadLibrary,
+  type Measurement,
+  PI,
+  ROOT,
+  repeat,
+  summarize,
+  threeTurns,
+} from "./fixture.ts";
 import { addedToStart, type Race, raceInPi } from "./parent.ts";
 import { limitedProvider, SLOTS } from "./provider.ts";
 
@@ -47,10 +57,10 @@ async function raceAll(
 const PARTS: Record<string, () => Promise<void>> = {
   async many() {
     const { ours, best } = await raceAll("64 workers", 64, 9);
-    const lab = await openLab();
-    const pi = (): Promise<string> => lab.execute(PI, ["-p", TASK]).catch(() => "");
-    const each = await lab.measure(async () => (await Promise.all(Array.from({ length: 64 }, pi))).join(""));
-    await lab.close();
+    const fixture = await createFixture();
+    const pi = (): Promise<string> => fixture.execute(PI, ["-p", TASK]).catch(() => "");
+    const each = await fixture.measure(async () => (await Promise.all(Array.from({ length: 64 }, pi))).join(""));
+    await fixture.close();
     row("64 workers", "pi -p each", 64, each);
     target("64 workers: speed over the fastest peer's", best.ms / ours.ms, "at least", 2);
     target("64 workers: memory over that peer's", ours.megabytes / best.megabytes, "at most", 1);
@@ -78,23 +88,23 @@ const PARTS: Record<string, () => Promise<void>> = {
 
   async shell() {
     const sizes: number[] = [];
-    const lab = await openLab((request) => {
+    const fixture = await createFixture((request) => {
       if (request.turn === 0) sizes.push(JSON.stringify(request.body).length);
       return threeTurns(request);
     });
-    const run = (): Promise<Measurement> => lab.measure(() => lab.execute(DEPUTY, ["run", TASK]));
+    const run = (): Promise<Measurement> => fixture.measure(() => fixture.execute(DEPUTY, ["run", TASK]));
     await run();
     const work = "One worker from the shell";
     const warm = row(work, "Deputy", 1, await repeat(21, run));
     const [colds, pis]: [Measurement[], Measurement[]] = [[], []];
     while (pis.length < 11) {
-      await lab.stopService();
+      await fixture.stopService();
       colds.push(await run());
-      pis.push(await lab.measure(() => lab.execute(PI, ["-p", TASK])));
+      pis.push(await fixture.measure(() => fixture.execute(PI, ["-p", TASK])));
     }
-    const cold = row(`${work}, no service running`, "Deputy", 1, summed(colds));
-    const pi = row(work, "pi -p", 1, summed(pis));
-    await lab.close();
+    const cold = row(`${work}, no service running`, "Deputy", 1, summarize(colds));
+    const pi = row(work, "pi -p", 1, summarize(pis));
+    await fixture.close();
     target("From the shell: speed over `pi -p`'s", pi.ms / warm.ms, "at least", 4);
     target("With no service running: time over `pi -p`'s", cold.ms / pi.ms, "at most", 1.5);
     const addedBytes = (sizes[0] ?? Number.NaN) - (sizes.at(-1) ?? 0);
@@ -112,14 +122,14 @@ const PARTS: Record<string, () => Promise<void>> = {
   },
 
   async stored() {
-    const lab = await openLab(() => "ok");
-    const deputy = (await loadLibrary()).connect({ cwd: lab.project, env: lab.env });
+    const fixture = await createFixture(() => "ok");
+    const deputy = (await loadLibrary()).connect({ cwd: fixture.project, env: fixture.env });
     const statusAfter = async (more: number): Promise<number> => {
       await pMap(Array.from({ length: more }), () => deputy.run({ task: TASK, tools: [] }), { concurrency: 64 });
-      return (await repeat(21, () => lab.measure(() => lab.execute(DEPUTY, ["status"])))).ms;
+      return (await repeat(21, () => fixture.measure(() => fixture.execute(DEPUTY, ["status"])))).ms;
     };
     const [few, many] = [await statusAfter(100), await statusAfter(9900)];
-    await lab.close();
+    await fixture.close();
     target("`deputy status`: time with 10,000 runs over that with 100", many / few, "at most", 1.2);
   },
 };

@@ -12,7 +12,7 @@ async function linuxKilobytes(marker: string): Promise<number> {
       if (!(await readFile(`/proc/${pid}/environ`, "latin1")).includes(marker)) continue;
       total += Number(/^Pss:\s+(\d+)/m.exec(await readFile(`/proc/${pid}/smaps_rollup`, "latin1"))?.[1] ?? 0);
     } catch {
-      // It ended meanwhile, or is another user's.
+      // The process has exited, or belongs to another user.
     }
   }
   return total;

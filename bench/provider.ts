@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Script } from "../src/demo/scripted-model.ts";
-import { answerTo } from "./lab.ts";
+import { answerTo } from "./fixture.ts";
 
 export const SLOTS = 8;
 const REQUESTS = 4;

@@ -10,7 +10,7 @@ import pMap from "p-map";
 import type { Deputy, Run } from "../src/client/index.ts";
 import type { ModelReply, ModelRequest } from "../src/demo/scripted-model.ts";
 import { launchBrowser } from "./browser.ts";
-import { DEPUTY, fillRepository, type Lab, loadLibrary, median, openLab, PI, ROOT } from "./lab.ts";
+import { createFixture, DEPUTY, type Fixture, fillRepository, loadLibrary, median, PI, ROOT } from "./fixture.ts";
 import { megabytesOf } from "./memory.ts";
 
 /** The first line of a task says what the scripted model does. */
@@ -29,9 +29,9 @@ function script({ said, turn, response, model }: ModelRequest): ModelReply | und
   return undefined;
 }
 
-interface Bench extends Lab {
+interface Bench extends Fixture {
   deputy: Deputy;
-  /** Prints a row. Whatever runs the work gives must be done. */
+  /** Times `work` and prints a row. Throws unless the runs that it returns are done. */
   time(what: string, work: () => Promise<unknown>): Promise<void>;
 }
 
@@ -44,11 +44,11 @@ function check(result: unknown): void {
       throw new Error(`The work failed: ${JSON.stringify(one)}`);
 }
 
-async function inLab(part: (bench: Bench) => Promise<void>, packages: string[] = []): Promise<void> {
-  const lab = await openLab(script, {}, packages);
-  const deputy = (await loadLibrary()).connect({ cwd: lab.project, env: lab.env });
+async function withFixture(part: (bench: Bench) => Promise<void>, packages: string[] = []): Promise<void> {
+  const fixture = await createFixture(script, {}, packages);
+  const deputy = (await loadLibrary()).connect({ cwd: fixture.project, env: fixture.env });
   const time: Bench["time"] = async (what, work) => {
-    const { ms, megabytes } = await lab.measure(async () => {
+    const { ms, megabytes } = await fixture.measure(async () => {
       check(await work());
       return "";
     });
@@ -56,9 +56,9 @@ async function inLab(part: (bench: Bench) => Promise<void>, packages: string[] =
   };
   try {
     await deputy.run({ agent: "explorer", task: "shell true" });
-    await part({ ...lab, deputy, time });
+    await part({ ...fixture, deputy, time });
   } finally {
-    await lab.close();
+    await fixture.close();
   }
 }
 
@@ -78,7 +78,7 @@ const count = (amount: number): string => amount.toLocaleString("en");
 
 const PARTS: Record<string, () => Promise<void>> = {
   interfaces: () =>
-    inLab(async ({ deputy, execute, project, env }) => {
+    withFixture(async ({ deputy, execute, project, env }) => {
       const mcp = new Client({ name: "bench", version: "1" });
       await mcp.connect(new StdioClientTransport({ command: DEPUTY, args: ["mcp"], cwd: project, env }));
       const ways = {
@@ -94,7 +94,7 @@ const PARTS: Record<string, () => Promise<void>> = {
     }),
 
   turns: () =>
-    inLab(async ({ deputy, time, execute }) => {
+    withFixture(async ({ deputy, time, execute }) => {
       for (const turns of [40, 400]) {
         await time(`A run of ${turns} turns`, () => deputy.run({ ...reader(`turns ${turns}`), maxTurns: 0 }));
         await time("The same in `pi -p`", () => execute(PI, ["-p", `turns ${turns}`]));
@@ -102,13 +102,13 @@ const PARTS: Record<string, () => Promise<void>> = {
     }),
 
   output: () =>
-    inLab(async ({ deputy, time }) => {
+    withFixture(async ({ deputy, time }) => {
       for (const size of [5, 50])
         await time(`A command that prints ${size} MB`, () => deputy.run(reader(output(size))));
     }),
 
   streams: () =>
-    inLab(async ({ deputy, time }) => {
+    withFixture(async ({ deputy, time }) => {
       const followed = async (tokens: number): Promise<Run> => {
         const run = await deputy.start(reader(`stream ${tokens}`));
         await Array.fromAsync(deputy.events(run));
@@ -121,7 +121,7 @@ const PARTS: Record<string, () => Promise<void>> = {
     }),
 
   neighbours: () =>
-    inLab(async ({ deputy }) => {
+    withFixture(async ({ deputy }) => {
       const light = (): Promise<Run> => deputy.run(reader("turns 3"));
       print("One worker, alone in its host", await timeOf(31, light));
       const heavy = { "prints without end": "shell yes", "streams 500,000 tokens": "stream 500000" };
@@ -136,7 +136,7 @@ const PARTS: Record<string, () => Promise<void>> = {
 
   async repository() {
     for (const size of [5000, 50_000])
-      await inLab(async (bench) => {
+      await withFixture(async (bench) => {
         const { deputy, time } = bench;
         const [first, second, third] = fillRepository(bench, size);
         const of = `${count(size)} files`;
@@ -152,7 +152,7 @@ const PARTS: Record<string, () => Promise<void>> = {
 
   async map() {
     for (const size of [500, 5000])
-      await inLab(async (bench) => {
+      await withFixture(async (bench) => {
         const { deputy, time, execute } = bench;
         const files = fillRepository(bench, size);
         const map = async (name: string, ...args: string[]): Promise<Run[]> => {
@@ -172,7 +172,7 @@ const PARTS: Record<string, () => Promise<void>> = {
   },
 
   inspector: () =>
-    inLab(
+    withFixture(
       async ({ deputy, home, project, env }) => {
         const tmux = (...args: string[]): string =>
           execFileSync("tmux", ["-S", join(home, "tmux"), ...args], { cwd: project, env, encoding: "utf8" });
@@ -194,7 +194,7 @@ const PARTS: Record<string, () => Promise<void>> = {
     ),
 
   dashboard: () =>
-    inLab(async ({ deputy, project, env }) => {
+    withFixture(async ({ deputy, project, env }) => {
       await pMap(Array(10_000).keys(), (n) => deputy.run({ task: `Task ${n}`, tools: [] }), { concurrency: 64 });
       const ui = spawn(DEPUTY, ["ui", "--no-open"], { cwd: project, env });
       const url = String(await once(ui.stdout, "data"));
@@ -221,7 +221,7 @@ const PARTS: Record<string, () => Promise<void>> = {
 
   /** Linux only. */
   endurance: () =>
-    inLab(async ({ deputy, home }) => {
+    withFixture(async ({ deputy, home }) => {
       const pids = async (): Promise<number[]> => {
         const { pid, hosts } = await deputy.serviceStatus();
         return [pid ?? 0, ...hosts.map((host) => host.pid)];

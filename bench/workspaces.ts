@@ -2,7 +2,7 @@
 import { appendFileSync } from "node:fs";
 import { join } from "node:path";
 import type { ModelReply, ModelRequest } from "../src/demo/scripted-model.ts";
-import { fillRepository, loadLibrary, median, openLab, ROOT } from "./lab.ts";
+import { createFixture, fillRepository, loadLibrary, median, ROOT } from "./fixture.ts";
 
 const SIZES = [1000, 10_000, 50_000];
 const ROUNDS = 7;
@@ -21,17 +21,17 @@ async function script({ turn, toolResults }: ModelRequest): Promise<ModelReply> 
 }
 
 async function measure(size: number): Promise<{ speed: number; disk: number }> {
-  const lab = await openLab(script);
-  const sh = (command: string): Promise<string> => lab.execute("sh", ["-ec", command]);
+  const fixture = await createFixture(script);
+  const sh = (command: string): Promise<string> => fixture.execute("sh", ["-ec", command]);
   const megabytesIn = async (folder: string): Promise<number> =>
     Number.parseInt(await sh(`du -sk '${folder}'`), 10) / 1024;
-  const deputy = (await loadLibrary()).connect({ cwd: lab.project, env: lab.env });
+  const deputy = (await loadLibrary()).connect({ cwd: fixture.project, env: fixture.env });
   await sh("echo node_modules > .gitignore");
-  const files = fillRepository(lab, size, FILE_BYTES);
+  const files = fillRepository(fixture, size, FILE_BYTES);
   await sh(`cp -a '${ROOT}/node_modules' .`);
 
   const timeRun = async (settings: object, whenReady = async (): Promise<void> => {}): Promise<number[]> => {
-    appendFileSync(join(lab.project, files[Math.floor(Math.random() * size)] ?? ""), "// edited\n");
+    appendFileSync(join(fixture.project, files[Math.floor(Math.random() * size)] ?? ""), "// edited\n");
     const start = performance.now();
     let ready = 0;
     onReady = () => {
@@ -62,7 +62,7 @@ async function measure(size: number): Promise<{ speed: number; disk: number }> {
     const warm = await timeRuns({ worktree: true });
     let disk = 0;
     await timeRun({ worktree: true }, async () => {
-      disk = await megabytesIn(join(lab.agentDir, "deputy"));
+      disk = await megabytesIn(join(fixture.agentDir, "deputy"));
     });
     const byHand: number[] = [];
     for (const name of ["one", "two", "three"]) {
@@ -70,7 +70,7 @@ async function measure(size: number): Promise<{ speed: number; disk: number }> {
       await sh(`git worktree add -q --detach ../${name}; cp -a node_modules ../${name}`);
       byHand.push(performance.now() - start);
     }
-    const theirDisk = await megabytesIn(join(lab.home, "one"));
+    const theirDisk = await megabytesIn(join(fixture.home, "one"));
     row("`git worktree add` and `cp -a`", [median(byHand)], theirDisk);
     row("A worktree, the first time", first);
     row("A worktree, once warm", warm, disk);
@@ -78,7 +78,7 @@ async function measure(size: number): Promise<{ speed: number; disk: number }> {
     row("A reader", reader);
     return { speed: median(byHand) / (warm[0] ?? 0), disk: disk / theirDisk };
   } finally {
-    await lab.close();
+    await fixture.close();
   }
 }
 

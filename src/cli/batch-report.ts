@@ -1,16 +1,23 @@
 import pMap from "p-map";
 import type { Batch, Deputy, Run } from "../client/index.ts";
-import { byUrgency, detailOf, formatCost, type ListedStatus, standingOf, tallyOf } from "../core/text/describe-run.ts";
+import {
+  byUrgency,
+  countByStatus,
+  detailOf,
+  formatCost,
+  type ListedStatus,
+  standingOf,
+} from "../core/text/describe-run.ts";
 import { formatDuration } from "../core/text/duration.ts";
 import { table } from "../core/text/table.ts";
 import { oneLine, plural } from "../core/text/text.ts";
 import { EXIT, exitCodeOf, note, print, printJson, printText, warn } from "./output.ts";
 import type { WaitFlags } from "./results.ts";
 
-const WAITING_AT_ONCE = 128;
+const MAX_CONCURRENT_WAITS = 128;
 const BAR_WIDTH = 30;
 /** A longer table leaves out the runs with a routine status. */
-const MOST_ROWS = 40;
+const MAX_ROWS = 40;
 const ROUTINE: ListedStatus[] = ["done", "queued", "running"];
 
 /** Prints each answer as it comes and keeps only a row of it, so a batch of any size takes little memory. */
@@ -20,7 +27,7 @@ export async function followBatch(
   { json, timeout = Infinity }: WaitFlags,
   signal?: AbortSignal,
 ): Promise<void> {
-  const began = Date.now();
+  const startedAt = Date.now();
   const rows = refused.map(({ file, error }) => ({
     file,
     status: "not started" as ListedStatus,
@@ -29,7 +36,7 @@ export async function followBatch(
     detail: error,
   }));
   const total = ids.length + refused.length;
-  const whole: Run[] = [];
+  const fullRuns: Run[] = [];
   const warnings = new Set<string>();
   let cost = 0;
   let hasChanges = false;
@@ -45,14 +52,14 @@ export async function followBatch(
     if (signal?.aborted) cancel();
     else signal?.addEventListener("abort", cancel);
   });
-  const collect = async (id: string, place: number): Promise<void> => {
-    const run = await deputy.wait(id, { timeoutMs: began + timeout - Date.now() });
+  const collect = async (id: string, index: number): Promise<void> => {
+    const run = await deputy.wait(id, { timeoutMs: startedAt + timeout - Date.now() });
     const file = run.file ?? id;
     rows.push({ file, status: standingOf(run), id, cost: run.usage.cost, detail: detailOf(run) ?? changesOf(run) });
     cost += run.usage.cost;
     hasChanges ||= standingOf(run) === "done" && run.unapplied === true;
     for (const warning of warnings.size < 20 ? run.warnings : []) warnings.add(warning);
-    if (json) whole[place] = run;
+    if (json) fullRuns[index] = run;
     else if (run.state === "ended" && !run.isRewrite && run.text !== "") {
       showBar(false);
       print(`==> ${oneLine(file)}: ${run.outcome} <==`);
@@ -60,23 +67,23 @@ export async function followBatch(
     }
     showBar(true);
   };
-  await pMap(ids, collect, { concurrency: WAITING_AT_ONCE });
+  await pMap(ids, collect, { concurrency: MAX_CONCURRENT_WAITS });
   if (signal?.aborted) await cancelling;
   showBar(false);
 
   const statuses = rows.map(({ status }) => status);
   process.exitCode = exitCodeOf(statuses);
   if (json) {
-    printJson([...whole, ...refused.map((one) => ({ ...one, batch: name, state: "ended", outcome: "failed" }))]);
+    printJson([...fullRuns, ...refused.map((one) => ({ ...one, batch: name, state: "ended", outcome: "failed" }))]);
     return;
   }
   warn(warnings);
   const shown = rows
-    .filter(({ status }) => total <= MOST_ROWS || !ROUTINE.includes(status))
+    .filter(({ status }) => total <= MAX_ROWS || !ROUTINE.includes(status))
     .sort((a, b) => byUrgency(a.status, b.status) || a.file.localeCompare(b.file))
     .map((row) => [oneLine(row.file, 60), row.status, row.id, formatCost(row.cost), row.detail]);
   if (shown.length > 0) print(table([["FILE", "OUTCOME", "RUN", "COST", ""], ...shown]), process.stderr);
-  note(`${name}: ${tallyOf(statuses)} · ${formatCost(cost)} · ${formatDuration(Date.now() - began)}`, "bold");
+  note(`${name}: ${countByStatus(statuses)} · ${formatCost(cost)} · ${formatDuration(Date.now() - startedAt)}`, "bold");
   if (process.exitCode === EXIT.stillGoing) note(`The work goes on: deputy wait ${name}`);
   else if (hasChanges) note(`To see and take the changes: deputy diff ${name}, deputy apply ${name}`);
 }

@@ -2,7 +2,7 @@
 import module from "node:module";
 import { compareVersions, OLDEST_NODE } from "../core/semver.ts";
 
-// Kept apart from the command line itself, so that an old Node gets a sentence and a new one its compile cache.
+// This file is separate from cli.cjs so that an old Node gets a clear error, and the compile cache covers cli.cjs.
 if (compareVersions(process.versions.node, OLDEST_NODE) < 0) {
   console.error(
     `deputy: This is Node ${process.versions.node}, and Deputy needs ${OLDEST_NODE} or newer. Install a newer Node.`,

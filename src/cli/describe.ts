@@ -2,10 +2,10 @@ import type { RunEvent } from "../core/run/events.ts";
 import type { Run, RunProcess } from "../core/run/run.ts";
 import { eventText } from "../core/text/describe-event.ts";
 import {
+  describeFallbacks,
   detailOf,
   evidenceOf,
   formatCost,
-  leftModelsOf,
   type Standing,
   standingOf,
 } from "../core/text/describe-run.ts";
@@ -64,7 +64,7 @@ export function runDetails(run: Run, processes: RunProcess[]): string[] {
     ],
     ["usage", `${input} in, ${output} out, ${cacheRead} cache read, ${cacheWrite} cache write, ${formatCost(cost)}`],
     ...(run.waitedMs > 0 ? [["waited", formatDuration(run.waitedMs)]] : []),
-    ...leftModelsOf(run).map((line) => ["model", line]),
+    ...describeFallbacks(run).map((line) => ["model", line]),
     ...(run.state === "running" ? run.openTools : []).map(({ tool, forMs }) => [
       "tool",
       `for ${formatDuration(forMs)}: ${tool}`,

@@ -13,7 +13,7 @@ const SILENCE_MS = 2000;
 /** Splits the arguments of `deputy run`, and adds piped input to the task. */
 export async function readTask(words: string[]): Promise<{ task: string; attach: string[]; pipedAt?: number }> {
   const isFile = (word: string): boolean => /^@./.test(word);
-  // A diff or a log often holds a few bytes in some other encoding, and is still worth reading.
+  // Decode leniently: a diff or a log often holds a few bytes in another encoding.
   const piped = new TextDecoder().decode(await readPipe());
   if (piped.includes("\0"))
     throw new DeputyError("The piped input is binary or UTF-16. Pipe UTF-8 text, and pass an image as @file.");
@@ -40,7 +40,7 @@ async function readPipe(): Promise<Buffer> {
   return await readBounded(chunks()).finally(() => clearTimeout(silence));
 }
 
-/** One path to a line, or with `find -print0` between NULs. */
+/** Reads paths from standard input, one per line or separated by NULs as from `find -print0`. */
 export async function readFileList(): Promise<string[]> {
   const list = new TextDecoder().decode(await readPipe());
   return list

@@ -2,7 +2,7 @@ import { createScanner, findNodeAtLocation, type Node, parseTree } from "jsonc-p
 import { DeputyError } from "../core/errors.ts";
 
 /**
- * Sets or removes one property, and leaves every other byte. The library's own `modify` reformats the neighbours, takes
+ * Sets or removes one property, and leaves every other byte. jsonc-parser's `modify` reformats the neighbours, takes
  * their comments along, and can leave a lone comma.
  */
 export function withProperty(text: string, path: string[], value: object | undefined): string {

@@ -3,8 +3,8 @@ import type { Deputy } from "../client/index.ts";
 import { runTable } from "./describe.ts";
 
 const REFRESH_MS = 150;
-const HIDE_WRAP = "\x1b[?7l";
-const SHOW_WRAP = "\x1b[?7h";
+const WRAP_OFF = "\x1b[?7l";
+const WRAP_ON = "\x1b[?7h";
 
 /** Shows the runs live on stderr while `waiting` lasts, if that is a terminal, and leaves nothing behind. */
 export async function withLiveTable<T>(deputy: Deputy, ids: string[], waiting: Promise<T>): Promise<T> {
@@ -12,32 +12,32 @@ export async function withLiveTable<T>(deputy: Deputy, ids: string[], waiting: P
   if (!screen.isTTY || process.env.TERM === "dumb") return await waiting;
 
   let height = 0;
-  // With wrapping off each line is one row, however wide its characters, so the board can be erased exactly.
+  // With wrapping off each line takes one row, so the table can be erased exactly.
   const draw = (lines: string[]): void => {
     const erase = `\r${height > 0 ? `\x1b[${height}A` : ""}\x1b[J`;
-    screen.write(`${erase}${HIDE_WRAP}${lines.map((line) => `${line}\n`).join("")}${SHOW_WRAP}`);
+    screen.write(`${erase}${WRAP_OFF}${lines.map((line) => `${line}\n`).join("")}${WRAP_ON}`);
     height = lines.length;
   };
 
-  const over = new AbortController();
+  const stop = new AbortController();
   const refresh = async (): Promise<void> => {
     for (let shown = ids; ; ) {
-      await sleep(REFRESH_MS, undefined, { signal: over.signal });
+      await sleep(REFRESH_MS, undefined, { signal: stop.signal });
       const room = Math.max(1, (screen.rows || 24) - 4);
       const runs = await deputy.get(shown.slice(0, room));
-      over.signal.throwIfAborted();
+      stop.signal.throwIfAborted();
       const hidden = shown.length - runs.length;
       draw([...runTable(runs, screen), ...(hidden > 0 ? [`and ${hidden} more`] : [])]);
-      const makingRoom = runs.filter((run) => run.state === "ended").slice(0, hidden);
-      shown = shown.filter((id) => !makingRoom.some((run) => run.id === id));
+      const toDrop = runs.filter((run) => run.state === "ended").slice(0, hidden);
+      shown = shown.filter((id) => !toDrop.some((run) => run.id === id));
     }
   };
-  // The wait reports whatever goes wrong with the service.
+  // Ignore a failed refresh. `waiting` reports any problem with the service.
   refresh().catch(() => {});
   try {
     return await waiting;
   } finally {
-    over.abort();
+    stop.abort();
     draw([]);
   }
 }

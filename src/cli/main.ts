@@ -3,23 +3,23 @@ import { codeOf, isUsageError, messageOf } from "../core/errors.ts";
 import { currentRelease } from "../system/release.ts";
 import { addCapacityCommands } from "./commands/capacity.ts";
 import { addChangeCommands } from "./commands/changes.ts";
-import { addClientCommands } from "./commands/clients.ts";
 import { addClusterCommands } from "./commands/cluster.ts";
 import { addCompletionsCommand } from "./commands/completions.ts";
 import { addControlCommands } from "./commands/control.ts";
 import { addDemoCommand } from "./commands/demo.ts";
+import { addDiagnosticCommands } from "./commands/diagnostics.ts";
 import { addDriveCommand } from "./commands/drive.ts";
 import { addInspectCommands } from "./commands/inspect.ts";
 import { addMapCommand } from "./commands/map.ts";
+import { addMcpCommands } from "./commands/mcp.ts";
 import { addModelCommands } from "./commands/models.ts";
 import { addRunCommands } from "./commands/run.ts";
-import { addSetupCommands } from "./commands/setup.ts";
 import { addUiCommand } from "./commands/ui.ts";
 import { addExamples } from "./examples.ts";
 import { showNotice } from "./notice.ts";
 import { EXIT, note } from "./output.ts";
 
-const AFTERWORD = `
+const HELP_FOOTER = `
 RUN is an id, a unique prefix of one, or a name. wait, cancel, status, diff, apply, undo and clean also take a batch.
 Exit status: 0 done, 1 ended otherwise, 2 bad usage or input, 124 the run goes on (the wait ran out, or it asks something).`;
 
@@ -28,8 +28,8 @@ async function main(args: string[]): Promise<void> {
     .description("Hands tasks to Pi coding agents and brings back results that you can trust.")
     .version(currentRelease().version)
     .enablePositionalOptions()
-    .addHelpText("after", AFTERWORD)
-    .configureOutput({ outputError: (message) => complain(message.replace(/^error: /, "")) })
+    .addHelpText("after", HELP_FOOTER)
+    .configureOutput({ outputError: (message) => printError(message.replace(/^error: /, "")) })
     .exitOverride();
   for (const add of [
     addRunCommands,
@@ -39,8 +39,8 @@ async function main(args: string[]): Promise<void> {
     addChangeCommands,
     addCapacityCommands,
     addModelCommands,
-    addSetupCommands,
-    addClientCommands,
+    addDiagnosticCommands,
+    addMcpCommands,
     addUiCommand,
     addClusterCommands,
     addDriveCommand,
@@ -54,14 +54,14 @@ async function main(args: string[]): Promise<void> {
   await program.parseAsync(isBare ? ["status", ...args] : args, { from: "user" }).finally(showNotice);
 }
 
-function complain(message: string): void {
+function printError(message: string): void {
   note(`deputy: ${message}`);
 }
 
 process.stdout.on("error", (error) => {
-  // A reader such as `head` has had all it wants.
+  // A reader such as `head` closed the pipe, which is not an error.
   if (codeOf(error) === "EPIPE") process.exit();
-  complain(`Cannot write the output: ${error.message}. Runs keep their results: see "deputy show".`);
+  printError(`Cannot write the output: ${error.message}. Runs keep their results: see "deputy show".`);
   process.exit(EXIT.notDone);
 });
 process.stderr.on("error", () => {});
@@ -71,6 +71,6 @@ main(process.argv.slice(2)).catch((error) => {
     process.exitCode = error.exitCode === 0 ? EXIT.done : EXIT.usage;
     return;
   }
-  complain(messageOf(error));
+  printError(messageOf(error));
   process.exitCode = isUsageError(error) ? EXIT.usage : EXIT.notDone;
 });

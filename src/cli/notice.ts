@@ -11,6 +11,6 @@ export function showNotice(): void {
     warn([readFileSync(path, "utf8")]);
     rmSync(path);
   } catch {
-    // There is none.
+    // There is no notice.
   }
 }

@@ -22,13 +22,13 @@ export function paint(colour: Colour, text: string, stream: NodeJS.WriteStream =
   return styleText(colour, text, { stream });
 }
 
-/** For lines that Deputy has composed, and whose foreign parts are already inert. */
+/** Prints lines as they are. Strip control characters from untrusted parts first. */
 export function print(output: string | string[], stream: NodeJS.WriteStream = process.stdout): void {
   const lines = [output].flat();
   if (lines.length > 0) stream.write(`${lines.join("\n")}\n`);
 }
 
-/** Whatever reads it, a terminal or another agent, gets no control codes. JSON has the text exactly. */
+/** Prints a worker's text without control characters. `--json` has the exact text. */
 export function printText(text: string): void {
   if (text !== "") print(text.split("\r\n").map(stripControls).join("\r\n").replace(/\n$/, ""));
 }
@@ -54,7 +54,7 @@ export function fields(rows: string[][]): string[] {
   return table(rows.filter(([, value]) => value).map(([label = "", value = ""]) => [paint("dim", label), value]));
 }
 
-/** The first row is the head. */
+/** The first row is the header. */
 export function printTable(rows: string[][]): void {
   const cells = rows.map((row) => row.map((cell) => oneLine(cell)));
   const [head = "", ...lines] = table(cells, process.stdout.columns);

@@ -1,6 +1,6 @@
 import type { Deputy, Run } from "../client/index.ts";
 import { labelOf } from "../core/run/run.ts";
-import { evidenceOf, leftModelsOf, standingOf, summaryOf } from "../core/text/describe-run.ts";
+import { describeFallbacks, evidenceOf, standingOf, summaryOf } from "../core/text/describe-run.ts";
 import { stripControls } from "../core/text/text.ts";
 import { colourOf } from "./describe.ts";
 import { withLiveTable } from "./live-table.ts";
@@ -27,16 +27,16 @@ export function reportResults(result: Run | Run[], { json }: JsonFlag, alreadyWa
     if (run.unapplied) note(`To take the changes: deputy apply ${labelOf(run)}`);
     if (run.state === "asking") printText(run.question);
     if (run.state === "asking") note(`The worker asks this. To answer: deputy steer ${labelOf(run)} "…"`, "yellow");
-    for (const line of leftModelsOf(run)) note(line, "yellow");
+    for (const line of describeFallbacks(run)) note(line, "yellow");
     note(summaryOf(run), colourOf(run));
   }
 
-  const going = runs.filter((run) => run.state !== "ended");
-  if (going.length > 0) note(`The work goes on: deputy wait ${going.map(labelOf).join(" ")}`);
+  const live = runs.filter((run) => run.state !== "ended");
+  if (live.length > 0) note(`The work goes on: deputy wait ${live.map(labelOf).join(" ")}`);
   process.exitCode = exitCodeOf(runs.map(standingOf));
 }
 
-/** Ctrl-C aborts the signal. A second one leaves at once. Other signals end this process and not its runs. */
+/** The first Ctrl-C aborts the signal, and a second exits at once. Other signals end this process but not its runs. */
 export function interruptSignal(): AbortSignal {
   const interrupted = new AbortController();
   process.once("SIGINT", () => interrupted.abort(new Error("Interrupted.")));
@@ -44,7 +44,7 @@ export function interruptSignal(): AbortSignal {
 }
 
 /** Waits for runs that this command started, and cancels them if it is interrupted. */
-export async function waitAndReport(
+export async function waitOrCancel(
   deputy: Deputy,
   ids: string[],
   signal: AbortSignal,

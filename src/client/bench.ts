@@ -40,13 +40,13 @@ export interface BenchOptions {
   signal?: AbortSignal;
 }
 
-/** `error` says nothing about the model, as with a bad key or a time-out, and is not stored. */
-type Mark = "pass" | "fail" | "error";
+/** `error` is not the model's fault, as with a bad key or a time-out, so it is not stored as a verdict. */
+type Grade = "pass" | "fail" | "error";
 
 export interface BenchResult {
   model: string;
-  text: Mark;
-  tools: Mark;
+  text: Grade;
+  tools: Grade;
   firstTokenMs?: number;
   tokensPerSecond?: number;
   cost: number;
@@ -63,43 +63,43 @@ export async function bench(deputy: BenchClient, options: BenchOptions = {}): Pr
     ? named.flatMap(({ model, fallbacks }) => [model, ...fallbacks])
     : (await deputy.models()).filter(({ configured }) => configured).map(({ model }) => model);
   if (models.length === 0) throw new DeputyError("There is no model to try. Start pi and enter /login.");
-  return await pMap(new Set(models), (model) => examine(deputy, model, options), { concurrency });
+  return await pMap(new Set(models), (model) => benchModel(deputy, model, options), { concurrency });
 }
 
-async function examine(deputy: BenchClient, model: string, options: BenchOptions): Promise<BenchResult> {
+async function benchModel(deputy: BenchClient, model: string, options: BenchOptions): Promise<BenchResult> {
   const { prompt, timeoutMs = 120_000, signal } = options;
   const attempt = async (settings: TaskOptions): Promise<EndedRun> => {
     const run = await deputy.start({ ...settings, model, signal, maxTurns: 10, retry: { maxRetries: 1 } });
     await deputy.wait(run, { timeoutMs, signal }).catch(() => {});
     return await deputy.cancel(run);
   };
-  const said = await attempt({ task: prompt || TEXT_TASK, tools: [] });
+  const textRun = await attempt({ task: prompt || TEXT_TASK, tools: [] });
 
   const cwd = mkdtempSync(join(tmpdir(), "deputy-bench-"));
   const [name, word, code] = Array.from({ length: 3 }, () => crypto.randomUUID().slice(0, 8));
   writeFileSync(join(cwd, `start-${name}.txt`), `The word is w${word}\n`);
   writeFileSync(join(cwd, "list.txt"), `w00000000 has the code c00000000\nw${word} has the code c${code}\n`);
-  const looped = await attempt({ task: LOOP_TASK, cwd, tools: ["ls", "read", "grep"] }).finally(() =>
+  const toolRun = await attempt({ task: LOOP_TASK, cwd, tools: ["ls", "read", "grep"] }).finally(() =>
     rmSync(cwd, { recursive: true, force: true }),
   );
 
-  const text = markOf(said, true);
-  const tools = markOf(looped, looped.text.includes(`c${code}`));
+  const text = gradeOf(textRun, true);
+  const tools = gradeOf(toolRun, toolRun.text.includes(`c${code}`));
   if (tools !== "error") await deputy.recordVerdict(model, tools === "pass");
-  const [failed] = [text !== "pass" && said, tools !== "pass" && looped].filter((run) => run !== false);
-  const lapse =
+  const [failed] = [text !== "pass" && textRun, tools !== "pass" && toolRun].filter((run) => run !== false);
+  const defaultProblem =
     failed?.outcome === "cancelled" ? `No answer in ${formatDuration(timeoutMs)}.` : "It did not find the code.";
   return {
     model,
     text,
     tools,
-    ...(await speedOf(deputy, said)),
-    cost: said.usage.cost + looped.usage.cost,
-    problem: failed && (failed.error ?? lapse),
+    ...(await speedOf(deputy, textRun)),
+    cost: textRun.usage.cost + toolRun.usage.cost,
+    problem: failed && (failed.error ?? defaultProblem),
   };
 }
 
-function markOf({ outcome, endReason, models }: EndedRun, isRight: boolean): Mark {
+function gradeOf({ outcome, endReason, models }: EndedRun, isRight: boolean): Grade {
   if (outcome === "done") return isRight ? "pass" : "fail";
   const refusesTools = models.some(
     ({ left }) => (left?.cause === "rejected" || left?.cause === "no-model") && MENTIONS_TOOLS.test(left.error),
@@ -111,7 +111,7 @@ async function speedOf(deputy: BenchClient, run: EndedRun): Promise<Partial<Benc
   for await (const event of deputy.events(run, { follow: false })) {
     if (event.type !== "reply" || !event.timing || event.stop === "error") continue;
     const { firstTokenMs, totalMs } = event.timing;
-    // A reply that came all at once has no rate of its own.
+    // For a reply that arrived all at once, measure the rate over the whole request.
     const ms = totalMs - firstTokenMs > 50 ? totalMs - firstTokenMs : Math.max(1, totalMs);
     return { firstTokenMs, tokensPerSecond: Math.round((event.usage.output * 1000) / ms) };
   }

@@ -29,7 +29,7 @@ export interface ConnectOptions {
   pi?: string;
   /** Callers take turns in the queues. Default: each `connect` is a caller of its own. */
   caller?: string;
-  /** It is a Pi in owner mode. */
+  /** Whether the caller is a Pi in owner mode. */
   isOwner?: boolean;
   /** With `false` a call fails where no service runs, instead of starting one. */
   startsService?: boolean;
@@ -130,13 +130,13 @@ export class SetupClient {
 
   /** Does not start a service. */
   serviceStatus(): Promise<ServiceStatus> {
-    return this.transport.call("status", {}, { otherwise: { pid: null, hosts: [] } });
+    return this.transport.call("status", {}, { ifNotRunning: { pid: null, hosts: [] } });
   }
 
   /** Runs that are working pause, and go on when the service next starts. */
   async stopService(options: { onlyIfIdle?: boolean } = {}): Promise<{ interrupted: number }> {
-    const result = await this.transport.call("stop", options, { otherwise: { interrupted: 0 } });
-    // The old service turns this away until it has exited.
+    const result = await this.transport.call("stop", options, { ifNotRunning: { interrupted: 0 } });
+    // A stopping service refuses calls, so this one returns only once it has exited.
     await this.serviceStatus();
     return result;
   }

@@ -15,10 +15,10 @@ import { launchService } from "../system/launch.ts";
 import { openStatePaths, type StatePaths } from "../system/locations.ts";
 import { currentRelease, type Release } from "../system/release.ts";
 
-const NOBODY_LISTENS = ["ENOENT", "ECONNREFUSED"];
+const NOT_LISTENING = ["ENOENT", "ECONNREFUSED"];
 const CONNECTION_LOST = ["ECONNRESET", "EPIPE", "EAGAIN", "ENOTCONN"];
 /** How long a service may stay out of reach, which covers a handover that waits for running commands. */
-const PATIENCE_MS = 30_000;
+const RECONNECT_TIMEOUT_MS = 30_000;
 
 export class ServiceNotRunningError extends DeputyError {
   constructor() {
@@ -29,16 +29,16 @@ export class ServiceNotRunningError extends DeputyError {
 interface SendOptions {
   signal?: AbortSignal;
   /** What to return where no service runs, instead of starting one. */
-  otherwise?: unknown;
+  ifNotRunning?: unknown;
 }
 
-/** Talks to the service of one agent folder. It starts the service when there is none, and outlasts its restarts. */
+/** Talks to the service of one agent folder. It starts the service if needed, and retries across restarts. */
 export class Transport {
   readonly #agentDir: string;
   readonly #caller: Caller;
   readonly #startsService: boolean;
   readonly #agent = new Agent({ keepAlive: true });
-  #place: { paths: StatePaths; release: Release } | undefined;
+  #target: { paths: StatePaths; release: Release } | undefined;
   #launching: Promise<void> | undefined;
 
   constructor(agentDir: string, caller: Caller, startsService: boolean) {
@@ -79,8 +79,8 @@ export class Transport {
       } catch (error) {
         options.signal?.throwIfAborted();
         const code = codeOf(error) ?? "";
-        if (NOBODY_LISTENS.includes(code)) {
-          if ("otherwise" in options) return options.otherwise as T;
+        if (NOT_LISTENING.includes(code)) {
+          if ("ifNotRunning" in options) return options.ifNotRunning as T;
           if (!this.#startsService) throw new ServiceNotRunningError();
           await this.#launch();
         } else if (!CONNECTION_LOST.includes(code)) {
@@ -91,10 +91,10 @@ export class Transport {
         cause = code;
       }
 
-      // A wait that held for a good while before it broke is a new failure, not more of the last one.
+      // A call that stayed connected for a while before it broke starts a new timeout.
       if (Date.now() - lastFailure > 5000) failingSince = Date.now();
       lastFailure = Date.now();
-      if (lastFailure - failingSince > PATIENCE_MS) {
+      if (lastFailure - failingSince > RECONNECT_TIMEOUT_MS) {
         throw new DeputyError(`Cannot reach the service (${cause}). See ${this.#locate().paths.log}.`, "service");
       }
       await sleep(pause);
@@ -102,8 +102,8 @@ export class Transport {
   }
 
   #locate(): { paths: StatePaths; release: Release } {
-    this.#place ??= { paths: openStatePaths(this.#agentDir), release: currentRelease() };
-    return this.#place;
+    this.#target ??= { paths: openStatePaths(this.#agentDir), release: currentRelease() };
+    return this.#target;
   }
 
   #post(method: string, params: object, signal: AbortSignal | undefined): Promise<IncomingMessage> {
@@ -119,7 +119,7 @@ export class Transport {
   }
 
   #launch(): Promise<void> {
-    this.#place = undefined;
+    this.#target = undefined;
     const { paths, release } = this.#locate();
     this.#launching ??= launchService(release, paths).finally(() => {
       this.#launching = undefined;

@@ -9,22 +9,22 @@ import type { ConfigPaths } from "./config-paths.ts";
 import { type AgentFile, namesInBrokenFile, parseAgentFile } from "./formats/agent-file.ts";
 import { howToTrust } from "./trust.ts";
 
-interface Found {
+interface AgentEntry {
   name: string;
   aliases: string[];
   scope: AgentListing["scope"];
   source: string;
 }
 
-/** A file that cannot be read keeps its name, so that asking for it never gives some other agent. */
-export type Agent = Found & ({ file: AgentFile } | { error: string });
+/** An unreadable agent file still claims its name, so that asking for it gives an error and not another agent. */
+export type Agent = AgentEntry & ({ file: AgentFile } | { error: string });
 
 export interface AgentSet {
   /** By precedence: the project's, the user's, the built-in ones. */
   agents: Agent[];
-  /** Project folders that were passed over. Each run repeats these. */
+  /** Warnings about project folders that Pi does not trust. Every run repeats them. */
   untrusted: string[];
-  /** Files that were passed over. */
+  /** Warnings about files that were skipped. */
   skipped: string[];
 }
 
@@ -43,42 +43,42 @@ function nameKey(name: string): string {
     .replace(/[\s_]+/g, "-");
 }
 
-export function loadAgents(where: ConfigPaths): AgentSet {
-  const roster: AgentSet = { agents: [], untrusted: [], skipped: [] };
+export function loadAgents(paths: ConfigPaths): AgentSet {
+  const agentSet: AgentSet = { agents: [], untrusted: [], skipped: [] };
   const byName = new Map<string, Agent>();
-  /** Files without frontmatter. One that has another agent's name was meant to replace it. */
-  const unreadable = new Map<string, Agent>();
-  const add = (folder: string, scope: Found["scope"]): void => {
+  /** A file without frontmatter that is named like another agent was meant to replace it, so it shadows that agent. */
+  const withoutFrontmatter = new Map<string, Agent>();
+  const add = (folder: string, scope: AgentEntry["scope"]): void => {
     for (const source of markdownFilesIn(folder)) {
       const found = readAgent(source, scope);
-      const agent = (found && unreadable.get(nameKey(found.name))) ?? found;
-      const winner = agent && byName.get(nameKey(agent.name));
+      const agent = (found && withoutFrontmatter.get(nameKey(found.name))) ?? found;
+      const existing = agent && byName.get(nameKey(agent.name));
       if (!agent) {
         const error = `${source} has no frontmatter.`;
-        unreadable.set(nameKey(stemOf(source)), { name: stemOf(source), aliases: [], scope, source, error });
-        if (!/^readme\.md$/i.test(basename(source))) roster.skipped.push(error);
-      } else if (!winner) byName.set(nameKey(agent.name), agent);
-      else if (scope === "built-in") winner.aliases = [...new Set([...winner.aliases, ...agent.aliases])];
-      else if (winner.scope === scope) roster.skipped.push(`${source} has the same name as ${winner.source}.`);
+        withoutFrontmatter.set(nameKey(stemOf(source)), { name: stemOf(source), aliases: [], scope, source, error });
+        if (!/^readme\.md$/i.test(basename(source))) agentSet.skipped.push(error);
+      } else if (!existing) byName.set(nameKey(agent.name), agent);
+      else if (scope === "built-in") existing.aliases = [...new Set([...existing.aliases, ...agent.aliases])];
+      else if (existing.scope === scope) agentSet.skipped.push(`${source} has the same name as ${existing.source}.`);
     }
   };
 
-  const userFolders = [join(where.agentDir, "agents"), ...HOME_FOLDERS.map((name) => join(where.home, name))];
-  for (const { folder, trusted } of where.projectFolders) {
+  const userFolders = [join(paths.agentDir, "agents"), ...HOME_FOLDERS.map((name) => join(paths.home, name))];
+  for (const { folder, trusted } of paths.projectFolders) {
     const folders = PROJECT_FOLDERS.map((name) => join(folder, name)).filter(
       (path) => stampOf(path) !== "" && !userFolders.some((own) => stampOf(own) === stampOf(path)),
     );
     if (folders.length === 0) continue;
     if (trusted()) for (const path of folders) add(path, "project");
-    else roster.untrusted.push(`Ignored the agents in ${folders.join(" and ")}: ${howToTrust(folder)}`);
+    else agentSet.untrusted.push(`Ignored the agents in ${folders.join(" and ")}: ${howToTrust(folder)}`);
   }
   for (const folder of userFolders) add(folder, "user");
   add(BUILT_IN, "built-in");
-  roster.agents = [...byName.values()];
-  return roster;
+  agentSet.agents = [...byName.values()];
+  return agentSet;
 }
 
-function readAgent(source: string, scope: Found["scope"]): Agent | undefined {
+function readAgent(source: string, scope: AgentEntry["scope"]): Agent | undefined {
   try {
     const file = readAgentFile(source);
     return file && { name: file.name, aliases: file.aliases, scope, source, file };
@@ -108,7 +108,7 @@ function markdownFilesIn(folder: string, depth = 0, visited = new Set<string>())
     if (visited.has(real)) return [];
     visited.add(real);
     const entries = readdirSync(folder, { withFileTypes: true });
-    // A folder with a SKILL.md is a skill, and the rest of it is that skill's reading matter.
+    // Skip a skill's folder. Its Markdown files are references, not agents.
     if (depth > 0 && entries.some((entry) => entry.name === "SKILL.md")) return [];
     return entries.flatMap((entry) => {
       const path = join(folder, entry.name);
@@ -136,11 +136,11 @@ export function namesOf(agents: Agent[]): string[] {
   return agents.flatMap((agent) => [agent.name, ...agent.aliases]);
 }
 
-export function requireAgent(roster: AgentSet, name: string): Found & { file: AgentFile } {
-  const agent = lookUpAgent(roster.agents, name);
+export function requireAgent(agentSet: AgentSet, name: string): AgentEntry & { file: AgentFile } {
+  const agent = lookUpAgent(agentSet.agents, name);
   if (!agent) {
-    const hint = didYouMean(name, namesOf(roster.agents)) || ' "deputy agents" lists them.';
-    throw new DeputyError([`There is no agent "${name}".${hint}`, ...roster.untrusted].join(" "));
+    const hint = didYouMean(name, namesOf(agentSet.agents)) || ' "deputy agents" lists them.';
+    throw new DeputyError([`There is no agent "${name}".${hint}`, ...agentSet.untrusted].join(" "));
   }
   if ("error" in agent) throw new DeputyError(`Cannot use the agent "${agent.name}". ${agent.error}`);
   if (!agent.file.enabled) throw new DeputyError(`The agent "${agent.name}" is switched off in ${agent.source}.`);

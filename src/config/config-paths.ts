@@ -28,7 +28,7 @@ export function realFolder(path: string): string {
   try {
     if (statSync(path).isDirectory()) return realpathSync.native(path);
   } catch {
-    // Missing and out of reach get the same answer.
+    // An inaccessible folder is reported like a missing one.
   }
   throw new DeputyError(`There is no folder ${path}. Create it, or name one that exists.`);
 }

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { findNodeAtLocation, type Node } from "jsonc-parser";
 import { EVERY_RUN, LOCAL, type PoolRules, type ProjectLimits } from "../core/run/plan.ts";
-import { mistakeAt, parseJsonc } from "../core/text/jsonc.ts";
+import { errorAt, parseJsonc } from "../core/text/jsonc.ts";
 import { cachedReader, stampOf } from "../system/files.ts";
 import type { ConfigPaths } from "./config-paths.ts";
 import { translatePicopiKeys } from "./formats/picopi-config.ts";
@@ -28,64 +28,64 @@ export type Config = ConfigFile & typeof DEFAULTS;
 
 export interface LoadedConfig {
   config: Config;
-  /** The files that went into it, the user's first. */
+  /** The config files that were merged, the user's first. */
   layers: { path: string; project?: string; values: ConfigFile }[];
   warnings: string[];
 }
 
 export function parseConfig(text: string, path: string): ConfigFile {
-  const mistake = (offset: number, message: string): Error => mistakeAt(text, path, offset, message);
+  const errorAtOffset = (offset: number, message: string): Error => errorAt(text, path, offset, message);
   const tree = parseJsonc(text, path);
   if (!tree) return {};
 
-  const result = configSchema.safeParse(plainValue(tree, mistake));
+  const result = configSchema.safeParse(plainValue(tree, errorAtOffset));
   if (result.success) return translatePicopiKeys(result.data);
   const problem = firstProblem(result.error);
   const node = findNodeAtLocation(tree, problem.path) ?? tree;
   const where = node.parent?.type === "property" ? node.parent : node;
-  throw mistake(where.offset, `${problem.path.join(".") || "the file"}: ${problem.message}`);
+  throw errorAtOffset(where.offset, `${problem.path.join(".") || "the file"}: ${problem.message}`);
 }
 
 /** Leaves out `_comment` keys and nulls, which mean "not set". */
-function plainValue(node: Node, mistake: (offset: number, message: string) => Error): unknown {
-  if (node.type === "array") return node.children?.map((child) => plainValue(child, mistake));
+function plainValue(node: Node, errorAtOffset: (offset: number, message: string) => Error): unknown {
+  if (node.type === "array") return node.children?.map((child) => plainValue(child, errorAtOffset));
   if (node.type !== "object") return node.value;
   const entries = new Map<string, unknown>();
   for (const property of node.children ?? []) {
     const [key, value] = property.children ?? [];
     if (!key || !value || key.value.startsWith("_comment") || value.type === "null") continue;
-    if (entries.has(key.value)) throw mistake(key.offset, `${key.value}: the key is there twice. Remove one.`);
-    entries.set(key.value, plainValue(value, mistake));
+    if (entries.has(key.value)) throw errorAtOffset(key.offset, `${key.value}: the key is there twice. Remove one.`);
+    entries.set(key.value, plainValue(value, errorAtOffset));
   }
   return Object.fromEntries(entries);
 }
 
 const readConfig = cachedReader(parseConfig);
 
-const readUserConfig = cachedReader((text, path): Config => overlay(DEFAULTS, parseConfig(text, path)));
+const readUserConfig = cachedReader((text, path): Config => deepMerge(DEFAULTS, parseConfig(text, path)));
 
-/** The same object for as long as the file is unchanged. Without a folder, the defaults. */
+/** Returns the same object until the file changes. Without an agent folder, returns the defaults. */
 export function loadUserConfig(agentDir: string | undefined): Config {
   return (agentDir && readUserConfig(join(agentDir, "deputy.json"))) || DEFAULTS;
 }
 
-/** The age at which runs and checkpoints are old. */
+/** The age at which runs and checkpoints expire. */
 export function maxAgeMsOf({ cleanup }: Config): number {
   const days = cleanup?.checkpointMaxAgeDays ?? 30;
   return days === "off" ? Infinity : days * 86_400_000;
 }
 
 export function configuredPools({ maxConcurrent, maxLocalConcurrent, pools }: Config): PoolRules {
-  return overlay({ [EVERY_RUN]: { runs: maxConcurrent }, [LOCAL]: { runs: maxLocalConcurrent } }, pools ?? {});
+  return deepMerge({ [EVERY_RUN]: { runs: maxConcurrent }, [LOCAL]: { runs: maxLocalConcurrent } }, pools ?? {});
 }
 
 export function projectLimitsOf({ layers }: LoadedConfig): ProjectLimits | undefined {
-  const own = layers.filter((layer) => layer.project);
-  const { maxConcurrent, maxLocalConcurrent, pools } = own.reduce<ConfigFile>(
-    (base, layer) => overlay(base, layer.values),
+  const projectLayers = layers.filter((layer) => layer.project);
+  const { maxConcurrent, maxLocalConcurrent, pools } = projectLayers.reduce<ConfigFile>(
+    (base, layer) => deepMerge(base, layer.values),
     {},
   );
-  const path = own.at(-1)?.project;
+  const path = projectLayers.at(-1)?.project;
   if (!path || !(maxConcurrent || maxLocalConcurrent || pools)) return undefined;
   return {
     path,
@@ -109,20 +109,20 @@ export function loadConfig(where: ConfigPaths): LoadedConfig {
     if (trusted()) add(path, folder);
     else warnings.push(`Ignored ${path}: ${howToTrust(folder)}`);
   }
-  const config = layers.reduce<Config>((base, layer) => overlay(base, layer.values), DEFAULTS);
+  const config = layers.reduce<Config>((base, layer) => deepMerge(base, layer.values), DEFAULTS);
   return { config, layers, warnings };
 }
 
 /** Objects merge key by key. Anything else, a list included, is replaced. */
-export function overlay<T extends object>(base: T, over: object): T {
+export function deepMerge<T extends object>(base: T, override: object): T {
   const merged = new Map<string, unknown>(Object.entries(base));
-  for (const [key, value] of Object.entries(over)) {
-    const below = merged.get(key);
-    merged.set(key, isSection(below) && isSection(value) ? overlay(below, value) : value);
+  for (const [key, value] of Object.entries(override)) {
+    const current = merged.get(key);
+    merged.set(key, isPlainObject(current) && isPlainObject(value) ? deepMerge(current, value) : value);
   }
   return Object.fromEntries(merged) as T;
 }
 
-function isSection(value: unknown): value is object {
+function isPlainObject(value: unknown): value is object {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }

@@ -1,7 +1,7 @@
 import { THINKING_LEVELS, type ThinkingLevel } from "../core/run/run.ts";
 import type { Config } from "./config.ts";
 
-/** The models that were asked for, as written. Only Pi can say what they name. */
+/** The requested models, as written. Only Pi can resolve these names. */
 export interface WantedModels {
   /** Empty for the caller's model, or Pi's default. */
   candidates: string[];
@@ -10,7 +10,7 @@ export interface WantedModels {
   maxHops?: number;
   /** Wins over a level in a candidate's `:suffix`. */
   thinking?: ThinkingLevel;
-  /** Applies where neither of those sets a level. */
+  /** Applies where neither `thinking` nor a `:suffix` sets a level. */
   defaultThinking?: ThinkingLevel;
 }
 
@@ -21,8 +21,8 @@ interface ModelSource {
 }
 
 /**
- * `sources` go from the call, the strongest, to the weakest. A `:level` on a model outranks the `thinking` of weaker
- * sources only. A model that the call names is the whole chain: whoever picks a local model wants no hosted one behind it.
+ * `sources` are in order of precedence, the call first. A `:level` on a model overrides only the `thinking` of later
+ * sources. A model named by the call gets no fallbacks, so a local model never falls back to a hosted one.
  */
 export function wantedModels(config: Config, preset: string | undefined, sources: ModelSource[]): WantedModels {
   const index = sources.findIndex((source) => source.model !== undefined);

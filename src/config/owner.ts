@@ -5,7 +5,7 @@ export function asksForOwner({ orchestrator, composition }: Config): boolean {
   return orchestrator !== undefined || composition?.strategy !== undefined;
 }
 
-/** An owner does most work itself, so its bounds are tighter. */
+/** An owner does most work itself, so its default limits are lower. */
 export function parentLimitsOf(config: Config, isOwner: boolean | undefined): ParentLimits {
   const { composition, defaultTimeoutMs, maxTimeoutMs, checkIntervalMs, maxOutputBytes } = config;
   const { maxDelegationsPerTurn = isOwner ? 4 : 32, maxParallel = isOwner ? 3 : 32 } = composition ?? {};

@@ -21,7 +21,7 @@ export function unpack(call: Submission): Submission & { readOnly?: boolean } {
   };
 }
 
-/** A validator takes a type that it does not know as no constraint, so a slip there would let anything through. */
+/** Refuses a result schema with an unknown type. Validators ignore such a type, so a typo would accept any answer. */
 export function checkResultSchema(schema: unknown, path = "schema"): void {
   if (typeof schema === "boolean") return;
   if (typeof schema !== "object" || schema === null || Array.isArray(schema))

@@ -10,7 +10,7 @@ import { type Agent, type AgentSet, loadAgents, lookUpAgent, namesOf, requireAge
 import { type Config, type LoadedConfig, loadConfig, projectLimitsOf } from "./config.ts";
 import type { ConfigPaths } from "./config-paths.ts";
 import type { AgentFile } from "./formats/agent-file.ts";
-import { chooseTools, readTools, splitNames } from "./formats/tool-list.ts";
+import { chooseTools, parseTools, splitNames } from "./formats/tool-list.ts";
 import { guardSettingsOf } from "./guard-settings.ts";
 import { type WantedModels, wantedModels } from "./models.ts";
 import type { RoleConfig } from "./schema.ts";
@@ -29,16 +29,16 @@ export interface Draft {
 }
 
 /** The call wins over the config, and the config over the agent's file. */
-export function draftPlan(where: ConfigPaths, call: RunSettings & { readOnly?: boolean }, preset?: string): Draft {
-  const loaded = loadConfig(where);
-  const roster = loadAgents(where);
-  const agent = requireAgent(roster, call.agent ?? "general");
+export function draftPlan(paths: ConfigPaths, call: RunSettings & { readOnly?: boolean }, preset?: string): Draft {
+  const loaded = loadConfig(paths);
+  const agentSet = loadAgents(paths);
+  const agent = requireAgent(agentSet, call.agent ?? "general");
   const { file } = agent;
-  const role = roleOf(loaded.layers, roster.agents, agent.name);
-  const configured = configuredTools(file, role);
+  const agentConfig = agentConfigOf(loaded.layers, agentSet.agents, agent.name);
+  const configured = configuredTools(file, agentConfig);
   const hasExtensions = selectsAny(file.extensions);
   const chosen = call.tools ? chooseTools(configured.tools, splitNames(call.tools), hasExtensions) : configured.tools;
-  const { guard, warnings } = guardSettingsOf(loaded, !file.network || role.network === false);
+  const { guard, warnings } = guardSettingsOf(loaded, !file.network || agentConfig.network === false);
   const withheld = [...(call.readOnly ? toolsBeyond("read") : []), ...(guard.network ? [] : WEB_TOOLS)];
   const reports = call.packet !== undefined || call.schema !== undefined;
   const tools = [...new Set([...chosen.filter((tool) => !withheld.includes(tool)), ...(reports ? [REPORT_TOOL] : [])])];
@@ -48,17 +48,18 @@ export function draftPlan(where: ConfigPaths, call: RunSettings & { readOnly?: b
     throw new DeputyError("There is nothing to escalate on. Give a command to verify the work with.");
   if (call.setup !== undefined && call.worktree === false)
     throw new DeputyError("A set-up command runs in a worktree. Leave it out, or let the run have one.");
-  const escalate = verify.length > 0 ? (call.escalate ?? role.escalate ?? file.escalate) : undefined;
-  const takesExtensionTools = file.extensionToolsExcept && !call.tools && !call.readOnly && role.tools === undefined;
-  const budget = budgetOf([call, role, file.budget, loaded.config.budget]);
-  const costCap = call.maxCost === undefined ? userCostCap(loaded, roster.agents, agent.name) : undefined;
+  const escalate = verify.length > 0 ? (call.escalate ?? agentConfig.escalate ?? file.escalate) : undefined;
+  const takesExtensionTools =
+    file.extensionToolsExcept && !call.tools && !call.readOnly && agentConfig.tools === undefined;
+  const budget = budgetOf([call, agentConfig, file.budget, loaded.config.budget]);
+  const costCap = call.maxCost === undefined ? userCostCap(loaded, agentSet.agents, agent.name) : undefined;
   if (costCap) budget.maxCost = Math.min(budget.maxCost || Infinity, costCap);
 
   return {
     plan: {
       agent: agent.name,
       instructions: file.instructions,
-      // Pi's own prompt is all about tools, so a worker without any is spared it.
+      // Pi's own prompt is about tools, so a worker without tools does not get it.
       promptMode: access === "none" && file.instructions !== "" ? "replace" : file.promptMode,
       projectContext: file.projectContext,
       access,
@@ -68,18 +69,18 @@ export function draftPlan(where: ConfigPaths, call: RunSettings & { readOnly?: b
         : undefined,
       extensions: file.extensions,
       skills: file.skills,
-      cwd: where.cwd,
+      cwd: paths.cwd,
       ownProcess: call.ownProcess === true || hasExtensions,
-      offline: role.offline === true,
+      offline: agentConfig.offline === true,
       budget,
       retry: { ...loaded.config.retry, ...call.retry },
-      pool: call.pool ?? role.pool ?? file.pool,
+      pool: call.pool ?? agentConfig.pool ?? file.pool,
       project: projectLimitsOf(loaded),
       guard,
-      scope: access === "write" ? readScope(call.files ?? [], where.cwd) : undefined,
+      scope: access === "write" ? readScope(call.files ?? [], paths.cwd) : undefined,
       base: call.base,
       hardLimits: call.hardLimits,
-      remote: remoteOf(call, role.remote ?? file.remote),
+      remote: remoteOf(call, agentConfig.remote ?? file.remote),
       workspace: loaded.config.workspace,
       setup: call.setup ?? loaded.config.worktree?.setup,
       verify,
@@ -88,7 +89,7 @@ export function draftPlan(where: ConfigPaths, call: RunSettings & { readOnly?: b
       schema: call.schema && (call.schema.properties ? { type: "object", ...call.schema } : call.schema),
       askTimeoutMs: loaded.config.askTimeoutMs,
     },
-    models: wantedModels(loaded.config, preset, [call, role, file]),
+    models: wantedModels(loaded.config, preset, [call, agentConfig, file]),
     escalation: escalate ? wantedModels(loaded.config, preset, [{ model: escalate }]) : undefined,
     wantsWorktree: call.worktree ?? ((call.base ?? call.setup) !== undefined || file.isolation === "worktree"),
     forks: file.forks,
@@ -97,46 +98,46 @@ export function draftPlan(where: ConfigPaths, call: RunSettings & { readOnly?: b
     warnings: [
       ...loaded.warnings,
       ...warnings,
-      ...roster.untrusted,
-      ...misspeltRoles(loaded, roster),
+      ...agentSet.untrusted,
+      ...misspeltAgentNames(loaded, agentSet),
       ...file.warnings.map((warning) => `${agent.source}: ignored ${warning}`),
       ...configured.refused.map((refusal) => `The config for ${agent.name}: ignored ${refusal}`),
     ],
   };
 }
 
-/** `--remote` keeps the label that the agent has. */
-function remoteOf({ remote, on }: RunSettings, usual: boolean | string | undefined): Plan["remote"] {
+/** `--remote` keeps the agent's own node label. `--on` replaces it. */
+function remoteOf({ remote, on }: RunSettings, configured: boolean | string | undefined): Plan["remote"] {
   if (on !== undefined && remote === false)
     throw new DeputyError("--on and --no-remote contradict each other. Give one.");
-  const label = on ?? (typeof usual === "string" ? usual : undefined);
-  return (remote ?? (label || usual)) ? { label: label?.toLowerCase() } : undefined;
+  const label = on ?? (typeof configured === "string" ? configured : undefined);
+  return (remote ?? (label || configured)) ? { label: label?.toLowerCase() } : undefined;
 }
 
 /** The `maxCost` that the user's own config sets for an agent. A project cannot raise it. */
 function userCostCap({ layers }: LoadedConfig, agents: Agent[], name: string): number | undefined {
   const userLayers = layers.filter((layer) => !layer.project);
-  return roleOf(userLayers, agents, name).maxCost ?? userLayers[0]?.values.budget?.maxCost;
+  return agentConfigOf(userLayers, agents, name).maxCost ?? userLayers[0]?.values.budget?.maxCost;
 }
 
-/** The config may call an agent by any of its names. */
-function roleOf(layers: LoadedConfig["layers"], agents: Agent[], name: string): RoleConfig {
+/** Merges the config's entries for an agent, under its name or any alias. Within a file, the real name wins. */
+function agentConfigOf(layers: LoadedConfig["layers"], agents: Agent[], name: string): RoleConfig {
   const entries = layers.flatMap((layer) => {
     const matching = Object.entries(layer.values.agents ?? {}).filter(
       ([key]) => lookUpAgent(agents, key)?.name === name,
     );
     return matching.sort(([a], [b]) => Number(a === name) - Number(b === name));
   });
-  return Object.assign({}, ...entries.map(([, role]) => role));
+  return Object.assign({}, ...entries.map(([, agentConfig]) => agentConfig));
 }
 
-function configuredTools(file: AgentFile, role: RoleConfig): { tools: string[]; refused: string[] } {
-  if (role.tools === undefined) return { tools: file.tools, refused: [] };
-  return readTools(splitNames(role.tools), selectsAny(file.extensions));
+function configuredTools(file: AgentFile, agentConfig: RoleConfig): { tools: string[]; refused: string[] } {
+  if (agentConfig.tools === undefined) return { tools: file.tools, refused: [] };
+  return parseTools(splitNames(agentConfig.tools), selectsAny(file.extensions));
 }
 
-/** Not an error: the user's config may name an agent that only some projects have. */
-function misspeltRoles({ layers }: LoadedConfig, { agents }: AgentSet): string[] {
+/** Warns instead of failing, because the user's config may name an agent that only some projects have. */
+function misspeltAgentNames({ layers }: LoadedConfig, { agents }: AgentSet): string[] {
   return layers.flatMap(({ path, values }) =>
     Object.keys(values.agents ?? {}).flatMap((key) => {
       const hint = lookUpAgent(agents, key) ? "" : didYouMean(key, namesOf(agents));
@@ -145,26 +146,29 @@ function misspeltRoles({ layers }: LoadedConfig, { agents }: AgentSet): string[]
   );
 }
 
-export function listAgents(where: ConfigPaths): { agents: AgentListing[]; warnings: string[] } {
-  const loaded = loadConfig(where);
-  const roster = loadAgents(where);
-  const agents = roster.agents.map((agent): AgentListing => {
+export function listAgents(paths: ConfigPaths): { agents: AgentListing[]; warnings: string[] } {
+  const loaded = loadConfig(paths);
+  const agentSet = loadAgents(paths);
+  const agents = agentSet.agents.map((agent): AgentListing => {
     const { name, scope, source } = agent;
-    const aliases = agent.aliases.filter((alias) => lookUpAgent(roster.agents, alias) === agent);
+    const aliases = agent.aliases.filter((alias) => lookUpAgent(agentSet.agents, alias) === agent);
     const unusable = { name, aliases, scope, source, description: "", access: "none" as const, tools: [], ignored: [] };
     if ("error" in agent) return { ...unusable, error: agent.error };
     if (!agent.file.enabled) return { ...unusable, ignored: ["the whole file: it is switched off."] };
-    const role = roleOf(loaded.layers, roster.agents, name);
-    const { tools, refused } = configuredTools(agent.file, role);
+    const agentConfig = agentConfigOf(loaded.layers, agentSet.agents, name);
+    const { tools, refused } = configuredTools(agent.file, agentConfig);
     return {
       ...unusable,
       description: agent.file.description,
-      model: role.model ?? agent.file.model,
+      model: agentConfig.model ?? agent.file.model,
       access: accessOf(tools),
       tools,
       ignored: [...agent.file.ignored, ...refused],
     };
   });
-  const skipped = roster.skipped.map((reason) => `Skipped: ${reason}`);
-  return { agents, warnings: [...loaded.warnings, ...roster.untrusted, ...misspeltRoles(loaded, roster), ...skipped] };
+  const skipped = agentSet.skipped.map((reason) => `Skipped: ${reason}`);
+  return {
+    agents,
+    warnings: [...loaded.warnings, ...agentSet.untrusted, ...misspeltAgentNames(loaded, agentSet), ...skipped],
+  };
 }

@@ -28,7 +28,7 @@ export const poolRule = section({
   dailyCost: amount.describe("US dollars in a UTC day."),
 });
 
-const role = section({
+const agentConfig = section({
   model: text.describe("A model as Pi's --model takes it, or an alias."),
   thinking: thinkingLevel,
   tools: names.describe("Replaces the agent's tools."),
@@ -58,7 +58,7 @@ const sandbox = section({
 
 export const configSchema = section({
   $schema: z.string(),
-  agents: z.record(z.string(), role).describe("Settings by agent name. They win over the agent's file."),
+  agents: z.record(z.string(), agentConfig).describe("Settings by agent name. They win over the agent's file."),
   aliases: z
     .record(z.string(), z.union([z.array(text).min(1), text], { error: "expected a model, or a list of models" }))
     .describe("Names for ordered lists of models."),
@@ -103,8 +103,8 @@ export const configSchema = section({
     maxParallel: count.describe("Runs of one parent that work at once. Default: 32."),
   }),
 
-  orchestrator: role.describe("The owner's model and thinking level. It turns owner mode on."),
-  compaction: role.describe("The model that summarises the owner's conversation."),
+  orchestrator: agentConfig.describe("The owner's model and thinking level. It turns owner mode on."),
+  compaction: agentConfig.describe("The model that summarises the owner's conversation."),
   rtk: z.boolean().describe("Commands go through rtk, if it is installed. Default: in owner mode."),
   reserve: section({ note: text, log: text, env: z.record(z.string().regex(/^[A-Za-z_]\w*$/), z.string()) }).describe(
     "Defaults for deputy reserve. {name} and {id} are filled in, and in env also {note} and {log}.",
@@ -133,7 +133,7 @@ export const configSchema = section({
 
 /** A config file as written, which may use picopi's spellings. */
 export type RawConfigFile = z.infer<typeof configSchema>;
-export type RoleConfig = Omit<z.infer<typeof role>, "timeout">;
+export type RoleConfig = Omit<z.infer<typeof agentConfig>, "timeout">;
 export type ConfigFile = Omit<RawConfigFile, "hardTimeoutMs" | "agents"> & { agents?: Record<string, RoleConfig> };
 
 export function configJsonSchema(): object {

@@ -19,7 +19,7 @@ export function firstProblem(error: z.ZodError): { path: (string | number)[]; me
   return { path: issue?.code === "unrecognized_keys" ? [...path, issue.keys[0] ?? ""] : path, message };
 }
 
-/** Where a value is of the right kind for one side of a union, that side knows best what is wrong inside it. */
+/** For a union, picks the issue of the branch whose type matched, because that one names the real mistake. */
 function innermost(issue: z.core.$ZodIssue | undefined): z.core.$ZodIssue | undefined {
   if (issue?.code !== "invalid_union") return issue;
   const inner = issue.errors.flat().find(({ path, code }) => path.length > 0 || code === "unrecognized_keys");

@@ -2,7 +2,7 @@ import { ASK_TOOL, REPORT_TOOL } from "../core/run/report.ts";
 import type { Access } from "../core/run/run.ts";
 
 export const PI_TOOLS = ["read", "bash", "edit", "write", "grep", "find", "ls"];
-/** An agent has these only if it names them. They give no access to anything. */
+/** Tools for talking to the caller. An agent has them only if it lists them, and they grant no file access. */
 export const CALLER_TOOLS = [ASK_TOOL, REPORT_TOOL];
 const WRITING_TOOLS = ["edit", "write"];
 

@@ -24,12 +24,12 @@ const HEADERS = {
 };
 
 const newSecret = (): string => randomBytes(24).toString("hex");
-/** Compared by digest, so that the time taken says nothing of the secret. */
+/** Compares digests, so that timing reveals nothing about the secret. */
 const matches = (given: string | null | undefined, secret: string | undefined): boolean =>
   Boolean(given && secret && hash("sha256", given) === hash("sha256", secret));
 
-/** `openOnce` gives an address for a browser's command line, which other users can read. It works one time. */
-export async function serveDashboard(port: number): Promise<{ url: string; openOnce(): string }> {
+/** `oneTimeUrl` is for a browser's command line, which other users can read, so it works only once. */
+export async function serveDashboard(port: number): Promise<{ url: string; oneTimeUrl(): string }> {
   const deputy = connect();
   const routes = routesOf(deputy, connect({ startsService: false }));
   const asset = (name: string): Buffer => readFileSync(join(packageRoot(), "dist", "page", name));
@@ -78,7 +78,7 @@ export async function serveDashboard(port: number): Promise<{ url: string; openO
   const address = new URL(`http://127.0.0.1:${(server.address() as AddressInfo).port}`).origin;
   return {
     url: `${address}/?token=${token}`,
-    openOnce() {
+    oneTimeUrl() {
       ticket = newSecret();
       return `${address}/?ticket=${ticket}`;
     },

@@ -7,13 +7,13 @@ import type { PoolStatus } from "../core/protocol/setup.ts";
 import type { Run } from "../core/run/run.ts";
 import { eventText } from "../core/text/describe-event.ts";
 import { clip, plural, stripControls } from "../core/text/text.ts";
-import { type Course, CourseBuilder } from "./spans.ts";
+import { type RunTimeline, TimelineBuilder } from "./timeline.ts";
 
-/** A page chokes on much more. The run's folder and the command line have everything whole. */
-const MOST_CHARS = 100_000;
-const MOST_DIFF_CHARS = 1_000_000;
-const READING_AT_ONCE = 8;
-const MOST_COURSES = 2000;
+/** Longer texts slow the page down. The run's folder and the command line have them in full. */
+const MAX_CHARS = 100_000;
+const MAX_DIFF_CHARS = 1_000_000;
+const MAX_CONCURRENT_READS = 8;
+const MAX_TIMELINES = 2000;
 const BINARY_PATCH = /^GIT binary patch\n.*?\n\n.*?\n\n/gms;
 
 export interface Transcript {
@@ -24,7 +24,7 @@ export interface Transcript {
 
 export type PoolsAndTrends = Trends & { pools: PoolStatus[] };
 
-export interface Outcome {
+export interface ActionResult {
   note: string;
   isError?: boolean;
 }
@@ -37,49 +37,51 @@ interface Query {
 
 type Routes = Record<string, (query: Query) => Promise<unknown>>;
 
-/** An open page must not undo `deputy service stop`, so what it asks for again and again goes through `onlooker`. */
-export function routesOf(deputy: Deputy, onlooker: Deputy): Routes {
-  const builders = new Map<string, CourseBuilder>();
+/**
+ * Polling goes through `passive`, which never starts the service, so an open page cannot undo `deputy service stop`.
+ */
+export function routesOf(deputy: Deputy, passive: Deputy): Routes {
+  const builders = new Map<string, TimelineBuilder>();
 
-  async function coursesOf(ids: string[]): Promise<Record<string, Course>> {
-    if (builders.size > MOST_COURSES) builders.clear();
-    const runs = await onlooker.glance({ runs: ids });
-    return Object.fromEntries(await pMap(runs, readTimeline, { concurrency: READING_AT_ONCE }));
+  async function timelinesOf(ids: string[]): Promise<Record<string, RunTimeline>> {
+    if (builders.size > MAX_TIMELINES) builders.clear();
+    const runs = await passive.glance({ runs: ids });
+    return Object.fromEntries(await pMap(runs, readTimeline, { concurrency: MAX_CONCURRENT_READS }));
   }
 
-  async function readTimeline({ id }: Run): Promise<[id: string, Course]> {
-    const builder = builders.get(id) ?? new CourseBuilder();
+  async function readTimeline({ id }: Run): Promise<[id: string, RunTimeline]> {
+    const builder = builders.get(id) ?? new TimelineBuilder();
     builders.set(id, builder);
-    for await (const event of onlooker.events(id, { after: builder.seq, follow: false })) builder.add(event);
-    return [id, builder.course];
+    for await (const event of passive.events(id, { after: builder.seq, follow: false })) builder.add(event);
+    return [id, builder.timeline];
   }
 
   async function transcriptOf(run: string, after: number): Promise<Transcript> {
-    const transcript: Transcript = { seq: after, entries: [], draft: await onlooker.draft(run) };
-    for await (const event of onlooker.events(run, { after, follow: false })) {
+    const transcript: Transcript = { seq: after, entries: [], draft: await passive.draft(run) };
+    for await (const event of passive.events(run, { after, follow: false })) {
       const [label, text = ""] = eventText(event, true) ?? [];
       transcript.seq = event.seq;
       if (event.type === "reply") transcript.draft = "";
       const call = "call" in event ? event.call : undefined;
-      if (label) transcript.entries.push({ seq: event.seq, at: event.at, label, text: shown(text), call });
+      if (label) transcript.entries.push({ seq: event.seq, at: event.at, label, text: displayText(text), call });
     }
     return transcript;
   }
 
   return {
-    "GET runs": ({ search }) => (search.get("since") ? onlooker : deputy).fleet(search.get("since") ?? undefined),
-    "GET timeline": ({ search }) => coursesOf(search.get("runs")?.split(",") ?? []),
-    "GET pools": async (): Promise<PoolsAndTrends> => ({ ...(await onlooker.trends()), pools: await onlooker.pools() }),
+    "GET runs": ({ search }) => (search.get("since") ? passive : deputy).fleet(search.get("since") ?? undefined),
+    "GET timeline": ({ search }) => timelinesOf(search.get("runs")?.split(",") ?? []),
+    "GET pools": async (): Promise<PoolsAndTrends> => ({ ...(await passive.trends()), pools: await passive.pools() }),
     "GET runs/:run": async ({ run }): Promise<Run> => {
-      const whole = await onlooker.get(run);
-      return { ...whole, task: shown(whole.task), text: shown(whole.text) };
+      const whole = await passive.get(run);
+      return { ...whole, task: displayText(whole.task), text: displayText(whole.text) };
     },
     "GET runs/:run/transcript": ({ run, search }) => transcriptOf(run, Number(search.get("after")) || 0),
     "GET runs/:run/diff": async ({ run }) => {
-      const patch = String(await onlooker.diff(run)).replace(BINARY_PATCH, "A binary file has changed.\n");
+      const patch = String(await passive.diff(run)).replace(BINARY_PATCH, "A binary file has changed.\n");
       const rest =
-        patch.length > MOST_DIFF_CHARS ? `\n… The rest is left out here. See all with: deputy diff ${run}` : "";
-      return patch.slice(0, MOST_DIFF_CHARS) + rest;
+        patch.length > MAX_DIFF_CHARS ? `\n… The rest is left out here. See all with: deputy diff ${run}` : "";
+      return patch.slice(0, MAX_DIFF_CHARS) + rest;
     },
     "POST runs/:run/steer": async ({ run, text }) => ({ note: RECEIPTS[(await deputy.steer(run, text)).delivery] }),
     "POST runs/:run/resume": ({ run, text }) => deputy.resume(run, text).then(() => ({ note: "It goes on." })),
@@ -100,7 +102,7 @@ export function routesOf(deputy: Deputy, onlooker: Deputy): Routes {
   };
 }
 
-const shown = (text: string): string => stripControls(clip(text, MOST_CHARS));
+const displayText = (text: string): string => stripControls(clip(text, MAX_CHARS));
 
 export function routeOf(routes: Routes, method: string, path: string): { route: Routes[string]; run: string } {
   const run = /^runs\/([\w.-]+)/.exec(path)?.[1] ?? "";

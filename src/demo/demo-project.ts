@@ -9,13 +9,13 @@ import { pick } from "../core/variables.ts";
 import { type ModelReply, type ModelRequest, startScriptedModel } from "./scripted-model.ts";
 import { DEMO_FILES, DEMO_STEPS } from "./steps.ts";
 
-/** Slow enough to watch. */
+/** The scripted model pauses this long, so that the user can follow the demo. */
 const THINKING_MS = 500;
 
 interface DemoProject {
   deputy: Deputy;
   repository: string;
-  strike(): Promise<void>;
+  cleanUp(): Promise<void>;
 }
 
 /** With a real model the runs go to the user's own service. Without one, everything is thrown away afterwards. */
@@ -23,9 +23,9 @@ export async function createDemoProject(realModel: string | undefined): Promise<
   const scratch = mkdtempSync(join(tmpdir(), "deputy-demo-"));
   const repository = join(scratch, "shop");
   createRepository(repository);
-  if (realModel) return { deputy: connect({ cwd: repository }), repository, strike: async () => {} };
+  if (realModel) return { deputy: connect({ cwd: repository }), repository, cleanUp: async () => {} };
 
-  const model = await startScriptedModel(perform);
+  const model = await startScriptedModel(scriptedReply);
   const agentDir = join(scratch, ".pi", "agent");
   mkdirSync(agentDir, { recursive: true });
   writeFileSync(join(agentDir, "models.json"), JSON.stringify({ providers: { scripted: model.provider(["demo"]) } }));
@@ -37,12 +37,12 @@ export async function createDemoProject(realModel: string | undefined): Promise<
     PI_OFFLINE: "1",
   };
   const deputy = connect({ agentDir, cwd: repository, env });
-  const strike = async (): Promise<void> => {
+  const cleanUp = async (): Promise<void> => {
     model.close();
     await deputy.stopService();
     rmSync(scratch, { recursive: true, force: true });
   };
-  return { deputy, repository, strike };
+  return { deputy, repository, cleanUp };
 }
 
 function createRepository(folder: string): void {
@@ -60,7 +60,7 @@ function createRepository(folder: string): void {
   }
 }
 
-async function perform({ said, turn, toolResults }: ModelRequest): Promise<ModelReply> {
+async function scriptedReply({ said, turn, toolResults }: ModelRequest): Promise<ModelReply> {
   await sleep(THINKING_MS);
   const step = DEMO_STEPS.find(({ task }) => said[0]?.includes(task));
   const call = step?.calls[turn];

@@ -31,7 +31,7 @@ export type ModelReply =
   | { text?: string; calls?: ToolCall[]; finish?: "stop" | "length"; promptTokens?: number }
   | { status: number; body: unknown; headers?: Record<string, string> };
 
-/** Undefined leaves the response to the script. */
+/** A script that returns undefined writes the response itself. */
 export type Script = (request: ModelRequest) => ModelReply | undefined | Promise<ModelReply | undefined>;
 
 interface ScriptedModel {

@@ -2,12 +2,12 @@ import { type ExtensionAPI, getMarkdownTheme, type Theme } from "@earendil-works
 import { Box, type Component, Markdown } from "@earendil-works/pi-tui";
 import type { Delegated } from "../client/delegate/delegator.ts";
 import { abridged, type Run } from "../core/run/run.ts";
-import { evidenceOf, sortByUrgency, standingOf, tallyOf } from "../core/text/describe-run.ts";
+import { countByStatus, evidenceOf, sortByUrgency, standingOf } from "../core/text/describe-run.ts";
 import { oneLine, stripControls } from "../core/text/text.ts";
-import { bylineOf, headlineOf, labelFor, linesOf, spread, wrap } from "./style.ts";
+import { justify, labelFor, linesComponent, statusLine, titleLine, wrap } from "./style.ts";
 
-export const CARD = "deputy";
-export const OUTPUT = "deputy-output";
+export const CARD_MESSAGE = "deputy";
+export const OUTPUT_ENTRY = "deputy-output";
 
 /** A card is stored in the parent's session, so all its answers together are cut to this. */
 const CARD_CHARS = 30_000;
@@ -17,7 +17,7 @@ const FOLDED_LINES = 5;
 export interface Card {
   runs: Run[];
   notes: string[];
-  /** The model will speak of a success, so one line of it is enough. */
+  /** Shows a successful run in one line, because the model is about to report it. */
   isQuiet?: boolean;
 }
 
@@ -29,17 +29,17 @@ export function cardOf({ jobs, notes, unstarted }: Delegated): Card {
 }
 
 export function registerCards(pi: ExtensionAPI): void {
-  pi.registerMessageRenderer<Card>(CARD, ({ details: card }, options, theme) => {
+  pi.registerMessageRenderer<Card>(CARD_MESSAGE, ({ details: card }, options, theme) => {
     if (!card) return undefined;
-    const isBad = card.runs.some((run) => standingOf(run) === "failed");
+    const hasFailure = card.runs.some((run) => standingOf(run) === "failed");
     const isQuiet = card.isQuiet && card.runs.every((run) => standingOf(run) === "done");
-    const ground = (text: string): string => theme.bg(isBad ? "toolErrorBg" : "customMessageBg", text);
-    const box = isQuiet ? new Box(options.outputPad, 0) : new Box(options.outputPad, 1, ground);
+    const background = (text: string): string => theme.bg(hasFailure ? "toolErrorBg" : "customMessageBg", text);
+    const box = isQuiet ? new Box(options.outputPad, 0) : new Box(options.outputPad, 1, background);
     box.addChild(drawCard(card, options.expanded, theme, options));
     return box;
   });
-  pi.registerEntryRenderer<string[]>(OUTPUT, ({ data = [] }, _options, theme) =>
-    linesOf((width) =>
+  pi.registerEntryRenderer<string[]>(OUTPUT_ENTRY, ({ data = [] }, _options, theme) =>
+    linesComponent((width) =>
       data.flatMap((line) =>
         line.startsWith("  ")
           ? wrap(line.slice(2), width - 4).map((part) => `   ${theme.fg("muted", part)}`)
@@ -55,26 +55,26 @@ export function drawCard(card: Card, expanded: boolean, theme: Theme, hints: Hin
   const statuses = runs.map((run) =>
     run.state === "queued" || run.state === "running" ? "going on" : standingOf(run),
   );
-  return linesOf((width) => {
+  return linesComponent((width) => {
     let isFolded = false;
     const fold = <T>(items: readonly T[], count: number): readonly T[] => {
       isFolded ||= !expanded && items.length > count;
       return expanded ? items : items.slice(0, count);
     };
     const drawRun = (run: Run): string[] => {
-      // A card stays as it is, so it does not say what a run is doing just now.
+      // A card is never updated, so it leaves out a live run's current activity.
       if (run.state === "queued" || run.state === "running")
-        return [spread(`→ ${labelFor(run, theme)}`, theme.fg("dim", `in the background · ${run.id}`), width)];
+        return [justify(`→ ${labelFor(run, theme)}`, theme.fg("dim", `in the background · ${run.id}`), width)];
       const isQuiet = standingOf(run) === "done" && (card.isQuiet || runs.length > 1);
       const body = [...evidenceLines(run, theme, expanded), ...answerLines(run, width - 2)];
       const shown = fold(body, isQuiet ? 0 : FOLDED_LINES).map((line) => `  ${line}`);
-      const byline = isQuiet && !expanded ? [] : [bylineOf(run, theme, width)];
-      return [headlineOf(run, theme, width), ...byline, ...shown];
+      const byline = isQuiet && !expanded ? [] : [statusLine(run, theme, width)];
+      return [titleLine(run, theme, width), ...byline, ...shown];
     };
     const noteLines = notes.flatMap((note) => wrap(note, width));
     const lines = [
       ...fold(noteLines, FOLDED_LINES),
-      ...(runs.length > 1 ? [theme.bold(tallyOf(statuses))] : []),
+      ...(runs.length > 1 ? [theme.bold(countByStatus(statuses))] : []),
       ...fold(sorted, FOLDED_RUNS).flatMap(drawRun),
     ];
     return isFolded && !card.isQuiet ? [...lines, hints.keyHint("app.tools.expand", "to expand")] : lines;

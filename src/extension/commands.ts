@@ -6,18 +6,18 @@ import { standingOf, summaryOf } from "../core/text/describe-run.ts";
 import { describePresets } from "../core/text/describe-setup.ts";
 import { table } from "../core/text/table.ts";
 import { oneLine } from "../core/text/text.ts";
-import { CARD, type Card, cardOf } from "./cards.ts";
-import { type Completer, commandRegistrar, type Handler } from "./command.ts";
-import { PARALLEL_USAGE, parseParallel, parseRun, RUN_USAGE } from "./command-line.ts";
+import { CARD_MESSAGE, type Card, cardOf } from "./cards.ts";
+import { describeAgents, describeSetup } from "./describe-setup.ts";
 import { openInspector } from "./inspector.ts";
 import type { ParentSession } from "./parent-session.ts";
-import { describeAgents, describeSetup } from "./reports.ts";
+import { PARALLEL_USAGE, parseParallel, parseRun, RUN_USAGE } from "./parse-command.ts";
+import { type Completer, commandRegistrar, type Handler } from "./register-command.ts";
 
 const NO_PRESET = "--clear";
 
 export function registerCommands(pi: ExtensionAPI, parent: ParentSession): void {
   const register = commandRegistrar(pi, parent);
-  const running =
+  const delegating =
     (parse: (line: string) => Arguments): Handler =>
     async (line, ctx) => {
       const call = parse(line);
@@ -27,7 +27,7 @@ export function registerCommands(pi: ExtensionAPI, parent: ParentSession): void 
       if (!parent.isOpen) return [];
       const { jobs, text: content, unstarted } = result;
       pi.sendMessage<Card>(
-        { customType: CARD, content, display: true, details: cardOf(result) },
+        { customType: CARD_MESSAGE, content, display: true, details: cardOf(result) },
         { triggerTurn: false },
       );
       if (ctx.hasUI) return [];
@@ -35,7 +35,7 @@ export function registerCommands(pi: ExtensionAPI, parent: ParentSession): void 
       if (unstarted.length > 0 || jobs.some((job) => job.state === "ended" && job.outcome !== "done"))
         process.exitCode = 1;
       if (!call.background && jobs.some((job) => job.state !== "ended")) process.exitCode = 124;
-      for (const words of [...unstarted, ...jobs.map(summaryOf)]) console.error(oneLine(words));
+      for (const summary of [...unstarted, ...jobs.map(summaryOf)]) console.error(oneLine(summary));
       if (ctx.mode !== "print") return [];
       if (call.background) return jobs.map((job) => job.id);
       return jobs.flatMap((job) => [...(call.tasks ? [`==> ${labelOf(job)}: ${standingOf(job)} <==`] : []), job.text]);
@@ -57,8 +57,8 @@ export function registerCommands(pi: ExtensionAPI, parent: ParentSession): void 
       .filter((name) => name.startsWith(line) && name !== line)
       .map((name) => ({ value: oneLine(name), label: oneLine(name) }));
 
-  register("run", `Give a task to an agent: ${RUN_USAGE}`, running(parseRun), agentNames);
-  register("parallel", `Run tasks side by side: ${PARALLEL_USAGE}`, running(parseParallel), agentNames);
+  register("run", `Give a task to an agent: ${RUN_USAGE}`, delegating(parseRun), agentNames);
+  register("parallel", `Run tasks side by side: ${PARALLEL_USAGE}`, delegating(parseParallel), agentNames);
   register("agents", "List the agents that Deputy can run", () => describeAgents(parent.deputy));
   register("deputy", "Show versions, limits, pools and each agent's model", (_line, ctx) =>
     describeSetup(parent.deputy, ctx),

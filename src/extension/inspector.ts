@@ -3,11 +3,11 @@ import { type Component, Input, type KeyId, matchesKey, type TUI, truncateToWidt
 import { applyOne, RECEIPTS } from "../client/delegate/delegator.ts";
 import { messageOf } from "../core/errors.ts";
 import type { Run } from "../core/run/run.ts";
-import { standingOf, tallyOf } from "../core/text/describe-run.ts";
+import { countByStatus, standingOf } from "../core/text/describe-run.ts";
 import { oneLine } from "../core/text/text.ts";
 import type { ParentSession } from "./parent-session.ts";
 import { RunView } from "./run-view.ts";
-import { bylineOf, headlineOf, spread } from "./style.ts";
+import { justify, statusLine, titleLine } from "./style.ts";
 
 const REFRESH_MS = 300;
 const ENDED_SHOWN = 200;
@@ -30,12 +30,12 @@ class Inspector implements Component {
   readonly #theme: Theme;
   readonly #close: () => void;
   #runs: Run[] | undefined;
-  #chosen: string | undefined;
-  #first = 0;
+  #selectedId: string | undefined;
+  #firstVisible = 0;
   #view: RunView | undefined;
   #input: Input | undefined;
-  /** The key that has to be pressed again, because what it does is hard to take back. */
-  #armed: string | undefined;
+  /** The key of an action that is hard to undo, and so needs a second press. */
+  #keyToConfirm: string | undefined;
   #status = "";
   #isOpen = true;
 
@@ -44,10 +44,10 @@ class Inspector implements Component {
     this.#tui = tui;
     this.#theme = theme;
     this.#close = close;
-    const again = (): void => {
-      if (this.#isOpen) void this.#refresh().then(() => setTimeout(again, REFRESH_MS).unref());
+    const poll = (): void => {
+      if (this.#isOpen) void this.#refresh().then(() => setTimeout(poll, REFRESH_MS).unref());
     };
-    again();
+    poll();
   }
 
   dispose(): void {
@@ -59,7 +59,7 @@ class Inspector implements Component {
   }
 
   get #run(): Run | undefined {
-    return this.#runs?.find(({ id }) => id === this.#chosen);
+    return this.#runs?.find(({ id }) => id === this.#selectedId);
   }
 
   get #height(): number {
@@ -72,11 +72,11 @@ class Inspector implements Component {
     const run = this.#run;
     const body =
       this.#view && run
-        ? [bylineOf(run, theme, width), ...this.#view.draw(run, theme, width, this.#height - 1)]
+        ? [statusLine(run, theme, width), ...this.#view.draw(run, theme, width, this.#height - 1)]
         : this.#list(width);
     const rule = theme.fg("border", "─".repeat(Math.max(0, width)));
     const lines = [
-      this.#view && run ? headlineOf(run, theme, width) : this.#title(width),
+      this.#view && run ? titleLine(run, theme, width) : this.#title(width),
       rule,
       ...Array.from({ length: this.#height }, (_, row) => body[row] ?? ""),
       rule,
@@ -94,8 +94,8 @@ class Inspector implements Component {
 
   #press(key: string): void {
     const run = this.#run;
-    const wasArmed = this.#armed === key;
-    this.#armed = undefined;
+    const isConfirmed = this.#keyToConfirm === key;
+    this.#keyToConfirm = undefined;
     this.#status = "";
     const page = this.#view ? this.#height - 2 : Math.floor(this.#height / 2);
     const steps = { up: -1, k: -1, down: 1, j: 1, pageUp: -page, pageDown: page, home: -Infinity, end: Infinity };
@@ -108,8 +108,8 @@ class Inspector implements Component {
       if (key === "d") this.#view.toggleDiff();
       void this.#refresh();
     } else if (run && Object.hasOwn(actionsFor(run), key)) {
-      if (wasArmed || key === "s" || key === "w") this.#act(key, run);
-      else [this.#armed, this.#status] = [key, `Press ${key} again to ${actionsFor(run)[key]} ${run.id}.`];
+      if (isConfirmed || key === "s" || key === "w") this.#act(key, run);
+      else [this.#keyToConfirm, this.#status] = [key, `Press ${key} again to ${actionsFor(run)[key]} ${run.id}.`];
     }
   }
 
@@ -134,8 +134,8 @@ class Inspector implements Component {
   }
 
   #report(work: Promise<string>): void {
-    void work.catch(messageOf).then((words) => {
-      this.#status = oneLine(words);
+    void work.catch(messageOf).then((message) => {
+      this.#status = oneLine(message);
       return this.#refresh();
     });
   }
@@ -143,20 +143,20 @@ class Inspector implements Component {
   #move(step: number): void {
     this.#view?.scroll(step);
     const runs = this.#view ? [] : (this.#runs ?? []);
-    const index = runs.findIndex(({ id }) => id === this.#chosen);
-    this.#chosen = runs[Math.max(0, Math.min(runs.length - 1, index + step))]?.id ?? this.#chosen;
+    const index = runs.findIndex(({ id }) => id === this.#selectedId);
+    this.#selectedId = runs[Math.max(0, Math.min(runs.length - 1, index + step))]?.id ?? this.#selectedId;
   }
 
   async #refresh(): Promise<void> {
     try {
       const { deputy } = this.#parent;
-      const runs = await deputy.glance({ recent: ENDED_SHOWN, runs: this.#chosen ? [this.#chosen] : [] });
-      const isOver = (run: Run): number => Number(run.state === "ended");
-      // Runs that began in one millisecond come in an order that depends on the chosen one, and must not move under it.
+      const runs = await deputy.glance({ recent: ENDED_SHOWN, runs: this.#selectedId ? [this.#selectedId] : [] });
+      const endedLast = (run: Run): number => Number(run.state === "ended");
+      // Break ties by id. The service's order for equal times depends on the selection, so rows would jump.
       this.#runs = runs.sort(
-        (a, b) => isOver(a) - isOver(b) || b.createdAt.localeCompare(a.createdAt) || a.id.localeCompare(b.id),
+        (a, b) => endedLast(a) - endedLast(b) || b.createdAt.localeCompare(a.createdAt) || a.id.localeCompare(b.id),
       );
-      if (!this.#run) [this.#chosen, this.#view] = [runs[0]?.id, undefined];
+      if (!this.#run) [this.#selectedId, this.#view] = [runs[0]?.id, undefined];
       await this.#view?.refresh(deputy);
     } catch (error) {
       this.#status = oneLine(messageOf(error));
@@ -166,9 +166,9 @@ class Inspector implements Component {
 
   #title(width: number): string {
     const runs = this.#runs ?? [];
-    const place = runs.length > 0 ? `${runs.findIndex(({ id }) => id === this.#chosen) + 1}/${runs.length}` : "";
+    const position = runs.length > 0 ? `${runs.findIndex(({ id }) => id === this.#selectedId) + 1}/${runs.length}` : "";
     const name = this.#theme.fg("accent", this.#theme.bold("Deputy"));
-    return spread(`${name} ${tallyOf(runs.map(standingOf))}`, this.#theme.fg("dim", place), width);
+    return justify(`${name} ${countByStatus(runs.map(standingOf))}`, this.#theme.fg("dim", position), width);
   }
 
   #list(width: number): string[] {
@@ -176,11 +176,11 @@ class Inspector implements Component {
     if (!this.#runs) return [];
     if (this.#runs.length === 0) return ["No runs yet. Ask Pi to delegate, or try: /run explorer map this project"];
     const room = Math.floor(this.#height / 2);
-    const index = this.#runs.findIndex(({ id }) => id === this.#chosen);
-    this.#first = Math.max(0, index - room + 1, Math.min(this.#first, index, this.#runs.length - room));
-    return this.#runs.slice(this.#first, this.#first + room).flatMap((run) => {
-      const bar = run.id === this.#chosen ? theme.fg("accent", "▌ ") : "  ";
-      return [bar + headlineOf(run, theme, width - 2), bar + bylineOf(run, theme, width - 2)];
+    const index = this.#runs.findIndex(({ id }) => id === this.#selectedId);
+    this.#firstVisible = Math.max(0, index - room + 1, Math.min(this.#firstVisible, index, this.#runs.length - room));
+    return this.#runs.slice(this.#firstVisible, this.#firstVisible + room).flatMap((run) => {
+      const bar = run.id === this.#selectedId ? theme.fg("accent", "▌ ") : "  ";
+      return [bar + titleLine(run, theme, width - 2), bar + statusLine(run, theme, width - 2)];
     });
   }
 

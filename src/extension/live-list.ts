@@ -1,11 +1,11 @@
 import type { ExtensionAPI, Theme } from "@earendil-works/pi-coding-agent";
 import { getKeybindings, isKeyRelease, matchesKey, type TUI } from "@earendil-works/pi-tui";
-import { formatCost, sortByUrgency, standingOf, tallyOf } from "../core/text/describe-run.ts";
+import { countByStatus, formatCost, sortByUrgency, standingOf } from "../core/text/describe-run.ts";
 import { openInspector } from "./inspector.ts";
 import type { ParentSession } from "./parent-session.ts";
-import { bylineOf, headlineOf, linesOf, spread } from "./style.ts";
+import { justify, linesComponent, statusLine, titleLine } from "./style.ts";
 
-const MOST_SHOWN = 5;
+const MAX_SHOWN = 5;
 
 /** The parent's live runs above the prompt, and the down arrow that opens the inspector. */
 export function registerLiveList(pi: ExtensionAPI, parent: ParentSession): void {
@@ -14,7 +14,9 @@ export function registerLiveList(pi: ExtensionAPI, parent: ParentSession): void 
     let screen: TUI | undefined;
     ctx.ui.setWidget("deputy", (tui, theme) => {
       screen = tui;
-      const list = linesOf((width) => draw(parent, theme, width - 2, tui.terminal.rows).map((line) => ` ${line}`));
+      const list = linesComponent((width) =>
+        draw(parent, theme, width - 2, tui.terminal.rows).map((line) => ` ${line}`),
+      );
       parent.onChange = () => {
         list.invalidate();
         tui.requestRender();
@@ -31,7 +33,7 @@ export function registerLiveList(pi: ExtensionAPI, parent: ParentSession): void 
   });
 }
 
-/** In Pi's own pickers and dialogs the prompt is empty too. */
+/** The prompt is also empty while one of Pi's pickers or dialogs is open, and there the keys are not ours. */
 function promptHasFocus(screen: TUI): boolean {
   const focused = (screen as { getFocusedComponent?(): object | null }).getFocusedComponent?.();
   return (focused as { isShowingAutocomplete?(): boolean } | null)?.isShowingAutocomplete?.() === false;
@@ -39,11 +41,11 @@ function promptHasFocus(screen: TUI): boolean {
 
 function draw({ live: runs, commands }: ParentSession, theme: Theme, width: number, rows: number): string[] {
   if (runs.length === 0) return [];
-  const shown = sortByUrgency(runs).slice(0, Math.min(MOST_SHOWN, Math.ceil(rows / 8)));
+  const shown = sortByUrgency(runs).slice(0, Math.min(MAX_SHOWN, Math.ceil(rows / 8)));
   const cost = formatCost(runs.reduce((sum, run) => sum + run.usage.cost, 0));
-  const title = `${theme.fg("accent", theme.bold("Deputy"))} ${tallyOf(runs.map(standingOf))} · ${cost}`;
+  const title = `${theme.fg("accent", theme.bold("Deputy"))} ${countByStatus(runs.map(standingOf))} · ${cost}`;
   return [
-    spread(title, theme.fg("dim", `${commands.size > 0 ? "esc to cancel · " : ""}↓ to inspect`), width),
-    ...shown.flatMap((run) => [headlineOf(run, theme, width), bylineOf(run, theme, width)]),
+    justify(title, theme.fg("dim", `${commands.size > 0 ? "esc to cancel · " : ""}↓ to inspect`), width),
+    ...shown.flatMap((run) => [titleLine(run, theme, width), statusLine(run, theme, width)]),
   ];
 }

@@ -10,8 +10,8 @@ import { type Delegated, Delegator } from "../client/delegate/delegator.ts";
 import type { Arguments } from "../client/delegate/request.ts";
 import { connect, type Deputy } from "../client/index.ts";
 import type { Run } from "../core/run/run.ts";
-import { CARD, type Card } from "./cards.ts";
-import { isDying, runningPi, watchForDeath } from "./pi-process.ts";
+import { CARD_MESSAGE, type Card } from "./cards.ts";
+import { isShuttingDown, runningPi, watchForSignals } from "./pi-process.ts";
 import { RunTracker } from "./run-tracker.ts";
 
 const WATCH_MS = 250;
@@ -28,19 +28,19 @@ export class ParentSession {
   readonly #pi: ExtensionAPI;
   readonly #delegator = new Delegator();
   /** Unset before the session starts and after it ends, when Pi's API may not be used. */
-  #state: { ctx: ExtensionContext; books: RunTracker } | undefined;
+  #state: { ctx: ExtensionContext; tracker: RunTracker } | undefined;
   #client: { key: string; deputy: Deputy } | undefined;
   #isWatching = false;
   #interruptedAt = 0;
   /** One for each command that waits for its runs. */
   readonly commands = new Set<AbortController>();
-  /** Runs whose result a call is waiting to hand over. */
-  readonly #attended = new Set<string>();
+  /** The runs that a tool call is waiting for. The call delivers their results, so they get no notice. */
+  readonly #awaited = new Set<string>();
 
   constructor(pi: ExtensionAPI) {
     this.#pi = pi;
     pi.on("session_start", (_event, ctx) => {
-      this.#state = { ctx, books: new RunTracker(pi, ctx) };
+      this.#state = { ctx, tracker: new RunTracker(pi, ctx) };
       this.#watch(0);
     });
     pi.on("session_shutdown", () => {
@@ -84,14 +84,14 @@ export class ParentSession {
   }
 
   warmUp(): void {
-    // The call itself reports whatever is wrong.
+    // Ignore errors here. The real call reports them.
     if (!this.#client) this.deputy.preview("-").catch(() => {});
   }
 
   async delegate(call: Arguments, signal: AbortSignal | undefined, isUser = false): Promise<Delegated> {
-    const attended: string[] = [];
+    const awaited: string[] = [];
     const mode = this.#state?.ctx.mode;
-    watchForDeath();
+    watchForSignals();
     try {
       const result = await this.#delegator.call(call, {
         deputy: this.deputy,
@@ -99,41 +99,43 @@ export class ParentSession {
         isUser,
         // Pi also aborts for /compact, /new and a quit.
         cancelsOnAbort: () =>
-          mode === "tui" ? Date.now() - this.#interruptedAt < ESC_MS : this.#state !== undefined && !isDying(mode),
+          mode === "tui"
+            ? Date.now() - this.#interruptedAt < ESC_MS
+            : this.#state !== undefined && !isShuttingDown(mode),
         conversation: () => (this.#state ? conversationOf(this.#state.ctx) : []),
         onWork: (runs) => {
-          attended.push(...runs.map(({ id }) => id));
-          for (const id of attended) this.#attended.add(id);
+          awaited.push(...runs.map(({ id }) => id));
+          for (const id of awaited) this.#awaited.add(id);
           this.#follow(runs, isUser);
         },
       });
-      this.#state?.books.settle(result.jobs);
+      this.#state?.tracker.markDelivered(result.jobs);
       this.live = this.live.filter(({ id }) => !result.jobs.some((job) => job.id === id && job.state === "ended"));
       this.onChange();
       return result;
     } finally {
-      for (const id of attended) this.#attended.delete(id);
+      for (const id of awaited) this.#awaited.delete(id);
     }
   }
 
-  /** For a run that the user has set going again. */
+  /** Tracks a run again after the user resumed it. */
   resumed(run: Run): void {
-    if (this.#state?.books.owns(run.id)) this.#follow([run], true);
+    if (this.#state?.tracker.owns(run.id)) this.#follow([run], true);
   }
 
   #follow(runs: Run[], byUser: boolean): void {
-    this.#state?.books.adopt(runs, byUser);
+    this.#state?.tracker.track(runs, byUser);
     this.live = [...this.live.filter(({ id }) => !runs.some((run) => run.id === id)), ...runs];
     this.onChange();
     this.#watch(WATCH_MS);
   }
 
-  /** Print and JSON modes have nobody to tell, and must be free to exit. */
+  /** Polls the open runs. Print and JSON modes do not poll: they show no notices, and must be free to exit. */
   #watch(pauseMs: number): void {
-    if (this.#isWatching || !this.#state?.ctx.hasUI || this.#state.books.open.length === 0) return;
+    if (this.#isWatching || !this.#state?.ctx.hasUI || this.#state.tracker.open.length === 0) return;
     this.#isWatching = true;
     setTimeout(async () => {
-      const next = await this.#look().then(
+      const next = await this.#poll().then(
         () => WATCH_MS,
         () => 20 * WATCH_MS,
       );
@@ -142,38 +144,40 @@ export class ParentSession {
     }, pauseMs).unref();
   }
 
-  async #look(): Promise<void> {
-    const ids = this.#state?.books.open ?? [];
+  async #poll(): Promise<void> {
+    const ids = this.#state?.tracker.open ?? [];
     if (ids.length === 0) return;
     const runs = await this.deputy.glance({ runs: ids });
     if (!this.#state) return;
-    const { ctx, books } = this.#state;
+    const { ctx, tracker } = this.#state;
     const seen = new Set(runs.map(({ id }) => id));
-    const open = new Set(books.open);
-    books.close(ids.filter((id) => !seen.has(id)));
+    const open = new Set(tracker.open);
+    tracker.close(ids.filter((id) => !seen.has(id)));
     this.live = runs.filter((run) => run.state !== "ended" && open.has(run.id));
     this.onChange();
 
-    const news = runs.filter((run) => books.hasNews(run) && !this.#attended.has(run.id));
-    if (news.length === 0 || !ctx.isIdle() || ctx.hasPendingMessages()) return;
-    const jobs = news.map(jobOf);
+    const updated = runs.filter((run) => tracker.hasUpdate(run) && !this.#awaited.has(run.id));
+    if (updated.length === 0 || !ctx.isIdle() || ctx.hasPendingMessages()) return;
+    const jobs = updated.map(jobOf);
     const lead =
       "Notice from the delegate tool, not from the user. Answers are cut short: call with a jobId for one whole.";
     const content = answerText({ notes: [lead], jobs, unstarted: [] }, NOTICE_BYTES);
-    const wakes = news.some((run) => !books.isUsers(run) && !(run.state === "ended" && run.outcome === "cancelled"));
-    books.settle(news);
-    const details = { runs: news, notes: [], isQuiet: !news.some((run) => books.isUsers(run)) };
-    this.#pi.sendMessage<Card>({ customType: CARD, content, display: true, details }, { triggerTurn: wakes });
+    const triggerTurn = updated.some(
+      (run) => !tracker.isStartedByUser(run) && !(run.state === "ended" && run.outcome === "cancelled"),
+    );
+    tracker.markDelivered(updated);
+    const details = { runs: updated, notes: [], isQuiet: !updated.some((run) => tracker.isStartedByUser(run)) };
+    this.#pi.sendMessage<Card>({ customType: CARD_MESSAGE, content, display: true, details }, { triggerTurn });
   }
 }
 
-/** Less the reply that is making this call: its tool calls have no results yet. */
+/** The conversation for a forked agent, without the current reply, whose tool calls have no results yet. */
 function conversationOf({ sessionManager }: ExtensionContext): object[] {
   const { messages } = buildSessionContext(sessionManager.getEntries(), sessionManager.getLeafId());
-  const spoken = convertToLlm(messages).filter(({ role }) => ["user", "assistant", "toolResult"].includes(role));
-  const last = spoken.findLastIndex(({ role }) => role === "assistant");
-  const reply = spoken[last];
+  const llmMessages = convertToLlm(messages).filter(({ role }) => ["user", "assistant", "toolResult"].includes(role));
+  const last = llmMessages.findLastIndex(({ role }) => role === "assistant");
+  const reply = llmMessages[last];
   const calls = reply?.role === "assistant" ? reply.content.filter((block) => block.type === "toolCall") : [];
-  const isOpen = spoken.slice(last).filter(({ role }) => role === "toolResult").length < calls.length;
-  return (isOpen ? spoken.slice(0, last) : spoken).map((message) => ({ ...message, details: undefined }));
+  const isOpen = llmMessages.slice(last).filter(({ role }) => role === "toolResult").length < calls.length;
+  return (isOpen ? llmMessages.slice(0, last) : llmMessages).map((message) => ({ ...message, details: undefined }));
 }

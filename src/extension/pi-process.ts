@@ -8,20 +8,20 @@ function noteSignal(): void {
   wasSignalled = true;
 }
 
-/** A first listener would keep the signal from ending the process, so this one only joins Pi's own. */
-export function watchForDeath(): void {
+/** Notes termination signals, but only those that Pi listens for: a sole listener would keep the process alive. */
+export function watchForSignals(): void {
   for (const signal of ["SIGTERM", "SIGHUP"] as const) {
     process.off(signal, noteSignal);
     if (process.listenerCount(signal) > 0) process.prependOnceListener(signal, noteSignal);
   }
 }
 
-/** Pi aborts its tools when it is killed or loses its RPC client, just as it does for Esc, and says why only later. */
-export function isDying(mode: string | undefined): boolean {
+/** Tells a shutdown from Esc. Pi aborts its tools in the same way for both, and reports a shutdown only later. */
+export function isShuttingDown(mode: string | undefined): boolean {
   return wasSignalled || (mode === "rpc" && process.stdin.readableEnded);
 }
 
-/** Undefined inside a program that only embeds Pi. */
+/** The path of the running Pi, or undefined inside a program that embeds Pi. */
 export function runningPi(): string | undefined {
   if (!/node[^/]*$/.test(process.execPath) && isWithin(getPackageDir(), process.execPath)) return process.execPath;
   try {

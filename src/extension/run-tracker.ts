@@ -3,30 +3,30 @@ import { addUsage, NO_USAGE, type Run, type Usage } from "../core/run/run.ts";
 
 const ENTRY = "deputy-runs";
 
-interface Account {
-  /** The last end or question that the parent has heard of. */
+interface TrackedRun {
+  /** The last result or question that the conversation received, as "STATE ATTEMPT TURNS". */
   heard?: string;
-  /** Whether there is more to hear. */
+  /** Whether the run may still produce a result or a question. */
   open: boolean;
-  /** The user started it, so its end wakes no model. */
+  /** The user started the run, so its result does not start a model turn. */
   byUser?: boolean;
-  /** What has joined the parent's cost, by model. */
+  /** The usage that was already added to the conversation's cost, by model. */
   billed: Record<string, Usage>;
 }
 
 interface Entry {
   session: string;
-  accounts: Record<string, Account>;
+  accounts: Record<string, TrackedRun>;
 }
 
-const newsOf = (run: Run): string | undefined =>
+const updateKeyOf = (run: Run): string | undefined =>
   run.state === "ended" || run.state === "asking" ? `${run.state} ${run.attempt} ${run.turns}` : undefined;
 
 /** The runs that one conversation owns. They are written into its session, so they outlast the process. */
 export class RunTracker {
   readonly #pi: ExtensionAPI;
   readonly #session: string;
-  readonly #accounts = new Map<string, Account>();
+  readonly #runs = new Map<string, TrackedRun>();
 
   constructor(pi: ExtensionAPI, { sessionManager }: ExtensionContext) {
     this.#pi = pi;
@@ -36,58 +36,58 @@ export class RunTracker {
       const { session, accounts } = entry.data as Entry;
       // A fork copies the entries, but the runs stay with the conversation that started them.
       if (session !== this.#session) continue;
-      for (const [id, account] of Object.entries(accounts)) this.#accounts.set(id, account);
+      for (const [id, tracked] of Object.entries(accounts)) this.#runs.set(id, tracked);
     }
   }
 
   get open(): string[] {
-    return [...this.#accounts].filter(([, account]) => account.open).map(([id]) => id);
+    return [...this.#runs].filter(([, tracked]) => tracked.open).map(([id]) => id);
   }
 
   owns(id: string): boolean {
-    return this.#accounts.has(id);
+    return this.#runs.has(id);
   }
 
-  isUsers(run: Run): boolean {
-    return this.#accounts.get(run.id)?.byUser === true;
+  isStartedByUser(run: Run): boolean {
+    return this.#runs.get(run.id)?.byUser === true;
   }
 
-  hasNews(run: Run): boolean {
-    const account = this.#accounts.get(run.id);
-    const isOld = Number(account?.heard?.split(" ")[1]) > run.attempt;
-    return account?.open === true && !isOld && ![undefined, account.heard].includes(newsOf(run));
+  hasUpdate(run: Run): boolean {
+    const tracked = this.#runs.get(run.id);
+    const isOld = Number(tracked?.heard?.split(" ")[1]) > run.attempt;
+    return tracked?.open === true && !isOld && ![undefined, tracked.heard].includes(updateKeyOf(run));
   }
 
-  /** What another caller's run had cost before this one took it up is not billed here. */
-  adopt(runs: Run[], byUser: boolean): void {
+  /** Starts tracking runs. What a resumed run cost under another caller is not billed to this conversation. */
+  track(runs: Run[], byUser: boolean): void {
     this.#write(
       runs.map((run) => {
         const billed = run.attempt > 1 ? usageByModel(run) : {};
-        return [run.id, { billed, ...this.#accounts.get(run.id), open: true, byUser }];
+        return [run.id, { billed, ...this.#runs.get(run.id), open: true, byUser }];
       }),
     );
   }
 
-  /** For runs that were cleaned away. */
+  /** Stops tracking runs that were removed by a clean. */
   close(ids: string[]): void {
     this.#write(ids.map((id) => [id, { open: false, billed: {} }]));
   }
 
-  /** The parent now knows how these runs stand, and pays for what they have used since it last did. */
-  settle(runs: Run[]): void {
-    const changes: [string, Account][] = [];
+  /** Records that the conversation received these runs' results, and adds their unbilled usage to its cost. */
+  markDelivered(runs: Run[]): void {
+    const changes: [string, TrackedRun][] = [];
     const unbilled = new Map<string, Usage>();
     for (const run of runs) {
-      const account = this.#accounts.get(run.id);
-      if (!account) continue;
-      const heard = newsOf(run) ?? account.heard;
+      const tracked = this.#runs.get(run.id);
+      if (!tracked) continue;
+      const heard = updateKeyOf(run) ?? tracked.heard;
       const billed = usageByModel(run);
-      if (heard === account.heard && JSON.stringify(billed) === JSON.stringify(account.billed)) continue;
-      changes.push([run.id, { ...account, heard, open: run.state !== "ended", billed }]);
+      if (heard === tracked.heard && JSON.stringify(billed) === JSON.stringify(tracked.billed)) continue;
+      changes.push([run.id, { ...tracked, heard, open: run.state !== "ended", billed }]);
       for (const { model, usage } of run.models)
         unbilled.set(
           model,
-          addUsage(unbilled.get(model) ?? NO_USAGE, usageSince(account.billed[model] ?? NO_USAGE, usage)),
+          addUsage(unbilled.get(model) ?? NO_USAGE, usageSince(tracked.billed[model] ?? NO_USAGE, usage)),
         );
     }
     for (const [model, usage] of unbilled) this.#bill(model, usage);
@@ -102,9 +102,9 @@ export class RunTracker {
     this.#pi.appendUsage({ kind: "subagent", provider, model: model.join("/"), usage });
   }
 
-  #write(changes: [id: string, Account][]): void {
+  #write(changes: [id: string, TrackedRun][]): void {
     if (changes.length === 0) return;
-    for (const [id, account] of changes) this.#accounts.set(id, account);
+    for (const [id, tracked] of changes) this.#runs.set(id, tracked);
     this.#pi.appendEntry<Entry>(ENTRY, { session: this.#session, accounts: Object.fromEntries(changes) });
   }
 }

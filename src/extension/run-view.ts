@@ -13,7 +13,7 @@ export class RunView {
   #task = "";
   #patch: string | undefined;
   readonly #events: RunEvent[] = [];
-  /** Infinity follows the end. */
+  /** The first visible line. Infinity keeps the view at the end. */
   #top = Infinity;
   #lastTop = 0;
   #laidOut: { width: number; events: number; lines: string[]; diff?: string[] } | undefined;

@@ -4,7 +4,7 @@ import type { Run } from "../core/run/run.ts";
 import { describeEffort, detailOf, type Standing, standingOf } from "../core/text/describe-run.ts";
 import { oneLine, stripControls } from "../core/text/text.ts";
 
-const LOOKS: Record<Standing, [mark: string, colour: ThemeColor]> = {
+const STATUS_STYLES: Record<Standing, [mark: string, colour: ThemeColor]> = {
   queued: ["○", "dim"],
   running: ["●", "accent"],
   asking: ["?", "warning"],
@@ -15,11 +15,11 @@ const LOOKS: Record<Standing, [mark: string, colour: ThemeColor]> = {
   failed: ["✗", "error"],
 };
 
-const colourOf = (run: Run): ThemeColor => LOOKS[standingOf(run)][1];
+const colourOf = (run: Run): ThemeColor => STATUS_STYLES[standingOf(run)][1];
 const fit = (line: string, width: number): string => truncateToWidth(line, Math.max(0, width), "…");
 
-/** Pi stops at a line that is too wide, so each is cut to fit. */
-export function linesOf(draw: (width: number) => readonly string[]): Component {
+/** A component that caches its lines and cuts each to fit, because Pi crashes on a line that is too wide. */
+export function linesComponent(draw: (width: number) => readonly string[]): Component {
   let drawn: { width: number; lines: string[] } | undefined;
   return {
     render(width: number): string[] {
@@ -32,13 +32,13 @@ export function linesOf(draw: (width: number) => readonly string[]): Component {
   };
 }
 
-/** For foreign text. */
+/** Wraps untrusted text, without its control characters. */
 export function wrap(text: string, width: number): string[] {
   return wrapTextWithAnsi(stripControls(text).replaceAll("\t", "  ").trimEnd(), Math.max(1, width));
 }
 
-/** The left part gives way to the right. */
-export function spread(left: string, right: string, width: number): string {
+/** Aligns one text left and one right. The left one is cut if they do not fit. */
+export function justify(left: string, right: string, width: number): string {
   const room = width - visibleWidth(right);
   const start = fit(left, room - 2);
   return start + " ".repeat(Math.max(0, room - visibleWidth(start))) + right;
@@ -48,16 +48,16 @@ export function labelFor({ agent, name, task }: Run, theme: Theme): string {
   return `${theme.bold(oneLine(agent, 20))} ${oneLine(name ? `${name}: ${task}` : task, 200)}`;
 }
 
-export function headlineOf(run: Run, theme: Theme, width: number): string {
-  const mark = theme.fg(colourOf(run), LOOKS[standingOf(run)][0]);
-  const figures = describeEffort(run.turns, run.elapsedMs, run.usage.cost);
-  return spread(`${mark} ${labelFor(run, theme)}`, theme.fg("dim", figures), width);
+export function titleLine(run: Run, theme: Theme, width: number): string {
+  const mark = theme.fg(colourOf(run), STATUS_STYLES[standingOf(run)][0]);
+  const effort = describeEffort(run.turns, run.elapsedMs, run.usage.cost);
+  return justify(`${mark} ${labelFor(run, theme)}`, theme.fg("dim", effort), width);
 }
 
-/** What it is doing, or how it ended, and on which model. */
-export function bylineOf(run: Run, theme: Theme, width: number): string {
-  const standing = run.state === "ended" || run.state === "asking" ? standingOf(run) : "";
-  const words = oneLine([standing, detailOf(run)].filter(Boolean).join(": "));
+/** What the run is doing or how it ended, and on which model. */
+export function statusLine(run: Run, theme: Theme, width: number): string {
+  const status = run.state === "ended" || run.state === "asking" ? standingOf(run) : "";
+  const detail = oneLine([status, detailOf(run)].filter(Boolean).join(": "));
   const colour = run.state === "running" || standingOf(run) === "done" ? "muted" : colourOf(run);
-  return spread(`  ${theme.fg(colour, words)}`, theme.fg("dim", `${oneLine(run.model, 30)} · ${run.id}`), width);
+  return justify(`  ${theme.fg(colour, detail)}`, theme.fg("dim", `${oneLine(run.model, 30)} · ${run.id}`), width);
 }

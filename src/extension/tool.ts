@@ -5,7 +5,7 @@ import { type Arguments, readArguments } from "../client/delegate/request.ts";
 import { oneLine, plural } from "../core/text/text.ts";
 import { type Card, cardOf, drawCard } from "./cards.ts";
 import type { ParentSession } from "./parent-session.ts";
-import { linesOf } from "./style.ts";
+import { linesComponent } from "./style.ts";
 
 export function registerTool(pi: ExtensionAPI, parent: ParentSession): void {
   // The service and a host start while the model is still writing the task.
@@ -37,7 +37,9 @@ export function registerDelegate(pi: ExtensionAPI, parent: ParentSession): void 
     },
 
     renderCall: (call, theme) =>
-      linesOf(() => [`${theme.fg("toolTitle", theme.bold(DELEGATE.name))} ${theme.fg("muted", gistOf(call))}`]),
+      linesComponent(() => [
+        `${theme.fg("toolTitle", theme.bold(DELEGATE.name))} ${theme.fg("muted", describeCall(call))}`,
+      ]),
 
     renderResult({ content: [first], details }, { expanded }, theme, context) {
       const card = details?.runs ? details : { runs: [], notes: [first?.type === "text" ? first.text : ""] };
@@ -48,13 +50,13 @@ export function registerDelegate(pi: ExtensionAPI, parent: ParentSession): void 
 
 function structuredOf({ jobs: runs, notes, unstarted, isBatch, text, isError }: Delegated): object {
   const refused = unstarted.map((error) => ({ state: "ended", outcome: "failed", text: "", error }));
-  const jobs = runs.map((job, place) => ({ ...job, note: notes[place] }));
+  const jobs = runs.map((job, index) => ({ ...job, note: notes[index] }));
   if (jobs.length === 0) return { text, isError };
   return isBatch ? [...jobs, ...refused] : (jobs[0] as object);
 }
 
 /** The arguments are shown while they stream in, so they may be anything. */
-function gistOf(given: unknown): string {
+function describeCall(given: unknown): string {
   try {
     const { tasks, task, packet, agent, jobId, message, background, ...rest } = readArguments(given);
     const action = message ? "steer" : (["wrap", "cancel", "apply"].find((key) => key in rest) ?? "wait for");

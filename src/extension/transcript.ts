@@ -28,8 +28,8 @@ export function labelledLines(label: string, text: string, theme: Theme, width: 
 }
 
 export function eventLines(event: RunEvent, theme: Theme, width: number): string[] {
-  const [label, words = ""] = (event.type !== "queued" && eventText(event, true)) || [];
-  return label ? labelledLines(label, words, theme, width) : [];
+  const [label, text = ""] = (event.type !== "queued" && eventText(event, true)) || [];
+  return label ? labelledLines(label, text, theme, width) : [];
 }
 
 export function diffLines(patch: string, theme: Theme, width: number): string[] {

@@ -7,18 +7,18 @@ import { Delegator } from "../client/delegate/delegator.ts";
 import { readArguments } from "../client/delegate/request.ts";
 import { connect, type Deputy } from "../client/index.ts";
 import { messageOf } from "../core/errors.ts";
-import { standingOf, summaryOf, tallyOf } from "../core/text/describe-run.ts";
+import { countByStatus, standingOf, summaryOf } from "../core/text/describe-run.ts";
 import { oneLine } from "../core/text/text.ts";
 import { homeOf } from "../system/locations.ts";
 import { USUAL_PATH } from "../system/programs.ts";
 import { currentRelease } from "../system/release.ts";
-import { fitted, structuredOf } from "./result.ts";
+import { shrinkToFit, structuredOf } from "./result.ts";
 
-/** The least patient client gives up after 60 s. */
+/** Some MCP clients give up on a call after 60 s. */
 const LONGEST_WAIT_MS = 45_000;
 const PROGRESS_MS = 1000;
 
-/** `readArguments` judges a call, and is kinder to it than the schema. */
+/** Turns off the SDK's validation. `readArguments` validates a call, and accepts more than the schema does. */
 const ACCEPT_ALL = { getValidator: () => (data: never) => ({ valid: true, data, errorMessage: undefined }) };
 
 export function serveMcp(): void {
@@ -51,11 +51,13 @@ async function delegate(
   let ids: string[] = [];
   let progress = 0;
   const progressToken = mcpReq._meta?.progressToken;
-  const report = async (): Promise<void> => {
+  const reportProgress = async (): Promise<void> => {
     if (progressToken === undefined) return;
     const runs = await deputy.glance({ runs: ids });
-    const words = runs.length === 1 && runs[0] ? summaryOf(runs[0]) : tallyOf(runs.map(standingOf));
-    const message = oneLine(runs.length > 0 ? `jobId ${words}${runs.length > 1 ? `: ${ids.join()}` : ""}` : "Starting");
+    const summary = runs.length === 1 && runs[0] ? summaryOf(runs[0]) : countByStatus(runs.map(standingOf));
+    const message = oneLine(
+      runs.length > 0 ? `jobId ${summary}${runs.length > 1 ? `: ${ids.join()}` : ""}` : "Starting",
+    );
     if (isOpen)
       await mcpReq.notify({
         method: "notifications/progress",
@@ -63,11 +65,11 @@ async function delegate(
       });
   };
   let isOpen = true;
-  const timer = setInterval(() => report().catch(() => {}), PROGRESS_MS);
+  const timer = setInterval(() => reportProgress().catch(() => {}), PROGRESS_MS);
   try {
     const call = readArguments(given);
     ids = call.jobId?.split(",") ?? [];
-    // MCP knows no turns, so the bound on a turn is a bound on each call.
+    // MCP has no turns, so the limit for one turn applies to each call.
     delegator.beginTurn();
     const result = await delegator.call(call, {
       deputy,
@@ -76,10 +78,10 @@ async function delegate(
       cancelsOnAbort: () => false,
       onWork(runs) {
         ids = [...new Set([...ids, ...runs.map(({ id }) => id)])];
-        report().catch(() => {});
+        reportProgress().catch(() => {});
       },
     });
-    const text = fitted((size) => answerText(result, size));
+    const text = shrinkToFit((size) => answerText(result, size));
     return { content: [{ type: "text", text }], structuredContent: structuredOf(result), isError: result.isError };
   } catch (error) {
     return { content: [{ type: "text", text: oneLine(messageOf(error), 1000) }], isError: true };

@@ -1,21 +1,21 @@
 import dns from "node:dns";
 import type { LookupFunction } from "node:net";
 import { buildConnector, type Dispatcher, EnvHttpProxyAgent, fetch, type Response } from "undici";
-import { isPublicAddress, objectionTo } from "./addresses.ts";
+import { blockReasonOf, isPublicAddress } from "./addresses.ts";
 
 const MAX_REDIRECTS = 10;
 const MAX_BYTES = 20 * 1024 * 1024;
 const DOWNLOAD_LIMIT_MS = 30_000;
 export const USER_AGENT = "Mozilla/5.0 (compatible; pi-deputy)";
 
-class Refusal extends Error {}
+class BlockedError extends Error {}
 
-/** The addresses that it checks are the very ones that are then connected to. */
+/** Checks addresses in the connection's own lookup, so that DNS cannot answer differently after the check. */
 const publicLookup: LookupFunction = (host, options, answer) => {
   dns.lookup(host, { ...options, all: true }, (error, found) => {
     if (error) return answer(error, []);
     if (!found.every(({ address }) => isPublicAddress(address)))
-      return answer(new Refusal(`Refused: ${host} leads to a private or special address.`), []);
+      return answer(new BlockedError(`Refused: ${host} leads to a private or special address.`), []);
     return options.all ? answer(null, found) : answer(null, found[0]?.address ?? "", found[0]?.family);
   });
 };
@@ -25,12 +25,12 @@ export function guardedDispatcher(): Dispatcher {
   return new EnvHttpProxyAgent({ connect: buildConnector({ lookup: publicLookup }) });
 }
 
-/** A proxy looks the name up itself, so this is the only check that it gets. Behind one, names often do not resolve here. */
+/** A proxy resolves names itself, so check the name here first. One that does not resolve locally is allowed. */
 function checkNameForProxy(host: string): Promise<void> {
   if (!Object.entries(process.env).some(([name, value]) => /^https?_proxy$/i.test(name) && value))
     return Promise.resolve();
   return new Promise((resolve, reject) => {
-    publicLookup(host, { all: true }, (error) => (error instanceof Refusal ? reject(error) : resolve()));
+    publicLookup(host, { all: true }, (error) => (error instanceof BlockedError ? reject(error) : resolve()));
   });
 }
 
@@ -45,9 +45,9 @@ export async function download(start: string, dispatcher: Dispatcher): Promise<D
   const headers = { "user-agent": USER_AGENT, accept: "text/markdown, text/html;q=0.9, */*;q=0.8" };
   let url = URL.parse(start.trim());
   for (let hops = 0; hops <= MAX_REDIRECTS; hops++) {
-    if (!url) throw new Refusal("That is not a URL. Give a whole one, starting with https://.");
-    const objection = objectionTo(url);
-    if (objection) throw new Refusal(`Refused: ${hops > 0 ? "it redirects, and " : ""}${objection}.`);
+    if (!url) throw new BlockedError("That is not a URL. Give a whole one, starting with https://.");
+    const reason = blockReasonOf(url);
+    if (reason) throw new BlockedError(`Refused: ${hops > 0 ? "it redirects, and " : ""}${reason}.`);
     await checkNameForProxy(url.hostname);
     const response: Response = await fetch(url, { dispatcher, signal, headers, redirect: "manual" });
     if (response.ok)
@@ -60,7 +60,7 @@ export async function download(start: string, dispatcher: Dispatcher): Promise<D
   throw new Error(`It redirects more than ${MAX_REDIRECTS} times.`);
 }
 
-/** Counted after decompression. */
+/** Reads a body up to `MAX_BYTES`, counted after decompression. */
 export async function bodyOf(response: Response): Promise<Buffer> {
   const chunks: Uint8Array[] = [];
   let size = 0;

@@ -10,7 +10,7 @@ async function serve(request: WebRequest): Promise<WebReply> {
   return { source: found.url, text: await readableOf(found) };
 }
 
-// The PDF reader logs its doubts, and standard output is for the reply.
+// The PDF reader logs warnings, and standard output is reserved for the reply.
 console.log = console.error;
 console.info = console.error;
 

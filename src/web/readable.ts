@@ -8,8 +8,8 @@ type Document = ReturnType<typeof parseHTML>["document"];
 const MEDIA_TYPE = /^(image\/(?!svg)|audio\/|video\/|font\/)/;
 const NEVER_CONTENT =
   "title, script, style, noscript, template, svg, iframe, nav, [role=navigation], img[src^='data:']";
-/** An article that lacks some of these has lost part of the page's substance. */
-const SUBSTANCE = "h2, h3, h4, pre, table";
+/** If Readability drops any of these elements, the whole page is used instead of its article. */
+const KEY_ELEMENTS = "h2, h3, h4, pre, table";
 
 /** A download as text for a model. */
 export async function readableOf({ url, contentType, bytes }: Download): Promise<string> {
@@ -27,7 +27,7 @@ function decoderFor(declarations: string): InstanceType<typeof TextDecoder> {
   try {
     return new TextDecoder(/charset=["']?([\w-]+)/i.exec(declarations)?.[1]);
   } catch {
-    // As a browser does with a label that it does not know.
+    // Fall back to UTF-8 for an unknown charset, as browsers do.
     return new TextDecoder();
   }
 }
@@ -40,24 +40,24 @@ async function pdfText(bytes: Buffer): Promise<string> {
 }
 
 function markdownOf(html: string, url: string): string {
-  // This parser neither adds the tags that a page may leave out, nor takes in what follows their end.
+  // linkedom does not add missing html and body tags, and drops what follows their end, so replace them.
   const inner = html.replace(/<\/?(html|head|body)(\s[^<>]*)?>|<!doctype[^<>]*>/gi, "");
   const { document } = parseHTML(`<html><head></head><body>${inner}</body></html>`);
   const title = document.querySelector("title")?.textContent?.trim();
-  tidy(document, URL.parse(document.querySelector("base")?.getAttribute("href") ?? "", url)?.href ?? url);
+  normalizeMarkup(document, URL.parse(document.querySelector("base")?.getAttribute("href") ?? "", url)?.href ?? url);
 
   const main = document.querySelector("main, [role=main]") ?? document.body;
-  const [whole, substance] = [main.innerHTML, main.querySelectorAll(SUBSTANCE).length];
+  const [whole, keyElements] = [main.innerHTML, main.querySelectorAll(KEY_ELEMENTS).length];
   const article = new Readability(document, { keepClasses: true }).parse();
-  const kept = parseHTML(article?.content ?? "").document.querySelectorAll(SUBSTANCE).length;
-  const isSound = (article?.length ?? 0) > 200 && kept >= substance;
-  const markdown = NodeHtmlMarkdown.translate((isSound && article?.content) || whole).trim();
+  const kept = parseHTML(article?.content ?? "").document.querySelectorAll(KEY_ELEMENTS).length;
+  const isComplete = (article?.length ?? 0) > 200 && kept >= keyElements;
+  const markdown = NodeHtmlMarkdown.translate((isComplete && article?.content) || whole).trim();
   if (markdown === "") throw new Error("The page has no text. It may need JavaScript, which is not run.");
   return title ? `# ${title}\n\n${markdown}` : markdown;
 }
 
-/** Puts links, code and exponents in the forms that outlast the conversion. */
-function tidy(document: Document, base: string): void {
+/** Rewrites links, code blocks and superscripts so that they survive the conversion to Markdown. */
+function normalizeMarkup(document: Document, base: string): void {
   const each = (selector: string): ReturnType<Document["querySelectorAll"]> => document.querySelectorAll(selector);
   for (const node of each(NEVER_CONTENT)) node.remove();
   for (const node of each("a, img")) {

@@ -129,7 +129,7 @@ export async function search(
       const hits = PROVIDERS[name].hits(body).slice(0, count).map(describeHit);
       return { source: name, text: [...failures, hits.join("\n\n") || "Nothing was found."].join("\n") };
     } catch (error) {
-      // A provider may repeat the key in its complaint.
+      // Mask the key, which a provider may repeat in its error.
       failures.push(oneLine(`${name} failed: ${reasonOf(error).replaceAll(keyOf(name) || "\0", "[key]")}`, 300));
     }
   }

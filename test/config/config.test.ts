@@ -1,6 +1,6 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { overlay, parseConfig } from "../../src/config/config.ts";
+import { deepMerge, parseConfig } from "../../src/config/config.ts";
 import { configJsonSchema } from "../../src/config/schema.ts";
 
 test.each([
@@ -47,7 +47,7 @@ test("any JSON is either accepted, or refused with a line", async () => {
 
 test("a layer is laid over another key by key, and a list replaces a list", () => {
   const base = { agents: { a: { model: "m", tools: ["read"] } }, maxQueued: 1 };
-  expect(overlay(base, { agents: { a: { tools: ["ls"] }, b: {} } })).toEqual({
+  expect(deepMerge(base, { agents: { a: { tools: ["ls"] }, b: {} } })).toEqual({
     agents: { a: { model: "m", tools: ["ls"] }, b: {} },
     maxQueued: 1,
   });

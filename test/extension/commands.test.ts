@@ -1,6 +1,6 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { parseParallel, parseRun } from "../../src/extension/command-line.ts";
+import { parseParallel, parseRun } from "../../src/extension/parse-command.ts";
 import { createParentWorld, isParent } from "../support/parent.ts";
 import { refusal } from "../support/world.ts";
 

@@ -1,6 +1,6 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { isPublicAddress, objectionTo } from "../../src/web/addresses.ts";
+import { blockReasonOf, isPublicAddress } from "../../src/web/addresses.ts";
 
 test.each(
   `file:///etc/passwd ftp://example.com https://user:pw@example.com http://localhost http://LOCALHOST. http://a.localhost
@@ -10,7 +10,7 @@ test.each(
     /\s+/,
   ),
 )("%s is refused", (url) => {
-  expect(objectionTo(new URL(url))).toBeTypeOf("string");
+  expect(blockReasonOf(new URL(url))).toBeTypeOf("string");
 });
 
 test.each([
@@ -19,7 +19,7 @@ test.each([
   "https://[2606:4700::1111]",
   "https://local.example.com",
 ])("%s is allowed", (url) => {
-  expect(objectionTo(new URL(url))).toBeUndefined();
+  expect(blockReasonOf(new URL(url))).toBeUndefined();
 });
 
 test("no address of a private range is public, however it is written", async () => {
@@ -33,7 +33,7 @@ test("no address of a private range is public, however it is written", async () 
     fc.property(start, byte, byte, ([a, b], c, d) => {
       const dotted = [a, b, c, d].join(".");
       expect([dotted, `::ffff:${dotted}`].filter(isPublicAddress)).toEqual([]);
-      expect(objectionTo(new URL(`http://${((a * 256 + b) * 256 + c) * 256 + d}`))).toContain("private");
+      expect(blockReasonOf(new URL(`http://${((a * 256 + b) * 256 + c) * 256 + d}`))).toContain("private");
     }),
   );
 });

@@ -3,7 +3,7 @@ import { connect, type KindStats, type Overdue, type PoolStatus } from "../../cl
 import type { PoolRule } from "../../core/run/plan.ts";
 import { labelOf } from "../../core/run/run.ts";
 import { formatCost } from "../../core/text/describe-run.ts";
-import { describePresets, POOL_HEAD, poolRow } from "../../core/text/describe-setup.ts";
+import { describePresets, POOL_HEADER, poolRow } from "../../core/text/describe-setup.ts";
 import { formatDuration } from "../../core/text/duration.ts";
 import { oneLine, plural } from "../../core/text/text.ts";
 import { jsonOption, parseAmount, timeoutOption } from "../options.ts";
@@ -81,7 +81,7 @@ export function addCapacityCommands(program: Command): void {
 
 function printPools(pools: PoolStatus[], { json }: JsonFlag): void {
   if (json) printJson(pools);
-  else printTable([POOL_HEAD, ...pools.map(poolRow)]);
+  else printTable([POOL_HEADER, ...pools.map(poolRow)]);
 }
 
 function statsRow({ agent, model, runs, successRate, turns, elapsedMs, cost }: KindStats): string[] {

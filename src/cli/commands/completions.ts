@@ -5,7 +5,7 @@ import { print } from "../output.ts";
 const BASH = `_deputy() { COMPREPLY=($(deputy completions words -- "\${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null)); }
 complete -o default -F _deputy deputy`;
 
-/** Each asks Deputy for the words, so it never goes out of date. Where there are none, the shell offers files. */
+/** Each script asks Deputy for the words, so it never goes out of date. Without any, the shell offers files. */
 const SCRIPTS: Record<string, string> = {
   bash: BASH,
   zsh: `_deputy() {

@@ -5,7 +5,7 @@ import { DEMO_STEPS } from "../../demo/steps.ts";
 import { describeEvent, runTable } from "../describe.ts";
 import { jsonOption, modelOption } from "../options.ts";
 import { type JsonFlag, note, print } from "../output.ts";
-import { interruptSignal, reportResults, waitAndReport } from "../results.ts";
+import { interruptSignal, reportResults, waitOrCancel } from "../results.ts";
 
 export function addDemoCommand(program: Command): void {
   program
@@ -18,7 +18,7 @@ export function addDemoCommand(program: Command): void {
 
 async function demo({ model, json }: JsonFlag & { model?: string }): Promise<void> {
   const signal = interruptSignal();
-  const { deputy, repository, strike } = await createDemoProject(model);
+  const { deputy, repository, cleanUp } = await createDemoProject(model);
   try {
     note(
       model
@@ -34,19 +34,19 @@ async function demo({ model, json }: JsonFlag & { model?: string }): Promise<voi
       started.set(name, await deputy.start({ name, agent, task, model, verify, after: earlier }));
     }
     const ids = [...started.values()].map((run) => run.id);
-    const narrate = async ({ id, name = id }: Run): Promise<void> => {
+    const logEvents = async ({ id, name = id }: Run): Promise<void> => {
       for await (const event of deputy.events(id)) {
         if (event.type === "started" || event.type === "tool_start" || event.type === "ended")
           process.stderr.write(`${name.padEnd(8)}${describeEvent(event)[0]}\n`);
       }
     };
-    const narration = process.stderr.isTTY ? [] : [...started.values()].map(narrate);
-    const [runs] = await Promise.all([waitAndReport(deputy, ids, signal), ...narration]);
+    const logging = process.stderr.isTTY ? [] : [...started.values()].map(logEvents);
+    const [runs] = await Promise.all([waitOrCancel(deputy, ids, signal), ...logging]);
 
     if (!json) print("");
     reportResults(runs, { json });
     if (!json) print(["", ...runTable(runs, process.stdout)]);
   } finally {
-    await strike();
+    await cleanUp();
   }
 }

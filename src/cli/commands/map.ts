@@ -3,9 +3,9 @@ import type { Command } from "commander";
 import type { Preview } from "../../core/protocol/api.ts";
 import { plural } from "../../core/text/text.ts";
 import { followBatch } from "../batch-report.ts";
+import { dryRun } from "../dry-run.ts";
 import { readFileList } from "../input.ts";
 import { EXIT, note, print, printJson } from "../output.ts";
-import { dryRun } from "../preview.ts";
 import { interruptSignal } from "../results.ts";
 import { connectAsShell, optionsOf, type RunFlags, withRunOptions } from "../run-flags.ts";
 

@@ -3,6 +3,7 @@ import { connect, type Deputy, type ResumeSettings, type Run } from "../../clien
 import { DeputyError } from "../../core/errors.ts";
 import { labelOf } from "../../core/run/run.ts";
 import { followBatch } from "../batch-report.ts";
+import { dryRun } from "../dry-run.ts";
 import { readTask } from "../input.ts";
 import { withLiveTable } from "../live-table.ts";
 import {
@@ -15,8 +16,7 @@ import {
   withBudgetOptions,
 } from "../options.ts";
 import { note, print, printJson, warn } from "../output.ts";
-import { dryRun } from "../preview.ts";
-import { interruptSignal, reportResults, type WaitFlags, waitAndReport } from "../results.ts";
+import { interruptSignal, reportResults, type WaitFlags, waitOrCancel } from "../results.ts";
 import { connectAsShell, optionsOf, type RunFlags, type StartFlags, settingsOf, withRunOptions } from "../run-flags.ts";
 
 export function addRunCommands(program: Command): void {
@@ -70,9 +70,9 @@ async function run(words: string[], flags: RunFlags): Promise<void> {
 async function follow(deputy: Deputy, started: Run, flags: StartFlags, signal: AbortSignal): Promise<void> {
   if (!flags.json) warn(started.warnings);
   if (flags.bg && !signal.aborted) return flags.json ? printJson(started) : print(started.id);
-  // Whoever captures stderr and then kills this process can still find the run.
+  // Print the id now, so that a caller that kills this process can still find the run.
   if (!process.stderr.isTTY && !flags.json) note(`${started.id} started · ${started.agent} · ${started.model}`);
-  const [result = started] = await waitAndReport(deputy, [started.id], signal, flags.timeout);
+  const [result = started] = await waitOrCancel(deputy, [started.id], signal, flags.timeout);
   reportResults(result, flags, started.warnings);
 }
 

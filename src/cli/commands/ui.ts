@@ -12,12 +12,12 @@ export function addUiCommand(program: Command): void {
     .addOption(jsonOption())
     .action(async ({ open, port = 0, json }: JsonFlag & { open: boolean; port?: number }) => {
       // A bundle of its own, so that other commands do not load it.
-      const { url, openOnce } = await require("./dashboard.cjs").serveDashboard(port);
+      const { url, oneTimeUrl } = await require("./dashboard.cjs").serveDashboard(port);
       if (json) printJson({ url }, 0);
       else print(url);
       note("Whoever has this address can control your runs. Ctrl-C stops the dashboard. Runs keep going.");
       if (!open) return;
-      spawn(process.platform === "darwin" ? "open" : "xdg-open", [openOnce()], { stdio: "ignore", detached: true })
+      spawn(process.platform === "darwin" ? "open" : "xdg-open", [oneTimeUrl()], { stdio: "ignore", detached: true })
         .on("error", () => note("No browser could be opened. Paste the address into one."))
         .unref();
     });

@@ -10,7 +10,7 @@ import { Feed } from "./feed.ts";
 import { drainInbox } from "./inbox.ts";
 import { sessionStatsOf } from "./session-stats.ts";
 
-const LOOK_MS = 100;
+const POLL_MS = 100;
 
 export interface DriveSettings {
   runFolder: string;
@@ -43,30 +43,30 @@ const END_REASONS: Record<string, string> = {
 export class Driver {
   readonly #deputy: Deputy;
   readonly #settings: DriveSettings;
-  readonly #began = Date.now();
+  readonly #startedAt = Date.now();
   readonly #feed: Feed;
   #run: Run | undefined;
 
   constructor(deputy: Deputy, settings: DriveSettings) {
     this.#deputy = deputy;
     this.#settings = settings;
-    this.#feed = new Feed(this.#path("feed.jsonl"), this.#began);
+    this.#feed = new Feed(this.#path("feed.jsonl"), this.#startedAt);
   }
 
   #path(name: string): string {
     return join(this.#settings.runFolder, name);
   }
 
-  /** Gives the summary, once it is on disk. */
+  /** Runs the task, and returns how it ended once summary.json is written. */
   async drive(task: string, signal: AbortSignal): Promise<Ending> {
-    this.#claim();
+    this.#claimFolder();
     let ending: Ending;
     try {
       this.#run = await this.#start(task);
-      const endReason = await this.#attend(this.#run, signal);
+      const endReason = await this.#supervise(this.#run, signal);
       this.#run = await this.#deputy.cancel(this.#run);
-      await this.#catchUp(this.#run);
-      this.#handSessionBack(this.#run);
+      await this.#copyEvents(this.#run);
+      this.#copySessionBack(this.#run);
       ending = { endReason, error: (this.#run as EndedRun).error };
     } catch (error) {
       const wasRefused = !this.#run && isUsageError(error);
@@ -74,11 +74,11 @@ export class Driver {
       this.#feed.write("problem", { text: ending.error });
       if (this.#run) await this.#deputy.cancel(this.#run).catch(() => {});
     }
-    this.#summarise(ending);
+    this.#writeSummary(ending);
     return ending;
   }
 
-  #claim(): void {
+  #claimFolder(): void {
     const taken = new DeputyError(`${this.#settings.runFolder} holds an earlier run. Choose another folder.`);
     if (existsSync(this.#path("summary.json"))) throw taken;
     mkdirSync(this.#path("inbox"), { recursive: true });
@@ -99,18 +99,18 @@ export class Driver {
       tools: [`-${ASK_TOOL}`],
       maxTurns: this.#settings.turnCap ?? 0,
       hardLimits: true,
-      // In case this process dies. While it lives, its own clock comes first.
+      // A backstop in case this process dies. Until then, the driver's own clock ends the run first.
       maxTimeMs: wallSeconds && wallSeconds * 2000,
       retry: { maxRetries: retryCap, baseDelayMs: retryBaseSeconds * 1000 },
       session: session && existsSync(session) ? resolve(session) : undefined,
     });
   }
 
-  async #attend(started: Run, signal: AbortSignal): Promise<string> {
+  async #supervise(started: Run, signal: AbortSignal): Promise<string> {
     const { wallSeconds, idleSeconds, turnCap = 0 } = this.#settings;
     const deputy = this.#deputy;
     for (let run = started; ; ) {
-      await this.#catchUp(run);
+      await this.#copyEvents(run);
       if (signal.aborted) return "driver-failed";
       if (existsSync(this.#path("stop"))) return "stop-file";
       const reason = run.state === "ended" ? (END_REASONS[run.endReason] ?? "driver-failed") : undefined;
@@ -127,18 +127,18 @@ export class Driver {
       await drainInbox(this.#path("inbox"), deliver, (text) => this.#feed.write("problem", { text }));
       if (isOverCap) return "turn-cap";
       if (run.state === "ended" && Date.now() - Date.parse(run.endedAt) >= idleSeconds * 1000) return "idle";
-      if (wallSeconds && Date.now() - this.#began >= wallSeconds * 1000) return "wall-clock";
-      if (run.state === "ended") await sleep(LOOK_MS);
-      run = await deputy.wait(run, { timeoutMs: LOOK_MS });
+      if (wallSeconds && Date.now() - this.#startedAt >= wallSeconds * 1000) return "wall-clock";
+      if (run.state === "ended") await sleep(POLL_MS);
+      run = await deputy.wait(run, { timeoutMs: POLL_MS });
     }
   }
 
-  async #catchUp(run: Run): Promise<void> {
+  async #copyEvents(run: Run): Promise<void> {
     for await (const event of this.#deputy.events(run, { after: this.#feed.seq, follow: false })) this.#feed.add(event);
   }
 
-  /** Pi would have added to the file itself. Another run's own session stays as that run left it. */
-  #handSessionBack({ folder }: Run): void {
+  /** Updates the `--session` file, as Pi itself would. The session file of another Deputy run is left unchanged. */
+  #copySessionBack({ folder }: Run): void {
     const { session } = this.#settings;
     const own = join(folder, SESSION_FILE);
     if (!session || isWithin(dirname(folder), resolve(session)) || !existsSync(own)) return;
@@ -147,10 +147,10 @@ export class Driver {
     renameSync(`${session}.tmp`, session);
   }
 
-  #summarise({ endReason, error }: Ending): void {
+  #writeSummary({ endReason, error }: Ending): void {
     const summary = {
       endReason,
-      totalMilliseconds: Date.now() - this.#began,
+      totalMilliseconds: Date.now() - this.#startedAt,
       ...this.#feed.counts,
       sessionStats: this.#run ? sessionStatsOf(join(this.#run.folder, SESSION_FILE)) : null,
       ...(endReason === "model-error" && { modelError: error, modelErrorAttempts: this.#feed.failedRequests }),
@@ -158,7 +158,7 @@ export class Driver {
       run: this.#run?.id,
       error,
     };
-    // A link appears whole, and never takes the place of another file.
+    // Publish with a hard link, which is atomic and never overwrites a file.
     const draft = this.#path(".summary.json");
     writeFileSync(draft, `${JSON.stringify(summary, null, 2)}\n`);
     linkSync(draft, this.#path("summary.json"));

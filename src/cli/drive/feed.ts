@@ -6,7 +6,7 @@ import { INTERRUPTIONS } from "../../core/run/run.ts";
 import { clip } from "../../core/text/text.ts";
 
 const preview = (text: string): string => clip(text, 500);
-const PI_STOPS = { answer: "stop", tools: "toolUse", "written-call": "stop" } as Record<string, string>;
+const PI_STOP_REASONS = { answer: "stop", tools: "toolUse", "written-call": "stop" } as Record<string, string>;
 
 /** Writes a run's events as the lines of `feed.jsonl`, and keeps the counts for the summary. */
 export class Feed {
@@ -22,22 +22,22 @@ export class Feed {
     rateLimitErrors: 0,
     feedProblem: undefined as string | undefined,
   };
-  /** Since the last reply that was not an error. */
+  /** The failed requests since the last successful reply. */
   failedRequests = 0;
   readonly #path: string;
-  readonly #began: number;
+  readonly #startedAt: number;
   #isInTurn = false;
   #openTools = 0;
 
-  constructor(path: string, began: number) {
+  constructor(path: string, startedAt: number) {
     this.#path = path;
-    this.#began = began;
+    this.#startedAt = startedAt;
   }
 
   /** A feed that cannot be written does not stop the run. */
   write(kind: string, fields: object, at = Date.now()): void {
     try {
-      appendFileSync(this.#path, toJsonLine({ t: Math.max(0, at - this.#began), kind, ...fields }));
+      appendFileSync(this.#path, toJsonLine({ t: Math.max(0, at - this.#startedAt), kind, ...fields }));
     } catch (error) {
       this.counts.feedProblem ??= messageOf(error);
     }
@@ -58,7 +58,13 @@ export class Feed {
       case "reply": {
         const { stop, text, calls = [], usage, error } = event;
         beginTurn();
-        write("assistant", { stop: PI_STOPS[stop] ?? stop, text: preview(text), toolCalls: calls, usage, error });
+        write("assistant", {
+          stop: PI_STOP_REASONS[stop] ?? stop,
+          text: preview(text),
+          toolCalls: calls,
+          usage,
+          error,
+        });
         this.#isInTurn = false;
         this.#openTools = calls.length;
         this.failedRequests = stop === "error" ? this.failedRequests + 1 : 0;

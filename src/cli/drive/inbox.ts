@@ -4,16 +4,16 @@ import { messageOf } from "../../core/errors.ts";
 import { checkInputSize } from "../../core/protocol/api.ts";
 import { decodeText } from "../../core/text/text.ts";
 
-/** Hands over each message, in the order of their names. One that cannot be read or is refused is set aside. */
+/** Delivers the messages in name order. One that is unreadable or refused is renamed to `.failed-NAME`. */
 export async function drainInbox(
   inbox: string,
   deliver: (text: string) => Promise<void>,
-  complain: (problem: string) => void,
+  onProblem: (problem: string) => void,
 ): Promise<void> {
   const names = existsSync(inbox) ? readdirSync(inbox).filter((name) => !name.startsWith(".")) : [];
   for (const name of names.sort()) {
     const path = join(inbox, name);
-    // Under this name it is safe from a new message that takes the same one.
+    // Rename the message first, so that a new one with the same name is not deleted with it.
     const taken = join(inbox, `.taken-${name}`);
     try {
       renameSync(path, taken);
@@ -25,11 +25,11 @@ export async function drainInbox(
       await deliver(text);
       rmSync(taken);
     } catch (error) {
-      complain(`The message ${name} was set aside. ${messageOf(error)}`);
+      onProblem(`The message ${name} was set aside. ${messageOf(error)}`);
       const isThere = (file: string): boolean => lstatSync(file, { throwIfNoEntry: false }) !== undefined;
-      let aside = join(inbox, `.failed-${name}`);
-      for (let number = 1; isThere(aside); number++) aside = join(inbox, `.failed-${name}.${number}`);
-      if (isThere(taken)) renameSync(taken, aside);
+      let failedPath = join(inbox, `.failed-${name}`);
+      for (let number = 1; isThere(failedPath); number++) failedPath = join(inbox, `.failed-${name}.${number}`);
+      if (isThere(taken)) renameSync(taken, failedPath);
     }
   }
 }

@@ -3,19 +3,19 @@ import { asData } from "../../core/run/plan.ts";
 import type { Report } from "../../core/run/report.ts";
 import { ANSWER_FILE, type Run } from "../../core/run/run.ts";
 import {
+  countByStatus,
+  describeFallbacks,
   evidenceOf,
-  leftModelsOf,
   sortByUrgency,
   standingOf,
   summaryOf,
-  tallyOf,
 } from "../../core/text/describe-run.ts";
 import { formatDuration } from "../../core/text/duration.ts";
 import { oneLine, plural } from "../../core/text/text.ts";
 
 export const MAX_ANSWER_BYTES = 10_000;
-/** Below this a run's part would say nothing, so further runs are only counted. */
-const LEAST_BYTES = 250;
+/** The smallest useful section for one run. Runs that do not fit are only listed. */
+const MIN_SECTION_BYTES = 250;
 const CUT = " […]";
 
 /** A run as the tool returns it. */
@@ -35,7 +35,7 @@ const bytesOf = (text: string): number => Buffer.byteLength(text);
 const paragraphs = (parts: string[]): string => parts.filter(Boolean).join("\n\n");
 
 export function countTasks(jobs: Job[], unstarted: string[]): string {
-  return tallyOf([...jobs.map(standingOf), ...unstarted.map(() => "not started" as const)]);
+  return countByStatus([...jobs.map(standingOf), ...unstarted.map(() => "not started" as const)]);
 }
 
 export function clipBytes(text: string, bytes: number): string {
@@ -62,24 +62,24 @@ export function answerText({ notes, jobs, unstarted }: Answer, limit = MAX_ANSWE
     clipBytes(warnings.join("\n"), limit / 10),
     live.length > 0 ? clipBytes(`The work goes on. To wait for it, call with jobId "${live.join()}".`, limit / 3) : "",
   ].filter(Boolean);
-  // A part that was cut to this size is too large still.
-  const whole = sorted.map((job) => partOf(job, 2 * limit));
+  // Cut each section at twice the limit, which bounds the work and still shows when it does not fit.
+  const whole = sorted.map((job) => sectionOf(job, 2 * limit));
   const complete = paragraphs([top, ...whole, ...foot]);
   if (bytesOf(complete) <= limit) return complete;
 
   const folder = jobs.length === 1 ? sorted[0].folder : join(dirname(sorted[0].folder), "<jobId>");
   const rest = `In full: ${join(folder, ANSWER_FILE)}, with the evidence in attempt-*.json beside it.`;
   const ends = bytesOf(paragraphs([top, rest, ...foot]));
-  const count = Math.max(1, Math.floor(((limit - ends) * 0.85) / LEAST_BYTES));
+  const count = Math.max(1, Math.floor(((limit - ends) * 0.85) / MIN_SECTION_BYTES));
   const others = sorted.slice(count).map((job) => `${job.id} ${standingOf(job)}`);
   const unshown = others.length > 0 ? clipBytes(`${others.length} more: ${others.join(", ")}`, (limit - ends) / 7) : "";
   const sizes = whole.slice(0, count).map(bytesOf);
   const share = fairShare(sizes, limit - ends - bytesOf(unshown) - 2 * (sizes.length + 1));
-  const parts = sorted.slice(0, count).map((job) => partOf(job, share));
+  const parts = sorted.slice(0, count).map((job) => sectionOf(job, share));
   return clipBytes(paragraphs([top, ...parts, unshown, rest, ...foot]), limit);
 }
 
-/** The most that any one may take, so that all fit. What the small ones leave goes to the large. */
+/** The largest size for one section at which all fit in `total`. Room that small ones leave goes to large ones. */
 function fairShare(sizes: number[], total: number): number {
   let left = total;
   for (const [index, size] of sizes.toSorted((a, b) => a - b).entries()) {
@@ -90,15 +90,15 @@ function fairShare(sizes: number[], total: number): number {
   return Math.max(...sizes);
 }
 
-function partOf(job: Job, bytes: number): string {
+function sectionOf(job: Job, bytes: number): string {
   const facts = factsOf(job).join("\n");
-  const words = wordsOf(job);
-  if (words === "") return clipBytes(facts, bytes);
-  const head = clipBytes(facts, Math.max(bytes * 0.6, bytes - bytesOf(words) - 100));
+  const workerText = workerTextOf(job);
+  if (workerText === "") return clipBytes(facts, bytes);
+  const head = clipBytes(facts, Math.max(bytes * 0.6, bytes - bytesOf(workerText) - 100));
   const tag = job.state === "asking" ? "question" : "answer";
-  // Framing can lengthen the text, so it is cut after that, and the frame is closed again.
+  // Escaping can lengthen the text, so cut it afterwards and add the closing tag again.
   const close = `\n</${tag}>`;
-  const framed = asData(tag, {}, words).slice(0, -close.length);
+  const framed = asData(tag, {}, workerText).slice(0, -close.length);
   return `${head}\n${clipBytes(framed, bytes - bytesOf(head) - 1 - close.length)}${close}`;
 }
 
@@ -112,13 +112,13 @@ function factsOf(job: Job): string[] {
     job.state === "running" ? `quietForMs: ${job.quietForMs}` : "",
     ...(job.state === "running" ? job.openTools : []).map(({ tool, forMs }) => `for ${formatDuration(forMs)}: ${tool}`),
     job.lastTools?.length ? `last tools: ${job.lastTools.join("; ")}` : "",
-    ...leftModelsOf(job),
+    ...describeFallbacks(job),
   ];
   return lines.filter(Boolean).map((line, index) => oneLine(index === 0 && !job.name ? `jobId ${line}` : line));
 }
 
 /** All that the worker or its commands wrote. */
-export function wordsOf(job: Job): string {
+export function workerTextOf(job: Job): string {
   if (job.state !== "ended") return job.state === "asking" ? job.question : "";
   const { evidence, risks, followUp } = Object(job.report) as Partial<Report>;
   const lists = Object.entries({ evidence, risks, followUp }).flatMap(([title, items]) =>

@@ -7,14 +7,14 @@ import { parseDuration } from "../../core/text/duration.ts";
 import { didYouMean, nearest } from "../../core/text/suggest.ts";
 import { PI_TOOLS, toolsBeyond } from "../tools.ts";
 import { type Frontmatter, parseFrontmatter } from "./frontmatter.ts";
-import { readDeniedTools, readTools, splitNames } from "./tool-list.ts";
+import { parseDeniedTools, parseTools, splitNames } from "./tool-list.ts";
 
-type Role = Pick<
+type PlanFields = Pick<
   Plan,
   "instructions" | "promptMode" | "projectContext" | "tools" | "extensionToolsExcept" | "extensions" | "skills"
 >;
 
-export interface AgentFile extends Role {
+export interface AgentFile extends PlanFields {
   name: string;
   aliases: string[];
   description: string;
@@ -22,7 +22,7 @@ export interface AgentFile extends Role {
   thinking?: ThinkingLevel;
   fallbackModels: string[];
   pool?: string;
-  /** A string is a label. */
+  /** A string names the label of the nodes to run on. */
   remote?: boolean | string;
   escalate?: string;
   network: boolean;
@@ -76,27 +76,33 @@ const LIMITS: Setting[] = ["denied", "access", "permissionMode", "network", "iso
 const LIMIT_LINE =
   /^[ \t]*(?=(?:access:\s*(?:read|none)|network:\s*false|isolation:\s*(?:worktree|reserved))\s*$|[dep])([\w-]+)[ \t]*[:=].*/gim;
 
-const plainKey = (key: string): string => key.toLowerCase().replace(/[-_ ]/g, "");
+const normalizeKey = (key: string): string => key.toLowerCase().replace(/[-_ ]/g, "");
 const SETTING_OF = new Map(
-  Object.entries(SPELLINGS).flatMap(([setting, keys]) => keys.map((key) => [plainKey(key), setting as Setting])),
+  Object.entries(SPELLINGS).flatMap(([setting, keys]) => keys.map((key) => [normalizeKey(key), setting as Setting])),
 );
 const resembles = (key: string, setting: Setting): boolean =>
-  !SETTING_OF.has(plainKey(key)) && nearest(plainKey(key), SPELLINGS[setting], 2) !== undefined;
+  !SETTING_OF.has(normalizeKey(key)) && nearest(normalizeKey(key), SPELLINGS[setting], 2) !== undefined;
 const isKey = (key: string): boolean =>
-  SETTING_OF.has(plainKey(key)) || resembles(key, "tools") || resembles(key, "denied");
+  SETTING_OF.has(normalizeKey(key)) || resembles(key, "tools") || resembles(key, "denied");
 
-/** Undefined for a Markdown file that is not an agent. Where the dialects disagree, the reading with less authority wins. */
+/**
+ * Returns undefined for a Markdown file that is not an agent. Where the dialects disagree, the stricter reading wins.
+ */
 export function parseAgentFile(text: string, path: string): AgentFile | undefined {
   const frontmatter = parseFrontmatter(text, isKey);
   if (!frontmatter) return undefined;
-  const { values, unknownKeys: unknown } = sortEntries(frontmatter);
+  const { values, unknownKeys: unknown } = groupBySetting(frontmatter);
 
-  const word = (setting: Setting): string | undefined => {
+  const scalar = (setting: Setting): string | undefined => {
     const value = values.get(setting);
     if (typeof value === "object" && value !== null) throw new DeputyError(`"${setting}" must be a single value.`);
     return String(value ?? "").trim() || undefined;
   };
-  const choice = <T extends string>(setting: Setting, options: readonly T[], given = word(setting)): T | undefined => {
+  const choice = <T extends string>(
+    setting: Setting,
+    options: readonly T[],
+    given = scalar(setting),
+  ): T | undefined => {
     const chosen = options.find((option) => option === given?.toLowerCase());
     if (given && !chosen) throw new DeputyError(`"${setting}" is "${given}", not one of ${options.join(", ")}.`);
     return chosen;
@@ -106,7 +112,7 @@ export function parseAgentFile(text: string, path: string): AgentFile | undefine
     return given && (given === "true" || given === "yes");
   };
   const amount = (setting: Setting, read: (text: string) => number = Number): number | undefined => {
-    const given = word(setting);
+    const given = scalar(setting);
     if (given === undefined) return undefined;
     if (!(read(given) >= 0)) throw new DeputyError(`"${setting}" is "${given}", not a number of 0 or more.`);
     return read(given);
@@ -114,22 +120,22 @@ export function parseAgentFile(text: string, path: string): AgentFile | undefine
 
   const extensions = selectionOf(values.get("extensions"), dirname(path));
   const access =
-    word("permissionMode")?.toLowerCase() === "plan" ? "read" : choice<Access>("access", ["none", "read", "write"]);
-  const denied = [...readDeniedTools(namesIn(values.get("denied"))), ...toolsBeyond(access ?? "write")];
-  const doubt = values.has("tools") ? undefined : doubtAboutTools(frontmatter.doubtful, unknown);
-  const listed = values.has("tools") || doubt ? namesIn(values.get("tools")) : ["all"];
-  const { tools, refused } = readTools(listed, selectsAny(extensions));
+    scalar("permissionMode")?.toLowerCase() === "plan" ? "read" : choice<Access>("access", ["none", "read", "write"]);
+  const denied = [...parseDeniedTools(namesIn(values.get("denied"))), ...toolsBeyond(access ?? "write")];
+  const toolsWarning = values.has("tools") ? undefined : misplacedToolsWarning(frontmatter.possibleHeader, unknown);
+  const listed = values.has("tools") || toolsWarning ? namesIn(values.get("tools")) : ["all"];
+  const { tools, refused } = parseTools(listed, selectsAny(extensions));
   const takesAll = listed.some((name) => /^(all|\*)$/i.test(name)) && access !== "none" && access !== "read";
   checkDenyList(denied, unknown);
-  checkNoStrayLimit(frontmatter.doubtful, values);
-  const warnings = [...refused, ...(doubt ? [doubt] : [])];
+  checkNoMisplacedLimit(frontmatter.possibleHeader, values);
+  const warnings = [...refused, ...(toolsWarning ? [toolsWarning] : [])];
 
-  const model = word("model");
-  const thinking = word("thinking")?.replace(/^false$/i, "off");
+  const model = scalar("model");
+  const thinking = scalar("thinking")?.replace(/^false$/i, "off");
   return {
-    name: word("name") ?? basename(path).replace(/\.md$/i, ""),
-    aliases: listOf(values.get("aliases")),
-    description: typeof values.get("description") === "string" ? (word("description") ?? "") : "",
+    name: scalar("name") ?? basename(path).replace(/\.md$/i, ""),
+    aliases: splitList(values.get("aliases")),
+    description: typeof values.get("description") === "string" ? (scalar("description") ?? "") : "",
     instructions: frontmatter.body,
     promptMode: choice("promptMode", ["replace", "append"]) ?? "replace",
     projectContext: flag("projectContext") ?? true,
@@ -139,10 +145,10 @@ export function parseAgentFile(text: string, path: string): AgentFile | undefine
     skills: flag("inheritSkills") ? "all" : selectionOf(values.get("skills"), dirname(path)),
     model: model?.toLowerCase() === "inherit" ? undefined : model,
     thinking: /^(true|inherit)$/i.test(thinking ?? "") ? undefined : choice("thinking", THINKING_LEVELS, thinking),
-    fallbackModels: listOf(values.get("fallbackModels")),
-    pool: word("pool"),
-    remote: /^(true|false|yes|no)$/i.test(word("remote") ?? "") ? flag("remote") : word("remote"),
-    escalate: word("escalate"),
+    fallbackModels: splitList(values.get("fallbackModels")),
+    pool: scalar("pool"),
+    remote: /^(true|false|yes|no)$/i.test(scalar("remote") ?? "") ? flag("remote") : scalar("remote"),
+    escalate: scalar("escalate"),
     network: flag("network") ?? true,
     isolation: choice("isolation", ["worktree", "reserved", "none", "off"]),
     forks: choice("defaultContext", ["fork", "fresh"]) === "fork" || flag("inheritContext") === true,
@@ -169,11 +175,11 @@ export function namesInBrokenFile(bytes: Buffer): [name?: string, ...aliases: st
   return [/^name:[ \t]*([^#\n]+)/im.exec(text)?.[1]?.trim(), ...aliases];
 }
 
-function sortEntries({ entries }: Frontmatter): { values: Map<Setting, unknown>; unknownKeys: string[] } {
+function groupBySetting({ entries }: Frontmatter): { values: Map<Setting, unknown>; unknownKeys: string[] } {
   const values = new Map<Setting, unknown>();
   const unknownKeys: string[] = [];
   for (const [key, value] of entries) {
-    const setting = SETTING_OF.get(plainKey(key));
+    const setting = SETTING_OF.get(normalizeKey(key));
     if (!setting) unknownKeys.push(key);
     else if (!values.has(setting)) values.set(setting, value);
     else if (setting === "aliases" || setting === "denied") values.set(setting, [values.get(setting), value].flat());
@@ -184,28 +190,32 @@ function sortEntries({ entries }: Frontmatter): { values: Map<Setting, unknown>;
   return { values, unknownKeys };
 }
 
-/** Leaving `tools` out gives every tool, so a `tools` line that failed to count must not look like none at all. */
-function doubtAboutTools(head: string, unknownKeys: string[]): string | undefined {
+/**
+ * An agent without `tools` gets every tool, so a misspelt or misplaced `tools` line must not pass for a missing one.
+ */
+function misplacedToolsWarning(header: string, unknownKeys: string[]): string | undefined {
   const misspelt = unknownKeys.find((key) => resembles(key, "tools"));
-  const stray = misspelt ?? /^[ \t"'-]*(?:allowed[-_]?)?tools?["']?[ \t]*[:=].*/im.exec(head)?.[0].trim();
-  return stray && `"${stray}": it looks meant as "tools:" at the start of a line. The agent has no tools until it is.`;
+  const suspect = misspelt ?? /^[ \t"'-]*(?:allowed[-_]?)?tools?["']?[ \t]*[:=].*/im.exec(header)?.[0].trim();
+  return (
+    suspect && `"${suspect}": it looks meant as "tools:" at the start of a line. The agent has no tools until it is.`
+  );
 }
 
-/** A deny list that misses its mark would leave the agent with the very tool that it was meant to lose. */
+/** Refuses a typo in the deny list, which would leave the agent with the tool that it was meant to lose. */
 function checkDenyList(denied: string[], unknownKeys: string[]): void {
   const key = unknownKeys.find((unknown) => resembles(unknown, "denied"));
   if (key) throw new DeputyError(`"${key}" is not a key.${didYouMean(key, SPELLINGS.denied)}`);
   const letters = (name: string): string => [...name.toLowerCase()].sort().join("");
-  const isSlip = (name: string): boolean =>
+  const isTypo = (name: string): boolean =>
     nearest(name, PI_TOOLS, 1) !== undefined || PI_TOOLS.some((real) => letters(real) === letters(name));
-  const tool = denied.find((name) => !PI_TOOLS.includes(name) && name.length > 3 && isSlip(name));
+  const tool = denied.find((name) => !PI_TOOLS.includes(name) && name.length > 3 && isTypo(name));
   if (tool) throw new DeputyError(`the denied tool "${tool}" does not exist.${didYouMean(tool, PI_TOOLS)}`);
 }
 
-/** A line that limits the agent, and that was read as part of something else. */
-function checkNoStrayLimit(head: string, values: Map<Setting, unknown>): void {
-  for (const [line, key = ""] of head.matchAll(LIMIT_LINE)) {
-    const setting = SETTING_OF.get(plainKey(key));
+/** Refuses a line that restricts the agent but was parsed as part of another value or of the body. */
+function checkNoMisplacedLimit(header: string, values: Map<Setting, unknown>): void {
+  for (const [line, key = ""] of header.matchAll(LIMIT_LINE)) {
+    const setting = SETTING_OF.get(normalizeKey(key));
     if (!setting || !LIMITS.includes(setting) || values.has(setting)) continue;
     throw new DeputyError(
       `"${line.trim()}" is not read as a key. Put it at the start of a line, inside the frontmatter.`,
@@ -213,7 +223,7 @@ function checkNoStrayLimit(head: string, values: Map<Setting, unknown>): void {
   }
 }
 
-function listOf(value: unknown): string[] {
+function splitList(value: unknown): string[] {
   const items = [value ?? []].flat().flatMap((item) => String(item ?? "").split(/[,\n]/));
   return items.map((item) => item.trim()).filter((item) => item !== "");
 }
@@ -228,7 +238,7 @@ function namesIn(value: unknown): string[] {
 }
 
 function selectionOf(value: unknown, folder: string): Selection {
-  const items = listOf(value).filter((item) => !/^(false|none)$/i.test(item));
+  const items = splitList(value).filter((item) => !/^(false|none)$/i.test(item));
   if (items.some((item) => /^(true|all|\*)$/i.test(item))) return "all";
   return items.map((item) => (/^\.\.?\//.test(item) ? resolve(folder, item) : item));
 }

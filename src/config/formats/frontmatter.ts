@@ -4,8 +4,8 @@ import { DeputyError } from "../../core/errors.ts";
 export interface Frontmatter {
   /** In file order. A key can occur twice. */
   entries: [key: string, value: unknown][];
-  /** The head, and what would be in it too if its closing line is really a rule inside a description. */
-  doubtful: string;
+  /** The header, plus the body up to its next `---`, in case the first `---` was only a rule inside a description. */
+  possibleHeader: string;
   body: string;
 }
 
@@ -13,7 +13,7 @@ const OPENING = /^(?:\s|<!--.*?-->)*---[ \t]*\n/s;
 const CLOSING = /^---+[ \t]*$/m;
 const KEY_LINE = /^["']?([A-Za-z][\w -]{0,40}?)["']?[ \t]*:(.*)$/;
 
-/** Undefined for a file with no frontmatter. `isKey` tells keys from prose in a head that is not valid YAML. */
+/** Returns undefined without frontmatter. `isKey` tells keys from prose in a header that is not valid YAML. */
 export function parseFrontmatter(source: string, isKey: (key: string) => boolean): Frontmatter | undefined {
   const text = source.replace(/\r\n?/g, "\n");
   const opening = OPENING.exec(text);
@@ -23,14 +23,14 @@ export function parseFrontmatter(source: string, isKey: (key: string) => boolean
   const rest = text.slice(opening[0].length);
   const closing = CLOSING.exec(rest);
   if (!closing) throw new DeputyError("its frontmatter has no closing --- line.");
-  const head = rest.slice(0, closing.index);
+  const header = rest.slice(0, closing.index);
   const body = rest.slice(closing.index + closing[0].length).trim();
 
-  const whole = readYaml(head);
+  const whole = readYaml(header);
   const isMapping = typeof whole === "object" && whole !== null && !Array.isArray(whole);
   return {
-    entries: isMapping ? Object.entries(whole) : readLoosely(head, isKey),
-    doubtful: head + body.slice(0, CLOSING.exec(body)?.index ?? 0),
+    entries: isMapping ? Object.entries(whole) : parseKeyByKey(header, isKey),
+    possibleHeader: header + body.slice(0, CLOSING.exec(body)?.index ?? 0),
     body,
   };
 }
@@ -44,14 +44,17 @@ function readYaml(text: string): unknown {
   }
 }
 
-/** Real files hold `description: Use when: x` and unindented dialogue. Each key is read alone, so one bad value spoils no other. */
-function readLoosely(head: string, isKey: (key: string) => boolean): Frontmatter["entries"] {
+/**
+ * Real agent files hold invalid YAML, such as `description: Use when: x`. Parsing each key alone keeps one bad value
+ * from spoiling the others.
+ */
+function parseKeyByKey(header: string, isKey: (key: string) => boolean): Frontmatter["entries"] {
   const blocks: { key: string; lines: string[] }[] = [];
-  for (const line of head.split("\n")) {
+  for (const line of header.split("\n")) {
     const [, key, value = ""] = KEY_LINE.exec(line) ?? [];
     const open = blocks.at(-1);
-    const inProse = open?.key.toLowerCase() === "description";
-    if (key !== undefined && (isKey(key) || !inProse)) blocks.push({ key, lines: [value] });
+    const inDescription = open?.key.toLowerCase() === "description";
+    if (key !== undefined && (isKey(key) || !inDescription)) blocks.push({ key, lines: [value] });
     else if (!line.startsWith("#")) open?.lines.push(line);
   }
   return blocks.map(({ key, lines }) => {

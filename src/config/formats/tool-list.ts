@@ -13,7 +13,7 @@ const CLAUDE_CODE_NAMES = new Map([
   ["webfetch", "fetch_content"],
 ]);
 
-/** A list as people write one: an array, or names between commas or spaces. `Agent(a, b)` is one name. */
+/** Splits an array, or names separated by commas or spaces. `Agent(a, b)` is one name. */
 export function splitNames(value: string | string[]): string[] {
   const names = [value].flat().flatMap((item) => item.match(/[^\s,()[\]"']+(\([^()]*\))?/g) ?? []);
   return [...new Set(names)];
@@ -24,14 +24,14 @@ function piName(name: string): string | undefined {
   return [...PI_TOOLS, ...CALLER_TOOLS, ...WEB_TOOLS].includes(lower) ? lower : CLAUDE_CODE_NAMES.get(lower);
 }
 
-interface ToolReading {
+interface ParsedTools {
   tools: string[];
   /** Names that give no tool, each with the reason. */
   refused: string[];
 }
 
 /** With `hasExtensions`, a name that Pi lacks may be an extension's, and is kept as written. */
-export function readTools(names: string[], hasExtensions: boolean): ToolReading {
+export function parseTools(names: string[], hasExtensions: boolean): ParsedTools {
   const tools = new Set<string>();
   const refused: string[] = [];
   for (const name of names) {
@@ -49,15 +49,15 @@ export function readTools(names: string[], hasExtensions: boolean): ToolReading 
 }
 
 /** Denying some uses of a tool, as in `Bash(rm:*)`, denies all of it. */
-export function readDeniedTools(names: string[]): string[] {
+export function parseDeniedTools(names: string[]): string[] {
   const bare = names.map((name) => name.split("(")[0] ?? name);
   return bare.flatMap((name) => (/^(all|\*)$/i.test(name) ? [...PI_TOOLS, ...WEB_TOOLS] : (piName(name) ?? name)));
 }
 
-/** A caller's list, as Pi's `--tools` takes it: a replacement, or changes such as `+grep,-bash`. */
+/** Applies a caller's list as Pi's `--tools` does: it is a replacement, or changes such as `+grep,-bash`. */
 export function chooseTools(current: string[], names: string[], hasExtensions: boolean): string[] {
   const read = (some: string[]): string[] => {
-    const { tools, refused } = readTools(some, hasExtensions);
+    const { tools, refused } = parseTools(some, hasExtensions);
     if (refused[0]) throw new DeputyError(`Cannot use ${refused[0]} Pi's tools: ${PI_TOOLS.join(", ")}.`);
     return tools;
   };

@@ -40,7 +40,7 @@ export function readPacket(given: unknown): RunSettings & { task: string; verify
   const readOnly = scope?.edits === "forbidden";
   return {
     agent: wrapper.packet && typeof wrapper.agent === "string" ? wrapper.agent : undefined,
-    task: briefOf(result.data),
+    task: taskTextOf(result.data),
     files: readOnly ? undefined : scope?.files,
     verify: expected?.verification ?? [],
     maxTurns: budget?.maxTurns || undefined,
@@ -50,7 +50,7 @@ export function readPacket(given: unknown): RunSettings & { task: string; verify
   };
 }
 
-function briefOf({ goal, context, scope, expected }: Packet): string {
+function taskTextOf({ goal, context, scope, expected }: Packet): string {
   const sections = {
     Context: context?.summary,
     "Files to know": context?.files,

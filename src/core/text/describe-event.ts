@@ -4,8 +4,8 @@ import { oneLine } from "./text.ts";
 
 const OUTPUT_LINES = 5;
 
-/** Undefined for an event that is not worth showing. `isWhole` keeps all that it has of a command and its output. */
-export function eventText(event: RunEvent, isWhole = false): [label: string, text: string] | undefined {
+/** Returns undefined for an event that is not worth showing. `isFull` leaves commands and their output uncut. */
+export function eventText(event: RunEvent, isFull = false): [label: string, text: string] | undefined {
   switch (event.type) {
     case "queued":
       return ["queued", `attempt ${event.attempt} (${event.cause})`];
@@ -29,13 +29,13 @@ export function eventText(event: RunEvent, isWhole = false): [label: string, tex
     case "tool_start":
       return [
         "tool",
-        isWhole && typeof event.args.command === "string"
+        isFull && typeof event.args.command === "string"
           ? `$ ${event.args.command}`
           : describeToolCall(event.tool, event.args),
       ];
     case "tool_end": {
       const lines = event.output.trimEnd().split("\n");
-      const outputLines = isWhole ? Infinity : OUTPUT_LINES;
+      const outputLines = isFull ? Infinity : OUTPUT_LINES;
       return [
         event.isError ? "failed" : "result",
         [...lines.slice(0, outputLines), ...(lines.length > outputLines ? ["…"] : [])].join("\n"),

@@ -36,7 +36,7 @@ export function sortByUrgency<R extends Run>(runs: R[]): R[] {
 }
 
 /** Such as "2 failed, 1 running, 9 done". */
-export function tallyOf(statuses: ListedStatus[]): string {
+export function countByStatus(statuses: ListedStatus[]): string {
   const counts = Map.groupBy(statuses.toSorted(byUrgency), (status) => status);
   return [...counts].map(([status, { length }]) => `${length} ${status}`).join(", ");
 }
@@ -88,8 +88,8 @@ export function evidenceOf(run: Run): EvidenceLine[] {
   return lines;
 }
 
-/** The models that the run moved on from. */
-export function leftModelsOf({ models, model }: Run): string[] {
+/** One line for each model that the run gave up on, with the reason. */
+export function describeFallbacks({ models, model }: Run): string[] {
   return models.flatMap((use) =>
     use.left && use.model !== model ? [`Left ${use.model} (${use.left.cause}): ${oneLine(use.left.error, 300)}`] : [],
   );

@@ -3,7 +3,7 @@ import { formatCost } from "./describe-run.ts";
 import { formatDuration } from "./duration.ts";
 import { oneLine } from "./text.ts";
 
-export const POOL_HEAD = ["POOL", "RUNS", "REQUESTS", "WAITING", "REFUSED", "TODAY", "COOLDOWN"];
+export const POOL_HEADER = ["POOL", "RUNS", "REQUESTS", "WAITING", "REFUSED", "TODAY", "COOLDOWN"];
 
 export function poolRow(pool: PoolStatus): string[] {
   const { learnedLimit = Infinity, requestLimit = Infinity, cooldown } = pool;

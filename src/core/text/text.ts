@@ -13,7 +13,7 @@ export function clip(text: string, length: number): string {
   return text.length <= length ? text : `${text.slice(0, length - 1).toWellFormed()}…`;
 }
 
-/** Removes whatever a terminal would obey instead of showing. Tabs and line feeds stay. */
+/** Removes escape sequences and control characters. Tabs and line feeds stay. */
 export function stripControls(text: string): string {
   return stripVTControlCharacters(text).replace(/[^\P{Cc}\t\n]|[\u202a-\u202e\u2066-\u2069]/gu, "");
 }

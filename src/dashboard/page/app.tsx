@@ -2,11 +2,11 @@ import "./style.css";
 import { render, type VNode } from "preact";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { RunRow } from "../../core/protocol/fleet.ts";
-import { ask, useFleet, usePlace } from "./data.ts";
+import { callApi, useFleet, useRoute } from "./data.ts";
 import { type Filter, FilterBar, filtered } from "./filters.tsx";
-import { OneRun } from "./one-run.tsx";
 import { Empty } from "./parts.tsx";
 import { Pools } from "./pools.tsx";
+import { RunDetail } from "./run-detail.tsx";
 import { Runs } from "./runs.tsx";
 import { Timeline } from "./timeline.tsx";
 
@@ -14,10 +14,10 @@ const VIEWS = { "": "Runs", timeline: "Timeline", pools: "Pools and spend" };
 
 function App(): VNode {
   const { rows, failure } = useFleet();
-  const place = usePlace();
+  const route = useRoute();
   const [filter, setFilter] = useState<Filter>({});
   const view = useRef("");
-  if (!place.startsWith("run/")) view.current = place in VIEWS ? place : "";
+  if (!route.startsWith("run/")) view.current = route in VIEWS ? route : "";
 
   useEffect(() => {
     addEventListener("keydown", (event) => {
@@ -34,7 +34,7 @@ function App(): VNode {
     });
   }, []);
 
-  const count = (holds: (row: RunRow) => unknown): number => rows?.filter(holds).length ?? 0;
+  const count = (predicate: (row: RunRow) => unknown): number => rows?.filter(predicate).length ?? 0;
   const needs = count(({ need }) => need);
   document.title = needs > 0 ? `(${needs}) Deputy` : "Deputy";
   return (
@@ -43,7 +43,7 @@ function App(): VNode {
         <b class="brand">Deputy</b>
         <nav>
           {Object.entries(VIEWS).map(([key, label]) => (
-            <a key={key} href={`#/${key}`} aria-current={place === key ? "page" : undefined}>
+            <a key={key} href={`#/${key}`} aria-current={route === key ? "page" : undefined}>
               {label}
             </a>
           ))}
@@ -62,31 +62,31 @@ function App(): VNode {
         <p class="offline" role="alert">
           <b>Disconnected.</b> {failure.message} What you see may be out of date. This page keeps trying.
           {failure.isServiceStopped && (
-            <button type="button" onClick={() => ask("runs").catch(() => {})}>
+            <button type="button" onClick={() => callApi("runs").catch(() => {})}>
               Start the service
             </button>
           )}
         </p>
       )}
-      <main>{rows && <View place={place} rows={rows} filter={filter} onFilter={setFilter} />}</main>
+      <main>{rows && <View route={route} rows={rows} filter={filter} onFilter={setFilter} />}</main>
     </>
   );
 }
 
 interface ViewProps {
-  place: string;
+  route: string;
   rows: RunRow[];
   filter: Filter;
   onFilter(filter: Filter): void;
 }
 
-function View({ place, rows, filter, onFilter }: ViewProps): VNode {
+function View({ route, rows, filter, onFilter }: ViewProps): VNode {
   const shown = useMemo(() => filtered(rows, filter), [rows, filter]);
-  if (place === "pools") return <Pools />;
-  if (place.startsWith("run/")) {
-    const row = rows.find(({ id }) => `run/${id}` === place);
+  if (route === "pools") return <Pools />;
+  if (route.startsWith("run/")) {
+    const row = rows.find(({ id }) => `run/${id}` === route);
     return row ? (
-      <OneRun key={row.id} row={row} />
+      <RunDetail key={row.id} row={row} />
     ) : (
       <Empty title="There is no such run">It may have been cleaned away.</Empty>
     );
@@ -97,7 +97,7 @@ function View({ place, rows, filter, onFilter }: ViewProps): VNode {
         Start one with <code>deputy run "your task"</code>, or ask Pi to delegate. It appears here at once.
       </Empty>
     );
-  const List = place === "timeline" ? Timeline : Runs;
+  const List = route === "timeline" ? Timeline : Runs;
   return (
     <>
       <FilterBar rows={rows} shown={shown.length} filter={filter} onChange={onFilter} />

@@ -4,13 +4,13 @@ import type { Fleet, RunRow } from "../../core/protocol/fleet.ts";
 const FLEET_MS = 500;
 const token = new URLSearchParams(location.search).get("token");
 
-/** `deputy ui` has ended, or another one has its port. */
+/** Shown when `deputy ui` has exited, or another instance has taken its port. */
 const SERVER_GONE = 'The dashboard has stopped. Run "deputy ui" again, and open the address that it prints.';
 
 type ApiError = Error & { isServiceStopped?: true };
 
 /** Sends a GET, or with `text` a POST. */
-export async function ask<T>(path: string, text?: string): Promise<T> {
+export async function callApi<T>(path: string, text?: string): Promise<T> {
   const request = {
     method: text === undefined ? "GET" : "POST",
     body: text,
@@ -23,15 +23,15 @@ export async function ask<T>(path: string, text?: string): Promise<T> {
   return answer;
 }
 
-/** Calls `step` now and after each pause, by default only while the page is in view. Gives the last failure, until a step succeeds. */
-export function useRepeated(step: () => Promise<void>, pauseMs: number, alsoHidden = false): ApiError | undefined {
+/** Calls `step` repeatedly, by default only while the page is visible. Returns the last error until a step succeeds. */
+export function usePolling(step: () => Promise<void>, pauseMs: number, alsoHidden = false): ApiError | undefined {
   const [failure, setFailure] = useState<ApiError>();
   const latest = useRef(step);
   latest.current = step;
   useEffect(() => {
-    let isOver = false;
+    let isStopped = false;
     void (async () => {
-      for (let isFirst = true; !isOver; isFirst = false) {
+      for (let isFirst = true; !isStopped; isFirst = false) {
         if (isFirst || alsoHidden || !document.hidden)
           setFailure(
             await latest.current().then(
@@ -43,7 +43,7 @@ export function useRepeated(step: () => Promise<void>, pauseMs: number, alsoHidd
       }
     })();
     return () => {
-      isOver = true;
+      isStopped = true;
     };
   }, [pauseMs]);
   return failure;
@@ -53,9 +53,9 @@ export function useRepeated(step: () => Promise<void>, pauseMs: number, alsoHidd
 export function useFleet(): { rows: RunRow[] | undefined; failure: ApiError | undefined } {
   const [rows, setRows] = useState<RunRow[]>();
   const known = useRef({ cursor: "", rows: new Map<string, RunRow>() }).current;
-  const failure = useRepeated(
+  const failure = usePolling(
     async () => {
-      const { cursor, isWhole, runs, gone } = await ask<Fleet>(`runs?since=${known.cursor}`);
+      const { cursor, isWhole, runs, gone } = await callApi<Fleet>(`runs?since=${known.cursor}`);
       known.cursor = cursor;
       if (isWhole) known.rows.clear();
       for (const row of runs) known.rows.set(row.id, row);
@@ -69,7 +69,7 @@ export function useFleet(): { rows: RunRow[] | undefined; failure: ApiError | un
 }
 
 /** The part of the address after `#/`. */
-export function usePlace(): string {
+export function useRoute(): string {
   const [hash, setHash] = useState(location.hash);
   useEffect(() => addEventListener("hashchange", () => setHash(location.hash)), []);
   return hash.slice(2);

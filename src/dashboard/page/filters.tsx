@@ -46,8 +46,8 @@ export function FilterBar({ rows, shown, filter, onChange }: FilterBarProps): VN
           if (key === "ArrowDown") document.querySelector<HTMLElement>(".row")?.focus();
         }}
       />
-      {FACET_NAMES.map((facet, place) => {
-        const values = [...new Set([...(choices[place] ?? []), ...(filter[facet] ? [filter[facet]] : [])])].sort();
+      {FACET_NAMES.map((facet, index) => {
+        const values = [...new Set([...(choices[index] ?? []), ...(filter[facet] ? [filter[facet]] : [])])].sort();
         return (
           <select
             key={facet}

@@ -2,10 +2,10 @@ import type { ComponentChildren, VNode } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import type { Report } from "../../core/run/report.ts";
 import type { Run } from "../../core/run/run.ts";
-import { ask, useRepeated } from "./data.ts";
+import { callApi, usePolling } from "./data.ts";
 import { Badge } from "./parts.tsx";
 
-const MOST_CHANGES = 200;
+const MAX_CHANGES = 200;
 const LINE_KINDS: Record<string, string> = { "+": "plus", "-": "minus", "@": "hunk" };
 
 /** What the worker claims, beside what Deputy saw. */
@@ -19,7 +19,7 @@ export function Findings({ run, actions }: { run: Run; actions: ComponentChildre
           Report <small>the worker's words{run.textIsPartial && ", so far"}</small>
         </h2>
         <p class={run.text ? "words" : "hint"}>{run.text || (hasEnded ? "It gave no answer." : "Nothing yet.")}</p>
-        {!isOwnShape(run) && <Claims report={Object(run.report)} />}
+        {!hasCustomReport(run) && <Claims report={Object(run.report)} />}
       </section>
       <section class="panel card">
         <h2>
@@ -42,12 +42,12 @@ export function Findings({ run, actions }: { run: Run; actions: ComponentChildre
           </details>
         ))}
         <ul class="changes">
-          {changed?.slice(0, MOST_CHANGES).map(({ path, status }) => (
+          {changed?.slice(0, MAX_CHANGES).map(({ path, status }) => (
             <li key={path}>
               <Badge word={status} /> <code>{path}</code>
             </li>
           ))}
-          {changed && changed.length > MOST_CHANGES && <li>and {changed.length - MOST_CHANGES} more</li>}
+          {changed && changed.length > MAX_CHANGES && <li>and {changed.length - MAX_CHANGES} more</li>}
         </ul>
         {!changed?.length && (
           <p class="hint">
@@ -75,8 +75,8 @@ export function Findings({ run, actions }: { run: Run; actions: ComponentChildre
   );
 }
 
-/** With a schema a report can have any shape, and is then the answer itself. */
-const isOwnShape = ({ report, text }: Run): boolean =>
+/** A run with a schema has a report of any shape, and its text is that report as JSON. */
+const hasCustomReport = ({ report, text }: Run): boolean =>
   text.startsWith(JSON.stringify(report ?? {}, null, 2).slice(0, 1000));
 
 function Claims({ report }: { report: Partial<Report> }): VNode {
@@ -112,7 +112,7 @@ function Claims({ report }: { report: Partial<Report> }): VNode {
 
 function Diff({ id, actions }: { id: string; actions: ComponentChildren }): VNode {
   const [patch, setPatch] = useState<string>();
-  const failure = useRepeated(async () => setPatch(patch ?? (await ask<string>(`runs/${id}/diff`))), 2000);
+  const failure = usePolling(async () => setPatch(patch ?? (await callApi<string>(`runs/${id}/diff`))), 2000);
   const blocks = useMemo(() => blocksOf(patch ?? ""), [patch]);
   return (
     <section class="panel card diff">

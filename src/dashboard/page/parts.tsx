@@ -14,7 +14,7 @@ export function Empty({ title, children }: { title: string; children?: Component
   );
 }
 
-const SPARE_ROWS = 10;
+const OVERSCAN_ROWS = 10;
 const STEPS: Record<string, number> = {
   ArrowDown: 1,
   j: 1,
@@ -29,36 +29,36 @@ const STEPS: Record<string, number> = {
 interface RunListProps<Row> {
   rows: Row[];
   rowHeight: number;
-  /** Outlives the list, so that coming back from a run finds the same place. */
-  memory: { top: number; id?: string };
+  /** Outlives the list, so that going back from a run restores the scroll position and the focus. */
+  scrollState: { top: number; id?: string };
   draw(row: Row): VNode;
 }
 
-/** Links to runs, of which only those in view are in the page. The arrow keys move among them. */
-export function RunList<Row extends { id: string }>({ rows, rowHeight, memory, draw }: RunListProps<Row>): VNode {
+/** A virtual list of links to runs: only the visible rows are rendered. The arrow keys move the focus. */
+export function RunList<Row extends { id: string }>({ rows, rowHeight, scrollState, draw }: RunListProps<Row>): VNode {
   const frame = useRef<HTMLDivElement>(null);
-  const [top, setTop] = useState(memory.top);
-  memory.top = top;
-  const [wanted, setWanted] = useState({ id: memory.id });
+  const [top, setTop] = useState(scrollState.top);
+  scrollState.top = top;
+  const [focus, setFocus] = useState({ id: scrollState.id });
   useLayoutEffect(() => {
     frame.current?.scrollTo(0, top);
-    memory.id = undefined;
+    scrollState.id = undefined;
   }, []);
-  useLayoutEffect(() => frame.current?.querySelector<HTMLElement>(`[data-run="${wanted.id}"]`)?.focus(), [wanted]);
+  useLayoutEffect(() => frame.current?.querySelector<HTMLElement>(`[data-run="${focus.id}"]`)?.focus(), [focus]);
 
-  const onKeyDown = (event: KeyboardEvent, place: number): void => {
+  const onKeyDown = (event: KeyboardEvent, index: number): void => {
     const step = STEPS[event.key];
     if (!step || !frame.current || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
-    const next = Math.max(0, Math.min(rows.length - 1, place + step));
+    const next = Math.max(0, Math.min(rows.length - 1, index + step));
     const { scrollTop, clientHeight } = frame.current;
     frame.current.scrollTop = Math.min(next * rowHeight, Math.max(scrollTop, (next + 1) * rowHeight - clientHeight));
     setTop(frame.current.scrollTop);
-    setWanted({ id: rows[next]?.id });
+    setFocus({ id: rows[next]?.id });
   };
 
-  const count = Math.ceil(screen.height / rowHeight) + 2 * SPARE_ROWS;
-  const first = Math.max(0, Math.min(Math.floor(top / rowHeight) - SPARE_ROWS, rows.length - count));
+  const count = Math.ceil(screen.height / rowHeight) + 2 * OVERSCAN_ROWS;
+  const first = Math.max(0, Math.min(Math.floor(top / rowHeight) - OVERSCAN_ROWS, rows.length - count));
   return (
     <div class="list" ref={frame} onScroll={({ currentTarget }) => setTop(currentTarget.scrollTop)}>
       <div style={{ height: `${rows.length * rowHeight}px`, paddingTop: `${first * rowHeight}px` }}>
@@ -68,7 +68,7 @@ export function RunList<Row extends { id: string }>({ rows, rowHeight, memory, d
             class="row"
             href={`#/run/${row.id}`}
             data-run={row.id}
-            onClick={() => Object.assign(memory, { id: row.id })}
+            onClick={() => Object.assign(scrollState, { id: row.id })}
             style={{ height: `${rowHeight}px` }}
             onKeyDown={(event) => onKeyDown(event, first + offset)}
           >

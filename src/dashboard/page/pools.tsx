@@ -5,7 +5,7 @@ import type { PoolStatus } from "../../core/protocol/setup.ts";
 import { formatDuration } from "../../core/text/duration.ts";
 import type { PoolsAndTrends } from "../routes.ts";
 import { COLOURS, Plot } from "./chart.tsx";
-import { ask, useRepeated } from "./data.ts";
+import { callApi, usePolling } from "./data.ts";
 import { Empty } from "./parts.tsx";
 import { Meter, Spend } from "./spend.tsx";
 
@@ -13,14 +13,19 @@ const LONGEST_SHOWN_MS = 3_600_000;
 
 export function Pools(): VNode | null {
   const [data, setData] = useState<PoolsAndTrends>();
-  const failure = useRepeated(async () => setData(await ask("pools")), 1000);
+  const failure = usePolling(async () => setData(await callApi("pools")), 1000);
   if (!data) return failure ? <Empty title="The pools cannot be shown">{failure.message}</Empty> : null;
   const used = Object.entries(data.samples).filter(([, samples]) => samples.some(({ peak }) => peak > 0));
   return (
     <div class="cards">
       <Spend spending={data.spending} pools={data.pools} />
       {used.map(([model, samples]) => (
-        <Use key={model} model={model} samples={samples} pool={data.pools.find(({ name }) => name === model)} />
+        <ModelRequests
+          key={model}
+          model={model}
+          samples={samples}
+          pool={data.pools.find(({ name }) => name === model)}
+        />
       ))}
       {used.length === 0 && (
         <section class="panel">
@@ -49,18 +54,18 @@ export function Pools(): VNode | null {
   );
 }
 
-function Use({ model, samples, pool }: { model: string; samples: PoolSample[]; pool?: PoolStatus }): VNode {
+function ModelRequests({ model, samples, pool }: { model: string; samples: PoolSample[]; pool?: PoolStatus }): VNode {
   const now = Date.now();
   const from = Math.max(now - LONGEST_SHOWN_MS, Math.min(now - 20_000, samples[0]?.at ?? now));
   const last = samples.at(-1);
   // A sample shows its peak for its own second, and then what was left in flight.
-  const requests = samples.flatMap(({ at, peak, requests: y }, place) => [
+  const requests = samples.flatMap(({ at, peak, requests: y }, index) => [
     { x: at, y: peak },
-    ...(at + 1000 < (samples[place + 1]?.at ?? now) ? [{ x: at + 1000, y }] : []),
+    ...(at + 1000 < (samples[index + 1]?.at ?? now) ? [{ x: at + 1000, y }] : []),
   ]);
   const limit = [...samples, { ...last, at: now }].map(({ at, learnedLimit }) => ({ x: at, y: learnedLimit ?? null }));
   const refusals = samples
-    .map(({ at, refusals: total }, place) => ({ x: at + 500, y: total - (samples[place - 1]?.refusals ?? 0) }))
+    .map(({ at, refusals: total }, index) => ({ x: at + 500, y: total - (samples[index - 1]?.refusals ?? 0) }))
     .filter(({ y }) => y > 0);
   const line = { stepped: true, pointRadius: 0, borderWidth: 2 };
   const clock = (time: unknown): string => new Date(Number(time)).toLocaleTimeString();

@@ -6,7 +6,7 @@ import { formatDuration } from "../../core/text/duration.ts";
 import { projectName } from "./filters.tsx";
 import { Badge, RunList } from "./parts.tsx";
 
-const memory = { top: 0 };
+const scrollState = { top: 0 };
 
 function rankOf({ need, standing }: RunRow): number {
   if (need) return NEEDS.indexOf(need);
@@ -25,7 +25,7 @@ export function Runs({ rows }: { rows: RunRow[] }): VNode {
         <span class="figure wide">Turns</span>
         <span class="figure">Time and cost</span>
       </div>
-      <RunList rows={sorted} rowHeight={52} memory={memory} draw={(row) => <Row row={row} />} />
+      <RunList rows={sorted} rowHeight={52} scrollState={scrollState} draw={(row) => <Row row={row} />} />
     </section>
   );
 }

@@ -34,7 +34,7 @@ export function Spend({ spending, pools }: { spending: Spending[]; pools: PoolSt
     new Date(Date.now() - back * 86_400_000).toISOString().slice(0, 10),
   ).reverse();
   const groups = [...Map.groupBy(spending, (row) => row[by])].sort(([, a], [, b]) => costOf(b) - costOf(a));
-  const on = (day: string | undefined, rows: Spending[]): number => costOf(rows.filter((row) => row.day === day));
+  const costOn = (day: string | undefined, rows: Spending[]): number => costOf(rows.filter((row) => row.day === day));
   const budgets = pools.filter(({ dailyCost }) => dailyCost !== undefined);
   const overall = budgets.find(({ name }) => name === EVERY_RUN)?.dailyCost;
   const budgetLine = {
@@ -48,12 +48,12 @@ export function Spend({ spending, pools }: { spending: Spending[]; pools: PoolSt
     borderWidth: 2,
     pointRadius: 0,
   };
-  const bars = groups.map(([label, rows], place) => ({
+  const bars = groups.map(([label, rows], index) => ({
     label,
-    data: days.map((day) => on(day, rows)),
-    backgroundColor: SERIES[place % SERIES.length],
+    data: days.map((day) => costOn(day, rows)),
+    backgroundColor: SERIES[index % SERIES.length],
   }));
-  const today = on(days.at(-1), spending);
+  const today = costOn(days.at(-1), spending);
   return (
     <>
       <section class="panel card">
@@ -113,7 +113,7 @@ export function Spend({ spending, pools }: { spending: Spending[]; pools: PoolSt
         )}
         {today > 0 && <h3>By {by}</h3>}
         {groups
-          .map(([label, rows]) => [label, on(days.at(-1), rows)] as const)
+          .map(([label, rows]) => [label, costOn(days.at(-1), rows)] as const)
           .filter(([, cost]) => cost > 0)
           .map(([label, cost]) => (
             <div key={label} class="meter">

@@ -2,8 +2,8 @@ import type { VNode } from "preact";
 import { useMemo, useRef, useState } from "preact/hooks";
 import type { RunRow } from "../../core/protocol/fleet.ts";
 import { formatDuration } from "../../core/text/duration.ts";
-import type { Course, Phase } from "../spans.ts";
-import { ask, isLive, useRepeated } from "./data.ts";
+import type { Phase, RunTimeline } from "../timeline.ts";
+import { callApi, isLive, usePolling } from "./data.ts";
 import { RunList } from "./parts.tsx";
 
 const PHASES: Record<Phase, string> = {
@@ -13,21 +13,21 @@ const PHASES: Record<Phase, string> = {
   tool: "Tools",
   asking: "Asking",
 };
-const MOST_RUNS = 500;
+const MAX_RUNS = 500;
 const TICKS = [0, 0.25, 0.5, 0.75, 1];
-/** Runs that began much further apart than they last would be specks on one clock. */
+/** Starts are aligned by default once the whole range is this many times the longest run, or the bars would be tiny. */
 const SPREAD_TO_ALIGN = 8;
 
-const memory = { top: 0 };
+const scrollState = { top: 0 };
 
-type Span = Required<Course["spans"][number]>;
-type Bar = RunRow & { spans: Span[]; marks: Course["marks"]; from: number; to: number };
+type Span = Required<RunTimeline["spans"][number]>;
+type Bar = RunRow & { spans: Span[]; marks: RunTimeline["marks"]; from: number; to: number };
 
 export function Timeline({ rows }: { rows: RunRow[] }): VNode {
-  const latest = useMemo(() => choose(rows), [rows]);
-  const courses = useCourses(latest);
+  const latest = useMemo(() => runsToShow(rows), [rows]);
+  const timelines = useTimelines(latest);
   const [choice, setChoice] = useState<boolean>();
-  const bars = latest.map((row) => barOf(row, courses.get(row.id)));
+  const bars = latest.map((row) => barOf(row, timelines.get(row.id)));
 
   const start = Math.min(...bars.map(({ from }) => from));
   const longest = Math.max(1, ...bars.map(({ from, to }) => to - from));
@@ -52,8 +52,8 @@ export function Timeline({ rows }: { rows: RunRow[] }): VNode {
               title={`${PHASES[phase]}: ${formatDuration(to - from)}`}
             />
           ))}
-          {bar.marks.map(({ kind, at, words }) => (
-            <span class={`mark ${kind}`} style={{ left: percent(at - origin) }} title={words} />
+          {bar.marks.map(({ kind, at, title }) => (
+            <span class={`mark ${kind}`} style={{ left: percent(at - origin) }} title={title} />
           ))}
         </span>
       </>
@@ -62,7 +62,7 @@ export function Timeline({ rows }: { rows: RunRow[] }): VNode {
 
   return (
     <section class="panel timeline">
-      <Shares bars={bars} isAll={latest.length === rows.length} />
+      <TimeBreakdown bars={bars} isAll={latest.length === rows.length} />
       <div class="head">
         <label>
           <input type="checkbox" checked={isAligned} onChange={() => setChoice(!isAligned)} /> Align starts
@@ -78,46 +78,46 @@ export function Timeline({ rows }: { rows: RunRow[] }): VNode {
           ))}
         </span>
       </div>
-      <RunList rows={bars} rowHeight={26} memory={memory} draw={draw} />
+      <RunList rows={bars} rowHeight={26} scrollState={scrollState} draw={draw} />
     </section>
   );
 }
 
 /** The newest first. However long the queue, most of the room goes to runs that have started. */
-function choose(rows: RunRow[]): RunRow[] {
+function runsToShow(rows: RunRow[]): RunRow[] {
   const newest = rows.toSorted((a, b) => b.createdAt - a.createdAt);
   const next = newest.filter(({ standing }) => standing === "queued").reverse();
   const started = newest
     .filter(({ standing }) => standing !== "queued")
     .sort((a, b) => Number(isLive(b)) - Number(isLive(a)));
   const shown = started
-    .slice(0, MOST_RUNS - Math.min(next.length, MOST_RUNS / 10))
+    .slice(0, MAX_RUNS - Math.min(next.length, MAX_RUNS / 10))
     .sort((a, b) => b.createdAt - a.createdAt);
-  return [...shown, ...next].slice(0, MOST_RUNS);
+  return [...shown, ...next].slice(0, MAX_RUNS);
 }
 
 const clockOf = (time: number, widthMs: number): string =>
   widthMs > 86_400_000 ? new Date(time).toLocaleDateString() : new Date(time).toLocaleTimeString();
 
-/** The course of an ended run is fetched once. */
-function useCourses(rows: RunRow[]): Map<string, Course> {
-  const [courses, setCourses] = useState(new Map<string, Course>());
+/** Polls the timelines of live runs. That of an ended run is fetched once. */
+function useTimelines(rows: RunRow[]): Map<string, RunTimeline> {
+  const [timelines, setTimelines] = useState(new Map<string, RunTimeline>());
   const fetchedAt = useRef(new Map<string, string>()).current;
-  // A queued run has nothing new to tell until it starts.
+  // A queued run's timeline does not change until it starts.
   const stampOf = (row: RunRow): string => `${row.standing} ${row.endedAt}`;
-  useRepeated(async () => {
+  usePolling(async () => {
     const stale = rows.filter(
       (row) => fetchedAt.get(row.id) !== stampOf(row) || (isLive(row) && row.standing !== "queued"),
     );
     if (stale.length === 0) return;
-    const fresh = await ask<Record<string, Course>>(`timeline?runs=${stale.map(({ id }) => id)}`);
+    const fresh = await callApi<Record<string, RunTimeline>>(`timeline?runs=${stale.map(({ id }) => id)}`);
     for (const row of stale) fetchedAt.set(row.id, stampOf(row));
-    setCourses(new Map([...courses, ...Object.entries(fresh)]));
+    setTimelines(new Map([...timelines, ...Object.entries(fresh)]));
   }, 1000);
-  return courses;
+  return timelines;
 }
 
-function barOf(row: RunRow, { spans, marks }: Course = { spans: [], marks: [] }): Bar {
+function barOf(row: RunRow, { spans, marks }: RunTimeline = { spans: [], marks: [] }): Bar {
   const to = row.endedAt ?? Date.now();
   const isWaiting = row.standing === "running" && row.detail?.startsWith("waiting for");
   const closed = spans.map(
@@ -130,7 +130,7 @@ function barOf(row: RunRow, { spans, marks }: Course = { spans: [], marks: [] })
 }
 
 /** Where the time of all these runs went. */
-function Shares({ bars, isAll }: { bars: Bar[]; isAll: boolean }): VNode {
+function TimeBreakdown({ bars, isAll }: { bars: Bar[]; isAll: boolean }): VNode {
   const totals = new Map(Object.keys(PHASES).map((phase) => [phase as Phase, 0]));
   for (const { phase, from, to } of bars.flatMap(({ spans }) => spans))
     totals.set(phase, (totals.get(phase) ?? 0) + to - from);
@@ -142,7 +142,7 @@ function Shares({ bars, isAll }: { bars: Bar[]; isAll: boolean }): VNode {
     <div class="shares">
       <h2>
         {mostMs > 0 ? `Most time: ${PHASES[most].toLowerCase()}, ${share(mostMs)}` : "Reading the runs…"}
-        {!isAll && <small> of {MOST_RUNS} recent runs. Filter to see others.</small>}
+        {!isAll && <small> of {MAX_RUNS} recent runs. Filter to see others.</small>}
       </h2>
       <div class="stack">
         {[...totals].map(([phase, ms]) => (

@@ -2,7 +2,7 @@ import type { VNode } from "preact";
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import type { RunRow } from "../../core/protocol/fleet.ts";
 import type { Transcript } from "../routes.ts";
-import { ask, isLive, useRepeated } from "./data.ts";
+import { callApi, isLive, usePolling } from "./data.ts";
 
 const ENTRIES_AT_FIRST = 300;
 
@@ -13,9 +13,9 @@ export function LiveTranscript({ row, task }: { row: RunRow; task: string }): VN
   const frame = useRef<HTMLElement>(null);
   const seen = useRef({ endedAt: 0, isAtEnd: true }).current;
 
-  useRepeated(async () => {
+  usePolling(async () => {
     if (!isLive(row) && seen.endedAt === row.endedAt) return;
-    const more = await ask<Transcript>(`runs/${row.id}/transcript?after=${seq}`);
+    const more = await callApi<Transcript>(`runs/${row.id}/transcript?after=${seq}`);
     seen.endedAt = row.endedAt ?? 0;
     setSkipped(skipped ?? Math.max(0, more.entries.length - ENTRIES_AT_FIRST));
     setTranscript({ ...more, entries: more.entries.length > 0 ? [...entries, ...more.entries] : entries });

@@ -3,13 +3,13 @@ import { DeputyError, messageOf } from "../../core/errors.ts";
 import type { CheckpointListing } from "../../core/protocol/setup.ts";
 import type { Change } from "../../core/run/run.ts";
 import { oneLine, plural } from "../../core/text/text.ts";
-import { commandRegistrar } from "../command.ts";
 import type { ParentSession } from "../parent-session.ts";
+import { commandRegistrar } from "../register-command.ts";
 
 const ENTRY = "deputy-checkpoint";
 const LISTED = 20;
 
-/** Null where none could be taken, so that an undo does not reach back to the turn before. */
+/** Null marks a turn whose checkpoint failed, so that an undo does not reach back to the turn before. */
 function checkpointIn(entry: SessionEntry): CheckpointListing | null | undefined {
   return entry.type === "custom" && entry.customType === ENTRY ? (entry.data as CheckpointListing | null) : undefined;
 }
@@ -53,7 +53,7 @@ export function registerCheckpoints(pi: ExtensionAPI, parent: ParentSession, war
     return `Restored ${plural(changed.length, "file")}: ${namesOf(changed)}\nTo get back what was there: /checkpoints ${saved}`;
   };
 
-  const offer = async (ctx: ExtensionContext, id: string, isBefore: boolean): Promise<void> => {
+  const offerRestore = async (ctx: ExtensionContext, id: string, isBefore: boolean): Promise<void> => {
     if (!ctx.hasUI || isUndoing) return;
     const checkpoint = isBefore ? checkpointBefore(ctx, id) : checkpointAfter(ctx, id);
     if (!checkpoint) return;
@@ -67,7 +67,7 @@ export function registerCheckpoints(pi: ExtensionAPI, parent: ParentSession, war
     }
   };
 
-  // Unlike the start of a run, this also comes for a prompt that was queued.
+  // Use message_start, because it also fires for a queued prompt.
   pi.on("message_start", async ({ message }) => {
     if (message.role !== "user") return;
     const prompt =
@@ -85,9 +85,9 @@ export function registerCheckpoints(pi: ExtensionAPI, parent: ParentSession, war
   });
   pi.on("session_before_tree", async ({ preparation: { targetId } }, ctx) => {
     const target = ctx.sessionManager.getEntry(targetId);
-    await offer(ctx, targetId, target !== undefined && isPrompt(target));
+    await offerRestore(ctx, targetId, target !== undefined && isPrompt(target));
   });
-  pi.on("session_before_fork", ({ entryId, position }, ctx) => offer(ctx, entryId, position === "before"));
+  pi.on("session_before_fork", ({ entryId, position }, ctx) => offerRestore(ctx, entryId, position === "before"));
 
   const register = commandRegistrar(pi, parent);
   register("undo", "Take back the last turn, and its changes to files", async (_line, ctx) => {
@@ -97,14 +97,14 @@ export function registerCheckpoints(pi: ExtensionAPI, parent: ParentSession, war
     const prompt = start < 0 ? undefined : branch.slice(start).find(isPrompt);
     const checkpoint = prompt && checkpointBefore(ctx, prompt.id);
     if (!prompt || !checkpoint) throw new DeputyError("There is no turn with a checkpoint to undo.");
-    const words = await restore(checkpoint);
+    const message = await restore(checkpoint);
     isUndoing = true;
     await ctx.navigateTree(prompt.id, { summarize: false }).finally(() => {
       isUndoing = false;
     });
     // Pi reopens a session at its last entry, which would still be on the branch that was undone.
     pi.appendEntry("deputy-undone", {});
-    return [words];
+    return [message];
   });
   register(
     "checkpoints",

@@ -13,20 +13,20 @@ export function registerOwner(pi: ExtensionAPI, parent: ParentSession): void {
   pi.registerFlag("owner", { type: "boolean", description: "Deputy's owner mode: a plan, checkpoints and web tools" });
   pi.on("session_start", async ({ reason }, ctx) => {
     const isFlagged = pi.getFlag("owner") === true;
-    if (parent.isOwner || !(isFlagged || configMayAsk(ctx.cwd))) return;
+    if (parent.isOwner || !(isFlagged || configMentionsOwner(ctx.cwd))) return;
     const warn = (text: string): void =>
       ctx.hasUI ? ctx.ui.notify(oneLine(`Deputy: ${text}`), "warning") : console.error(oneLine(`Deputy: ${text}`));
     const setup = await parent.deputy.ownerSetup().catch((error) => warn(`Owner mode is off. ${messageOf(error)}`));
     if (!setup || !(isFlagged || setup.isAskedFor)) return;
 
-    // A bundle of its own, which no other Pi has to load.
-    const { becomeOwner } = await import("./owner-mode.ts");
-    await becomeOwner(pi, parent, { ctx, setup, isReload: reason === "reload", warn });
+    // Owner mode is a separate bundle, so that other sessions do not load it.
+    const { enableOwnerMode } = await import("./owner-mode.ts");
+    await enableOwnerMode(pi, parent, { ctx, setup, isReload: reason === "reload", warn });
   });
 }
 
-/** Only the service reads config. This look spares every other Pi from starting it. */
-function configMayAsk(cwd: string): boolean {
+/** Whether a config file has a key that turns owner mode on. The service decides, but this check avoids starting it. */
+function configMentionsOwner(cwd: string): boolean {
   return [getAgentDir(), ...ancestors(cwd).map((folder) => join(folder, ".pi"))]
     .map((folder) => join(folder, "deputy.json"))
     .filter((path) => existsSync(path))

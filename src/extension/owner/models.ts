@@ -16,28 +16,28 @@ import type { ModelChoice } from "../../core/run/plan.ts";
 const modelOf = ({ modelRegistry }: ExtensionContext, { model }: ModelChoice): ExtensionContext["model"] =>
   modelRegistry.getAll().find(({ provider, id }) => `${provider}/${id}` === model);
 
-/** Which model the owner is on, which takes over when that fails, and which summarises. */
+/** Chooses the owner's model, its fallback after a failure, and the model for compaction. */
 export class OwnerModels {
   readonly #pi: ExtensionAPI;
   readonly #warn: (text: string) => void;
   #setup: OwnerSetup;
-  #status: number | undefined;
+  #httpStatus: number | undefined;
 
   constructor(pi: ExtensionAPI, setup: OwnerSetup, warn: (text: string) => void) {
     this.#pi = pi;
     this.#setup = setup;
     this.#warn = warn;
     pi.on("turn_start", () => {
-      this.#status = undefined;
+      this.#httpStatus = undefined;
     });
     pi.on("after_provider_response", ({ status }) => {
-      this.#status = status;
+      this.#httpStatus = status;
     });
     pi.on("agent_before_settle", (event, ctx) => this.#fallBack(event, ctx));
     pi.on("session_before_compact", (event, ctx) => this.#compact(event, ctx));
   }
 
-  async adopt(ctx: ExtensionContext, setup: OwnerSetup): Promise<void> {
+  async applySetup(ctx: ExtensionContext, setup: OwnerSetup): Promise<void> {
     this.#setup = setup;
     const choice = await this.#moveTo(ctx, setup.chain);
     if (!choice && setup.thinking) this.#pi.setThinkingLevel(setup.thinking);
@@ -55,17 +55,19 @@ export class OwnerModels {
     return undefined;
   }
 
-  /** Pi has made its own retries by now. The failed reply leaves the context, so no tool runs twice. */
+  /**
+   * Moves to the next model once Pi's own retries have failed. Only the failed reply is dropped, so no tool runs twice.
+   */
   async #fallBack(event: AgentBeforeSettleEvent, ctx: ExtensionContext): Promise<BoundaryResult | undefined> {
     const { chain, retrigger } = this.#setup;
     const entry = ctx.sessionManager.getBranch().findLast(({ type }) => type === "message");
     const reply = entry?.type === "message" ? entry.message : undefined;
     if (!entry || reply?.role !== "assistant" || reply.stopReason !== "error") return undefined;
     const piSays = isContextOverflow(reply) ? "overflow" : isRetryableAssistantError(reply) ? "retry" : undefined;
-    const cause = classify({ text: reply.errorMessage ?? "", status: this.#status, piSays }, false);
+    const cause = classify({ text: reply.errorMessage ?? "", status: this.#httpStatus, piSays }, false);
     const failed = `${ctx.model?.provider}/${ctx.model?.id}`;
-    const place = chain.findIndex(({ model }) => model === failed);
-    const next = place < 0 || cause === "overflow" ? undefined : await this.#moveTo(ctx, chain.slice(place + 1));
+    const index = chain.findIndex(({ model }) => model === failed);
+    const next = index < 0 || cause === "overflow" ? undefined : await this.#moveTo(ctx, chain.slice(index + 1));
     if (!next) return undefined;
     this.#warn(`Left ${failed} (${cause}) for ${next.model}.`);
     if (!retrigger) return undefined;
@@ -75,7 +77,7 @@ export class OwnerModels {
     };
   }
 
-  /** If none of its models can, Pi summarises with the owner's own. */
+  /** Summarises with the first compaction model that works. If none does, Pi uses the owner's model. */
   async #compact(
     { preparation, customInstructions, signal }: SessionBeforeCompactEvent,
     ctx: ExtensionContext,

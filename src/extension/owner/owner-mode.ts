@@ -21,24 +21,24 @@ Delegate only where it buys something. Name the mode in your plan, and give each
 - guarded-recovery: after a failed verification or contradictory evidence, a reviewer or the oracle takes a fresh look before you go on.
 What a worker hands back is still yours to check.`;
 
-interface Start {
+interface OwnerStart {
   ctx: ExtensionContext;
   setup: OwnerSetup;
   isReload: boolean;
   warn(text: string): void;
 }
 
-export async function becomeOwner(
+export async function enableOwnerMode(
   pi: ExtensionAPI,
   parent: ParentSession,
-  { ctx, setup, isReload, warn }: Start,
+  { ctx, setup, isReload, warn }: OwnerStart,
 ): Promise<void> {
   parent.isOwner = true;
   for (const warning of setup.warnings) warn(warning);
   registerDelegate(pi, parent);
   registerTodo(pi, parent);
   registerCheckpoints(pi, parent, warn);
-  // Another extension's tool of the same name is the user's choice.
+  // Keep another extension's tool of the same name, because the user installed it.
   const taken = new Set(pi.getAllTools().map(({ name }) => name));
   for (const tool of webTools(setup.search, process.env))
     if (!taken.has(tool.name)) pi.registerTool(tool as ToolDefinition);
@@ -51,12 +51,12 @@ export async function becomeOwner(
   });
 
   const models = new OwnerModels(pi, setup, warn);
-  parent.onPreset = async (now) => await models.adopt(now, await parent.deputy.ownerSetup());
-  // What the user named when starting Pi stands, and so does the model that a conversation is on.
+  parent.onPreset = async (now) => await models.applySetup(now, await parent.deputy.ownerSetup());
+  // Keep the model if the user named one on Pi's command line, or if the conversation has begun.
   const isNamed = (flag: string): boolean => process.argv.some((arg) => arg.split("=")[0] === flag);
   const hasBegun = ctx.sessionManager.getBranch().some(({ type }) => type === "message");
   if (isReload || hasBegun || isNamed("--model")) return;
   const level = pi.getThinkingLevel();
-  await models.adopt(ctx, setup);
+  await models.applySetup(ctx, setup);
   if (isNamed("--thinking")) pi.setThinkingLevel(level);
 }

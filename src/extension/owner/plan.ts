@@ -15,7 +15,7 @@ interface Step {
   owner?: string;
   verification?: string;
   result?: string;
-  /** The run that does it. `result` is then what Deputy saw, not what the model says. */
+  /** The run that carries out the step. `result` then comes from that run, not from the model. */
   jobId?: string;
 }
 
@@ -23,7 +23,7 @@ export interface OwnerPlan {
   goal?: string;
   mode?: (typeof MODES)[number];
   steps: Step[];
-  /** A removed step's id is not given out again. */
+  /** The last number used as an id, so that a removed step's id is not reused. */
   lastNumber: number;
 }
 
@@ -34,7 +34,7 @@ export interface PlanChange extends Pick<OwnerPlan, "goal" | "mode"> {
 
 export const NO_PLAN: OwnerPlan = { steps: [], lastNumber: 0 };
 
-export function changed(plan: OwnerPlan, { action, goal, mode, steps: given = [] }: PlanChange): OwnerPlan {
+export function applyChange(plan: OwnerPlan, { action, goal, mode, steps: given = [] }: PlanChange): OwnerPlan {
   if (action === "clear") return NO_PLAN;
   if (given.length === 0 && !(action === "update" && (goal || mode))) throw new DeputyError(`${action} needs steps.`);
   const kept = action === "set_plan" ? NO_PLAN : plan;
@@ -61,18 +61,18 @@ export function changed(plan: OwnerPlan, { action, goal, mode, steps: given = []
   return { goal: goal ?? kept.goal, mode: mode ?? kept.mode, steps: [...steps.values()], lastNumber };
 }
 
-/** A step whose run is not done is not done either, whatever the model has said. */
-export function observed(plan: OwnerPlan, runs: Run[]): OwnerPlan {
+/** Updates steps from their runs. A step cannot be done before its run is, whatever the model says. */
+export function withRunResults(plan: OwnerPlan, runs: Run[]): OwnerPlan {
   const steps = plan.steps.map((step): Step => {
     const run = runs.find(({ id }) => id === step.jobId);
     if (!run) return step;
     const checks = run.verification.map(
       ({ command, exitCode }) => `${command} ${exitCode === 0 ? "passed" : `failed (${exitCode})`}`,
     );
-    const isOver = run.state === "ended";
-    const result = `run ${standingOf(run)}${isOver ? `, ${checks.join(", ") || "not verified"}` : ""}`;
+    const hasEnded = run.state === "ended";
+    const result = `run ${standingOf(run)}${hasEnded ? `, ${checks.join(", ") || "not verified"}` : ""}`;
     const whenDone = step.status === "done" ? "done" : "in_progress";
-    return { ...step, result, status: !isOver ? "in_progress" : run.outcome === "done" ? whenDone : "blocked" };
+    return { ...step, result, status: !hasEnded ? "in_progress" : run.outcome === "done" ? whenDone : "blocked" };
   });
   return { ...plan, steps };
 }
@@ -87,14 +87,14 @@ export function describeStep({ id, status, text, owner, verification, result, jo
   return oneLine([`${id} [${status}] ${text}`, ...notes].filter(Boolean).join(" · "), 400);
 }
 
-export function headOf({ goal, mode = MODES[0], steps }: OwnerPlan): string {
+export function planTitle({ goal, mode = MODES[0], steps }: OwnerPlan): string {
   const done = steps.filter(({ status }) => status === "done").length;
   return steps.length === 0
     ? "There is no plan."
     : oneLine(`Plan${goal ? `: ${goal}` : ""} (${mode}, ${done} of ${steps.length} done)`);
 }
 
-/** For the model, which has no use for finished steps. */
-export function briefOf(plan: OwnerPlan): string {
-  return [headOf(plan), ...plan.steps.filter(({ status }) => status !== "done").map(describeStep)].join("\n");
+/** The plan as the model sees it, without the finished steps. */
+export function describeRemaining(plan: OwnerPlan): string {
+  return [planTitle(plan), ...plan.steps.filter(({ status }) => status !== "done").map(describeStep)].join("\n");
 }

@@ -1,20 +1,20 @@
 import type { ExtensionAPI, ExtensionContext, Theme, ToolDefinition } from "@earendil-works/pi-coding-agent";
 import { textResult } from "../../core/tool-result.ts";
-import { commandRegistrar } from "../command.ts";
 import type { ParentSession } from "../parent-session.ts";
-import { linesOf } from "../style.ts";
+import { commandRegistrar } from "../register-command.ts";
+import { linesComponent } from "../style.ts";
 import {
   ACTIONS,
-  briefOf,
-  changed,
+  applyChange,
+  describeRemaining,
   describeStep,
-  headOf,
   MODES,
   NO_PLAN,
   type OwnerPlan,
-  observed,
   type PlanChange,
+  planTitle,
   STATUSES,
+  withRunResults,
 } from "./plan.ts";
 
 const ENTRY = "deputy-plan";
@@ -48,16 +48,17 @@ const PARAMETERS = {
   required: ["action"],
 };
 
-/** Drops filler, and takes a step that is given as a string, or beside the action instead of in a list. */
-function tidy(given: unknown): PlanChange {
-  const filled = (value: object): object => Object.fromEntries(Object.entries(value).filter(([, inner]) => inner));
-  const { action, goal, mode, steps, ...lone } = filled(Object(given)) as PlanChange;
+/** Drops empty values, and accepts a step that is given as a string, or beside the action instead of in a list. */
+function normalizeArguments(given: unknown): PlanChange {
+  const withoutEmpty = (value: object): object =>
+    Object.fromEntries(Object.entries(value).filter(([, inner]) => inner));
+  const { action, goal, mode, steps, ...inlineStep } = withoutEmpty(Object(given)) as PlanChange;
   const key = action === "remove" ? "id" : "text";
   const listed = [steps ?? []]
     .flat()
-    .map((step) => (typeof step === "object" ? filled(step ?? {}) : { [key]: String(step) }));
-  const all = (listed.length > 0 ? listed : [lone]).filter((step) => Object.keys(step).length > 0);
-  return { ...(filled({ action, goal, mode }) as PlanChange), steps: all };
+    .map((step) => (typeof step === "object" ? withoutEmpty(step ?? {}) : { [key]: String(step) }));
+  const all = (listed.length > 0 ? listed : [inlineStep]).filter((step) => Object.keys(step).length > 0);
+  return { ...(withoutEmpty({ action, goal, mode }) as PlanChange), steps: all };
 }
 
 /** The plan lives in the conversation's active branch, which compaction leaves whole. */
@@ -71,24 +72,27 @@ export function registerTodo(pi: ExtensionAPI, parent: ParentSession): void {
   const showPanel = (ctx: ExtensionContext): void => {
     const plan = planOf(ctx);
     if (ctx.mode === "tui")
-      ctx.ui.setWidget(ENTRY, isPanelShown ? (_tui, theme) => linesOf(() => panelOf(plan, theme)) : undefined);
+      ctx.ui.setWidget(ENTRY, isPanelShown ? (_tui, theme) => linesComponent(() => panelOf(plan, theme)) : undefined);
   };
   const refresh = async (ctx: ExtensionContext, change = (plan: OwnerPlan): OwnerPlan => plan): Promise<OwnerPlan> => {
     const ids = change(planOf(ctx)).steps.flatMap(({ jobId }) => jobId ?? []);
     const runs = ids.length > 0 ? await parent.deputy.glance({ runs: ids }) : [];
-    const plan = observed(change(planOf(ctx)), runs);
+    const plan = withRunResults(change(planOf(ctx)), runs);
     if (JSON.stringify(plan) !== JSON.stringify(planOf(ctx))) pi.appendEntry(ENTRY, plan);
     showPanel(ctx);
     return plan;
   };
 
-  /** Only ever added at the end, and only when the model has no current copy, so the prompt cache holds. */
+  /**
+   * A copy of the plan, if the model's context has no current one. It is only appended, so the prompt cache stays
+   * valid.
+   */
   const reminder = async (
     ctx: ExtensionContext,
   ): Promise<{ customType: string; content: string; display: false } | undefined> => {
     const plan = await refresh(ctx);
     if (plan.steps.every(({ status }) => status === "done")) return undefined;
-    const content = briefOf(plan);
+    const content = describeRemaining(plan);
     const shown = ctx.sessionManager.buildContextEntries().flatMap((entry) => {
       if (entry.type === "custom_message" && entry.customType === ENTRY) return [entry.content];
       const message = entry.type === "message" ? entry.message : undefined;
@@ -105,12 +109,12 @@ export function registerTodo(pi: ExtensionAPI, parent: ParentSession): void {
     description: "Keep your plan. set_plan replaces it; add, update and remove take steps. Gives what is left to do.",
     parameters: PARAMETERS,
     executionMode: "sequential",
-    prepareArguments: tidy,
+    prepareArguments: normalizeArguments,
     async execute(_call, given, _signal, _onUpdate, ctx) {
       const change = given as PlanChange;
       for (const step of change.steps ?? []) if (step.jobId) step.jobId = await parent.idOf(step.jobId);
-      const plan = await refresh(ctx, (before) => changed(before, change));
-      return textResult(briefOf(plan));
+      const plan = await refresh(ctx, (before) => applyChange(before, change));
+      return textResult(describeRemaining(plan));
     },
   } as ToolDefinition);
   pi.on("before_agent_start", async (_event, ctx) => ({ message: await reminder(ctx) }));
@@ -124,12 +128,12 @@ export function registerTodo(pi: ExtensionAPI, parent: ParentSession): void {
   commandRegistrar(pi, parent)("todos", "Show or hide the plan", async (_line, ctx) => {
     isPanelShown = !isPanelShown;
     const plan = await refresh(ctx);
-    return ctx.mode === "tui" ? [] : [headOf(plan), ...plan.steps.map(describeStep)];
+    return ctx.mode === "tui" ? [] : [planTitle(plan), ...plan.steps.map(describeStep)];
   });
 }
 
 function panelOf(plan: OwnerPlan, theme: Theme): string[] {
   const steps = plan.steps.length > PANEL_STEPS ? plan.steps.filter(({ status }) => status !== "done") : plan.steps;
   const lines = steps.slice(0, PANEL_STEPS).map((step) => theme.fg(COLOURS[step.status], `   ${describeStep(step)}`));
-  return [` ${theme.bold(headOf(plan))}`, ...lines];
+  return [` ${theme.bold(planTitle(plan))}`, ...lines];
 }

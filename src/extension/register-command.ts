@@ -2,16 +2,16 @@ import type { ExtensionAPI, ExtensionCommandContext } from "@earendil-works/pi-c
 import type { AutocompleteItem } from "@earendil-works/pi-tui";
 import { messageOf } from "../core/errors.ts";
 import { oneLine, stripControls } from "../core/text/text.ts";
-import { OUTPUT } from "./cards.ts";
+import { OUTPUT_ENTRY } from "./cards.ts";
 import type { ParentSession } from "./parent-session.ts";
 
-/** Gives the lines to show. */
+/** Returns the lines to show. */
 export type Handler = (line: string, ctx: ExtensionCommandContext) => Promise<string[]>;
 export type Completer = (line: string) => Promise<AutocompleteItem[]>;
 
 type Register = (name: string, description: string, handler: Handler, complete?: Completer) => void;
 
-/** For commands that answer in each of Pi's modes. */
+/** Returns a function that registers a slash command whose output works in each of Pi's modes. */
 export function commandRegistrar(pi: ExtensionAPI, parent: ParentSession): Register {
   const register: Register = (name, description, handler, complete) =>
     pi.registerCommand(name, {
@@ -31,7 +31,7 @@ export function commandRegistrar(pi: ExtensionAPI, parent: ParentSession): Regis
       if (lines.length === 0 || !parent.isOpen) return;
       if (mode === "print") await printToStdout(lines);
       else if (mode === "rpc") ui.notify(lines.join("\n"));
-      else pi.appendEntry(OUTPUT, lines);
+      else pi.appendEntry(OUTPUT_ENTRY, lines);
     } catch (error) {
       if (!parent.isOpen) return;
       if (hasUI) return ui.notify(oneLine(messageOf(error)), "error");

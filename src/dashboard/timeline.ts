@@ -4,14 +4,14 @@ import { ASK_TOOL } from "../core/run/report.ts";
 export type Phase = "queued" | "slot" | "model" | "tool" | "asking";
 
 /** How a run spent its time. The last span of a live run has no end. */
-export interface Course {
+export interface RunTimeline {
   spans: { phase: Phase; from: number; to?: number }[];
-  marks: { kind: "retry" | "fallback"; at: number; words: string }[];
+  marks: { kind: "retry" | "fallback"; at: number; title: string }[];
 }
 
-/** Folds a run's events into its course, so that only new events need be read. */
-export class CourseBuilder {
-  readonly course: Course = { spans: [], marks: [] };
+/** Builds a run's timeline event by event, so that only new events need to be read. */
+export class TimelineBuilder {
+  readonly timeline: RunTimeline = { spans: [], marks: [] };
   seq = 0;
   readonly #openTools = new Set<string>();
 
@@ -42,10 +42,10 @@ export class CourseBuilder {
         this.#markWait(at - event.ms, at);
         break;
       case "retry":
-        this.course.marks.push({ kind: "retry", at, words: `Retry (${event.cause})` });
+        this.timeline.marks.push({ kind: "retry", at, title: `Retry (${event.cause})` });
         break;
       case "left":
-        if (event.to) this.course.marks.push({ kind: "fallback", at, words: `On to ${event.to} (${event.cause})` });
+        if (event.to) this.timeline.marks.push({ kind: "fallback", at, title: `On to ${event.to} (${event.cause})` });
         break;
       case "ended":
         this.#openTools.clear();
@@ -55,7 +55,7 @@ export class CourseBuilder {
   }
 
   #enter(phase: Phase | undefined, time: number): void {
-    const { spans } = this.course;
+    const { spans } = this.timeline;
     const last = spans.at(-1);
     const at = Math.max(time, last?.to ?? last?.from ?? 0);
     if (last && last.to === undefined) {
@@ -65,9 +65,9 @@ export class CourseBuilder {
     if (phase) spans.push({ phase, from: at });
   }
 
-  /** A wait is known only once it is over, and until then has counted as the model's time. */
+  /** Relabels the end of the current model span as a wait. A wait is reported only once it is over. */
   #markWait(from: number, to: number): void {
-    const last = this.course.spans.at(-1);
+    const last = this.timeline.spans.at(-1);
     if (last?.phase !== "model" || last.to !== undefined) return;
     this.#enter("slot", from);
     this.#enter("model", to);

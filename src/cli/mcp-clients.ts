@@ -18,10 +18,10 @@ export interface Launch {
 
 export type Step = { run: string[] } | { write: string; text: string } | { remove: string };
 
-export interface Client {
+export interface McpClient {
   skills: string;
-  /** What brings the client's config to hold `launch`, or without one to hold no such server. */
-  steps(launch: Launch | undefined, ask: (command: string[]) => string): Step[];
+  /** The steps that register `launch` with the client, or that remove Deputy's server if it is undefined. */
+  steps(launch: Launch | undefined, outputOf: (command: string[]) => string): Step[];
 }
 
 function readConfig(path: string): {
@@ -33,7 +33,7 @@ function readConfig(path: string): {
   return { text, value: Object(tree && JSON.parse(JSON.stringify(getNodeValue(tree)))) };
 }
 
-function holds(entry: object | undefined, launch: Launch): boolean {
+function matchesLaunch(entry: object | undefined, launch: Launch): boolean {
   const { command, args, env } = Object(entry);
   return isDeepStrictEqual({ command, args, env: { ...env } }, { ...launch, env: { ...env, ...launch.env } });
 }
@@ -41,31 +41,31 @@ function holds(entry: object | undefined, launch: Launch): boolean {
 const envFlags = (env: Record<string, string>): string[] =>
   Object.entries(env).flatMap((pair) => ["--env", pair.join("=")]);
 
-/** `codex mcp add` replaces a server's whole table. */
+/** Refuses to go on if the user added settings to Deputy's entry, because `codex mcp add` replaces the whole entry. */
 function checkNothingIsLost(path: string, launch: Launch): void {
   const entry = Object(parseToml(readFileSync(path, "utf8")).mcp_servers)[NAME] ?? {};
   const keys = Object.keys(entry).filter((key) => !Object.hasOwn(launch, key));
   if (keys.length > 0) {
-    const cure = `Set ${JSON.stringify(launch)} there by hand, or first run this with --remove.`;
-    throw new DeputyError(`Codex would drop your ${keys.join(", ")} from Deputy's entry in ${path}. ${cure}`);
+    const advice = `Set ${JSON.stringify(launch)} there by hand, or first run this with --remove.`;
+    throw new DeputyError(`Codex would drop your ${keys.join(", ")} from Deputy's entry in ${path}. ${advice}`);
   }
 }
 
-export function clientsOf(env: NodeJS.ProcessEnv, home: string): Record<string, Client> {
+export function mcpClientsOf(env: NodeJS.ProcessEnv, home: string): Record<string, McpClient> {
   const codex = env.CODEX_HOME || join(home, ".codex");
   const opencode = join(env.XDG_CONFIG_HOME || join(home, ".config"), "opencode");
   return {
     claude: {
       skills: join(env.CLAUDE_CONFIG_DIR || join(home, ".claude"), "skills"),
       steps(launch) {
-        const known = readConfig(join(env.CLAUDE_CONFIG_DIR || home, ".claude.json")).value.mcpServers?.[NAME];
-        if (launch && holds(known, launch)) return [];
-        const variables = envFlags({ ...Object(known).env, ...launch?.env });
+        const existing = readConfig(join(env.CLAUDE_CONFIG_DIR || home, ".claude.json")).value.mcpServers?.[NAME];
+        if (launch && matchesLaunch(existing, launch)) return [];
+        const variables = envFlags({ ...Object(existing).env, ...launch?.env });
         const mcp = (verb: string, ...rest: string[]): Step => ({
           run: ["claude", "mcp", verb, "--scope", "user", NAME, ...rest],
         });
         return [
-          ...(known ? [mcp("remove")] : []),
+          ...(existing ? [mcp("remove")] : []),
           ...(launch ? [mcp("add", ...variables, "--", launch.command, ...launch.args)] : []),
         ];
       },
@@ -73,17 +73,17 @@ export function clientsOf(env: NodeJS.ProcessEnv, home: string): Record<string, 
 
     codex: {
       skills: join(codex, "skills"),
-      steps(launch, ask) {
-        const known = JSON.parse(ask(["codex", "mcp", "get", NAME, "--json"]) || "{}").transport;
-        if (!launch) return known ? [{ run: ["codex", "mcp", "remove", NAME] }] : [];
-        if (holds(known, launch)) return [];
-        if (known) checkNothingIsLost(join(codex, "config.toml"), launch);
-        const variables = envFlags({ ...known?.env, ...launch.env });
+      steps(launch, outputOf) {
+        const existing = JSON.parse(outputOf(["codex", "mcp", "get", NAME, "--json"]) || "{}").transport;
+        if (!launch) return existing ? [{ run: ["codex", "mcp", "remove", NAME] }] : [];
+        if (matchesLaunch(existing, launch)) return [];
+        if (existing) checkNothingIsLost(join(codex, "config.toml"), launch);
+        const variables = envFlags({ ...existing?.env, ...launch.env });
         return [{ run: ["codex", "mcp", "add", NAME, ...variables, "--", launch.command, ...launch.args] }];
       },
     },
 
-    // Its command can add a server but not remove one, so the file is edited, with its comments kept.
+    // OpenCode's command cannot remove a server, so its config file is edited directly, keeping the comments.
     opencode: {
       skills: join(opencode, "skills"),
       steps(launch) {
@@ -93,14 +93,14 @@ export function clientsOf(env: NodeJS.ProcessEnv, home: string): Record<string, 
           paths.find(existsSync) ??
           join(opencode, "opencode.json");
         const { text, value } = readConfig(write);
-        const known = value.mcp?.[NAME];
+        const existing = value.mcp?.[NAME];
         const entry = launch && {
-          ...known,
+          ...existing,
           type: "local",
           command: [launch.command, ...launch.args],
-          environment: { ...Object(known).environment, ...launch.env },
+          environment: { ...Object(existing).environment, ...launch.env },
         };
-        if (isDeepStrictEqual(entry, known)) return [];
+        if (isDeepStrictEqual(entry, existing)) return [];
         return [{ write, text: withProperty(text || "{}\n", ["mcp", NAME], entry) }];
       },
     },

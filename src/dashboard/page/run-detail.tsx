@@ -4,24 +4,24 @@ import { messageOf } from "../../core/errors.ts";
 import type { RunRow } from "../../core/protocol/fleet.ts";
 import type { Run } from "../../core/run/run.ts";
 import { describeEffort } from "../../core/text/describe-run.ts";
-import type { Outcome } from "../routes.ts";
-import { ask, isLive, useRepeated } from "./data.ts";
+import type { ActionResult } from "../routes.ts";
+import { callApi, isLive, usePolling } from "./data.ts";
 import { Findings } from "./findings.tsx";
 import { Badge, Empty } from "./parts.tsx";
 import { LiveTranscript } from "./transcript.tsx";
 
 const RECEIPT_MS = 6000;
 
-export function OneRun({ row }: { row: RunRow }): VNode | null {
+export function RunDetail({ row }: { row: RunRow }): VNode | null {
   const [run, setRun] = useState<Run>();
-  const [outcome, setOutcome] = useState<Outcome>();
+  const [outcome, setOutcome] = useState<ActionResult>();
   const [isBusy, setBusy] = useState(false);
   const fetched = useRef("");
 
-  // A whole run is large, so it is fetched only when its row says that there is news.
-  const failure = useRepeated(async () => {
+  // A whole run is large, so it is fetched only when its row has changed.
+  const failure = usePolling(async () => {
     const stamp = JSON.stringify([row.standing, row.turns, row.need, row.endedAt, row.detail, outcome]);
-    if (stamp !== fetched.current) setRun(await ask(`runs/${row.id}`));
+    if (stamp !== fetched.current) setRun(await callApi(`runs/${row.id}`));
     fetched.current = stamp;
   }, 200);
   useEffect(() => {
@@ -33,7 +33,7 @@ export function OneRun({ row }: { row: RunRow }): VNode | null {
   const act = async (action: string, text = ""): Promise<boolean> => {
     if (isBusy) return false;
     setBusy(true);
-    const result = await ask<Outcome>(`runs/${row.id}/${action}`, text).catch((error) => ({
+    const result = await callApi<ActionResult>(`runs/${row.id}/${action}`, text).catch((error) => ({
       note: messageOf(error),
       isError: true,
     }));
@@ -46,9 +46,9 @@ export function OneRun({ row }: { row: RunRow }): VNode | null {
       {label}
     </button>
   );
-  // They stand by the diff, and so never appear under a pointer that has just pressed Cancel.
+  // These buttons go beside the diff, so that they never appear under a pointer that has just pressed Cancel.
   const isDone = row.standing === "done";
-  const landings = run.unapplied
+  const changeButtons = run.unapplied
     ? [
         run.batch && button("apply-batch", "Apply its whole batch"),
         button("apply", isDone ? "Apply" : "Apply anyway", isDone ? "primary" : ""),
@@ -58,7 +58,7 @@ export function OneRun({ row }: { row: RunRow }): VNode | null {
   const facts = [row.id, row.agent, model, describeEffort(row.turns, row.elapsedMs, row.cost), run.cwd];
 
   return (
-    <div class="one-run">
+    <div class="run-detail">
       <header>
         <div class="title">
           <h1>
@@ -79,7 +79,7 @@ export function OneRun({ row }: { row: RunRow }): VNode | null {
           {row.detail && <p class={`now ${row.standing}`}>{run.state === "asking" ? run.question : row.detail}</p>}
           <Composer row={row} isBusy={isBusy} act={act} />
         </div>
-        <Findings run={run} actions={landings} />
+        <Findings run={run} actions={changeButtons} />
       </div>
     </div>
   );

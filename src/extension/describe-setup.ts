@@ -1,7 +1,7 @@
 import { type ExtensionContext, VERSION } from "@earendil-works/pi-coding-agent";
 import type { Deputy } from "../client/index.ts";
 import { messageOf } from "../core/errors.ts";
-import { POOL_HEAD, poolRow } from "../core/text/describe-setup.ts";
+import { POOL_HEADER, poolRow } from "../core/text/describe-setup.ts";
 import { table } from "../core/text/table.ts";
 import { oneLine } from "../core/text/text.ts";
 
@@ -25,7 +25,7 @@ export async function describeSetup(deputy: Deputy, { modelRegistry }: Extension
     deputy.pools(),
     deputy.doctor(),
   ]);
-  const roleOf = async ({ name }: { name: string }): Promise<string[]> => {
+  const agentRow = async ({ name }: { name: string }): Promise<string[]> => {
     try {
       const { model, thinking, fallbacks, login } = await deputy.preview({ agent: name, task: "-" });
       const { source = "" } = modelRegistry.getProviderAuthStatus(model.split("/")[0] ?? "");
@@ -44,8 +44,8 @@ export async function describeSetup(deputy: Deputy, { modelRegistry }: Extension
     "Limits of this conversation",
     `  ${limits.maxDelegationsPerTurn} runs for each prompt, ${limits.maxParallel} at once`,
     "Pools",
-    ...indented([POOL_HEAD, ...pools.map(poolRow)]),
+    ...indented([POOL_HEADER, ...pools.map(poolRow)]),
     "Agents",
-    ...indented(await Promise.all(agents.map(roleOf))),
+    ...indented(await Promise.all(agents.map(agentRow))),
   ];
 }

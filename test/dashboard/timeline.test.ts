@@ -1,12 +1,12 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { CourseBuilder } from "../../src/dashboard/spans.ts";
+import { TimelineBuilder } from "../../src/dashboard/timeline.ts";
 import { ChangeFeed } from "../../src/service/runs/change-feed.ts";
 
 function spansOf(events) {
-  const builder = new CourseBuilder();
+  const builder = new TimelineBuilder();
   for (const [place, [at, type, rest]] of events.entries()) builder.add({ seq: place + 1, at, type, ...rest });
-  return builder.course.spans;
+  return builder.timeline.spans;
 }
 
 test("a run's time is split into its phases", () => {

@@ -34,7 +34,7 @@ export interface Measurement {
 export const median = (values: number[]): number => values.toSorted((a, b) => a - b)[values.length >> 1] ?? Number.NaN;
 
 /** The middle time, the highest memory and the fewest finished. */
-export function summed(all: Measurement[]): Measurement {
+export function summarize(all: Measurement[]): Measurement {
   return {
     ms: median(all.map(({ ms }) => ms)),
     megabytes: Math.max(...all.map(({ megabytes }) => megabytes)),
@@ -45,10 +45,10 @@ export function summed(all: Measurement[]): Measurement {
 export async function repeat(times: number, measure: () => Promise<Measurement>): Promise<Measurement> {
   const all: Measurement[] = [];
   while (all.length < times) all.push(await measure());
-  return summed(all);
+  return summarize(all);
 }
 
-export interface Lab {
+export interface Fixture {
   home: string;
   agentDir: string;
   project: string;
@@ -62,23 +62,27 @@ export interface Lab {
 }
 
 /** A throwaway home and project with a scripted model, which runs in this process and is not counted. */
-export async function openLab(script: Script = threeTurns, config: object = {}, packages: string[] = []): Promise<Lab> {
+export async function createFixture(
+  script: Script = threeTurns,
+  config: object = {},
+  packages: string[] = [],
+): Promise<Fixture> {
   const home = mkdtempSync(join(tmpdir(), "deputy-bench-"));
   const agentDir = join(home, ".pi", "agent");
   const project = join(home, "project");
   const model = await startScriptedModel(script);
   for (const folder of [agentDir, project]) mkdirSync(folder, { recursive: true });
-  writeFileSync(join(agentDir, "models.json"), JSON.stringify({ providers: { lab: model.provider(["main"]) } }));
+  writeFileSync(join(agentDir, "models.json"), JSON.stringify({ providers: { fixture: model.provider(["main"]) } }));
   writeFileSync(
     join(agentDir, "settings.json"),
-    JSON.stringify({ defaultProvider: "lab", defaultModel: "main", packages }),
+    JSON.stringify({ defaultProvider: "fixture", defaultModel: "main", packages }),
   );
   writeFileSync(join(agentDir, "deputy.json"), JSON.stringify(config));
   writeFileSync(join(project, "note.txt"), "hello\n");
   const PATH = [dirname(process.execPath), dirname(PI), "/usr/local/bin", "/usr/bin", "/bin"].join(delimiter);
   const env = { HOME: home, PATH, PI_OFFLINE: "1" };
 
-  const execute: Lab["execute"] = async (command, args) => {
+  const execute: Fixture["execute"] = async (command, args) => {
     const child = spawn(command, args, { cwd: project, env, stdio: ["ignore", "pipe", "pipe"] });
     const [output, errors, [status]] = await Promise.all([
       text(child.stdout),
@@ -113,7 +117,7 @@ export async function openLab(script: Script = threeTurns, config: object = {}, 
 }
 
 /** Commits that many source files, each padded to `bytes`. */
-export function fillRepository({ project, env }: Lab, count: number, bytes = 0): string[] {
+export function fillRepository({ project, env }: Fixture, count: number, bytes = 0): string[] {
   const files = Array.from({ length: count }, (_, n) => `src/part${n % 97}/group${n % 13}/file${n}.ts`);
   for (const [n, file] of files.entries()) {
     mkdirSync(dirname(join(project, file)), { recursive: true });

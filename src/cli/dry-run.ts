@@ -2,12 +2,8 @@ import type { Deputy, Preview } from "../client/index.ts";
 import { stripControls } from "../core/text/text.ts";
 import { fields, paint, print, printJson, warn } from "./output.ts";
 
-/** Only Pi can say which model is meant. If a service had to start to ask it, that service goes again. */
-export async function dryRun(
-  deputy: Deputy,
-  getPreview: () => Promise<Preview>,
-  json: boolean | undefined,
-): Promise<void> {
+/** A preview needs the service to resolve the model. A service that was started only for this is stopped again. */
+export async function dryRun(deputy: Deputy, getPreview: () => Promise<Preview>, json: boolean | undefined): Promise<void> {
   const { pid } = await deputy.serviceStatus();
   const preview = await getPreview().finally(async () => {
     if (pid === null) await deputy.stopService({ onlyIfIdle: true });

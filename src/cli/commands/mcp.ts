@@ -6,14 +6,14 @@ import { Argument, type Command } from "commander";
 import { DeputyError } from "../../core/errors.ts";
 import { oneLine } from "../../core/text/text.ts";
 import { expandHome, packageRoot } from "../../system/locations.ts";
-import { type Client, clientsOf, type Launch, type Step } from "../clients.ts";
+import { type Launch, type McpClient, mcpClientsOf, type Step } from "../mcp-clients.ts";
 import { jsonOption } from "../options.ts";
 import { type JsonFlag, note, print, printJson } from "../output.ts";
 
-/** A skill without this line is the user's own. */
-const OUR_SKILL = "source: pi-deputy";
+/** Marks the skill file that Deputy installed. A file without it is the user's own. */
+const SKILL_MARKER = "source: pi-deputy";
 
-export function addClientCommands(program: Command): void {
+export function addMcpCommands(program: Command): void {
   program
     .command("mcp")
     .description("serve the delegate tool to an MCP client over stdio")
@@ -31,12 +31,12 @@ export function addClientCommands(program: Command): void {
 }
 
 function setUp(name: string, { remove, dryRun, json }: JsonFlag & { remove?: boolean; dryRun?: boolean }): void {
-  const client = clientsOf(process.env, homedir())[name] as Client;
-  const ask = ([command = "", ...args]: string[]): string =>
+  const client = mcpClientsOf(process.env, homedir())[name] as McpClient;
+  const outputOf = ([command = "", ...args]: string[]): string =>
     spawnSync(command, args, { encoding: "utf8" }).stdout ?? "";
-  const steps = [...client.steps(remove ? undefined : launchOf(), ask), ...skillSteps(client, remove)];
+  const steps = [...client.steps(remove ? undefined : launchOf(), outputOf), ...skillSteps(client, remove)];
   for (const step of steps) {
-    if (!dryRun) take(step);
+    if (!dryRun) applyStep(step);
     if (!json) print(oneLine(`${dryRun ? "would " : ""}${describeStep(step)}`, 2000));
   }
   if (json) printJson({ client: name, dryRun: dryRun === true, steps: steps.map(describeStep) });
@@ -52,7 +52,7 @@ function describeStep(step: Step): string {
   return `run ${words.join(" ")}`;
 }
 
-/** Whole paths, because a client may pass on almost no environment. */
+/** Uses absolute paths, because a client may start the server with almost no environment. */
 function launchOf(): Launch {
   const env = Object.fromEntries(
     ["PI_CODING_AGENT_DIR", "DEPUTY_PI"].flatMap((name) => {
@@ -63,19 +63,19 @@ function launchOf(): Launch {
   return { command: process.execPath, args: [join(packageRoot(), "dist", "deputy.cjs"), "mcp"], env };
 }
 
-function skillSteps({ skills }: Client, remove: boolean | undefined): Step[] {
+function skillSteps({ skills }: McpClient, remove: boolean | undefined): Step[] {
   const path = join(skills, "deputy", "SKILL.md");
   const text = readFileSync(join(packageRoot(), "skills", "deputy", "SKILL.md"), "utf8");
-  const there = existsSync(path) ? readFileSync(path, "utf8") : undefined;
-  if (there?.includes(OUR_SKILL) === false) {
+  const installed = existsSync(path) ? readFileSync(path, "utf8") : undefined;
+  if (installed?.includes(SKILL_MARKER) === false) {
     note(`${path} is not Deputy's, so it stays as it is.`, "yellow");
     return [];
   }
-  if (remove) return there ? [{ remove: path }] : [];
-  return there === text ? [] : [{ write: path, text }];
+  if (remove) return installed ? [{ remove: path }] : [];
+  return installed === text ? [] : [{ write: path, text }];
 }
 
-function take(step: Step): void {
+function applyStep(step: Step): void {
   if ("write" in step) {
     mkdirSync(dirname(step.write), { recursive: true });
     writeFileSync(step.write, step.text);

@@ -8,7 +8,7 @@ import { type Colour, EXIT, type JsonFlag, paint, print, printJson, warn } from 
 
 const CHECK_COLOURS: Record<Check["status"], Colour> = { ok: "green", warning: "yellow", error: "red" };
 
-export function addSetupCommands(program: Command): void {
+export function addDiagnosticCommands(program: Command): void {
   program
     .command("agents")
     .description("list the agents, with their sources, models and tools")
