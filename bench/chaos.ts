@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Deputy, EndedRun, RunEvent } from "../src/client/index.ts";
 import type { ModelReply, ModelRequest } from "../src/demo/scripted-model.ts";
-import { createFixture, loadLibrary } from "./fixture.ts";
+import { createFixture } from "./fixture.ts";
 
 const STEPS = 3;
 const FAULTS = { "429": 0.08, "500": 0.04, dropped: 0.03, stalled: 0.005 };
@@ -59,7 +59,7 @@ export async function chaos({ runs, seed, kills }: ChaosOptions): Promise<ChaosR
   }
 
   const fixture = await createFixture(script, { retry: { baseDelayMs: 20 }, budget: { maxSilenceMs: 5000 } });
-  const deputy = (await loadLibrary()).connect({ cwd: fixture.project, env: fixture.env });
+  const { deputy } = fixture;
   try {
     const ended = await Promise.all(
       Array.from(

@@ -34,7 +34,7 @@ const fixture = await createFixture(script);
 const server = await startQueueServer(join(fixture.home, "server"));
 const redis = new Redis(server.url);
 const { connect } = await loadLibrary();
-const deputy = connect({ cwd: fixture.project, env: fixture.env });
+const { deputy } = fixture;
 const nodes: { name: string; command: ChildProcess; client: typeof deputy }[] = [];
 
 async function addNode(): Promise<void> {

@@ -4,6 +4,7 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { delimiter, dirname, join } from "node:path";
 import { text } from "node:stream/consumers";
+import type { Deputy } from "../src/client/index.ts";
 import { type ModelRequest, type Script, startScriptedModel } from "../src/demo/scripted-model.ts";
 import { watchMemory } from "./memory.ts";
 
@@ -53,6 +54,7 @@ export interface Fixture {
   agentDir: string;
   project: string;
   env: Record<string, string>;
+  deputy: Deputy;
   /** Runs a program to its end, and throws if it fails. */
   execute(command: string, args: string[]): Promise<string>;
   /** `work` gives the output of all its workers. */
@@ -99,6 +101,7 @@ export async function createFixture(
     agentDir,
     project,
     env,
+    deputy: (await loadLibrary()).connect({ cwd: project, env }),
     execute,
     stopService,
     async measure(work) {

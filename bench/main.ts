@@ -5,17 +5,7 @@ import { join } from "node:path";
 import pMap from "p-map";
 import { chartOf } from "./chart.ts";
 import { type Contender, DEPUTY_IN_PI, installPeers, PI_SUBAGENTS, TINTINWEB } from "./contenders.ts";
-import {
-  createFixture,
-  DEPUTY,
-  loadLibrary,
-  type Measurement,
-  PI,
-  ROOT,
-  repeat,
-  summarize,
-  threeTurns,
-} from "./fixture.ts";
+import { createFixture, DEPUTY, type Measurement, PI, ROOT, repeat, summarize, threeTurns } from "./fixture.ts";
 import { addedToStart, type Race, raceInPi } from "./parent.ts";
 import { limitedProvider, SLOTS } from "./provider.ts";
 
@@ -123,7 +113,7 @@ const PARTS: Record<string, () => Promise<void>> = {
 
   async stored() {
     const fixture = await createFixture(() => "ok");
-    const deputy = (await loadLibrary()).connect({ cwd: fixture.project, env: fixture.env });
+    const { deputy } = fixture;
     const statusAfter = async (more: number): Promise<number> => {
       await pMap(Array.from({ length: more }), () => deputy.run({ task: TASK, tools: [] }), { concurrency: 64 });
       return (await repeat(21, () => fixture.measure(() => fixture.execute(DEPUTY, ["status"])))).ms;

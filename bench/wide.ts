@@ -7,10 +7,10 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import pMap from "p-map";
-import type { Deputy, Run } from "../src/client/index.ts";
+import type { Run } from "../src/client/index.ts";
 import type { ModelReply, ModelRequest } from "../src/demo/scripted-model.ts";
 import { launchBrowser } from "./browser.ts";
-import { createFixture, DEPUTY, type Fixture, fillRepository, loadLibrary, median, PI, ROOT } from "./fixture.ts";
+import { createFixture, DEPUTY, type Fixture, fillRepository, median, PI, ROOT } from "./fixture.ts";
 import { megabytesOf } from "./memory.ts";
 
 /** The first line of a task says what the scripted model does. */
@@ -30,7 +30,6 @@ function script({ said, turn, response, model }: ModelRequest): ModelReply | und
 }
 
 interface Bench extends Fixture {
-  deputy: Deputy;
   /** Times `work` and prints a row. Throws unless the runs that it returns are done. */
   time(what: string, work: () => Promise<unknown>): Promise<void>;
 }
@@ -46,7 +45,6 @@ function check(result: unknown): void {
 
 async function withFixture(part: (bench: Bench) => Promise<void>, packages: string[] = []): Promise<void> {
   const fixture = await createFixture(script, {}, packages);
-  const deputy = (await loadLibrary()).connect({ cwd: fixture.project, env: fixture.env });
   const time: Bench["time"] = async (what, work) => {
     const { ms, megabytes } = await fixture.measure(async () => {
       check(await work());
@@ -55,8 +53,8 @@ async function withFixture(part: (bench: Bench) => Promise<void>, packages: stri
     print(what, ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`, `${Math.round(megabytes)} MB`);
   };
   try {
-    await deputy.run({ agent: "explorer", task: "shell true" });
-    await part({ ...fixture, deputy, time });
+    await fixture.deputy.run({ agent: "explorer", task: "shell true" });
+    await part({ ...fixture, time });
   } finally {
     await fixture.close();
   }

@@ -2,7 +2,7 @@
 import { appendFileSync } from "node:fs";
 import { join } from "node:path";
 import type { ModelReply, ModelRequest } from "../src/demo/scripted-model.ts";
-import { createFixture, fillRepository, loadLibrary, median, ROOT } from "./fixture.ts";
+import { createFixture, fillRepository, median, ROOT } from "./fixture.ts";
 
 const SIZES = [1000, 10_000, 50_000];
 const ROUNDS = 7;
@@ -25,7 +25,7 @@ async function measure(size: number): Promise<{ speed: number; disk: number }> {
   const sh = (command: string): Promise<string> => fixture.execute("sh", ["-ec", command]);
   const megabytesIn = async (folder: string): Promise<number> =>
     Number.parseInt(await sh(`du -sk '${folder}'`), 10) / 1024;
-  const deputy = (await loadLibrary()).connect({ cwd: fixture.project, env: fixture.env });
+  const { deputy } = fixture;
   await sh("echo node_modules > .gitignore");
   const files = fillRepository(fixture, size, FILE_BYTES);
   await sh(`cp -a '${ROOT}/node_modules' .`);

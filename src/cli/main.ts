@@ -17,6 +17,7 @@ import { addRunCommands } from "./commands/run.ts";
 import { addUiCommand } from "./commands/ui.ts";
 import { addExamples } from "./examples.ts";
 import { showNotice } from "./notice.ts";
+import { addJsonOptions } from "./options.ts";
 import { EXIT, note } from "./output.ts";
 
 const HELP_FOOTER = `
@@ -48,6 +49,7 @@ async function main(args: string[]): Promise<void> {
     addDemoCommand,
   ])
     add(program);
+  addJsonOptions(program);
   addExamples(program);
 
   const isBare = args.every((arg) => arg === "--all" || arg === "--json");

@@ -8,7 +8,6 @@ import {
   type BudgetFlags,
   backgroundOption,
   envOption,
-  jsonOption,
   modelOption,
   repeated,
   thinkingOption,
@@ -57,8 +56,7 @@ export function withRunOptions(command: Command): Command {
     .option("--own-process", "do not share a host with other runs")
     .option("--dry-run", "show what would run, and start no run")
     .addOption(backgroundOption())
-    .addOption(timeoutOption())
-    .addOption(jsonOption());
+    .addOption(timeoutOption());
   return withBudgetOptions(withOwn);
 }
 

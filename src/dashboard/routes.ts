@@ -37,9 +37,7 @@ interface Query {
 
 type Routes = Record<string, (query: Query) => Promise<unknown>>;
 
-/**
- * Polling goes through `passive`, which never starts the service, so an open page cannot undo `deputy service stop`.
- */
+/** Polling uses `passive`, which never starts the service, so an open page cannot undo `deputy service stop`. */
 export function routesOf(deputy: Deputy, passive: Deputy): Routes {
   const builders = new Map<string, TimelineBuilder>();
 

@@ -1,7 +1,6 @@
 import { parseHTML } from "linkedom";
 import { type Dispatcher, fetch, type RequestInit } from "undici";
-import type { SearchProvider, SearchSettings } from "../core/protocol/web.ts";
-import { SEARCH_PROVIDERS } from "../core/protocol/web.ts";
+import { SEARCH_PROVIDERS, type SearchProvider, type SearchSettings } from "../core/protocol/web.ts";
 import { oneLine } from "../core/text/text.ts";
 import type { Variables } from "../core/variables.ts";
 import { bodyOf, reasonOf, USER_AGENT } from "./download.ts";

@@ -6,7 +6,7 @@ import { formatCost } from "../../core/text/describe-run.ts";
 import { describePresets, POOL_HEADER, poolRow } from "../../core/text/describe-setup.ts";
 import { formatDuration } from "../../core/text/duration.ts";
 import { oneLine, plural } from "../../core/text/text.ts";
-import { jsonOption, parseAmount, timeoutOption } from "../options.ts";
+import { parseAmount, timeoutOption } from "../options.ts";
 import { EXIT, type JsonFlag, note, print, printJson, printTable } from "../output.ts";
 import type { WaitFlags } from "../results.ts";
 
@@ -14,7 +14,6 @@ export function addCapacityCommands(program: Command): void {
   const pools = program
     .command("pools")
     .description("show each pool's use, limit, queue, cooldown and spend, or change one")
-    .addOption(jsonOption())
     .action(async (flags: JsonFlag) => printPools(await connect().pools(), flags));
   pools
     .command("set")
@@ -23,7 +22,6 @@ export function addCapacityCommands(program: Command): void {
     .option("--runs <n>", "runs at once", parseAmount)
     .option("--requests <n>", "model requests at once", parseAmount)
     .option("--daily-cost <usd>", "spend in a UTC day", parseAmount)
-    .addOption(jsonOption())
     .action(async (name: string, { json, ...limits }: JsonFlag & PoolRule) =>
       printPools(await connect().changePool(name, limits), { json }),
     );
@@ -31,13 +29,11 @@ export function addCapacityCommands(program: Command): void {
     .command("clear")
     .description("end the cooldowns of a pool's models")
     .argument("[pool]", "", "all")
-    .addOption(jsonOption())
     .action(async (name: string, flags: JsonFlag) => printPools(await connect().changePool(name, "clear"), flags));
   pools
     .command("reset")
     .description("also drop the limits that were set or learned")
     .argument("<pool>")
-    .addOption(jsonOption())
     .action(async (name: string, flags: JsonFlag) => printPools(await connect().changePool(name, "reset"), flags));
 
   program
@@ -45,7 +41,6 @@ export function addCapacityCommands(program: Command): void {
     .description("show or choose which alias@preset variants this project uses")
     .argument("[name]")
     .option("--clear", "go back to the plain aliases")
-    .addOption(jsonOption())
     .action(async (name: string | undefined, { clear, json }: JsonFlag & { clear?: boolean }) => {
       const result = await connect().preset(clear ? null : name);
       if (json) return printJson(result);
@@ -55,7 +50,6 @@ export function addCapacityCommands(program: Command): void {
   program
     .command("stats")
     .description("sum up the ended runs of each agent and model")
-    .addOption(jsonOption())
     .action(async ({ json }: JsonFlag) => {
       const stats = await connect().stats();
       if (json) return printJson(stats);
@@ -70,7 +64,6 @@ export function addCapacityCommands(program: Command): void {
     .command("watch")
     .description("block until a run takes longer than nine in ten of its kind, and name it")
     .addOption(timeoutOption())
-    .addOption(jsonOption())
     .action(async ({ timeout, json }: WaitFlags) => {
       const overdue = await connect().watch({ timeoutMs: timeout });
       if (json) printJson(overdue);

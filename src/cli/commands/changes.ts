@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { type CleanSettings, connect, type Landing, type ReserveSettings } from "../../client/index.ts";
 import { parseDuration } from "../../core/text/duration.ts";
 import { oneLine, stripControls } from "../../core/text/text.ts";
-import { envOption, jsonOption } from "../options.ts";
+import { envOption } from "../options.ts";
 import { EXIT, fields, type JsonFlag, note, print, printJson } from "../output.ts";
 
 export function addChangeCommands(program: Command): void {
@@ -10,7 +10,6 @@ export function addChangeCommands(program: Command): void {
     .command("diff")
     .description("print what an ended run changed, as a patch")
     .argument("<run>")
-    .addOption(jsonOption())
     .action(async (reference: string, { json }: JsonFlag) => {
       const patch = await connect().diff(reference);
       if (json) printJson({ diff: patch.toString() });
@@ -21,7 +20,6 @@ export function addChangeCommands(program: Command): void {
     .command("apply")
     .description("merge the changes of a worktree run or a rewrite into your working tree, all or none")
     .argument("<run>")
-    .addOption(jsonOption())
     .action(async (reference: string, flags: JsonFlag) => {
       const deputy = connect();
       const landing = await deputy.apply(reference);
@@ -35,7 +33,6 @@ export function addChangeCommands(program: Command): void {
     .command("undo")
     .description("take a run's changes back out of your working tree, all or none")
     .argument("<run>")
-    .addOption(jsonOption())
     .action(async (reference: string, flags: JsonFlag) => printLanding(await connect().undo(reference), "undo", flags));
 
   program
@@ -47,7 +44,6 @@ export function addChangeCommands(program: Command): void {
     .addOption(envOption())
     .option("--note <path>", "a file outside the worktree that the worker may write ($DEPUTY_NOTE)")
     .option("--log <path>", "another, for its log ($DEPUTY_LOG)")
-    .addOption(jsonOption())
     .action(async (name: string, { json, ...settings }: JsonFlag & ReserveSettings) => {
       const { variables, ...reservation } = await connect().reserve(name, settings);
       if (json) printJson({ ...reservation, variables });
@@ -61,7 +57,6 @@ export function addChangeCommands(program: Command): void {
     .option("--older-than <duration>", "the age at which a run is old (default: 30d)", parseDuration)
     .option("--discard", "also delete the named run's work")
     .option("--dry-run", "say what would be removed and left, and change nothing")
-    .addOption(jsonOption())
     .action(clean);
 }
 

@@ -6,7 +6,7 @@ import { connect } from "../../client/index.ts";
 import { isUsageError, messageOf } from "../../core/errors.ts";
 import type { NodeOrder } from "../../core/protocol/cluster.ts";
 import { listOf } from "../../core/text/text.ts";
-import { jsonOption, parseAmount, repeated } from "../options.ts";
+import { parseAmount, repeated } from "../options.ts";
 import { type JsonFlag, note, printJson, printTable } from "../output.ts";
 
 const HEARTBEAT_MS = 500;
@@ -26,7 +26,6 @@ export function addClusterCommands(program: Command): void {
   program
     .command("nodes")
     .description("list the machines of the cluster")
-    .addOption(jsonOption())
     .action(async ({ json }: JsonFlag) => {
       const nodes = await connect().nodes();
       if (json) return printJson(nodes);

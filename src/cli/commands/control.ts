@@ -2,7 +2,6 @@ import type { Command } from "commander";
 import { connect, type SteerReceipt } from "../../client/index.ts";
 import { labelOf } from "../../core/run/run.ts";
 import { stripControls } from "../../core/text/text.ts";
-import { jsonOption } from "../options.ts";
 import { type JsonFlag, oneOrAll, print, printJson } from "../output.ts";
 
 export function addControlCommands(program: Command): void {
@@ -12,7 +11,6 @@ export function addControlCommands(program: Command): void {
     .argument("<run>")
     .argument("<text...>")
     .option("--now", "also end the command that it is running")
-    .addOption(jsonOption())
     .action(async (reference: string, words: string[], { now, json }: JsonFlag & { now?: boolean }) => {
       const receipt = await connect().steer(reference, words.join(" "), { now });
       if (json) printJson(receipt);
@@ -23,7 +21,6 @@ export function addControlCommands(program: Command): void {
     .command("wrap")
     .description("have a worker finish its current tool, then answer")
     .argument("<run>")
-    .addOption(jsonOption())
     .action(async (reference: string, { json }: JsonFlag) => {
       const run = await connect().wrap(reference);
       if (json) printJson(run);
@@ -35,7 +32,6 @@ export function addControlCommands(program: Command): void {
     .command("cancel")
     .description("stop runs now; their text and sessions are kept")
     .argument("<run...>")
-    .addOption(jsonOption())
     .action(async (references: string[], { json }: JsonFlag) => {
       const runs = await connect().cancel(references);
       if (json) return printJson(oneOrAll(references, runs));

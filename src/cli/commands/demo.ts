@@ -3,7 +3,7 @@ import type { Run } from "../../client/index.ts";
 import { createDemoProject } from "../../demo/demo-project.ts";
 import { DEMO_STEPS } from "../../demo/steps.ts";
 import { describeEvent, runTable } from "../describe.ts";
-import { jsonOption, modelOption } from "../options.ts";
+import { modelOption } from "../options.ts";
 import { type JsonFlag, note, print } from "../output.ts";
 import { interruptSignal, reportResults, waitOrCancel } from "../results.ts";
 
@@ -12,7 +12,6 @@ export function addDemoCommand(program: Command): void {
     .command("demo")
     .description("watch several workers mend a scratch repository; needs no API key")
     .addOption(modelOption())
-    .addOption(jsonOption())
     .action(demo);
 }
 

@@ -3,7 +3,6 @@ import { type AgentListing, type Check, connect } from "../../client/index.ts";
 import { messageOf } from "../../core/errors.ts";
 import { table } from "../../core/text/table.ts";
 import { oneLine, plural } from "../../core/text/text.ts";
-import { jsonOption } from "../options.ts";
 import { type Colour, EXIT, type JsonFlag, paint, print, printJson, warn } from "../output.ts";
 
 const CHECK_COLOURS: Record<Check["status"], Colour> = { ok: "green", warning: "yellow", error: "red" };
@@ -12,7 +11,6 @@ export function addDiagnosticCommands(program: Command): void {
   program
     .command("agents")
     .description("list the agents, with their sources, models and tools")
-    .addOption(jsonOption())
     .action(async ({ json }: JsonFlag) => {
       const { agents, warnings } = await connect().agents();
       if (json) printJson(agents);
@@ -23,7 +21,6 @@ export function addDiagnosticCommands(program: Command): void {
   program
     .command("doctor")
     .description("check Node, Pi, logins, agents, config and the service")
-    .addOption(jsonOption())
     .action(async ({ json }: JsonFlag) => {
       const checks = await diagnose();
       if (json) printJson(checks);
@@ -35,7 +32,6 @@ export function addDiagnosticCommands(program: Command): void {
   service
     .command("status")
     .description("show the service and its hosts, without starting it")
-    .addOption(jsonOption())
     .action(async ({ json }: JsonFlag) => {
       const status = await connect().serviceStatus();
       if (json) return printJson(status);
@@ -46,7 +42,6 @@ export function addDiagnosticCommands(program: Command): void {
   service
     .command("stop")
     .description("stop the service; runs pause, and go on when it next starts")
-    .addOption(jsonOption())
     .action(async ({ json }: JsonFlag) => {
       const result = await connect().stopService();
       const paused =

@@ -1,7 +1,6 @@
 import type { Command } from "commander";
 import { connect } from "../../client/index.ts";
 import { describeEvent, runDetails, runTable } from "../describe.ts";
-import { jsonOption } from "../options.ts";
 import { type JsonFlag, note, oneOrAll, paint, print, printJson, printText } from "../output.ts";
 
 export function addInspectCommands(program: Command): void {
@@ -10,7 +9,6 @@ export function addInspectCommands(program: Command): void {
     .description("list the live runs and the 20 that ended last")
     .argument("[run...]", "only these")
     .option("--all", "list every run")
-    .addOption(jsonOption())
     .action(async (references: string[], { all, json }: JsonFlag & { all?: boolean }) => {
       const runs = await (references.length > 0 ? connect().get(references) : connect().list({ all }));
       if (json) printJson(oneOrAll(references, runs));
@@ -22,7 +20,6 @@ export function addInspectCommands(program: Command): void {
     .command("show")
     .description("show one run and its text")
     .argument("<run>")
-    .addOption(jsonOption())
     .action(async (reference: string, { json }: JsonFlag) => {
       const deputy = connect();
       const run = await deputy.wait(reference, { timeoutMs: 0 });

@@ -7,7 +7,6 @@ import { DeputyError } from "../../core/errors.ts";
 import { oneLine } from "../../core/text/text.ts";
 import { expandHome, packageRoot } from "../../system/locations.ts";
 import { type Launch, type McpClient, mcpClientsOf, type Step } from "../mcp-clients.ts";
-import { jsonOption } from "../options.ts";
 import { type JsonFlag, note, print, printJson } from "../output.ts";
 
 /** Marks the skill file that Deputy installed. A file without it is the user's own. */
@@ -26,7 +25,6 @@ export function addMcpCommands(program: Command): void {
     .addArgument(new Argument("<client>").choices(["claude", "codex", "opencode"]))
     .option("--remove", "take them out again")
     .option("--dry-run", "show the steps, and take none")
-    .addOption(jsonOption())
     .action(setUp);
 }
 

@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { benchRows } from "../../client/bench.ts";
 import { connect, type ModelListing } from "../../client/index.ts";
 import { parseDuration } from "../../core/text/duration.ts";
-import { jsonOption, parseAmount, repeated } from "../options.ts";
+import { parseAmount, repeated } from "../options.ts";
 import { EXIT, type JsonFlag, note, printJson, printTable } from "../output.ts";
 import { interruptSignal } from "../results.ts";
 
@@ -16,7 +16,6 @@ export function addModelCommands(program: Command): void {
   program
     .command("models")
     .description("list the models that Pi has a login for, with context, price, vision and verdict")
-    .addOption(jsonOption())
     .action(async ({ json }: JsonFlag) => {
       const models = await connect().models();
       if (json) printJson(models);
@@ -31,7 +30,6 @@ export function addModelCommands(program: Command): void {
     .option("--models <a,b>", "these models or aliases instead; repeatable", repeated)
     .option("--concurrency <n>", "models at once (default: 4)", parseAmount)
     .option("--timeout <duration>", "for each task (default: 2m)", parseDuration)
-    .addOption(jsonOption())
     .action(async (prompt: string | undefined, { json, models, concurrency, timeout }: BenchFlags) => {
       const results = await connect().bench({
         prompt,

@@ -9,7 +9,6 @@ import { withLiveTable } from "../live-table.ts";
 import {
   backgroundOption,
   envOption,
-  jsonOption,
   modelOption,
   thinkingOption,
   timeoutOption,
@@ -34,7 +33,6 @@ export function addRunCommands(program: Command): void {
     .addOption(envOption())
     .addOption(backgroundOption())
     .addOption(timeoutOption())
-    .addOption(jsonOption())
     .action(async (reference: string, words: string[], flags: StartFlags & ResumeSettings) => {
       if (words.some((word) => /^@\S+$/.test(word))) {
         throw new DeputyError("A follow-up takes no @file. Name the file in it, and the worker reads it.");
@@ -51,7 +49,6 @@ export function addRunCommands(program: Command): void {
     .argument("[run...]")
     .option("--all", "every live run, and this project's results that nobody has collected")
     .addOption(timeoutOption())
-    .addOption(jsonOption())
     .action(wait);
 }
 

@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import type { Command } from "commander";
-import { jsonOption, parseAmount } from "../options.ts";
+import { parseAmount } from "../options.ts";
 import { type JsonFlag, note, print, printJson } from "../output.ts";
 
 export function addUiCommand(program: Command): void {
@@ -9,7 +9,6 @@ export function addUiCommand(program: Command): void {
     .description("serve a live dashboard on 127.0.0.1, and open it")
     .option("--no-open", "only print its address")
     .option("--port <n>", "default: any that is free", parseAmount)
-    .addOption(jsonOption())
     .action(async ({ open, port = 0, json }: JsonFlag & { open: boolean; port?: number }) => {
       // A bundle of its own, so that other commands do not load it.
       const { url, oneTimeUrl } = await require("./dashboard.cjs").serveDashboard(port);

@@ -85,9 +85,7 @@ const resembles = (key: string, setting: Setting): boolean =>
 const isKey = (key: string): boolean =>
   SETTING_OF.has(normalizeKey(key)) || resembles(key, "tools") || resembles(key, "denied");
 
-/**
- * Returns undefined for a Markdown file that is not an agent. Where the dialects disagree, the stricter reading wins.
- */
+/** Undefined for a Markdown file that is not an agent. Where the dialects disagree, the stricter reading wins. */
 export function parseAgentFile(text: string, path: string): AgentFile | undefined {
   const frontmatter = parseFrontmatter(text, isKey);
   if (!frontmatter) return undefined;
@@ -190,9 +188,7 @@ function groupBySetting({ entries }: Frontmatter): { values: Map<Setting, unknow
   return { values, unknownKeys };
 }
 
-/**
- * An agent without `tools` gets every tool, so a misspelt or misplaced `tools` line must not pass for a missing one.
- */
+/** An agent without `tools` gets every tool, so a misspelt or misplaced line must not pass for a missing one. */
 function misplacedToolsWarning(header: string, unknownKeys: string[]): string | undefined {
   const misspelt = unknownKeys.find((key) => resembles(key, "tools"));
   const suspect = misspelt ?? /^[ \t"'-]*(?:allowed[-_]?)?tools?["']?[ \t]*[:=].*/im.exec(header)?.[0].trim();

@@ -44,10 +44,7 @@ function readYaml(text: string): unknown {
   }
 }
 
-/**
- * Real agent files hold invalid YAML, such as `description: Use when: x`. Parsing each key alone keeps one bad value
- * from spoiling the others.
- */
+/** Real files hold invalid YAML such as `description: Use when: x`. One bad value must not spoil the other keys. */
 function parseKeyByKey(header: string, isKey: (key: string) => boolean): Frontmatter["entries"] {
   const blocks: { key: string; lines: string[] }[] = [];
   for (const line of header.split("\n")) {

@@ -23,6 +23,8 @@ export const COLOURS = {
   red: "#e5534b",
 };
 
+export const solid = (colour: string): object => ({ borderColor: colour, backgroundColor: colour });
+
 interface PlotProps {
   label: string;
   config: ChartConfiguration<"line" | "bar", unknown[]>;

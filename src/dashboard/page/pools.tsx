@@ -4,7 +4,7 @@ import type { PoolSample } from "../../core/protocol/fleet.ts";
 import type { PoolStatus } from "../../core/protocol/setup.ts";
 import { formatDuration } from "../../core/text/duration.ts";
 import type { PoolsAndTrends } from "../routes.ts";
-import { COLOURS, Plot } from "./chart.tsx";
+import { COLOURS, Plot, solid } from "./chart.tsx";
 import { callApi, usePolling } from "./data.ts";
 import { Empty } from "./parts.tsx";
 import { Meter, Spend } from "./spend.tsx";
@@ -37,21 +37,17 @@ export function Pools(): VNode | null {
       <section class="panel card">
         <h2>Limits</h2>
         {data.pools.map(({ name, runs, runLimit, requests, requestLimit }) => [
-          runLimit !== undefined && (
-            <Meter label={name} used={runs} limit={runLimit} caption={`${runs} of ${runLimit} runs`} />
-          ),
-          requestLimit !== undefined && (
-            <Meter
-              label={name}
-              used={requests}
-              limit={requestLimit}
-              caption={`${requests} of ${requestLimit} requests`}
-            />
-          ),
+          limitMeter(name, runs, runLimit, "runs"),
+          limitMeter(name, requests, requestLimit, "requests"),
         ])}
       </section>
     </div>
   );
+}
+
+function limitMeter(pool: string, used: number, limit: number | undefined, unit: string): VNode | null {
+  if (limit === undefined) return null;
+  return <Meter label={pool} used={used} limit={limit} caption={`${used} of ${limit} ${unit}`} />;
 }
 
 function ModelRequests({ model, samples, pool }: { model: string; samples: PoolSample[]; pool?: PoolStatus }): VNode {
@@ -68,6 +64,12 @@ function ModelRequests({ model, samples, pool }: { model: string; samples: PoolS
     .map(({ at, refusals: total }, index) => ({ x: at + 500, y: total - (samples[index - 1]?.refusals ?? 0) }))
     .filter(({ y }) => y > 0);
   const line = { stepped: true, pointRadius: 0, borderWidth: 2 };
+  const area = { fill: true, borderColor: COLOURS.blue, backgroundColor: `${COLOURS.blue}30` };
+  const datasets = [
+    { label: "Refusals", data: refusals, ...solid(COLOURS.red), showLine: false, pointRadius: 3 },
+    { label: "Learned limit", data: limit, ...line, ...solid(COLOURS.amber), borderDash: [5, 4] },
+    { label: "Requests in flight", data: [...requests, { x: now, y: last?.requests }], ...line, ...area },
+  ];
   const clock = (time: unknown): string => new Date(Number(time)).toLocaleTimeString();
   const facts = [
     `${pool?.requests ?? 0} in flight`,
@@ -90,34 +92,7 @@ function ModelRequests({ model, samples, pool }: { model: string; samples: PoolS
         label={`Requests to ${model} over time`}
         config={{
           type: "line",
-          data: {
-            datasets: [
-              {
-                label: "Refusals",
-                data: refusals,
-                showLine: false,
-                pointRadius: 3,
-                backgroundColor: COLOURS.red,
-                borderColor: COLOURS.red,
-              },
-              {
-                ...line,
-                label: "Learned limit",
-                data: limit,
-                borderColor: COLOURS.amber,
-                backgroundColor: COLOURS.amber,
-                borderDash: [5, 4],
-              },
-              {
-                ...line,
-                label: "Requests in flight",
-                data: [...requests, { x: now, y: last?.requests }],
-                fill: true,
-                borderColor: COLOURS.blue,
-                backgroundColor: `${COLOURS.blue}30`,
-              },
-            ],
-          },
+          data: { datasets },
           options: {
             interaction: { mode: "nearest", intersect: false },
             plugins: { tooltip: { callbacks: { title: ([point]) => clock(point?.parsed.x) } } },

@@ -4,7 +4,7 @@ import { type Spending, TREND_DAYS } from "../../core/protocol/fleet.ts";
 import type { PoolStatus } from "../../core/protocol/setup.ts";
 import { EVERY_RUN } from "../../core/run/plan.ts";
 import { formatCost } from "../../core/text/describe-run.ts";
-import { COLOURS, Plot } from "./chart.tsx";
+import { COLOURS, Plot, solid } from "./chart.tsx";
 
 const { red, ...OTHERS } = COLOURS;
 const SERIES = Object.values(OTHERS);
@@ -42,8 +42,7 @@ export function Spend({ spending, pools }: { spending: Spending[]; pools: PoolSt
     label: "Daily budget",
     data: days.map(() => overall),
     stack: "budget",
-    borderColor: red,
-    backgroundColor: red,
+    ...solid(red),
     borderDash: [5, 4],
     borderWidth: 2,
     pointRadius: 0,

@@ -55,9 +55,7 @@ export class OwnerModels {
     return undefined;
   }
 
-  /**
-   * Moves to the next model once Pi's own retries have failed. Only the failed reply is dropped, so no tool runs twice.
-   */
+  /** Moves to the next model after Pi's own retries. Only the failed reply is dropped, so no tool runs twice. */
   async #fallBack(event: AgentBeforeSettleEvent, ctx: ExtensionContext): Promise<BoundaryResult | undefined> {
     const { chain, retrigger } = this.#setup;
     const entry = ctx.sessionManager.getBranch().findLast(({ type }) => type === "message");
@@ -79,7 +77,7 @@ export class OwnerModels {
 
   /** Summarises with the first compaction model that works. If none does, Pi uses the owner's model. */
   async #compact(
-    { preparation, customInstructions, signal }: SessionBeforeCompactEvent,
+    { preparation, customInstructions: focus, signal }: SessionBeforeCompactEvent,
     ctx: ExtensionContext,
   ): Promise<{ compaction: CompactionResult } | undefined> {
     const stream = ctx.modelRegistry.streamSimple.bind(ctx.modelRegistry);
@@ -87,18 +85,9 @@ export class OwnerModels {
       const model = modelOf(ctx, choice);
       if (!model || signal.aborted) continue;
       try {
-        return {
-          compaction: await compact(
-            preparation,
-            model,
-            undefined,
-            undefined,
-            customInstructions,
-            signal,
-            choice.thinking,
-            stream,
-          ),
-        };
+        const { thinking } = choice;
+        const compaction = await compact(preparation, model, undefined, undefined, focus, signal, thinking, stream);
+        return { compaction };
       } catch (error) {
         if (!signal.aborted) this.#warn(`${choice.model} could not summarise: ${messageOf(error)}`);
       }

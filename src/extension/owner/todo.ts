@@ -83,10 +83,7 @@ export function registerTodo(pi: ExtensionAPI, parent: ParentSession): void {
     return plan;
   };
 
-  /**
-   * A copy of the plan, if the model's context has no current one. It is only appended, so the prompt cache stays
-   * valid.
-   */
+  /** A copy of the plan, if the model's context has no current one. Appending it keeps the prompt cache valid. */
   const reminder = async (
     ctx: ExtensionContext,
   ): Promise<{ customType: string; content: string; display: false } | undefined> => {
