@@ -13,6 +13,7 @@ export const receipt = (items) => \`Total: \${(total(items) / 100).toFixed(2)}\`
 `,
   "cart.test.mjs": `import assert from "node:assert/strict";
 import test from "node:test";
+import { total } from "./cart.mjs";
 
 test("takes off a discount", () => assert.equal(total([{ cents: 1000, quantity: 1 }], 10), 900));
 test("counts the quantity", () => assert.equal(total([{ cents: 250, quantity: 3 }]), 750));
