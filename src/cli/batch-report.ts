@@ -6,7 +6,7 @@ import {
   detailOf,
   formatCost,
   type ListedStatus,
-  standingOf,
+  statusOf,
 } from "../core/text/describe-run.ts";
 import { formatDuration } from "../core/text/duration.ts";
 import { table } from "../core/text/table.ts";
@@ -55,9 +55,9 @@ export async function followBatch(
   const collect = async (id: string, index: number): Promise<void> => {
     const run = await deputy.wait(id, { timeoutMs: startedAt + timeout - Date.now() });
     const file = run.file ?? id;
-    rows.push({ file, status: standingOf(run), id, cost: run.usage.cost, detail: detailOf(run) ?? changesOf(run) });
+    rows.push({ file, status: statusOf(run), id, cost: run.usage.cost, detail: detailOf(run) ?? changesOf(run) });
     cost += run.usage.cost;
-    hasChanges ||= standingOf(run) === "done" && run.unapplied === true;
+    hasChanges ||= statusOf(run) === "done" && run.unapplied === true;
     for (const warning of warnings.size < 20 ? run.warnings : []) warnings.add(warning);
     if (json) fullRuns[index] = run;
     else if (run.state === "ended" && !run.isRewrite && run.text !== "") {

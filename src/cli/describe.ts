@@ -6,15 +6,15 @@ import {
   detailOf,
   evidenceOf,
   formatCost,
-  type Standing,
-  standingOf,
+  type RunStatus,
+  statusOf,
 } from "../core/text/describe-run.ts";
 import { formatDuration } from "../core/text/duration.ts";
 import { table } from "../core/text/table.ts";
 import { oneLine, plural, stripControls } from "../core/text/text.ts";
 import { type Colour, fields, paint } from "./output.ts";
 
-const COLOURS: Record<Standing, Colour> = {
+const COLOURS: Record<RunStatus, Colour> = {
   asking: "yellow",
   queued: "dim",
   running: "cyan",
@@ -26,7 +26,7 @@ const COLOURS: Record<Standing, Colour> = {
 };
 
 export function colourOf(run: Run): Colour {
-  return COLOURS[standingOf(run)];
+  return COLOURS[statusOf(run)];
 }
 
 export function runTable(runs: Run[], stream: NodeJS.WriteStream): string[] {
@@ -37,7 +37,7 @@ export function runTable(runs: Run[], stream: NodeJS.WriteStream): string[] {
   const rows = runs.map((run) => [
     run.id,
     oneLine(run.name ?? "", 24),
-    paint(colourOf(run), standingOf(run), stream),
+    paint(colourOf(run), statusOf(run), stream),
     oneLine(run.agent, 16),
     wide ? oneLine(run.model, 32) : "",
     String(run.turns),

@@ -3,7 +3,11 @@ import { stripControls } from "../core/text/text.ts";
 import { fields, paint, print, printJson, warn } from "./output.ts";
 
 /** A preview needs the service to resolve the model. A service that was started only for this is stopped again. */
-export async function dryRun(deputy: Deputy, getPreview: () => Promise<Preview>, json: boolean | undefined): Promise<void> {
+export async function dryRun(
+  deputy: Deputy,
+  getPreview: () => Promise<Preview>,
+  json: boolean | undefined,
+): Promise<void> {
   const { pid } = await deputy.serviceStatus();
   const preview = await getPreview().finally(async () => {
     if (pid === null) await deputy.stopService({ onlyIfIdle: true });

@@ -1,6 +1,6 @@
 import type { Deputy, Run } from "../client/index.ts";
 import { labelOf } from "../core/run/run.ts";
-import { describeFallbacks, evidenceOf, standingOf, summaryOf } from "../core/text/describe-run.ts";
+import { describeFallbacks, evidenceOf, statusOf, summaryOf } from "../core/text/describe-run.ts";
 import { stripControls } from "../core/text/text.ts";
 import { colourOf } from "./describe.ts";
 import { withLiveTable } from "./live-table.ts";
@@ -17,7 +17,7 @@ export function reportResults(result: Run | Run[], { json }: JsonFlag, alreadyWa
   else warn(runs.flatMap((run) => run.warnings).filter((warning) => !alreadyWarned.includes(warning)));
 
   for (const run of json ? [] : runs) {
-    if (Array.isArray(result)) print(`${run === runs[0] ? "" : "\n"}==> ${labelOf(run)}: ${standingOf(run)} <==`);
+    if (Array.isArray(result)) print(`${run === runs[0] ? "" : "\n"}==> ${labelOf(run)}: ${statusOf(run)} <==`);
     if (run.state === "ended") printText(run.text);
     if (run.state === "ended" && run.textIsPartial) note("The text above is partial.", "yellow");
     for (const { exitCode, tail } of run.verification)
@@ -33,7 +33,7 @@ export function reportResults(result: Run | Run[], { json }: JsonFlag, alreadyWa
 
   const live = runs.filter((run) => run.state !== "ended");
   if (live.length > 0) note(`The work goes on: deputy wait ${live.map(labelOf).join(" ")}`);
-  process.exitCode = exitCodeOf(runs.map(standingOf));
+  process.exitCode = exitCodeOf(runs.map(statusOf));
 }
 
 /** The first Ctrl-C aborts the signal, and a second exits at once. Other signals end this process but not its runs. */

@@ -81,6 +81,9 @@ export class ClusterGate implements RequestGate {
     const { spending, capacity } = this.#options;
     await spending.exchange();
     const left = (pool.dailyCost ?? 0) - capacity.spend.sum(pool);
-    return Math.min(NO_LIMIT, Math.max(1, Math.floor(left / (capacity.health(model).dearestRequest ?? Infinity)) || 1));
+    return Math.min(
+      NO_LIMIT,
+      Math.max(1, Math.floor(left / (capacity.health(model).highestRequestCost ?? Infinity)) || 1),
+    );
   }
 }

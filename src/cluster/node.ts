@@ -192,7 +192,7 @@ export class Node {
       const pools = poolsOn(route, model);
       const own = capacity.poolsIn(undefined).filter((pool) => pool.covers({ model, pool: route.pool }));
       if (capacity.spentBudget([...pools, ...own])) continue;
-      if (capacity.lackOfPlace(own)) return undefined;
+      if (capacity.runLimitReached(own)) return undefined;
       const full = await slots.tryFor(pools);
       if (!full?.spill || !full.byModel) return full ? undefined : choice;
     }

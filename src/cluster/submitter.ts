@@ -209,6 +209,6 @@ async function baseOf(repository: Repository, revision: string | undefined, env:
   if (revision !== undefined) return await commitNamed(repository, revision, env);
   const isSecret = (path: string): boolean => isEnvFile(basename(path));
   const commit = (): ReturnType<typeof commitOfCheckout> =>
-    commitOfCheckout(repository, env, { keepsBack: isSecret, leavesOut: isSecret });
+    commitOfCheckout(repository, env, { keepsAtHead: isSecret, leavesOut: isSecret });
   return (await coalesce(`remote base ${repository.root}`, commit)).commit;
 }

@@ -13,11 +13,11 @@ import type { AgentFile } from "./formats/agent-file.ts";
 import { chooseTools, parseTools, splitNames } from "./formats/tool-list.ts";
 import { guardSettingsOf } from "./guard-settings.ts";
 import { type WantedModels, wantedModels } from "./models.ts";
-import type { RoleConfig } from "./schema.ts";
+import type { AgentConfig } from "./schema.ts";
 import { readScope } from "./scope.ts";
 import { accessOf, DELEGATING_TOOLS, toolsBeyond } from "./tools.ts";
 
-export interface Draft {
+export interface PlanDraft {
   plan: Omit<Plan, "chain">;
   models: WantedModels;
   escalation: WantedModels | undefined;
@@ -29,7 +29,7 @@ export interface Draft {
 }
 
 /** The call wins over the config, and the config over the agent's file. */
-export function draftPlan(paths: ConfigPaths, call: RunSettings & { readOnly?: boolean }, preset?: string): Draft {
+export function draftPlan(paths: ConfigPaths, call: RunSettings & { readOnly?: boolean }, preset?: string): PlanDraft {
   const loaded = loadConfig(paths);
   const agentSet = loadAgents(paths);
   const agent = requireAgent(agentSet, call.agent ?? "general");
@@ -121,7 +121,7 @@ function userCostCap({ layers }: LoadedConfig, agents: Agent[], name: string): n
 }
 
 /** Merges the config's entries for an agent, under its name or any alias. Within a file, the real name wins. */
-function agentConfigOf(layers: LoadedConfig["layers"], agents: Agent[], name: string): RoleConfig {
+function agentConfigOf(layers: LoadedConfig["layers"], agents: Agent[], name: string): AgentConfig {
   const entries = layers.flatMap((layer) => {
     const matching = Object.entries(layer.values.agents ?? {}).filter(
       ([key]) => lookUpAgent(agents, key)?.name === name,
@@ -131,7 +131,7 @@ function agentConfigOf(layers: LoadedConfig["layers"], agents: Agent[], name: st
   return Object.assign({}, ...entries.map(([, agentConfig]) => agentConfig));
 }
 
-function configuredTools(file: AgentFile, agentConfig: RoleConfig): { tools: string[]; refused: string[] } {
+function configuredTools(file: AgentFile, agentConfig: AgentConfig): { tools: string[]; refused: string[] } {
   if (agentConfig.tools === undefined) return { tools: file.tools, refused: [] };
   return parseTools(splitNames(agentConfig.tools), selectsAny(file.extensions));
 }

@@ -133,8 +133,8 @@ export const configSchema = section({
 
 /** A config file as written, which may use picopi's spellings. */
 export type RawConfigFile = z.infer<typeof configSchema>;
-export type RoleConfig = Omit<z.infer<typeof agentConfig>, "timeout">;
-export type ConfigFile = Omit<RawConfigFile, "hardTimeoutMs" | "agents"> & { agents?: Record<string, RoleConfig> };
+export type AgentConfig = Omit<z.infer<typeof agentConfig>, "timeout">;
+export type ConfigFile = Omit<RawConfigFile, "hardTimeoutMs" | "agents"> & { agents?: Record<string, AgentConfig> };
 
 export function configJsonSchema(): object {
   return z.toJSONSchema(configSchema, {

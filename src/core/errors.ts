@@ -34,3 +34,7 @@ export const sqliteCodeOf = (error: unknown): number =>
 export function isDiskFull(error: unknown): boolean {
   return ["ENOSPC", "EDQUOT"].includes(codeOf(error) ?? "") || sqliteCodeOf(error) === SQLITE_CODES.full;
 }
+
+export function isCorruptDatabase(error: unknown): boolean {
+  return [SQLITE_CODES.corrupt, SQLITE_CODES.notADatabase].includes(sqliteCodeOf(error));
+}

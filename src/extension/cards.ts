@@ -2,7 +2,7 @@ import { type ExtensionAPI, getMarkdownTheme, type Theme } from "@earendil-works
 import { Box, type Component, Markdown } from "@earendil-works/pi-tui";
 import type { Delegated } from "../client/delegate/delegator.ts";
 import { abridged, type Run } from "../core/run/run.ts";
-import { countByStatus, evidenceOf, sortByUrgency, standingOf } from "../core/text/describe-run.ts";
+import { countByStatus, evidenceOf, sortByUrgency, statusOf } from "../core/text/describe-run.ts";
 import { oneLine, stripControls } from "../core/text/text.ts";
 import { justify, labelFor, linesComponent, statusLine, titleLine, wrap } from "./style.ts";
 
@@ -23,16 +23,16 @@ export interface Card {
 
 type Hints = { keyHint(action: "app.tools.expand", description: string): string };
 
-export function cardOf({ jobs, notes, unstarted }: Delegated): Card {
+export function cardOf({ jobs, notes }: Delegated): Card {
   const runs = jobs.map((job) => abridged(job, Math.max(100, Math.floor(CARD_CHARS / jobs.length))));
-  return { runs, notes: [...unstarted.map((cause) => `Not started: ${cause}`), ...notes] };
+  return { runs, notes };
 }
 
 export function registerCards(pi: ExtensionAPI): void {
   pi.registerMessageRenderer<Card>(CARD_MESSAGE, ({ details: card }, options, theme) => {
     if (!card) return undefined;
-    const hasFailure = card.runs.some((run) => standingOf(run) === "failed");
-    const isQuiet = card.isQuiet && card.runs.every((run) => standingOf(run) === "done");
+    const hasFailure = card.runs.some((run) => statusOf(run) === "failed");
+    const isQuiet = card.isQuiet && card.runs.every((run) => statusOf(run) === "done");
     const background = (text: string): string => theme.bg(hasFailure ? "toolErrorBg" : "customMessageBg", text);
     const box = isQuiet ? new Box(options.outputPad, 0) : new Box(options.outputPad, 1, background);
     box.addChild(drawCard(card, options.expanded, theme, options));
@@ -52,9 +52,7 @@ export function registerCards(pi: ExtensionAPI): void {
 export function drawCard(card: Card, expanded: boolean, theme: Theme, hints: Hints): Component {
   const { runs, notes } = card;
   const sorted = sortByUrgency(runs);
-  const statuses = runs.map((run) =>
-    run.state === "queued" || run.state === "running" ? "going on" : standingOf(run),
-  );
+  const statuses = runs.map((run) => (run.state === "queued" || run.state === "running" ? "going on" : statusOf(run)));
   return linesComponent((width) => {
     let isFolded = false;
     const fold = <T>(items: readonly T[], count: number): readonly T[] => {
@@ -65,7 +63,7 @@ export function drawCard(card: Card, expanded: boolean, theme: Theme, hints: Hin
       // A card is never updated, so it leaves out a live run's current activity.
       if (run.state === "queued" || run.state === "running")
         return [justify(`→ ${labelFor(run, theme)}`, theme.fg("dim", `in the background · ${run.id}`), width)];
-      const isQuiet = standingOf(run) === "done" && (card.isQuiet || runs.length > 1);
+      const isQuiet = statusOf(run) === "done" && (card.isQuiet || runs.length > 1);
       const body = [...evidenceLines(run, theme, expanded), ...answerLines(run, width - 2)];
       const shown = fold(body, isQuiet ? 0 : FOLDED_LINES).map((line) => `  ${line}`);
       const byline = isQuiet && !expanded ? [] : [statusLine(run, theme, width)];

@@ -2,7 +2,7 @@ import type { ExtensionAPI } from "@earendil-works/pi-coding-agent";
 import { benchRows } from "../client/bench.ts";
 import type { Arguments } from "../client/delegate/request.ts";
 import { labelOf } from "../core/run/run.ts";
-import { standingOf, summaryOf } from "../core/text/describe-run.ts";
+import { statusOf, summaryOf } from "../core/text/describe-run.ts";
 import { describePresets } from "../core/text/describe-setup.ts";
 import { table } from "../core/text/table.ts";
 import { oneLine } from "../core/text/text.ts";
@@ -25,20 +25,19 @@ export function registerCommands(pi: ExtensionAPI, parent: ParentSession): void 
       if (!call.background) parent.commands.add(stop);
       const result = await parent.delegate(call, stop.signal, true).finally(() => parent.commands.delete(stop));
       if (!parent.isOpen) return [];
-      const { jobs, text: content, unstarted } = result;
+      const { jobs, text: content } = result;
       pi.sendMessage<Card>(
         { customType: CARD_MESSAGE, content, display: true, details: cardOf(result) },
         { triggerTurn: false },
       );
       if (ctx.hasUI) return [];
 
-      if (unstarted.length > 0 || jobs.some((job) => job.state === "ended" && job.outcome !== "done"))
-        process.exitCode = 1;
+      if (jobs.some((job) => job.state === "ended" && job.outcome !== "done")) process.exitCode = 1;
       if (!call.background && jobs.some((job) => job.state !== "ended")) process.exitCode = 124;
-      for (const summary of [...unstarted, ...jobs.map(summaryOf)]) console.error(oneLine(summary));
+      for (const summary of jobs.map(summaryOf)) console.error(oneLine(summary));
       if (ctx.mode !== "print") return [];
       if (call.background) return jobs.map((job) => job.id);
-      return jobs.flatMap((job) => [...(call.tasks ? [`==> ${labelOf(job)}: ${standingOf(job)} <==`] : []), job.text]);
+      return jobs.flatMap((job) => [...(call.tasks ? [`==> ${labelOf(job)}: ${statusOf(job)} <==`] : []), job.text]);
     };
 
   const agentNames: Completer = async (line) => {

@@ -3,7 +3,7 @@ import { type Component, Input, type KeyId, matchesKey, type TUI, truncateToWidt
 import { applyOne, RECEIPTS } from "../client/delegate/delegator.ts";
 import { messageOf } from "../core/errors.ts";
 import type { Run } from "../core/run/run.ts";
-import { countByStatus, standingOf } from "../core/text/describe-run.ts";
+import { countByStatus, statusOf } from "../core/text/describe-run.ts";
 import { oneLine } from "../core/text/text.ts";
 import type { ParentSession } from "./parent-session.ts";
 import { RunView } from "./run-view.ts";
@@ -168,7 +168,7 @@ class Inspector implements Component {
     const runs = this.#runs ?? [];
     const position = runs.length > 0 ? `${runs.findIndex(({ id }) => id === this.#selectedId) + 1}/${runs.length}` : "";
     const name = this.#theme.fg("accent", this.#theme.bold("Deputy"));
-    return justify(`${name} ${countByStatus(runs.map(standingOf))}`, this.#theme.fg("dim", position), width);
+    return justify(`${name} ${countByStatus(runs.map(statusOf))}`, this.#theme.fg("dim", position), width);
   }
 
   #list(width: number): string[] {

@@ -1,6 +1,6 @@
 import type { ExtensionAPI, Theme } from "@earendil-works/pi-coding-agent";
 import { getKeybindings, isKeyRelease, matchesKey, type TUI } from "@earendil-works/pi-tui";
-import { countByStatus, formatCost, sortByUrgency, standingOf } from "../core/text/describe-run.ts";
+import { countByStatus, formatCost, sortByUrgency, statusOf } from "../core/text/describe-run.ts";
 import { openInspector } from "./inspector.ts";
 import type { ParentSession } from "./parent-session.ts";
 import { justify, linesComponent, statusLine, titleLine } from "./style.ts";
@@ -43,7 +43,7 @@ function draw({ live: runs, commands }: ParentSession, theme: Theme, width: numb
   if (runs.length === 0) return [];
   const shown = sortByUrgency(runs).slice(0, Math.min(MAX_SHOWN, Math.ceil(rows / 8)));
   const cost = formatCost(runs.reduce((sum, run) => sum + run.usage.cost, 0));
-  const title = `${theme.fg("accent", theme.bold("Deputy"))} ${countByStatus(runs.map(standingOf))} · ${cost}`;
+  const title = `${theme.fg("accent", theme.bold("Deputy"))} ${countByStatus(runs.map(statusOf))} · ${cost}`;
   return [
     justify(title, theme.fg("dim", `${commands.size > 0 ? "esc to cancel · " : ""}↓ to inspect`), width),
     ...shown.flatMap((run) => [titleLine(run, theme, width), statusLine(run, theme, width)]),

@@ -161,7 +161,7 @@ export class ParentSession {
     const jobs = updated.map(jobOf);
     const lead =
       "Notice from the delegate tool, not from the user. Answers are cut short: call with a jobId for one whole.";
-    const content = answerText({ notes: [lead], jobs, unstarted: [] }, NOTICE_BYTES);
+    const content = answerText({ notes: [lead], jobs }, NOTICE_BYTES);
     const triggerTurn = updated.some(
       (run) => !tracker.isStartedByUser(run) && !(run.state === "ended" && run.outcome === "cancelled"),
     );

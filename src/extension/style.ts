@@ -1,10 +1,10 @@
 import type { Theme, ThemeColor } from "@earendil-works/pi-coding-agent";
 import { type Component, truncateToWidth, visibleWidth, wrapTextWithAnsi } from "@earendil-works/pi-tui";
 import type { Run } from "../core/run/run.ts";
-import { describeEffort, detailOf, type Standing, standingOf } from "../core/text/describe-run.ts";
+import { describeEffort, detailOf, type RunStatus, statusOf } from "../core/text/describe-run.ts";
 import { oneLine, stripControls } from "../core/text/text.ts";
 
-const STATUS_STYLES: Record<Standing, [mark: string, colour: ThemeColor]> = {
+const STATUS_STYLES: Record<RunStatus, [mark: string, colour: ThemeColor]> = {
   queued: ["○", "dim"],
   running: ["●", "accent"],
   asking: ["?", "warning"],
@@ -15,7 +15,7 @@ const STATUS_STYLES: Record<Standing, [mark: string, colour: ThemeColor]> = {
   failed: ["✗", "error"],
 };
 
-const colourOf = (run: Run): ThemeColor => STATUS_STYLES[standingOf(run)][1];
+const colourOf = (run: Run): ThemeColor => STATUS_STYLES[statusOf(run)][1];
 const fit = (line: string, width: number): string => truncateToWidth(line, Math.max(0, width), "…");
 
 /** A component that caches its lines and cuts each to fit, because Pi crashes on a line that is too wide. */
@@ -49,15 +49,15 @@ export function labelFor({ agent, name, task }: Run, theme: Theme): string {
 }
 
 export function titleLine(run: Run, theme: Theme, width: number): string {
-  const mark = theme.fg(colourOf(run), STATUS_STYLES[standingOf(run)][0]);
+  const mark = theme.fg(colourOf(run), STATUS_STYLES[statusOf(run)][0]);
   const effort = describeEffort(run.turns, run.elapsedMs, run.usage.cost);
   return justify(`${mark} ${labelFor(run, theme)}`, theme.fg("dim", effort), width);
 }
 
 /** What the run is doing or how it ended, and on which model. */
 export function statusLine(run: Run, theme: Theme, width: number): string {
-  const status = run.state === "ended" || run.state === "asking" ? standingOf(run) : "";
+  const status = run.state === "ended" || run.state === "asking" ? statusOf(run) : "";
   const detail = oneLine([status, detailOf(run)].filter(Boolean).join(": "));
-  const colour = run.state === "running" || standingOf(run) === "done" ? "muted" : colourOf(run);
+  const colour = run.state === "running" || statusOf(run) === "done" ? "muted" : colourOf(run);
   return justify(`  ${theme.fg(colour, detail)}`, theme.fg("dim", `${oneLine(run.model, 30)} · ${run.id}`), width);
 }

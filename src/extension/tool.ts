@@ -48,11 +48,10 @@ export function registerDelegate(pi: ExtensionAPI, parent: ParentSession): void 
   } as ToolDefinition<ToolDefinition["parameters"], Card | undefined>);
 }
 
-function structuredOf({ jobs: runs, notes, unstarted, isBatch, text, isError }: Delegated): object {
-  const refused = unstarted.map((error) => ({ state: "ended", outcome: "failed", text: "", error }));
+function structuredOf({ jobs: runs, notes, isBatch, text, isError }: Delegated): object {
   const jobs = runs.map((job, index) => ({ ...job, note: notes[index] }));
   if (jobs.length === 0) return { text, isError };
-  return isBatch ? [...jobs, ...refused] : (jobs[0] as object);
+  return isBatch ? jobs : (jobs[0] as object);
 }
 
 /** The arguments are shown while they stream in, so they may be anything. */

@@ -3,7 +3,7 @@ import { isWithin, movePaths } from "../core/paths.ts";
 import type { AskWorkspace, RunPaths, ShellView } from "../core/protocol/workspace.ts";
 import type { GuardSettings } from "../core/run/plan.ts";
 import { isIncidental, type Variables } from "../core/variables.ts";
-import { briefingOf, Refusals } from "./policy/advice.ts";
+import { describeSandbox, Refusals } from "./policy/advice.ts";
 import { Policy } from "./policy/policy.ts";
 import { isBuildServer } from "./sandbox/build-servers.ts";
 import type { Execution } from "./sandbox/command-server.ts";
@@ -11,7 +11,7 @@ import { Sandbox } from "./sandbox/sandbox.ts";
 import { MaskedFiles } from "./secrets/masked-files.ts";
 import { Masker } from "./secrets/masker.ts";
 import { isSecretFile } from "./secrets/secret-files.ts";
-import { type Secret, secretsAround, secretsIn, secretsInFile, withoutSecrets } from "./secrets/secrets.ts";
+import { type Secret, secretsIn, secretsInFile, secretsOnDisk, withoutSecrets } from "./secrets/secrets.ts";
 
 const TAIL_CHARS = 4000;
 const TIMED_OUT = 124;
@@ -76,7 +76,7 @@ export class Guard {
     const { paths, env, settings, secrets = [] } = this.#options;
     if (!this.#knowsEnvironment) this.#masker.learn([...secretsIn(env, settings.pass), ...secrets]);
     this.#knowsEnvironment = true;
-    this.#masker.learn(secretsAround(paths, env));
+    this.#masker.learn(secretsOnDisk(paths, env));
     return this.#masker;
   }
 
@@ -89,7 +89,7 @@ export class Guard {
     const { env, settings, given } = this.#options;
     const kept = withoutSecrets(env, [...settings.pass, ...given], []);
     const withheld = Object.keys(env).filter((name) => !(name in kept) && !isIncidental(name));
-    return briefingOf({ policy: this.policy, env, withheld });
+    return describeSandbox({ policy: this.policy, env, withheld });
   }
 
   /** The workspace is not made ready for the shell until this work, which goes round the sandbox, has ended. */
@@ -129,7 +129,7 @@ export class Guard {
 
   openSandbox(): Sandbox {
     const { run, paths, env, settings, secrets = [], shell, given } = this.#options;
-    const logins = (): Secret[] => [...secrets, ...secretsAround(paths, env).filter(([name]) => name === "LOGIN")];
+    const logins = (): Secret[] => [...secrets, ...secretsOnDisk(paths, env).filter(([name]) => name === "LOGIN")];
     this.#shellEnv ??= withoutSecrets(env, [...settings.pass, ...given], logins());
     this.#sandbox ??= new Sandbox({ run, policy: this.policy, env: this.#shellEnv, shell });
     return this.#sandbox;

@@ -12,7 +12,7 @@ import { BudgetEnforcer } from "./budget-enforcer.ts";
 import type { HostPi } from "./pi.ts";
 import { describeProcesses, NUDGES, Reminders } from "./reminders.ts";
 import { RequestGate } from "./request-gate.ts";
-import { firstMessageOf, type Tagged } from "./session/first-message.ts";
+import { firstMessageOf, type TaggedMessage } from "./session/first-message.ts";
 import { closeSession, openWorker, type Worker } from "./session/session.ts";
 import { translate } from "./session/translate.ts";
 import { CallerTools } from "./tools/caller-tools.ts";
@@ -180,16 +180,18 @@ export class Attempt {
 
   /** What the worker must be told before it can end, if anything. The service has the last say, by verifying the work. */
   async #afterLastWord(reminders: Reminders): Promise<string | undefined> {
-    const { mayGoOn } = this.#budget;
+    const { mayContinue } = this.#budget;
     const answer = this.#answer;
-    if (answer === undefined) return mayGoOn ? reminders.toAnswer(this.#nudge) : undefined;
-    const ofJobs = mayGoOn ? await reminders.ofRunningJobs() : undefined;
+    if (answer === undefined) return mayContinue ? reminders.toAnswer(this.#nudge) : undefined;
+    const ofJobs = mayContinue ? await reminders.ofRunningJobs() : undefined;
     if (ofJobs) return ofJobs;
     if (this.#caller.owesReport) this.#caller.acceptAnswer(answer);
-    const toReport = mayGoOn ? reminders.toReport() : undefined;
+    const toReport = mayContinue ? reminders.toReport() : undefined;
     if (toReport || this.#spec.plan.verify.length === 0) return toReport;
 
-    const toMend = await this.#calls.call<string | undefined>((ask) => this.#tell({ type: "finished", ask, mayGoOn }));
+    const toMend = await this.#calls.call<string | undefined>((ask) =>
+      this.#tell({ type: "finished", ask, mayContinue }),
+    );
     if (toMend) this.#caller.hasReported = false;
     return toMend;
   }
@@ -207,7 +209,7 @@ export class Attempt {
   /** Goes round `session.steer`, which would run a text that starts with a slash as a command. */
   #say(text: string, deputyMessage?: string): void {
     const message = { role: "user" as const, content: [{ type: "text" as const, text }], timestamp: Date.now() };
-    this.#worker?.session.agent.steer({ ...message, ...({ deputyMessage } satisfies Tagged) });
+    this.#worker?.session.agent.steer({ ...message, ...({ deputyMessage } satisfies TaggedMessage) });
   }
 
   #observe(event: AgentSessionEvent): void {
@@ -220,7 +222,7 @@ export class Attempt {
     if (event.type === "tool_execution_start") this.#budget.countToolCall();
     if (event.type === "message_end" && event.message.role === "user") {
       // Pi stores the message after this listener has run, and the tag with it.
-      const message = event.message as Tagged;
+      const message = event.message as TaggedMessage;
       message.deputyMessage ??= this.#openingId;
       this.#openingId = undefined;
       this.#answer = undefined;

@@ -44,7 +44,7 @@ export class BudgetEnforcer {
     return limit && { reason: limit };
   }
 
-  get mayGoOn(): boolean {
+  get mayContinue(): boolean {
     return !this.#wrapping && !this.reasonNotToStart();
   }
 

@@ -7,7 +7,7 @@ import { Delegator } from "../client/delegate/delegator.ts";
 import { readArguments } from "../client/delegate/request.ts";
 import { connect, type Deputy } from "../client/index.ts";
 import { messageOf } from "../core/errors.ts";
-import { countByStatus, standingOf, summaryOf } from "../core/text/describe-run.ts";
+import { countByStatus, statusOf, summaryOf } from "../core/text/describe-run.ts";
 import { oneLine } from "../core/text/text.ts";
 import { homeOf } from "../system/locations.ts";
 import { USUAL_PATH } from "../system/programs.ts";
@@ -54,7 +54,7 @@ async function delegate(
   const reportProgress = async (): Promise<void> => {
     if (progressToken === undefined) return;
     const runs = await deputy.glance({ runs: ids });
-    const summary = runs.length === 1 && runs[0] ? summaryOf(runs[0]) : countByStatus(runs.map(standingOf));
+    const summary = runs.length === 1 && runs[0] ? summaryOf(runs[0]) : countByStatus(runs.map(statusOf));
     const message = oneLine(
       runs.length > 0 ? `jobId ${summary}${runs.length > 1 ? `: ${ids.join()}` : ""}` : "Starting",
     );

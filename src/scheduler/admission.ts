@@ -1,11 +1,11 @@
-import { type Capacity, type Demand, type LeaveReason, modelOf } from "./capacity.ts";
+import { type Capacity, type Demand, type FallbackReason, modelOf } from "./capacity.ts";
 
-type Admission = { choice: number; skipped: (LeaveReason & { model: string })[] } | { waitingFor: string };
+type Admission = { choice: number; skipped: (FallbackReason & { model: string })[] } | { waitingFor: string };
 
 /** Says on which model a queued run can start now, or else what it waits for. It has no side effects. */
 export function admit(demand: Demand, capacity: Capacity, now: number): Admission {
   if (capacity.shortage) return { waitingFor: capacity.shortage };
-  const skipped: (LeaveReason & { model: string })[] = [];
+  const skipped: (FallbackReason & { model: string })[] = [];
 
   for (let from = demand.choice; ; ) {
     const choice = capacity.bestChoice(demand, from, now);
@@ -27,7 +27,7 @@ export function admit(demand: Demand, capacity: Capacity, now: number): Admissio
       from = choice + 1;
       continue;
     }
-    const waitingFor = capacity.lackOfPlace(pools);
+    const waitingFor = capacity.runLimitReached(pools);
     return waitingFor ? { waitingFor } : { choice, skipped };
   }
 }

@@ -20,7 +20,7 @@ export interface Demand {
 }
 
 /** Why a run left or skipped a model of its chain. */
-export interface LeaveReason {
+export interface FallbackReason {
   cause: string;
   error: string;
 }
@@ -65,12 +65,12 @@ export class Capacity {
   }
 
   /** Describes the first of the pools that is at its run limit, if any. */
-  lackOfPlace(pools: Pool[]): string | undefined {
+  runLimitReached(pools: Pool[]): string | undefined {
     const full = pools.find((pool) => pool.runs !== undefined && this.runs.sum(pool) >= pool.runs);
     return full && `a free slot: ${settingOf(full)} allows ${plural(full.runs ?? 0, "run")} at once`;
   }
 
-  spentBudget(pools: Pool[]): LeaveReason | undefined {
+  spentBudget(pools: Pool[]): FallbackReason | undefined {
     const spent = pools.find((pool) => pool.dailyCost !== undefined && this.spend.sum(pool) >= pool.dailyCost);
     return (
       spent && { cause: "daily-cost", error: `pool ${spent.name} has spent its $${spent.dailyCost} for today (UTC)` }
@@ -93,7 +93,7 @@ export class Capacity {
     return index < 0 ? undefined : index;
   }
 
-  reasonToSkip(demand: Demand, model: string, now: number): LeaveReason | undefined {
+  reasonToSkip(demand: Demand, model: string, now: number): FallbackReason | undefined {
     return this.spentBudget(this.poolsFor(demand, model)) ?? this.models.get(model)?.cooldown(now, demand.account);
   }
 }

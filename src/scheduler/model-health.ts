@@ -30,7 +30,7 @@ export class ModelHealth {
   /** Set when the model has refused for too long. Requests that began before `at` fall back or give up. */
   waitTimeout: { at: number; error: string } | undefined;
   /** The highest cost of a request so far. It is the estimate for requests in flight. */
-  dearestRequest: number | undefined;
+  highestRequestCost: number | undefined;
   refusals = 0;
   /** How many times the model has been seen to answer. */
   answers = 0;

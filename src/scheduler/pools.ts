@@ -17,14 +17,14 @@ export interface Pool extends PoolRule {
   covers(claim: Claim): boolean;
 }
 
-export function namesModels(name: string): boolean {
+export function isModelPattern(name: string): boolean {
   return /[/*]/.test(name);
 }
 
 export function poolOf(name: string, rule: PoolRule): Pool {
   if (name === EVERY_RUN) return { ...rule, name, byModel: false, covers: () => true };
   if (name === LOCAL) return { ...rule, name, byModel: true, covers: ({ model }) => LOCAL_MODEL.test(model) };
-  if (!namesModels(name)) return { ...rule, name, byModel: false, covers: ({ pool }) => pool === name };
+  if (!isModelPattern(name)) return { ...rule, name, byModel: false, covers: ({ pool }) => pool === name };
   const parts = name.split("*").map((part) => part.replace(/[^\w/]/g, "\\$&"));
   const pattern = new RegExp(`^(?=.)${parts.join(".*")}$`, "i");
   return { ...rule, name, byModel: true, covers: ({ model }) => pattern.test(model) };

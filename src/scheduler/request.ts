@@ -1,5 +1,5 @@
 import { classify, type Failure, type FailureCause, LONGEST_WAIT_MS, waitOf } from "../core/run/failure.ts";
-import { type Capacity, type Demand, type LeaveReason, modelOf } from "./capacity.ts";
+import { type Capacity, type Demand, type FallbackReason, modelOf } from "./capacity.ts";
 import type { Slot } from "./learned-limit.ts";
 import { LONGEST_WAIT_WITH_FALLBACK_MS } from "./model-health.ts";
 
@@ -37,10 +37,10 @@ export function targetOf(request: Request): string {
 export type RequestAction =
   | { type: "send" }
   | { type: "wait"; waitingFor: string; until?: number }
-  | { type: "fallback"; choice: number; leaving: LeaveReason }
+  | { type: "fallback"; choice: number; reason: FallbackReason }
   /** Requeues the run, because its budgets are spent or its next model's pool is full. */
-  | { type: "park"; leaving: LeaveReason }
-  | { type: "give-up"; leaving: LeaveReason };
+  | { type: "park"; reason: FallbackReason }
+  | { type: "give-up"; reason: FallbackReason };
 
 /** Chooses a waiting request's next action. `hasRunSlot` is false for a run that is between models. */
 export function nextAction(request: Request, hasRunSlot: boolean, capacity: Capacity, now: number): RequestAction {
@@ -50,12 +50,12 @@ export function nextAction(request: Request, hasRunSlot: boolean, capacity: Capa
   const pools = capacity.poolsFor(demand, model);
 
   const spent = capacity.spentBudget(pools);
-  const leaving = spent ?? health.cooldown(now, demand.account);
-  if (leaving) {
+  const reason = spent ?? health.cooldown(now, demand.account);
+  if (reason) {
     const next = demand.choice + 1;
     const choice = spent ? capacity.bestChoice(demand, next, now) : capacity.firstUsableChoice(demand, next, now);
-    if (choice !== undefined) return { type: "fallback", choice, leaving };
-    if (spent) return { type: "park", leaving };
+    if (choice !== undefined) return { type: "fallback", choice, reason };
+    if (spent) return { type: "park", reason };
   }
   if (health.waitTimeout && request.since <= health.waitTimeout.at) {
     return fallBackOrGiveUp(request, { cause: "capacity", error: health.waitTimeout.error }, capacity, now);
@@ -63,8 +63,8 @@ export function nextAction(request: Request, hasRunSlot: boolean, capacity: Capa
 
   const lackOfPlace = hasRunSlot
     ? undefined
-    : capacity.lackOfPlace(capacity.poolsFor(demand, modelOf(demand)).filter((pool) => pool.byModel));
-  if (lackOfPlace) return { type: "park", leaving: { cause: "no-place", error: `It waits for ${lackOfPlace}` } };
+    : capacity.runLimitReached(capacity.poolsFor(demand, modelOf(demand)).filter((pool) => pool.byModel));
+  if (lackOfPlace) return { type: "park", reason: { cause: "no-place", error: `It waits for ${lackOfPlace}` } };
   if (health.pausedUntil > now)
     return { type: "wait", waitingFor: `${model}, which is refusing requests`, until: health.pausedUntil };
   if (health.slots.isFull) {
@@ -75,7 +75,7 @@ export function nextAction(request: Request, hasRunSlot: boolean, capacity: Capa
     if (choice === undefined) return { type: "wait", waitingFor };
     const until = Math.max(health.refusingSince ?? 0, request.since) + LONGEST_WAIT_WITH_FALLBACK_MS;
     const stalled = { cause: "capacity", error: "It refused requests, and sent no token to any other." };
-    return now < until ? { type: "wait", waitingFor, until } : { type: "fallback", choice, leaving: stalled };
+    return now < until ? { type: "wait", waitingFor, until } : { type: "fallback", choice, reason: stalled };
   }
 
   for (const pool of pools) {
@@ -84,7 +84,7 @@ export function nextAction(request: Request, hasRunSlot: boolean, capacity: Capa
     }
     if (pool.dailyCost === undefined) continue;
     // Count the estimated cost of requests in flight. With no estimate yet, only one request is sent at a time.
-    const pending = capacity.requests.sum(pool, (claim) => capacity.health(claim.model).dearestRequest ?? Infinity);
+    const pending = capacity.requests.sum(pool, (claim) => capacity.health(claim.model).highestRequestCost ?? Infinity);
     if (capacity.spend.sum(pool) + pending >= pool.dailyCost) {
       return { type: "wait", waitingFor: `the cost of other requests in pool ${pool.name}` };
     }
@@ -111,7 +111,7 @@ export function handleFailure(
   if (isGatewayError && health.gatewayFailures.size < REQUESTS_TO_SHOW_OUTAGE) health.gatewayFailures.add(request);
   const isOutage = isGatewayError && health.gatewayFailures.size >= REQUESTS_TO_SHOW_OUTAGE;
   const cause = isOutage ? "capacity" : classify(failure, othersServed > 0);
-  const leaving = { cause: failure.silent ? "silence" : cause, error: failure.text };
+  const reason = { cause: failure.silent ? "silence" : cause, error: failure.text };
   const waitMs = waitOf(failure);
   request.firstFailure ??= { at: now, answers: health.answers };
   const failingFor = now - request.firstFailure.at;
@@ -119,7 +119,7 @@ export function handleFailure(
   const hasFallback = capacity.firstUsableChoice(demand, demand.choice + 1, now) !== undefined;
 
   // On overflow, Pi compacts the conversation and sends a new request.
-  if (cause === "overflow") return { type: "give-up", leaving };
+  if (cause === "overflow") return { type: "give-up", reason };
 
   if (cause === "capacity") {
     health.refusals++;
@@ -154,16 +154,16 @@ export function handleFailure(
   if (cause === "quota") health.slots.forget();
   // Cool the model down only if no other request has succeeded meanwhile.
   if (othersServed === health.slots.inFlight) health.coolDown(cause, failure.text, demand.account, now, waitMs);
-  return fallBackOrGiveUp(request, leaving, capacity, now);
+  return fallBackOrGiveUp(request, reason, capacity, now);
 }
 
 function fallBackOrGiveUp(
   { demand }: Request,
-  leaving: LeaveReason,
+  reason: FallbackReason,
   capacity: Capacity,
   now: number,
 ): Extract<RequestAction, { type: "fallback" | "give-up" }> {
   const next = demand.choice + 1;
-  if (next >= demand.chain.length) return { type: "give-up", leaving };
-  return { type: "fallback", choice: capacity.bestChoice(demand, next, now) ?? next, leaving };
+  if (next >= demand.chain.length) return { type: "give-up", reason };
+  return { type: "fallback", choice: capacity.bestChoice(demand, next, now) ?? next, reason };
 }

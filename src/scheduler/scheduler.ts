@@ -1,6 +1,6 @@
 import type { Failure, FailureCause } from "../core/run/failure.ts";
 import { admit } from "./admission.ts";
-import { Capacity, claimOf, type Demand, type LeaveReason, laneOf, modelOf } from "./capacity.ts";
+import { Capacity, claimOf, type Demand, type FallbackReason, laneOf, modelOf } from "./capacity.ts";
 import { FairQueue } from "./fair-queue.ts";
 import type { Claim, Pool } from "./pools.ts";
 import {
@@ -17,11 +17,11 @@ const BETWEEN_MODELS = "";
 
 export type Decision<D> = { demand: D } & (
   | { type: "start" }
-  | { type: "fallback"; from: string; leaving: LeaveReason }
+  | { type: "fallback"; from: string; reason: FallbackReason }
   | { type: "send"; request: Request; timeFactor: number }
   | { type: "retry"; request: Request; model: string; cause: FailureCause; error: string; delayMs: number }
-  | { type: "give-up"; request: Request; leaving: LeaveReason }
-  | { type: "park"; request: Request; leaving: LeaveReason }
+  | { type: "give-up"; request: Request; reason: FallbackReason }
+  | { type: "park"; request: Request; reason: FallbackReason }
 );
 
 /** Decides which runs start and which requests are sent. Callers pass in the time and any randomness. */
@@ -55,7 +55,7 @@ export class Scheduler<D extends Demand> {
   }
 
   /** Queues a model request for a running run. */
-  ask(demand: D, now: number, routed?: string): Request {
+  queueRequest(demand: D, now: number, routed?: string): Request {
     const request = {
       demand,
       routed,
@@ -73,17 +73,17 @@ export class Scheduler<D extends Demand> {
   }
 
   /** Records that the first token of the reply has arrived. */
-  heard({ sent, demand }: Request): void {
+  firstTokenReceived({ sent, demand }: Request): void {
     if (sent) this.capacity.health(sent.model).served(demand.account);
   }
 
   succeeded(request: Request, cost: number): void {
     const { sent } = request;
-    this.heard(request);
+    this.firstTokenReceived(request);
     this.drop(request);
     if (!sent) return;
     const health = this.capacity.health(sent.model);
-    health.dearestRequest = Math.max(health.dearestRequest ?? 0, cost);
+    health.highestRequestCost = Math.max(health.highestRequestCost ?? 0, cost);
     const inDemand = Iterator.from(this.#waiting.items()).some((other) => targetOf(other) === sent.model);
     health.slots.succeeded(sent.slot, inDemand);
   }
@@ -169,8 +169,8 @@ export class Scheduler<D extends Demand> {
     this.#running.set(demand, { claim, requests: new Set() });
     this.capacity.runs.add(claim, 1);
     this.#decisions.push({ type: "start", demand });
-    for (const { model, ...leaving } of admission.skipped)
-      this.#decisions.push({ type: "fallback", demand, from: model, leaving });
+    for (const { model, ...reason } of admission.skipped)
+      this.#decisions.push({ type: "fallback", demand, from: model, reason });
     return true;
   }
 
@@ -198,7 +198,7 @@ export class Scheduler<D extends Demand> {
       demand.choice = next.choice;
       this.#claimModel(demand, BETWEEN_MODELS);
       for (const other of this.#running.get(demand)?.requests ?? []) if (!other.sent) this.#wait(other);
-      this.#decisions.push({ type: "fallback", demand, from, leaving: next.leaving });
+      this.#decisions.push({ type: "fallback", demand, from, reason: next.reason });
     } else {
       this.drop(request);
       this.#decisions.push({ ...next, demand, request });

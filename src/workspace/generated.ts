@@ -37,7 +37,7 @@ const CODE =
 export type IsAuthored = (path: RawPath) => boolean;
 
 /** Recognizes the ignored paths that a build or an install can recreate. */
-export class Generated {
+export class GeneratedFiles {
   readonly #roots: string[];
   readonly #marked = new Map<RawPath, boolean>();
   readonly #packages = new Map<RawPath, boolean>([["", true]]);

@@ -47,7 +47,7 @@ test("any answer fits in 10 KB, counts its failures truly, and closes each frame
         ...{ folder: `/state/runs/run${n}`, warnings: [], models: [], verification: [], contradictions: [], ...fields },
         changed: Array.from({ length: files }, (_, file) => ({ path: `src/file-${file}.ts`, status: "added" })),
       }));
-      const answer = answerText({ notes: [], jobs, unstarted: [] });
+      const answer = answerText({ notes: [], jobs });
       const failed = given.filter(({ outcome }) => outcome === "failed").length;
       expect(Buffer.byteLength(answer)).toBeLessThanOrEqual(10_000);
       expect(answer.startsWith(`${jobs.length} tasks: ${failed ? `${failed} failed` : `${jobs.length} done`}`)).toBe(

@@ -23,7 +23,7 @@ export function simulate({ pools = {}, runs, provider, check = () => {}, schedul
     inFlight.delete(demand);
     scheduler.remove(demand);
   };
-  const ask = (demand) => demand.outcome || scheduler.ask(demand, now);
+  const ask = (demand) => demand.outcome || scheduler.queueRequest(demand, now);
   const demands = runs.map((run, ticket) => {
     const demand = {
       caller: "a",
@@ -51,7 +51,7 @@ export function simulate({ pools = {}, runs, provider, check = () => {}, schedul
     log.push({ at: clock(), model, failure, demand });
     inFlight.set(demand, model);
     if (!failure) serving.set(model, (serving.get(model) ?? 0) + 1);
-    if (!failure && !stalls) at(Math.min(ms, 1000) / 2, () => scheduler.heard(request));
+    if (!failure && !stalls) at(Math.min(ms, 1000) / 2, () => scheduler.firstTokenReceived(request));
     at(ms, () => {
       if (!failure) serving.set(model, serving.get(model) - 1);
       if (demand.outcome) return;
@@ -73,7 +73,7 @@ export function simulate({ pools = {}, runs, provider, check = () => {}, schedul
         Object.assign(demand, { startedAt: demand.startedAt ?? clock(), working: true });
         at(0, () => ask(demand));
       } else if (decision.type === "send") send(demand, decision.request);
-      else if (decision.type === "give-up") at(0, () => end(demand, decision.leaving.cause));
+      else if (decision.type === "give-up") at(0, () => end(demand, decision.reason.cause));
       else if (decision.type === "park") {
         at(0, () => {
           demand.working = false;

@@ -15,7 +15,7 @@ import { expect, test } from "vitest";
 import { movePaths } from "../../src/core/paths.ts";
 import { afterLanding, emptyChangeSet, stepsTo, withChanges } from "../../src/workspace/changes/change-set.ts";
 import { VersionStore } from "../../src/workspace/changes/versions.ts";
-import { planSteps, takeSteps } from "../../src/workspace/changes/write-files.ts";
+import { applySteps, planSteps } from "../../src/workspace/changes/write-files.ts";
 import { Copy } from "../../src/workspace/copies/copy.ts";
 import { listFiles } from "../../src/workspace/files.ts";
 import { Trash } from "../../src/workspace/trash.ts";
@@ -95,7 +95,7 @@ test("over any attempts and applies, apply makes the checkout the copy, and undo
         const steps = stepsTo(set, direction).map((step) => ({ ...step, store }));
         const plan = await planSteps(checkout, steps);
         expect(plan.conflicts).toEqual([]);
-        await takeSteps(checkout, plan.steps);
+        await applySteps(checkout, plan.steps);
         set = afterLanding(set, direction);
       };
 

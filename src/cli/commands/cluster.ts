@@ -5,7 +5,7 @@ import type { Command } from "commander";
 import { connect } from "../../client/index.ts";
 import { isUsageError, messageOf } from "../../core/errors.ts";
 import type { NodeOrder } from "../../core/protocol/cluster.ts";
-import { listOf } from "../../core/text/text.ts";
+import { formatList } from "../../core/text/text.ts";
 import { parseAmount, repeated } from "../options.ts";
 import { type JsonFlag, note, printJson, printTable } from "../output.ts";
 
@@ -37,7 +37,7 @@ export function addClusterCommands(program: Command): void {
           draining ? "draining" : "serving",
           `${working} of ${runs}`,
           labels.join(", "),
-          listOf(models, MODELS_SHOWN),
+          formatList(models, MODELS_SHOWN),
         ]),
       ]);
     });

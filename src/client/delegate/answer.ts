@@ -7,7 +7,7 @@ import {
   describeFallbacks,
   evidenceOf,
   sortByUrgency,
-  standingOf,
+  statusOf,
   summaryOf,
 } from "../../core/text/describe-run.ts";
 import { formatDuration } from "../../core/text/duration.ts";
@@ -27,16 +27,10 @@ export interface Answer {
   /** What the call itself did. */
   notes: string[];
   jobs: Job[];
-  /** Why each task that has no run was refused. */
-  unstarted: string[];
 }
 
 const bytesOf = (text: string): number => Buffer.byteLength(text);
 const paragraphs = (parts: string[]): string => parts.filter(Boolean).join("\n\n");
-
-export function countTasks(jobs: Job[], unstarted: string[]): string {
-  return countByStatus([...jobs.map(standingOf), ...unstarted.map(() => "not started" as const)]);
-}
 
 export function clipBytes(text: string, bytes: number): string {
   if (bytesOf(text) <= bytes) return text;
@@ -45,13 +39,11 @@ export function clipBytes(text: string, bytes: number): string {
 }
 
 /** What a parent reads: the bad news first, then each run's evidence, then as much of its words as fits. */
-export function answerText({ notes, jobs, unstarted }: Answer, limit = MAX_ANSWER_BYTES): string {
+export function answerText({ notes, jobs }: Answer, limit = MAX_ANSWER_BYTES): string {
   const sorted = sortByUrgency(jobs);
-  const taskCount = jobs.length + unstarted.length;
   const warnings = [...new Set(jobs.flatMap((job) => job.warnings))].map((text) => `warning: ${oneLine(text, 300)}`);
   const head = [
-    ...(taskCount > 1 ? [`${plural(taskCount, "task")}: ${countTasks(jobs, unstarted)}.`] : []),
-    ...unstarted.map((cause) => `not started: ${oneLine(cause, 300)}`),
+    ...(jobs.length > 1 ? [`${plural(jobs.length, "task")}: ${countByStatus(jobs.map(statusOf))}.`] : []),
     ...notes,
   ];
   const top = clipBytes(head.join("\n"), jobs.length > 0 ? limit / 5 : limit);
@@ -71,7 +63,7 @@ export function answerText({ notes, jobs, unstarted }: Answer, limit = MAX_ANSWE
   const rest = `In full: ${join(folder, ANSWER_FILE)}, with the evidence in attempt-*.json beside it.`;
   const ends = bytesOf(paragraphs([top, rest, ...foot]));
   const count = Math.max(1, Math.floor(((limit - ends) * 0.85) / MIN_SECTION_BYTES));
-  const others = sorted.slice(count).map((job) => `${job.id} ${standingOf(job)}`);
+  const others = sorted.slice(count).map((job) => `${job.id} ${statusOf(job)}`);
   const unshown = others.length > 0 ? clipBytes(`${others.length} more: ${others.join(", ")}`, (limit - ends) / 7) : "";
   const sizes = whole.slice(0, count).map(bytesOf);
   const share = fairShare(sizes, limit - ends - bytesOf(unshown) - 2 * (sizes.length + 1));

@@ -3,7 +3,7 @@ import type { SteerReceipt } from "../../core/protocol/api.ts";
 import type { ParentLimits } from "../../core/protocol/setup.ts";
 import { describeToolCall } from "../../core/run/events.ts";
 import { labelOf, type Run } from "../../core/run/run.ts";
-import { standingOf } from "../../core/text/describe-run.ts";
+import { statusOf } from "../../core/text/describe-run.ts";
 import { oneLine, plural } from "../../core/text/text.ts";
 import type { Deputy } from "../deputy.ts";
 import { type Answer, answerText, type Job, jobOf, MAX_ANSWER_BYTES } from "./answer.ts";
@@ -60,7 +60,7 @@ export class Delegator {
       : ids.length > 0
         ? control(call, ids, parent, limits)
         : overview(parent.deputy);
-    const answer = { notes: [], jobs: [], unstarted: [], ...(await work) };
+    const answer = { notes: [], jobs: [], ...(await work) };
     const hasFailed = (job: Job): boolean => job.state === "ended" && job.outcome !== "done" && !call.cancel;
     return {
       isError: answer.jobs.length > 0 && answer.jobs.every(hasFailed),
@@ -196,7 +196,7 @@ export async function applyOne(
 async function overview(deputy: Deputy): Promise<Partial<Delegated>> {
   const usable = (await deputy.agents()).agents.filter((agent) => !agent.error);
   const runs = await deputy.glance({ runs: (await deputy.outstanding()).slice(-MOST_LISTED) });
-  const jobs = runs.map((run) => oneLine(`jobId ${run.id} ${standingOf(run)}: ${run.task}`, 100));
+  const jobs = runs.map((run) => oneLine(`jobId ${run.id} ${statusOf(run)}: ${run.task}`, 100));
   const room = Math.floor(MAX_ANSWER_BYTES / usable.length) - 50;
   const lines = usable.map(
     ({ name, access, description }) =>

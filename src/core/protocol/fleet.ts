@@ -1,4 +1,4 @@
-import type { Standing } from "../text/describe-run.ts";
+import type { RunStatus } from "../text/describe-run.ts";
 
 /** Why a run needs a person, the most pressing first. */
 export const NEEDS = ["asking", "overdue", "failed", "blocked", "not applied"] as const;
@@ -11,8 +11,10 @@ export interface RunRow {
   agent: string;
   model: string;
   task: string;
-  standing: Standing;
+  standing: RunStatus;
   detail?: string;
+  /** It is running, and its next request has to wait. */
+  isWaiting?: true;
   need?: (typeof NEEDS)[number];
   turns: number;
   cost: number;

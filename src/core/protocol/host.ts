@@ -102,7 +102,7 @@ export type AttemptUpdate =
   | RequestUpdate
   | { type: "workspace"; ask: number; call: WorkspaceCall; path?: string }
   /** The worker has given its result. The answer is what it must be told next, if anything. */
-  | { type: "finished"; ask: number; mayGoOn: boolean }
+  | { type: "finished"; ask: number; mayContinue: boolean }
   | { type: "answer"; ask: number; answer: unknown }
   | { type: "event"; event: WorkerEvent }
   | { type: "stopped"; stop: Stop };

@@ -105,6 +105,8 @@ interface RunFacts {
   textIsPartial?: true;
   /** The worker's claim: a `Report`, or with a schema a value of that shape. */
   report?: unknown;
+  /** Its `report` has the shape of the caller's schema. */
+  hasSchema?: true;
   /** From git, once the run has ended. Unset if the changes could not be tracked. */
   changed?: Change[];
   /** What Deputy ran itself. */
@@ -143,6 +145,8 @@ export type RunningRun = RunFacts & {
   state: "running";
   /** The open tool call, or what the worker waits for, or "thinking". */
   activity: string;
+  /** Set while its next model request has to wait. */
+  waitingFor?: string;
   openTools: { tool: string; forMs: number }[];
   /** Since the last token or event. */
   quietForMs: number;

@@ -1,4 +1,4 @@
-import { listOf } from "../text/text.ts";
+import { formatList } from "../text/text.ts";
 import type { Plan } from "./plan.ts";
 import type { Progress } from "./progress.ts";
 import type { Report } from "./report.ts";
@@ -58,6 +58,7 @@ export function describeFailures(results: Verification[], dropped: string[] = []
   const failures = results
     .filter(({ exitCode }) => exitCode !== 0)
     .map(({ command, exitCode, tail }) => `$ ${command}\n${tail.trimEnd()}\n(exit status ${exitCode})`);
-  if (dropped.length > 0) failures.push(`It ran without the changes that are not yours to make: ${listOf(dropped)}`);
+  if (dropped.length > 0)
+    failures.push(`It ran without the changes that are not yours to make: ${formatList(dropped)}`);
   return `The work was checked, and the check failed:\n\n${failures.join("\n\n")}\n\nMend the cause without weakening the check. Then give your whole result again.`;
 }

@@ -4,14 +4,14 @@ import { oneLine, plural } from "./text.ts";
 
 const MAX_CHANGES_SHOWN = 20;
 
-export type Standing = Outcome | "queued" | "running" | "asking";
+export type RunStatus = Outcome | "queued" | "running" | "asking";
 
-export function standingOf(run: Run): Standing {
+export function statusOf(run: Run): RunStatus {
   return run.state === "ended" ? run.outcome : run.state;
 }
 
 /** A run's status, or one of the two that only lists have: a task that was refused, and any run in the background. */
-export type ListedStatus = Standing | "not started" | "going on";
+export type ListedStatus = RunStatus | "not started" | "going on";
 
 /** The bad news first. */
 const URGENCY: ListedStatus[] = [
@@ -32,7 +32,7 @@ export function byUrgency(a: ListedStatus, b: ListedStatus): number {
 }
 
 export function sortByUrgency<R extends Run>(runs: R[]): R[] {
-  return runs.toSorted((a, b) => byUrgency(standingOf(a), standingOf(b)));
+  return runs.toSorted((a, b) => byUrgency(statusOf(a), statusOf(b)));
 }
 
 /** Such as "2 failed, 1 running, 9 done". */
@@ -61,7 +61,7 @@ export function summaryOf(run: Run): string {
   const reason = run.state === "ended" && !["idle", run.outcome].includes(run.endReason) ? ` (${run.endReason})` : "";
   const model = run.node ? `${run.model} at ${run.node}` : run.model;
   const effort = describeEffort(run.turns, run.elapsedMs, run.usage.cost);
-  return [`${labelOf(run)} ${standingOf(run)}${reason}`, model, effort, detailOf(run)].filter(Boolean).join(" · ");
+  return [`${labelOf(run)} ${statusOf(run)}${reason}`, model, effort, detailOf(run)].filter(Boolean).join(" · ");
 }
 
 interface EvidenceLine {

@@ -28,7 +28,7 @@ export function plural(count: number, noun: string): string {
 }
 
 /** The first few names of a list. */
-export function listOf(names: string[], most = 10): string {
+export function formatList(names: string[], most = 10): string {
   const more = names.length > most ? ` and ${names.length - most} more` : "";
   return oneLine(names.slice(0, most).join(", "), 600) + more;
 }

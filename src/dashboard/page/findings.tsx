@@ -19,7 +19,7 @@ export function Findings({ run, actions }: { run: Run; actions: ComponentChildre
           Report <small>the worker's words{run.textIsPartial && ", so far"}</small>
         </h2>
         <p class={run.text ? "words" : "hint"}>{run.text || (hasEnded ? "It gave no answer." : "Nothing yet.")}</p>
-        {!hasCustomReport(run) && <Claims report={Object(run.report)} />}
+        {!run.hasSchema && <Claims report={Object(run.report)} />}
       </section>
       <section class="panel card">
         <h2>
@@ -74,10 +74,6 @@ export function Findings({ run, actions }: { run: Run; actions: ComponentChildre
     </div>
   );
 }
-
-/** A run with a schema has a report of any shape, and its text is that report as JSON. */
-const hasCustomReport = ({ report, text }: Run): boolean =>
-  text.startsWith(JSON.stringify(report ?? {}, null, 2).slice(0, 1000));
 
 function Claims({ report }: { report: Partial<Report> }): VNode {
   const { status, evidence, verification, artifacts = {}, risks, followUp, incomplete } = report;

@@ -119,7 +119,7 @@ function useTimelines(rows: RunRow[]): Map<string, RunTimeline> {
 
 function barOf(row: RunRow, { spans, marks }: RunTimeline = { spans: [], marks: [] }): Bar {
   const to = row.endedAt ?? Date.now();
-  const isWaiting = row.standing === "running" && row.detail?.startsWith("waiting for");
+  const { isWaiting } = row;
   const closed = spans.map(
     (span): Span =>
       span.to === undefined

@@ -1,6 +1,6 @@
 import { DeputyError } from "../../core/errors.ts";
 import type { Run } from "../../core/run/run.ts";
-import { standingOf } from "../../core/text/describe-run.ts";
+import { statusOf } from "../../core/text/describe-run.ts";
 import { oneLine } from "../../core/text/text.ts";
 
 export const ACTIONS = ["set_plan", "add", "update", "remove", "clear"] as const;
@@ -70,7 +70,7 @@ export function withRunResults(plan: OwnerPlan, runs: Run[]): OwnerPlan {
       ({ command, exitCode }) => `${command} ${exitCode === 0 ? "passed" : `failed (${exitCode})`}`,
     );
     const hasEnded = run.state === "ended";
-    const result = `run ${standingOf(run)}${hasEnded ? `, ${checks.join(", ") || "not verified"}` : ""}`;
+    const result = `run ${statusOf(run)}${hasEnded ? `, ${checks.join(", ") || "not verified"}` : ""}`;
     const whenDone = step.status === "done" ? "done" : "in_progress";
     return { ...step, result, status: !hasEnded ? "in_progress" : run.outcome === "done" ? whenDone : "blocked" };
   });

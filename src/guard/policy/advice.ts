@@ -3,7 +3,7 @@ import { basename } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import type { ShellView } from "../../core/protocol/workspace.ts";
 import { describeScope } from "../../core/run/scope.ts";
-import { listOf } from "../../core/text/text.ts";
+import { formatList } from "../../core/text/text.ts";
 import type { Variables } from "../../core/variables.ts";
 import { homeOf } from "../../system/locations.ts";
 import type { Policy } from "./policy.ts";
@@ -108,7 +108,7 @@ export class Refusals {
       ...known.map(([, advise]) => advise(context, this.#tail)),
       text.includes("[secret:") &&
         view?.masked?.length &&
-        `Your shell has masks in place of the secrets in ${listOf(view.masked)}. Your caller can pass one with secrets.pass.`,
+        `Your shell has masks in place of the secrets in ${formatList(view.masked)}. Your caller can pass one with secrets.pass.`,
       hidden && existsSync(hidden) && adviceOnReading(hidden, policy),
       variable && `${variable} looks secret, so it is withheld from you. Your caller can pass it with secrets.pass.`,
     ].filter((advice): advice is string => Boolean(advice));
@@ -118,7 +118,7 @@ export class Refusals {
 let logins = { at: 0, key: "", found: [] as string[] };
 
 /** Describes the sandbox for the system prompt. All runs of an agent get the same text, so providers cache it. */
-export function briefingOf({ policy, env, withheld }: AdviceContext): string {
+export function describeSandbox({ policy, env, withheld }: AdviceContext): string {
   const { settings, paths, credentials } = policy;
   const key = credentials.join();
   if (logins.key !== key || Date.now() - logins.at > LOGINS_FRESH_MS) {

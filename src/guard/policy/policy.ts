@@ -107,7 +107,7 @@ export class Policy {
   }
 
   get #home(): HomeFolder {
-    return homeFor(this.settings, this.#env, this.paths);
+    return homeFolderFor(this.settings, this.#env, this.paths);
   }
 
   #hiddenByRulesBelow(folder: string): string[] {
@@ -154,7 +154,7 @@ export function credentialsOf({ read }: GuardSettings, env: Variables, cwd: stri
 }
 
 /** The home folder with the project and `sandbox.read` opened. Pi's agent folder is left to the policy's rules. */
-export function homeFor(
+export function homeFolderFor(
   { read }: GuardSettings,
   env: Variables,
   paths: Pick<RunPaths, "cwd" | "root" | "live" | "agentDir">,

@@ -6,7 +6,7 @@ import { KnownValues } from "./known-values.ts";
 import { isSecretFile } from "./secret-files.ts";
 import { exemptionTestFor } from "./secret-settings.ts";
 import { SHAPE_REACH, type Span, shapesIn } from "./secret-shapes.ts";
-import { isMaskable, type Secret, secretsAround, secretsIn, secretsInText } from "./secrets.ts";
+import { isMaskable, type Secret, secretsIn, secretsInText, secretsOnDisk } from "./secrets.ts";
 
 const MASK = /\[secret:[\w.-]{1,200}\]/g;
 const DIGEST = /\.([\da-f]{8})\]$/;
@@ -190,7 +190,7 @@ export class Masker {
 /** A masker that knows the same secrets as a local run in this folder. */
 export function maskerFor(agentDir: string, cwd: string, env: Variables): Masker {
   const masker = new Masker();
-  masker.learn([...secretsIn(env), ...secretsAround({ agentDir, cwd }, env)]);
+  masker.learn([...secretsIn(env), ...secretsOnDisk({ agentDir, cwd }, env)]);
   return masker;
 }
 

@@ -137,7 +137,7 @@ export function secretsInFile(path: string): Secret[] {
 }
 
 /** The secrets on disk that a worker could come across. */
-export function secretsAround(
+export function secretsOnDisk(
   { agentDir, cwd, root, worktree }: Pick<RunPaths, "agentDir" | "cwd"> & Partial<RunPaths>,
   env: Variables,
 ): Secret[] {

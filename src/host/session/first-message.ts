@@ -13,7 +13,7 @@ const INTERRUPTED =
   "You were interrupted and have been restarted. Your last tool call may not have run, or may have run only in part: check before you repeat it.";
 
 /** A caller's message as the session stores it. The id is how a later attempt knows that it was delivered. */
-export interface Tagged {
+export interface TaggedMessage {
   deputyMessage?: string;
 }
 
@@ -59,7 +59,7 @@ function readSession(session: AgentSession, guard: Guard, spec: AttemptSpec, inb
       if (replies > spec.repliesSeen) missed.push(replyOf(message));
     } else if (message.role === "user") {
       lastReply = undefined;
-      const id = (message as Tagged).deputyMessage;
+      const id = (message as TaggedMessage).deputyMessage;
       if (id === undefined || !waiting.has(id)) continue;
       waiting.delete(id);
       missed.push({ type: "delivered", message: id });

@@ -22,6 +22,7 @@ import { FileGate, type SeenFiles } from "../../guard/policy/file-gate.ts";
 import { DIRECT_VIEW, type FileUse, type FileView, type FileViews } from "../../guard/policy/file-view.ts";
 import { realPathOf } from "../../guard/policy/real-path.ts";
 import { expandHome } from "../../system/locations.ts";
+import { textIn } from "../session/translate.ts";
 
 const SMALL_FILE_BYTES = 256 * 1024;
 
@@ -188,7 +189,7 @@ function gatedSearch(tool: Search, { cwd, gate }: FileToolContext): ToolDefiniti
 
 export function isMentionedIn(messages: AgentSession["messages"], name: string): boolean {
   return messages.some((message) => {
-    if (message.role === "user") return JSON.stringify(message.content).includes(name);
+    if (message.role === "user") return textIn(message.content).includes(name);
     const blocks = message.role === "assistant" ? message.content : [];
     return blocks.some((block) => block.type === "toolCall" && String(block.arguments.command ?? "").includes(name));
   });

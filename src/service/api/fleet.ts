@@ -1,6 +1,6 @@
 import { type Fleet, type RunRow, TREND_DAYS } from "../../core/protocol/fleet.ts";
 import type { Run } from "../../core/run/run.ts";
-import { detailOf, standingOf } from "../../core/text/describe-run.ts";
+import { detailOf, statusOf } from "../../core/text/describe-run.ts";
 import { oneLine } from "../../core/text/text.ts";
 import { yieldIfDue } from "../../workspace/files.ts";
 import { dayOf } from "../store/history.ts";
@@ -31,8 +31,9 @@ function rowOf(run: Run, project: string, isOverdue: boolean): RunRow {
   return {
     ...{ id, name: name ?? batch, project, agent, model, turns, elapsedMs },
     task: file && !task.includes(file) ? oneLine(`${file}: ${task}`, 300) : task,
-    standing: standingOf(run),
+    standing: statusOf(run),
     detail: oneLine(detailOf(run) ?? "", 200) || undefined,
+    isWaiting: (run.state === "running" && run.waitingFor !== undefined) || undefined,
     need: isOverdue ? "overdue" : needOf(run),
     cost: run.usage.cost,
     createdAt: Date.parse(run.createdAt),

@@ -2,7 +2,7 @@ import { loadConfig } from "../../config/config.ts";
 import { configPathsOf } from "../../config/config-paths.ts";
 import { wantedModels } from "../../config/models.ts";
 import { asksForOwner, usesRtk } from "../../config/owner.ts";
-import type { RoleConfig } from "../../config/schema.ts";
+import type { AgentConfig } from "../../config/schema.ts";
 import { messageOf } from "../../core/errors.ts";
 import type { ModelChoice } from "../../core/run/plan.ts";
 import type { ChainParts } from "../hosts/resolve-chain.ts";
@@ -14,7 +14,7 @@ export const ownerSetup: Handler<"ownerSetup", keyof ChainParts> = async (parts,
   const where = configPathsOf(parts.paths.agentDir, caller);
   const { config, warnings } = loadConfig(where);
   const preset = parts.settings.presetIn(where.cwd);
-  const chainOf = async (key: string, role: RoleConfig | undefined): Promise<ModelChoice[]> => {
+  const chainOf = async (key: string, role: AgentConfig | undefined): Promise<ModelChoice[]> => {
     if (!role?.model && !role?.fallbackModels) return [];
     try {
       const wanted = wantedModels(config, preset, [{}, role]);

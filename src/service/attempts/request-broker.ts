@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { RequestOrder, RequestUpdate } from "../../core/protocol/host.ts";
 import { DEFAULT_SILENCE_MS } from "../../core/run/budget.ts";
 import type { EventBody } from "../../core/run/events.ts";
-import type { LeaveReason } from "../../scheduler/capacity.ts";
+import type { FallbackReason } from "../../scheduler/capacity.ts";
 import { type Request, targetOf } from "../../scheduler/request.ts";
 import type { Decision } from "../../scheduler/scheduler.ts";
 import type { RequestGate } from "../runs/environment.ts";
@@ -31,7 +31,7 @@ interface Ask {
 /** Carries one attempt's model requests between its host and the scheduler. */
 export class RequestBroker {
   /** Why the worker's last request for a turn came to nothing. */
-  gaveUp: LeaveReason | undefined;
+  gaveUp: FallbackReason | undefined;
   readonly #options: BrokerOptions;
   readonly #asks = new Map<number, Ask>();
 
@@ -44,11 +44,11 @@ export class RequestBroker {
     const ask = this.#asks.get(update.ask);
     if (update.type === "request") {
       clock.pause();
-      const request = dispatcher.scheduler.ask(demand, Date.now(), update.routed);
+      const request = dispatcher.scheduler.queueRequest(demand, Date.now(), update.routed);
       this.#asks.set(update.ask, { number: update.ask, request, summary: update.summary, sentAt: 0 });
       dispatcher.decideSoon();
     } else if (ask && update.type === "heard") {
-      dispatcher.scheduler.heard(ask.request);
+      dispatcher.scheduler.firstTokenReceived(ask.request);
     } else if (ask && update.type === "settled") {
       this.#settle(ask, update);
     }
@@ -65,12 +65,12 @@ export class RequestBroker {
       if (demand.gate) void this.#sendThrough(demand.gate, ask, decision.timeFactor);
       else this.#send(ask, decision.timeFactor);
     } else {
-      const { leaving } = decision;
-      if (!ask.summary) this.gaveUp = leaving;
-      if (leaving.cause !== "overflow")
-        emit({ type: "left", model: targetOf(ask.request), cause: leaving.cause, error: leaving.error });
+      const { reason } = decision;
+      if (!ask.summary) this.gaveUp = reason;
+      if (reason.cause !== "overflow")
+        emit({ type: "left", model: targetOf(ask.request), cause: reason.cause, error: reason.error });
       this.#close(ask);
-      send({ type: "refuse", ask: ask.number, error: leaving.error });
+      send({ type: "refuse", ask: ask.number, error: reason.error });
     }
   }
 
@@ -96,7 +96,7 @@ export class RequestBroker {
     if (mayGo) return this.#send(ask, timeFactor);
     release.abort();
     dispatcher.scheduler.drop(ask.request);
-    ask.request = dispatcher.scheduler.ask(demand, Date.now(), ask.request.routed);
+    ask.request = dispatcher.scheduler.queueRequest(demand, Date.now(), ask.request.routed);
     dispatcher.decideSoon();
   }
 

@@ -103,12 +103,12 @@ export class Supervisor {
 
   follow(decision: Exclude<Decision<RunDemand>, { type: "start" }>): void {
     if (decision.type === "fallback") {
-      const { cause, error } = decision.leaving;
+      const { cause, error } = decision.reason;
       this.#emit({ type: "left", model: decision.from, cause, error, to: modelOf(this.#demand) });
     } else if (decision.type === "park") {
       // Any model of the chain may be the first to have budget again.
-      if (decision.leaving.cause === "daily-cost") this.#emit({ type: "model-chosen", choice: 0 });
-      this.stop(interrupted("requeued", decision.leaving.error));
+      if (decision.reason.cause === "daily-cost") this.#emit({ type: "model-chosen", choice: 0 });
+      this.stop(interrupted("requeued", decision.reason.error));
     } else {
       this.#work?.broker.follow(decision);
     }
@@ -218,7 +218,7 @@ export class Supervisor {
         void this.#answer(update.ask, workspace[update.call](update.path ?? ""));
         break;
       case "finished":
-        this.#cleanUps.push(this.#answer(update.ask, verifier.verify(update.mayGoOn)));
+        this.#cleanUps.push(this.#answer(update.ask, verifier.verify(update.mayContinue)));
         break;
       case "answer":
         this.#sandboxCalls.answer(update.ask, update.answer);

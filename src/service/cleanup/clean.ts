@@ -4,7 +4,7 @@ import { loadUserConfig, maxAgeMsOf } from "../../config/config.ts";
 import { DeputyError, messageOf } from "../../core/errors.ts";
 import type { Caller, Cleaned, CleanSettings } from "../../core/protocol/api.ts";
 import { labelOf } from "../../core/run/run.ts";
-import { listOf } from "../../core/text/text.ts";
+import { formatList } from "../../core/text/text.ts";
 import { projectOf } from "../../system/locations.ts";
 import { withLock } from "../../system/locks.ts";
 import { isPending } from "../../workspace/changes/change-set.ts";
@@ -129,7 +129,7 @@ function cleanRun(parts: CleanParts, id: string, how: CleanOptions): Promise<Cle
     const outputs = [...new Set([...(existsSync(output) ? readdirSync(output) : []), ...coming])].sort();
     if (outputs.length > 0 && how.isOld && !how.discard)
       cleaned.left =
-        `${cleaned.left ?? ""} It has files in ${output} (${listOf(outputs)}). Move them, or pass --discard.`.trim();
+        `${cleaned.left ?? ""} It has files in ${output} (${formatList(outputs)}). Move them, or pass --discard.`.trim();
     const follower = [...runs.live.values()].find((other) => other.awaited.includes(id));
     if (follower) cleaned.left ??= `Run ${labelOf(follower)} waits for it.`;
     if (cleaned.left || !how.isOld) return cleaned;

@@ -2,7 +2,7 @@ import { existsSync, mkdirSync, readdirSync, rmSync, writeFileSync } from "node:
 import { join } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import { labelOf } from "../../core/run/run.ts";
-import { listOf } from "../../core/text/text.ts";
+import { formatList } from "../../core/text/text.ts";
 import type { Work } from "../../workspace/copies/worktree.ts";
 import { tipOf } from "../../workspace/git/branch.ts";
 import { readable } from "../../workspace/git/git.ts";
@@ -39,7 +39,7 @@ export async function forecastRetirement(
   const stays = `The worktree ${tree.path} stays, because`;
   const outputs = work?.outputs.map(readable) ?? [];
   if (tree.reserved && outputs.length > 0)
-    return { left: `${stays} it holds files that git does not take: ${listOf(outputs)}` };
+    return { left: `${stays} it holds files that git does not take: ${formatList(outputs)}` };
   const run = work && [...context.runs.live.values()].find(({ plan }) => isWithin(tree.path, plan.cwd));
   const pid = work && (await processWorkingIn(tree.path));
   if (run || pid) return { left: `${stays} ${run ? `run ${labelOf(run)}` : `process ${pid}`} works in it.` };

@@ -4,7 +4,7 @@ import { realFolder } from "../../config/config-paths.ts";
 import { withLock } from "../../system/locks.ts";
 import type { Merge } from "../../workspace/changes/merge.ts";
 import { type Difference, VersionStore } from "../../workspace/changes/versions.ts";
-import { type Edit, type FolderEdit, finishSteps, planSteps, takeSteps } from "../../workspace/changes/write-files.ts";
+import { applySteps, type Edit, type FolderEdit, finishSteps, planSteps } from "../../workspace/changes/write-files.ts";
 import { readable } from "../../workspace/git/git.ts";
 import { keyFileIn } from "../store/run-folder.ts";
 
@@ -59,7 +59,7 @@ export class CheckoutWriter {
       );
       renameSync(`${this.#journal}.tmp`, this.#journal);
       try {
-        await takeSteps(root, steps, folders);
+        await applySteps(root, steps, folders);
         const written = steps.map(({ path, from, to }) => ({ path, from, to }));
         await how.after?.(written, [...left]);
         return { written, conflicts: [] };

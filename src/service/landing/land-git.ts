@@ -1,8 +1,8 @@
 import { relative } from "node:path";
 import { messageOf } from "../../core/errors.ts";
-import { listOf, plural } from "../../core/text/text.ts";
+import { formatList, plural } from "../../core/text/text.ts";
 import type { ChangeSet, Direction } from "../../workspace/changes/change-set.ts";
-import { type Edit, planSteps, reversed, takeSteps } from "../../workspace/changes/write-files.ts";
+import { applySteps, type Edit, planSteps, reversed } from "../../workspace/changes/write-files.ts";
 import { rawOf, readable } from "../../workspace/git/git.ts";
 import { isInProgress, moveRefs, restoreStashes, shortName } from "../../workspace/git/ref-changes.ts";
 import { gitOf } from "../../workspace/git/refs.ts";
@@ -26,7 +26,7 @@ export async function landGitChanges(
     const write = async (wanted: typeof files): Promise<number> => {
       const edits = wanted.map((file): Edit => ({ ...file, path: `${gitDir}/${file.path}`, store }));
       const { steps } = await planSteps(root, takesBack ? edits.map(reversed) : edits);
-      await takeSteps(root, steps);
+      await applySteps(root, steps);
       return steps.length;
     };
     try {
@@ -37,10 +37,10 @@ export async function landGitChanges(
       if (isHeadThere) await write(files.filter(({ path }) => isInProgress(path)));
       const stashes = takesBack ? await restoreStashes(git, change.droppedStashes) : 0;
       const done = [...moved.map(shortName), ...(stashes > 0 ? [plural(stashes, "stashed change")] : [])];
-      if (done.length > 0) say(`${takesBack ? "Restored" : "Moved again"}: ${listOf(done)}`);
+      if (done.length > 0) say(`${takesBack ? "Restored" : "Moved again"}: ${formatList(done)}`);
       const withOld = (name: string): string =>
         `${shortName(name)} (before the run: ${change.refs[name]?.from?.replace(/^ref: /, "")})`;
-      if (left.length > 0) say(`These refs have moved since, and stay: ${listOf(left.map(withOld))}`);
+      if (left.length > 0) say(`These refs have moved since, and stay: ${formatList(left.map(withOld))}`);
     } catch (error) {
       say(`Git's state could not be restored: ${messageOf(error)}`);
     }

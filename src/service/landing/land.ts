@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { join, relative } from "node:path";
 import type { Landing } from "../../core/protocol/api.ts";
-import { listOf } from "../../core/text/text.ts";
+import { formatList } from "../../core/text/text.ts";
 import { readApplied } from "../../workspace/changes/applied.ts";
 import { type ChangeSet, changeOf, type Direction, stepsTo } from "../../workspace/changes/change-set.ts";
 import { type Merge, mergeByLine, mergeWithGit } from "../../workspace/changes/merge.ts";
@@ -104,7 +104,7 @@ async function keepOldVersions(
   const names = [...new Set([...left, ...mixed].map(({ path }) => readable(path)))];
   return [
     ...(names.length > 0
-      ? [`These were changed again after the run did, and those changes stay: ${listOf(names)}`]
+      ? [`These were changed again after the run did, and those changes stay: ${formatList(names)}`]
       : []),
     ...(old.length > 0 ? [`Their versions from before the run are in ${join(folder, "before")}`] : []),
   ];

@@ -4,7 +4,7 @@ import { realFolder } from "../../config/config-paths.ts";
 import { DeputyError, messageOf } from "../../core/errors.ts";
 import type { Landing } from "../../core/protocol/api.ts";
 import { labelOf, type Outcome } from "../../core/run/run.ts";
-import { listOf } from "../../core/text/text.ts";
+import { formatList } from "../../core/text/text.ts";
 import { withLock } from "../../system/locks.ts";
 import { type ChangeSet, type Direction, differencesOf, hasChanges } from "../../workspace/changes/change-set.ts";
 import { patchOf } from "../../workspace/changes/patch.ts";
@@ -14,7 +14,7 @@ import { reduce } from "../runs/reducer.ts";
 import type { Runs } from "../runs/runs.ts";
 import type { WriteLocks } from "../runs/write-locks.ts";
 import type { Needs } from "../services.ts";
-import { sealSecretFiles } from "../workspaces/secret-files.ts";
+import { encryptSecretFiles } from "../workspaces/secret-files.ts";
 import type { Workspaces } from "../workspaces/workspaces.ts";
 import { changeSetNow, land } from "./land.ts";
 
@@ -38,7 +38,7 @@ function withEndedRuns<T>(runs: Runs, ids: string[], work: (records: RunRecord[]
     async () => {
       const records = ids.map((id) => runs.get(id)).filter(requireOutcome);
       return await work(records).finally(() => {
-        for (const { id, changeSet } of records) sealSecretFiles(changeSet, runs.folderOf(id).versions);
+        for (const { id, changeSet } of records) encryptSecretFiles(changeSet, runs.folderOf(id).versions);
       });
     },
   );
@@ -124,7 +124,7 @@ export function landAll(
       const asConflict = (error: unknown): Landing => {
         if (units.length === 1) throw error;
         const paths = unit.flatMap((run) => run.changed?.map(({ path }) => path) ?? []);
-        return { changed: [], conflicts: paths, notes: [`Run ${listOf(unit.map(labelOf))}: ${messageOf(error)}`] };
+        return { changed: [], conflicts: paths, notes: [`Run ${formatList(unit.map(labelOf))}: ${messageOf(error)}`] };
       };
       landings.push(await land(workspaces, unit, direction).catch(asConflict));
     }

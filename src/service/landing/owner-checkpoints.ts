@@ -13,11 +13,12 @@ import { projectOf } from "../../system/locations.ts";
 import { withLock } from "../../system/locks.ts";
 import { changeOf } from "../../workspace/changes/change-set.ts";
 import { VersionStore } from "../../workspace/changes/versions.ts";
+import { reversed } from "../../workspace/changes/write-files.ts";
 import { covers } from "../../workspace/files.ts";
 import type { Checkpoint, Checkpoints } from "../../workspace/git/checkpoint.ts";
 import type { Git } from "../../workspace/git/git.ts";
 import { bytesOf, countFitting, keepOnly, repositoryBytes } from "../../workspace/git/prune.ts";
-import { reversed, storeDifferences, withTempFolder } from "../../workspace/git/trees.ts";
+import { storeDifferences, withTempFolder } from "../../workspace/git/trees.ts";
 import type { Needs } from "../services.ts";
 import { gitEnvOf } from "../workspaces/reservations.ts";
 import type { LandingParts } from "./landing.ts";
@@ -84,7 +85,7 @@ export class OwnerCheckpoints {
     const checkpoints = await this.#open(store);
     const now = await checkpoints.take();
     const isIgnored = covers(now.outside);
-    const all = reversed(await checkpoints.changesBetween(target, now));
+    const all = (await checkpoints.changesBetween(target, now)).map(reversed);
     // A file that the checkpoint holds is not left out for a rule that this very restore takes back.
     const changesRules = all.some(({ path }) => /(^|\/)\.gitignore$/.test(path));
     const changes = all.filter(({ path, to }) => !isIgnored(path) || (changesRules && to !== undefined));

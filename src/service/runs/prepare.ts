@@ -1,8 +1,9 @@
 import { join, resolve } from "node:path";
 import { configPathsOf } from "../../config/config-paths.ts";
 import { parentLimitsOf, usesRtk } from "../../config/owner.ts";
-import { checkResultSchema, unpack } from "../../config/packet.ts";
-import { type Draft, draftPlan } from "../../config/planning.ts";
+import { applyPacket } from "../../config/packet.ts";
+import { draftPlan, type PlanDraft } from "../../config/planning.ts";
+import { checkResultSchema } from "../../config/result-schema.ts";
 import { DeputyError } from "../../core/errors.ts";
 import { isWithin } from "../../core/paths.ts";
 import type { Caller, Conversation, Submission } from "../../core/protocol/api.ts";
@@ -10,7 +11,7 @@ import { EVERY_RUN, type Input, LOCAL, type Plan } from "../../core/run/plan.ts"
 import { REWRITE_INSTRUCTIONS } from "../../core/run/rewrite.ts";
 import { didYouMean } from "../../core/text/suggest.ts";
 import { maskerFor } from "../../guard/secrets/masker.ts";
-import { namesModels } from "../../scheduler/pools.ts";
+import { isModelPattern } from "../../scheduler/pools.ts";
 import { projectOf } from "../../system/locations.ts";
 import type { Dispatcher } from "../attempts/dispatcher.ts";
 import { resolveChain } from "../hosts/resolve-chain.ts";
@@ -22,7 +23,7 @@ import { nameKey, requireUniqueName } from "./names.ts";
 import type { RunRecord } from "./record.ts";
 import { readForRewrite } from "./rewrites.ts";
 
-export interface Prepared extends Pick<Draft, "config" | "warnings" | "forks"> {
+export interface Prepared extends Pick<PlanDraft, "config" | "warnings" | "forks"> {
   plan: Plan;
   task: string;
   inputs: Input[];
@@ -53,7 +54,7 @@ export async function prepare(
   group: GroupContext = {},
 ): Promise<Prepared> {
   const { paths, runs, settings } = parts;
-  const submission = unpack(given);
+  const submission = applyPacket(given);
   const { task, attachments, name } = submission;
   if (task.trim() === "" && attachments.length === 0) {
     throw new DeputyError('There is no task. Give one, as in: deputy run "explain src/main.ts"');
@@ -134,13 +135,13 @@ export async function prepare(
 }
 
 /** A misspelt pool would be no limit at all. */
-function checkPool(dispatcher: Dispatcher, { pool, project }: Draft["plan"]): void {
+function checkPool(dispatcher: Dispatcher, { pool, project }: PlanDraft["plan"]): void {
   if (pool === undefined) return;
   dispatcher.refresh();
   const pools = dispatcher.scheduler.capacity.poolsIn(project);
   const names = pools
     .map(({ name }) => name)
-    .filter((name) => !namesModels(name) && name !== EVERY_RUN && name !== LOCAL);
+    .filter((name) => !isModelPattern(name) && name !== EVERY_RUN && name !== LOCAL);
   if (names.includes(pool)) return;
   throw new DeputyError(
     `There is no named pool "${pool}".${didYouMean(pool, names) || ' Add it to "pools" in deputy.json.'}`,

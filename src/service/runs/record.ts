@@ -9,7 +9,7 @@ import type { ChangeSet } from "../../workspace/changes/change-set.ts";
 import type { Worktree } from "../../workspace/git/branch.ts";
 import type { Checkpoint } from "../../workspace/git/checkpoint.ts";
 
-export type Status =
+export type RunState =
   | { state: "queued" }
   | { state: "running" }
   /** An attempt is over. Another follows, or the run ends. */
@@ -42,7 +42,7 @@ export interface RunFields {
   after: string[];
   awaited: string[];
   createdAt: number;
-  status: Status;
+  status: RunState;
   attempt: number;
   cause: AttemptCause;
   /** Messages that the worker has yet to read. */

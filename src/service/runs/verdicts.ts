@@ -5,7 +5,7 @@ import type { AttemptCause } from "../../core/run/events.ts";
 import { type EndReason, INTERRUPTIONS, type Verdict } from "../../core/run/run.ts";
 import { unfinishedVerdict, verdictOnEvidence, verdictOnReply } from "../../core/run/verdict.ts";
 import { formatDuration } from "../../core/text/duration.ts";
-import type { LeaveReason } from "../../scheduler/capacity.ts";
+import type { FallbackReason } from "../../scheduler/capacity.ts";
 import type { RunRecord } from "./record.ts";
 import { hasStarted } from "./record.ts";
 
@@ -48,7 +48,12 @@ export function diskFull(cause = ""): Verdict {
   return { outcome: "failed", endReason: "disk-full", error };
 }
 
-export function verdictOnStop(record: RunRecord, stop: Stop, budget: Budget, gaveUp: LeaveReason | undefined): Verdict {
+export function verdictOnStop(
+  record: RunRecord,
+  stop: Stop,
+  budget: Budget,
+  gaveUp: FallbackReason | undefined,
+): Verdict {
   switch (stop.reason) {
     case "prompt-rejected":
       return verdictOnError(record, stop.error, stop.reason);

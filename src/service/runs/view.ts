@@ -29,6 +29,7 @@ export function viewOf(record: RunRecord, context: ViewContext): Run {
           state: status.state,
           activity:
             progress.openTools[0]?.label ?? (context.waitingFor ? `waiting for ${context.waitingFor}` : "thinking"),
+          waitingFor: context.waitingFor,
           openTools: progress.openTools.map(({ label, since }) => ({ tool: label, forMs: Date.now() - since })),
           quietForMs: Date.now() - (context.lastHeardAt ?? progress.lastEventAt),
         };
@@ -70,6 +71,7 @@ function workOf(
     report:
       progress.report ??
       (owesReport && status ? reportFromEvidence(status, text, evidence, progress.rawReport) : undefined),
+    hasSchema: plan.schema && true,
     changed: record.changed,
     verification: progress.verification,
     contradictions: verdict ? contradictions(text, claim, evidence, [plan.cwd, workFolderOf(record)]) : [],

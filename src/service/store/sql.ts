@@ -1,9 +1,8 @@
 import { DatabaseSync, type SQLInputValue, type StatementSync } from "node:sqlite";
-import { SQLITE_CODES, sqliteCodeOf } from "../../core/errors.ts";
+import { isCorruptDatabase, SQLITE_CODES, sqliteCodeOf } from "../../core/errors.ts";
 import { inTransaction, migrate } from "./migrations.ts";
 
-const isDamage = (error: unknown): boolean =>
-  error instanceof SyntaxError || [SQLITE_CODES.corrupt, SQLITE_CODES.notADatabase].includes(sqliteCodeOf(error));
+const isDamage = (error: unknown): boolean => error instanceof SyntaxError || isCorruptDatabase(error);
 
 /** The store's database, with each statement prepared once. It is opened when it is first used. */
 export class Sql {

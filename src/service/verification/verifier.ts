@@ -31,14 +31,14 @@ export class Verifier {
     this.#options = options;
   }
 
-  /** Gives what the worker must be told to mend, if anything. Without `mayGoOn` its work is only checked. */
-  async verify(mayGoOn: boolean): Promise<string | undefined> {
+  /** Gives what the worker must be told to mend, if anything. Without `mayContinue` its work is only checked. */
+  async verify(mayContinue: boolean): Promise<string | undefined> {
     const { record, useWorkspace, emit } = this.#options;
     const dropped = await this.#dropStrayWrites();
     await useWorkspace((workspace) => workspace.beforeCheck());
     const results = await this.#checkUndisturbed();
     emit({ type: "verified", results });
-    if (allPassed(results) || !mayGoOn || record.progress.mendRounds >= record.plan.mendRounds) return undefined;
+    if (allPassed(results) || !mayContinue || record.progress.mendRounds >= record.plan.mendRounds) return undefined;
     emit({ type: "mend" });
     return describeFailures(results, dropped);
   }

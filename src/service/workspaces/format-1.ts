@@ -14,7 +14,7 @@ import { moveBranch, readingGit, withCommit } from "../../workspace/git/branch.t
 import { type Checkpoint, privateRepository } from "../../workspace/git/checkpoint.ts";
 import { checkoutGit, readable } from "../../workspace/git/git.ts";
 import { differences, ignoredIn, stage, storeDifferences, withScratchIndex } from "../../workspace/git/trees.ts";
-import { steppedOff } from "../../workspace/git/worker-commits.ts";
+import { abandonedCommits } from "../../workspace/git/worker-commits.ts";
 import type { RunRecord } from "../runs/record.ts";
 import { rewriteEditOf } from "../runs/rewrites.ts";
 import type { WorkspaceContext } from "./context.ts";
@@ -90,7 +90,7 @@ export async function upgradeWorktree(
     if (head !== tree.saved) await moveBranch(tree, head, gitEnv);
     const textOf = (name: string): string =>
       existsSync(join(gitDir, name)) ? readFileSync(join(gitDir, name), "latin1") : "";
-    for (const stray of steppedOff(textOf))
+    for (const stray of abandonedCommits(textOf))
       if (await workers.maybe(["rev-list", "-1", stray, "--not", "--branches", "--tags", "--remotes"]))
         await workers.bytes(["update-ref", `refs/heads/${tree.branch}-${stray.slice(0, 7)}`, stray]);
 

@@ -4,7 +4,7 @@ import { isWithin } from "../../core/paths.ts";
 import { type Confinement, type Mount, mountAt, type RunPaths, type ShellView } from "../../core/protocol/workspace.ts";
 import { DEFAULT_COPYING, type Plan } from "../../core/run/plan.ts";
 import type { Variables } from "../../core/variables.ts";
-import { credentialsOf, homeFor } from "../../guard/policy/policy.ts";
+import { credentialsOf, homeFolderFor } from "../../guard/policy/policy.ts";
 import { realPathOf } from "../../guard/policy/real-path.ts";
 import { findConfinement } from "../../guard/sandbox/confinement.ts";
 import type { OverlaySupport } from "../../guard/sandbox/overlay.ts";
@@ -12,7 +12,7 @@ import { findSockets } from "../../guard/sandbox/sockets.ts";
 import { expandHome, homeOf } from "../../system/locations.ts";
 import { type Clone, findClone } from "../../workspace/copies/clone.ts";
 import type { InventoryOptions } from "../../workspace/copies/inventory.ts";
-import { aliasMounts, type Form } from "../../workspace/copies/private-files.ts";
+import { aliasMounts, type CopyKind } from "../../workspace/copies/private-files.ts";
 import { relocatedVariables } from "../../workspace/copies/relocate.ts";
 import { statsOf } from "../../workspace/files.ts";
 import { type RawPath, rawOf } from "../../workspace/git/git.ts";
@@ -22,7 +22,7 @@ import { ToolFolders } from "./tool-folders.ts";
 
 /** How a whole private copy of a project is to be made here. */
 export interface Copying {
-  form: Form;
+  form: CopyKind;
   options: InventoryOptions;
   clone: Clone | undefined;
 }
@@ -102,7 +102,7 @@ export class Isolation {
         statsOf(paths.root, ".git")?.isFile() ? readFileSync(join(paths.root, ".git"), "utf8") : "",
       ) ?? [];
     const repository = gitDir ? [resolve(paths.root, gitDir).replace(/\/worktrees\/[^/]+$/, "")] : [];
-    return homeFor(this.#plan.guard, this.env, { ...paths, live: [...paths.live, ...repository] }).closed();
+    return homeFolderFor(this.#plan.guard, this.env, { ...paths, live: [...paths.live, ...repository] }).closed();
   }
 
   toolFolders(paths: RunPaths): ToolFolders {

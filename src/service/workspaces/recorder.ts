@@ -2,19 +2,19 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import type { Variables } from "../../core/variables.ts";
 import { isSecretFile } from "../../guard/secrets/secret-files.ts";
-import { type Backup, type Export, isFolderVersion } from "../../workspace/changes/backup.ts";
+import { type Backup, type ExportVersion, isFolderVersion } from "../../workspace/changes/backup.ts";
 import {
-  type Area,
+  type BackupArea,
+  BackupSelection,
   isInGit,
   type LeftOut,
   nothingLeftOut,
-  Selection,
 } from "../../workspace/changes/backup-selection.ts";
 import type { RepositoryChange } from "../../workspace/changes/change-set.ts";
 import { type Difference, modeOf, type VersionStore } from "../../workspace/changes/versions.ts";
 import type { FolderEdit } from "../../workspace/changes/write-files.ts";
 import { childOf, covers, nameOf, parentOf, parentsOf } from "../../workspace/files.ts";
-import { CACHE, Generated } from "../../workspace/generated.ts";
+import { CACHE, GeneratedFiles } from "../../workspace/generated.ts";
 import { isAncestor } from "../../workspace/git/branch.ts";
 import { type Git, type RawPath, rawOf, readable } from "../../workspace/git/git.ts";
 import { ignoredAmong } from "../../workspace/git/ignore.ts";
@@ -25,7 +25,7 @@ import {
   movesBetween,
   needsUndoing,
 } from "../../workspace/git/ref-changes.ts";
-import { gitOf, headCommitOf, type Refs, readEntries, readRefs, targetOf } from "../../workspace/git/refs.ts";
+import { gitOf, headCommitOf, type Refs, readEntries, readRefs, symbolicTargetOf } from "../../workspace/git/refs.ts";
 import { JsonFile } from "./json-file.ts";
 
 /** An ignored file up to this size is taken to be local config, which may hold secrets. */
@@ -49,7 +49,7 @@ interface State {
 
 /** Tells what a run changes in the checkout from what the user does, by a look before and after each of its commands. */
 export class Recorder {
-  readonly #area: Area;
+  readonly #area: BackupArea;
   readonly #root: string;
   readonly #backup: Backup;
   readonly #store: VersionStore;
@@ -59,7 +59,7 @@ export class Recorder {
   #state: State | undefined;
 
   constructor(
-    area: Area,
+    area: BackupArea,
     backup: Backup,
     store: VersionStore,
     folder: string,
@@ -96,7 +96,7 @@ export class Recorder {
   async look(isActive: boolean): Promise<void> {
     const isFirst = !this.#state;
     const state = structuredClone(this.#state) ?? { isActive: false, leftOut: nothingLeftOut(), refs: {} };
-    const selection = new Selection(this.#area, state.leftOut, (path) => !isFirst && this.#backup.has(path));
+    const selection = new BackupSelection(this.#area, state.leftOut, (path) => !isFirst && this.#backup.has(path));
     const scan = await selection.scan(state.isActive);
     const isGitDir = (folder: RawPath): boolean =>
       scan.entries.has(childOf(folder, "HEAD")) &&
@@ -151,7 +151,7 @@ export class Recorder {
   /** What a compiler writes over and over is no change worth listing, unless it is deleted. */
   async #worthKeeping(changes: Difference[]): Promise<Difference[]> {
     const { project, cwd } = this.#area;
-    const generated = new Generated(this.#root);
+    const generated = new GeneratedFiles(this.#root);
     const built = changes.filter(({ path, to }) => to && generated.has(path, cwd)).map(({ path }) => path);
     const ignored = await ignoredAmong(project, this.#root, built).catch(() => new Set());
     return changes.filter(({ path, from }) => !ignored.has(path) && (from || !CACHE.test(path)));
@@ -182,7 +182,7 @@ export class Recorder {
     before: Refs,
     after: Refs,
     changes: Difference[],
-    give: Export,
+    give: ExportVersion,
   ): Promise<RepositoryChange | undefined> {
     const git = gitOf(this.#root, gitDir, this.#env);
     const all = changes
@@ -210,7 +210,11 @@ export class Recorder {
   /** Writers in other folders share the repository, and may have staged or committed meanwhile. */
   async #dropNeighbours(change: GitChange, git: Git, before: Refs, after: Refs): Promise<void> {
     const { cwd } = this.#area;
-    const [from = "", to = "", branch = ""] = [headCommitOf(before), headCommitOf(after), targetOf(after.values.HEAD)];
+    const [from = "", to = "", branch = ""] = [
+      headCommitOf(before),
+      headCommitOf(after),
+      symbolicTargetOf(after.values.HEAD),
+    ];
     if (change.refs.HEAD || (from !== to && !(await isAncestor(git, from, to)))) return;
     if (from !== to && (await git.maybe(["diff-tree", "-r", "--name-only", from, to, "--", readable(cwd)])) !== "")
       return;

@@ -70,7 +70,7 @@ export function reserve(
       const copying = await new Isolation(workspaces, plan, worktree.repository.root, caller.env).copying();
       await files.fixBase(settings.base, copying);
       await files.create(copying);
-      files.seal();
+      files.markCreated();
       for (const path of [note, log]) {
         mkdirSync(dirname(path), { recursive: true });
         writeFileSync(path, "", { flag: "a" });

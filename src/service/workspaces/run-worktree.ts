@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { isWithin } from "../../core/paths.ts";
 import { labelOf } from "../../core/run/run.ts";
-import { listOf, oneLine } from "../../core/text/text.ts";
+import { formatList, oneLine } from "../../core/text/text.ts";
 import type { Variables } from "../../core/variables.ts";
 import { isEnvFile, isSecretFile } from "../../guard/secrets/secret-files.ts";
 import { type ChangeSet, emptyChangeSet } from "../../workspace/changes/change-set.ts";
@@ -76,7 +76,7 @@ export class RunWorktree {
     await this.git.create(await this.#snapshot(copying, start), start, copying.form, copying.clone);
   }
 
-  seal(): void {
+  markCreated(): void {
     this.files.save();
     this.#tree.exists = true;
   }
@@ -115,7 +115,7 @@ export class RunWorktree {
     const { path } = this.#tree;
     const stays = `The worktree ${path} stays, because`;
     if (!output && work.outputs.length > 0)
-      return `${stays} it holds files that git does not take: ${listOf(work.outputs.map(readable))}`;
+      return `${stays} it holds files that git does not take: ${formatList(work.outputs.map(readable))}`;
     const run = [...this.#context.runs.live.values()].find(({ plan }) => isWithin(path, plan.cwd));
     const pid = run ? undefined : await processWorkingIn(path);
     if (run || pid) return `${stays} ${run ? `run ${labelOf(run)}` : `process ${pid}`} works in it.`;
@@ -136,7 +136,7 @@ export class RunWorktree {
   }
 
   /** Moves the outputs of an earlier attempt back in. */
-  async takeBack(output: string): Promise<void> {
+  async restoreOutputs(output: string): Promise<void> {
     if (!existsSync(output)) return;
     for (const [name, stamp] of await listFiles(output)) {
       const top = gitFolderOf(name);

@@ -60,7 +60,7 @@ export function maskFinder({ scratch }: RunPaths, store: VersionStore): ((change
 }
 
 /** After each use of an ended run's change set. */
-export function sealSecretFiles(set: ChangeSet | undefined, store: VersionStore): void {
+export function encryptSecretFiles(set: ChangeSet | undefined, store: VersionStore): void {
   const secret = (set?.files ?? []).filter(({ path }) => isSecretFile(basename(path)));
-  store.seal(secret.flatMap(versionsOf));
+  store.encrypt(secret.flatMap(versionsOf));
 }

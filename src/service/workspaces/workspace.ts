@@ -5,7 +5,7 @@ import { ancestors, isWithin } from "../../core/paths.ts";
 import { mountAt, type RunPaths, type SecretFile, type ShellView } from "../../core/protocol/workspace.ts";
 import { textOf } from "../../core/run/progress.ts";
 import type { Verdict } from "../../core/run/run.ts";
-import { listOf } from "../../core/text/text.ts";
+import { formatList } from "../../core/text/text.ts";
 import type { Variables } from "../../core/variables.ts";
 import { type ChangeSet, emptyChangeSet } from "../../workspace/changes/change-set.ts";
 import { installsFor } from "../../workspace/changes/installs.ts";
@@ -167,7 +167,10 @@ export abstract class Workspace {
     const text = `${context.runs.store.task(record.id)}\n${textOf(record.progress)}`;
     const names = this.isolation.toolFolders(paths).keepNamedFiles(join(folder, "layers"), text, target);
     if (names.length > 0)
-      this.warn(`Writes outside the project do not last, so these are kept under ${target}: ${listOf(names)}`, target);
+      this.warn(
+        `Writes outside the project do not last, so these are kept under ${target}: ${formatList(names)}`,
+        target,
+      );
   }
 
   /** After each use: records what the workspace holds only in memory. */
@@ -230,14 +233,15 @@ export abstract class Workspace {
   /** Names the changes that will not land, and gives those names. */
   protected drop(paths: RawPath[]): string[] {
     const names = paths.map(readable);
-    if (names.length > 0) this.warn(`These changes were not the worker's to make, and were dropped: ${listOf(names)}`);
+    if (names.length > 0)
+      this.warn(`These changes were not the worker's to make, and were dropped: ${formatList(names)}`);
     return names;
   }
 
   /** For changes that were made where the checkout's dependencies could not follow. */
   protected mentionInstalls(set: ChangeSet, when: string): void {
     const commands = installsFor(set, this.store).map((command) => `"${command}"`);
-    if (commands.length > 0) this.warn(`It changes the project's dependencies. Run ${listOf(commands)} ${when}.`);
+    if (commands.length > 0) this.warn(`It changes the project's dependencies. Run ${formatList(commands)} ${when}.`);
   }
 
   /** The protected paths that exist, and `.pi`, which no worker may create either. Relative to the project. */

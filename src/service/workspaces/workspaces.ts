@@ -16,7 +16,7 @@ import { ScopedWorkspace } from "./kinds/scoped.ts";
 import { SubfolderWorkspace } from "./kinds/subfolder.ts";
 import { WorktreeWorkspace } from "./kinds/worktree.ts";
 import { kindOf, rootOf, scratchOf } from "./run-paths.ts";
-import { sealSecretFiles } from "./secret-files.ts";
+import { encryptSecretFiles } from "./secret-files.ts";
 import type { Workspace } from "./workspace.ts";
 
 const KINDS = {
@@ -65,7 +65,7 @@ export class Workspaces extends WorkspaceContext {
         return workspace.finish(verdict);
       });
       this.runs.folderOf(id).versions.keepOnly(record.changeSet ? versionsIn(record.changeSet) : []);
-      sealSecretFiles(record.changeSet, this.runs.folderOf(id).versions);
+      encryptSecretFiles(record.changeSet, this.runs.folderOf(id).versions);
       const leftovers = record.worktree?.exists ? ["layers", "mounts"] : [""];
       for (const name of leftovers) this.trash.add(join(this.folderOf(id), name));
       return final;

@@ -2,7 +2,7 @@ import { accessSync, constants, readdirSync, type Stats } from "node:fs";
 import { DeputyError } from "../../core/errors.ts";
 import { LARGEST_SAVED_BYTES } from "../../core/protocol/workspace.ts";
 import { childOf, covers, fitsIn, gitFolderOf, parentOf, parentsOf, statsOf, yieldIfDue } from "../files.ts";
-import { Generated } from "../generated.ts";
+import { GeneratedFiles } from "../generated.ts";
 import { onDisk, type RawPath } from "../git/git.ts";
 import { ignoredUnder, type Project } from "../git/ignore.ts";
 import type { Scan } from "./backup.ts";
@@ -37,7 +37,7 @@ export const nothingLeftOut = (): LeftOut => ({
 });
 
 /** The part of a project that a run can write. */
-export interface Area {
+export interface BackupArea {
   project: Project;
   /** The run's working folder, and the top paths to scan. */
   cwd: RawPath;
@@ -48,18 +48,18 @@ export interface Area {
   skips(path: RawPath, isFolder: boolean): boolean;
 }
 
-export const isInGit = ({ gitDirs }: Area, path: RawPath): boolean =>
+export const isInGit = ({ gitDirs }: BackupArea, path: RawPath): boolean =>
   gitFolderOf(path) !== undefined || gitDirs.some((gitDir) => `${path}/`.startsWith(`${gitDir}/`));
 
 /** One scan of an area. It decides which of the entries that are new to the backup are saved. */
-export class Selection {
+export class BackupSelection {
   /** The run's own files that have become too large to save. */
   readonly tooLarge: RawPath[] = [];
-  readonly #area: Area;
+  readonly #area: BackupArea;
   readonly #root: string;
   readonly #leftOut: LeftOut;
   readonly #isKnown: (path: RawPath) => boolean;
-  readonly #generated: Generated;
+  readonly #generated: GeneratedFiles;
   readonly #excluded: Set<RawPath>;
   readonly #entries: Scan["entries"] = new Map();
   readonly #unreadable: RawPath[] = [];
@@ -69,12 +69,12 @@ export class Selection {
   readonly #ignored = new Map<RawPath, (path: RawPath) => boolean>();
 
   /** The scan adds its findings to `leftOut`. */
-  constructor(area: Area, leftOut: LeftOut, isKnown: (path: RawPath) => boolean) {
+  constructor(area: BackupArea, leftOut: LeftOut, isKnown: (path: RawPath) => boolean) {
     this.#area = area;
     this.#root = area.project.root;
     this.#leftOut = leftOut;
     this.#isKnown = isKnown;
-    this.#generated = new Generated(this.#root);
+    this.#generated = new GeneratedFiles(this.#root);
     this.#excluded = new Set([...leftOut.unsaved, ...leftOut.locked]);
   }
 

@@ -1,18 +1,12 @@
 import { mkdirSync, rmSync, type Stats, utimesSync } from "node:fs";
 import { join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
-import { codeOf } from "../../core/errors.ts";
+import { codeOf, isCorruptDatabase } from "../../core/errors.ts";
 import { isMissing, type Stamp, sizeIn, stampFrom, yieldIfDue } from "../files.ts";
 import type { RawPath } from "../git/git.ts";
 import { type Difference, idOf, modeOf, readSmall, type Version, VersionStore } from "./versions.ts";
 
 const UNREADABLE_CODES = ["EACCES", "EPERM", "EISDIR", "EINVAL"];
-const SQLITE = { corrupt: 11, notADatabase: 26 };
-
-/** The low byte of an extended result code is the primary code. */
-const isCorruptDatabase = (error: unknown): boolean =>
-  [SQLITE.corrupt, SQLITE.notADatabase].includes(((error as { errcode?: number }).errcode ?? 0) & 0xff);
-
 /** A file changed twice in one tick of the filesystem's clock keeps its stamp. Old filesystems tick in seconds. */
 const isTooNew = ({ ctimeMs }: Stats, now: number): boolean => now - ctimeMs < (ctimeMs % 1000 === 0 ? 2500 : 25);
 
@@ -27,7 +21,7 @@ export interface Scan {
 }
 
 /** Copies a version from the backup to another store. */
-export type Export = (version: Version, store: VersionStore) => Promise<void>;
+export type ExportVersion = (version: Version, store: VersionStore) => Promise<void>;
 
 /**
  * Holds the latest version of each file in a folder, so that whatever a command destroys can be restored. The next run
@@ -67,7 +61,10 @@ export class Backup {
   }
 
   /** Saves the changes in a scan. The old versions are kept until `onChanges` has exported those that it needs. */
-  async update(scan: Scan, onChanges: (changes: Difference[], exportVersion: Export) => Promise<void>): Promise<void> {
+  async update(
+    scan: Scan,
+    onChanges: (changes: Difference[], exportVersion: ExportVersion) => Promise<void>,
+  ): Promise<void> {
     const database = this.#database;
     database.exec("BEGIN");
     try {

@@ -9,7 +9,7 @@ import { isSameVersion, type VersionStore } from "./versions.ts";
  * A worktree starts with the user's uncommitted work as a commit. If the worker resets or checks out past that commit,
  * applying its changes must not delete that work. So those files are compared with the user's last real commit.
  */
-export async function sparingUncommittedWork(
+export async function preserveUncommittedWork(
   set: ChangeSet,
   git: Git,
   { base, head }: { base: string; head: string },

@@ -92,7 +92,7 @@ export class VersionStore {
     return file;
   }
 
-  seal(versions: Version[]): void {
+  encrypt(versions: Version[]): void {
     for (const version of versions)
       if (version && this.#keyFile) encryptFile(join(this.folder, idOf(version)), this.#keyFile);
   }

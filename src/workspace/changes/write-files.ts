@@ -63,7 +63,7 @@ export async function planSteps(
 }
 
 /** Takes all the steps or none. */
-export async function takeSteps(root: string, steps: Step[], folders: FolderEdit[] = []): Promise<void> {
+export async function applySteps(root: string, steps: Step[], folders: FolderEdit[] = []): Promise<void> {
   const taken: Edit[] = [];
   try {
     await write(root, steps, folders, taken);
@@ -77,7 +77,7 @@ export async function takeSteps(root: string, steps: Step[], folders: FolderEdit
 export async function finishSteps(root: string, steps: Edit[], folders: FolderEdit[]): Promise<void> {
   for (const folder of new Set(steps.map(({ path }) => parentOf(path))))
     if (statsInside(root, childOf(folder, TEMP_NAME))) rmSync(onDisk(root, childOf(folder, TEMP_NAME)));
-  await takeSteps(root, (await planSteps(root, steps)).steps, folders);
+  await applySteps(root, (await planSteps(root, steps)).steps, folders);
 }
 
 /** Writes these versions over whatever is there. Use it only on a workspace, never on the user's files. */

@@ -12,14 +12,14 @@ import {
   statsOf,
   yieldIfDue,
 } from "../files.ts";
-import { CACHE, Generated, type IsAuthored } from "../generated.ts";
+import { CACHE, GeneratedFiles, type IsAuthored } from "../generated.ts";
 import type { RawPath } from "../git/git.ts";
 import { ignoredAmong } from "../git/ignore.ts";
 import type { Trash } from "../trash.ts";
 import type { Clone } from "./clone.ts";
 import { Copy } from "./copy.ts";
 import type { Inventory, Part } from "./inventory.ts";
-import type { Form, PrivateFiles } from "./private-files.ts";
+import type { CopyKind, PrivateFiles } from "./private-files.ts";
 
 /** What was written in a layer. */
 interface Written {
@@ -51,7 +51,7 @@ export class Layer {
   }
 
   /** The caller must then call `files.save()`, or the files count as incomplete. */
-  async fill(inventory: Inventory, form: Form, clone?: Clone): Promise<void> {
+  async fill(inventory: Inventory, form: CopyKind, clone?: Clone): Promise<void> {
     const { files } = this;
     await files.fill(inventory, form, clone);
     await files.touchIfRelocated();
@@ -112,7 +112,7 @@ export class Layer {
     const tops = new Set(this.#part.tops);
     const topOf = (path: RawPath): RawPath =>
       (this.#part.includes(path) && [path, ...parentsOf(path)].find((one) => tops.has(one))) || "";
-    const generated = new Generated(copy.path, project.root);
+    const generated = new GeneratedFiles(copy.path, project.root);
     const wasIgnored = covers(contents.ignored);
     const untracked = paths.filter((path) => !copy.manifest.has(path) || wasIgnored(path));
     const caches = new Set(untracked.filter((path) => CACHE.test(path.slice(topOf(path).length))));

@@ -22,7 +22,7 @@ import {
   stampAt,
   yieldIfDue,
 } from "../files.ts";
-import { Generated } from "../generated.ts";
+import { GeneratedFiles } from "../generated.ts";
 import { onDisk, type RawPath, type Repository, readable } from "../git/git.ts";
 import { type GitState, readGitState, writeGitFolder } from "../git/git-folder.ts";
 import type { Project } from "../git/ignore.ts";
@@ -38,11 +38,11 @@ import { updateWhiteouts } from "./whiteouts.ts";
  * `layer`: some files, over the live checkout. `copy`: all but the borrowed ones. `relocated`: all of them, rewritten to
  * work at a path of their own.
  */
-export type Form = "layer" | "copy" | "relocated";
+export type CopyKind = "layer" | "copy" | "relocated";
 
 /** Saved with the manifest, so that a restarted service can still find the worker's changes. */
 interface Contents extends Pick<Inventory, "ignored" | "borrowed" | "bytes"> {
-  form: Form;
+  form: CopyKind;
   repositories: Project["repositories"];
   /** For a worktree: the commit that it was created from. */
   start?: string;
@@ -88,7 +88,7 @@ export class PrivateFiles {
   }
 
   /** Recreates the files, which are incomplete until `save`. Returns false if the checkout changed meanwhile. */
-  async fill(inventory: Inventory, form: Form, clone: Clone | undefined): Promise<boolean> {
+  async fill(inventory: Inventory, form: CopyKind, clone: Clone | undefined): Promise<boolean> {
     const { trash, spares } = this.#storage;
     this.remove();
     const { ignored, borrowed, bytes, project } = inventory;
@@ -120,10 +120,10 @@ export class PrivateFiles {
    * Touches each source file that differs from the checkout's, to force a rebuild. Borrowed build output belongs to the
    * checkout, and may be newer than these files.
    */
-  async outdateBuilds(): Promise<void> {
+  async invalidateBuilds(): Promise<void> {
     const { copy, contents } = this.#load();
     const isIgnored = covers(contents.ignored);
-    const generated = new Generated(copy.path);
+    const generated = new GeneratedFiles(copy.path);
     const isSource = (path: RawPath): boolean => !isIgnored(path) && (copy.manifest.has(path) || !generated.has(path));
     for (const path of copy.changesIn(await this.list()).filter(isSource)) copy.touch(path);
     let hasTouched = false;
@@ -201,7 +201,7 @@ export class PrivateFiles {
     return join(this.#folder, "manifest.json");
   }
 
-  #keyOf(form: Form): string {
+  #keyOf(form: CopyKind): string {
     return `${form} ${this.#project.root}`;
   }
 

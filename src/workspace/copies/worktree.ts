@@ -13,7 +13,7 @@ import {
 } from "../changes/versions.ts";
 import { overwrite } from "../changes/write-files.ts";
 import { covers, gitFolderOf, isFile, type Listing, parentOf, stampAt, statsInside, yieldIfDue } from "../files.ts";
-import { CACHE, Generated, type IsAuthored } from "../generated.ts";
+import { CACHE, GeneratedFiles, type IsAuthored } from "../generated.ts";
 import { commitIfChanged, isAncestor, readingGit, type Worktree } from "../git/branch.ts";
 import { checkoutGit, type Git, type RawPath, readable, repositoryGit } from "../git/git.ts";
 import { readGitState, readIndex, withNewBranch, writeIndex } from "../git/git-folder.ts";
@@ -22,7 +22,7 @@ import { filesFromUserCommits, knownCommits, versionsAt } from "../git/known-ver
 import { checkOut, differences, isSubmodule, submodulesIn, touchesSubmodule, withScratchIndex } from "../git/trees.ts";
 import { WorkerRepository } from "../git/worker-commits.ts";
 import type { Clone } from "./clone.ts";
-import type { Form, PrivateFiles } from "./private-files.ts";
+import type { CopyKind, PrivateFiles } from "./private-files.ts";
 import type { Snapshot } from "./snapshot.ts";
 
 /** Decides which of the changes in a worktree are kept. */
@@ -65,7 +65,12 @@ export class WorktreeFiles {
   }
 
   /** Copies the checkout, then has git update the files that differ in `start`. */
-  async create({ commit, git, inventory, leftOut }: Snapshot, start: string, form: Form, clone?: Clone): Promise<void> {
+  async create(
+    { commit, git, inventory, leftOut }: Snapshot,
+    start: string,
+    form: CopyKind,
+    clone?: Clone,
+  ): Promise<void> {
     const files = this.#files;
     const isExact = await files.fill(inventory, form, clone);
     await files.writeGitFolders(withNewBranch(git, this.#tree.branch, start, git.index));
@@ -136,7 +141,7 @@ export class WorktreeFiles {
     const touched = changed.filter((path) => !gitFolderOf(path));
     const saved = new Set([...known.keys(), ...committed.map(({ path }) => path)]);
     const ignored = await this.#ignoredAmong(touched, saved, listing, worker);
-    const generated = new Generated(workTree, project.root);
+    const generated = new GeneratedFiles(workTree, project.root);
     const isUsers = (path: RawPath): boolean => statsInside(project.root, path) !== undefined;
     for (const path of ignored)
       if (isFile(listing.get(path)) && generated.isSource(path, rules.isAuthored) && !isUsers(path))

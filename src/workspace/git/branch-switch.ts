@@ -57,7 +57,7 @@ export class BranchSwitch {
   }
 
   /** Whether a file is now as git would have it from the user's commits. */
-  async isUsersOwn(path: RawPath, history: History): Promise<boolean> {
+  async isFromUserCommits(path: RawPath, history: History): Promise<boolean> {
     const [head, id] = await Promise.all([this.head(), this.#git.maybe(["hash-object", "--", readable(path)])]);
     return (
       head !== undefined &&

@@ -43,7 +43,7 @@ const lastCommits = new Map<string, { content: string; commit: string }>();
 
 interface Omissions {
   /** Tracked files whose uncommitted changes are left out. */
-  keepsBack?(path: RawPath): boolean;
+  keepsAtHead?(path: RawPath): boolean;
   /** Untracked files that must not be stored in git. */
   leavesOut(path: RawPath): boolean;
 }
@@ -52,7 +52,7 @@ interface Omissions {
 export function commitOfCheckout(
   repository: Repository,
   env: Variables,
-  { keepsBack, leavesOut }: Omissions,
+  { keepsAtHead: keepsBack, leavesOut }: Omissions,
 ): Promise<{ commit: string; index: Index | undefined; stored: RawPath[]; leftOut: RawPath[] }> {
   return withScratchIndex(checkoutGit(repository, env), async (git, index) => {
     writeIndex(index, readIndex(join(repository.gitDir, "index")));

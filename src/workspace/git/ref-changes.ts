@@ -1,6 +1,6 @@
 import type { Difference } from "../changes/versions.ts";
 import type { Git, RawPath } from "./git.ts";
-import { headCommitOf, type Refs, readEntries, readRefs, targetOf } from "./refs.ts";
+import { headCommitOf, type Refs, readEntries, readRefs, symbolicTargetOf } from "./refs.ts";
 
 interface Move {
   from?: string;
@@ -96,7 +96,7 @@ export async function moveRefs(
   const moved: string[] = [];
   const left = due.filter((move) => !isUnmoved(move)).map(([name]) => name);
   for (const [name, move] of due.filter(isUnmoved)) {
-    const [value, symbolic] = [move[target], targetOf(move[target])];
+    const [value, symbolic] = [move[target], symbolicTargetOf(move[target])];
     const update = ["update-ref", "--no-deref", "-m", `deputy ${target === "from" ? "undo" : "apply"}`];
     const args = symbolic ? ["symbolic-ref", name, symbolic] : [...update, ...(value ? [name, value] : ["-d", name])];
     if (!value && name === "HEAD") continue;

@@ -30,10 +30,10 @@ export async function readRefs(git: Git): Promise<Refs> {
   return { values: { ...values, ...(head && { HEAD: head }) }, stashes: log ? log.split("\n") : [] };
 }
 
-export const targetOf = (value: string | undefined): string | undefined => /^ref: (.+)/.exec(value ?? "")?.[1];
+export const symbolicTargetOf = (value: string | undefined): string | undefined => /^ref: (.+)/.exec(value ?? "")?.[1];
 
 export const headCommitOf = ({ values }: Pick<Refs, "values">): string | undefined =>
-  values[targetOf(values.HEAD) ?? "HEAD"];
+  values[symbolicTargetOf(values.HEAD) ?? "HEAD"];
 
 /** An index's entries by path, in the form that `update-index --index-info` takes. */
 export async function readEntries(git: Git, index?: string): Promise<Map<RawPath, string>> {

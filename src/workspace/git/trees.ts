@@ -140,6 +140,3 @@ export function ignoredIn(git: Git): Promise<RawPath[]> {
   const wholeFolders = ["--directory", "--no-empty-directory"];
   return git.list(["ls-files", "-z", "--others", "--ignored", "--exclude-standard", ...wholeFolders]);
 }
-
-export const reversed = (changes: Difference[]): Difference[] =>
-  changes.map(({ path, from, to }) => ({ path, from: to, to: from }));

@@ -64,7 +64,7 @@ export class WorkerRepository {
     if (!this.#hasObjects()) return [];
     const refs = await this.#own.maybe(["for-each-ref", "--format=%(objectname)", "refs/heads"]);
     const stashes = this.#textOf("logs/refs/stash").match(/(?<=^\w+ )\w+/gm) ?? [];
-    const left = steppedOff((name) => this.#textOf(name));
+    const left = abandonedCommits((name) => this.#textOf(name));
     const own = [await this.head(), ...(refs?.split("\n") ?? []), ...stashes, ...left];
     const branches: string[] = [];
     for (const commit of await this.#missingAmong(own.flatMap((one) => one || []))) {
@@ -105,7 +105,7 @@ export class WorkerRepository {
 }
 
 /** The commits that a checkout left behind and HEAD never returned to, latest first. `textOf` reads a git file. */
-export function steppedOff(textOf: (name: string) => string): string[] {
+export function abandonedCommits(textOf: (name: string) => string): string[] {
   const commits = new Set(textOf("rebase-merge/orig-head").match(/^[0-9a-f]+/));
   for (const [, from = "", to = "", isCheckout] of textOf("logs/HEAD").matchAll(
     /^(\w+) (\w+) [^\t\n]*\t(checkout)?/gm,

@@ -5,7 +5,7 @@ import { configPathsOf } from "../../../config/config-paths.ts";
 import { draftPlan, listAgents } from "../../../config/planning.ts";
 import type { Plan } from "../../../core/run/plan.ts";
 import { ANSWER_FILE, type EndedRun } from "../../../core/run/run.ts";
-import { listOf } from "../../../core/text/text.ts";
+import { formatList } from "../../../core/text/text.ts";
 import { projectOf, type StatePaths } from "../../../system/locations.ts";
 import { USUAL_PATH } from "../../../system/programs.ts";
 import type { Worktree } from "../../../workspace/git/branch.ts";
@@ -42,7 +42,7 @@ export function runFromAttempts(paths: StatePaths, folder: RunFolder): SavedRun 
 
     // Its answer may be the only copy of the new file, and a clean keeps outputs.
     if (run.isRewrite && changed.length > 0) cpSync(join(folder.path, ANSWER_FILE), join(folder.output, ANSWER_FILE));
-    const lost = `Deputy can no longer diff, apply or undo its changes to ${listOf(changed.map(({ path }) => path))}.`;
+    const lost = `Deputy can no longer diff, apply or undo its changes to ${formatList(changed.map(({ path }) => path))}.`;
     const replayed = events.reduce(reduce, fresh);
     const warnings = [
       ...replayed.progress.warnings,

@@ -4,7 +4,7 @@ import { join, relative } from "node:path";
 import { isWithin } from "../../../core/paths.ts";
 import type { Mount, ShellView } from "../../../core/protocol/workspace.ts";
 import type { Verdict } from "../../../core/run/run.ts";
-import { listOf } from "../../../core/text/text.ts";
+import { formatList } from "../../../core/text/text.ts";
 import { realPathOf } from "../../../guard/policy/real-path.ts";
 import { type Merge, mergeWithGit } from "../../../workspace/changes/merge.ts";
 import { type Difference, isSameVersion, versionAt } from "../../../workspace/changes/versions.ts";
@@ -140,7 +140,7 @@ export class InPlaceWorkspace extends RecordedWorkspace {
     const large = refused.filter(isLocked).map(readable);
     if (large.length > 0)
       this.warn(
-        `These are in a folder that is too large to save for an undo, so its changes to them were dropped: ${listOf(large)}`,
+        `These are in a folder that is too large to save for an undo, so its changes to them were dropped: ${formatList(large)}`,
       );
     return [...large, ...(await this.dropInPlace(refused.filter((path) => !isLocked(path))))];
   }
@@ -207,7 +207,7 @@ export class InPlaceWorkspace extends RecordedWorkspace {
     this.#start.set({ ...start, followed: head });
     if (others.length > 0)
       this.warn(
-        `HEAD now has changes to files that the worker may not change, so yours differ from it. Look at "git diff" for: ${listOf(others.map(readable))}`,
+        `HEAD now has changes to files that the worker may not change, so yours differ from it. Look at "git diff" for: ${formatList(others.map(readable))}`,
       );
   }
 
@@ -222,7 +222,7 @@ export class InPlaceWorkspace extends RecordedWorkspace {
       conflicts.push(...result.conflicts);
     }
     if (conflicts.length > 0)
-      this.warn(`These changed meanwhile, so the run's changes to them were dropped: ${listOf(conflicts)}`);
+      this.warn(`These changed meanwhile, so the run's changes to them were dropped: ${formatList(conflicts)}`);
   }
 
   /** A file that could not be saved is read-only. A folder of them is written in private, and only its new files land. */
@@ -278,7 +278,7 @@ export class InPlaceWorkspace extends RecordedWorkspace {
       const own = this.changeSet.files.find(
         (file) => join(rawOf(this.changeSet.root), file.path) === join(rawOf(root), path),
       );
-      if (!own || own.tip === own.base || (await this.#switch?.isUsersOwn(path, start))) continue;
+      if (!own || own.tip === own.base || (await this.#switch?.isFromUserCommits(path, start))) continue;
       const { output } = this.context.runs.folderOf(this.record.id);
       await overwrite(output, [{ path, to: own.tip, store: this.store }]);
       await this.write([{ path, from: own.tip, to: own.base }]);

@@ -1,7 +1,7 @@
 import { relative } from "node:path";
-import { listOf } from "../../../core/text/text.ts";
+import { formatList } from "../../../core/text/text.ts";
 import { Backup } from "../../../workspace/changes/backup.ts";
-import type { Area } from "../../../workspace/changes/backup-selection.ts";
+import type { BackupArea } from "../../../workspace/changes/backup-selection.ts";
 import {
   type ChangeSet,
   versionsIn,
@@ -19,7 +19,7 @@ import type { Attempt } from "../workspace.ts";
 import { LayeredWorkspace } from "./layered.ts";
 
 /** What a run can write, and the folder for the backup of that. */
-export type Writable = Pick<Area, "tops" | "gitDirs" | "skips"> & { backup: string };
+export type Writable = Pick<BackupArea, "tops" | "gitDirs" | "skips"> & { backup: string };
 
 /** A writer's workspace, for what it writes straight to the checkout. That is added to its change set command by command. */
 export abstract class RecordedWorkspace extends LayeredWorkspace {
@@ -65,7 +65,7 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
     if (edits.length === 0) return undefined;
     const { written } = await this.context.checkout.write(root, edits, { mayLeave: async (all) => all });
     this.add({ files: written });
-    const text = `Masks only stand for secrets, so the changes that put them in these files were taken back: ${listOf(written.map(({ path }) => readable(path)))}`;
+    const text = `Masks only stand for secrets, so the changes that put them in these files were taken back: ${formatList(written.map(({ path }) => readable(path)))}`;
     this.warn(text);
     return text;
   }
@@ -106,7 +106,7 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
         ...this.isolation.closedInHome(this.paths),
       ]),
     ]);
-    const area: Area = {
+    const area: BackupArea = {
       ...places,
       project: this.context.projectAt(root, this.repository, this.record.gitEnv),
       cwd: rawOf(relative(root, cwd)),
@@ -124,7 +124,7 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
   #mention({ tooLarge, repositories }: Recorded): void {
     if (tooLarge.length > 0)
       this.warn(
-        `These new files are too large to be listed, and an undo leaves them: ${listOf(tooLarge.map(readable))}`,
+        `These new files are too large to be listed, and an undo leaves them: ${formatList(tooLarge.map(readable))}`,
       );
     const lost = Object.values(repositories).flatMap(({ refs, droppedStashes }) => [
       ...Object.entries(refs).flatMap(([name, { to }]) =>
@@ -132,6 +132,6 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
       ),
       ...(droppedStashes.length > 0 ? ["stashed changes"] : []),
     ]);
-    if (lost.length > 0) this.warn(`It deleted these from git, and an undo brings them back: ${listOf(lost)}`);
+    if (lost.length > 0) this.warn(`It deleted these from git, and an undo brings them back: ${formatList(lost)}`);
   }
 }

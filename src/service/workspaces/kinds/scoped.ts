@@ -4,7 +4,7 @@ import { messageOf } from "../../../core/errors.ts";
 import type { ShellView } from "../../../core/protocol/workspace.ts";
 import type { Verdict } from "../../../core/run/run.ts";
 import { type Scope, scopeMatcher } from "../../../core/run/scope.ts";
-import { listOf } from "../../../core/text/text.ts";
+import { formatList } from "../../../core/text/text.ts";
 import {
   type ChangedFile,
   isPending,
@@ -39,7 +39,7 @@ export class ScopedWorkspace extends RecordedWorkspace {
     const conflicts = (await this.layer()).files.exists ? [] : await this.#begin(() => this.makeLayer(), true);
     if (conflicts.length > 0)
       this.notes = [
-        `Your changes conflict with edits that were made meanwhile. Resolve the marked conflicts in: ${listOf(conflicts)}`,
+        `Your changes conflict with edits that were made meanwhile. Resolve the marked conflicts in: ${formatList(conflicts)}`,
       ];
   }
 
@@ -100,7 +100,7 @@ export class ScopedWorkspace extends RecordedWorkspace {
 
     const obstacle = await land(this.context, [record], "apply").then(
       ({ conflicts }) =>
-        conflicts.length > 0 && `Its changes conflict with edits made meanwhile to ${listOf(conflicts)}.`,
+        conflicts.length > 0 && `Its changes conflict with edits made meanwhile to ${formatList(conflicts)}.`,
       messageOf,
     );
     this.mentionInstalls(this.changeSet, "in the checkout");
@@ -139,7 +139,8 @@ export class ScopedWorkspace extends RecordedWorkspace {
       if (isResolved) set = rebased(set, own.get(path)?.path ?? path, merged.found, to);
     }
     if (fresh.length > 0) this.changeSet = withChanges(set, this.paths.root, fresh, "private", this.store);
-    if (built.length > 0) this.warn(`Build output does not land, so build these again: ${listOf(built.map(readable))}`);
+    if (built.length > 0)
+      this.warn(`Build output does not land, so build these again: ${formatList(built.map(readable))}`);
     // After a check, these are what the check wrote.
     return this.drop([...masked, ...(this.record.progress.isVerified ? [] : dropped)]);
   }

@@ -6,7 +6,7 @@ import type { Verdict } from "../../../core/run/run.ts";
 import type { Version } from "../../../workspace/changes/versions.ts";
 import type { Part } from "../../../workspace/copies/inventory.ts";
 import { childOf, namesIn, statsOf } from "../../../workspace/files.ts";
-import { DEPENDENCY_FOLDERS, Generated, LOCK_FILES } from "../../../workspace/generated.ts";
+import { DEPENDENCY_FOLDERS, GeneratedFiles, LOCK_FILES } from "../../../workspace/generated.ts";
 import { onDisk, type RawPath, rawOf, readable } from "../../../workspace/git/git.ts";
 import { ignoredAmong } from "../../../workspace/git/ignore.ts";
 import { JsonFile } from "../json-file.ts";
@@ -88,7 +88,7 @@ export class SubfolderWorkspace extends InPlaceWorkspace {
     const { root, cwd } = this.paths;
     const lockFiles: Above["lockFiles"] = {};
     for (const path of this.#lockFiles) lockFiles[path] = await this.store.add(root, path);
-    const generated = new Generated(root);
+    const generated = new GeneratedFiles(root);
     const probes = this.#folders
       .map((folder) => rawOf(relative(root, folder)))
       .flatMap((folder) => namesIn(root, folder).map((name) => childOf(folder, name)))

@@ -3,9 +3,9 @@ import { join, relative } from "node:path";
 import type { Mount, ShellView } from "../../../core/protocol/workspace.ts";
 import type { Verdict } from "../../../core/run/run.ts";
 import { isNarrow, scopeMatcher } from "../../../core/run/scope.ts";
-import { listOf } from "../../../core/text/text.ts";
+import { formatList } from "../../../core/text/text.ts";
 import { type ChangeSet, withChanges } from "../../../workspace/changes/change-set.ts";
-import { sparingUncommittedWork } from "../../../workspace/changes/uncommitted.ts";
+import { preserveUncommittedWork } from "../../../workspace/changes/uncommitted.ts";
 import { overwrite } from "../../../workspace/changes/write-files.ts";
 import type { ChangeRules, Work } from "../../../workspace/copies/worktree.ts";
 import { covers, gitFolderOf } from "../../../workspace/files.ts";
@@ -43,7 +43,7 @@ export class WorktreeWorkspace extends Workspace {
     } finally {
       this.flush();
     }
-    await this.#worktree.takeBack(this.#output);
+    await this.#worktree.restoreOutputs(this.#output);
   }
 
   override flush(): void {
@@ -111,7 +111,7 @@ export class WorktreeWorkspace extends Workspace {
     const { record, store, paths } = this;
     const rewritten = record.plan.rewrite === undefined ? undefined : rewriteEditOf(this.context.runs, record);
     if (rewritten) await overwrite(join(this.#tree.path, relative(paths.root, paths.cwd)), [{ ...rewritten, store }]);
-    await this.#worktree.files.outdateBuilds();
+    await this.#worktree.files.invalidateBuilds();
   }
 
   async finish(verdict: Verdict): Promise<Verdict> {
@@ -141,7 +141,7 @@ export class WorktreeWorkspace extends Workspace {
     if (left) return left;
     if (work?.outputs.length)
       this.warn(
-        `Git ignores these files of the run, which are kept in ${output}: ${listOf(work.outputs.map(readable))}`,
+        `Git ignores these files of the run, which are kept in ${output}: ${formatList(work.outputs.map(readable))}`,
         output,
       );
     tree.reserved = undefined;
@@ -170,7 +170,7 @@ export class WorktreeWorkspace extends Workspace {
     mkdirIfPossible(join(files.path, relative(paths.root, paths.cwd)));
     for (const { base, folder } of paths.scope?.entries ?? [])
       if (folder) mkdirIfPossible(join(files.path, relative(paths.root, paths.cwd), base));
-    this.#worktree.seal();
+    this.#worktree.markCreated();
   }
 
   /** What the command writes, such as a lock file, is not the worker's change. */
@@ -210,7 +210,8 @@ export class WorktreeWorkspace extends Workspace {
     const { head, changes, commit } = work;
     const { base } = this.#tree;
     const set = { ...withChanges(this.changeSet, this.paths.root, changes, "private", this.store), commit };
-    this.changeSet = head && base ? await sparingUncommittedWork(set, this.#usersGit, { base, head }, this.store) : set;
+    this.changeSet =
+      head && base ? await preserveUncommittedWork(set, this.#usersGit, { base, head }, this.store) : set;
     this.#drop(work.dropped);
     for (const { root, branch } of work.strays)
       this.warn(
