@@ -32,7 +32,7 @@ export class Cluster {
   nodes(caller: Caller): Promise<NodeListing[]> {
     const { server } = this.#connections.configured(extraCertificatesOf(caller));
     this.#keepTicking();
-    return server.patiently(listNodes(server));
+    return server.failIfDown(listNodes(server));
   }
 
   start(job: Job): Execution {

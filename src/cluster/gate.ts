@@ -48,7 +48,7 @@ export class ClusterGate implements RequestGate {
     const leave = async (): Promise<void> => {
       // Whoever gets the slot next must know what this request cost.
       if (budgets.length > 0) await spending.publish();
-      await Promise.all(slots.splice(0).map((slot) => slot.giveBack()));
+      await Promise.all(slots.splice(0).map((slot) => slot.release()));
     };
     const take = async (
       kind: "requests" | "cost",

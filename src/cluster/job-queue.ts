@@ -24,9 +24,9 @@ export class JobQueue {
   readonly queue: Queue;
   readonly announce: () => void;
   readonly #redis: Redis;
-  #taker: Worker | undefined;
+  #fetcher: Worker | undefined;
   #checker: Worker | undefined;
-  /** This machine takes from it, and so also looks for its stalled jobs. */
+  /** This machine takes jobs from the queue, and so also checks it for stalled ones. */
   isWatched = false;
 
   constructor(name: string, redis: Redis, announce: () => void) {
@@ -46,12 +46,12 @@ export class JobQueue {
   async take(): Promise<LockedJob | undefined> {
     const token = randomUUID();
     this.isWatched = true;
-    this.#taker ??= this.#newWorker();
-    const job = await this.#taker.getNextJob(token, { block: false });
+    this.#fetcher ??= this.#newWorker();
+    const job = await this.#fetcher.getNextJob(token, { block: false });
     return job && new LockedJob(job, token, this, this.#redis);
   }
 
-  /** A queue of jobs that stand for nothing is a pool: whoever holds one has a slot, and a dead holder's comes back. */
+  /** A pool is a queue of empty jobs. Holding one is holding a slot, and BullMQ frees those of a dead holder. */
   async takeSlot(limit: number): Promise<LockedJob | undefined> {
     await this.queue.setGlobalConcurrency(limit);
     const slot = await this.take();
@@ -72,7 +72,7 @@ export class JobQueue {
 
   close(): void {
     this.checkForStalls(false);
-    for (const part of [this.#taker?.close(true), this.queue.close()]) part?.catch(() => {});
+    for (const part of [this.#fetcher?.close(true), this.queue.close()]) part?.catch(() => {});
   }
 
   #newWorker(): Worker {
@@ -91,23 +91,23 @@ export class LockedJob {
   readonly lockKey: string;
   /** Aborts when the job may be another's. */
   readonly lost = new AbortController();
-  readonly #line: JobQueue;
+  readonly #jobs: JobQueue;
   readonly #redis: Redis;
   readonly #renewal = setInterval(() => {
     if (this.#redis.status === "ready") this.renew().catch(() => {});
   }, RENEW_MS);
 
-  constructor(job: Job, token: string, line: JobQueue, redis: Redis) {
+  constructor(job: Job, token: string, jobs: JobQueue, redis: Redis) {
     this.job = job;
     this.token = token;
-    this.lockKey = line.queue.toKey(`${job.id}:lock`);
-    this.#line = line;
+    this.lockKey = jobs.queue.toKey(`${job.id}:lock`);
+    this.#jobs = jobs;
     this.#redis = redis;
   }
 
   async renew(): Promise<boolean> {
     const { id = "", attemptsStarted } = this.job;
-    const keys = [this.lockKey, ...[id, "active"].map((key) => this.#line.queue.toKey(key))];
+    const keys = [this.lockKey, ...[id, "active"].map((key) => this.#jobs.queue.toKey(key))];
     const isHeld =
       (await this.job.extendLock(this.token, LOCK_MS)) ||
       (!this.lost.signal.aborted &&
@@ -116,16 +116,16 @@ export class LockedJob {
     return Boolean(isHeld);
   }
 
-  /** If either fails, the lock runs out and the job comes back as stalled. */
+  /** If this or `release` fails, the lock runs out and the job comes back as stalled. */
   async finish(): Promise<void> {
     this.#lose();
     await this.job.moveToCompleted(null, this.token, false).catch(() => {});
   }
 
-  async giveBack(isNews = true): Promise<void> {
+  async release(announces = true): Promise<void> {
     this.#lose();
     await this.job.moveToWait(this.token).catch(() => {});
-    if (isNews) this.#line.announce();
+    if (announces) this.#jobs.announce();
   }
 
   #lose(): void {

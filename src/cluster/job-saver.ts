@@ -106,6 +106,6 @@ export class JobSaver {
 function mayHaveWritten(lines: string): boolean {
   const tools = lines
     .split("\n")
-    .map((line) => parseJsonLine<{ message?: { toolName?: string } }>(line)?.message?.toolName);
+    .map((jobs) => parseJsonLine<{ message?: { toolName?: string } }>(jobs)?.message?.toolName);
   return tools.some((tool) => tool !== undefined && !READING_TOOLS.includes(tool));
 }

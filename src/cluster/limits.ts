@@ -55,7 +55,7 @@ export function awaitSlot(
     while (!signal.aborted) {
       const freed = Promise.withResolvers<void>();
       const timer = setTimeout(freed.resolve, RECHECK_MS);
-      const stopListening = server.listen(CHANNELS.queues, (line) => line === name && freed.resolve());
+      const stopListening = server.listen(CHANNELS.queues, (jobs) => jobs === name && freed.resolve());
       try {
         const slot = await server.queue(name).takeSlot(await limit());
         if (slot) return slot;
@@ -82,26 +82,26 @@ export class PoolSlots {
   async tryFor(pools: Pool[]): Promise<Pool | undefined> {
     for (const pool of pools.filter(({ runs }) => runs)) {
       const slot = await this.#server.queue(slotQueue("runs", pool)).takeSlot(pool.runs ?? 0);
-      if (!slot) return await this.leave(false).then(() => pool);
+      if (!slot) return await this.release(false).then(() => pool);
       this.#locked.set(pool.name, slot);
     }
     return undefined;
   }
 
   async moveTo(pools: Pool[], signal: AbortSignal): Promise<void> {
-    await this.leave(true, pools);
+    await this.release(true, pools);
     for (const pool of pools.filter(({ runs, name }) => runs && !this.#locked.has(name))) {
       const slot = await awaitSlot(this.#server, slotQueue("runs", pool), () => pool.runs ?? 0, signal);
-      if (signal.aborted || this.#locked.has(pool.name)) await slot?.giveBack();
+      if (signal.aborted || this.#locked.has(pool.name)) await slot?.release();
       else if (slot) this.#locked.set(pool.name, slot);
     }
   }
 
-  async leave(announces: boolean, kept: Pool[] = []): Promise<void> {
+  async release(announces: boolean, kept: Pool[] = []): Promise<void> {
     const going = [...this.#locked].filter(
       ([name, slot]) => slot.lost.signal.aborted || !kept.some((pool) => pool.name === name),
     );
     for (const [name] of going) this.#locked.delete(name);
-    await Promise.all(going.map(([, slot]) => slot.giveBack(announces)));
+    await Promise.all(going.map(([, slot]) => slot.release(announces)));
   }
 }

@@ -27,13 +27,13 @@ export interface JobContext extends Connection {
   locked: LockedJob;
   slots: PoolSlots;
   choice: number;
-  /** As it is now: the submitter's limits can change. */
+  /** The job's route as it is now, since the submitter's limits can change. */
   route(): Route;
-  say(words: string): void;
+  log(text: string): void;
   /** Whether this node's logins fail for all the run's models, while another node's may not. */
-  isUnfit(): Promise<boolean>;
+  lacksLogin(): Promise<boolean>;
   /** Tells the node that it could not set the run up. True if another may do better. */
-  restAfterFailure(): Promise<boolean>;
+  pauseAfterFailure(): Promise<boolean>;
 }
 
 /** One job on this node, as a run of its own service whose every step is saved to the server. */
@@ -41,14 +41,14 @@ export class NodeJob {
   readonly job: string;
   readonly #context: JobContext;
   /** The ids of the steers that the worker has or has had. */
-  readonly #told = new Set<string>();
+  readonly #deliveredSteers = new Set<string>();
   #work: { record: RunRecord; saver: JobSaver; gate: ClusterGate } | undefined;
   #submitter = "";
-  #place = 0;
+  #entryCount = 0;
   #lastActivity = "";
-  /** The service has the run in hand, and so heeds a cancel. */
+  /** The lifecycle has the run, and so acts on a cancel. */
   #isTakenUp = false;
-  /** The node has something that the server lacks. */
+  /** The run's record stays on this node, because it has work that the server lacks. */
   #keepsRecord = false;
 
   constructor(context: JobContext) {
@@ -58,7 +58,7 @@ export class NodeJob {
 
   /** Resolves when nothing of it runs here any more. */
   async run(): Promise<void> {
-    const { parts, locked, slots, caller, say } = this.#context;
+    const { parts, locked, slots, caller, log } = this.#context;
     const { signal } = locked.lost;
     const over = new Promise((resolve) => signal.addEventListener("abort", resolve));
     await Promise.race([
@@ -68,9 +68,9 @@ export class NodeJob {
         .then(() => over),
     ]);
     const { record } = this.#work ?? {};
-    if (record && record.status.state !== "ended") say(`${record.foreignId} is left to another node`);
+    if (record && record.status.state !== "ended") log(`${record.foreignId} is left to another node`);
     if (record) await this.#cancel(record).catch(console.error);
-    void slots.leave(true);
+    void slots.release(true);
     if (!record) return;
     if (!this.#keepsRecord) await clean(parts, caller, { run: record.id, discard: true }).catch(console.error);
   }
@@ -78,8 +78,8 @@ export class NodeJob {
   /** Hands the job back, with its last turn if the server can be reached. */
   async leave(): Promise<void> {
     const { locked, server } = this.#context;
-    if (!server.problem) await server.patiently(this.#save()).catch(() => {});
-    if (!locked.lost.signal.aborted) await server.patiently(locked.giveBack()).catch(() => {});
+    if (!server.problem) await server.failIfDown(this.#save()).catch(() => {});
+    if (!locked.lost.signal.aborted) await server.failIfDown(locked.release()).catch(() => {});
   }
 
   async readOrders(): Promise<void> {
@@ -88,19 +88,19 @@ export class NodeJob {
     const { record } = this.#work ?? {};
     if (!record || record.status.state === "ended") return;
     const steers = orders.flatMap(([id, order]) =>
-      order.type === "steer" && !this.#told.has(id) ? [{ id, ...order }] : [],
+      order.type === "steer" && !this.#deliveredSteers.has(id) ? [{ id, ...order }] : [],
     );
     const sending = steers
       .sort((a, b) => a.place - b.place)
       .map(({ id, text, now }) => {
-        this.#told.add(id);
+        this.#deliveredSteers.add(id);
         return parts.lifecycle.send(record, { type: "message", id, text }, now);
       });
     for (const [, { type }] of orders) if (type !== "steer") sending.push(parts.lifecycle.send(record, { type }));
     await Promise.all(sending);
   }
 
-  /** Tells the submitter what no event does. A run that this node's pools or a budget hold up is handed back. */
+  /** Sends the run's activity to the submitter. A run that this node's pools or a budget hold up is handed back. */
   tick(): void {
     if (!this.#work) return;
     const { record, gate } = this.#work;
@@ -114,7 +114,7 @@ export class NodeJob {
   }
 
   async #begin(): Promise<void> {
-    const { parts, server, spending, caller, locked, slots, route, choice, say } = this.#context;
+    const { parts, server, spending, caller, locked, slots, route, choice, log } = this.#context;
     const { runs } = parts;
     const [text, entries, orders] = await Promise.all([
       server.redis.get(KEYS.job(this.job, "start")),
@@ -124,7 +124,7 @@ export class NodeJob {
     // Its last node died between saving the end and saying so.
     if (!text || entries.at(-1)?.end) return await locked.finish();
     const start: JobInput = JSON.parse(text);
-    [this.#submitter, this.#place] = [start.home, entries.length];
+    [this.#submitter, this.#entryCount] = [start.home, entries.length];
     if (orders.some(([id]) => id === "cancel")) return await this.#endWith(CANCELLED);
     if (locked.job.deferredFailure) throw new Error("One node after another was lost under this run.");
 
@@ -146,18 +146,18 @@ export class NodeJob {
       save,
     });
     this.#work = { record, saver, gate };
-    for (const { id } of record.inbox) this.#told.add(id);
+    for (const { id } of record.inbox) this.#deliveredSteers.add(id);
     for (const event of entries.flatMap(({ events }) => events))
-      if (event.type === "delivered") this.#told.add(event.message);
+      if (event.type === "delivered") this.#deliveredSteers.add(event.message);
 
     runs.listen(record.id, locked.lost.signal, (event) => {
       // The service has messages of its own, which the submitter's copy of the run has too.
-      for (const { id } of record.inbox) this.#told.add(id);
+      for (const { id } of record.inbox) this.#deliveredSteers.add(id);
       if (event) saver.add(this.#withNode(event));
       setImmediate(() => this.#save());
     });
     parts.lifecycle.provideEnvironment(record, { caller, secrets: {}, gate });
-    say(`${start.id} ${entries.length > 0 ? "goes on here" : "started"}`);
+    log(`${start.id} ${entries.length > 0 ? "goes on here" : "started"}`);
     // A steer that is in the inbox at the start is looked for in the session, and so is never delivered twice.
     await this.readOrders();
     if (locked.lost.signal.aborted) await this.#cancel(record);
@@ -190,25 +190,25 @@ export class NodeJob {
   }
 
   async #append(entry: LogEntry): Promise<void> {
-    const { server, spending, locked, slots, say } = this.#context;
+    const { server, spending, locked, slots, log } = this.#context;
     const { record } = this.#work ?? {};
     if (entry.end) await spending.publish();
-    if (entry.end?.verdict.endReason === "model-error" && record && (await this.#context.isUnfit())) {
+    if (entry.end?.verdict.endReason === "model-error" && record && (await this.#context.lacksLogin())) {
       const text = `The node ${this.#context.node} left the run to another: ${entry.end.verdict.error}`;
       const warning = { seq: record.progress.seq + 1, at: Date.now(), type: "warning" as const, text };
-      say(`${record.foreignId} is left to another node: ${entry.end.verdict.error}`);
+      log(`${record.foreignId} is left to another node: ${entry.end.verdict.error}`);
       await this.#append({ ...entry, events: [...entry.events, warning], end: undefined });
-      return await locked.giveBack();
+      return await locked.release();
     }
-    if (locked.lost.signal.aborted || !(await appendEntry(server.redis, locked, this.#place++, entry)))
-      return await locked.giveBack();
+    if (locked.lost.signal.aborted || !(await appendEntry(server.redis, locked, this.#entryCount++, entry)))
+      return await locked.release();
     this.#tellSubmitter();
     if (!entry.end) return;
-    say(`${record?.foreignId ?? this.job.split("-")[1]} ${entry.end.verdict.outcome}`);
-    await Promise.all([slots.leave(true), locked.finish()]);
+    log(`${record?.foreignId ?? this.job.split("-")[1]} ${entry.end.verdict.outcome}`);
+    await Promise.all([slots.release(true), locked.finish()]);
   }
 
-  /** The submitter needs to know which machine an event speaks of. What a warning points to on it has to stay. */
+  /** Names this node in an event. Work that a warning says is kept here must not be cleaned away. */
   #withNode(event: RunEvent): RunEvent {
     const { node } = this.#context;
     if (event.type !== "warning") return event.type === "started" ? { ...event, node } : event;
@@ -217,10 +217,10 @@ export class NodeJob {
   }
 
   async #failToBegin(error: unknown): Promise<void> {
-    const { locked, restAfterFailure, say } = this.#context;
-    say(`A run could not be set up: ${messageOf(error)}`);
-    const mayMove = locked.job.attemptsStarted < STARTS_TO_GIVE_UP && (await restAfterFailure().catch(() => false));
-    await (mayMove ? locked.giveBack() : this.#fail(error));
+    const { locked, pauseAfterFailure, log } = this.#context;
+    log(`A run could not be set up: ${messageOf(error)}`);
+    const mayMove = locked.job.attemptsStarted < STARTS_TO_GIVE_UP && (await pauseAfterFailure().catch(() => false));
+    await (mayMove ? locked.release() : this.#fail(error));
   }
 
   /** The last save stands, and the node keeps whatever came after it. */
@@ -233,7 +233,7 @@ export class NodeJob {
       endReason: "internal-error",
       error: `On the node ${node}: ${messageOf(error)}${kept}`,
     };
-    await this.#endWith(verdict).catch(() => locked.giveBack());
+    await this.#endWith(verdict).catch(() => locked.release());
   }
 
   #endWith(verdict: Verdict): Promise<void> {
@@ -241,8 +241,8 @@ export class NodeJob {
   }
 
   #tellSubmitter(activity?: JobUpdate["activity"]): void {
-    this.#context.server.tell(
-      CHANNELS.home(this.#submitter),
+    this.#context.server.publish(
+      CHANNELS.submitter(this.#submitter),
       JSON.stringify({ job: this.job, activity } satisfies JobUpdate),
     );
   }

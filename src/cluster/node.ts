@@ -22,11 +22,11 @@ import { announceNode, dropRouteIfEmpty, listNodes, listRoutes, suits } from "./
 const YIELD_MS = 20;
 const TICKS_TO_SHARE_SPENDING = 5;
 const TICKS_TO_TIDY = 60;
-const REST_MS = 10_000;
+const PAUSE_MS = 10_000;
 const OWN_FAULTS = ["auth", "quota", "no-model"];
 const ROUTE_IDLE_MS = 10 * 60_000;
 
-/** This machine as one that takes runs. */
+/** Takes jobs from the cluster's queues, while `deputy node` runs on this machine. */
 export class Node {
   order: NodeOrder;
   readonly connection: Connection;
@@ -39,10 +39,10 @@ export class Node {
   #models: string[] = [];
   #routes = new Map<string, Route>();
   #turn = 0;
-  #restsUntil = 0;
+  #pausedUntil = 0;
   #ticks = 0;
   #isTicking = false;
-  #wasCutOff = false;
+  #wasDisconnected = false;
 
   constructor(parts: Services, connection: Connection, caller: Caller, order: NodeOrder) {
     this.#parts = parts;
@@ -53,11 +53,11 @@ export class Node {
 
   async join(): Promise<void> {
     const { server, spending } = this.connection;
-    await Promise.all([this.#findModels(), server.patiently(spending.exchange())]);
+    await Promise.all([this.#findModels(), server.failIfDown(spending.exchange())]);
     if (this.#models.length === 0)
       throw new DeputyError("Pi has no login here, so this machine could take no run. Start pi and enter /login.");
-    await this.#sweep();
-    await server.patiently(this.#announce(true));
+    await this.#removeLeftovers();
+    await server.failIfDown(this.#announce(true));
     const readOrders = (job?: string): void => {
       for (const nodeJob of this.#jobs.keys())
         if (!job || nodeJob.job === job) nodeJob.readOrders().catch(console.error);
@@ -65,7 +65,7 @@ export class Node {
     this.#stopListening.push(
       server.listen(CHANNELS.queues, (name) => name.startsWith("runs-") && this.#takeJobs()),
       server.listen(CHANNELS.orders, readOrders),
-      server.listen("back", readOrders),
+      server.listen("reconnected", readOrders),
     );
     const { name, runs, labels } = this.order;
     const labelled = labels.length > 0 ? `, and the labels ${labels.join(", ")}` : "";
@@ -81,11 +81,11 @@ export class Node {
 
   async tick(): Promise<void> {
     const { server, spending } = this.connection;
-    if (this.#wasCutOff !== Boolean(server.problem))
+    if (this.#wasDisconnected !== Boolean(server.problem))
       this.#news.push(server.problem ? `Waiting for ${server.problem}` : "The server is back");
-    this.#wasCutOff = Boolean(server.problem);
+    this.#wasDisconnected = Boolean(server.problem);
     for (const nodeJob of this.#jobs.keys()) nodeJob.tick();
-    if (this.#isTicking || this.#wasCutOff) return;
+    if (this.#isTicking || this.#wasDisconnected) return;
     this.#isTicking = true;
     try {
       this.#takeJobs();
@@ -98,7 +98,7 @@ export class Node {
     }
   }
 
-  /** Its runs go back to the queue at once. */
+  /** Leaves the cluster. The node's runs go back to the queue at once. */
   async leave(): Promise<void> {
     this.order = { ...this.order, state: "leaving" };
     for (const stop of this.#stopListening.splice(0)) stop();
@@ -109,7 +109,7 @@ export class Node {
   get #hasRoom(): boolean {
     return (
       this.order.state === "serving" &&
-      Date.now() >= this.#restsUntil &&
+      Date.now() >= this.#pausedUntil &&
       this.#jobs.size < this.order.runs &&
       !this.#parts.dispatcher.scheduler.capacity.shortage
     );
@@ -136,7 +136,7 @@ export class Node {
   /** Takes one job from each queue in turn, for as long as there is room. */
   #takeJobs(): void {
     const { server } = this.connection;
-    coalesce(`look ${this.#id}`, async () => {
+    coalesce(`take jobs ${this.#id}`, async () => {
       if (this.order.state === "leaving") return;
       const routes = await listRoutes(server);
       for (const name of this.#routes.keys()) if (!routes.has(name)) server.closeQueue(name);
@@ -153,13 +153,13 @@ export class Node {
 
   async #take(name: string, route: Route): Promise<boolean> {
     const { server } = this.connection;
-    const line = server.queue(name);
-    if ((await line.queue.getWaitingCount()) === 0 || (await this.#isUnfitFor(route))) return false;
+    const jobs = server.queue(name);
+    if ((await jobs.queue.getWaitingCount()) === 0 || (await this.#lacksLoginFor(route))) return false;
     const slots = new PoolSlots(server);
     const choice = await this.#takeSlots(route, slots);
-    const locked = choice === undefined ? undefined : await line.take();
+    const locked = choice === undefined ? undefined : await jobs.take();
     if (!locked || choice === undefined || !this.#hasRoom)
-      return await Promise.all([slots.leave(false), locked?.giveBack()]).then(() => false);
+      return await Promise.all([slots.release(false), locked?.release()]).then(() => false);
 
     const context = {
       ...this.connection,
@@ -173,9 +173,9 @@ export class Node {
     const nodeJob = new NodeJob({
       ...context,
       route: () => this.#routes.get(name) ?? route,
-      say: (words) => this.#news.push(words),
-      isUnfit: () => this.#isUnfitFor(route),
-      restAfterFailure: () => this.#restAfterFailure(route),
+      log: (text) => this.#news.push(text),
+      lacksLogin: () => this.#lacksLoginFor(route),
+      pauseAfterFailure: () => this.#pauseAfterFailure(route),
     });
     const running = nodeJob.run().then(() => {
       this.#jobs.delete(nodeJob);
@@ -207,17 +207,17 @@ export class Node {
   }
 
   /** A node with a bad login fails runs quickly, and would so take most of the queue from those that can do them. */
-  async #isUnfitFor(route: Route): Promise<boolean> {
+  async #lacksLoginFor(route: Route): Promise<boolean> {
     const failsAll = (failing: string[]): boolean => route.chain.every((model) => failing.includes(model));
     if (!failsAll(this.#failing())) return false;
     await this.#announce(false);
     return (await this.#nodesFor(route)).some(({ failing }) => !failsAll(failing));
   }
 
-  /** It could not set a run up. If other nodes might, it leaves the queue to them for a while. */
-  async #restAfterFailure(route: Route): Promise<boolean> {
+  /** After this node could not set a run up, it leaves the queue to other nodes for a while. False if there are none. */
+  async #pauseAfterFailure(route: Route): Promise<boolean> {
     const hasOthers = (await this.#nodesFor(route)).length > 1;
-    if (hasOthers) this.#restsUntil = Date.now() + REST_MS;
+    if (hasOthers) this.#pausedUntil = Date.now() + PAUSE_MS;
     return hasOthers;
   }
 
@@ -232,7 +232,7 @@ export class Node {
   }
 
   /** Removes the runs that a crash left, whose jobs have gone on elsewhere, and the copies of idle projects. */
-  async #sweep(): Promise<void> {
+  async #removeLeftovers(): Promise<void> {
     const { runs, paths } = this.#parts;
     const folder = jobsFolderOf(paths);
     const kept = new Set<string | undefined>();

@@ -29,7 +29,7 @@ async function storePack(
   key: string,
   id: string,
   pack: Buffer,
-  connection: Omit<Link, "chunks">,
+  link: Omit<Link, "chunks">,
   seconds?: number,
 ): Promise<void> {
   const chunks = Math.ceil(pack.length / CHUNK_BYTES);
@@ -37,7 +37,7 @@ async function storePack(
     await redis.hset(key, `${id}:${place}`, pack.subarray(place * CHUNK_BYTES, (place + 1) * CHUNK_BYTES));
     if (seconds) await redis.expire(key, seconds);
   }
-  await redis.hset(key, id, JSON.stringify({ ...connection, chunks }));
+  await redis.hset(key, id, JSON.stringify({ ...link, chunks }));
 }
 
 async function packOf(redis: Redis, key: string, { id, chunks }: Link & { id: string }): Promise<Buffer> {
@@ -46,7 +46,7 @@ async function packOf(redis: Redis, key: string, { id, chunks }: Link & { id: st
   return Buffer.concat(parts);
 }
 
-/** The connections that lead to `last`, oldest first, from where `has` holds. Undefined if the server lacks one. */
+/** The links that lead to `last`, oldest first, from where `has` holds. Undefined if the server lacks one. */
 async function chainTo(
   redis: Redis,
   keyOf: (id: string) => string,
@@ -55,9 +55,9 @@ async function chainTo(
 ): Promise<(Link & { id: string })[] | undefined> {
   const chain: (Link & { id: string })[] = [];
   for (let id: string | undefined = last; id && !has(id); id = chain[0]?.needs) {
-    const connection = await redis.hget(keyOf(id), id);
-    if (!connection || chain.some((later) => later.id === id)) return undefined;
-    chain.unshift({ ...JSON.parse(connection), id });
+    const link = await redis.hget(keyOf(id), id);
+    if (!link || chain.some((later) => later.id === id)) return undefined;
+    chain.unshift({ ...JSON.parse(link), id });
   }
   return chain;
 }
@@ -111,8 +111,8 @@ export function sendWorkspace(redis: Redis, git: Git, snapshot: Snapshot, inspec
     const wanted = [...commits.map(treeOf), ...(lastTip ? [`^${treeOf(lastTip)}`] : [])];
     const objects = await git.bytes(["rev-list", "--objects", "--stdin"], lines(wanted));
     const pack = await git.bytes(PACK, Buffer.concat([Buffer.from(lines(commits)), objects]));
-    const connection = { shallow, commits, needs: (lastTip && last) || undefined };
-    await storePack(redis, keyOf(idOf(snapshot)), idOf(snapshot), pack, connection, WORKSPACE_SECONDS);
+    const link = { shallow, commits, needs: (lastTip && last) || undefined };
+    await storePack(redis, keyOf(idOf(snapshot)), idOf(snapshot), pack, link, WORKSPACE_SECONDS);
     await redis.set(keyOf("last"), idOf(snapshot), "EX", WORKSPACE_SECONDS);
   });
 }
@@ -139,10 +139,10 @@ export function receiveWorkspace(
     const chain = await chainTo(redis, keyOf, idOf(snapshot), (id) => existsSync(join(received, id)));
     if (!chain)
       throw new Error("The server no longer has the run's workspace, which it keeps for a week. Resume the run.");
-    for (const connection of chain) {
-      await git.bytes(["index-pack", "--stdin"], await packOf(redis, keyOf(connection.id), connection));
-      markShallow(gitDir, connection);
-      writeFileSync(join(received, connection.id), "");
+    for (const link of chain) {
+      await git.bytes(["index-pack", "--stdin"], await packOf(redis, keyOf(link.id), link));
+      markShallow(gitDir, link);
+      writeFileSync(join(received, link.id), "");
     }
     return { root, gitDir, commonDir: gitDir, hooks: join(gitDir, "hooks") };
   });
@@ -191,5 +191,5 @@ export async function receiveChanges(redis: Redis, git: Git, job: string, tip: s
     (id) => id === start,
   );
   if (!chain) throw new Error("the server has lost the run's files");
-  for (const connection of chain) await git.bytes(["unpack-objects", "-q"], await packOf(redis, key, connection));
+  for (const link of chain) await git.bytes(["unpack-objects", "-q"], await packOf(redis, key, link));
 }

@@ -18,14 +18,14 @@ export const KEYS = {
 
 export const JOB_PARTS = ["start", "orders", "log", "files"] as const;
 
-/** These only hurry things up. Whoever misses a message finds out by looking. */
+/** Messages only make things quicker. A machine that misses one finds out by polling. */
 export const CHANNELS = {
   /** The name of a queue that has a job or a slot to take. */
   queues: `${PREFIX}:queues`,
   /** The id of a job that has new orders. */
   orders: `${PREFIX}:orders`,
   /** `News` for one submitting machine. */
-  home: (machine: string): string => `${PREFIX}:home:${machine}`,
+  submitter: (machine: string): string => `${PREFIX}:home:${machine}`,
 };
 
 export const digestOf = (value: unknown): string => hash("sha256", JSON.stringify(value)).slice(0, 20);
@@ -53,7 +53,7 @@ export interface JobInput
   workspace?: { project: string; base: string; tip: string; folder: string };
 }
 
-/** By its id, or by its type for the others. */
+/** A steer is stored under its id, and any other order under its type. */
 export type JobOrder = { type: "steer"; place: number; text: string; now: boolean } | { type: "wrap" | "cancel" };
 
 /** One save in a job's log. The session holds all that the events tell of, and the files all that the session does. */
@@ -66,7 +66,7 @@ export interface LogEntry {
   end?: { verdict: Verdict; at: number };
 }
 
-/** Without a activity it says that the log has grown. */
+/** What a node tells a submitter about a job. Without `activity` it says that the log has grown. */
 export interface JobUpdate {
   job: string;
   activity?: { waitingFor?: string; draft: string; quietForMs: number };

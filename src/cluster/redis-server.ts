@@ -12,7 +12,7 @@ import { CHANNELS } from "./protocol.ts";
 const PATIENCE_MS = 3000;
 /** A connection that leaves a command unanswered for so long is made anew. */
 const SILENCE_MS = 6000;
-const LOOK_MS = 100;
+const POLL_MS = 100;
 /** After an outage every node gets this long to renew its locks, before any job counts as stalled. */
 const SETTLE_MS = 5000;
 
@@ -21,7 +21,7 @@ export class RedisServer {
   /** The address, without its password. */
   readonly name: string;
   readonly redis: Redis;
-  /** Emits each message under its channel, and `back` whenever some may have been missed. */
+  /** Emits each message under its channel, and `reconnected` whenever some may have been missed. */
   readonly messages = new EventEmitter().setMaxListeners(0);
   readonly #subscriber: Redis;
   readonly #queues = new Map<string, JobQueue>();
@@ -51,43 +51,43 @@ export class RedisServer {
     });
     this.redis.on("close", () => {
       this.#readySince = Infinity;
-      for (const line of this.#queues.values()) line.checkForStalls(false);
+      for (const jobs of this.#queues.values()) jobs.checkForStalls(false);
     });
     this.#subscriber.on("error", () => {}).on("message", (channel, text) => this.messages.emit(channel, text));
     this.#subscriber.on("ready", () => this.#subscribe());
   }
 
-  /** Undefined while it is connected. */
+  /** Why the server is out of reach. Undefined while it is connected. */
   get problem(): string | undefined {
     return this.redis.status === "ready" ? undefined : `the cluster's server at ${this.name}: ${this.#lastError}`;
   }
 
   /** For work that someone waits for. It fails with the cause once the server has been out of reach for a moment. */
-  async patiently<T>(work: Promise<T>): Promise<T> {
+  async failIfDown<T>(work: Promise<T>): Promise<T> {
     const { promise, reject } = Promise.withResolvers<never>();
     let downMs = 0;
     const watch = setInterval(() => {
-      downMs = this.problem ? downMs + LOOK_MS : 0;
+      downMs = this.problem ? downMs + POLL_MS : 0;
       if (downMs >= PATIENCE_MS) reject(new DeputyError(`Cannot reach ${this.problem}`, "service"));
-    }, LOOK_MS);
+    }, POLL_MS);
     return await Promise.race([work, promise]).finally(() => clearInterval(watch));
   }
 
-  /** Gives the function that ends it. */
+  /** Returns the function that stops listening. */
   listen(channel: string, listener: (text: string) => void): () => void {
     this.messages.on(channel, listener);
-    if (channel !== "back" && !this.#channels.has(channel)) this.#subscribe(channel);
+    if (channel !== "reconnected" && !this.#channels.has(channel)) this.#subscribe(channel);
     return () => this.messages.off(channel, listener);
   }
 
-  tell(channel: string, text: string): void {
+  publish(channel: string, text: string): void {
     if (!this.problem) this.redis.publish(channel, text).catch(() => {});
   }
 
   queue(name: string): JobQueue {
-    const line = this.#queues.get(name) ?? new JobQueue(name, this.redis, () => this.tell(CHANNELS.queues, name));
-    this.#queues.set(name, line);
-    return line;
+    const jobs = this.#queues.get(name) ?? new JobQueue(name, this.redis, () => this.publish(CHANNELS.queues, name));
+    this.#queues.set(name, jobs);
+    return jobs;
   }
 
   closeQueue(name: string): void {
@@ -96,7 +96,7 @@ export class RedisServer {
   }
 
   tick(): void {
-    for (const line of this.#queues.values()) line.checkForStalls(Date.now() - this.#readySince > SETTLE_MS);
+    for (const jobs of this.#queues.values()) jobs.checkForStalls(Date.now() - this.#readySince > SETTLE_MS);
     // A connection that died without a word, as in a laptop's sleep, shows only when it is used.
     for (const connection of [this.redis, this.#subscriber])
       if (connection.status === "ready") connection.ping().catch(() => {});
@@ -111,7 +111,7 @@ export class RedisServer {
   #subscribe(channel?: string): void {
     if (channel) this.#channels.add(channel);
     if (this.#subscriber.status !== "ready" || this.#channels.size === 0) return;
-    this.#subscriber.subscribe(...this.#channels).then(() => this.messages.emit("back"), console.error);
+    this.#subscriber.subscribe(...this.#channels).then(() => this.messages.emit("reconnected"), console.error);
   }
 }
 

@@ -5,7 +5,7 @@ import type { RedisServer } from "./redis-server.ts";
 
 const NODE_SECONDS = 10;
 
-/** A node is listed for as long as it keeps saying so. Its list of models is long, and is sent only when it is missing. */
+/** A node stays listed for as long as it repeats this. Its list of models is long, and is sent only when it is missing. */
 export async function announceNode(
   { redis }: RedisServer,
   id: string,

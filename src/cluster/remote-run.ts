@@ -65,7 +65,7 @@ export class RemoteRun {
 
   /** Brings the server up to date with the run, and the run with the server. It never rejects. */
   sync(): Promise<void> {
-    return coalesce(`run ${this.record.id}`, async () => {
+    return coalesce(`remote run ${this.record.id}`, async () => {
       if (!this.#submitter.has(this)) return;
       try {
         await this.#step();
@@ -171,7 +171,7 @@ export class RemoteRun {
       Object.fromEntries(unsent.map(([id, one]) => [id, JSON.stringify(one)])),
     );
     for (const [id] of unsent) this.#sent.add(id);
-    server.tell(CHANNELS.orders, job);
+    server.publish(CHANNELS.orders, job);
   }
 
   #copyEntry({ events, session, files = this.#files }: LogEntry): void {
@@ -194,7 +194,7 @@ export class RemoteRun {
     if (found && found !== start && found !== tip) {
       const kept = `${worktree.branch}-${found.slice(0, 7)}`;
       await git.bytes(["update-ref", `refs/heads/${kept}`, found]);
-      const text = `Someone moved ${worktree.branch} during the run. What it locked is on the branch ${kept}.`;
+      const text = `Someone moved ${worktree.branch} during the run. What it held is on the branch ${kept}.`;
       this.#submitter.parts.runs.emit(this.record, { type: "warning", text });
     }
     await git.bytes(["update-ref", "--create-reflog", `refs/heads/${worktree.branch}`, tip]);

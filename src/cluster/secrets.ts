@@ -42,7 +42,7 @@ export async function refuseUncommittedSecrets(masker: Masker, git: Git, base: s
   ]);
   for (const file of `\n${patch}`.split("\ndiff --git ")) {
     const [head = "", ...lines] = file.split("\n");
-    const added = lines.filter((line) => line.startsWith("+")).join("\n");
+    const added = lines.filter((jobs) => jobs.startsWith("+")).join("\n");
     const name = masker.mask(head.replace(/^.* "?b\/|"$/g, ""));
     refuseKnownSecrets(masker, added, `The uncommitted work in ${name}`, "Take it out, or have git ignore the file.");
   }

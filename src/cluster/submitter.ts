@@ -22,7 +22,7 @@ import { listNodes, saveRoute, suits } from "./registry.ts";
 import { RemoteRun, type RunOwner } from "./remote-run.ts";
 import { refuseKnownSecrets, refuseSecretVariables, refuseUncommittedSecrets } from "./secrets.ts";
 
-/** This machine as one that submits runs. */
+/** Sends this machine's remote runs to the cluster, and follows them. */
 export class Submitter implements RunOwner {
   readonly parts: Services;
   readonly machine: string;
@@ -63,7 +63,7 @@ export class Submitter implements RunOwner {
     const syncing = run.sync();
     if (!this.parts.dispatcher.config.cluster?.url) return await syncing;
     try {
-      await this.connectionFor(run.record).server.patiently(syncing);
+      await this.connectionFor(run.record).server.failIfDown(syncing);
       if (run.problem && this.has(run)) throw new Error(run.problem);
     } catch (error) {
       throw new DeputyError(
@@ -81,8 +81,8 @@ export class Submitter implements RunOwner {
     const connection = this.#connections.configured(plan.remote?.ca);
     if (this.#followed.has(connection)) return connection;
     this.#followed.add(connection);
-    connection.server.listen(CHANNELS.home(this.machine), (text) => this.#receive(JSON.parse(text)));
-    connection.server.messages.on("back", () => {
+    connection.server.listen(CHANNELS.submitter(this.machine), (text) => this.#receive(JSON.parse(text)));
+    connection.server.messages.on("reconnected", () => {
       for (const run of this.#remoteRuns.values()) void run.sync();
     });
     return connection;
@@ -116,9 +116,9 @@ export class Submitter implements RunOwner {
       if ("original" in input) refuseKnownSecrets(masker, input.original.text, record.plan.rewrite ?? "");
     }
     const connection = this.connectionFor(record);
-    if (record.after.length === 0) await connection.server.patiently(this.sendWorkspace(record, worktree, caller.env));
+    if (record.after.length === 0) await connection.server.failIfDown(this.sendWorkspace(record, worktree, caller.env));
     // The nodes must know what this machine has spent before they spend more.
-    await connection.server.patiently(connection.spending.exchange());
+    await connection.server.failIfDown(connection.spending.exchange());
     return { plan, inputs: inputs.map((input) => ("conversation" in input ? masker.maskAll(input) : input)) };
   }
 
@@ -127,7 +127,7 @@ export class Submitter implements RunOwner {
     refuseKnownSecrets(this.#maskerFor(record, caller.env), JSON.stringify([text, env]), "The message");
   }
 
-  /** It sets the base of `worktree`, if that has none. */
+  /** Uploads the commit that the run starts from. It sets the base of `worktree`, if that has none. */
   async sendWorkspace(
     record: RunRecord,
     worktree: Worktree | undefined,
@@ -162,8 +162,8 @@ export class Submitter implements RunOwner {
     this.#isTicking = true;
     try {
       const [nodes] = await Promise.all([listNodes(server), spending.exchange()]);
-      const sound = remoteRuns.filter((run) => this.has(run) && !run.problem && run.assignment);
-      for (const [queue = "", alike] of Map.groupBy(sound, ({ assignment }) => assignment?.queue)) {
+      const dispatched = remoteRuns.filter((run) => this.has(run) && !run.problem && run.assignment);
+      for (const [queue = "", alike] of Map.groupBy(dispatched, ({ assignment }) => assignment?.queue)) {
         const { name, route } = this.routeOf((alike.at(-1) as RemoteRun).record);
         if (name === queue) await saveRoute(server, queue, route);
         const waitingFor = this.#waitingFor(route, nodes);

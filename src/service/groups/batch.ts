@@ -35,6 +35,9 @@ export function startBatch(parts: AdmissionParts, caller: Caller, key: string, r
   const planned: PlannedRun[] = [];
 
   async function plan(file: string, place: number): Promise<Member> {
+    // Only earlier files are planned at this point, so the files that the queue takes are the first ones.
+    const [first] = planned;
+    const isFull = first && planned.length >= first.maxQueued && planned.length >= roomFor(parts, first);
     await yieldIfDue();
     const repeated = runs.store.idByKey(`${key}.${place}`);
     if (repeated) return { file, id: repeated, existed: false };
@@ -46,9 +49,7 @@ export function startBatch(parts: AdmissionParts, caller: Caller, key: string, r
         `The batch "${name}" has another task. Choose another name, or run "deputy clean ${name}".`,
       );
     if (earlier && stillCounts(runs, earlier)) return { file, id: earlier.id, existed: true };
-    const [first] = planned;
-    if (first && planned.length >= first.maxQueued && planned.length >= roomFor(parts, first))
-      return { file, error: queueIsFull(first) };
+    if (isFull) return { file, error: queueIsFull(first) };
     const identity = { key: `${key}.${place}`, takenIds, fingerprint, group, batch: { name, file } };
     const run = await planRun(parts, caller, submission, identity);
     planned.push(run);

@@ -58,7 +58,8 @@ export class Runs {
   }
 
   viewOf(record: RunRecord, activity: Activity = {}): Run {
-    return viewOf(record, { ...activity, task: this.store.task(record.id), folder: this.folderOf(record.id).path });
+    const { id } = record;
+    return viewOf(record, { ...activity, task: this.store.task(id), folder: this.folderOf(id).path, now: Date.now() });
   }
 
   lookUp(id: string): RunRecord | undefined {

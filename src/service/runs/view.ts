@@ -10,6 +10,7 @@ import { choiceOf, questionOf, workFolderOf } from "./record.ts";
 interface ViewContext extends Activity {
   task: string;
   folder: string;
+  now: number;
 }
 
 export function viewOf(record: RunRecord, context: ViewContext): Run {
@@ -30,8 +31,8 @@ export function viewOf(record: RunRecord, context: ViewContext): Run {
           activity:
             progress.openTools[0]?.label ?? (context.waitingFor ? `waiting for ${context.waitingFor}` : "thinking"),
           waitingFor: context.waitingFor,
-          openTools: progress.openTools.map(({ label, since }) => ({ tool: label, forMs: Date.now() - since })),
-          quietForMs: Date.now() - (context.lastHeardAt ?? progress.lastEventAt),
+          openTools: progress.openTools.map(({ label, since }) => ({ tool: label, forMs: context.now - since })),
+          quietForMs: context.now - (context.lastHeardAt ?? progress.lastEventAt),
         };
   return { ...identityOf(record, context), ...state, ...workOf(record, context) };
 }
@@ -48,7 +49,7 @@ function identityOf(
 
 function workOf(
   record: RunRecord,
-  { folder, waitingForMs = 0 }: ViewContext,
+  { folder, now, waitingForMs = 0 }: ViewContext,
   verdict?: Verdict,
 ): Omit<Run, keyof Identity | "state"> {
   const { progress, plan } = record;
@@ -64,7 +65,7 @@ function workOf(
   const landsOnApply = worktree !== undefined || plan.rewrite !== undefined;
   const isUnapplied = state === "unapplied" || (state === "undone" && landsOnApply);
   const waitedMs = progress.waitedMs + waitingForMs;
-  const runningMs = progress.runningSince === undefined ? 0 : Date.now() - progress.runningSince;
+  const runningMs = progress.runningSince === undefined ? 0 : now - progress.runningSince;
   return {
     text,
     textIsPartial: !hasAnswer && text !== "" ? true : undefined,

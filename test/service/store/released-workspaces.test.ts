@@ -220,7 +220,9 @@ test("a file that the user has changed since is a conflict, and nothing is writt
     ["undo", "in-place", "in-place/edit.txt"],
     ["undo", "rewritten", "rewritten/plain.txt"],
   ];
-  const mine = Object.fromEntries(cases.map(([, , path]) => [path, "old\nmine\n"]));
+  // In the file of the writer in place, the user has changed the line that the run added.
+  const textOf = (name) => (name === "in-place" ? "old\nmine\n" : "mine\n");
+  const mine = Object.fromEntries(cases.map(([, name, path]) => [path, textOf(name)]));
   writeFiles(project, mine);
   for (const [direction, name, path] of cases)
     expect(await deputy[direction](name)).toEqual({ changed: [], conflicts: [path] });
