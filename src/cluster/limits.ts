@@ -55,7 +55,7 @@ export function awaitSlot(
     while (!signal.aborted) {
       const freed = Promise.withResolvers<void>();
       const timer = setTimeout(freed.resolve, RECHECK_MS);
-      const stopListening = server.listen(CHANNELS.queues, (jobs) => jobs === name && freed.resolve());
+      const stopListening = server.listen(CHANNELS.queues, (queue) => queue === name && freed.resolve());
       try {
         const slot = await server.queue(name).takeSlot(await limit());
         if (slot) return slot;

@@ -145,8 +145,8 @@ export type RunningRun = RunFacts & {
   state: "running";
   /** The open tool call, or what the worker waits for, or "thinking". */
   activity: string;
-  /** Set while its next model request has to wait. */
-  waitingFor?: string;
+  /** Its next model request has to wait, and `activity` says for what. */
+  isWaiting?: true;
   openTools: { tool: string; forMs: number }[];
   /** Since the last token or event. */
   quietForMs: number;

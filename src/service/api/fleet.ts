@@ -33,7 +33,7 @@ function rowOf(run: Run, project: string, isOverdue: boolean): RunRow {
     task: file && !task.includes(file) ? oneLine(`${file}: ${task}`, 300) : task,
     standing: statusOf(run),
     detail: oneLine(detailOf(run) ?? "", 200) || undefined,
-    isWaiting: (run.state === "running" && run.waitingFor !== undefined) || undefined,
+    isWaiting: run.state === "running" ? run.isWaiting : undefined,
     need: isOverdue ? "overdue" : needOf(run),
     cost: run.usage.cost,
     createdAt: Date.parse(run.createdAt),

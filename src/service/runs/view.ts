@@ -30,7 +30,7 @@ export function viewOf(record: RunRecord, context: ViewContext): Run {
           state: status.state,
           activity:
             progress.openTools[0]?.label ?? (context.waitingFor ? `waiting for ${context.waitingFor}` : "thinking"),
-          waitingFor: context.waitingFor,
+          isWaiting: context.waitingFor ? (true as const) : undefined,
           openTools: progress.openTools.map(({ label, since }) => ({ tool: label, forMs: context.now - since })),
           quietForMs: context.now - (context.lastHeardAt ?? progress.lastEventAt),
         };
