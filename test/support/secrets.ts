@@ -92,6 +92,18 @@ export function dummySecrets(seed = "") {
     "a bearer header": within('curl -H "Authorization: Bearer §" localhost'),
     "a basic header": within("> Authorization: Basic §\r\n", `${random(31)}=`),
     "a flag": within("deploy --token § --yes"),
+    Django: within("SECRET_KEY = '§'", `django-insecure-${random(24, `${HEX}(!@$^&*`)}=${random(25, `${HEX}#%)-_+`)}`),
+    "a short name": within("PW=§\n"),
+    "Kubernetes, from grep": within("a.yaml:7:  - name: DB_PASSWORD\na.yaml-8-    value: §\n"),
+    "a Kubernetes Secret": within("apiVersion: v1\ndata:\n  a: b\n  dburl: §\nkind: Secret\n"),
+    "a Kubernetes Secret, from grep": within("a.yaml:kind: Secret\na.yaml:stringData:\na.yaml:  dburl: '§'\n"),
+    "a Kubernetes Secret in JSON": within('{\n  "kind": "Secret",\n  "data": {\n    "dburl": "§"\n  }\n}'),
+    "a name and a value in JSON": within('[{"key":"api_token","value":"§"}]'),
+    "a name and a value on two lines": within('  "key": "api_token",\n  "value": "§",\n'),
+    "a conda channel": within("channels: [https://conda.internal/t/§/main]"),
+    "AWS's accessKeys.csv": within(`AKIA${random(16, UPPER)},§\r\n`, random(40, `${BASE62}+/`)),
+    "curl -u": within("curl -u me:§ localhost"),
+    "mysql -p": within("mysql -u root -p§ app"),
     ".netrc": within("machine a.internal login me password §\n"),
   };
 }

@@ -96,6 +96,7 @@ export const CREDENTIALS = [
     ".pgpass",
     ".my.cnf",
   ],
+  ...inFolder(".", "rye/credentials stack/upload luarocks/upload_config.lua platformio/appstate.json mamba/auth"),
   ...[".cache/huggingface/token", ".cache/huggingface/stored_tokens", ".bash_history", ".zsh_history"],
 ];
 

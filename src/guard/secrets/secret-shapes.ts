@@ -24,16 +24,27 @@ const TOKENS = [
   /[_-](?<=(?:\b|\\n)(github_pat|dckr_pat|sb_secret|sntry[su]|glsa|sk(?=-)|xai|pplx|nvapi|xox[abeprs]|xapp|gl(?:pat|dt|rt|ptt|cbt|oas)|GOCSPX|tskey|pypi(?=-AgE)|PMAK|AGE-SECRET-KEY).)[\w-]{20,}/g,
   /[._](?<=\b(hv[sb]|ya29|SG\.[\w-]{22})\.)[\w-]{24,}/g,
   /\bA(?:[KS]IA[A-Z\d]{16}(?![\w+/])|Iza[\w-]{35}(?![\w+/-])|TATT3[\w=-]{100,})/g,
+  // AWS's accessKeys.csv has the secret key after the key's id.
+  /(?<=AKIA[A-Z\d]{16},)[A-Za-z\d+/]{40}/g,
   /[/_](?<=hooks\.slack\.com\/services\/|discord\.com\/api\/webhooks\/)[\w/-]{24,}/g,
 ];
 const JWT = /(?<![\w-]{2})eyJ[\w-]{10,2000}\.eyJ[\w-]{10,8000}\.[\w-]{20,2000}/g;
 const URL_PASSWORD = /:\/\/(?:[^/\s:@"']{0,100}:(?!\d+[/?])([^\s"'`<>@\\]{6,200})|([\w-]{20,200}))@(?=[\w[])/dg;
 
+/** A password after `curl -u user:`, `mysql -p` and the like, and the token in a conda channel's URL. */
+const ARGUMENT =
+  /(?: (?:-u ?|--user[ =])["']?[\w.@-]{0,100}:| -[pa](?<=\b(?:mysql|mariadb|sshpass|redis-cli|docker login).{0,200}) ?["']?)([^\s"'`]{8,200})|\/t\/(?<=:\/\/\S{1,200})([\w-]{16,200})/g;
+/** A line of YAML or JSON, after any file name or line number: its indent, its name and its value. */
+const FIELD = /(?<! )( {0,80})"?(?<![\w.-])([\w.-]{1,200})"?:(?: ["']?([^\s"'][^"'\n]{0,8000}?)["']?,?)?\r?$/gm;
+
+const OPERATOR = /(?:\\?["'`])?\]?(?: ?: ?[&A-Za-z][\w' ]{1,14}(?==))?[ \t]{0,40}(?::=|=>|[:=>])|["'],| /;
+/** The value is a field of its own. Its line may start with a file name, a line number or a diff's sign. */
+const VALUE_FIELD = /["']?,?(?:\r?\n(?:\S{0,200}[:-])?[ \t\d+-]{1,60}| |(?<=,))"?value"? ?[:=]/;
 /** Matches a secret-sounding name and the operator after it, in the common languages and config formats. */
 const ASSIGNMENT = new RegExp(
   [
-    /(?:secret|token|pass|pwd|key|auth|credential)[\w.-]{0,40}/,
-    /(?:(?:\\?["'`])?\]?(?: ?: ?[&A-Za-z][\w' ]{1,14}(?==))?[ \t]{0,40}(?::=|=>|[:=>])|["'],|"? value=|\r?\n[ \t+-]{1,40}value:| )/,
+    /(?:secret|token|pass|pw|key|auth|credential)[\w.-]{0,40}/,
+    new RegExp(`(?:${VALUE_FIELD.source}|${OPERATOR.source})`),
     /[ \t]{0,40}(\\?["'`])?((?:Bearer|Basic|token) )?(?=[^\s"'`]{8})/,
   ]
     .map(({ source }) => source)
@@ -88,7 +99,40 @@ export function certainShapesIn(text: string): Span[] {
 /** Spans may overlap, and are in no order. */
 export function shapesIn(text: string): Span[] {
   const jwts = [...text.matchAll(JWT)].map((match) => spanOf("JWT", match.index, match[0]));
-  return [...assignedIn(text), ...certainShapesIn(text), ...jwts, ...urlPasswordsIn(text)];
+  return [
+    ...assignedIn(text),
+    ...certainShapesIn(text),
+    ...jwts,
+    ...urlPasswordsIn(text),
+    ...argumentsIn(text),
+    ...secretDataIn(text),
+  ];
+}
+
+function argumentsIn(text: string): Span[] {
+  return [...text.matchAll(ARGUMENT)].flatMap(({ 0: whole, 1: password, 2: token = "", index }) => {
+    const value = password ?? token;
+    const isSecret = isRandom(value) && !PLACEHOLDER.test(value) && !/^[\d.:]+(\/\w+)?$/.test(value);
+    return isSecret ? spanOf("PASSWORD", index + whole.length - value.length, value) : [];
+  });
+}
+
+/** Finds the values in the `data` of a Kubernetes Secret, which are secret under any name. */
+function secretDataIn(text: string): Span[] {
+  const isSecret = (some: string): boolean => /kind"?: "?Secret\b/.test(some);
+  const spans: Span[] = [];
+  let offset = 0;
+  for (const manifest of isSecret(text) ? text.split(/(?=apiVersion|---$)/m) : []) {
+    let dataIndent = Infinity;
+    for (const field of isSecret(manifest) ? manifest.matchAll(FIELD) : []) {
+      const { 0: line, 1: indent = "", 2: name = "", 3: value = "", index } = field;
+      if (indent.length <= dataIndent) dataIndent = /(^|-)(data|stringData)$/.test(name) ? indent.length : Infinity;
+      else if (value.length >= 8 && !PLACEHOLDER.test(value))
+        spans.push(spanOf(name, offset + index + line.lastIndexOf(value), value));
+    }
+    offset += manifest.length;
+  }
+  return spans;
 }
 
 function spanOf(name: string, start: number, value: string): Span {
@@ -157,13 +201,13 @@ function assignedIn(text: string): Span[] {
 
     // A password, or a value in an env file, may be short and is the rest of its line.
     const isSetting = /^([^,;]|^)[A-Z\d_]+=["']?$/.test(text.slice(Math.max(0, first - 1), start));
-    const isWeak = isSetting || /(pass(word|wd|phrase)?|pwd)$/i.test(name);
+    const isWeak = isSetting || /(pass(word|wd|phrase)?|pwd?)$/i.test(name);
     const value = quote ? at(QUOTED) : (isWeak && !/\w>$/.test(lead) && at(WHOLE_LINE)) || at(BARE);
     // Skip past a long value, so that it is not scanned again for each name inside it.
     if (value && !quote && value.length > 200) ASSIGNMENT.lastIndex = start + value.length;
     if (!value || PLACEHOLDER.test(value) || /^[.~]*\/[a-z]{3,}\/|:\/\//.test(value)) continue;
     // After only a space or a comma, or under a name such as `key`, most values are no secret.
-    const isLoose = !scheme && /^[\w.-]+(["'],| )/.test(lead);
+    const isLoose = !scheme && /^[\w.-]+(["'],| )[^:=]*$/.test(lead);
     const isVague = /^(keys?|auth|pass)$/i.test(name) && !isSetting;
     const shortest = isLoose || isVague ? 20 : isWeak ? 8 : 12;
     const isMixed = isPassword(value) || (value.length >= 16 && /[a-z]/.test(value) && /[A-Z]/.test(value));
@@ -173,7 +217,8 @@ function assignedIn(text: string): Span[] {
       /^[A-Za-z_$][\w$]{0,15}(\.[A-Za-z_$][\w$]{0,19})+$|^0x[\da-fA-F]{1,16}$|==.|[([]$|\(.*\)$/.test(value);
     const isHash = (isLoose || isVague) && /^[a-f\d-]+$/i.test(value);
     if (isLoose && (/=[^=]/.test(value) || (lead.includes(",") && !quote))) continue;
-    if (value.length < shortest || !isMixed || isCode || isHash) continue;
+    const isConstant = /^\w+_(KEY|TOKEN)\d?(_[A-Z_]+)?$/.test(value);
+    if (value.length < shortest || !isMixed || isCode || isConstant || isHash) continue;
     if (!isRandom(value) && !(isSetting && isPassword(value))) continue;
     spans.push(spanOf(name, start, value));
     ASSIGNMENT.lastIndex = start + value.length;

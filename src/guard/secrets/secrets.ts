@@ -1,4 +1,4 @@
-import { existsSync } from "node:fs";
+import { existsSync, readdirSync } from "node:fs";
 import { basename, dirname, join, relative, resolve } from "node:path";
 import { parseEnv } from "node:util";
 import { ancestors } from "../../core/paths.ts";
@@ -6,6 +6,7 @@ import type { RunPaths } from "../../core/protocol/workspace.ts";
 import { looksSecret, pick, type Variables } from "../../core/variables.ts";
 import { cachedReader, readPiJson, tryOr } from "../../system/files.ts";
 import { homeOf, projectOf } from "../../system/locations.ts";
+import { OPEN_IN_HOME } from "../policy/known-paths.ts";
 import { isEnvFile, secretFilesUnder } from "./secret-files.ts";
 import { settingsIn } from "./secret-settings.ts";
 import { isRandom, isSecretName, shapesIn } from "./secret-shapes.ts";
@@ -22,20 +23,12 @@ const URL_PASSWORDS = [
 ];
 /** A reference to a secret that is kept elsewhere: a variable, a command, a template or a file. */
 const REFERENCE = /^(\$\{[^:]*$|\$\(|<%|\{\{|[.~]+\/)|^[\w./-]+\.(json|pem|key|p12)$/;
-/** In the home folder, config that builds need and that can hold a token. */
-const TOOL_CONFIGS = [
-  ".npmrc",
-  ".yarnrc.yml",
-  ".gitconfig",
-  ".config/git/config",
-  ".m2/settings.xml",
-  ".gradle/gradle.properties",
-  ".pip/pip.conf",
-  ".config/pip/pip.conf",
-  ".config/uv/uv.toml",
-  ".cargo/config.toml",
-  ".nuget/NuGet/NuGet.Config",
-];
+/** Names the config files in a tool's folder. Any of them can hold a registry's token. */
+const TOOL_CONFIG =
+  /^\.?(config|settings|credentials|auth|profiles|nuget|init|env)(\.\w+)?$|^\.?(npm|conda|mamba)?rc$|\.(conf|properties)$/i;
+const CONFIGS_FRESH_MS = 5000;
+
+let homeConfigs = { home: "", at: 0, paths: [] as string[] };
 
 /** The environment for a worker's shell. Variables named in `passed` are kept even if they look secret. */
 export function withoutSecrets(env: Variables, passed: string[], secrets: Secret[]): Variables {
@@ -111,14 +104,38 @@ export function secretsInText(text: string, path: string): Secret[] {
 
 const readSecretFile = cachedReader(secretsInText);
 
-const readToolConfig = cachedReader((text, path): Secret[] => {
-  const tokens = [...text.matchAll(/(?:_authToken|_auth|_password)\s*=\s*"?([^\s"]+)|extraheader\s*=.*\s(\S+?)"?$/gim)];
+function secretsInToolConfig(text: string, path: string): Secret[] {
+  const tokens = text.matchAll(
+    /(?:_authToken|_auth|_password)\s*=\s*"?([^\s"]+)|extraheader\s*=.*\s(\S+?)"?$|^BUNDLE_\w+: "?[^\s":/]+:([^\s"/]+)/gim,
+  );
   return [
-    ...tokens.map(([, npm, git]): Secret => ["TOKEN", npm ?? git ?? ""]),
+    ...[...tokens].map(([, npm, git, bundler]): Secret => ["TOKEN", npm ?? git ?? bundler ?? ""]),
     ...passwordsIn(text, "TOKEN"),
     ...secretsInText(text, path),
   ];
+}
+
+const readToolConfig = cachedReader(secretsInToolConfig);
+
+/** Each tool has its own syntax for tokens, so any random word counts, unless it is part of a file's path. */
+const readHomeConfig = cachedReader((text, path): Secret[] => {
+  const words = text.replace(/(?<=^|[\s="'>])~?\/\w\S*/gm, "").match(/[\w-]{20,}/g) ?? [];
+  const random = words.filter((word) => /\d/.test(word) && isRandom(word));
+  return [...secretsInToolConfig(text, path), ...random.map((word): Secret => ["TOKEN", word])];
 });
+
+/** The config files among what is open to a worker in the home folder. */
+function configsIn(home: string): string[] {
+  if (homeConfigs.home === home && Date.now() - homeConfigs.at < CONFIGS_FRESH_MS) return homeConfigs.paths;
+  const open = [...OPEN_IN_HOME, ".nuget/NuGet", ".sbt/1.0"].map((name) => join(home, name));
+  const paths = open
+    .filter(existsSync)
+    .flatMap((path) =>
+      tryOr([path], () => readdirSync(path).flatMap((name) => (TOOL_CONFIG.test(name) ? join(path, name) : []))),
+    );
+  homeConfigs = { home, at: Date.now(), paths };
+  return paths;
+}
 
 const readLogins = cachedReader((_text, path) => secretsInJson(readPiJson(path), "LOGIN"));
 
@@ -149,14 +166,15 @@ export function secretsOnDisk(
     ...secretFilesUnder(project),
   ]);
   const configs = [
-    ...TOOL_CONFIGS.map((name) => join(homeOf(env), name)),
-    ...[".npmrc", ".yarnrc.yml", "gradle.properties"].map((name) => join(project, name)),
+    join(homeOf(env), ".gitconfig"),
+    ...[".npmrc", ".yarnrc.yml", "gradle.properties", ".bundle/config"].map((name) => join(project, name)),
     ...gitConfigsOf(project),
   ];
   return [
     ...["auth.json", "models.json", "mcp.json"].flatMap((name) =>
       tryOr([], () => readLogins(join(agentDir, name)) ?? []),
     ),
+    ...configsIn(homeOf(env)).flatMap((path) => tryOr([], () => readHomeConfig(path) ?? [])),
     ...configs.flatMap((path) => tryOr([], () => readToolConfig(path) ?? [])),
     ...[...files].flatMap(secretsInFile),
   ];
