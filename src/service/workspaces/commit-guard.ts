@@ -1,12 +1,13 @@
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
-import { join, relative } from "node:path";
+import { delimiter, join, relative } from "node:path";
 import { MASKS_FILE, type RunPaths } from "../../core/protocol/workspace.ts";
 import type { Variables } from "../../core/variables.ts";
+import { findProgram, USUAL_PATH } from "../../system/programs.ts";
 import { namesIn } from "../../workspace/files.ts";
 
 /*
- * Stands in for each of the user's hooks, and calls it. Changes outside the run's folder are set aside for the length of a
- * commit. `--no-verify` skips that but not prepare-commit-msg, which refuses the commit if it holds them, or a mask.
+ * This script replaces each git hook, and then calls the user's. It unstages changes outside the run's folder for the
+ * length of a commit. `--no-verify` skips that, so prepare-commit-msg refuses a commit that holds them, or a mask.
  */
 const HOOK = String.raw`#!/bin/sh
 aside=$TMPDIR/.staged-by-others
@@ -33,7 +34,40 @@ esac
 hook=$(GIT_CONFIG_COUNT=$count git rev-parse --git-path hooks)/$name
 [ ! -x "$hook" ] || "$hook" "$@" || { status=$?; [ "$name" != pre-commit ] || put_back; exit $status; }
 `;
-const OWN_HOOKS = ["pre-commit", "prepare-commit-msg", "post-commit"];
+
+/*
+ * This script is the shell's `git`. It hides the guard from queries, because tools such as pre-commit ask git where to
+ * install hooks. It also keeps `git add` from staging changes outside the run's folder, as many as fit in
+ * its arguments, unless there are conflicts to resolve.
+ */
+const WRAPPER = `#!/bin/sh
+at=. verb=$1
+[ "$1" != -C ] || at=$2 verb=$3
+case $verb in
+  config | rev-parse) [ "$(printenv GIT_CONFIG_VALUE_$count)" != "$folder/config" ] || export GIT_CONFIG_VALUE_$count=/dev/null ;;
+  add | stage)
+    case $* in *--pathspec-from-file*) own= ;; esac
+    if [ -n "$own" ] && [ $# -gt 1 ] && [ "$("$git" -C "$at" config core.hooksPath)" = "$folder" ]; then
+      others=$(eval '"$git" -C "$at" -c core.quotePath=false ls-files -mo --exclude-standard --full-name -- :/' "$own")
+      unmerged=$("$git" -C "$at" ls-files -u -- :/)
+      IFS='
+'
+      set -f
+      [ -n "$unmerged" ] || set -- "$@" $(printf %s "$others" | head -n 5000 | sed 's/^/:(top,exclude,literal)/')
+    fi ;;
+esac
+exec "$git" "$@"
+`;
+/** Hooks that exist at the start are covered too. These are the ones that a worker is likely to install later. */
+const USUAL_HOOKS = [
+  "pre-commit",
+  "prepare-commit-msg",
+  "commit-msg",
+  "post-commit",
+  "pre-push",
+  "post-checkout",
+  "post-merge",
+];
 
 const quoted = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;
 
@@ -41,11 +75,11 @@ export interface Guarded {
   /** The git folder as the shell sees it, and the user's hooks. */
   gitDir: string;
   hooks: string;
-  /** If only a part of the project is the run's to commit: its absolute paths. */
+  /** The absolute paths that the run may commit, if that is only a part of the project. */
   own?: string[];
 }
 
-/** The variables that have git guard the worker's commits in one repository, and in no other that its tests may make. */
+/** The variables that install the guard. It covers one repository, and not those that the worker's tests create. */
 export function commitGuardVariables(
   { scratch, root }: RunPaths,
   env: Variables,
@@ -56,17 +90,29 @@ export function commitGuardVariables(
   const count = Number(env.GIT_CONFIG_COUNT) || 0;
   if (!existsSync(config)) {
     const excluded = own.map((path) => quoted(`:(top,exclude,literal)${relative(root, path)}`)).join(" ");
-    const settings = `own=${quoted(excluded)} masks=${quoted(join(scratch, MASKS_FILE))} count=${count}`;
-    mkdirSync(folder, { recursive: true, mode: 0o700 });
-    for (const name of [...OWN_HOOKS, ...namesIn(hooks, "").filter((one) => !one.includes("."))])
+    const git = findProgram("git", env.PATH, root) ?? "/usr/bin/git";
+    const settings = Object.entries({
+      own: excluded,
+      masks: join(scratch, MASKS_FILE),
+      count: `${count}`,
+      folder,
+      git,
+    });
+    const head = `\n${settings.map(([name, value]) => `${name}=${quoted(value)}`).join(" ")}\n`;
+    const install = (name: string, script: string): void =>
       writeFileSync(
         join(folder, name),
-        HOOK.replace("\n", () => `\n${settings}\n`),
+        script.replace("\n", () => head),
         { mode: 0o700 },
       );
+    mkdirSync(join(folder, "bin"), { recursive: true, mode: 0o700 });
+    for (const name of [...USUAL_HOOKS, ...namesIn(hooks, "").filter((one) => !one.includes(".") && one !== "bin")])
+      install(name, HOOK);
+    install("bin/git", WRAPPER);
     writeFileSync(config, `[core]\nhooksPath = ${JSON.stringify(folder)}\n`);
   }
   return {
+    PATH: [join(folder, "bin"), env.PATH ?? USUAL_PATH].join(delimiter),
     GIT_CONFIG_COUNT: String(count + 1),
     [`GIT_CONFIG_KEY_${count}`]: `includeIf.gitdir:${gitDir.replace(/[\\*?[]/g, "\\$&")}.path`,
     [`GIT_CONFIG_VALUE_${count}`]: config,
