@@ -23,7 +23,7 @@ test.each(Object.entries(DUMMIES))("masked by its shape: %s", (_name, [text, sec
   for (const secret of secrets) for (const part of secret.match(/.{8}/g)) expect(masked).not.toContain(part);
   expect(masked.split("\n")).toHaveLength(text.split("\n").length);
   expect(masker.mask(masked)).toBe(masked);
-  expect(masker.unmask(masked)).toBe(text);
+  expect(masker.unmask(masked, text)).toBe(text);
 });
 
 test.each([
@@ -36,6 +36,9 @@ test.each([
   `cacheKey = "${random(32, HEX)}"; PublicKeyToken=${random(16, HEX)}`,
   `src="data:image/png;base64,${random(200_000, `${BASE62}+/`)}"`,
   "API_KEY=your-api-key-here1\nTOKEN=<token1234>\nSECRET=$OTHER_SECRET1\npassword: {{ vault_pw1 }}",
+  "docker run -u 1000:1000 -p8080:80 mysql; mysql -p app_database; curl -u me:$API_TOKEN1 localhost/t/some-topic-of-a-forum",
+  `kind: Secret\ndata:\n  a: b\nmetadata:\n  uid: ${random(32, HEX)}\n---\nkind: ConfigMap\ndata:\n  commit: ${random(40, HEX)}`,
+  '#define KU_KEY_CERT_SIGN X509v3_KU_KEY_CERT_SIGN\nconst RESUME_TOKEN_ENV="OSC7577_TOKEN";',
   `GITHUB_TOKEN=ghp_${"x".repeat(36)}`,
   "postgres://user:password@localhost/db http://localhost:3000/@scope/a git@host.internal:a/b",
   "const token = await oauth2Client.getAccessToken(); password = sha256(b64);\nthis.token = tt.parenL2;",
@@ -88,7 +91,7 @@ test.each(Object.entries(ENCODINGS))("a known value is masked wherever it stands
     const masked = masker.mask(encoded);
     expect(masked, encoded).toMatch(/\[secret:A/);
     expect(masked).not.toMatch(/dummy|w0rd|length/);
-    expect(masker.unmask(masked)).toBe(encoded);
+    expect(masker.unmask(masked, encoded)).toBe(encoded);
   }
 });
 
@@ -107,7 +110,7 @@ test("masking and then unmasking gives any text back", async () => {
   await fc.assert(
     fc.property(mixed, (parts) => {
       const masker = knowing(["A", VALUE]);
-      expect(masker.unmask(masker.mask(parts.join("")))).toBe(parts.join(""));
+      expect(masker.unmask(masker.mask(parts.join("")), parts.join(""))).toBe(parts.join(""));
     }),
   );
 });
@@ -151,6 +154,9 @@ test.each([
   "[secret:",
   "-----BEGIN PRIVATE KEY-----",
   "0000000 ",
+  "kind: Secret a: b",
+  " -p",
+  "/t/",
 ])("a megabyte of %j is masked in time", (unit) => {
   const text = `-----BEGIN PRIVATE KEY-----${unit.repeat(1e6 / unit.length)}`;
   for (const path of [".env", "secrets.yml"]) expect(knowing(["A", VALUE]).maskFile(text, path, [])).not.toBe("");
@@ -160,7 +166,7 @@ test("only the latest values that were found in output are remembered", () => {
   const masker = new Masker();
   const tokens = Array.from({ length: 10_000 }, () => `ghp_${random(36)}`);
   const masks = masker.mask(tokens.join("\n")).split("\n");
-  expect([masks[0], masks.at(-1)].map((mask) => masker.unmask(mask))).toEqual([masks[0], tokens.at(-1)]);
+  expect([masks[0], masks.at(-1)].map((mask) => masker.unmask(mask, tokens.join()))).toEqual([masks[0], tokens.at(-1)]);
 });
 
 test("an image is not masked", () => {

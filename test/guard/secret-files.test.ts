@@ -8,26 +8,26 @@ import { HEX, privateKey, randomSource } from "../support/secrets.ts";
 
 const random = randomSource();
 
-/** Every mask as `*`. */
+/** Every stand-in as `*`. */
 function shown(text, path = ".env", passed = []) {
   const masker = new Masker();
   const masked = masker.maskFile(text, path, passed);
-  expect(masker.unmask(masked)).toBe(text);
-  return masked.replace(/\[secret:[\w.-]+\]/g, "*");
+  expect(masker.unmaskFile(masked)).toBe(text);
+  return masked.replace(/5ec2e7[\da-f]{8}(f+|A*=+)?/g, "*");
 }
 
 test("secret files are known by name, and samples, source code and npm's config are none", () => {
   const secret =
-    ".env .env.local prod.env .envrc secrets.yml secrets.prod.json .secrets.toml client_secret_1.json a.auto.tfvars terraform.tfstate tls.pem master.key id_rsa id_ed25519_work credentials.json app-service-account.json local.settings.json .netrc";
+    ".env .env.local .env-prod .env_backup .env~ prod.env.bak secrets.yml.old prod.env .envrc secrets.yml secrets.prod.json .secrets.toml client_secret_1.json a.auto.tfvars terraform.tfstate tls.pem master.key id_rsa id_ed25519_work credentials.json app-service-account.json local.settings.json .netrc";
   const ordinary =
-    ".env.example secrets.sample.yml terraform.tfvars.example .env.template .npmrc id_rsa.pub secrets.ts credentials.py secretary.json main.tf package.json";
+    ".env.example secrets.sample.yml terraform.tfvars.example .env.template .env-example env.ts app.env.ts .npmrc id_rsa.pub secrets.ts credentials.py secretary.json main.tf package.json";
   expect(`${secret} ${ordinary}`.split(" ").filter(isSecretFile).join(" ")).toBe(secret);
 });
 
-test("the search passes over dependencies and stops at four folders deep", () => {
+test("the search passes over dependencies, at any depth", () => {
   const root = scratchFolder();
-  const found = [".env", "config/secrets.yml", "a/b/c/d/tls.pem"];
-  const others = ["node_modules/x/.env", "a/b/c/d/e/.env", "README.md"];
+  const found = [".env", "config/secrets.yml", "a/b/c/d/e/f/tls.pem"];
+  const others = ["node_modules/x/.env", "README.md"];
   writeFiles(root, Object.fromEntries([...found, ...others].map((path) => [path, ""])));
   expect(secretFilesUnder(root).map((path) => relative(root, path))).toEqual(found);
 });
@@ -41,7 +41,7 @@ test.each([
   ],
   [".env", 'A_SECRET="«first-line\r\nsecond-line»"\nB_SECRET="«one\\ntwo \\"three\\"»"\nNAME="open\nC_KEY="«dummy-1»"'],
   [".env", `OTHER=«${random(32)}»\nMODEL=claude-sonnet-4-20250514\nAUTH_URL=https://id.internal/a\nTLS_KEY=./certs/a`],
-  [".env", `SECRET_URL=«https://a.internal/${random(32, HEX)}»\nCREDENTIALS_JSON=«{"a":"dummy-1"}»`],
+  [".env", `SECRET_URL=https://«a.internal/${random(32, HEX)}»\nCREDENTIALS_JSON=«{"a":"dummy-1"}»`],
   [".envrc", "export A_TOKEN=$(pass show a)\nexport B_TOKEN=$A_TOKEN"],
   [
     ".env",
@@ -73,6 +73,17 @@ test.each([
   ["ca.pem", `-----BEGIN CERTIFICATE-----\n${random(64)}\n-----END CERTIFICATE-----\n`],
 ])("%s: %j", (path, marked) => {
   expect(shown(marked.replace(/[«»]/g, ""), path, ["HF_TOKEN"])).toBe(marked.replace(/«[^»]*»/g, "*"));
+});
+
+test("a stand-in parses as its value does, and is that value's mask in output", () => {
+  const [hex, base64] = [random(64, HEX), Buffer.from(random(32)).toString("base64")];
+  const text = `URL=postgresql://app:${random(12)}@db.internal/app\nA_KEY=${hex}\nB_KEY=base64:${base64}\n`;
+  const masker = new Masker();
+  const masked = masker.maskFile(text, ".env", []);
+  expect(masked).toMatch(/^URL=postgresql:..app:\w+@db.internal.app\nA_KEY=[\da-f]{64}\nB_KEY=base64:\w{43}=\n$/);
+  const output = masker.mask(masked);
+  expect(output).toMatch(/app:\[secret:URL\]@.*\nA_KEY=\[secret:A_KEY\]\nB_KEY=.*\[secret:B_KEY/);
+  expect(masker.unmask(output, masked)).toBe(masked);
 });
 
 test("a private key is masked in its own file, in an env file and in a service account", () => {

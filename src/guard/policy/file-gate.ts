@@ -5,6 +5,7 @@ import { basename, dirname, relative } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import { LARGEST_SAVED_BYTES } from "../../core/protocol/workspace.ts";
 import type { Guard } from "../guard.ts";
+import { STAND_IN_START } from "../secrets/masker.ts";
 import { adviceOnReading, adviceOnWriting } from "./advice.ts";
 import type { FileView } from "./file-view.ts";
 
@@ -21,22 +22,30 @@ function isUnchanged(seen: ReturnType<SeenFiles["get"]>, now: Stats): boolean {
   return seen.size === now.size && Math.abs(seen.mtimeMs - now.mtimeMs) < 0.002;
 }
 
+/** What a worker knows of the files that it may want to replace. */
+export interface Knowledge {
+  seen: SeenFiles;
+  /** By real path: the first line that the worker's reads have not reached. It is `Infinity` after the last. */
+  firstUnread: Map<string, number>;
+  /** Whether a user message or one of the worker's commands has named this file. */
+  isMentioned(name: string): boolean;
+}
+
 /** Enforces the run's policy on one call of a file tool. Every check uses real paths. */
 export class FileGate {
   readonly #guard: Guard;
   readonly #view: FileView;
-  readonly #seen: SeenFiles;
-  readonly #isMentioned: (name: string) => boolean;
+  readonly #knowledge: Knowledge;
 
-  constructor(
-    guard: Guard,
-    view: FileView,
-    { seen, isMentioned }: { seen: SeenFiles; isMentioned(name: string): boolean },
-  ) {
-    this.#isMentioned = isMentioned;
+  constructor(guard: Guard, view: FileView, knowledge: Knowledge) {
     this.#guard = guard;
     this.#view = view;
-    this.#seen = seen;
+    this.#knowledge = knowledge;
+  }
+
+  /** Follows links, and returns the real path as the worker sees it. */
+  resolve(path: string): string {
+    return this.#view.resolve(path);
   }
 
   /** Translates a worker's path to one that this process can open. */
@@ -79,7 +88,7 @@ export class FileGate {
     const descriptor = openSync(located, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
     try {
       const { size, mtimeMs } = this.#checkOpened(descriptor, located, path);
-      if (remember) this.#seen.set(real, { size, mtimeMs });
+      if (remember) this.#knowledge.seen.set(real, { size, mtimeMs });
       this.#guard.noticeFile(located);
       return descriptor;
     } catch (error) {
@@ -92,7 +101,7 @@ export class FileGate {
   async write(path: string, content: string | Buffer, isEdit: boolean): Promise<void> {
     const real = this.checkWrite(path);
     const before = statSync(this.#view.locate(real), { throwIfNoEntry: false });
-    const isKnown = !before || isUnchanged(this.#seen.get(real), before);
+    const isKnown = !before || isUnchanged(this.#knowledge.seen.get(real), before);
     if (!isKnown && !isEdit)
       throw new Error(`Refused: ${path} has changed since you read it. Read it again, then write.`);
     if (!isEdit && before?.isFile() && before.size > 0) await this.#refuseBlindWrite(real, path, String(content));
@@ -113,7 +122,8 @@ export class FileGate {
       await file.writeFile(text);
       await file.truncate(Buffer.byteLength(text));
       const { size, mtimeMs } = await file.stat();
-      if (isKnown) this.#seen.set(real, { size, mtimeMs });
+      if (isKnown) this.#knowledge.seen.set(real, { size, mtimeMs });
+      if (!isEdit) this.#knowledge.firstUnread.set(real, Infinity);
     } finally {
       await file.close();
       this.#guard.maskedFiles.writeBack();
@@ -123,26 +133,31 @@ export class FileGate {
 
   /** Replaces masks with their values. Throws if the file does not hold a value already, so secrets cannot spread. */
   async unmask(text: string, path: string): Promise<string> {
-    if (!text.includes("[secret:")) return text;
+    if (!text.includes("[secret:") && !text.includes(STAND_IN_START)) return text;
     const masker = this.#guard.masker();
     this.#guard.noticeFile(this.checkRead(path));
-    if (masker.masksIn(text).length === 0) return text;
     const present = await readFile(this.checkRead(path), "utf8").catch(() => "");
     // Masking the file teaches the masker its values again, in case they were forgotten or found by another attempt.
     masker.mask(present);
-    for (const [mask, value] of masker.masksIn(text)) {
-      if (present.includes(value ?? mask) || present.includes(mask)) continue;
-      throw new Error(
-        `Refused: ${mask} stands for a secret that this file does not hold. A mask can stay in its file, but cannot be put in another. If it came from this one, read it again.`,
-      );
-    }
-    return masker.unmask(text, (value) => present.includes(value));
+    const unmasked = masker.unmask(text, present);
+    const left = [...masker.masksIn(unmasked).map(([mask]) => mask), ...masker.tagsIn(unmasked)];
+    const foreign = left.find((mask) => !present.includes(mask));
+    if (!foreign) return unmasked;
+    throw new Error(
+      `Refused: ${foreign} stands for a secret that this file does not hold. A mask can stay in its file, but cannot be put in another. If it came from this one, read it again.`,
+    );
   }
 
   /** Refuses to overwrite a file that the worker has not read, or with text that was garbled by decoding. */
   async #refuseBlindWrite(real: string, path: string, content: string): Promise<void> {
-    if (!this.#seen.has(real) && isWithin(this.#guard.policy.paths.root, real) && !this.#isMentioned(basename(real)))
+    const { seen, firstUnread, isMentioned } = this.#knowledge;
+    const isInProject = isWithin(this.#guard.policy.paths.root, real);
+    if (isInProject && !seen.has(real) && !isMentioned(basename(real)))
       throw new Error(`Refused: ${path} exists, and you have not read it. Read it first, or choose another name.`);
+    if (isInProject && Number.isFinite(firstUnread.get(real)))
+      throw new Error(
+        `Refused: you have read only part of ${path}, and this would replace all of it. Use edit, or read on from offset=${firstUnread.get(real)}.`,
+      );
     if (content.includes("\ufffd") && !isUtf8(await readFile(this.#view.locate(real))))
       throw new Error(
         `Refused: ${path} is not UTF-8, and this would replace the characters that you could not see. Use edit.`,

@@ -1,21 +1,61 @@
 import { isUtf8 } from "node:buffer";
 import { hash } from "node:crypto";
-import { appendFileSync, mkdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
-import { MASKS_FILE, type Mount, type SecretFile, type ShellView } from "../../core/protocol/workspace.ts";
+import {
+  appendFileSync,
+  closeSync,
+  existsSync,
+  lstatSync,
+  mkdirSync,
+  openSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
+import { basename, dirname, join, relative, resolve } from "node:path";
+import { isWithin } from "../../core/paths.ts";
+import {
+  MASKS_FILE,
+  type Mount,
+  type RunPaths,
+  type SecretFile,
+  type ShellView,
+} from "../../core/protocol/workspace.ts";
 import { tryOr } from "../../system/files.ts";
 import type { Policy } from "../policy/policy.ts";
 import type { Masker } from "./masker.ts";
+import { secretFilesUnder } from "./secret-files.ts";
 
 const LARGEST_BYTES = 16 * 2 ** 20;
 
 interface MaskedCopy extends SecretFile {
   copy: string;
+  ino: number;
+  /** Open on the real file, to find it again when its folder is renamed. */
+  descriptor: number;
+  /** Set from such a rename until the service lists the new path. */
+  isMoved?: boolean;
   encoding: "utf8" | "latin1";
   /** The texts of the real file and of the copy when they were last in sync. */
   realText: string;
   copyText: string;
   isReal: boolean;
+}
+
+/** Beside each masked copy is its text at the last sync, so that a change to the copy survives a crash. */
+const syncedFileOf = (copy: string): string => `${copy}.synced`;
+
+/** Whether a crash has left changes in a masked copy that were never written back. */
+export function hasUnsavedCopies({ scratch }: RunPaths): boolean {
+  const folder = join(scratch, "secrets");
+  return existsSync(folder) && readdirSync(folder).some((name) => unsavedBaseOf(join(folder, name)) !== undefined);
+}
+
+function unsavedBaseOf(copy: string): string | undefined {
+  const synced = readText(syncedFileOf(copy))?.text;
+  return synced === readText(copy)?.text ? undefined : synced;
 }
 
 /** Shows the shell a masked copy of each untracked secret file, and writes changes to the copy back to the file. */
@@ -24,18 +64,21 @@ export class MaskedFiles {
   showsReal = false;
   readonly #policy: Policy;
   readonly #masker: () => Masker;
-  readonly #shown = new Map<string, MaskedCopy>();
+  readonly #warn: (text: string) => void;
+  #shown: MaskedCopy[] = [];
 
-  constructor(policy: Policy, masker: () => Masker) {
+  constructor(policy: Policy, masker: () => Masker, warn: (text: string) => void) {
     this.#policy = policy;
     this.#masker = masker;
+    this.#warn = warn;
   }
 
   /** Brings the copies up to date, and adds them to a view. */
   addTo({ secretFiles = [], ...view }: ShellView): ShellView {
     this.writeBack();
     const policy = this.#policy;
-    const shown = secretFiles
+    for (const one of this.#shown) one.isMoved &&= !secretFiles.some(({ path }) => path === one.path);
+    const shown = [...secretFiles, ...this.#shown.filter(({ isMoved }) => isMoved)]
       .filter(({ path }) => policy.grantFor(path) !== "hidden" && !policy.isOpenedByUser(path))
       .flatMap((file) => this.#show(file) ?? []);
     // Seatbelt cannot put one file in another's place.
@@ -49,41 +92,109 @@ export class MaskedFiles {
   /** Masks the copies after verification, so that the worker's background jobs no longer see the real values. */
   maskAgain(): void {
     this.showsReal = false;
-    for (const shown of this.#shown.values()) this.#show(shown);
+    for (const shown of this.#shown) this.#show(shown);
+  }
+
+  /** The secret files that the shell has made from masked ones, by moving their folder or by copying them. */
+  newPaths(): string[] {
+    const { root } = this.#policy.paths;
+    if (this.#shown.length === 0) return [];
+    const masker = this.#masker();
+    const tops = new Set(
+      this.#shown.flatMap(({ path, file, lasts }) => (lasts ? resolve(file, relative(path, root)) : [])),
+    );
+    const copies = [...tops].flatMap((top) =>
+      secretFilesUnder(top, 0)
+        .filter(
+          (file) =>
+            lstatSync(file, { throwIfNoEntry: false })?.isFile() &&
+            masker.tagsIn(readText(file)?.text ?? "").length > 0,
+        )
+        .map((file) => join(root, relative(top, file))),
+    );
+    return [...this.#shown.flatMap(({ path, isMoved }) => (isMoved ? path : [])), ...copies];
   }
 
   writeBack(): void {
-    for (const shown of this.#shown.values()) {
-      const { copy, file, encoding, lasts } = shown;
-      const text = readFileSync(copy, encoding);
+    for (const shown of this.#shown) {
+      this.#follow(shown);
+      const text = readFileSync(shown.copy, shown.encoding);
       if (text === shown.copyText) continue;
+      const realText = this.#masker().unmaskFile(text);
+      if (this.#save(shown, shown.realText, realText)) shown.realText = realText;
       shown.copyText = text;
-      // If the user has changed the real file meanwhile, keep the user's version.
-      if (!lasts || readText(file)?.text !== shown.realText) continue;
-      shown.realText = shown.isReal ? text : this.#masker().unmask(text);
-      writeFileSync(file, shown.realText, encoding);
+      if (!shown.isReal) writeFileSync(syncedFileOf(shown.copy), text, shown.encoding);
     }
   }
 
-  #show(secret: SecretFile): MaskedCopy | undefined {
-    const { path, file } = secret;
-    const { scratch } = this.#policy.paths;
-    const { text, encoding = "utf8", ino, mode } = readText(file) ?? {};
-    if (text === undefined) return undefined;
-    // Replacing a file drops the mount on it. A new inode gives a new copy, which restarts the sandbox.
-    const copy = join(scratch, "secrets", hash("sha256", `${path} ${ino}`).slice(0, 16));
-    const known = this.#shown.get(path);
-    if (known?.copy === copy && known.realText === text && known.isReal === this.showsReal) return known;
+  close(): void {
+    this.writeBack();
+    for (const { descriptor } of this.#shown.splice(0)) closeSync(descriptor);
+  }
 
-    const masked = this.#masker().maskFile(text, path, this.#policy.settings.pass);
-    if (!known && masked === text) return undefined;
-    const copyText = this.showsReal ? text : masked;
+  /** Writes the worker's change to the real file. If the user has changed that too, only an append is merged. */
+  #save({ path, file, lasts }: SecretFile, from: string, to: string): boolean {
+    const { text, encoding } = readText(file) ?? {};
+    const added = to.startsWith(from) ? to.slice(from.length) : undefined;
+    const merged = text === from || text === to ? to : added && text?.replace(/[^\n]$/, "$&\n").concat(added);
+    if (lasts && merged !== undefined) {
+      if (merged !== text) writeFileSync(file, merged, encoding);
+      return true;
+    }
+    const reason = lasts ? "the file was changed meanwhile" : "the file is outside what the run may write";
+    if (this.#policy.paths.scope && !this.showsReal)
+      this.#warn(`The worker's change to ${path} was dropped, because ${reason}.`);
+    return false;
+  }
+
+  #follow(shown: MaskedCopy): void {
+    const file = tryOr(shown.file, () => readlinkSync(`/proc/self/fd/${shown.descriptor}`));
+    const path = resolve(shown.path, relative(shown.file, file));
+    if (path !== shown.path && basename(file) === basename(shown.file) && isWithin(this.#policy.paths.root, path))
+      Object.assign(shown, { path, file, isMoved: true });
+  }
+
+  #show({ path, file, lasts }: SecretFile): MaskedCopy | undefined {
+    const { paths, settings } = this.#policy;
+    const { text, encoding = "utf8", ino = 0, mode } = readText(file) ?? {};
+    if (text === undefined) return undefined;
+    const known = this.#shown.findLast((one) => one.path === path);
+    if (known?.ino === ino && known.realText === text && known.isReal === this.showsReal) return known;
+    // Replacing a file drops the mount on it. A new inode gives a new copy, which restarts the sandbox.
+    const copy =
+      known?.ino === ino ? known.copy : join(paths.scratch, "secrets", hash("sha256", `${path} ${ino}`).slice(0, 16));
+
+    const masker = this.#masker();
+    // A copy that the shell has made of a masked file gets the real values.
+    const realText = masker.unmaskFile(text);
+    if (realText !== text && lasts) writeFileSync(file, realText, encoding);
+    const masked = masker.maskFile(realText, path, settings.pass);
+    const base = known ? undefined : unsavedBaseOf(copy);
+    if (base !== undefined) {
+      this.#save({ path, file, lasts }, masker.unmaskFile(base), masker.unmaskFile(readFileSync(copy, encoding)));
+      rmSync(syncedFileOf(copy));
+      return this.#show({ path, file, lasts });
+    }
+    if (!known && masked === realText) return undefined;
+
+    const isReal = this.showsReal;
+    const copyText = isReal ? realText : masked;
     mkdirSync(dirname(copy), { recursive: true, mode: 0o700 });
+    rmSync(syncedFileOf(copy), { force: true });
     writeFileSync(copy, copyText, { encoding, mode: (mode ?? 0) | 0o600 });
-    const masks = this.#masker().masksIn(masked);
-    appendFileSync(join(scratch, MASKS_FILE), masks.map(([mask]) => `${mask}\n`).join(""));
-    this.#shown.set(path, { ...secret, copy, encoding, realText: text, copyText, isReal: this.showsReal });
-    return this.#shown.get(path);
+    if (!isReal) writeFileSync(syncedFileOf(copy), copyText, encoding);
+    appendFileSync(
+      join(paths.scratch, MASKS_FILE),
+      masker
+        .tagsIn(masked)
+        .map((tag) => `${tag}\n`)
+        .join(""),
+    );
+    const descriptor = openSync(file, "r");
+    if (known) closeSync(known.descriptor);
+    const shown = { ...known, path, file, lasts, copy, ino, descriptor, encoding, realText, copyText, isReal };
+    this.#shown = [...this.#shown.filter((one) => one !== known), shown];
+    return shown;
   }
 }
 

@@ -9,11 +9,26 @@ import { SHAPE_REACH, type Span, shapesIn } from "./secret-shapes.ts";
 import { isMaskable, type Secret, secretsIn, secretsInText, secretsOnDisk } from "./secrets.ts";
 
 const MASK = /\[secret:[\w.-]{1,200}\]/g;
+/** The start of a stand-in, which the digest of its value follows. It spells "secret" in hex. */
+export const STAND_IN_START = "5ec2e7";
+const STAND_IN_TAG = new RegExp(`${STAND_IN_START}[\\da-f]{8}`, "g");
+/** A prefix that says how to parse a value. A stand-in leaves it in place. */
+const FORM_PREFIX = /^(base64:|0x|https?:\/\/)/;
 const DIGEST = /\.([\da-f]{8})\]$/;
 /** The lines of a multi-line secret that are masked alone too. Short ones, such as "-----BEGIN", are not secret. */
 const SECRET_LINE = /^[\w+/=-]{24,}$/;
 /** Caps the memory for secrets found in output. A forgotten one is found again in the file that holds it. */
 const MAX_FOUND_CHARS = 262_144;
+
+/** Of a command's output, this much of the start and of the end is kept. */
+export const KEPT_BYTES = { head: 8 * 2 ** 20, tail: 2 * 2 ** 20 };
+
+interface StreamHooks {
+  /** Gets each piece before it is masked, so that its secrets can be learned first. */
+  preview?(text: string): void;
+  /** Gets the size of each piece that is left out of a long output. */
+  skip?(bytes: number): void;
+}
 
 /** Stored with the session, so that a mask means the same value in every attempt of a run. */
 interface MaskHistory {
@@ -27,6 +42,9 @@ interface MaskHistory {
 /**
  * Replaces secrets with masks, and knows which value each mask stands for. The first known value of a name is
  * `[secret:API_KEY]`. Any other has a digest of its value, as in `[secret:API_KEY.5f0c91ab]`.
+ *
+ * Programs parse the shell's copies of secret files, so those have stand-ins instead, which keep a value's length and
+ * are valid as hex, as base64 and in a URL. In output, a stand-in becomes the mask of its value.
  */
 export class Masker {
   readonly #known = new KnownValues();
@@ -39,6 +57,8 @@ export class Masker {
   readonly #kept = new Map<string, string>();
   readonly #found = new Map<string, string>();
   #foundChars = 0;
+  /** By tag, which is the start of a stand-in up to the end of its digest. */
+  readonly #standIns = new Map<string, { name: string; value: string; standIn: string }>();
 
   constructor(history: MaskHistory = { key: randomUUID(), shown: [], record() {} }) {
     this.#history = history;
@@ -82,20 +102,31 @@ export class Masker {
     ) as T;
   }
 
-  /** Masks a secret file for the shell. Credentials for localhost, and the settings named in `passed`, stay visible. */
+  /** Puts stand-ins in a secret file. Credentials for localhost, and the settings named in `passed`, stay visible. */
   maskFile(text: string, path: string, passed: string[]): string {
     this.learn(secretsInText(text, path));
     const isOpen = exemptionTestFor(text, path, passed);
     const spans = this.#spansIn(text).filter(({ start, end }) => !isOpen(text.slice(start, end)));
-    // Text that reads like a mask is masked too, so that `unmask` gives it back as it was.
-    const lookalikes = [...text.matchAll(MASK)].map(({ 0: mask, index }) => ({
-      name: "TEXT",
-      start: index,
-      end: index + mask.length,
-    }));
-    return replaceSpans(text, mergeSpans([...spans, ...lookalikes]), (name, value) =>
-      this.#maskFor(name, value, this.#kept),
-    );
+    return replaceSpans(text, spans, (name, whole) => {
+      const [prefix = ""] = FORM_PREFIX.exec(whole) ?? [];
+      const value = whole.slice(prefix.length);
+      const [padding = ""] = /={1,2}$/.exec(value) ?? [];
+      const tag = STAND_IN_START + this.#digestOf(value);
+      // Fill with a letter, because an edit of a number such as 3000 would also match a run of zeros.
+      const standIn = tag.padEnd(value.length - padding.length, padding ? "A" : "f") + padding;
+      this.#standIns.set(tag, { name, value, standIn });
+      return prefix + standIn;
+    });
+  }
+
+  /** The reverse of `maskFile`. A stand-in that was cut short stays. */
+  unmaskFile(text: string): string {
+    return replaceSpans(text, this.#standInsIn(text), (_name, standIn) => this.#realOf(standIn));
+  }
+
+  /** The tags of the stand-ins in a text. */
+  tagsIn(text: string): string[] {
+    return [...new Set(text.match(STAND_IN_TAG))].filter((tag) => this.#standIns.has(tag));
   }
 
   /** Masks a text that another process will unmask, and returns the value of each mask. */
@@ -109,11 +140,13 @@ export class Masker {
     return { text: masked, values };
   }
 
-  /** Puts back every value that is known, or only those that `allows` accepts. */
-  unmask(text: string, allows: (value: string) => boolean = () => true): string {
+  /** Replaces each mask with what `source` holds for it: its value, or the stand-in for that. Other masks stay. */
+  unmask(text: string, source: string): string {
     return text.replace(MASK, (mask) => {
       const value = this.#valueOf(mask);
-      return value !== undefined && allows(value) ? value : mask;
+      if (value === undefined) return mask;
+      const standIn = this.#standIns.get(STAND_IN_START + this.#digestOf(value))?.standIn;
+      return [value, standIn].find((one) => one && source.includes(one)) ?? mask;
     });
   }
 
@@ -125,22 +158,37 @@ export class Masker {
   }
 
   /** Masks output that comes in pieces, also where a secret is split between two. */
-  stream(emit: (text: string) => void): { write(data: Buffer): void; end(): void } {
+  stream(
+    emit: (text: string) => void,
+    { preview, skip }: StreamHooks = {},
+  ): { write(data: Buffer): void; end(): void } {
     const decoder = new StringDecoder();
     // The start of `pending` was emitted already. It stays, because a secret is recognized by the text before it.
-    let [pending, emitted] = ["", 0];
+    let [pending, emitted, total] = ["", 0, 0];
     const flush = (until: number): void => {
+      preview?.(pending);
       const spans = this.#spansIn(pending).filter(({ start, end }) => end > emitted && start < until);
       let cut = Math.max(until, spans.at(-1)?.end ?? 0);
       // Half of a surrogate pair would not survive being turned back into bytes.
       if (/[\udc00-\udfff]/.test(pending[cut] ?? "")) cut++;
-      emit(replaceSpans(pending.slice(0, cut), spans, (name, value) => this.#maskFor(name, value), emitted));
+      const masked = replaceSpans(pending.slice(0, cut), spans, (name, value) => this.#maskFor(name, value), emitted);
+      total += masked.length;
+      emit(masked);
+      advance(cut);
+    };
+    const advance = (cut: number): void => {
       [pending, emitted] = [pending.slice(Math.max(0, cut - SHAPE_REACH)), Math.min(cut, SHAPE_REACH)];
     };
     return {
       write: (data) => {
         pending += decoder.write(data);
-        if (pending.length > 32 * SHAPE_REACH) flush(pending.length - SHAPE_REACH);
+        if (!skip || total < KEPT_BYTES.head) {
+          if (pending.length > 32 * SHAPE_REACH) flush(pending.length - SHAPE_REACH);
+        } else if (pending.length > 3 * KEPT_BYTES.tail) {
+          const cut = pending.length - KEPT_BYTES.tail;
+          skip(Buffer.byteLength(pending.slice(emitted, cut)));
+          advance(cut);
+        }
       },
       end: () => {
         pending += decoder.end();
@@ -152,17 +200,30 @@ export class Masker {
   /** The spans to mask, sorted and disjoint. Existing masks are skipped. */
   #spansIn(text: string): Span[] {
     const bare = text.replace(MASK, (mask) => (this.#isMask(mask) ? "*".repeat(mask.length) : mask));
-    return mergeSpans([...this.#known.spansIn(bare), ...shapesIn(bare)]);
+    return mergeSpans([...this.#standInsIn(bare), ...this.#known.spansIn(bare), ...shapesIn(bare)]);
   }
 
-  #maskFor(name: string, value: string, values = this.#found): string {
+  #standInsIn(text: string): Span[] {
+    return [...text.matchAll(STAND_IN_TAG)].flatMap(({ 0: tag, index }) => {
+      const { name = "", standIn } = this.#standIns.get(tag) ?? {};
+      return standIn && text.startsWith(standIn, index) ? { name, start: index, end: index + standIn.length } : [];
+    });
+  }
+
+  #realOf(text: string): string {
+    const known = this.#standIns.get(text.slice(0, STAND_IN_START.length + 8));
+    return known?.standIn === text ? known.value : text;
+  }
+
+  #maskFor(name: string, found: string): string {
+    const [value, values] = [this.#realOf(found), this.#found];
     const [plain, digest] = [maskNamed(name), this.#digestOf(value)];
     if (this.#digests.get(plain) === digest) {
       if (!this.#shown.has(plain)) this.#history.record(plain, digest);
       this.#shown.add(plain);
       return plain;
     }
-    if (values === this.#found && !values.has(digest)) this.#foundChars += value.length;
+    if (!values.has(digest)) this.#foundChars += value.length;
     // Copy the value: a string slice would keep the whole output in memory.
     if (!values.has(digest)) values.set(digest, structuredClone(value));
     for (const [oldest, { length }] of this.#foundChars > MAX_FOUND_CHARS ? this.#found : []) {
@@ -179,7 +240,7 @@ export class Masker {
 
   #valueOf(mask: string): string | undefined {
     const digest = this.#digests.get(mask) ?? DIGEST.exec(mask)?.[1] ?? "";
-    return this.#kept.get(digest) ?? this.#found.get(digest);
+    return this.#kept.get(digest) ?? this.#standIns.get(STAND_IN_START + digest)?.value ?? this.#found.get(digest);
   }
 
   #digestOf(value: string): string {

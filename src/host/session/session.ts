@@ -15,6 +15,7 @@ import { ASK_TOOL, REPORT_TOOL } from "../../core/run/report.ts";
 import { pick, type Variables } from "../../core/variables.ts";
 import { Guard } from "../../guard/guard.ts";
 import { FileViews } from "../../guard/policy/file-view.ts";
+import { hasUnsavedCopies } from "../../guard/secrets/masked-files.ts";
 import { withoutSecrets } from "../../guard/secrets/secrets.ts";
 import { webTools } from "../../system/web-tools.ts";
 import { providerSecrets } from "../logins.ts";
@@ -67,7 +68,9 @@ export async function openWorker(
     masker: maskerOf(sessionManager, spec.maskKey),
     shell: settings.getShellPath(),
     commandPrefix: settings.getShellCommandPrefix(),
+    warn,
   });
+  if (hasUnsavedCopies(paths)) await guard.shellView("command").finally(guard.beginWork());
   const rtkEnv = plan.rtk ? withoutSecrets(env, [], []) : undefined;
   const shell = createShell(plan.cwd, guard, settings.getShellCommandPrefix(), rtkEnv);
   const views = new FileViews(guard, spec.hasPrivateFiles);
@@ -76,6 +79,7 @@ export async function openWorker(
     guard,
     views,
     seen: new Map(),
+    firstUnread: new Map(),
     isMentioned: (name: string): boolean => isMentionedIn(session.messages, name),
     autoResizeImages: settings.getImageAutoResize(),
   };

@@ -3,10 +3,10 @@ import { appendFileSync, readdirSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { DEFAULT_MAX_BYTES, DEFAULT_MAX_LINES, formatSize, truncateTail } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../../core/errors.ts";
+import { KEPT_BYTES } from "../../guard/secrets/masker.ts";
 
 const MB = 2 ** 20;
-const HEAD_BYTES = 8 * MB;
-const TAIL_BYTES = 2 * MB;
+const { head: HEAD_BYTES, tail: TAIL_BYTES } = KEPT_BYTES;
 const RUN_BYTES = 50 * MB;
 /** How much output Pi gives to a script that calls the tool. */
 const SCRIPT_BYTES = MB;
@@ -37,6 +37,13 @@ export class CommandOutput {
     if (this.#bytes - this.#bytesBeforeTail > 2 * TAIL_BYTES) this.#trimTail();
   }
 
+  /** Counts bytes that were left out. They come after the first `HEAD_BYTES`. */
+  skip(bytes: number): void {
+    this.#trimTail(0);
+    this.#bytes += bytes;
+    this.#bytesBeforeTail += bytes;
+  }
+
   /** Returns the text for the model. */
   end(): string {
     const tail = this.#trimTail();
@@ -55,9 +62,9 @@ export class CommandOutput {
     return truncateTail(text, room).content + note;
   }
 
-  #trimTail(): Buffer {
+  #trimTail(kept = TAIL_BYTES): Buffer {
     const all = Buffer.concat(this.#tail);
-    const excess = Math.max(0, all.length - TAIL_BYTES);
+    const excess = Math.max(0, all.length - kept);
     const head = Math.min(excess, HEAD_BYTES - this.#bytesBeforeTail);
     if (head > 0) this.#save(all.subarray(0, head));
     this.#bytesBeforeTail += excess;

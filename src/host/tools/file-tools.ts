@@ -18,7 +18,7 @@ import {
 import { messageOf } from "../../core/errors.ts";
 import { isWithin } from "../../core/paths.ts";
 import type { Guard } from "../../guard/guard.ts";
-import { FileGate, type SeenFiles } from "../../guard/policy/file-gate.ts";
+import { FileGate, type Knowledge } from "../../guard/policy/file-gate.ts";
 import { DIRECT_VIEW, type FileUse, type FileView, type FileViews } from "../../guard/policy/file-view.ts";
 import { realPathOf } from "../../guard/policy/real-path.ts";
 import { expandHome } from "../../system/locations.ts";
@@ -26,13 +26,10 @@ import { textIn } from "../session/translate.ts";
 
 const SMALL_FILE_BYTES = 256 * 1024;
 
-interface WorkerFiles {
+interface WorkerFiles extends Knowledge {
   cwd: string;
   guard: Guard;
   views: FileViews;
-  seen: SeenFiles;
-  /** Whether a user message or one of the worker's commands has named this file. */
-  isMentioned(name: string): boolean;
   autoResizeImages: boolean;
 }
 
@@ -65,19 +62,24 @@ export function createFileTool(name: string, files: WorkerFiles): ToolDefinition
 }
 
 const FILE_TOOLS: Record<string, (context: FileToolContext) => ToolDefinition> = {
-  read: ({ cwd, gate, autoResizeImages }) =>
-    asAnyTool(
-      createReadToolDefinition(cwd, {
-        autoResizeImages,
-        operations: {
-          access: async (path) => accessSync(gate.checkRead(path), constants.R_OK),
-          readFile: (path) => buffer(streamOf(gate, path, true)),
-          createReadStream: (path) => streamOf(gate, path, true),
-          detectImageMimeType: async (path) =>
-            startsAsText(gate, path) ? null : await detectSupportedImageMimeTypeFromFile(gate.checkRead(path)),
-        },
-      }),
-    ),
+  read({ cwd, gate, firstUnread, autoResizeImages }) {
+    const read = createReadToolDefinition(cwd, {
+      autoResizeImages,
+      operations: {
+        access: async (path) => accessSync(gate.checkRead(path), constants.R_OK),
+        readFile: (path) => buffer(streamOf(gate, path, true)),
+        createReadStream: (path) => streamOf(gate, path, true),
+        detectImageMimeType: async (path) =>
+          startsAsText(gate, path) ? null : await detectSupportedImageMimeTypeFromFile(gate.checkRead(path)),
+      },
+    });
+    const execute: typeof read.execute = async (call, input, ...rest) => {
+      const result = await read.execute(call, input, ...rest);
+      noteRead(firstUnread, gate.resolve(absolutePathOf(input.path, cwd)), input.offset, textIn(result.content));
+      return result;
+    };
+    return asAnyTool({ ...read, execute });
+  },
 
   write: ({ cwd, gate }) =>
     asAnyTool(
@@ -125,6 +127,13 @@ const FILE_TOOLS: Record<string, (context: FileToolContext) => ToolDefinition> =
   find: (context) => gatedSearch(createFindToolDefinition(context.cwd), context),
 };
 
+/** Pi ends a read that stops short of the file's end with the offset of the next line. */
+function noteRead(firstUnread: Knowledge["firstUnread"], real: string, offset: unknown, text: string): void {
+  const next = Number(/Use offset=(\d+) to continue\.\]$/.exec(text)?.[1] ?? Infinity);
+  const first = firstUnread.get(real) ?? 1;
+  firstUnread.set(real, Number(offset) > first ? first : Math.max(first, next));
+}
+
 /** The encoding is unknown, so an edit can change only the ASCII in such a file. */
 function inEncodingOf(original: Buffer, text: string, path: string): Buffer {
   const beyondAscii = (all: string): string => all.replace(/\p{ASCII}+/gu, "");
@@ -167,13 +176,14 @@ function absolutePathOf(path: string, cwd: string): string {
 }
 
 /** rg and fd walk the folder by themselves, so what they find in a hidden place is dropped from their output. */
-function gatedSearch(tool: Search, { cwd, gate }: FileToolContext): ToolDefinition {
+function gatedSearch(tool: Search, { cwd, gate, guard }: FileToolContext): ToolDefinition {
   const execute: Search["execute"] = async (call, input, ...rest) => {
     const path = absolutePathOf(input.path || ".", cwd);
     const root = gate.checkRead(path);
     await access(root).catch(() => Promise.reject(new Error(`Path not found: ${input.path}`)));
     const hidden = gate.hiddenBelow(path);
     const result = await tool.execute(call, { ...input, path: root }, ...rest);
+    guard.noticeFilesNamedBy(`"${path}"`)(textIn(result.content));
     if (hidden.length === 0) return result;
     const isShown = (line: string): boolean =>
       !hidden.some((one) => isWithin(one, line) || line.startsWith(`${one}:`) || line.startsWith(`${one}-`));
@@ -196,14 +206,17 @@ export function isMentionedIn(messages: AgentSession["messages"], name: string):
 }
 
 /** Marks the files that the worker read or wrote in earlier attempts as seen. */
-export function restoreSeenFiles(messages: AgentSession["messages"], { seen, cwd }: WorkerFiles): void {
-  const paths = new Map<string, unknown>();
+export function restoreSeenFiles(messages: AgentSession["messages"], { seen, firstUnread, cwd }: WorkerFiles): void {
+  const calls = new Map<string, Record<string, unknown>>();
   for (const message of messages) {
     for (const block of message.role === "assistant" ? message.content : []) {
-      if (block.type === "toolCall" && /^(read|write|edit)$/.test(block.name))
-        paths.set(block.id, block.arguments.path);
+      if (block.type === "toolCall" && /^(read|write|edit)$/.test(block.name)) calls.set(block.id, block.arguments);
     }
-    const path = message.role === "toolResult" && !message.isError && paths.get(message.toolCallId);
-    if (typeof path === "string") seen.set(realPathOf(absolutePathOf(path, cwd)), { seenAt: message.timestamp });
+    if (message.role !== "toolResult" || message.isError) continue;
+    const { path, offset } = calls.get(message.toolCallId) ?? {};
+    if (typeof path !== "string") continue;
+    const real = realPathOf(absolutePathOf(path, cwd));
+    seen.set(real, { seenAt: message.timestamp });
+    if (message.toolName !== "edit") noteRead(firstUnread, real, offset, textIn(message.content));
   }
 }

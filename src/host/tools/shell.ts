@@ -9,6 +9,8 @@ import { asAnyTool } from "./file-tools.ts";
 /** What Pi tells each command about the session that runs it. */
 const SESSION_VARIABLE = /^(AI_AGENT|PI_(CODING_AGENT|SESSION_ID|PROVIDER|MODEL|REASONING_LEVEL))$/;
 
+type ExecOptions = Parameters<BashOperations["exec"]>[2];
+
 export interface Shell {
   tool: ToolDefinition;
   /** Ends the commands that are running, and leaves the worker running. */
@@ -20,7 +22,11 @@ export function createShell(cwd: string, guard: Guard, commandPrefix: string | u
   let interruption = new AbortController();
 
   // Pi tells an abort and a timeout from other failures by these messages.
-  const exec: BashOperations["exec"] = async (command, _cwd, { onData, signal, timeout, env = {} }) => {
+  const exec = async (
+    command: string,
+    { signal, timeout, env = {} }: ExecOptions,
+    output: CommandOutput,
+  ): ReturnType<BashOperations["exec"]> => {
     const [mask] = command.includes("[secret:") ? (guard.masker().masksIn(command)[0] ?? []) : [];
     if (mask)
       throw new Error(
@@ -34,21 +40,24 @@ export function createShell(cwd: string, guard: Guard, commandPrefix: string | u
         : undefined;
     const variables = pick(env, (name) => SESSION_VARIABLE.test(name));
     const exitCode = await guard
-      .run(command, { onData, variables, signal: AbortSignal.any([stopped, overdue.signal]) })
+      .run(command, {
+        onData: (data) => output.write(data),
+        onSkipped: (bytes) => output.skip(bytes),
+        variables,
+        signal: AbortSignal.any([stopped, overdue.signal]),
+      })
       .finally(() => clearTimeout(timer));
     if (stopped.aborted) throw new Error("aborted");
     if (overdue.signal.aborted) throw new Error(`timeout:${timeout}`);
     return { exitCode };
   };
 
-  const bash = createBashToolDefinition(cwd, { commandPrefix, operations: { exec } });
+  const bash = createBashToolDefinition(cwd, { commandPrefix });
   const execute: typeof bash.execute = async (call, input, ...rest) => {
     const output = new CommandOutput(guard.policy.paths.logs);
     const operations: BashOperations = {
-      exec: (command, folder, options) =>
-        exec(command, folder, { ...options, onData: (data) => output.write(data) }).finally(() =>
-          options.onData(Buffer.from(output.end())),
-        ),
+      exec: (command, _folder, options) =>
+        exec(command, options, output).finally(() => options.onData(Buffer.from(output.end()))),
     };
     const result = await createBashToolDefinition(cwd, { commandPrefix, operations }).execute(
       call,

@@ -1,5 +1,5 @@
 import { existsSync, mkdirSync, renameSync } from "node:fs";
-import { join, relative } from "node:path";
+import { basename, join, relative } from "node:path";
 import { DeputyError } from "../../core/errors.ts";
 import { ancestors, isWithin } from "../../core/paths.ts";
 import { mountAt, type RunPaths, type SecretFile, type ShellView } from "../../core/protocol/workspace.ts";
@@ -19,18 +19,19 @@ import { authoredIn } from "./authored.ts";
 import { commitGuardVariables } from "./commit-guard.ts";
 import type { WorkspaceContext } from "./context.ts";
 import { Isolation } from "./isolation.ts";
+import { JsonFile } from "./json-file.ts";
 import { runPathsOf } from "./run-paths.ts";
 import { untrackedSecretFiles } from "./secret-files.ts";
 
 /** What an attempt brings to its workspace. */
 export interface Attempt {
-  /** The shell's, secrets and all. */
+  /** The caller's environment, including its secrets. */
   env: Variables;
   signal: AbortSignal;
 }
 
 /**
- * The files that a run sees. Each kind makes them ready as late as it can, and ends with a change set in the run's record.
+ * The files that a run sees. Each kind prepares them as late as it can, and ends by recording a change set.
  * Its methods are called one at a time, and each can be called again after a crash.
  */
 export abstract class Workspace {
@@ -57,7 +58,7 @@ export abstract class Workspace {
     this.isolation = new Isolation(context, record.plan, this.paths.root, record.gitEnv);
   }
 
-  /** Before each attempt. */
+  /** Called before each attempt. */
   async open({ env }: Attempt): Promise<void> {
     this.isolation = new Isolation(this.context, this.record.plan, this.paths.root, env);
     this.#inodes = new Map([this.paths.root, this.paths.cwd].map((path) => [path, statsOf(path, "")?.ino]));
@@ -67,27 +68,27 @@ export abstract class Workspace {
     return existsSync(this.folder);
   }
 
-  /** Before a file tool writes. Gives a folder to write in, if that is not the checkout. */
+  /** Called before a file tool writes. Returns the folder to write in, if that is not the checkout. */
   async beforeEdit(): Promise<string | undefined> {
     return undefined;
   }
 
-  /** Before a tool of an extension, which works outside the sandbox. */
+  /** Called before an extension's tool runs, because that works outside the sandbox. */
   async beforeExtension(): Promise<void> {}
 
-  /** Around a file tool's write to the checkout itself. */
+  /** This and `afterWrite` are called around a file tool's write to the checkout itself. */
   async beforeWrite(_path: string): Promise<void> {}
 
   async afterWrite(_path: string): Promise<void> {}
 
   async beforeCommand(): Promise<void> {}
 
-  /** When nothing of the run's is running any more. Gives what the worker must be told. */
+  /** Called once the run has no command or job left. Returns a notice for the worker. */
   async afterCommand(): Promise<string | undefined> {
     return undefined;
   }
 
-  /** A sandbox follows a folder that is renamed, and the file tools would make the old one again. */
+  /** Throws if the folder has moved. The sandbox would follow it, while the file tools would recreate the old path. */
   requireFolder(path = this.paths.cwd): void {
     if (this.paths.worktree || !this.paths.scope) return;
     const [was, now] = [this.#inodes.get(path), statsOf(path, "")?.ino];
@@ -99,13 +100,19 @@ export abstract class Workspace {
 
   abstract view(): Promise<ShellView>;
 
-  /** The view with the files that are to be masked in it, and with a guard on the commits that could hold those. */
-  async guardedView(): Promise<ShellView> {
-    const { paths, repository, isolation, record } = this;
-    const all = (await isolation.isConfined()) ? await untrackedSecretFiles(paths, record.gitEnv) : [];
-    const own = new Set(
-      this.changeSet.files.flatMap(({ path, base }) => (base ? [] : join(this.changeSet.root, readable(path)))),
-    );
+  /**
+   * Adds the secret files to mask, and the commit guard, to the view. Secret files that the worker wrote itself are not
+   * masked, but `derived` is: it is the path to which the shell has moved or copied one of the user's.
+   */
+  async guardedView(derived?: string): Promise<ShellView> {
+    const { paths, repository, isolation, record, changeSet } = this;
+    const stored = new JsonFile<string[]>(join(this.context.runs.folderOf(record.id).path, "secret-files.json"));
+    const known = (derived ? stored.set([...new Set(stored.get()).add(derived)]) : stored.get()) ?? [];
+    const all = (await isolation.isConfined()) ? await untrackedSecretFiles(paths, known, record.gitEnv) : [];
+    // After a crash, only the change set shows that a file was moved: one of the same name is gone.
+    const gone = new Set(changeSet.files.flatMap(({ path, tip }) => (tip ? [] : basename(path))));
+    const created = changeSet.files.filter(({ path, base }) => !base && !gone.has(basename(path)));
+    const own = new Set(created.map(({ path }) => join(changeSet.root, readable(path)))).difference(new Set(known));
     this.secretPaths = all.filter((path) => !own.has(path) && !paths.live.some((folder) => isWithin(folder, path)));
     const view = await this.view();
     const secretFiles = this.secretPaths.flatMap((path) => {
@@ -116,7 +123,12 @@ export abstract class Workspace {
     const isGuarded = repository && (commits || (secretFiles.length > 0 && paths.kind !== "scoped"));
     const gitDir = paths.worktree ? join(view.relocated ?? paths.root, ".git") : repository?.gitDir;
     const guard =
-      isGuarded && commitGuardVariables(paths, isolation.env, { ...repository, gitDir: gitDir ?? "", own: commits });
+      isGuarded &&
+      commitGuardVariables(
+        paths,
+        { ...isolation.env, ...view.variables },
+        { ...repository, gitDir: gitDir ?? "", own: commits },
+      );
     return { ...view, secretFiles, variables: { ...view.variables, ...guard } };
   }
 
@@ -138,17 +150,17 @@ export abstract class Workspace {
     return lower && !isHidden ? { path, file: path, lasts: false } : undefined;
   }
 
-  /** If only a part of the project is the run's to commit: its paths. */
+  /** The paths that the run may commit, if that is only a part of the project. */
   protected ownPart(): string[] | undefined {
     return undefined;
   }
 
-  /** Before a check: whether the worker has written what will not land, and could help it pass. */
+  /** Whether the worker has made changes that will not land. They must not help a check to pass. */
   async hasStrayWrites(): Promise<boolean> {
     return false;
   }
 
-  /** Called when the sandbox has then been ended. Gives the changes that it dropped. */
+  /** Drops those changes, once the sandbox has stopped, and returns their names. */
   async dropStrayWrites(): Promise<string[]> {
     return [];
   }
@@ -156,10 +168,10 @@ export abstract class Workspace {
   /** The last step before each check. */
   async beforeCheck(): Promise<void> {}
 
-  /** At the run's end: saves its changes and frees its files. Gives another verdict if that one no longer holds. */
+  /** Saves an ended run's changes and frees its files. Returns the verdict, which changes if they cannot land. */
   abstract finish(verdict: Verdict): Promise<Verdict>;
 
-  /** A writer may have been asked for a file in /tmp or the home folder, which would go with its layers. */
+  /** Saves the files in /tmp or the home folder that the task or answer names. They would be deleted with the layers. */
   keepNamedFiles(): void {
     const { record, context, paths, folder } = this;
     if (!paths.scope || !existsSync(join(folder, "layers"))) return;
@@ -173,7 +185,7 @@ export abstract class Workspace {
       );
   }
 
-  /** After each use: records what the workspace holds only in memory. */
+  /** Called after each use, to record what the workspace holds only in memory. */
   flush(): void {}
 
   /** The change set of a run that has ended, with whatever has been added to it by hand. */
@@ -197,7 +209,7 @@ export abstract class Workspace {
     return authoredIn(this.context.runs.folderOf(this.record.id), this.paths);
   }
 
-  /** Makes the private files in `folder` anew, and keeps what was installed there if the changes alter the dependencies. */
+  /** Recreates the private files in `folder`. Installed packages are kept if the run has changed the dependencies. */
   protected async keepingInstalls(
     folder: string,
     remake: (isMoved: (path: RawPath) => boolean) => Promise<unknown>,
@@ -219,7 +231,7 @@ export abstract class Workspace {
     }
   }
 
-  /** What was built in /tmp or the home folder may come from changes that have been dropped. */
+  /** Drops the writes to /tmp and the home folder, because they may have been built from dropped changes. */
   protected dropOutsideWrites(): void {
     this.keepNamedFiles();
     this.context.trash.add(join(this.folder, "layers"));
@@ -230,15 +242,18 @@ export abstract class Workspace {
     this.context.runs.emitIfPossible(this.record, { type: "warning", text, path });
   }
 
-  /** Names the changes that will not land, and gives those names. */
-  protected drop(paths: RawPath[]): string[] {
+  /** Warns of changes that will not land, and returns their names. */
+  protected drop(paths: RawPath[], reason = "were not the worker's to make"): string[] {
     const names = paths.map(readable);
-    if (names.length > 0)
-      this.warn(`These changes were not the worker's to make, and were dropped: ${formatList(names)}`);
+    if (names.length > 0) this.warn(`These changes ${reason}, and were dropped: ${formatList(names)}`);
     return names;
   }
 
-  /** For changes that were made where the checkout's dependencies could not follow. */
+  protected dropMasked(paths: RawPath[]): string[] {
+    return this.drop(paths, "hold masks that only stand for secrets");
+  }
+
+  /** Tells the user to install dependencies that the run changed only in its private files. */
   protected mentionInstalls(set: ChangeSet, when: string): void {
     const commands = installsFor(set, this.store).map((command) => `"${command}"`);
     if (commands.length > 0) this.warn(`It changes the project's dependencies. Run ${formatList(commands)} ${when}.`);
@@ -249,7 +264,7 @@ export abstract class Workspace {
     return this.isolation.inside(this.paths.protected.filter((path) => path.endsWith("/.pi") || existsSync(path)));
   }
 
-  /** Where something real is mounted in the private files, they hold only its empty mount point. */
+  /** Tests for paths that another mount covers. The private files hold only an empty mount point there. */
   protected coveredPaths(): (path: RawPath) => boolean {
     const isCovered = covers([...this.isolation.inside(this.paths.live), ...this.isolation.leftOut.hidden]);
     const isChannel = (path: RawPath): boolean => {

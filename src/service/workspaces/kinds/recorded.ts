@@ -14,21 +14,21 @@ import { reversed } from "../../../workspace/changes/write-files.ts";
 import { type RawPath, rawOf, readable } from "../../../workspace/git/git.ts";
 import { shortName } from "../../../workspace/git/ref-changes.ts";
 import { type Recorded, Recorder } from "../recorder.ts";
-import { maskFinder } from "../secret-files.ts";
+import { maskFinder, unstageMasks } from "../secret-files.ts";
 import type { Attempt } from "../workspace.ts";
 import { LayeredWorkspace } from "./layered.ts";
 
 /** What a run can write, and the folder for the backup of that. */
 export type Writable = Pick<BackupArea, "tops" | "gitDirs" | "skips"> & { backup: string };
 
-/** A writer's workspace, for what it writes straight to the checkout. That is added to its change set command by command. */
+/** A workspace that adds a writer's direct changes to the checkout to its change set, after each command. */
 export abstract class RecordedWorkspace extends LayeredWorkspace {
   #recorder: Recorder | undefined;
   #withMasks: Difference[] = [];
 
   protected abstract writable(): Writable;
 
-  /** Nothing of an earlier attempt is still running. */
+  /** Records what an earlier attempt's last command changed, in case a crash prevented that. */
   override async open(attempt: Attempt): Promise<void> {
     await super.open(attempt);
     await this.afterCommand();
@@ -39,10 +39,16 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
   }
 
   override async afterCommand(): Promise<string | undefined> {
-    return this.isActive ? await this.look(false) : undefined;
+    if (!this.isActive) return undefined;
+    const sharesIndex = this.repository && this.paths.kind === "in-place";
+    // A failure, such as a locked index, must not keep the command's changes from being recorded.
+    const staged = sharesIndex ? await unstageMasks(this.paths, this.record.gitEnv).catch(() => []) : [];
+    const notice =
+      staged.length > 0 && `Masks only stand for secrets, so these files were unstaged: ${formatList(staged)}`;
+    return [notice, await this.look(false)].filter(Boolean).join(" ") || undefined;
   }
 
-  /** The last look can have failed, if the project was not there. */
+  /** Looks again first, because the last look fails if the project was missing at the time. */
   override async changes(): Promise<ChangeSet> {
     await this.endRecording();
     return this.changeSet;
@@ -56,7 +62,7 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
     return this.#hasBegun ? this.#open().locked : [];
   }
 
-  /** Gives what the worker must be told. */
+  /** Records changes, and takes back those that hold masks. Returns a notice for the worker. */
   protected async look(isActive: boolean): Promise<string | undefined> {
     const { root } = this.paths;
     this.requireFolder(root);
@@ -79,7 +85,7 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
     }
   }
 
-  /** Adds what is in the checkout already. The files' paths are relative to the project. */
+  /** Records changes that are already in the checkout. The files' paths are relative to the project. */
   protected add({ files = [], folders = [], repositories = {} }: Partial<Recorded>): void {
     if (files.length + folders.length + Object.keys(repositories).length === 0) return;
     const before = this.changeSet;

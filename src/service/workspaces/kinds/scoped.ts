@@ -53,7 +53,7 @@ export class ScopedWorkspace extends RecordedWorkspace {
     return files.path;
   }
 
-  /** Nothing keeps an unconfined shell from the checkout itself. */
+  /** An unconfined shell can write to the checkout itself, so its changes there are recorded. */
   override async beforeCommand(): Promise<void> {
     if (!(await this.isolation.isConfined())) await this.look(true);
   }
@@ -77,7 +77,7 @@ export class ScopedWorkspace extends RecordedWorkspace {
     return true;
   }
 
-  /** It begins again from the checkout as it is now, so the check runs on exactly what would land. */
+  /** Recreates the private files from the current checkout, so that the check runs on exactly what would land. */
   override async dropStrayWrites(): Promise<string[]> {
     this.notes = [];
     const { files } = await this.layer();
@@ -93,7 +93,7 @@ export class ScopedWorkspace extends RecordedWorkspace {
     await this.collect();
     await this.removeLayer();
     if (this.#pending().length === 0) return verdict;
-    // Work that has not passed its check would fail those of its neighbours.
+    // Hold back work that has not passed its check, because it would make other runs' checks fail too.
     const hasPassed =
       record.progress.isVerified && record.progress.verification.every(({ exitCode }) => exitCode === 0);
     if (record.plan.verify.length > 0 && !hasPassed) return verdict;
@@ -117,7 +117,7 @@ export class ScopedWorkspace extends RecordedWorkspace {
     return { tops, gitDirs: [], skips, backup: join(this.folder, "backup") };
   }
 
-  /** Adds what the private files hold to the change set, and gives what was dropped. */
+  /** Adds what the private files hold to the change set, and returns the names of the dropped changes. */
   protected async collect(): Promise<string[]> {
     const layer = await this.layer();
     if (!layer.files.exists) return [];
@@ -141,11 +141,11 @@ export class ScopedWorkspace extends RecordedWorkspace {
     if (fresh.length > 0) this.changeSet = withChanges(set, this.paths.root, fresh, "private", this.store);
     if (built.length > 0)
       this.warn(`Build output does not land, so build these again: ${formatList(built.map(readable))}`);
-    // After a check, these are what the check wrote.
-    return this.drop([...masked, ...(this.record.progress.isVerified ? [] : dropped)]);
+    // After a check, the writes outside the scope are the check's own.
+    return [...this.dropMasked(masked), ...this.drop(this.record.progress.isVerified ? [] : dropped)];
   }
 
-  /** Makes the private files, with the changes that have not landed on top of the checkout's. Gives the conflicts. */
+  /** Makes the private files, with the changes that have not landed on top of the checkout's. Returns the conflicts. */
   async #begin(make: () => Promise<void>, marksConflicts = false): Promise<string[]> {
     const { files } = await this.layer();
     const { store, paths } = this;
@@ -174,7 +174,7 @@ export class ScopedWorkspace extends RecordedWorkspace {
     return conflicts;
   }
 
-  /** With their paths from the project's root. */
+  /** The changes that have not landed, with paths relative to the project's root. */
   #pending(): ChangedFile[] {
     const { files } = withoutUndone(this.changeSet);
     return files.filter(isPending).map((file) => ({ ...file, path: this.#fromRoot(file.path) }));
