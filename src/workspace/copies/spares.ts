@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { mkdirSync, renameSync } from "node:fs";
 import { dirname, join } from "node:path";
-import type { Listing } from "../files.ts";
+import { type Listing, nameOf } from "../files.ts";
 import type { Trash } from "../trash.ts";
 import { Copy } from "./copy.ts";
 
@@ -20,12 +20,14 @@ interface Spare {
 export class Spares {
   readonly #folder: string;
   readonly #trash: Trash;
+  readonly #isSecret: (name: string) => boolean;
   /** The oldest first. */
   readonly #spares = new Set<Spare>();
 
-  constructor(folder: string, trash: Trash) {
+  constructor(folder: string, trash: Trash, isSecret: (name: string) => boolean) {
     this.#folder = folder;
     this.#trash = trash;
+    this.#isSecret = isSecret;
     // An earlier service's spares are useless, because their manifests were only in its memory.
     trash.add(folder);
   }
@@ -52,8 +54,11 @@ export class Spares {
     mkdirSync(this.#folder, { recursive: true });
     renameSync(copy.path, path);
     copy.path = path;
+    // A stamp that matches nothing makes `revert` delete the file, so no secret file stays behind in a spare.
+    const kept = new Map(listing);
+    for (const name of listing.keys()) if (this.#isSecret(nameOf(name))) kept.set(name, "");
     const expiry = setTimeout(() => this.#drop(spare), KEPT_MS).unref();
-    const spare: Spare = { key, copy, bytes, reverted: copy.revert(listing), expiry };
+    const spare: Spare = { key, copy, bytes, reverted: copy.revert(kept), expiry };
     spare.reverted.catch(() => {});
     this.#spares.add(spare);
     for (const oldest of this.#spares) if (this.#isOverfull()) void this.#drop(oldest);
