@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { basename } from "node:path";
 import { isWithin, movePaths } from "../core/paths.ts";
 import type { AskWorkspace, RunPaths, ShellView } from "../core/protocol/workspace.ts";
@@ -10,11 +11,14 @@ import type { Execution } from "./sandbox/command-server.ts";
 import { Sandbox } from "./sandbox/sandbox.ts";
 import { MaskedFiles } from "./secrets/masked-files.ts";
 import { Masker } from "./secrets/masker.ts";
-import { isSecretFile } from "./secrets/secret-files.ts";
+import { isSecretFile, secretFilesNamedBy } from "./secrets/secret-files.ts";
 import { type Secret, secretsIn, secretsInFile, secretsOnDisk, withoutSecrets } from "./secrets/secrets.ts";
 
 const TAIL_CHARS = 4000;
 const TIMED_OUT = 124;
+
+/** With `onSkipped`, the middle of a long output is left out, which saves the time of masking it. */
+type GuardedExecution = Execution & { onSkipped?(bytes: number): void };
 
 export interface GuardOptions {
   run: string;
@@ -32,6 +36,8 @@ export interface GuardOptions {
   shell?: string;
   /** Shell code that Pi puts before each of the worker's commands. */
   commandPrefix?: string;
+  /** Tells the caller. */
+  warn?(text: string): void;
 }
 
 /** One run's policy, secrets and sandbox. Each is made when it is first needed: many workers need none. */
@@ -44,6 +50,8 @@ export class Guard {
   #shellEnv: Variables | undefined;
   #directWork = Promise.resolve();
   #maskedFiles: MaskedFiles | undefined;
+  /** What the worker is told after its next command. */
+  readonly #notices: string[] = [];
   #working = 0;
   #isOffline = false;
   #knowsEnvironment = false;
@@ -62,7 +70,14 @@ export class Guard {
   }
 
   get maskedFiles(): MaskedFiles {
-    this.#maskedFiles ??= new MaskedFiles(this.policy, () => this.masker());
+    this.#maskedFiles ??= new MaskedFiles(
+      this.policy,
+      () => this.masker(),
+      (text) => {
+        this.#notices.push(text);
+        this.#options.warn?.(text);
+      },
+    );
     return this.#maskedFiles;
   }
 
@@ -80,9 +95,18 @@ export class Guard {
     return this.#masker;
   }
 
-  /** A secret file that lies too deep to have been found is learned when it is opened. */
+  /** Learns the values of a secret file that the search has not found, such as one in another project. */
   noticeFile(path: string): void {
     if (isSecretFile(basename(path))) this.#masker.learn(secretsInFile(path));
+  }
+
+  /** Learns the secret files that a command names. Returns a function that does the same for its output. */
+  noticeFilesNamedBy(command: string): (output: string) => void {
+    const filesIn = secretFilesNamedBy(command, this.#options.paths.cwd, this.#options.env);
+    return (output) => {
+      for (const path of filesIn(output))
+        if (existsSync(path) && this.policy.grantFor(path) !== "hidden") this.noticeFile(path);
+    };
   }
 
   get briefing(): string {
@@ -110,6 +134,8 @@ export class Guard {
       const { kind } = this.#options.paths;
       this.#working--;
       this.#maskedFiles?.writeBack();
+      for (const path of this.#maskedFiles?.newPaths() ?? [])
+        await this.workspace("view", path).then((view) => this.maskedFiles.addTo(view), console.error);
       if (this.#working > 0 || kind === "reader" || kind === "worktree") return undefined;
       const jobs = (await this.#sandbox?.leftovers()) ?? [];
       const isIdle = this.#working === 0 && jobs.every(({ command }) => isBuildServer(command));
@@ -136,23 +162,26 @@ export class Guard {
   }
 
   /** Output comes masked, and ends with advice if the sandbox refused something. */
-  run(command: string, execution: Execution): Promise<number> {
+  run(command: string, execution: GuardedExecution): Promise<number> {
     const endWork = this.beginWork();
     return this.#run(command, execution).finally(async () => {
-      const notice = await endWork();
+      const notice = [(await endWork()) ?? [], this.#notices.splice(0)].flat().join(" ");
       if (notice) execution.onData(Buffer.from(`\n[${notice}]\n`));
     });
   }
 
-  async #run(command: string, { onData, ...execution }: Execution): Promise<number> {
+  async #run(command: string, { onData, onSkipped, ...execution }: GuardedExecution): Promise<number> {
     const { env } = this.#options;
     const sandbox = this.openSandbox();
     const view = await this.shellView("command");
     const refusals = new Refusals();
-    const output = this.masker().stream((text) => {
-      refusals.read(text);
-      onData(Buffer.from(text));
-    });
+    const output = this.masker().stream(
+      (text) => {
+        refusals.read(text);
+        onData(Buffer.from(text));
+      },
+      { preview: this.noticeFilesNamedBy(command), skip: onSkipped },
+    );
     // The worker and the user name the checkout. In a here-document that may be text for a file, and stays.
     const { relocated } = view;
     const { root, live } = this.policy.paths;
@@ -181,6 +210,7 @@ export class Guard {
     this.maskedFiles.showsReal = true;
     const exitCode = await this.run([this.#options.commandPrefix ?? [], command].flat().join("\n"), {
       onData,
+      onSkipped() {},
       variables,
       signal: AbortSignal.any([timeout, ...(limit.signal ? [limit.signal] : [])]),
     }).finally(() => this.maskedFiles.maskAgain());
@@ -191,6 +221,6 @@ export class Guard {
 
   async close(): Promise<void> {
     await this.#sandbox?.close();
-    this.#maskedFiles?.writeBack();
+    this.#maskedFiles?.close();
   }
 }

@@ -87,7 +87,7 @@ export interface WorkspaceCalls {
   /** For a writer in place: before and after a file tool writes the file at `path`. */
   write: undefined;
   wrote: undefined;
-  /** The files as a command would see them. */
+  /** The files as a command would see them. A `path` names a secret file that the shell has moved or copied there. */
   view: ShellView;
   command: ShellView;
   /** No command, job or tool of an extension is running any more. Gives what the worker must be told. */
@@ -101,7 +101,7 @@ export type AskWorkspace = <Call extends WorkspaceCall>(call: Call, path?: strin
 /** No larger file is saved for an undo, so a worker cannot change one. */
 export const LARGEST_SAVED_BYTES = 100 * 2 ** 20;
 
-/** In the run's scratch folder: the masks that its shell finds in files, one to a line. */
+/** In the run's scratch folder: the tags of the stand-ins that its shell finds in files, one to a line. */
 export const MASKS_FILE = "masks";
 
 /** What Pi, Deputy and their kin load from a project. */

@@ -13,7 +13,7 @@ export function workspaceCalls(use: UseWorkspace, beforeCommand: () => Promise<v
     write: (path) => tell((workspace) => workspace.beforeWrite(path)),
     wrote: (path) => tell((workspace) => workspace.afterWrite(path)),
     extension: () => tell((workspace) => workspace.beforeExtension()),
-    view: () => use((workspace) => workspace.guardedView()),
+    view: (path) => use((workspace) => workspace.guardedView(path)),
     async command() {
       await beforeCommand();
       return await use((workspace) => workspace.beforeCommand().then(() => workspace.guardedView()));

@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import type { Variables } from "../../core/variables.ts";
 import { OverlaySupport } from "../../guard/sandbox/overlay.ts";
+import { isSecretFile } from "../../guard/secrets/secret-files.ts";
 import { stampOf } from "../../system/files.ts";
 import { projectOf, type StatePaths } from "../../system/locations.ts";
 import { PrivateFiles } from "../../workspace/copies/private-files.ts";
@@ -27,7 +28,7 @@ export class WorkspaceContext {
     this.paths = paths;
     this.runs = runs;
     this.trash = new Trash(join(paths.state, "trash"));
-    this.spares = new Spares(join(paths.state, "spares"), this.trash);
+    this.spares = new Spares(join(paths.state, "spares"), this.trash, isSecretFile);
     this.checkout = new CheckoutWriter(paths.state);
     this.trash.add(this.probeFolder);
   }

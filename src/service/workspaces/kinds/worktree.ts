@@ -231,7 +231,11 @@ export class WorktreeWorkspace extends Workspace {
 
   /** A reader's changes are all dropped, as it was told. */
   #drop(changes: Work["dropped"]): string[] {
-    return this.paths.scope ? this.drop(changes.map(({ path }) => path)) : [];
+    if (!this.paths.scope) return [];
+    const hasMask = maskFinder(this.paths, this.store);
+    const masked = changes.filter((change) => hasMask?.(change)).map(({ path }) => path);
+    const others = changes.map(({ path }) => path).filter((path) => !masked.includes(path));
+    return [...this.dropMasked(masked), ...this.drop(others)];
   }
 
   #rules(): ChangeRules {
