@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { delimiter, join, relative } from "node:path";
 import type { ShellView } from "../../core/protocol/workspace.ts";
 import type { RunProcess } from "../../core/run/run.ts";
@@ -107,7 +108,9 @@ export class Sandbox {
       if (staysUp && started.server.isAlive) return started;
       await started.server.close(hasNamespace(started.view));
     }
-    for (let tries = 1; ; tries++) {
+    const countMounts = (): number => view.mounts.filter(({ path }) => existsSync(path)).length;
+    for (let tries = 1; ; ) {
+      const mountsBefore = countMounts();
       if (this.#isClosed) throw new Error("The run has ended.");
       try {
         this.#options.policy.createFolders();
@@ -116,7 +119,8 @@ export class Sandbox {
         await server.ready.finally(onStarted);
         return { server, view };
       } catch (error) {
-        if (tries === TRIES_TO_START) throw error;
+        // In a busy /tmp, folders vanish all the time. A try that lost one does not count, as the next leaves it out.
+        if (countMounts() >= mountsBefore && tries++ === TRIES_TO_START) throw error;
       }
     }
   }

@@ -114,7 +114,7 @@ export class Throwaways {
   #layer(path: string): string {
     const layer = Throwaways.layerOf(this.#folder, path);
     // The top of an overlay has its upper folder's permissions.
-    if (mkdirSync(layer, { recursive: true })) chmodSync(layer, statSync(path).mode | 0o700);
+    if (mkdirSync(layer, { recursive: true })) attempt(() => chmodSync(layer, statSync(path).mode | 0o700));
     return layer;
   }
 }
