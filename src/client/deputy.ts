@@ -2,8 +2,8 @@ import type { IncomingMessage } from "node:http";
 import { createInterface } from "node:readline";
 import { codeOf, DeputyError } from "../core/errors.ts";
 import { parseJsonLine } from "../core/json-lines.ts";
-import type { Batch, Result } from "../core/protocol/api.ts";
 import {
+  type Batch,
   type Cleaned,
   type CleanSettings,
   checkInputSize,
@@ -13,6 +13,7 @@ import {
   type Preview,
   type Reservation,
   type ReserveSettings,
+  type Result,
   type ResumeSettings,
   type RunSettings,
   SEND_CONVERSATION,

@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import { basename } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { isWithin, movePaths } from "../core/paths.ts";
 import type { AskWorkspace, RunPaths, ShellView } from "../core/protocol/workspace.ts";
 import type { GuardSettings } from "../core/run/plan.ts";
@@ -16,6 +17,7 @@ import { type Secret, secretsIn, secretsInFile, secretsOnDisk, withoutSecrets } 
 
 const TAIL_CHARS = 4000;
 const TIMED_OUT = 124;
+const LAST_SCAN_MS = 2000;
 
 /** With `onSkipped`, the middle of a long output is left out, which saves the time of masking it. */
 type GuardedExecution = Execution & { onSkipped?(bytes: number): void };
@@ -53,6 +55,7 @@ export class Guard {
   /** What the worker is told after its next command. */
   readonly #notices: string[] = [];
   #working = 0;
+  #hasJobs = false;
   #isOffline = false;
   #knowsEnvironment = false;
   readonly workspace: AskWorkspace;
@@ -138,8 +141,9 @@ export class Guard {
         await this.workspace("view", path).then((view) => this.maskedFiles.addTo(view), console.error);
       if (this.#working > 0 || kind === "reader" || kind === "worktree") return undefined;
       const jobs = (await this.#sandbox?.leftovers()) ?? [];
-      const isIdle = this.#working === 0 && jobs.every(({ command }) => isBuildServer(command));
-      return isIdle ? await this.workspace("idle").catch(() => undefined) : undefined;
+      if (this.#working > 0) return undefined;
+      this.#hasJobs = jobs.some(({ command }) => !isBuildServer(command));
+      return await this.workspace(this.#hasJobs ? "background" : "idle").catch(() => undefined);
     };
   }
 
@@ -157,8 +161,23 @@ export class Guard {
     const { run, paths, env, settings, secrets = [], shell, given } = this.#options;
     const logins = (): Secret[] => [...secrets, ...secretsOnDisk(paths, env).filter(([name]) => name === "LOGIN")];
     this.#shellEnv ??= withoutSecrets(env, [...settings.pass, ...given], logins());
-    this.#sandbox ??= new Sandbox({ run, policy: this.policy, env: this.#shellEnv, shell });
+    this.#sandbox ??= new Sandbox({
+      run,
+      policy: this.policy,
+      env: this.#shellEnv,
+      shell,
+      beforeStop: () => this.#beforeJobsEnd(),
+      afterStop: () => this.#maskedFiles?.writeBack(),
+    });
     return this.#sandbox;
+  }
+
+  /** Has the workspace scanned while the jobs exist, because only then can it see whether they have run. */
+  async #beforeJobsEnd(): Promise<void> {
+    if (!this.#hasJobs || this.#working > 0) return;
+    this.#hasJobs = false;
+    const scanned = this.workspace("background").catch(() => undefined);
+    await Promise.race([scanned, sleep(LAST_SCAN_MS, undefined, { ref: false })]);
   }
 
   /** Output comes masked, and ends with advice if the sandbox refused something. */

@@ -33,7 +33,7 @@ export class Attempt {
   readonly #caller: CallerTools;
   readonly #halted = new AbortController();
   readonly #tell: (update: AttemptUpdate) => void;
-  readonly #calls = new PendingCalls();
+  #calls = new PendingCalls();
   readonly #abandoned = Promise.withResolvers<void>();
   #worker: Worker | undefined;
   /** Holds steers until the session takes them. */
@@ -86,6 +86,8 @@ export class Attempt {
     await withinGrace(this.#sandboxCall);
     const leftovers = describeProcesses((await withinGrace(worker.guard.sandbox?.leftovers())) ?? []);
     if (leftovers !== "") this.#emit({ type: "warning", text: `Ended what the worker had left running: ${leftovers}` });
+    // A halt has closed the calls, and the guard needs one more if the worker has background jobs.
+    if (leftovers !== "") this.#calls = new PendingCalls();
     await worker.guard.close();
     await withinGrace(closeSession(worker));
   }

@@ -1,6 +1,7 @@
 import { type ExtensionAPI, type ExtensionContext, getAgentDir, VERSION } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../core/errors.ts";
 import { HOST_VARIABLE } from "../core/protocol/host.ts";
+import { Sandbox } from "../guard/sandbox/sandbox.ts";
 import { watchEnvironment } from "./environment-watch.ts";
 import { keepHeapSmall } from "./heap.ts";
 import { loggedInProviders, logsInByCommand } from "./logins.ts";
@@ -28,6 +29,9 @@ export default function hostExtension(api: ExtensionAPI): void {
     const log = (method: string, title: string): void => console.error(`Declined a ${method} dialog: ${title}`);
     Object.assign(context.ui, decliningDialogs(log));
   });
+
+  // Pi waits for this before it exits, so each sandbox can record when its commands ended.
+  api.on("session_shutdown", ({ reason }) => (reason === "quit" ? Sandbox.killAll() : undefined));
 
   // This event comes after every extension's `session_start`, where some register their providers.
   let started = false;

@@ -57,7 +57,9 @@ export function covers(paths: Iterable<RawPath>): (path: RawPath) => boolean {
 
 /** Undefined for what is gone or cannot be reached. */
 export function statsOf(root: string, path: RawPath): Stats | undefined {
-  return tryOr(undefined, () => lstatSync(onDisk(root, path), { throwIfNoEntry: false }));
+  // An ASCII path needs no conversion, and a string is quicker to pass than a buffer.
+  const file = /^[ -~]+$/.test(path) ? `${root}/${path}` : onDisk(root, path);
+  return tryOr(undefined, () => lstatSync(file, { throwIfNoEntry: false }));
 }
 
 export function stampAt(root: string, path: RawPath): Stamp | undefined {

@@ -33,7 +33,12 @@ export function addChangeCommands(program: Command): void {
     .command("undo")
     .description("take a run's changes back out of your working tree, all or none")
     .argument("<run>")
-    .action(async (reference: string, flags: JsonFlag) => printLanding(await connect().undo(reference), "undo", flags));
+    .action(async (reference: string, flags: JsonFlag) => {
+      const landing = await connect().undo(reference);
+      printLanding(landing, "undo", flags);
+      if (landing.changed.length > 0 && !flags.json)
+        note(`If any of these changes were yours, "deputy apply ${reference}" brings them all back.`);
+    });
 
   program
     .command("reserve")
@@ -84,7 +89,11 @@ async function clean(run: string | undefined, flags: JsonFlag & CleanSettings & 
   if (results.length === 0) note("There is no run or worktree to clean.");
   if (run === undefined) note(`${verb} the caches, the spare copies and any expired checkpoints.`);
   for (const { run: label, removed, left = "" } of results) {
-    const removal = removed.length > 0 ? `${verb} its ${removed.join(", ")}.` : "";
+    const things = removed
+      .map((thing) => `the ${thing}`)
+      .join(", ")
+      .replace(/, (?=[^,]*$)/, " and ");
+    const removal = things && `${verb} ${things}.`;
     print(oneLine(`${label}: ${removal} ${left}`, 2000));
   }
 }

@@ -1,4 +1,4 @@
-import { isWithin } from "../paths.ts";
+import { ancestors, isWithin } from "../paths.ts";
 import type { Scope } from "../run/scope.ts";
 import type { Variables } from "../variables.ts";
 
@@ -92,6 +92,8 @@ export interface WorkspaceCalls {
   command: ShellView;
   /** No command, job or tool of an extension is running any more. Gives what the worker must be told. */
   idle: string | undefined;
+  /** Like `idle`, but background jobs are still running. */
+  background: string | undefined;
 }
 
 export type WorkspaceCall = keyof WorkspaceCalls;
@@ -104,8 +106,17 @@ export const LARGEST_SAVED_BYTES = 100 * 2 ** 20;
 /** In the run's scratch folder: the tags of the stand-ins that its shell finds in files, one to a line. */
 export const MASKS_FILE = "masks";
 
+/** In the run's scratch folder: the time in milliseconds after which none of its commands was running. */
+export const DEADLINE_FILE = "deadline";
+
 /** What Pi, Deputy and their kin load from a project. */
 export const PROJECT_CONFIG = [".pi", ".agents/agents", ".claude", ".mcp.json"];
+
+/** The folders in `cwd` that hold a locked path. They must not be renamed, because that would move it. */
+export function pinnedFolders({ locked = [] }: ShellView, cwd: string): string[] {
+  const parents = new Set(locked.flatMap((path) => ancestors(path).slice(1)));
+  return [...parents].filter((path) => path !== cwd && isWithin(cwd, path));
+}
 
 /** The mount that decides what is shown at a path. */
 export function mountAt(mounts: Mount[], path: string): Mount | undefined {

@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { basename } from "node:path";
 import { isWithin } from "../../core/paths.ts";
-import type { ShellView } from "../../core/protocol/workspace.ts";
+import { pinnedFolders, type ShellView } from "../../core/protocol/workspace.ts";
 import { describeScope } from "../../core/run/scope.ts";
 import { formatList } from "../../core/text/text.ts";
 import type { Variables } from "../../core/variables.ts";
@@ -36,6 +36,12 @@ function adviceOnFailedWrite({ policy, view }: AdviceContext, output: string): s
   const masked = view?.masked?.find((path) => output.includes(basename(path)));
   if (masked)
     return `${masked} is shown with masks for its secrets, so it cannot be moved or replaced. Use the edit tool, or write into it with > or >>.`;
+  const pinned =
+    view &&
+    /busy/.test(output) &&
+    pinnedFolders(view, policy.paths.cwd).find((path) => output.includes(basename(path)));
+  if (pinned && !locked)
+    return `${pinned} holds a file that is too large to be saved for an undo, so it cannot be moved.`;
   if (!locked) return adviceOnWriting(policy);
   return `${locked} is too large to be saved for an undo, so it is read-only. Your caller can open it with sandbox.write in deputy.json.`;
 }

@@ -1,6 +1,6 @@
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { isWithin } from "../../core/paths.ts";
-import { type Mount, mountAt, type ShellView } from "../../core/protocol/workspace.ts";
+import { type Mount, mountAt, pinnedFolders, type ShellView } from "../../core/protocol/workspace.ts";
 import { expandHome } from "../../system/locations.ts";
 import { byPrecedence, type Policy } from "../policy/policy.ts";
 import { realPathOf } from "../policy/real-path.ts";
@@ -50,6 +50,9 @@ export function bubblewrapLauncher(program: string, view: ShellView, policy: Pol
     ...(process.getuid?.() === 0 ? ROOT_CAPABILITIES.flatMap((capability) => ["--cap-add", capability]) : []),
     ...(settings.network && !view.isOffline ? [] : ["--unshare-net"]),
     ...devices.flatMap((device) => ["--dev-bind-try", device, device]),
+    // Linux refuses to rename a mount point, even a covered one. The next mounts cover these, so that files can
+    // still be renamed into and out of the folders.
+    ...pinnedFolders(view, paths.cwd).flatMap((path) => ["--ro-bind-try", path, path]),
     ...mounts.flatMap(argumentsFor),
     ...socketsToClose(policy, mounts).flatMap((path) => argumentsFor({ path, grant: "hidden" })),
     ...hiddenFolders.flatMap((folder) => ["--remount-ro", folder]),

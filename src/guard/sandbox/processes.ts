@@ -5,6 +5,7 @@ import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promi
 import type { RunProcess } from "../../core/run/run.ts";
 import { WORKER_VARIABLE } from "../../core/variables.ts";
 import { tryOr } from "../../system/files.ts";
+import { isBuildServer } from "./build-servers.ts";
 
 const STATES: Record<string, string> = {
   R: "running",
@@ -40,6 +41,20 @@ export function processesOf(runs: ReadonlySet<string>): Map<string, RunProcess[]
     found.set(run, [...(found.get(run) ?? []), { pid, command: info.command || commandOf(pid), ageMs, state }]);
   }
   return found;
+}
+
+/** Changes whenever one of a run's background jobs starts, runs or ends. Undefined where that cannot be told. */
+export function jobActivityOf(run: string): string | undefined {
+  if (process.platform !== "linux") return undefined;
+  const jobs = (processesOf(new Set([run])).get(run) ?? []).filter(({ command }) => !isBuildServer(command));
+  // Bytes written would miss a deletion, so count each thread's context switches.
+  const threadsOf = ({ pid }: RunProcess): string[] =>
+    readdirSync(`/proc/${pid}/task`).map((id) => {
+      const switches = readFileSync(`/proc/${id}/status`, "latin1").match(/^State:\s+\w|ctxt_switches.*/gm);
+      return `${id} ${switches}`;
+    });
+  const threads = tryOr([], () => jobs.flatMap(threadsOf)).join();
+  return threads === "" || /State:\s+[RD]/.test(threads) ? undefined : threads;
 }
 
 let batch: { runs: Set<string>; ended: Promise<Map<string, RunProcess[]>> } | undefined;

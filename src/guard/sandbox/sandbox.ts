@@ -1,8 +1,9 @@
-import { existsSync } from "node:fs";
+import { existsSync, writeFileSync } from "node:fs";
 import { delimiter, join, relative } from "node:path";
-import type { ShellView } from "../../core/protocol/workspace.ts";
+import { DEADLINE_FILE, type ShellView } from "../../core/protocol/workspace.ts";
 import type { RunProcess } from "../../core/run/run.ts";
 import { type Variables, WORKER_VARIABLE } from "../../core/variables.ts";
+import { tryOr } from "../../system/files.ts";
 import { findProgram, USUAL_PATH } from "../../system/programs.ts";
 import type { Policy } from "../policy/policy.ts";
 import { ownServerVariables } from "./build-servers.ts";
@@ -16,11 +17,22 @@ const TRIES_TO_START = 3;
 const OWN_PROCESSES = 2;
 /** How often overlays are refreshed during a command, so that it sees files that appear in the checkout. */
 const REFRESH_MS = 1000;
+/** The deadline of a running sandbox is renewed this often. It lies further ahead, in case the host is busy. */
+const DEADLINE = { renewalMs: 1000, aheadMs: 3000 };
 
 /** The signing keys are out of reach, and a commit should not fail for that. */
 const GIT_SETTINGS = ["commit.gpgsign=false", "tag.gpgsign=false", "gc.auto=0", "maintenance.auto=false"];
-/** In place, git's config is read-only, so a new branch could not record its upstream. */
-const GIT_SETTINGS_IN_PLACE = ["branch.autoSetupMerge=false"];
+/** In place, git's config and `info` folders are read-only, so git must not try to write an upstream or a cache there. */
+const GIT_SETTINGS_IN_PLACE = [
+  "branch.autoSetupMerge=false",
+  "gc.writeCommitGraph=false",
+  "fetch.writeCommitGraph=false",
+  "repack.updateServerInfo=false",
+  // The branches of runs are read-only too, and git gc would fail to lock them.
+  "gc.packRefs=false",
+  "gc.reflogExpire=never",
+  "gc.reflogExpireUnreachable=never",
+];
 
 interface SandboxOptions {
   run: string;
@@ -28,6 +40,10 @@ interface SandboxOptions {
   /** Already without its secrets. */
   env: Variables;
   shell?: string;
+  /** Called before `stop` ends the sandbox's processes. */
+  beforeStop?(): Promise<unknown>;
+  /** Called when they have ended. What it writes still counts as the run's. */
+  afterStop?(): void;
 }
 
 interface RunningServer {
@@ -40,13 +56,22 @@ const canRefresh = ({ overlay }: ShellView): boolean => overlay?.method.kind ===
 
 /** A run's one sandbox. It starts with the first command, and again if its view has changed or a command has ended it. */
 export class Sandbox {
+  static readonly #open = new Set<Sandbox>();
   readonly #options: SandboxOptions;
   #started: Promise<RunningServer | undefined> = Promise.resolve(undefined);
   #users = 0;
   #isClosed = false;
+  #renewal: NodeJS.Timeout | undefined;
 
   constructor(options: SandboxOptions) {
     this.#options = options;
+    Sandbox.#open.add(this);
+  }
+
+  /** For a host that is about to exit. */
+  static async killAll(): Promise<void> {
+    for (const sandbox of Sandbox.#open) sandbox.#isClosed = true;
+    await Promise.allSettled([...Sandbox.#open].map((sandbox) => sandbox.#kill()));
   }
 
   /** Returns the exit status. Aborting kills the command's process group. */
@@ -54,9 +79,11 @@ export class Sandbox {
     return this.use(view, async (server) => {
       const marked = { ...variables, [WORKER_VARIABLE]: this.#options.run };
       const refreshing = setInterval(() => server.refresh().catch(() => {}), REFRESH_MS);
-      return await server
-        .run(command, { ...execution, variables: marked }, !hasNamespace(view))
-        .finally(() => clearInterval(refreshing));
+      return await server.run(command, { ...execution, variables: marked }, !hasNamespace(view)).finally(() => {
+        clearInterval(refreshing);
+        // The deadline may have passed while the machine was asleep.
+        if (this.#renewal) this.#renewDeadline(view);
+      });
     });
   }
 
@@ -80,15 +107,37 @@ export class Sandbox {
 
   /** Kills every process in the sandbox. The next command starts a new one. */
   async stop(): Promise<void> {
-    const started = await this.#started;
-    if (!started) return;
-    await started.server.close(hasNamespace(started.view));
-    if (!hasNamespace(started.view)) await endProcessesOf(this.#options.run);
+    await this.#options.beforeStop?.();
+    await this.#kill();
   }
 
   async close(): Promise<void> {
     this.#isClosed = true;
-    await this.stop();
+    await this.stop().finally(() => Sandbox.#open.delete(this));
+  }
+
+  async #kill(): Promise<void> {
+    const started = await this.#started;
+    clearInterval(this.#renewal);
+    this.#renewal = undefined;
+    if (!started) return;
+    await started.server.close(hasNamespace(started.view));
+    if (!hasNamespace(started.view)) await endProcessesOf(this.#options.run);
+    this.#options.afterStop?.();
+    this.#setDeadline(Date.now());
+  }
+
+  /** After a crash, the deadline tells the run's changes from the user's later ones. Only bubblewrap dies with its host. */
+  #renewDeadline(view: ShellView): void {
+    const renew = (): void => this.#setDeadline(hasNamespace(view) ? Date.now() + DEADLINE.aheadMs : Infinity);
+    clearInterval(this.#renewal);
+    renew();
+    this.#renewal = setInterval(renew, DEADLINE.renewalMs).unref();
+  }
+
+  #setDeadline(time: number): void {
+    const { kind, scratch } = this.#options.policy.paths;
+    if (kind === "in-place") tryOr(undefined, () => writeFileSync(join(scratch, DEADLINE_FILE), String(time)));
   }
 
   async #leftoversIn(started: RunningServer | undefined): Promise<RunProcess[]> {
@@ -114,6 +163,7 @@ export class Sandbox {
       if (this.#isClosed) throw new Error("The run has ended.");
       try {
         this.#options.policy.createFolders();
+        this.#renewDeadline(view);
         const { command, onStarted } = launcherOf(view, this.#options.policy);
         const server = this.#start(view, command);
         await server.ready.finally(onStarted);

@@ -1,4 +1,4 @@
-import type { Mount, ShellView } from "../../core/protocol/workspace.ts";
+import { type Mount, pinnedFolders, type ShellView } from "../../core/protocol/workspace.ts";
 import type { Policy } from "../policy/policy.ts";
 
 const quote = (path: string): string => `"${path.replace(/["\\]/g, "\\$&")}"`;
@@ -32,5 +32,6 @@ export function seatbeltProfile(policy: Policy, view: ShellView): string {
       ? '(allow network-outbound (remote unix-socket (path-literal "/private/var/run/mDNSResponder")))'
       : '(deny network-outbound (remote ip "*:*")) (allow network-outbound (remote ip "localhost:*"))',
     ...policy.mountsFor(view).flatMap(clausesOf),
+    ...pinnedFolders(view, paths.cwd).map((path) => `(deny file-write-unlink (literal ${quote(path)}))`),
   ].join("\n");
 }

@@ -5,8 +5,7 @@ import { asksForOwner, usesRtk } from "../../config/owner.ts";
 import type { AgentConfig } from "../../config/schema.ts";
 import { messageOf } from "../../core/errors.ts";
 import type { ModelChoice } from "../../core/run/plan.ts";
-import type { ChainParts } from "../hosts/resolve-chain.ts";
-import { resolveChain } from "../hosts/resolve-chain.ts";
+import { type ChainParts, resolveChain } from "../hosts/resolve-chain.ts";
 import type { Handler } from "./call.ts";
 
 /** The owner's models are resolved as a worker's are. One that cannot be leaves Pi's own choice, with a warning. */

@@ -4,8 +4,7 @@ import { labelOf } from "../../core/run/run.ts";
 import { describeScope } from "../../core/run/scope.ts";
 import { withoutSecrets } from "../../guard/secrets/secrets.ts";
 import { filesOf, memberFor } from "../groups/batch-members.ts";
-import type { PrepareParts } from "../runs/prepare.ts";
-import { prepare } from "../runs/prepare.ts";
+import { type PrepareParts, prepare } from "../runs/prepare.ts";
 import type { Handler } from "./call.ts";
 import { submissionSchema, validate, validateBatch } from "./schemas.ts";
 

@@ -1,8 +1,7 @@
 import { DeputyError } from "../../core/errors.ts";
 import { labelOf } from "../../core/run/run.ts";
 import { executorFor } from "../runs/executor.ts";
-import type { ReopenParts } from "../runs/reopen.ts";
-import { reopen } from "../runs/reopen.ts";
+import { type ReopenParts, reopen } from "../runs/reopen.ts";
 import type { Handler } from "./call.ts";
 import { resumeSchema, validate } from "./schemas.ts";
 

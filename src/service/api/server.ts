@@ -6,8 +6,7 @@ import { type Caller, type EventsParams, type Method, STATUS_ASK_AGAIN } from ".
 import { projectOf } from "../../system/locations.ts";
 import type { Release } from "../../system/release.ts";
 import type { Services } from "../services.ts";
-import type { Handlers } from "./call.ts";
-import { refusalOf } from "./call.ts";
+import { type Handlers, refusalOf } from "./call.ts";
 import { eventLines } from "./events.ts";
 
 export interface Envelope {

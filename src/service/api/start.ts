@@ -1,13 +1,10 @@
 import { setImmediate as yieldToOthers } from "node:timers/promises";
-import type { Refusal, Start, Started } from "../../core/protocol/api.ts";
-import { SEND_CONVERSATION } from "../../core/protocol/api.ts";
+import { type Refusal, SEND_CONVERSATION, type Start, type Started } from "../../core/protocol/api.ts";
 import { startBatch } from "../groups/batch.ts";
-import type { Submitted } from "../groups/submit.ts";
-import { submit } from "../groups/submit.ts";
+import { type Submitted, submit } from "../groups/submit.ts";
 import type { AdmissionParts } from "../runs/admission.ts";
 import { ConversationWanted } from "../runs/prepare.ts";
-import type { Handler } from "./call.ts";
-import { refusalOf } from "./call.ts";
+import { type Handler, refusalOf } from "./call.ts";
 import { submissionSchema, validate, validateBatch } from "./schemas.ts";
 
 /** Starts runs that have nothing to do with each other, so one that is refused does not stop the rest. */

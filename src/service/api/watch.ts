@@ -2,8 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Overdue } from "../../core/protocol/api.ts";
 import type { Needs } from "../services.ts";
 import type { History } from "../store/history.ts";
-import type { Handler } from "./call.ts";
-import { within } from "./call.ts";
+import { type Handler, within } from "./call.ts";
 
 const LOOK_EVERY_MS = 200;
 

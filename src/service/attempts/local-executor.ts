@@ -6,10 +6,8 @@ import type { Execution, Executor, Job } from "../runs/executor.ts";
 import type { RunRecord } from "../runs/record.ts";
 import { CANCELLED, interrupted } from "../runs/verdicts.ts";
 import { PortConflicts } from "../verification/port-conflicts.ts";
-import type { RunDemand } from "./dispatcher.ts";
-import { demandOf } from "./dispatcher.ts";
-import type { SupervisorParts } from "./supervisor.ts";
-import { Supervisor } from "./supervisor.ts";
+import { demandOf, type RunDemand } from "./dispatcher.ts";
+import { Supervisor, type SupervisorParts } from "./supervisor.ts";
 
 /** How long running commands get to finish when the service stops. */
 const PAUSE_GRACE_MS = 5000;

@@ -18,18 +18,14 @@ import type { Activity } from "../runs/executor.ts";
 import type { RunRecord } from "../runs/record.ts";
 import type { NewEvent } from "../runs/runs.ts";
 import { atLimit, CANCELLED, interrupted, verdictOnError, verdictOnStop } from "../runs/verdicts.ts";
-import type { PortConflicts } from "../verification/port-conflicts.ts";
-import { checkingRunOf } from "../verification/port-conflicts.ts";
-import type { CheckSandbox } from "../verification/verifier.ts";
-import { Verifier } from "../verification/verifier.ts";
+import { checkingRunOf, type PortConflicts } from "../verification/port-conflicts.ts";
+import { type CheckSandbox, Verifier } from "../verification/verifier.ts";
 import type { Attempt } from "../workspaces/workspace.ts";
-import type { OpenWorkspace } from "./attempt-spec.ts";
-import { shellEnvOf, specOf } from "./attempt-spec.ts";
+import { type OpenWorkspace, shellEnvOf, specOf } from "./attempt-spec.ts";
 import type { Dispatcher, RunDemand } from "./dispatcher.ts";
 import { RequestBroker } from "./request-broker.ts";
 import { RunClock } from "./run-clock.ts";
-import type { UseWorkspace, WorkspaceHandlers } from "./workspace-calls.ts";
-import { workspaceCalls } from "./workspace-calls.ts";
+import { type UseWorkspace, type WorkspaceHandlers, workspaceCalls } from "./workspace-calls.ts";
 
 /** A host gives up on a stuck tool by itself. One that has not answered by now is stuck as a whole. */
 const HALT_LIMIT_MS = 10_000;

@@ -19,5 +19,6 @@ export function workspaceCalls(use: UseWorkspace, beforeCommand: () => Promise<v
       return await use((workspace) => workspace.beforeCommand().then(() => workspace.guardedView()));
     },
     idle: () => use((workspace) => workspace.afterCommand()),
+    background: () => use((workspace) => workspace.afterCommand(true)),
   };
 }

@@ -8,7 +8,7 @@ import type { Needs } from "../services.ts";
 
 const BACKUP_MS = 7 * 86_400_000;
 
-/** Removes what belongs to no run and was last used before a time. `deputy clean` gives Infinity, and expiry its cutoff. */
+/** Removes the caches that were last used before a time. `deputy clean` passes Infinity, to remove them all. */
 export async function expireCaches(
   { runs, paths, workspaces }: Needs<"runs" | "paths" | "workspaces">,
   before: number,
@@ -19,7 +19,7 @@ export async function expireCaches(
       if ((statsOf(folder, entry)?.mtimeMs ?? 0) < until) workspaces.trash.add(join(folder, entry));
   };
   expireCheckpoints(paths);
-  // Format 1 kept its runs' checkpoints in the first, and the next command fills the second again.
+  // Only runs from format 1 use the checkpoints folder, so it can go once no run is live.
   if (runs.live.size === 0) expireIn("checkpoints", Infinity);
   if (![...runs.live.values()].some(scopeInPlace)) expireIn("backups", Math.max(before, Date.now() - BACKUP_MS));
   await workspaces.trash.empty();
@@ -27,8 +27,7 @@ export async function expireCaches(
   // A run's temp folder stays if the service dies as the run ends, or if a command made part of it read-only.
   const scratch = scratchRootOf(paths.state);
   for (const id of namesIn(scratch, "").filter((name) => /^\w{6}$/.test(name)))
-    await withLock(
-      `run ${id}`,
-      async () => runs.live.has(id) || (await removeTrees([join(scratch, id)]).catch(console.error)),
-    );
+    await withLock(`run ${id}`, async () => {
+      if (!runs.live.has(id)) await removeTrees([join(scratch, id)]).catch(console.error);
+    });
 }

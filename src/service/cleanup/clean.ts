@@ -10,10 +10,10 @@ import { withLock } from "../../system/locks.ts";
 import { isPending } from "../../workspace/changes/change-set.ts";
 import { isSameVersion, versionAt } from "../../workspace/changes/versions.ts";
 import { yieldIfDue } from "../../workspace/files.ts";
-import type { Worktree } from "../../workspace/git/branch.ts";
-import { isAncestor, readingGit } from "../../workspace/git/branch.ts";
-import { repositoryGit } from "../../workspace/git/git.ts";
+import { isAncestor, readingGit, type Worktree } from "../../workspace/git/branch.ts";
+import { readable, repositoryGit } from "../../workspace/git/git.ts";
 import { differences } from "../../workspace/git/trees.ts";
+import { readApplied } from "../landing/land.ts";
 import { refreshApplied, withEndedRun } from "../landing/landing.ts";
 import { nameKey } from "../runs/names.ts";
 import type { RunRecord } from "../runs/record.ts";
@@ -35,7 +35,7 @@ interface CleanOptions extends Pick<CleanSettings, "discard" | "dryRun"> {
 
 type Owner = WorktreeOwner & Pick<RunRecord, "changeSet">;
 
-/** A clean that the user asks for. It works on a full disk, and has freed the space when it returns. */
+/** Runs `deputy clean`. It releases the disk reserve so that it works on a full disk, and waits for the deletions. */
 export async function cleanWithReserve(parts: CleanParts, caller: Caller, settings: CleanSettings): Promise<Cleaned[]> {
   const { runs, paths, workspaces } = parts;
   releaseReserve(paths.state);
@@ -49,7 +49,7 @@ export async function cleanWithReserve(parts: CleanParts, caller: Caller, settin
   }
 }
 
-/** Removes finished worktrees and old runs, or one run by name. Work that was never applied goes only if it is discarded. */
+/** Removes finished worktrees and old runs, or one run by name. Unapplied work is removed only with `discard`. */
 export async function clean(
   parts: CleanParts,
   caller: Caller,
@@ -73,7 +73,7 @@ export async function clean(
   if (discard) throw new DeputyError("Name the run whose work is to be discarded.");
 
   const before = Date.now() - (olderThanMs ?? maxAgeMsOf(loadUserConfig(paths.agentDir)));
-  // These go first, since saving a worktree's work takes room.
+  // Remove the spares and caches first, because saving a worktree's work needs disk space.
   if (!dryRun) await Promise.all([workspaces.dropSpares(), expireCaches(parts, Infinity)]);
   const results: Cleaned[] = [];
   for (const { id } of runs.store.ended()) {
@@ -81,13 +81,15 @@ export async function clean(
     results.push(...(await cleanIfDue(parts, id, before, dryRun)));
   }
   for (const { id, name } of Object.values(settings.all("reservation"))) {
-    if (!runs.store.get(id)) results.push({ run: name, removed: [], left: isReserved(name) });
+    if (!runs.store.get(id)) results.push({ run: name, removed: [], left: reservedMessage(name) });
   }
   if (!dryRun) await workspaces.dropSpares();
   return results;
 }
 
-/** One run's part of a plain clean. Runs that ended by `before` are old. A failure here spares only this run. */
+/**
+ * Cleans one run if it ended by `before` or still has a worktree. An error is reported, and does not stop the others.
+ */
 export async function cleanIfDue(parts: CleanParts, id: string, before: number, dryRun?: boolean): Promise<Cleaned[]> {
   const { runs } = parts;
   const record = runs.live.has(id) ? undefined : runs.store.get(id);
@@ -102,7 +104,7 @@ export async function cleanIfDue(parts: CleanParts, id: string, before: number, 
   return [await cleanRun(parts, id, { byName: false, isOld, dryRun }).catch(stays)];
 }
 
-const isReserved = (name: string): string => `It is reserved. Clean it by name: deputy clean ${name}`;
+const reservedMessage = (name: string): string => `It is reserved. Clean it by name: deputy clean ${name}`;
 
 function cleanRun(parts: CleanParts, id: string, how: CleanOptions): Promise<Cleaned> {
   const { runs, settings, workspaces } = parts;
@@ -110,13 +112,17 @@ function cleanRun(parts: CleanParts, id: string, how: CleanOptions): Promise<Cle
     const record = how.discard ? stored : await refreshApplied(parts, stored, how.dryRun);
     const { worktree, name = "" } = record;
     const cleaned: Cleaned = { run: labelOf(record), removed: [] };
-    if (worktree?.reserved && !how.byName) return { ...cleaned, left: isReserved(name) };
+    if (worktree?.reserved && !how.byName) return { ...cleaned, left: reservedMessage(name) };
     const retire = async (owner: WorktreeOwner): Promise<Retirement> =>
       how.dryRun
         ? await forecastRetirement(workspaces, owner, record)
         : { left: await workspaces.useWorktree(record, (one) => one.retire(how.byName)) };
     const save = (tree: Worktree): void => runs.emitIfPossible(record, { type: "worktree", worktree: tree });
-    const retired = worktree && (await cleanWorktree(parts, record as Owner, cleaned, how, { retire, save }));
+    const unconfirmed = how.isOld && !how.discard ? await unconfirmedIn(parts, record) : [];
+    const options = { ...how, isOld: how.isOld && unconfirmed.length === 0 };
+    const retired = worktree && (await cleanWorktree(parts, record as Owner, cleaned, options, { retire, save }));
+    if (unconfirmed.length > 0)
+      cleaned.left ??= `Its work is in no commit, and these files have changed since it was applied: ${formatList(unconfirmed)}. If you do not need it, pass --discard.`;
     if (worktree && !record.worktree?.reserved && !how.dryRun)
       settings.set("reservation", nameKey(record.origin, name), undefined);
     const isUnsaved = kindOf(record) === "scoped" && existsSync(workspaces.folderOf(id));
@@ -125,8 +131,8 @@ function cleanRun(parts: CleanParts, id: string, how: CleanOptions): Promise<Cle
     if (!hasBranch && !cleaned.left && !how.discard && (isUnsaved || runs.viewOf(record).unapplied))
       cleaned.left = `Its ${record.plan.rewrite === undefined ? "work" : "rewrite"} was never applied. Apply it, or pass --discard.`;
     const { output } = runs.folderOf(id);
-    const coming = retired?.outputs?.map((path) => path.replace(/\/.*/s, "")) ?? [];
-    const outputs = [...new Set([...(existsSync(output) ? readdirSync(output) : []), ...coming])].sort();
+    const expectedOutputs = retired?.outputs?.map((path) => path.replace(/\/.*/s, "")) ?? [];
+    const outputs = [...new Set([...(existsSync(output) ? readdirSync(output) : []), ...expectedOutputs])].sort();
     if (outputs.length > 0 && how.isOld && !how.discard)
       cleaned.left =
         `${cleaned.left ?? ""} It has files in ${output} (${formatList(outputs)}). Move them, or pass --discard.`.trim();
@@ -135,11 +141,18 @@ function cleanRun(parts: CleanParts, id: string, how: CleanOptions): Promise<Cle
     if (cleaned.left || !how.isOld) return cleaned;
     cleaned.removed.push("run");
     if (how.dryRun) return cleaned;
-    // The folders go first: that makes room for the store's write, and a folder that stayed would be recovered as a run.
+    // Remove the folders first. That makes room for the store's write, and a leftover would be recovered as a run.
     for (const path of [workspaces.folderOf(id), runs.folderOf(id).path]) workspaces.trash.add(path);
     runs.delete(id);
     return cleaned;
   });
+}
+
+/** The applied files that no longer show the run's work, so that the run may hold its only copy. */
+async function unconfirmedIn({ workspaces }: CleanParts, record: RunRecord): Promise<string[]> {
+  const { changeSet, worktree, plan } = record;
+  if (!changeSet || !(worktree || plan.rewrite !== undefined)) return [];
+  return (await readApplied(workspaces, record, changeSet)).unconfirmed.map(readable);
 }
 
 function cleanReservation(parts: CleanParts, reservation: StoredReservation, how: CleanOptions): Promise<Cleaned> {
@@ -161,7 +174,7 @@ function cleanReservation(parts: CleanParts, reservation: StoredReservation, how
       save: (tree) => Object.assign(reservation.worktree, tree),
     });
     if (how.dryRun) return cleaned;
-    // Work that stays keeps the name, by which it can be discarded later.
+    // Keep the reservation if work remains, so that the user can still discard it by name.
     if (cleaned.left) save();
     else settings.set("reservation", key, undefined);
     await rm(runs.folderOf(reservation.id).path, { recursive: true, force: true });
@@ -194,8 +207,8 @@ async function cleanWorktree(
     if (cleaned.left || !isOld || !owner.worktree.base || !hasRepository || retired.branch === "unused") return retired;
 
     if (!discard && (retired.branch === "moved" || !(await hasLanded(owner)))) {
-      const cure = runs.store.get(owner.id) ? "Apply it" : "Merge it";
-      cleaned.left = `Its work was never applied, and is on the branch ${tree.branch}. ${cure}, or pass --discard.`;
+      const remedy = runs.store.get(owner.id) ? "Apply it" : "Merge it";
+      cleaned.left = `Its work was never applied, and is on the branch ${tree.branch}. ${remedy}, or pass --discard.`;
       return retired;
     }
     const git = repositoryGit(tree.repository, owner.gitEnv);
@@ -210,7 +223,10 @@ async function cleanWorktree(
   return retired;
 }
 
-/** Applied by Deputy, merged by hand, or deleted by hand. A branch holds no change to a submodule's files. */
+/**
+ * Whether a branch's work was applied, merged by hand or deleted by hand. Changes that a branch cannot hold, such as
+ * those in a submodule, must be in the checkout too.
+ */
 async function hasLanded({ worktree: tree, gitEnv, changeSet }: Owner): Promise<boolean> {
   const git = readingGit(tree.repository, gitEnv, existsSync(tree.repository.root));
   const tip = await git.commitOf(`refs/heads/${tree.branch}`);

@@ -13,11 +13,11 @@ import type { WorkspaceContext } from "../workspaces/context.ts";
 import { WorktreeWorkspace } from "../workspaces/kinds/worktree.ts";
 import { RunWorktree, type WorktreeOwner } from "../workspaces/run-worktree.ts";
 
-/** What comes of saving and removing a worktree. Only a forecast has more than the reason why it stays. */
+/** The result of saving and removing a worktree. `left` says why it stays. Only a dry run sets the other fields. */
 export interface Retirement {
   left?: string;
   outputs?: string[];
-  /** Its branch would get another commit, or would go for lack of any. */
+  /** Whether the branch would get a new commit, or would be deleted because it has none. */
   branch?: "moved" | "unused";
 }
 
@@ -31,7 +31,7 @@ export async function forecastRetirement(
   if (tree.linkedGitDir)
     return { left: `The worktree ${tree.path} is from an earlier release, and a dry run cannot look into it.` };
   const tip = await tipOf(tree, owner.gitEnv);
-  const work = new RunWorktree(context, owner).exists ? await peek(context, owner, record) : undefined;
+  const work = new RunWorktree(context, owner).exists ? await previewWork(context, owner, record) : undefined;
   const commit = work?.commit ?? tip;
   if (work && ![tree.saved, tree.saving, commit].includes(tip))
     throw new Error(`${tree.branch} was moved by someone else`);
@@ -47,8 +47,8 @@ export async function forecastRetirement(
   return { outputs, branch: isUnused ? "unused" : commit === tip ? undefined : "moved" };
 }
 
-/** Collects a worktree's work with git's new objects in a temp folder, and takes back the versions that this stores. */
-function peek(context: WorkspaceContext, owner: WorktreeOwner, record: RunRecord | undefined): Promise<Work> {
+/** Collects a worktree's work without a trace: git's new objects go to a temp folder, and new versions are removed. */
+function previewWork(context: WorkspaceContext, owner: WorktreeOwner, record: RunRecord | undefined): Promise<Work> {
   const { path, versions } = context.runs.folderOf(owner.id);
   const absent = [path, versions.folder].find((folder) => !existsSync(folder));
   const stored = new Set(absent ? [] : readdirSync(versions.folder));

@@ -3,17 +3,16 @@ import { loadUserConfig, maxAgeMsOf } from "../../config/config.ts";
 import { withLock } from "../../system/locks.ts";
 import { statsOf, yieldIfDue } from "../../workspace/files.ts";
 import { expireCaches } from "./caches.ts";
-import type { CleanParts } from "./clean.ts";
-import { cleanIfDue } from "./clean.ts";
+import { type CleanParts, cleanIfDue } from "./clean.ts";
 import { fillReserve } from "./disk-reserve.ts";
 
 const DAY_MS = 86_400_000;
-/** The request that started the service goes first. */
+/** The first sweep waits, so that it does not slow down the request that started the service. */
 const FIRST_SWEEP_MS = 5000;
 const LOG_CHECK_MS = 10_000;
 const MAX_LOG_BYTES = 5 * 2 ** 20;
 
-/** Keeps the state folder from growing without bound. Gives the function that stops it. */
+/** Starts the timers that expire old state. Returns a function that stops them. */
 export function startExpiry(parts: CleanParts): () => Promise<void> {
   const stopped = new AbortController();
   let sweeping = Promise.resolve();
@@ -37,8 +36,8 @@ export function limitLog(path: string): void {
 }
 
 /**
- * A run's age counts from when its record was last saved, so an apply or an undo renews it. A run from a release that had no
- * expiry gets its copy of the record here, and so counts from now.
+ * Removes expired caches and runs. A run's age counts from when its record was last saved to its folder, so an apply or
+ * an undo renews it. A run from an older release is saved here for the first time.
  */
 async function sweep(parts: CleanParts, signal: AbortSignal): Promise<void> {
   const { runs, paths } = parts;
@@ -49,7 +48,7 @@ async function sweep(parts: CleanParts, signal: AbortSignal): Promise<void> {
   for (const id of runs.store.ids()) {
     await yieldIfDue();
     if (signal.aborted) return;
-    // In its turn, so that an apply that is under way counts.
+    // Take the run's lock, so that an apply in progress renews the run before its age is read.
     const savedAt = await withLock(`run ${id}`, async () => runs.folderOf(id).savedAt);
     if (savedAt === undefined) runs.store.copyToFolder(id);
     else if (savedAt < before) await cleanIfDue(parts, id, before);

@@ -6,8 +6,15 @@ import type { Batch, BatchRequest, Caller } from "../../core/protocol/api.ts";
 import { projectOf } from "../../system/locations.ts";
 import { withLock } from "../../system/locks.ts";
 import { yieldIfDue } from "../../workspace/files.ts";
-import type { AdmissionParts, PlannedRun } from "../runs/admission.ts";
-import { discardPlanned, planRun, queueIsFull, roomFor, startPlanned } from "../runs/admission.ts";
+import {
+  type AdmissionParts,
+  discardPlanned,
+  type PlannedRun,
+  planRun,
+  queueIsFull,
+  roomFor,
+  startPlanned,
+} from "../runs/admission.ts";
 import { nameKey } from "../runs/names.ts";
 import type { RunRecord } from "../runs/record.ts";
 import { isRewriteStale } from "../runs/rewrites.ts";

@@ -5,8 +5,7 @@ import type { Caller, Conversation, Submission } from "../../core/protocol/api.t
 import { splitSecrets } from "../../core/variables.ts";
 import { projectOf } from "../../system/locations.ts";
 import { withLock } from "../../system/locks.ts";
-import type { AdmissionParts, PlannedRun } from "../runs/admission.ts";
-import { discardPlanned, planRun, startPlanned } from "../runs/admission.ts";
+import { type AdmissionParts, discardPlanned, type PlannedRun, planRun, startPlanned } from "../runs/admission.ts";
 import { nameKey } from "../runs/names.ts";
 import type { RunRecord } from "../runs/record.ts";
 import type { Runs } from "../runs/runs.ts";

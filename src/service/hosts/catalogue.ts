@@ -6,8 +6,7 @@ import type { Caller } from "../../core/protocol/api.ts";
 import type { ModelListing } from "../../core/protocol/setup.ts";
 import type { CatalogueEntry } from "../../core/run/plan.ts";
 import { hostNeedsOf } from "./host-needs.ts";
-import type { ChainParts } from "./resolve-chain.ts";
-import { resolveChain } from "./resolve-chain.ts";
+import { type ChainParts, resolveChain } from "./resolve-chain.ts";
 
 export async function catalogueOf(
   { paths, hosts }: ChainParts,

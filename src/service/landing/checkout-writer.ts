@@ -8,14 +8,14 @@ import { applySteps, type Edit, type FolderEdit, finishSteps, planSteps } from "
 import { readable } from "../../workspace/git/git.ts";
 import { keyFileIn } from "../store/run-folder.ts";
 
-const TURN = "the user's files";
+const WRITE_LOCK = "the user's files";
 
-export interface Writing {
+export interface WriteOptions {
   merge?: Merge;
   folders?: FolderEdit[];
-  /** Gives those of the conflicting edits that may be left out, and so do not stop the rest. */
+  /** Returns the conflicting edits that may be skipped without stopping the others. */
   mayLeave?(conflicts: Edit[]): Promise<Edit[]>;
-  /** What the next service has to do, besides the files, if this one dies before `after` has ended. */
+  /** Stored in the journal, so that the next service can redo `after` if this one dies. */
   purpose?: unknown;
   after?(written: Difference[], left: Edit[]): Promise<void>;
 }
@@ -27,7 +27,7 @@ interface Journal {
   purpose?: unknown;
 }
 
-/** The one way in which Deputy writes the user's files. Folders can hold one another, so all writes take turns. */
+/** Makes all of Deputy's writes to the user's files. They run one at a time, because projects can be nested. */
 export class CheckoutWriter {
   readonly #journal: string;
 
@@ -36,12 +36,16 @@ export class CheckoutWriter {
   }
 
   /** Makes all the edits or none, even if the service is killed meanwhile. */
-  write(root: string, edits: Edit[], how: Writing = {}): Promise<{ written: Difference[]; conflicts: string[] }> {
-    const { merge, folders = [], purpose } = how;
-    return withLock(TURN, async () => {
+  write(
+    root: string,
+    edits: Edit[],
+    options: WriteOptions = {},
+  ): Promise<{ written: Difference[]; conflicts: string[] }> {
+    const { merge, folders = [], purpose } = options;
+    return withLock(WRITE_LOCK, async () => {
       realFolder(root);
       const all = await planSteps(root, edits, merge);
-      const left = new Set(all.conflicts.length > 0 ? await how.mayLeave?.(all.conflicts) : []);
+      const left = new Set(all.conflicts.length > 0 ? await options.mayLeave?.(all.conflicts) : []);
       const { steps, conflicts } =
         left.size === 0
           ? all
@@ -61,7 +65,7 @@ export class CheckoutWriter {
       try {
         await applySteps(root, steps, folders);
         const written = steps.map(({ path, from, to }) => ({ path, from, to }));
-        await how.after?.(written, [...left]);
+        await options.after?.(written, [...left]);
         return { written, conflicts: [] };
       } finally {
         rmSync(this.#journal);
@@ -69,7 +73,7 @@ export class CheckoutWriter {
     });
   }
 
-  /** Finishes the write that a dead service had begun, and gives its purpose. */
+  /** Finishes a write that a crash interrupted, and returns its `purpose`. */
   async recover(): Promise<unknown> {
     if (!existsSync(this.#journal)) return undefined;
     try {
@@ -87,6 +91,6 @@ export class CheckoutWriter {
 
   /** Resolves when no write is under way. */
   idle(): Promise<void> {
-    return withLock(TURN, async () => {});
+    return withLock(WRITE_LOCK, async () => {});
   }
 }

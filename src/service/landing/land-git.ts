@@ -9,7 +9,9 @@ import { gitOf } from "../../workspace/git/refs.ts";
 import type { RunRecord } from "../runs/record.ts";
 import type { WorkspaceContext } from "../workspaces/context.ts";
 
-/** Takes back or redoes what a run in place did in git folders, wherever nothing has changed that since. Says what it did. */
+/**
+ * Undoes or redoes a run's changes to git folders, except where they have changed again. Returns notes for the user.
+ */
 export async function landGitChanges(
   { runs }: WorkspaceContext,
   record: RunRecord,
@@ -17,32 +19,36 @@ export async function landGitChanges(
 ): Promise<string[]> {
   const { root, repositories = {} } = record.changeSet as ChangeSet;
   const store = runs.folderOf(record.id).versions;
-  const takesBack = direction === "undo";
+  const isUndo = direction === "undo";
   const notes: string[] = [];
   for (const [folder, { files, ...change }] of Object.entries(repositories)) {
     const gitDir = relative(rawOf(root), folder);
-    const say = (text: string): number =>
+    const addNote = (text: string): number =>
       notes.push(/^(\.\.\/)*\.git$/.test(gitDir) ? text : `In ${readable(gitDir)}: ${text}`);
     const write = async (wanted: typeof files): Promise<number> => {
       const edits = wanted.map((file): Edit => ({ ...file, path: `${gitDir}/${file.path}`, store }));
-      const { steps } = await planSteps(root, takesBack ? edits.map(reversed) : edits);
+      const { steps } = await planSteps(root, isUndo ? edits.map(reversed) : edits);
       await applySteps(root, steps);
       return steps.length;
     };
     try {
-      const restored = takesBack ? await write(files.filter(({ path }) => !isInProgress(path))) : 0;
-      if (restored > 0 && files.some(({ path }) => path === "HEAD")) say("Restored the repository.");
+      const restored = isUndo ? await write(files.filter(({ path }) => !isInProgress(path))) : 0;
+      const isWhole = files.some(({ path }) => path === "HEAD");
+      if (restored > 0 && isWhole) addNote("Restored the repository.");
       const git = gitOf(root, gitDir, record.gitEnv);
-      const { moved, left, isHeadThere } = await moveRefs(git, change, takesBack ? "from" : "to");
-      if (isHeadThere) await write(files.filter(({ path }) => isInProgress(path)));
-      const stashes = takesBack ? await restoreStashes(git, change.droppedStashes) : 0;
+      const { moved, left, isHeadThere, hasStaged } = await moveRefs(git, change, isUndo ? "from" : "to");
+      const inProgress = isHeadThere ? await write(files.filter(({ path }) => isInProgress(path))) : 0;
+      const stashes = isUndo ? await restoreStashes(git, change.droppedStashes) : 0;
       const done = [...moved.map(shortName), ...(stashes > 0 ? [plural(stashes, "stashed change")] : [])];
-      if (done.length > 0) say(`${takesBack ? "Restored" : "Moved again"}: ${formatList(done)}`);
+      if (hasStaged) done.push("the index");
+      if (done.length === 0 && restored + inProgress > 0 && !isWhole)
+        done.push(`${plural(restored + inProgress, "file")} in the git folder`);
+      if (done.length > 0) addNote(`${isUndo ? "Restored" : "Moved again"}: ${formatList(done)}`);
       const withOld = (name: string): string =>
         `${shortName(name)} (before the run: ${change.refs[name]?.from?.replace(/^ref: /, "")})`;
-      if (left.length > 0) say(`These refs have moved since, and stay: ${formatList(left.map(withOld))}`);
+      if (left.length > 0) addNote(`These refs have moved since, and stay: ${formatList(left.map(withOld))}`);
     } catch (error) {
-      say(`Git's state could not be restored: ${messageOf(error)}`);
+      addNote(`Git's state could not be restored: ${messageOf(error)}`);
     }
   }
   return notes;

@@ -2,12 +2,14 @@ import { existsSync } from "node:fs";
 import { join, relative } from "node:path";
 import type { Landing } from "../../core/protocol/api.ts";
 import { formatList } from "../../core/text/text.ts";
-import { readApplied } from "../../workspace/changes/applied.ts";
+import { tryOr } from "../../system/files.ts";
+import { AppliedReader } from "../../workspace/changes/applied.ts";
 import { type ChangeSet, changeOf, type Direction, stepsTo } from "../../workspace/changes/change-set.ts";
+import { acrossForms } from "../../workspace/changes/conversions.ts";
 import { type Merge, mergeByLine, mergeWithGit } from "../../workspace/changes/merge.ts";
 import { isLink, isSameVersion, modeOf, versionAt, withMode } from "../../workspace/changes/versions.ts";
 import { type Edit, type FolderEdit, overwrite, reversed } from "../../workspace/changes/write-files.ts";
-import { isFile, stampAt } from "../../workspace/files.ts";
+import { isFile, stampAt, statsOf } from "../../workspace/files.ts";
 import { Git, type RawPath, rawOf, readable } from "../../workspace/git/git.ts";
 import { ignoredAmong } from "../../workspace/git/ignore.ts";
 import type { RunRecord } from "../runs/record.ts";
@@ -15,7 +17,7 @@ import type { NewEvent } from "../runs/runs.ts";
 import type { WorkspaceContext } from "../workspaces/context.ts";
 import { landGitChanges } from "./land-git.ts";
 
-/** Some program of the user's may still be writing to one of these. */
+/** Matches log files, which one of the user's programs may still be writing. */
 const LOG = /\.(log|out|err|jsonl|ndjson)(\.\d+)?$|(^|\/)logs?\//i;
 
 interface Purpose {
@@ -23,11 +25,22 @@ interface Purpose {
   direction: Direction;
 }
 
-/** A run's change set, with what has landed as the checkout's files show it now. */
-export async function changeSetNow({ runs }: WorkspaceContext, record: RunRecord, set: ChangeSet): Promise<ChangeSet> {
-  if (!existsSync(set.root)) return set;
+/** Updates a run's change set from the checkout's current files. */
+export async function readApplied(
+  { runs }: WorkspaceContext,
+  record: RunRecord,
+  set: ChangeSet,
+): ReturnType<AppliedReader["read"]> {
+  if (!existsSync(set.root)) return { changeSet: set, unconfirmed: [] };
   const git = (): Git => new Git(set.root, record.gitEnv);
-  return await readApplied(set, runs.folderOf(record.id).versions, git, record.createdAt);
+  const { versions } = runs.folderOf(record.id);
+  return await new AppliedReader(set, versions, git, filtersOf(record, set.root), record.createdAt).read();
+}
+
+/** A git whose filters may be run. A writer in place may have created a repository whose filters name any program. */
+function filtersOf({ worktree, plan, gitEnv }: RunRecord, root: string): Git | undefined {
+  const isTrusted = worktree || plan.rewrite !== undefined;
+  return isTrusted ? tryOr(undefined, () => new Git(root, gitEnv)) : undefined;
 }
 
 /** Applies or undoes the change sets of runs that changed different files of one folder, all or none. */
@@ -39,46 +52,52 @@ export async function land(context: WorkspaceContext, runs: RunRecord[], directi
   const all: Edit[] = [];
   for (const record of runs) {
     const recorded = record.changeSet as ChangeSet;
-    // What the user took out of an earlier attempt's work does not come back with the end of a later one.
-    const set = record.status.state === "ended" ? await changeSetNow(context, record, recorded) : recorded;
+    // A run that is still ending uses its record, so that changes which the user has reverted stay reverted.
+    const set = record.status.state === "ended" ? (await readApplied(context, record, recorded)).changeSet : recorded;
     const store = context.runs.folderOf(record.id).versions;
     sets.set(record, set);
     for (const step of stepsTo(set, direction)) all.push({ ...step, store });
   }
 
-  const takesBack = direction === "undo";
-  const logs = takesBack ? await liveLogsAmong(root, all) : [];
-  const edits = all.filter((edit) => !logs.includes(edit)).map((edit) => (takesBack ? edit : withUmask(edit)));
-  const merge: Merge = takesBack ? mergeByLine : (...sides) => mergeWithGit(...sides, new Git(root, first.gitEnv));
-  const isDue = (first.changeSet.state === "undone") !== takesBack;
+  const isUndo = direction === "undo";
+  const logs = isUndo ? await liveLogsAmong(root, all) : [];
+  const edits = all.filter((edit) => !logs.includes(edit)).map((edit) => (isUndo ? edit : withUmask(edit)));
+  const merge: Merge = isUndo ? mergeByLine : (...sides) => mergeWithGit(...sides, new Git(root, first.gitEnv));
+  const hasGitToLand = (first.changeSet.state === "undone") !== isUndo;
   const notes: string[] = [];
+  const folders = folderEditsOf(first.changeSet, direction);
+  const modeAt = ({ path }: FolderEdit): number | undefined => statsOf(root, path)?.mode;
+  const modesBefore = folders.map(modeAt);
   const { written, conflicts } = await context.checkout.write(root, edits, {
-    merge,
-    folders: folderEditsOf(first.changeSet, direction),
-    mayLeave: takesBack ? (clashing) => ignoredOf(context, first, root, clashing) : undefined,
+    merge: acrossForms(merge, filtersOf(first, root)),
+    folders,
+    mayLeave: isUndo ? (clashing) => ignoredOf(context, first, root, clashing) : undefined,
     purpose: { runs: runs.map(({ id }) => id), direction } satisfies Purpose,
     async after(_written, ignored) {
       const left = [...logs, ...ignored];
-      if (takesBack) notes.push(...(await keepOldVersions(context, first, left)));
-      if (isDue) notes.push(...(await landGitChanges(context, first, direction)));
+      if (isUndo) notes.push(...(await keepOldVersions(context, first, left)));
+      if (hasGitToLand) notes.push(...(await landGitChanges(context, first, direction)));
       const skipped = left.length > 0 ? left.map(({ path }) => path) : undefined;
       for (const [record, changeSet] of sets) {
-        const landed: NewEvent[] = isNews(changeSet, direction)
-          ? [{ type: takesBack ? "undone" : "applied", skipped }]
+        const landed: NewEvent[] = changesAnything(changeSet, direction)
+          ? [{ type: isUndo ? "undone" : "applied", skipped }]
           : [];
         context.runs.emit(record, { type: "changes", changeSet }, ...landed);
       }
     },
   });
+  const changedFolders = folders.filter((folder, index) => modeAt(folder) !== modesBefore[index]);
+  if (written.length === 0 && notes.length === 0 && changedFolders.length > 0)
+    notes.push(`Changed only these folders: ${formatList(changedFolders.map(({ path }) => readable(path) || "."))}`);
   return { changed: written.map(changeOf), conflicts, ...(notes.length > 0 && { notes }) };
 }
 
 /** Whether a landing changes anything, so that one that is repeated is not logged again. */
-function isNews(set: ChangeSet, direction: Direction): boolean {
+function changesAnything(set: ChangeSet, direction: Direction): boolean {
   return stepsTo(set, direction).length > 0 || set.state !== (direction === "apply" ? "applied" : "undone");
 }
 
-/** Before a new service does anything else. */
+/** Finishes an apply or undo that a crash interrupted. A new service calls this first. */
 export async function finishInterruptedLanding(context: WorkspaceContext): Promise<void> {
   const { runs = [], direction = "apply" } = ((await context.checkout.recover()) ?? {}) as Partial<Purpose>;
   await land(
@@ -88,20 +107,20 @@ export async function finishInterruptedLanding(context: WorkspaceContext): Promi
   );
 }
 
-/** Puts what an undo could not restore where the user finds it, and says so. */
+/** Copies the versions that an undo could not restore to the run's before/ folder, and returns notes about them. */
 async function keepOldVersions(
   { runs }: WorkspaceContext,
   { id, changeSet }: RunRecord,
   left: Edit[],
 ): Promise<string[]> {
   const { path: folder, versions: store } = runs.folderOf(id);
-  const mixed = changeSet?.files.filter(({ formerBases }) => formerBases) ?? [];
-  const former = mixed.flatMap(({ path, formerBases = [] }) =>
+  const withFormerBases = changeSet?.files.filter(({ formerBases }) => formerBases) ?? [];
+  const former = withFormerBases.flatMap(({ path, formerBases = [] }) =>
     formerBases.map((to, place) => ({ path: `${path}.${place + 1}`, to, store })),
   );
   const old = [...left.filter(({ to }) => to), ...former];
   await overwrite(join(folder, "before"), old);
-  const names = [...new Set([...left, ...mixed].map(({ path }) => readable(path)))];
+  const names = [...new Set([...left, ...withFormerBases].map(({ path }) => readable(path)))];
   return [
     ...(names.length > 0
       ? [`These were changed again after the run did, and those changes stay: ${formatList(names)}`]
@@ -119,7 +138,7 @@ async function liveLogsAmong(root: string, edits: Edit[]): Promise<Edit[]> {
   return logs;
 }
 
-/** An ignored file, such as a database, is often kept changing by something other than the run. */
+/** The edits to ignored files. Another program often keeps changing such a file, as with a database. */
 async function ignoredOf(context: WorkspaceContext, record: RunRecord, root: string, edits: Edit[]): Promise<Edit[]> {
   const repository = await context.repositoryOf(root, record.gitEnv);
   const top = repository?.root ?? root;
@@ -132,7 +151,7 @@ async function ignoredOf(context: WorkspaceContext, record: RunRecord, root: str
   return edits.filter((edit) => ignored.has(fromTop(edit)) && !tracked.includes(fromTop(edit) as never));
 }
 
-/** A new file is no more open than the user's own are. */
+/** Applies the user's umask to a new file. */
 function withUmask(edit: Edit): Edit {
   return edit.from || !edit.to || isLink(edit.to)
     ? edit

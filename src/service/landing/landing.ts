@@ -1,6 +1,5 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { realFolder } from "../../config/config-paths.ts";
 import { DeputyError, messageOf } from "../../core/errors.ts";
 import type { Landing } from "../../core/protocol/api.ts";
 import { labelOf, type Outcome } from "../../core/run/run.ts";
@@ -16,7 +15,7 @@ import type { WriteLocks } from "../runs/write-locks.ts";
 import type { Needs } from "../services.ts";
 import { encryptSecretFiles } from "../workspaces/secret-files.ts";
 import type { Workspaces } from "../workspaces/workspaces.ts";
-import { changeSetNow, land } from "./land.ts";
+import { land, readApplied } from "./land.ts";
 
 export type LandingParts = Needs<"runs" | "workspaces" | "writeLocks">;
 
@@ -27,7 +26,7 @@ function requireOutcome(record: RunRecord): Outcome {
   throw new DeputyError(`Run ${labelOf(record)} has not ended. Wait for it, or cancel it.`);
 }
 
-/** One thing at a time happens to an ended run: an apply, an undo, a clean or a resume. */
+/** Locks an ended run, so that an apply, an undo, a clean and a resume cannot overlap. */
 export function withEndedRun<T>(runs: Runs, id: string, work: (record: RunRecord) => Promise<T>): Promise<T> {
   return withEndedRuns(runs, [id], ([record]) => work(record as RunRecord));
 }
@@ -36,7 +35,8 @@ function withEndedRuns<T>(runs: Runs, ids: string[], work: (records: RunRecord[]
   return withLock(
     ids.map((id) => `run ${id}`),
     async () => {
-      const records = ids.map((id) => runs.get(id)).filter(requireOutcome);
+      const records = ids.map((id) => runs.get(id));
+      for (const record of records) requireOutcome(record);
       return await work(records).finally(() => {
         for (const { id, changeSet } of records) encryptSecretFiles(changeSet, runs.folderOf(id).versions);
       });
@@ -54,7 +54,7 @@ async function changedAmong(workspaces: Workspaces, records: RunRecord[], onlyDo
   return counting.filter((record): record is Changed => Boolean(record.changeSet && hasChanges(record.changeSet)));
 }
 
-/** Joins runs that follow each other and changed different files of one folder, since those can land together. */
+/** Groups consecutive runs that changed different files of one folder, because those can land in one write. */
 function unitsOf(records: Changed[]): [Changed, ...Changed[]][] {
   const units: [Changed, ...Changed[]][] = [];
   let taken = new Set<RawPath>();
@@ -106,7 +106,8 @@ export function landAll(
     if (untracked)
       throw new DeputyError(`The changes of run ${labelOf(untracked)} could not be recorded. Its warnings say why.`);
     for (const [root, inRoot] of Map.groupBy(changed, ({ changeSet }) => changeSet.root)) {
-      realFolder(root);
+      if (!existsSync(root))
+        throw new DeputyError(`The run worked in ${root}, which was moved or deleted. Move it back, and try again.`);
       refuseBusyFiles(
         writeLocks,
         root,
@@ -138,8 +139,8 @@ export function landAll(
 }
 
 /**
- * Brings `applied` and `unapplied` in line with the checkout's files, for a run whose work lands by being applied. A dry run
- * stores nothing, and gives a copy of the record.
+ * Updates `applied` and `unapplied` from the checkout's files, for a run that needs an apply. A dry run stores nothing,
+ * and returns a copy of the record.
  */
 export async function refreshApplied(
   { runs, workspaces }: Needs<"runs" | "workspaces">,
@@ -149,7 +150,7 @@ export async function refreshApplied(
   if (record.format1 && !isDryRun) await workspaces.use(record, async () => {});
   const { changeSet: set, worktree, plan } = record;
   if (!set || !(worktree || plan.rewrite !== undefined || set.state === "unapplied")) return record;
-  const changeSet = await changeSetNow(workspaces, record, set);
+  const { changeSet } = await readApplied(workspaces, record, set);
   if (isDryRun) return reduce(record, { type: "changes", changeSet });
   if (changeSet !== set) runs.emit(record, { type: "changes", changeSet });
   return record;

@@ -8,8 +8,7 @@ import { parseJsonLine } from "../../core/json-lines.ts";
 import type { Caller, Restored } from "../../core/protocol/api.ts";
 import type { CheckpointListing } from "../../core/protocol/setup.ts";
 import { oneLine } from "../../core/text/text.ts";
-import type { StatePaths } from "../../system/locations.ts";
-import { projectOf } from "../../system/locations.ts";
+import { projectOf, type StatePaths } from "../../system/locations.ts";
 import { withLock } from "../../system/locks.ts";
 import { changeOf } from "../../workspace/changes/change-set.ts";
 import { VersionStore } from "../../workspace/changes/versions.ts";
@@ -21,13 +20,12 @@ import { bytesOf, countFitting, keepOnly, repositoryBytes } from "../../workspac
 import { storeDifferences, withTempFolder } from "../../workspace/git/trees.ts";
 import type { Needs } from "../services.ts";
 import { gitEnvOf } from "../workspaces/reservations.ts";
-import type { LandingParts } from "./landing.ts";
-import { refuseBusyFiles } from "./landing.ts";
+import { type LandingParts, refuseBusyFiles } from "./landing.ts";
 
 const DEFAULT_MAX_MB = 256;
-/** A large deletion can still be taken back after the prompt that asks about it. */
+/** The newest checkpoints are kept whatever their size, so that a large deletion can be restored a prompt later. */
 const ALWAYS_KEPT = 3;
-/** Pruning rewrites a store, so expired checkpoints gather for this long before it is done for their sake. */
+/** Pruning rewrites a store, so it waits until a checkpoint has been expired for this long. */
 const PRUNE_DELAY_MS = 7 * 86_400_000;
 
 type Stored = CheckpointListing & Checkpoint & { folder: string };
@@ -86,7 +84,7 @@ export class OwnerCheckpoints {
     const now = await checkpoints.take();
     const isIgnored = covers(now.outside);
     const all = (await checkpoints.changesBetween(target, now)).map(reversed);
-    // A file that the checkpoint holds is not left out for a rule that this very restore takes back.
+    // If the restore changes the ignore rules, also restore the files that only the current rules ignore.
     const changesRules = all.some(({ path }) => /(^|\/)\.gitignore$/.test(path));
     const changes = all.filter(({ path, to }) => !isIgnored(path) || (changesRules && to !== undefined));
     if (dryRun || changes.length === 0) return { changed: changes.map(changeOf), conflicts: [] };
@@ -103,7 +101,7 @@ export class OwnerCheckpoints {
     });
   }
 
-  /** The older checkpoints are cut to half their limit, so that this is seldom needed. */
+  /** Removes the oldest checkpoints down to half the size limit, so that pruning is seldom needed. */
   async #prune(store: string, git: Git): Promise<void> {
     const { cleanup } = loadUserConfig(this.#parts.paths.agentDir);
     const maxBytes = (cleanup?.checkpointMaxMb ?? DEFAULT_MAX_MB) * 2 ** 20;
@@ -149,7 +147,7 @@ function oldestKept(paths: StatePaths): number {
   return Date.now() - maxAgeMsOf(loadUserConfig(paths.agentDir));
 }
 
-/** A store goes when the last checkpoint that was put in it is old. */
+/** Deletes each store whose newest checkpoint has expired. */
 export function expireCheckpoints(paths: StatePaths): void {
   const root = join(paths.state, "timeline");
   for (const store of globSync("*", { cwd: root }).map((name) => join(root, name))) {

@@ -9,13 +9,10 @@ import type { NewRun } from "../store/store.ts";
 import { Isolation } from "../workspaces/isolation.ts";
 import { gitEnvOf, planWorktree } from "../workspaces/reservations.ts";
 import { RunWorktree } from "../workspaces/run-worktree.ts";
-import type { Environment } from "./environment.ts";
-import { envSnapshotOf } from "./environment.ts";
+import { type Environment, envSnapshotOf } from "./environment.ts";
 import { executorFor } from "./executor.ts";
-import type { GroupContext, PrepareParts } from "./prepare.ts";
-import { prepare } from "./prepare.ts";
-import type { RunRecord } from "./record.ts";
-import { newRecord } from "./record.ts";
+import { type GroupContext, type PrepareParts, prepare } from "./prepare.ts";
+import { newRecord, type RunRecord } from "./record.ts";
 
 export type AdmissionParts = PrepareParts & Needs<"workspaces" | "lifecycle">;
 

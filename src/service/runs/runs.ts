@@ -5,14 +5,12 @@ import type { EventBody, RunEvent, Stamp } from "../../core/run/events.ts";
 import type { EndedRun, Run, Verdict } from "../../core/run/run.ts";
 import { didYouMean } from "../../core/text/suggest.ts";
 import type { History } from "../store/history.ts";
-import type { RunInput } from "../store/run-folder.ts";
-import { RunFolder } from "../store/run-folder.ts";
+import { RunFolder, type RunInput } from "../store/run-folder.ts";
 import type { NewRun, Store } from "../store/store.ts";
 import { ChangeFeed } from "./change-feed.ts";
 import type { Activity } from "./executor.ts";
 import type { RunRecord } from "./record.ts";
-import type { PrivateEvent } from "./reducer.ts";
-import { isPrivate, reduce } from "./reducer.ts";
+import { isPrivate, type PrivateEvent, reduce } from "./reducer.ts";
 import { viewOf } from "./view.ts";
 
 const RETRY_MS = 2000;

@@ -6,8 +6,7 @@ import { type EndReason, INTERRUPTIONS, type Verdict } from "../../core/run/run.
 import { unfinishedVerdict, verdictOnEvidence, verdictOnReply } from "../../core/run/verdict.ts";
 import { formatDuration } from "../../core/text/duration.ts";
 import type { FallbackReason } from "../../scheduler/capacity.ts";
-import type { RunRecord } from "./record.ts";
-import { hasStarted } from "./record.ts";
+import { hasStarted, type RunRecord } from "./record.ts";
 
 const HOST_DEATHS_TO_FAIL = 5;
 

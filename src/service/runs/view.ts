@@ -1,10 +1,8 @@
 import { textOf } from "../../core/run/progress.ts";
-import type { Report } from "../../core/run/report.ts";
-import { contradictions, REPORT_TOOL, reportFromEvidence } from "../../core/run/report.ts";
+import { contradictions, REPORT_TOOL, type Report, reportFromEvidence } from "../../core/run/report.ts";
 import type { Run, Verdict } from "../../core/run/run.ts";
 import type { Activity } from "./executor.ts";
-import type { RunRecord } from "./record.ts";
-import { choiceOf, questionOf, workFolderOf } from "./record.ts";
+import { choiceOf, questionOf, type RunRecord, workFolderOf } from "./record.ts";
 
 /** What a run's view needs beside its record. */
 interface ViewContext extends Activity {

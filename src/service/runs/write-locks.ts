@@ -2,8 +2,7 @@ import { statSync } from "node:fs";
 import { join } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import { type Scope, scopeCovers, scopesOverlap } from "../../core/run/scope.ts";
-import type { RunRecord } from "./record.ts";
-import { hasStarted } from "./record.ts";
+import { hasStarted, type RunRecord } from "./record.ts";
 
 const isFile = (path: string): boolean => statSync(path, { throwIfNoEntry: false })?.isFile() === true;
 

@@ -4,8 +4,7 @@ import type { EnvSnapshot } from "../runs/environment.ts";
 import type { RunRecord } from "../runs/record.ts";
 import { Groups } from "./groups.ts";
 import { MIGRATIONS } from "./migrations.ts";
-import type { RunInput } from "./run-folder.ts";
-import { RunFolder } from "./run-folder.ts";
+import { RunFolder, type RunInput } from "./run-folder.ts";
 import type { Sql } from "./sql.ts";
 
 export interface NewRun {

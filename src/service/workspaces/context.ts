@@ -14,7 +14,7 @@ import { Trash } from "../../workspace/trash.ts";
 import { CheckoutWriter } from "../landing/checkout-writer.ts";
 import type { Runs } from "../runs/runs.ts";
 
-/** What all workspaces share. */
+/** The folders, caches and writer that all workspaces share. */
 export class WorkspaceContext {
   readonly paths: StatePaths;
   readonly runs: Runs;
@@ -33,12 +33,12 @@ export class WorkspaceContext {
     this.trash.add(this.probeFolder);
   }
 
-  /** For trying out what the disk and the system can do. */
+  /** A folder for probing what the filesystem and the sandbox support. */
   get probeFolder(): string {
     return join(this.paths.state, "probes");
   }
 
-  /** For each folder that writers in place have worked in, the latest version of its files. */
+  /** Holds a backup of each folder that writers in place have worked in. */
   get backupsFolder(): string {
     return join(this.paths.state, "backups");
   }
@@ -93,7 +93,7 @@ export class WorkspaceContext {
     return support;
   }
 
-  /** Frees the disk of all that is kept only to be quick. */
+  /** Deletes the spare copies and empties the trash. */
   async dropSpares(): Promise<void> {
     await this.spares.clear();
     await this.trash.empty();

@@ -35,7 +35,7 @@ export async function upgradeRun(context: WorkspaceContext, record: RunRecord): 
   if (record.checkpoint) await upgradeCheckpoint(context, record, record.checkpoint);
 }
 
-/** A writer in place that was at work has made the changes since its checkpoint. */
+/** For a writer in place that was still running, the changes are those since its checkpoint. */
 async function upgradeCheckpoint(context: WorkspaceContext, record: RunRecord, checkpoint: Checkpoint): Promise<void> {
   const { cwd, scope = [] } = record.plan;
   const { versions } = context.runs.folderOf(record.id);
@@ -75,7 +75,7 @@ async function upgradeChanges(
   rmSync(objects, { recursive: true, force: true });
 }
 
-/** Format 1's worktrees were git's own. One that is still there keeps its files, and gets a git folder and a manifest. */
+/** Converts a linked git worktree from format 1. It keeps its files, and gets a git folder and a manifest. */
 export async function upgradeWorktree(
   context: WorkspaceContext,
   owner: WorktreeOwner,

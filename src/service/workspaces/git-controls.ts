@@ -6,7 +6,7 @@ import type { RawPath, Repository } from "../../workspace/git/git.ts";
 import { excludeRulesFor } from "../../workspace/git/ignore.ts";
 import { mkdirIfPossible } from "./isolation.ts";
 
-/** What would have git run a worker's code later, outside the sandbox, or hide its changes. */
+/** The parts of a git folder through which a worker could run code outside the sandbox, or hide its changes. */
 const COMMON_CONTROLS = [
   "config",
   "config.worktree",
@@ -29,10 +29,10 @@ function modulesIn(folder: string): string[] {
     );
 }
 
-/** For a writer in place: the user's git folders, with all but their controls writable. */
+/** Mounts the user's git folders for a writer in place. They are writable, except for the parts listed above. */
 export function gitMounts({ root, gitDir, commonDir }: Repository): Mount[] {
   const modules = modulesIn(join(gitDir, "modules"));
-  // A sandbox can close only what exists.
+  // Create the hooks folders, because a sandbox can protect only paths that exist.
   for (const folder of [commonDir, ...modules]) mkdirIfPossible(join(folder, "hooks"));
   const controls = [
     ...[commonDir, ...modules].flatMap((folder) => COMMON_CONTROLS.map((name) => join(folder, name))),
@@ -40,13 +40,13 @@ export function gitMounts({ root, gitDir, commonDir }: Repository): Mount[] {
     ...(join(root, ".git") === gitDir ? [] : [join(root, ".git")]),
   ];
   return [
-    // A folder that is a mount cannot be swapped for one with other controls.
+    // Mount each git folder, so that the worker cannot replace it with one that has other hooks or config.
     ...[...new Set([gitDir, commonDir, ...modules])].map((path): Mount => ({ path, grant: "write" })),
     ...controls.map((path): Mount => ({ path: realPathOf(path), grant: "read" })),
   ];
 }
 
-/** `git stash -u` and `git clean` stop halfway at a file that they cannot remove, so to the worker's git these are ignored. */
+/** Makes the worker's git ignore the files that it cannot remove, as `git stash -u` and `git clean` fail on them. */
 export function ignoringUnremovable({ commonDir }: Repository, folder: string, secretFiles: RawPath[]): Mount[] {
   const exclude = join(commonDir, "info", "exclude");
   if (!existsSync(exclude)) return [];
@@ -59,7 +59,10 @@ export function ignoringUnremovable({ commonDir }: Repository, folder: string, s
   return [{ path: realPathOf(exclude), grant: "read", source }];
 }
 
-/** The sandbox cannot forbid a file that does not exist, and this one would send git to a config of the worker's. */
+/**
+ * Removes any `commondir` file that the worker created, which would point git at a config of the worker's. The sandbox
+ * cannot protect a file that does not exist.
+ */
 export function removeRedirections({ gitDir, commonDir }: Repository): void {
   for (const folder of [...(gitDir === commonDir ? [gitDir] : []), ...modulesIn(join(gitDir, "modules"))])
     rmSync(join(folder, "commondir"), { force: true });

@@ -20,14 +20,14 @@ import type { WorkspaceContext } from "./context.ts";
 import { Throwaways } from "./throwaway.ts";
 import { ToolFolders } from "./tool-folders.ts";
 
-/** How a whole private copy of a project is to be made here. */
+/** How to make a full private copy of a project on this machine. */
 export interface Copying {
   form: CopyKind;
   options: InventoryOptions;
   clone: Clone | undefined;
 }
 
-/** What this machine can do to give one run files of its own. */
+/** Finds out which sandbox, overlays and copies this machine can give a run. */
 export class Isolation {
   readonly #context: WorkspaceContext;
   readonly #plan: Pick<Plan, "guard" | "workspace" | "cwd">;
@@ -66,7 +66,7 @@ export class Isolation {
     return (await (await this.#overlays())?.allowsWriting(this.#root)) === true;
   }
 
-  /** The state folder must never be copied into itself. */
+  /** The paths that copies leave out: hidden files, and the state folder, which holds the copies themselves. */
   get leftOut(): Pick<InventoryOptions, "hidden" | "skipped"> {
     const { agentDir, state } = this.#context.paths;
     return { hidden: this.inside(this.#hidden), skipped: this.inside([agentDir, state]) };
@@ -95,7 +95,7 @@ export class Isolation {
     return new Throwaways(join(folder, "layers"), await this.#overlays(), outOfSight);
   }
 
-  /** A linked worktree's repository can lie in a hidden folder, as that of dotfiles does. */
+  /** The paths to hide in the home folder. A linked worktree's repository stays visible, even in a hidden folder. */
   closedInHome(paths: RunPaths): string[] {
     const [, gitDir] =
       /^gitdir: (.*)/.exec(
@@ -109,7 +109,7 @@ export class Isolation {
     return new ToolFolders(paths, this.env);
   }
 
-  /** Completes the mounts of a workspace with what lies outside the project. `folder` is the run's. */
+  /** Adds the mounts outside the project to a workspace's `own`. `folder` holds the run's layers. */
   async view(paths: RunPaths, folder: string, own: Mount[], more: Partial<ShellView> = {}): Promise<ShellView> {
     const confinement = await this.confinement();
     const tools = this.toolFolders(paths);
@@ -135,13 +135,13 @@ export class Isolation {
       ...own,
       ...this.#reservationAliases(),
     ];
-    // A home folder that is the project, or that the user has opened, has no layer to leave them out of.
+    // Hide the closed paths with mounts if the home folder has no layer, as when it is the project itself.
     const hasLayer = mounts.some(
       ({ path, source }) => path === realPathOf(homeOf(this.env)) && source && path !== paths.root,
     );
     if (!hasLayer) mounts.push(...closed.filter((path) => !statsOf(path, "")?.isSymbolicLink()).map(hide));
     const isPrivate = (path: string): boolean => mountAt(mounts, path)?.source !== undefined;
-    // Through an overlay or in a copy, a socket or a named pipe is not the real one.
+    // Mount the real sockets and named pipes, because they do not work through an overlay or in a copy.
     const channels = [...findSockets(true), ...pipesIn(paths.root)].filter(isPrivate);
     return {
       confinement,
@@ -152,7 +152,7 @@ export class Isolation {
     };
   }
 
-  /** A copy of one of these would be readable once the folder above it was renamed. */
+  /** The paths that must never be copied, because renaming a parent folder would make the copy readable. */
   get #hidden(): string[] {
     const { guard, cwd } = this.#plan;
     const configured = guard.hide.map((path) => resolve(cwd, expandHome(path, this.env)));
@@ -165,7 +165,7 @@ export class Isolation {
     return this.#context.overlaySupport(confinement.program, this.env.PATH, this.#plan.cwd);
   }
 
-  /** A run whose folder is another's worktree needs the objects which that one borrows. */
+  /** If the run works in a reserved worktree, mounts the git objects that this worktree borrows. */
   #reservationAliases(): Mount[] {
     const id = relative(join(this.#context.paths.state, "worktrees"), this.#root);
     return /^\w+$/.test(id) ? aliasMounts(this.#context.folderOf(id)) : [];
@@ -182,6 +182,6 @@ export function mkdirIfPossible(folder: string): void {
   try {
     mkdirSync(folder, { recursive: true });
   } catch {
-    // Then the worker cannot create it either.
+    // If the service cannot create the folder, the worker cannot either.
   }
 }

@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 
-/** What a workspace has found out. It is kept in a file, so that it outlasts a crash. */
+/** A value that is stored in a JSON file, so that it survives a crash. */
 export class JsonFile<T> {
   readonly #path: string;
 

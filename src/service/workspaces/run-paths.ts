@@ -13,7 +13,7 @@ import { RunFolder } from "../store/run-folder.ts";
 
 export const scratchOf = (paths: StatePaths, id: string): string => join(scratchRootOf(paths.state), id);
 
-/** A rewrite has no tools, and may change its one file. */
+/** A rewrite's scope is the one file that it rewrites. */
 const scopeOf = ({ rewrite, scope }: Plan): ScopeEntry[] | undefined =>
   rewrite === undefined ? scope : [{ base: rewrite }];
 
@@ -23,7 +23,7 @@ export function kindOf({ plan, worktree }: RunRecord): WorkspaceKind {
   return isNarrow(scopeOf(plan)) ? "scoped" : "in-place";
 }
 
-/** A home folder that is a repository of dotfiles is not the project of every folder in it. */
+/** The top of the project that holds `cwd`. A dotfiles repository in the home folder does not count as one. */
 export function rootOf(cwd: string, env: Variables): string {
   const project = projectOf(cwd);
   return isWithin(project, homeOf(env)) ? cwd : project;
@@ -42,12 +42,12 @@ export function runPathsOf(paths: StatePaths, record: RunRecord, repository: Rep
     // In a worktree a relative path means the worktree's own folder.
     .filter((path) => isAbsolute(path) || !worktree || !isWithin(root, resolve(cwd, path)))
     .map((path) => resolve(cwd, path))
-    // An earlier worker could have left a link there that leads out of the project.
+    // Skip links that lead out of the project, because an earlier worker could have made them.
     .filter((path) => !isWithin(root, path) || isWithin(root, realPathOf(path)));
   const config = [
     ...[...new Set([cwd, root])].flatMap((folder) => PROJECT_CONFIG.map((name) => join(folder, name))),
     ...HOME_CONFIG.map((name) => join(homeOf(gitEnv), name)).filter((path) => isWithin(root, path)),
-    // Husky's hooks only call the scripts in the folder above them.
+    // Protect all of .husky, because the hooks in .husky/_ only call the scripts in the folder above.
     ...(repository ? [repository.hooks.replace(/(?<=\/\.husky)\/_\/?$/, "")] : []),
   ];
   return {

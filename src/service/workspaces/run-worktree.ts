@@ -23,7 +23,7 @@ import { processWorkingIn } from "../../workspace/in-use.ts";
 import type { WorkspaceContext } from "./context.ts";
 import type { Copying } from "./isolation.ts";
 
-/** A run, or a reservation that has none yet. */
+/** A run, or a reservation that has no run yet. */
 export interface WorktreeOwner {
   id: string;
   name?: string;
@@ -32,12 +32,12 @@ export interface WorktreeOwner {
   worktree: Worktree;
 }
 
-/** Of the files that a worker makes. A new key is more likely a test's than a secret. */
+/** Whether a new file stays off the branch. Only env files do, as a new key is usually a test fixture. */
 export const isSecret = (path: RawPath): boolean => isEnvFile(nameOf(path));
 
 const ANY_CHANGE: ChangeRules = { isInScope: () => true, isProtected: () => false, isCovered: () => false, isSecret };
 
-/** The life of a worktree and its branch. */
+/** Creates, saves and removes a worktree and its branch. */
 export class RunWorktree {
   readonly files: PrivateFiles;
   readonly git: WorktreeFiles;
@@ -61,7 +61,7 @@ export class RunWorktree {
     return this.#tree.exists === true && this.files.exists;
   }
 
-  /** Without a revision the base is what the caller sees. A checkout that is too large to copy is refused here. */
+  /** Sets the base to a revision, or else to the caller's current files. Throws if they are too large to copy. */
   async fixBase(revision: string | undefined, copying: Copying): Promise<void> {
     const { gitEnv } = this.#owner;
     const named = revision === undefined ? undefined : await commitNamed(this.#tree.repository, revision, gitEnv);
@@ -70,7 +70,7 @@ export class RunWorktree {
     await setBase(this.#tree, named ?? commit, gitEnv);
   }
 
-  /** Makes the files from the branch. They count as made once `seal` has been called. */
+  /** Creates the files from the branch. They count as existing only after `markCreated`. */
   async create(copying: Copying, start = this.#tree.saved ?? ""): Promise<void> {
     Object.assign(this.#tree, { exists: undefined, isSetUp: undefined, saved: start });
     await this.git.create(await this.#snapshot(copying, start), start, copying.form, copying.clone);
@@ -110,7 +110,7 @@ export class RunWorktree {
     return { ...work, strays: await this.git.keepStrayCommits() };
   }
 
-  /** Removes a worktree that has just been saved, and puts its outputs in `output`. Gives the reason if it has to stay. */
+  /** Removes a saved worktree and moves its outputs to `output`. Returns the reason if it has to stay. */
   async retire(work: Work, output: string | undefined): Promise<string | undefined> {
     const { path } = this.#tree;
     const stays = `The worktree ${path} stays, because`;
@@ -127,7 +127,7 @@ export class RunWorktree {
     }
     const isMoved = covers(output ? work.outputs : []);
     for (const name of work.outputs.length > 0 ? work.listing.keys() : []) if (isMoved(name)) work.listing.delete(name);
-    // Marked first, so that after a crash a half-removed tree is not taken for the worker's deletions.
+    // Record the removal first, so that after a crash the missing files do not count as the worker's deletions.
     this.#tree.exists = undefined;
     this.#persist();
     this.files.remove(work.listing);
@@ -148,14 +148,14 @@ export class RunWorktree {
     this.#context.trash.add(output);
   }
 
-  /** Whatever it holds. Links in it are removed, never followed. */
+  /** Removes the worktree without saving it. Links in it are never followed. */
   remove(): void {
     this.#tree.exists = undefined;
     this.files.remove();
     this.#context.trash.add(this.#context.folderOf(this.#owner.id));
   }
 
-  /** A run that changed nothing leaves no branch. */
+  /** Deletes the branch if the run changed nothing. */
   async dropUnusedBranch(): Promise<void> {
     const tree = this.#tree;
     if (!tree.base || tree.saved !== tree.base) return;

@@ -5,7 +5,7 @@ import { readPiJson } from "../../system/files.ts";
 import { givenVariablesOf, type RunRecord } from "../runs/record.ts";
 import type { Attempt } from "./workspace.ts";
 
-/** Runs a worktree's set-up command at its top, in a sandbox of its own and with the worker's shell. Gives its failure. */
+/** Runs a worktree's set-up command in its own sandbox, with the worker's shell. Returns an error if it fails. */
 export async function runSetUp(
   record: RunRecord,
   { env, signal }: Attempt,

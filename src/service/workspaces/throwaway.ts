@@ -8,51 +8,51 @@ import { updateWhiteouts } from "../../workspace/copies/whiteouts.ts";
 import { fitsIn, namesIn, statsOf } from "../../workspace/files.ts";
 import { rawOf, readable } from "../../workspace/git/git.ts";
 
-/** Each is a mount of its own, and a great many would make the sandbox slow to start. */
-const MOST_ENTRIES = 500;
-const EACH = { entries: 200, bytes: 2 ** 20 };
-const IN_ALL = { entries: 2000, bytes: 16 * 2 ** 20 };
+/** Limits the mounts for one folder's entries, because many mounts make the sandbox slow to start. */
+const MAX_MOUNTS = 500;
+const MAX_PER_COPY = { entries: 200, bytes: 2 ** 20 };
+const MAX_COPIED = { entries: 2000, bytes: 16 * 2 ** 20 };
 
-export interface OutOfSight {
-  /** What is never copied. Other mounts hide it. */
+export interface HiddenPaths {
+  /** Paths that are never copied. Other mounts hide them. */
   hidden: string[];
-  /** What is shown as if it did not exist, so that a tool can make its own. */
+  /** Paths that are shown as missing, so that a tool can create its own. */
   absent: string[];
-  /** The folder for the layers that do so. It must not lie in the folder that they cover. */
+  /** The folder for the layers that hide the `absent` paths. It must lie outside the folder that they cover. */
   masks: string;
 }
 
-/** Shows real folders so that they can be written, in layers that go with the run. */
+/** Makes real folders writable through layers that are deleted with the run. */
 export class Throwaways {
   readonly #folder: string;
   readonly #overlays: OverlaySupport | undefined;
-  readonly #outOfSight: OutOfSight;
+  readonly #hiddenPaths: HiddenPaths;
   readonly #mountPoints = listMountPoints();
 
-  constructor(folder: string, overlays: OverlaySupport | undefined, outOfSight: OutOfSight) {
-    this.#outOfSight = outOfSight;
+  constructor(folder: string, overlays: OverlaySupport | undefined, hiddenPaths: HiddenPaths) {
+    this.#hiddenPaths = hiddenPaths;
     this.#folder = folder;
     this.#overlays = overlays;
   }
 
-  /** Holds what was written in a folder. */
+  /** The layer in `folder` that holds the writes to `path`. */
   static layerOf(folder: string, path: string): string {
     return join(folder, hash("sha256", path).slice(0, 12));
   }
 
   /**
-   * Without an overlay for the whole folder, each entry gets its own, or is copied if it is small, or else is read-only.
-   * Those that `staysReal` names are read-only in any case.
+   * Mounts an overlay on a folder. If that is impossible, each entry gets its own overlay, is copied if it is small, or
+   * else is read-only. The entries that `staysReal` matches are always read-only.
    */
   async mountsFor(path: string, staysReal?: (name: string) => boolean): Promise<Mount[]> {
     const source = this.#layer(path);
     const readOnly = (name: string): Mount => ({ path: join(path, readable(name)), grant: "read" });
-    const absent = this.#outOfSight.absent.filter((one) => isWithin(path, one));
+    const absent = this.#hiddenPaths.absent.filter((one) => isWithin(path, one));
     const holdsAbsent = (name: string): boolean => absent.some((one) => isWithin(join(path, readable(name)), one));
-    const canMask = absent.length === 0 || !isWithin(path, this.#outOfSight.masks);
+    const canMask = absent.length === 0 || !isWithin(path, this.#hiddenPaths.masks);
     if (canMask && (await this.#overlays?.allows(path, this.#mountPoints))) {
       const real = staysReal ? namesIn(path, "").filter((name) => staysReal(name) && !holdsAbsent(name)) : [];
-      const folders = real.filter((name) => statsOf(path, name)?.isDirectory()).slice(0, MOST_ENTRIES);
+      const folders = real.filter((name) => statsOf(path, name)?.isDirectory()).slice(0, MAX_MOUNTS);
       return [
         { path, grant: "write", source, lower: [...(await this.#maskOf(path, absent)), path] },
         ...folders.map(readOnly),
@@ -64,14 +64,14 @@ export class Throwaways {
       return stats && !stats.isSocket() && !absent.includes(join(path, readable(name))) ? [{ name, stats }] : [];
     });
     const mounts: Mount[] = [];
-    const left = { ...IN_ALL };
+    const left = { ...MAX_COPIED };
     entries.sort(
       (a, b) => Number(b.stats.isDirectory()) - Number(a.stats.isDirectory()) || b.stats.mtimeMs - a.stats.mtimeMs,
     );
     for (const { name, stats } of entries) {
       const inner = join(path, readable(name));
-      const hasRoom = mounts.length < MOST_ENTRIES;
-      if (stats.isSymbolicLink()) attempt(() => symlinkSync(readlinkSync(inner), join(source, readable(name))));
+      const hasRoom = mounts.length < MAX_MOUNTS;
+      if (stats.isSymbolicLink()) succeeds(() => symlinkSync(readlinkSync(inner), join(source, readable(name))));
       else if (holdsAbsent(name)) mounts.push(...(await this.mountsFor(inner)));
       else if (staysReal?.(name) || stats.uid !== process.getuid?.()) mounts.push(...(hasRoom ? [readOnly(name)] : []));
       else if (
@@ -80,13 +80,15 @@ export class Throwaways {
         (await this.#overlays?.allows(inner, this.#mountPoints).catch(() => false))
       )
         mounts.push({ path: inner, grant: "write", source: this.#layer(inner), lower: [inner] });
-      else if (!copyIfSmall(inner, join(source, readable(name)), left, this.#outOfSight.hidden) && hasRoom)
-        mounts.push(readOnly(name));
+      else {
+        const isCopied = copyIfSmall(inner, join(source, readable(name)), left, this.#hiddenPaths.hidden);
+        if (!isCopied && hasRoom) mounts.push(readOnly(name));
+      }
     }
     return [{ path, grant: "write", source }, ...mounts.sort((a, b) => (a.path < b.path ? -1 : 1))];
   }
 
-  /** Undefined where the folder cannot have one. */
+  /** Returns undefined if no overlay can be mounted on the folder. */
   async overlayFor(path: string): Promise<Mount | undefined> {
     if (!(await this.#overlays?.allows(path, this.#mountPoints))) return undefined;
     return { path, grant: "write", source: this.#layer(path), lower: [path] };
@@ -99,7 +101,7 @@ export class Throwaways {
 
   async #maskOf(root: string, absent: string[]): Promise<string[]> {
     if (absent.length === 0) return [];
-    const folder = Throwaways.layerOf(this.#outOfSight.masks, root);
+    const folder = Throwaways.layerOf(this.#hiddenPaths.masks, root);
     mkdirSync(folder, { recursive: true, mode: 0o700 });
     return [
       (await updateWhiteouts(
@@ -113,18 +115,18 @@ export class Throwaways {
 
   #layer(path: string): string {
     const layer = Throwaways.layerOf(this.#folder, path);
-    // The top of an overlay has its upper folder's permissions.
-    if (mkdirSync(layer, { recursive: true })) attempt(() => chmodSync(layer, statSync(path).mode | 0o700));
+    // Copy the folder's permissions, because an overlay takes those of its upper folder.
+    if (mkdirSync(layer, { recursive: true })) succeeds(() => chmodSync(layer, statSync(path).mode | 0o700));
     return layer;
   }
 }
 
-/** A file that is there already is replaced only by a newer one. */
-function copyIfSmall(from: string, to: string, left: typeof IN_ALL, hidden: string[]): boolean {
-  const rest = { ...EACH };
+/** Copies a tree if it fits the budget `left`. An existing copy is replaced only by a newer file. */
+function copyIfSmall(from: string, to: string, left: typeof MAX_COPIED, hidden: string[]): boolean {
+  const rest = { ...MAX_PER_COPY };
   if (left.entries <= 0 || left.bytes <= 0 || !fitsIn(rest, from, "")) return false;
-  left.entries -= EACH.entries - rest.entries;
-  left.bytes -= EACH.bytes - rest.bytes;
+  left.entries -= MAX_PER_COPY.entries - rest.entries;
+  left.bytes -= MAX_PER_COPY.bytes - rest.bytes;
   const isWanted = (source: string, target: string): boolean => {
     const [stats, copy] = [source, target].map((path) => lstatSync(path, { throwIfNoEntry: false }));
     if (!stats || hidden.includes(source)) return false;
@@ -133,13 +135,13 @@ function copyIfSmall(from: string, to: string, left: typeof IN_ALL, hidden: stri
       (stats.isFile() || stats.isSymbolicLink()) && (!copy || (stats.isFile() && stats.mtimeMs > copy.mtimeMs + 1))
     );
   };
-  return attempt(() =>
+  return succeeds(() =>
     cpSync(from, to, { recursive: true, preserveTimestamps: true, verbatimSymlinks: true, filter: isWanted }),
   );
 }
 
-/** Anything in a shared folder can be gone, or closed, by the time that it is read. */
-function attempt(work: () => void): boolean {
+/** Returns whether `work` succeeded. An entry in a shared folder can vanish or become unreadable at any time. */
+function succeeds(work: () => void): boolean {
   try {
     work();
     return true;

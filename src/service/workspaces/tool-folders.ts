@@ -12,7 +12,7 @@ import { Throwaways } from "./throwaway.ts";
 
 const CACHE_TOPS = [...new Set(PACKAGE_CACHES.map((path) => path.split("/")[0] ?? ""))];
 const PATHS_FRESH_MS = 1000;
-const MOST_NAMES = 200;
+const MAX_NAMES = 200;
 
 /** The folders outside the project in which tools expect to write: /tmp, their own in the home folder, and caches. */
 export class ToolFolders {
@@ -25,7 +25,7 @@ export class ToolFolders {
     this.#env = env;
   }
 
-  /** Only a writer in place writes the real caches. */
+  /** Covers these folders with throwaway layers. Only a writer in place writes the real caches. */
   async mounts(throwaways: Throwaways): Promise<Mount[]> {
     const { root, live, kind } = this.#paths;
     const home = this.#real(homeOf(this.#env));
@@ -45,7 +45,7 @@ export class ToolFolders {
     const lasting =
       kind === "in-place" ? this.caches().filter((path) => existsSync(path) && !isWithin(root, path)) : [];
     const all = [...mounts, ...lasting.map((path): Mount => ({ path, grant: "write" }))];
-    // Of two for one path the later counts, and a folder that the user has opened stays open.
+    // Keep the last mount for each path, and none inside a folder that the user has opened.
     const unique = [...new Map(all.map((mount) => [mount.path, mount])).values()];
     const isShown = ({ path }: Mount): boolean =>
       !isTaken(path) && !lasting.some((top) => top !== path && isWithin(top, path));
@@ -63,7 +63,7 @@ export class ToolFolders {
     return [...inHome, ...named, ...this.#pnpmStore()].map(this.#real);
   }
 
-  /** `hasLayers`: the caches can be written. */
+  /** The variables that point tools at their caches. Without `hasLayers`, they get empty caches in the temp folder. */
   variables(hasLayers: boolean): Variables {
     const temp = join(this.#paths.scratch, "tmp");
     const empty = hasLayers || this.#paths.kind === "in-place" ? [] : CACHE_VARIABLES;
@@ -77,7 +77,7 @@ export class ToolFolders {
     };
   }
 
-  /** A cache that did not exist could not be mounted, so it is taken out of the home folder's layer at the end. */
+  /** Moves the caches that the run created from its layer to the home folder, as they could not be mounted before. */
   keepNewCaches(layers: string): void {
     const home = this.#real(homeOf(this.#env));
     for (const path of PACKAGE_CACHES.filter((one) => !existsSync(join(home, one)))) {
@@ -93,18 +93,18 @@ export class ToolFolders {
     }
   }
 
-  /** Moves the files of the layers that a text names into `target`, and gives those names. */
+  /** Moves the files that `text` mentions from the layers to `target`, and returns their names. */
   keepNamedFiles(layers: string, text: string, target: string): string[] {
     const home = this.#real(homeOf(this.#env));
-    const names = new Set(text.match(/(?<![\w.])~?\/[\w./@+-]*\w/g)?.slice(0, MOST_NAMES));
-    return [...names].filter((name) => {
+    const names = new Set(text.match(/(?<![\w.])~?\/[\w./@+-]*\w/g)?.slice(0, MAX_NAMES));
+    return [...names].flatMap((name) => {
       const path = resolve(name.replace(/^~/, home));
       const top = [home, this.#real("/tmp")].find((folder) => path !== folder && isWithin(folder, path));
       const [layer, inner] = top ? [Throwaways.layerOf(layers, top), relative(top, path)] : [];
-      if (!layer || !inner || !statsInside(layer, inner)?.isFile() || existsSync(path)) return false;
+      if (!layer || !inner || !statsInside(layer, inner)?.isFile() || existsSync(path)) return [];
       mkdirSync(dirname(join(target, path)), { recursive: true });
       moveTree(join(layer, inner), join(target, path));
-      return true;
+      return name;
     });
   }
 
@@ -114,7 +114,7 @@ export class ToolFolders {
     return [...inHome, ...named, ...this.#pnpmStore()].filter((path) => path.startsWith("/"));
   }
 
-  /** The store that the project's packages came from. A worker can edit the file that says so, so its name must fit. */
+  /** The project's pnpm store. A worker can edit the file that names it, so only a store's usual names are accepted. */
   #pnpmStore(): string[] {
     const file = join(this.#paths.root, "node_modules/.modules.yaml");
     const text = existsSync(file) ? readFileSync(file, "utf8") : "";

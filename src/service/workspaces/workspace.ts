@@ -83,8 +83,8 @@ export abstract class Workspace {
 
   async beforeCommand(): Promise<void> {}
 
-  /** Called once the run has no command or job left. Returns a notice for the worker. */
-  async afterCommand(): Promise<string | undefined> {
+  /** Called when none of the run's commands is running any more. Returns a notice for the worker. */
+  async afterCommand(_hasJobs?: boolean): Promise<string | undefined> {
     return undefined;
   }
 

@@ -33,7 +33,7 @@ function classOf(record: RunRecord): (typeof KINDS)[WorkspaceKind] {
   return kind === "in-place" && rootOf(plan.cwd, gitEnv) !== plan.cwd ? SubfolderWorkspace : KINDS[kind];
 }
 
-/** Gives each run its workspace, one user at a time. */
+/** Creates each run's workspace, and lets one caller use it at a time. */
 export class Workspaces extends WorkspaceContext {
   readonly #live = new WeakMap<RunRecord, Workspace>();
 
@@ -49,14 +49,14 @@ export class Workspaces extends WorkspaceContext {
     return this.use(record, (workspace) => work(workspace as WorktreeWorkspace));
   }
 
-  /** Most readers never reach for their workspace, and end without waiting for it. */
+  /** Whether the run has used its workspace. Most readers have not, and can end without waiting for it. */
   needsFinishing(record: RunRecord): boolean {
     const { checkpoint, worktree, changeSet, plan } = record;
     const hasWork = checkpoint ?? worktree?.base ?? plan.rewrite ?? (changeSet?.state === "unapplied" || undefined);
     return hasWork !== undefined || existsSync(this.folderOf(record.id));
   }
 
-  /** Never rejects: what goes wrong becomes a warning, and nothing is removed. */
+  /** Saves a run's changes and frees its files. On an error it adds a warning and removes nothing. */
   async finish(record: RunRecord, verdict: Verdict): Promise<Verdict> {
     const { id, worktree } = record;
     try {
@@ -84,7 +84,7 @@ export class Workspaces extends WorkspaceContext {
     }
   }
 
-  /** What a run that has ended leaves behind and nobody needs. */
+  /** Removes the temp folder and the empty .pi folder of a run that has ended. */
   tidy(record: RunRecord): void {
     this.#live.delete(record);
     const scratch = scratchOf(this.paths, record.id);
@@ -93,7 +93,7 @@ export class Workspaces extends WorkspaceContext {
     try {
       rmdirSync(join(record.plan.cwd, ".pi"));
     } catch {
-      // It holds the project's own config.
+      // The folder is missing, or holds the project's own config.
     }
   }
 

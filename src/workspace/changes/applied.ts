@@ -1,50 +1,97 @@
 import { yieldIfDue } from "../files.ts";
-import type { Git } from "../git/git.ts";
+import { type Git, type RawPath, readable } from "../git/git.ts";
 import { type ChangedFile, type ChangeSet, isPending } from "./change-set.ts";
+import { formsOf } from "./conversions.ts";
 import { holdsChange, textOf } from "./merge.ts";
 import { idOf, isSameVersion, type Version, type VersionStore, versionAt } from "./versions.ts";
 
 const LOG_BLOB_IDS = ["log", "--raw", "--no-abbrev", "--no-renames", "--no-show-signature", "--format="];
+const MAX_COMMITS_READ = 10;
+const UNCLEAR = Symbol("unclear");
 
-/**
- * Updates a change set from the checkout's files, because the user may have merged or reverted it by hand. Git's log
- * after `since` shows versions that were committed and then changed again.
- */
-export async function readApplied(
-  set: ChangeSet,
-  store: VersionStore,
-  git: () => Git,
-  since: number,
-): Promise<ChangeSet> {
-  let history: Promise<string | undefined> | undefined;
-  const wasCommitted = async (version: Version): Promise<boolean> => {
-    history ??= git().maybe([...LOG_BLOB_IDS, `--since=@${Math.floor(since / 1000) - 1}`]);
-    return version !== undefined && (await history)?.includes(`${idOf(version)} `) === true;
-  };
-  const files: ChangedFile[] = [];
-  for (const file of set.files) {
-    await yieldIfDue();
-    const landed = await versionInCheckout(set.root, file, store);
-    const isHistory = landed !== file.landed && !isPending(file) && (await wasCommitted(file.tip));
-    files.push(landed === file.landed || isHistory ? file : { ...file, landed });
+/** Reads from the checkout how much of a change set it holds, because the user may have merged or reverted it by hand. */
+export class AppliedReader {
+  readonly #set: ChangeSet;
+  readonly #store: VersionStore;
+  readonly #git: () => Git;
+  readonly #filters: Git | undefined;
+  readonly #sinceOption: string;
+  #log: Promise<string | undefined> | undefined;
+
+  /** `filters` is a git whose filters may be run. `since` is the time at which the run was created. */
+  constructor(set: ChangeSet, store: VersionStore, git: () => Git, filters: Git | undefined, since: number) {
+    this.#set = set;
+    this.#store = store;
+    this.#git = git;
+    this.#filters = filters;
+    this.#sinceOption = `--since=@${Math.floor(since / 1000) - 1}`;
   }
-  if (files.every((file, index) => file === set.files[index])) return set;
-  const isGone = set.state !== "unapplied" && files.every(({ base, landed }) => base === landed);
-  return { ...set, files, state: isGone ? "undone" : files.some(isPending) ? "unapplied" : "applied" };
-}
 
-/** Which side of the change the checkout holds. If that is unclear, the recorded version is returned. */
-async function versionInCheckout(
-  root: string,
-  { path, base, tip, landed }: ChangedFile,
-  store: VersionStore,
-): Promise<Version> {
-  const found = await versionAt(root, path);
-  const candidates = [landed, tip, base];
-  const index = candidates.includes(found)
-    ? candidates.indexOf(found)
-    : candidates.findIndex((end) => isSameVersion(end, found));
-  if (index >= 0) return candidates[index];
-  const hasChange = holdsChange({ from: base, to: tip, store }, textOf(root, path, found));
-  return hasChange === undefined ? landed : hasChange ? tip : base;
+  /** `unconfirmed` are the files that are recorded as applied, but show the change neither now nor in a commit. */
+  async read(): Promise<{ changeSet: ChangeSet; unconfirmed: RawPath[] }> {
+    const set = this.#set;
+    const files: ChangedFile[] = [];
+    const unconfirmed: RawPath[] = [];
+    for (const file of set.files) {
+      await yieldIfDue();
+      const landed = await this.#sideInCheckout(file);
+      const isAsRecorded = landed === file.landed || (!isPending(file) && (await this.#wasCommitted(file)));
+      if (!isAsRecorded && landed === UNCLEAR && file.tip && file.landed !== file.base) unconfirmed.push(file.path);
+      files.push(isAsRecorded || landed === UNCLEAR ? file : { ...file, landed });
+    }
+    if (files.every((file, index) => file === set.files[index])) return { changeSet: set, unconfirmed };
+    const isGone = set.state !== "unapplied" && files.every(({ base, landed }) => base === landed);
+    const state = isGone ? "undone" : files.some(isPending) ? "unapplied" : "applied";
+    return { changeSet: { ...set, files, state }, unconfirmed };
+  }
+
+  async #sideInCheckout(file: ChangedFile): Promise<Version | typeof UNCLEAR> {
+    const { path, base, tip, landed } = file;
+    const { root } = this.#set;
+    const found = await versionAt(root, path);
+    const sides = [landed, tip, base];
+    const index = sides.includes(found) ? sides.indexOf(found) : sides.findIndex((side) => isSameVersion(side, found));
+    if (index >= 0) return sides[index];
+    if (!found) return base;
+    const hasChange = await this.#holdsChange(file, textOf(root, path, found));
+    if (hasChange !== undefined) return hasChange ? tip : base;
+    return landed !== base && (await this.#isFromBeforeRun(path)) ? base : UNCLEAR;
+  }
+
+  /** Whether a file is as in a commit from before the run, which means that git has thrown the change away. */
+  async #isFromBeforeRun(path: RawPath): Promise<boolean> {
+    const id = await this.#filters?.maybe(["hash-object", "--", readable(path)]);
+    const committed = id && (await this.#git().maybe(["rev-parse", `HEAD:./${readable(path)}`]));
+    return id !== undefined && id === committed && !(await this.#isInLog(id));
+  }
+
+  /** A change that was committed counts as applied, even if the file has changed again. */
+  async #wasCommitted(file: ChangedFile): Promise<boolean> {
+    if (!file.tip) return false;
+    if (await this.#isInLog(idOf(file.tip))) return true;
+    const name = readable(file.path);
+    if (!(await this.#log)?.includes(name)) return false;
+    const git = this.#git();
+    const commits = await git.maybe(["rev-list", "--reverse", this.#sinceOption, "HEAD", "--", name]);
+    for (const commit of commits?.match(/\w+/g)?.slice(0, MAX_COMMITS_READ) ?? []) {
+      const bytes = await git
+        .bytes(["cat-file", this.#filters ? "--filters" : "blob", `${commit}:./${name}`])
+        .catch(() => undefined);
+      if (await this.#holdsChange(file, bytes?.toString("latin1"))) return true;
+    }
+    return false;
+  }
+
+  async #holdsChange({ path, base, tip }: ChangedFile, text: string | undefined): Promise<boolean | undefined> {
+    for await (const texts of formsOf({ path, from: base, to: tip, store: this.#store }, text, this.#filters)) {
+      const hasChange = holdsChange(texts, text);
+      if (hasChange !== undefined) return hasChange;
+    }
+    return undefined;
+  }
+
+  async #isInLog(id: string): Promise<boolean> {
+    this.#log ??= this.#git().maybe([...LOG_BLOB_IDS, this.#sinceOption]);
+    return new RegExp(`${id} [AMT]\\t`).test((await this.#log) ?? "");
+  }
 }

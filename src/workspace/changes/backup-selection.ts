@@ -5,7 +5,7 @@ import { childOf, covers, fitsIn, gitFolderOf, parentOf, parentsOf, statsOf, yie
 import { GeneratedFiles } from "../generated.ts";
 import { onDisk, type RawPath } from "../git/git.ts";
 import { ignoredUnder, type Project } from "../git/ignore.ts";
-import type { Scan } from "./backup.ts";
+import { isTooNew, isUnchanged, type Scan } from "./backup.ts";
 
 /** How much of each kind of file is saved, the smallest first. */
 const BUDGETS = { source: 2 * 2 ** 30, ignored: 256 * 2 ** 20, git: 256 * 2 ** 20 };
@@ -51,6 +51,9 @@ export interface BackupArea {
 export const isInGit = ({ gitDirs }: BackupArea, path: RawPath): boolean =>
   gitFolderOf(path) !== undefined || gitDirs.some((gitDir) => `${path}/`.startsWith(`${gitDir}/`));
 
+/** The paths in each folder. They are kept between scans, so that only the folders that changed are read again. */
+export type Listings = Map<RawPath, { stats: Stats; paths: RawPath[] }>;
+
 /** One scan of an area. It decides which of the entries that are new to the backup are saved. */
 export class BackupSelection {
   /** The run's own files that have become too large to save. */
@@ -59,6 +62,7 @@ export class BackupSelection {
   readonly #root: string;
   readonly #leftOut: LeftOut;
   readonly #isKnown: (path: RawPath) => boolean;
+  readonly #listings: Listings;
   readonly #generated: GeneratedFiles;
   readonly #excluded: Set<RawPath>;
   readonly #entries: Scan["entries"] = new Map();
@@ -68,8 +72,9 @@ export class BackupSelection {
   readonly #repositories = new Map<RawPath, RawPath>([["", ""]]);
   readonly #ignored = new Map<RawPath, (path: RawPath) => boolean>();
 
-  /** The scan adds its findings to `leftOut`. */
-  constructor(area: BackupArea, leftOut: LeftOut, isKnown: (path: RawPath) => boolean) {
+  /** The scan adds its findings to `leftOut` and `listings`. */
+  constructor(area: BackupArea, leftOut: LeftOut, isKnown: (path: RawPath) => boolean, listings: Listings) {
+    this.#listings = listings;
     this.#area = area;
     this.#root = area.project.root;
     this.#leftOut = leftOut;
@@ -81,7 +86,7 @@ export class BackupSelection {
   /** With `isOwn`, the changes since the last scan were made by the run, not by the user. */
   async scan(isOwn: boolean): Promise<Scan> {
     const { room, unsaved, locked } = this.#leftOut;
-    for (const top of this.#area.tops) await this.#visit(top, undefined);
+    await this.#visit(this.#area.tops, undefined);
     for (const { path, size, kind } of this.#newFiles.sort((a, b) => a.size - b.size)) {
       if (size <= Math.min(room[kind], LARGEST_SAVED_BYTES) && this.#canRead(path)) room[kind] -= size;
       else if (this.#entries.has(path)) {
@@ -102,22 +107,24 @@ export class BackupSelection {
     return { entries: this.#entries, isUnseen: covers([...this.#unreadable, ...(isOwn ? unsaved : [])]) };
   }
 
-  /** `outer` is the kind of the parent folder, if that folder is new to the backup. */
-  async #visit(path: RawPath, outer: Kind | undefined): Promise<void> {
-    const stats = this.#excluded.has(path) ? undefined : statsOf(this.#root, path);
-    if (!stats || !(stats.isFile() || stats.isDirectory() || stats.isSymbolicLink())) return;
-    if (this.#area.skips(path, stats.isDirectory())) return;
-    const kind = this.#isKnown(path) ? undefined : await this.#classify(path, stats, outer);
-    if (kind === false) return;
-    if (!kind && stats.size > LARGEST_SAVED_BYTES) this.#overLimit.push(path);
-    this.#entries.set(path, stats);
-    if (!stats.isDirectory()) return;
-    if (this.#entries.size > MAX_ENTRIES)
-      throw new DeputyError(
-        `${this.#root} holds more than ${MAX_ENTRIES} files, which is too many to keep an undo for. Narrow the run with --cwd or --files.`,
-      );
+  /** `outer` is the kind of the paths' folder, if that folder is new to the backup. */
+  async #visit(paths: RawPath[], outer: Kind | undefined): Promise<void> {
     await yieldIfDue();
-    for (const name of this.#namesIn(path)) await this.#visit(childOf(path, name), kind);
+    for (const path of paths) {
+      const stats = this.#excluded.has(path) ? undefined : statsOf(this.#root, path);
+      if (!stats || !(stats.isFile() || stats.isDirectory() || stats.isSymbolicLink())) continue;
+      if (this.#area.skips(path, stats.isDirectory())) continue;
+      const kind = this.#isKnown(path) ? undefined : await this.#classify(path, stats, outer);
+      if (kind === false) continue;
+      if (!kind && stats.size > LARGEST_SAVED_BYTES) this.#overLimit.push(path);
+      this.#entries.set(path, stats);
+      if (!stats.isDirectory()) continue;
+      if (this.#entries.size > MAX_ENTRIES)
+        throw new DeputyError(
+          `${this.#root} holds more than ${MAX_ENTRIES} files, which is too many to keep an undo for. Narrow the run with --cwd or --files.`,
+        );
+      await this.#visit(this.#pathsIn(path, stats), kind);
+    }
   }
 
   /** Returns the kind of a new entry, or false if it is left out of the backup. */
@@ -166,9 +173,14 @@ export class BackupSelection {
     return top;
   }
 
-  #namesIn(folder: RawPath): string[] {
+  #pathsIn(folder: RawPath, stats: Stats): RawPath[] {
+    const known = this.#listings.get(folder);
+    if (known && isUnchanged(known.stats, stats)) return known.paths;
     try {
-      return readdirSync(onDisk(this.#root, folder), "latin1");
+      const isSettled = !isTooNew(stats, Date.now());
+      const paths = readdirSync(onDisk(this.#root, folder), "latin1").map((name) => childOf(folder, name));
+      if (isSettled) this.#listings.set(folder, { stats, paths });
+      return paths;
     } catch {
       this.#unreadable.push(folder);
       return [];

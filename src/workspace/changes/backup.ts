@@ -8,7 +8,10 @@ import { type Difference, idOf, modeOf, readSmall, type Version, VersionStore } 
 
 const UNREADABLE_CODES = ["EACCES", "EPERM", "EISDIR", "EINVAL"];
 /** A file changed twice in one tick of the filesystem's clock keeps its stamp. Old filesystems tick in seconds. */
-const isTooNew = ({ ctimeMs }: Stats, now: number): boolean => now - ctimeMs < (ctimeMs % 1000 === 0 ? 2500 : 25);
+export const isTooNew = ({ ctimeMs }: Stats, now: number): boolean =>
+  now - ctimeMs < (ctimeMs % 1000 === 0 ? 2500 : 25);
+export const isUnchanged = (before: Stats, now: Stats): boolean =>
+  before.ctimeMs === now.ctimeMs && before.ino === now.ino && before.size === now.size;
 
 /** A folder's version is its mode, with no id. */
 export const isFolderVersion = (version: Version): boolean => version?.startsWith("04") === true;
@@ -31,7 +34,7 @@ export class Backup {
   readonly #root: string;
   readonly #database: DatabaseSync;
   readonly #large: VersionStore;
-  #rows = new Map<RawPath, { stamp: Stamp; version: string }>();
+  #rows = new Map<RawPath, { stamp: Stamp; version: string; stats?: Stats }>();
 
   /** Paths are relative to `root`. A corrupt backup, as after a power cut, is deleted and started again. */
   static open(folder: string, root: string): Backup {
@@ -101,7 +104,12 @@ export class Backup {
     const changes: Difference[] = [];
     for (const [path, stats] of entries) {
       const row = this.#rows.get(path);
-      if (row?.stamp === stampFrom(stats)) continue;
+      // Comparing numbers is much quicker than building a stamp.
+      if (row?.stats && isUnchanged(row.stats, stats) && stats.isFile()) continue;
+      if (row?.stamp === stampFrom(stats)) {
+        row.stats = stats;
+        continue;
+      }
       await yieldIfDue();
       const stamp = stats.isDirectory() || !isTooNew(stats, Date.now()) ? stampFrom(stats) : "";
       const { version, bytes } = stats.isDirectory()
@@ -113,10 +121,10 @@ export class Backup {
       this.#rows.set(path, { stamp, version });
       if (version !== row?.version) changes.push({ path, from: row?.version, to: version });
     }
-    for (const [path, { version }] of this.#rows) {
+    for (const path of this.#rows.keys()) {
       if (entries.has(path) || isUnseen(path)) continue;
+      changes.push({ path, from: this.#rows.get(path)?.version, to: undefined });
       this.#forget(path);
-      changes.push({ path, from: version, to: undefined });
     }
     return changes;
   }

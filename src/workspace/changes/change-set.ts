@@ -97,6 +97,16 @@ export function withChanges(
   return { ...set, root, files: kept, state: kept.some(isPending) || kept.length === 0 ? "unapplied" : "applied" };
 }
 
+/** Keeps the old versions of files whose changes an undo leaves alone, because they may be the user's. */
+export function withFormerBases(set: ChangeSet, folder: string, changes: Difference[]): ChangeSet {
+  const listed = new Set(set.files.map(({ path }) => path));
+  const more = changes.flatMap(({ path: inFolder, from }): ChangedFile[] => {
+    const path = relative(rawOf(set.root), join(rawOf(folder), inFolder));
+    return from && !listed.has(path) ? [{ path, base: from, tip: from, landed: from, formerBases: [from] }] : [];
+  });
+  return more.length > 0 ? { ...set, files: [...set.files, ...more], state: "applied" } : set;
+}
+
 /** For a file that someone else has edited: the new base is `found` with the run's earlier change reverted. */
 function rebaseOnOutsideEdit(
   earlier: ChangedFile | undefined,

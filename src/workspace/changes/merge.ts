@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { diffArrays } from "diff";
 import { statsOf } from "../files.ts";
-import { type Git, type GitError, onDisk } from "../git/git.ts";
+import { type Git, type GitError, onDisk, type RawPath } from "../git/git.ts";
 import { isLink, modeOf, type Version, type VersionStore } from "./versions.ts";
 
 const MAX_TEXT_BYTES = 16 * 2 ** 20;
@@ -20,7 +20,10 @@ interface Merged {
 }
 
 /** Applies a delta on top of the stored version `found`. Undefined unless all three versions are text. */
-export type Merge = (delta: Delta, found: Version) => Promise<Merged | undefined> | Merged | undefined;
+export type Merge = (
+  delta: Delta & { path: RawPath },
+  found: Version,
+) => Promise<Merged | undefined> | Merged | undefined;
 
 /** Merges as git does: changes to neighbouring lines conflict, and conflicts are marked in the text. */
 export async function mergeWithGit({ from, to, store }: Delta, found: Version, git: Git): Promise<Merged | undefined> {
@@ -46,8 +49,8 @@ export function mergeByLine({ from, to, store }: Delta, found: Version): Merged 
 }
 
 /** True if a text holds all of a change, false if it holds none, and undefined if that is unclear. */
-export function holdsChange({ from, to, store }: Delta, text: string | undefined): boolean | undefined {
-  const [before, after] = [from, to].map((version) => storedText(store, version));
+export function holdsChange([before, after]: (string | undefined)[], text: string | undefined): boolean | undefined {
+  if (text !== undefined && text === after && before !== after) return true;
   const [applied, reverted] = [mergeTexts(before, text, after), mergeTexts(after, text, before)];
   if (!applied || !reverted || before === after) return undefined;
   if (applied.isClean && applied.text === text) return true;

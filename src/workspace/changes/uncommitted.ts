@@ -1,24 +1,30 @@
 import { isAncestor, UNCOMMITTED_WORK } from "../git/branch.ts";
-import type { Git } from "../git/git.ts";
+import type { Git, RawPath } from "../git/git.ts";
 import { differences, storeDifferences, touchesSubmodule } from "../git/trees.ts";
 import { type ChangeSet, rebased } from "./change-set.ts";
 import { holdsChange, storedText } from "./merge.ts";
-import { isSameVersion, type VersionStore } from "./versions.ts";
+import { isSameVersion, type Version, type VersionStore } from "./versions.ts";
+
+/** Whether a file lost its uncommitted work as a side effect of the worker's commands. `tip` is its version now. */
+export type IsSideEffect = (path: RawPath, tip: Version, committed: Version) => boolean;
 
 /**
- * A worktree starts with the user's uncommitted work as a commit. If the worker resets or checks out past that commit,
- * applying its changes must not delete that work. So those files are compared with the user's last real commit.
+ * A worktree starts with the user's uncommitted work as a commit. If the worker resets past that commit or restores
+ * files from another one, applying its changes must not delete that work. So those files are compared with the user's
+ * last real commit.
  */
 export async function preserveUncommittedWork(
   set: ChangeSet,
   git: Git,
   { base, head }: { base: string; head: string },
   store: VersionStore,
+  isSideEffect: IsSideEffect,
 ): Promise<ChangeSet> {
   // Look at two commits, because a set-up command's output may be committed on top of the uncommitted work.
   const log = await git.text(["log", "-2", "--first-parent", "--no-show-signature", "--format=%H %P %s", base]);
   const [, work, parent] = new RegExp(`^(\\w+) (\\w+) ${UNCOMMITTED_WORK}$`, "m").exec(log) ?? [];
-  if (!work || !parent || (await isAncestor(git, work, head))) return set;
+  if (!work || !parent) return set;
+  const wasReset = !(await isAncestor(git, work, head));
 
   const files = new Map(set.files.map((file) => [file.path, file]));
   const own = (await differences(git, parent, work)).filter(
@@ -28,9 +34,12 @@ export async function preserveUncommittedWork(
   for (const { path, from: committed, to: uncommitted } of await storeDifferences(git, own, store)) {
     const { base: before, landed, tip } = files.get(path) ?? {};
     const isStillThere = committed
-      ? holdsChange({ from: committed, to: uncommitted, store }, storedText(store, tip))
+      ? holdsChange(
+          [committed, uncommitted].map((version) => storedText(store, version)),
+          storedText(store, tip),
+        )
       : tip !== undefined;
-    if (before === landed && !isStillThere)
+    if (before === landed && !isStillThere && (wasReset || isSideEffect(path, tip, committed)))
       spared = rebased(spared, path, isSameVersion(tip, committed) ? tip : committed, tip);
   }
   return spared;

@@ -2,7 +2,7 @@ import { existsSync, statSync } from "node:fs";
 import { relative } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import type { Variables } from "../../core/variables.ts";
-import type { Difference, VersionStore } from "../changes/versions.ts";
+import { type Difference, idOf, type VersionStore } from "../changes/versions.ts";
 import { readingGit } from "./branch.ts";
 import { type Git, type RawPath, type Repository, rawOf, readable } from "./git.ts";
 import { filesFromUserCommits, type History, knownCommits } from "./known-versions.ts";
@@ -53,7 +53,11 @@ export class BranchSwitch {
     const own = await filesFromUserCommits(this.#git, to, history, sideOf(all, "to"));
     const fromUser = all.filter(({ path }) => own.has(path));
     const changes = await storeDifferences(this.#git, fromUser, store);
-    return { changes, others: all.flatMap(({ path }) => (own.has(path) ? [] : path)) };
+    const others: RawPath[] = [];
+    // A file that matches the new commit was committed by the user or by a writer in another folder.
+    for (const { path, to: version } of all.filter((change) => !own.has(change.path)))
+      if (((await this.#git.maybe(["hash-object", "--", readable(path)])) ?? "") !== idOf(version)) others.push(path);
+    return { changes, others };
   }
 
   /** Whether a file is now as git would have it from the user's commits. */

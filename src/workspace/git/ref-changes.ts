@@ -41,16 +41,33 @@ export function movesBetween(before: Map<string, string>, after: Map<string, str
   return Object.fromEntries(names.map((name) => [name, { from: before.get(name), to: after.get(name) }]));
 }
 
-export function gitChangeBetween(before: Refs, after: Refs, staged: GitChange["staged"]): GitChange {
+/** The refs ("name value") and stashes that a run has created, given those that it had created by `before`. */
+export function createdBetween(before: Refs, after: Refs, created: string[]): string[] {
+  const isNew = (name: string): boolean => !before.values[name] || created.includes(`${name} ${before.values[name]}`);
+  return [
+    ...Object.entries(after.values).flatMap(([name, value]) => (isNew(name) ? `${name} ${value}` : [])),
+    ...after.stashes.filter((stash) => created.includes(stash) || !before.stashes.includes(stash)),
+  ];
+}
+
+/** Leaves out what happened to the refs and stashes in `created`, which the user never had. */
+export function gitChangeBetween(
+  before: Refs,
+  after: Refs,
+  staged: GitChange["staged"],
+  created: string[] = [],
+): GitChange {
   const moves = movesBetween(new Map(Object.entries(before.values)), new Map(Object.entries(after.values)));
   // Ignore new refs, fetches and moves of Deputy's own branches, none of which an undo should revert.
   const counts = ([name, { from, to }]: [string, Move]): boolean =>
-    from !== undefined && (to === undefined || !/^refs\/(remotes|heads\/deputy)\//.test(name));
+    from !== undefined &&
+    !created.includes(`${name} ${from}`) &&
+    (to === undefined || !/^refs\/(remotes|heads\/deputy)\//.test(name));
   const remaining = new Set(after.stashes.map(commitOfStash));
   return {
     refs: Object.fromEntries(Object.entries(moves).filter(counts)),
     staged,
-    droppedStashes: before.stashes.filter((stash) => !remaining.has(commitOfStash(stash))),
+    droppedStashes: before.stashes.filter((stash) => !remaining.has(commitOfStash(stash)) && !created.includes(stash)),
     head: { from: headCommitOf(before), to: headCommitOf(after) },
   };
 }
@@ -86,7 +103,7 @@ export async function moveRefs(
   git: Git,
   change: GitChange,
   target: "from" | "to",
-): Promise<{ moved: string[]; left: string[]; isHeadThere: boolean }> {
+): Promise<{ moved: string[]; left: string[]; isHeadThere: boolean; hasStaged: boolean }> {
   const source = target === "from" ? "to" : "from";
   const { values } = await readRefs(git);
   const due = Object.entries(change.refs).filter(([name, move]) => values[name] !== move[target]);
@@ -105,8 +122,8 @@ export async function moveRefs(
     else moved.push(name);
   }
   const isHeadThere = (await git.commitOf("HEAD")) === change.head[target];
-  if (isHeadThere) await moveStaged(git, change.staged, source, target);
-  return { moved, left, isHeadThere };
+  const stagedPaths = isHeadThere ? await moveStaged(git, change.staged, source, target) : 0;
+  return { moved, left, isHeadThere, hasStaged: stagedPaths > 0 };
 }
 
 async function moveStaged(
@@ -114,7 +131,7 @@ async function moveStaged(
   staged: GitChange["staged"],
   source: keyof Move,
   target: keyof Move,
-): Promise<void> {
+): Promise<number> {
   const entries = Object.keys(staged).length > 0 ? await readEntries(git) : new Map();
   const due = Object.entries(staged).filter(([path, move]) => entries.get(path) === move[source]);
   const nothing = (move: Move): string => "0".repeat((move.from ?? move.to ?? "").split(" ")[1]?.length ?? 0);
@@ -122,6 +139,7 @@ async function moveStaged(
     ["update-index", "-z", "--index-info"],
     [...due.map(([path, move]) => `0 ${nothing(move)}\t${path}`), ...due.flatMap(([, move]) => move[target] ?? [])],
   );
+  return due.length;
 }
 
 /** Restores the dropped stashes that are still missing, and returns their number. */

@@ -126,7 +126,7 @@ test("a dry run says what a clean then does, and changes nothing", async () => {
     ...["runs", "worktrees", "backups"].map((name) => contentsOf(join(stateOf(world), name))),
     readdirSync(join(stateOf(world), "runs")),
   ];
-  expect((await world.cli(["clean", "in-place", "--dry-run"])).stdout).toBe("in-place: Would remove its run.\n");
+  expect((await world.cli(["clean", "in-place", "--dry-run"])).stdout).toBe("in-place: Would remove the run.\n");
   const byName = Object.keys(reserved).flatMap((name) => [[name], [`${name}-run`]]);
   const outcomes = [];
   for (const args of [["--older-than", "0s"], ...byName, ["unapplied", "--discard"], ["ignored", "--discard"]]) {

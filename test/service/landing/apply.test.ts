@@ -46,6 +46,10 @@ test.each([
   "git checkout -qb other main",
   "git reset -q --hard main; git clean -qfdx",
   "git reset -q --soft main; git commit -qm squashed",
+  "git restore --source=main --staged --worktree .",
+  "git checkout -q main -- .; git commit -qam restored",
+  "git read-tree -u --reset main",
+  "git revert --no-edit HEAD",
 ])("the user's uncommitted work outlasts the apply of a worktree that ran: %s", async (command) => {
   const world = await repository(obeying, { "gone.txt": "x", "b.txt": "b" });
   world.sh("sed -i s/1/mine/ a.txt; echo mine > b.txt; echo mine > new.txt; echo A=1 > .env; rm gone.txt");
@@ -54,6 +58,16 @@ test.each([
   expect(paths(run)).toEqual(["a.txt"]);
   await world.deputy.apply(run);
   expect(contentsOf(world.project)).toEqual({ ...before, "a.txt": before["a.txt"].replace("9", "nine") });
+});
+
+test("a worker in a worktree can revert and delete uncommitted work on purpose", async () => {
+  const edit = { calls: [["edit", { path: "a.txt", edits: [{ oldText: "mine", newText: "1" }] }]] };
+  const commands =
+    "git checkout -qb fix; git checkout main -- b.txt; rm new.txt; rm -r drafts; git mv old.txt moved.txt; git commit -qam 'revert it'";
+  const world = await repository([bash(commands), edit, "done"], { "b.txt": "b" });
+  world.sh("sed -i s/1/mine/ a.txt; mkdir drafts; echo mine | tee b.txt new.txt old.txt drafts/x");
+  await world.deputy.apply(await world.apart("t"));
+  expect(contentsOf(world.project)).toEqual({ "a.txt": LINES, "b.txt": "mine\n", "moved.txt": "mine\n" });
 });
 
 test("a worker in a worktree cannot delete the repository, and its copy outlasts the user's gc", async () => {
@@ -116,6 +130,49 @@ test("work that was applied and thrown away is unapplied again, and is not clean
   world.sh("git add .; git commit -qm landed; git mv new.txt moved.txt; sed -i s/one/uno/ a.txt");
   expect(await world.deputy.apply(run)).toEqual({ changed: [], conflicts: [] });
   expect((await world.deputy.clean({ run: run.id }))[0].removed).toContain("run");
+});
+
+test.each([
+  ["autocrlf", "git config core.autocrlf true"],
+  ["a filter", "git config filter.f.clean 'tr -d \\#'; echo 'a.txt filter=f' > .gitattributes; sed -i 's/$/#/' a.txt"],
+])("work that git threw away under %s is kept by clean, and applied again", async (_, setUp) => {
+  const world = await repository();
+  world.sh(setUp);
+  const run = await world.apart("sed -i s/5/five/ a.txt");
+  await world.deputy.apply(run);
+  world.sh("git checkout -q -- a.txt");
+  const checkedOut = world.read("a.txt");
+  expect((await world.deputy.clean({ run: run.id }))[0].left).toContain("never applied");
+  expect(paths(await world.deputy.apply(run))).toEqual(["a.txt"]);
+  expect(world.read("a.txt")).toBe(checkedOut.replace("5", "five"));
+  world.sh("git commit -qam landed; sed -i s/five/cinq/ a.txt");
+  expect((await world.deputy.clean({ run: run.id }))[0].removed).toContain("run");
+});
+
+test.each([
+  ["notes.md", "git stash -uq"],
+  ["b.txt", "git stash -q"],
+])("work on uncommitted lines of %s is neither half applied nor cleaned after %s", async (name, command) => {
+  const world = await repository(obeying, { "b.txt": "old\n" });
+  world.sh(`GIT_COMMITTER_DATE=2020-01-01T00:00:00 git commit -q --amend --no-edit; echo mine > ${name}`);
+  const run = await world.apart(`echo work > ${name}; echo work >> a.txt`);
+  await world.deputy.apply(run);
+  world.sh(command);
+  expect(await world.deputy.apply(run)).toEqual({ changed: [], conflicts: [name] });
+  expect((await world.deputy.clean({ run: run.id }))[0].left).toContain("never applied");
+  world.sh("git stash pop -q");
+  expect((await world.deputy.clean({ run: run.id }))[0].removed).toContain("run");
+});
+
+test("clean keeps applied work that was overwritten before any commit", async () => {
+  const world = await repository();
+  const run = await world.apart("sed -i s/1/one/ a.txt");
+  await world.deputy.apply(run);
+  world.sh("sed -i s/one/uno/ a.txt");
+  expect(await world.deputy.clean({ run: run.id })).toMatchObject([
+    { removed: [], left: expect.stringContaining("a.txt") },
+  ]);
+  expect(world.sh(`git show ${run.branch}:a.txt`)).toContain("one");
 });
 
 test("a merge by hand counts as applied", async () => {

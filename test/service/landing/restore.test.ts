@@ -56,6 +56,22 @@ describe("files", () => {
     expect(existsSync(join(world.project, "out/empty"))).toBe(true);
   });
 
+  test("ignored files that look like compiler output are restored, and only new output goes unlisted", async () => {
+    const names = ["cron.d", "lib/gone.js", "lib/helper.js", "model.so", "out/site.css"];
+    const world = await repository(
+      doing(
+        bash("echo oops | tee cron.d lib/helper.js model.so out/site.css lib/new.js temp.so; rm lib/gone.js"),
+        bash("echo again | tee lib/new.js lib/gone.js model.so; rm temp.so"),
+      ),
+      { ".gitignore": "lib\nout\n*.so\n*.d\n", ...Object.fromEntries(names.map((name) => [name, "mine"])) },
+    );
+    const before = contentsOf(world.project);
+    const run = await world.deputy.run("t");
+    expect(listed(run)).toEqual(names.map((name) => `modified ${name}`));
+    await world.deputy.undo(run);
+    expect(contentsOf(world.project)).toEqual({ ...before, "lib/new.js": "again\n" });
+  });
+
   test("files and folders come back with their own modes, and an empty folder of the user's stays", async () => {
     const world = await repository(obeying, { "keys/id": "k", "shared.txt": "s", "open/x": "x" });
     sh(world, "chmod 600 keys/id; chmod 700 keys; chmod 664 shared.txt; mkdir empty");
@@ -84,6 +100,14 @@ describe("files", () => {
     expect(JSON.parse(run.text)[0]).toContain("too large to be saved");
     expect(statSync(join(world.project, "data/big")).size).toBe(20 * 2 ** 30);
     expect(listed(run)).toEqual(["added data/new", "modified data/small"]);
+  });
+
+  test("a file that is too large to save cannot be moved with its folders, and its neighbours still can", async () => {
+    const world = await repository(obeying, { "assets/raw/small": "s" });
+    sh(world, "truncate -s 110M assets/raw/big");
+    const run = await world.deputy.run("mv assets moved; mv assets/raw assets/moved; git mv assets/raw/small small");
+    expect([listed(run), run.warnings]).toEqual([["deleted assets/raw/small", "added small"], []]);
+    expect(globSync("**/big", { cwd: world.project })).toEqual(["assets/raw/big"]);
   });
 
   test("in a folder with too many files to save, new ones land and the old ones stay", async () => {
@@ -180,7 +204,8 @@ describe("the user's own edits", () => {
     await held.begun();
     writeFiles(world.project, { "notes.md": "note" });
     await held.release();
-    await world.deputy.undo(await world.deputy.wait(run));
+    await world.deputy.wait(run);
+    expect((await world.cli(["undo", run.id])).stderr).toContain(`deputy apply ${run.id}`);
     await world.deputy.apply(run);
     expect(world.read("notes.md")).toBe("note");
   });
@@ -200,6 +225,58 @@ describe("the user's own edits", () => {
     await held.begun();
     think.give("done");
     expect(listed(await world.deputy.wait(run))).toEqual(["deleted a.txt"]);
+  });
+
+  test.each([
+    ["ends", "done", []],
+    ["is cancelled", undefined, []],
+    ["runs a command", bash("echo x > own.txt"), ["added own.txt"]],
+    ["writes a file", { calls: [["write", { path: "own.txt", content: "x" }]] }, ["added own.txt"]],
+  ])("made beside a sleeping job are not the run's if it then %s", async (_, next, changed) => {
+    const think = heldReply();
+    const job = "sleep 100 >/dev/null 2>&1 & until grep -q '(sleep) S' /proc/$!/stat; do :; done";
+    const world = await repository([bash(job), think, "done"]);
+    const run = await world.deputy.start("t");
+    await think.asked;
+    sh(world, "echo 7 >> a.txt; echo note > notes.md; git add .; git commit -qm mine");
+    if (next) think.give(next);
+    else await world.deputy.cancel([run]);
+    expect(listed(await world.deputy.wait(run))).toEqual(changed);
+    await world.deputy.undo(run);
+    expect(sh(world, "git log --format=%s; git status -s")).toBe("mine\nstart\n");
+  });
+
+  test("to git are not the run's, even beside a job that keeps running", async () => {
+    const think = heldReply();
+    const world = await repository([bash("while sleep 0.01; do :; done >/dev/null 2>&1 &"), think]);
+    const run = await world.deputy.start("t");
+    await think.asked;
+    sh(world, "git commit -qm mine --allow-empty");
+    think.give("done");
+    await world.deputy.undo(await world.deputy.wait(run));
+    expect(sh(world, "git log --format=%s")).toBe("mine\nstart\n");
+  });
+
+  test("made while the service is down are not those of the command that died with it", async () => {
+    let held = null;
+    const world = await repository(
+      ({ turn }) =>
+        turn === 0 ? bash(`git branch -D old; : > dev.sqlite; : > b.txt; ${held.call[1].command}`) : "done",
+      { "dev.sqlite": "rows", "b.txt": "old\n" },
+    );
+    sh(world, "git branch old");
+    held = world.heldCommand();
+    const run = await world.deputy.start("t");
+    await held.begun();
+    await world.killService();
+    sh(world, "echo note > notes.md; echo mine | tee a.txt b.txt; git add .; git commit -qm mine");
+    expect(listed(await world.deputy.wait(run))).toEqual(["modified dev.sqlite"]);
+    const { notes } = await world.deputy.undo(run);
+    expect(sh(world, "git log --format=%s; git status -s; git branch; cat dev.sqlite")).toBe(
+      "mine\nstart\n* main\n  old\nrows",
+    );
+    const before = /before the run are in (.*)/.exec(notes.join("\n"))[1];
+    expect(readFileSync(join(before, "b.txt.1"), "utf8")).toBe("old\n");
   });
 
   test("a log that keeps growing and a database in use neither block an undo nor are touched by it", async () => {
@@ -250,6 +327,16 @@ describe("git", () => {
     const before = [stateOf(world), contentsOf(world.project)];
     await world.deputy.undo(await world.deputy.run(task));
     expect([stateOf(world), contentsOf(world.project)]).toEqual(before);
+  });
+
+  test("a stash and a branch that the run made and then deleted do not come back", async () => {
+    const steps = ["git stash -q", "git checkout -qb try", "git commit -qm try --allow-empty", "git checkout -q main"];
+    const world = await repository(doing(...[...steps, "git branch -D try", "git stash pop -q --index"].map(bash)));
+    sh(world, FILL.replace("echo later > s.txt", "echo mine >> a.txt"));
+    const before = [stateOf(world), contentsOf(world.project)];
+    const run = await world.deputy.run("t");
+    await world.deputy.undo(run);
+    expect([run.warnings, stateOf(world), contentsOf(world.project)]).toEqual([[], ...before]);
   });
 
   test.each(["lib", "data"])("a deleted nested repository in %s comes back whole", async (name) => {
@@ -306,6 +393,34 @@ describe("git", () => {
     expect(sh(world, "git show :b/staged; cat b/x b/new")).toBe("mine\nother\nother\n");
   });
 
+  test("git gc works in place, and git's automatic gc does not break a commit", async () => {
+    const world = await repository(doing(bash("git commit -qm work --allow-empty && git gc -q && echo fine")));
+    sh(
+      world,
+      `${FILL}; git gc -q; git commit -qm more; git repack -q; git config gc.autoPackLimit 1; git branch deputy/abc`,
+    );
+    expect(JSON.parse((await world.deputy.run("t")).text)).toEqual(["fine\n"]);
+  });
+
+  test.each([
+    ["git add s.txt", "Restored: the index\n"],
+    ["rmdir empty", "Changed only these folders: empty\n"],
+  ])("an undo that changes no file says what it did: %s", async (task, said) => {
+    const world = await repository(obeying);
+    sh(world, "echo mine > s.txt; mkdir empty");
+    expect((await world.cli(["undo", (await world.deputy.run(task)).id])).stderr).toBe(said);
+  });
+
+  test("a commit in another folder gives a writer no warning", async () => {
+    const think = heldReply();
+    const world = await repository([bash("true"), think, "done"], { "a/x": "", "b/x": "", "b/y": "" });
+    const run = await world.deputy.start({ task: "t", cwd: "a" });
+    await think.asked;
+    sh(world, "echo other > b/x; rm b/y; git commit -qam other");
+    think.give("done");
+    expect((await world.deputy.wait(run)).warnings).toEqual([]);
+  });
+
   test("a stash that holds changes which cannot be written is not lost by popping it", async () => {
     const world = await repository(obeying, { ".claude/settings.json": "old\n" });
     sh(world, "echo mine > .claude/settings.json; git stash -q");
@@ -352,6 +467,10 @@ test("a project that is renamed mid-run stops the run, which goes on once it is 
     "modified a.txt",
     "added new.txt",
   ]);
+
+  renameSync(world.project, `${world.project}-2`);
+  await expect(elsewhere.undo(run)).rejects.toThrow("Move it back");
+  renameSync(`${world.project}-2`, world.project);
 });
 
 test("an edit keeps the bytes of a file that is not UTF-8, and a write needs the file to have been read", async () => {

@@ -35,29 +35,38 @@ import type { Attempt } from "../workspace.ts";
 import { NOTHING } from "./layered.ts";
 import { RecordedWorkspace, type Writable } from "./recorded.ts";
 
-/** Of the new files in a folder that is too large to save, this much is listed, and removed by an undo. */
-const MOST_LISTED_BYTES = 256 * 2 ** 20;
+/** The most bytes of new files in a locked folder that are listed as changes, and so removed by an undo. */
+const MAX_LISTED_BYTES = 256 * 2 ** 20;
 
 interface Start extends History {
-  /** The commit that the files which git writes in private were last brought up to. */
+  /** The commit that the checkout's protected files and other packages were last updated to. */
   followed: string;
   /** The protected paths that git may have to change. */
   tracked: string[];
 }
 
-/** A writer whose writes are the checkout's. Only tracked config is written in private, and follows a switch of branch. */
+/**
+ * A writer that changes the checkout directly. Its writes to tracked config go to a private layer, and reach the
+ * checkout only if they come from a switch of branch.
+ */
 export class InPlaceWorkspace extends RecordedWorkspace {
   protected readonly part: Part = NOTHING;
   readonly #switch =
     this.repository?.root === this.paths.root ? new BranchSwitch(this.repository, this.record.gitEnv) : undefined;
   readonly #start = new JsonFile<Start>(join(this.folder, "start.json"));
 
-  /** For each file that a tool is writing, the change that this may come to. */
+  /** The old version of each file that a tool is writing. It is stored so that a crash does not lose the change. */
   readonly #writing = new JsonFile<Record<RawPath, Partial<Recorded>>>(join(this.folder, "writing.json"));
+  readonly #writesBesideJobs = new Set<string>();
 
   override async beforeWrite(file: string): Promise<void> {
     const { root, cwd, live } = this.paths;
     const [path] = isWithin(cwd, file) ? this.isolation.inside([file]) : [];
+    // A scan would count this write as the user's if the jobs are asleep, so it is recorded like a command.
+    if (path && (this.hasOnlyJobs || this.#writesBesideJobs.size > 0)) {
+      await this.look(true);
+      this.#writesBesideJobs.add(file);
+    }
     if (!path || this.isActive || covers(this.isolation.inside(live))(path)) return;
     const parent = parentsOf(path).find((folder) => statsOf(root, folder)) ?? "";
     const mode = (statsOf(root, parent)?.mode ?? 0) & 0o7777;
@@ -67,6 +76,8 @@ export class InPlaceWorkspace extends RecordedWorkspace {
   }
 
   override async afterWrite(file?: string): Promise<void> {
+    const wasBesideJobs = this.#writesBesideJobs.delete(file ?? "");
+    if (wasBesideJobs && this.#writesBesideJobs.size === 0) await this.afterCommand(true);
     const all = this.#writing.get() ?? {};
     for (const path of file ? this.isolation.inside([file]) : Object.keys(all)) {
       const { files: [change] = [], folders } = all[path] ?? {};
@@ -83,9 +94,15 @@ export class InPlaceWorkspace extends RecordedWorkspace {
   }
 
   override async beforeCommand(): Promise<void> {
-    // A sandbox can close only what exists. Git shows no empty folder, and the service removes this again.
+    // Create .pi so that the sandbox can make it read-only. The service removes the empty folder afterwards.
     if (await this.isolation.isConfined()) mkdirIfPossible(join(this.paths.cwd, ".pi"));
+    this.#writesBesideJobs.clear();
     await this.look(true);
+  }
+
+  override async beforeExtension(): Promise<void> {
+    this.#writesBesideJobs.clear();
+    await super.beforeExtension();
   }
 
   async view(): Promise<ShellView> {
@@ -126,7 +143,7 @@ export class InPlaceWorkspace extends RecordedWorkspace {
     const writes = await this.#privateWrites();
     const { root } = this.paths;
     const files: Difference[] = [];
-    let room = MOST_LISTED_BYTES;
+    let room = MAX_LISTED_BYTES;
     for (const { path, file } of writes.filter(({ isNew }) => isNew)) {
       makeParents(root, path);
       moveTree(file, onDisk(root, path));
@@ -164,7 +181,7 @@ export class InPlaceWorkspace extends RecordedWorkspace {
       rawOf(relative(root, path)),
     );
     const isOwn = (path: RawPath): boolean => !path.startsWith("../") && (own === "" || covers([own])(path));
-    // The other worktrees' git folders are read-only, and so are no concern of this run.
+    // Skip the other worktrees' git folders, because the run cannot write them.
     const others = `${gitDirs[0]}/worktrees`;
     const backup = join(this.context.backupsFolder, hash("sha256", `${root}\0${cwd}`).slice(0, 16));
     return {
@@ -175,24 +192,25 @@ export class InPlaceWorkspace extends RecordedWorkspace {
     };
   }
 
-  /** Names changes that were written in private. A stash that the worker popped may have been their source, so it comes back. */
+  /** Warns that private changes were dropped. They may have come from a popped stash, so that stash is restored. */
   protected async dropInPlace(paths: RawPath[]): Promise<string[]> {
     const { gitDir = "" } = this.repository ?? {};
     const { droppedStashes = [] } = this.changeSet.repositories?.[rawOf(gitDir)] ?? {};
     const git = (): Git => new Git(this.paths.root, this.record.gitEnv);
-    if (paths.length > 0 && droppedStashes.length > 0 && (await restoreStashes(git(), droppedStashes)) > 0)
+    const restored = paths.length > 0 && droppedStashes.length > 0 ? await restoreStashes(git(), droppedStashes) : 0;
+    if (restored > 0)
       this.warn(
         "Some of the changes that it took from the stash could not be written, so they are in the stash again.",
       );
     return this.drop(paths);
   }
 
-  /** For the part of the project that lies outside the run's folder. */
+  /** The mounts for the part of the project that lies outside the run's folder. */
   protected async mountsAbove(): Promise<Mount[]> {
     return [];
   }
 
-  /** Gives the checkout what a switch of branch has changed in private. */
+  /** Copies to the checkout the private changes that came from a switch of branch. */
   protected async followSwitch(): Promise<void> {
     const { cwd, root } = this.paths;
     const start = this.#start.get();
@@ -211,7 +229,7 @@ export class InPlaceWorkspace extends RecordedWorkspace {
       );
   }
 
-  /** Gives the checkout changes that were made in private. Their paths are relative to the project. */
+  /** Writes private changes to the checkout. Their paths are relative to the project. */
   protected async write(changes: Difference[]): Promise<void> {
     const { root } = this.paths;
     const merge: Merge = (...sides) => mergeWithGit(...sides, new Git(root, this.record.gitEnv));
@@ -225,7 +243,7 @@ export class InPlaceWorkspace extends RecordedWorkspace {
       this.warn(`These changed meanwhile, so the run's changes to them were dropped: ${formatList(conflicts)}`);
   }
 
-  /** A file that could not be saved is read-only. A folder of them is written in private, and only its new files land. */
+  /** A locked file is read-only. A locked folder gets a private layer, from which only new files land. */
   async #lockedMounts(): Promise<Mount[]> {
     const mounts: Mount[] = [];
     for (const path of this.locked.map((one) => join(this.paths.root, readable(one)))) {
@@ -243,7 +261,7 @@ export class InPlaceWorkspace extends RecordedWorkspace {
       .filter(({ layer }) => existsSync(layer));
   }
 
-  /** Where tracked config and folders that could not be saved differ from the checkout. `isNew` ones may land. */
+  /** Lists the files in private layers that differ from the checkout. Those with `isNew` may land. */
   async #privateWrites(): Promise<{ path: RawPath; file: Buffer; isNew: boolean }[]> {
     const { root } = this.paths;
     const writes = [];
@@ -269,7 +287,7 @@ export class InPlaceWorkspace extends RecordedWorkspace {
     return { known, start, followed: start, tracked };
   }
 
-  /** A single file of tracked config is real, so what the worker itself changed in it is put back. */
+  /** Reverts the worker's own edits to tracked config files, which are writable because a file can have no layer. */
   async #restoreConfig(): Promise<void> {
     const { root, cwd } = this.paths;
     const start = this.#start.get();

@@ -13,31 +13,31 @@ import { Workspace } from "../workspace.ts";
 
 export const NOTHING: Part = { tops: [], includes: () => false };
 
-/** A workspace that shows the checkout, and keeps writes to itself: in an overlay, or else in a copy of the whole project. */
+/** A workspace that shows the checkout but keeps its writes private, in an overlay or else in a full copy. */
 export abstract class LayeredWorkspace extends Workspace {
   /** The files whose changes count. */
   protected abstract readonly part: Part;
   #layer: { layer: Layer; project: Project } | undefined;
   #gitStamp = "";
-  /** Why there is no copy, once that has been found. */
-  #refusal: string | undefined;
+  /** Set if the project turned out too large to copy. It tells the worker why the checkout is read-only. */
+  #readOnlyReason: string | undefined;
 
   protected get isReadOnly(): boolean {
-    return this.#refusal !== undefined;
+    return this.#readOnlyReason !== undefined;
   }
 
   protected async layer(): Promise<Layer> {
     return (await this.#open()).layer;
   }
 
-  /** Begins a layer that holds only `part`. Like a copy, it counts as made once its files are saved. */
+  /** Creates a layer that holds only `part`. The caller must save its manifest before it counts as existing. */
   protected async makeLayer(): Promise<void> {
     const { layer, project } = await this.#open();
     const inventory = await takeInventory(project, { ...this.isolation.leftOut, part: this.part, borrows: true });
     await layer.fill(inventory, "layer");
   }
 
-  /** Begins a copy of all but `skipped`. */
+  /** Creates a copy of the project without the `skipped` paths. */
   protected async makeCopy(skipped: RawPath[] = []): Promise<void> {
     const { layer, project } = await this.#open();
     const { form, options, clone } = await this.isolation.copying();
@@ -54,17 +54,17 @@ export abstract class LayeredWorkspace extends Workspace {
     this.#gitStamp = gitStampOf(project.repositories[""]);
   }
 
-  /** The checkout as it is now, writable. Where it would have to be copied and is too large, gives the reason instead. */
+  /** Returns mounts for a writable view of the current checkout, or the reason why it is too large to copy. */
   protected async liveMounts(skipped: RawPath[] = []): Promise<Mount[] | string> {
     const { layer, project } = await this.#open();
     const { files } = layer;
     try {
-      if (this.#refusal) return this.#refusal;
+      if (this.#readOnlyReason) return this.#readOnlyReason;
       if (!files.exists) {
         await ((await this.isolation.canOverlay()) ? this.makeLayer() : this.makeCopy(skipped));
         files.save();
       } else if (files.contents.form === "layer") {
-        // Git refreshes its index into the layer, where it would hide the user's next commit.
+        // Remove an index that git merely refreshed in the layer, because it would hide the user's next commit.
         if (namesIn(files.path, ".git").join() === "index") this.context.trash.add(join(files.path, ".git/index"));
       } else {
         const { options, clone } = await this.isolation.copying();
@@ -79,13 +79,13 @@ export abstract class LayeredWorkspace extends Workspace {
       return await this.privateMounts();
     } catch (error) {
       if (!(error instanceof TooLargeToCopy)) throw error;
-      this.#refusal = `The checkout is read-only for this run, so a build may fail. ${error.message}`;
-      this.warn(this.#refusal);
-      return this.#refusal;
+      this.#readOnlyReason = `The checkout is read-only for this run, so a build may fail. ${error.message}`;
+      this.warn(this.#readOnlyReason);
+      return this.#readOnlyReason;
     }
   }
 
-  /** `owns` are the paths that a layer holds whole. */
+  /** `owns` are the paths that come from the layer alone, and not from the checkout below it. */
   protected async privateMounts(owns: RawPath[] = []): Promise<Mount[]> {
     const { layer, project } = await this.#open();
     const { files } = layer;
@@ -107,7 +107,7 @@ export abstract class LayeredWorkspace extends Workspace {
     });
   }
 
-  /** A copy of the whole project is kept for the next run. */
+  /** Removes the private files. A full copy is kept as a spare for the next run. */
   protected async removeLayer(): Promise<void> {
     const layer = await this.layer();
     if (layer.files.exists) layer.remove(layer.files.contents.form === "layer" ? undefined : await layer.files.list());

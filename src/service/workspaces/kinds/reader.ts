@@ -2,7 +2,7 @@ import type { ShellView } from "../../../core/protocol/workspace.ts";
 import type { Verdict } from "../../../core/run/run.ts";
 import { LayeredWorkspace, NOTHING } from "./layered.ts";
 
-/** The live checkout. Writes succeed, and none of them lasts. */
+/** Shows a reader the live checkout. Its writes succeed, but are thrown away when it ends. */
 export class ReaderWorkspace extends LayeredWorkspace {
   protected readonly part = NOTHING;
 

@@ -1,11 +1,14 @@
-import { relative } from "node:path";
+import { join, relative } from "node:path";
+import { DEADLINE_FILE } from "../../../core/protocol/workspace.ts";
 import { formatList } from "../../../core/text/text.ts";
+import { readSmallFile } from "../../../system/files.ts";
 import { Backup } from "../../../workspace/changes/backup.ts";
 import type { BackupArea } from "../../../workspace/changes/backup-selection.ts";
 import {
   type ChangeSet,
   versionsIn,
   withChanges,
+  withFormerBases,
   withOtherChanges,
   withoutUndone,
 } from "../../../workspace/changes/change-set.ts";
@@ -38,14 +41,14 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
     await this.look(true);
   }
 
-  override async afterCommand(): Promise<string | undefined> {
+  override async afterCommand(hasJobs?: boolean): Promise<string | undefined> {
     if (!this.isActive) return undefined;
     const sharesIndex = this.repository && this.paths.kind === "in-place";
     // A failure, such as a locked index, must not keep the command's changes from being recorded.
     const staged = sharesIndex ? await unstageMasks(this.paths, this.record.gitEnv).catch(() => []) : [];
     const notice =
       staged.length > 0 && `Masks only stand for secrets, so these files were unstaged: ${formatList(staged)}`;
-    return [notice, await this.look(false)].filter(Boolean).join(" ") || undefined;
+    return [notice, await this.look(false, hasJobs)].filter(Boolean).join(" ") || undefined;
   }
 
   /** Looks again first, because the last look fails if the project was missing at the time. */
@@ -58,15 +61,20 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
     return this.#hasBegun && this.#open().isActive;
   }
 
+  protected get hasOnlyJobs(): boolean {
+    return this.#hasBegun && this.#open().hasOnlyJobs;
+  }
+
   protected get locked(): RawPath[] {
     return this.#hasBegun ? this.#open().locked : [];
   }
 
   /** Records changes, and takes back those that hold masks. Returns a notice for the worker. */
-  protected async look(isActive: boolean): Promise<string | undefined> {
+  protected async look(isActive: boolean, hasJobs?: boolean): Promise<string | undefined> {
     const { root } = this.paths;
     this.requireFolder(root);
-    await this.#open().look(isActive);
+    const deadline = Number(readSmallFile(join(this.paths.scratch, DEADLINE_FILE)));
+    await this.#open().look(isActive, { jobsOf: hasJobs ? this.record.id : undefined, deadline });
     const edits = this.#withMasks.splice(0).map((change) => reversed({ ...change, store: this.store }));
     if (edits.length === 0) return undefined;
     const { written } = await this.context.checkout.write(root, edits, { mayLeave: async (all) => all });
@@ -86,11 +94,11 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
   }
 
   /** Records changes that are already in the checkout. The files' paths are relative to the project. */
-  protected add({ files = [], folders = [], repositories = {} }: Partial<Recorded>): void {
-    if (files.length + folders.length + Object.keys(repositories).length === 0) return;
+  protected add({ files = [], folders = [], repositories = {}, mixed = [] }: Partial<Recorded>): void {
+    if (files.length + mixed.length + folders.length + Object.keys(repositories).length === 0) return;
     const before = this.changeSet;
     const set = withChanges(withoutUndone(before), this.paths.root, files, "checkout", this.store);
-    this.changeSet = withOtherChanges(set, { folders, repositories });
+    this.changeSet = withOtherChanges(withFormerBases(set, this.paths.root, mixed), { folders, repositories });
     this.store.dropLarge(versionsIn(before), versionsIn(this.changeSet));
   }
 

@@ -3,7 +3,10 @@ import { withChanges } from "../../../workspace/changes/change-set.ts";
 import { rewriteEditOf } from "../../runs/rewrites.ts";
 import { ScopedWorkspace } from "./scoped.ts";
 
-/** The worker's answer is its one file. It gets private files only to be checked, and lands only when it is applied. */
+/**
+ * A run whose answer is the new text of one file. It gets private files only for its check, and lands only when it is
+ * applied.
+ */
 export class RewriteWorkspace extends ScopedWorkspace {
   override async dropStrayWrites(): Promise<string[]> {
     await this.removeLayer();

@@ -19,7 +19,10 @@ interface Above {
   lockFiles: Record<RawPath, Version>;
 }
 
-/** A writer in place in one package of a monorepo. It writes the rest in a layer, of which only the lock files land. */
+/**
+ * A writer in place in one package of a monorepo. Its writes outside that package go to a private layer, from which
+ * only the lock files land.
+ */
 export class SubfolderWorkspace extends InPlaceWorkspace {
   readonly #folders = ancestors(this.paths.cwd)
     .slice(1)
@@ -38,7 +41,7 @@ export class SubfolderWorkspace extends InPlaceWorkspace {
     return [this.paths.cwd, ...this.#lockFiles.map((path) => join(this.paths.root, readable(path)))];
   }
 
-  /** A build above the run's folder does not last either. */
+  /** Build output above the run's folder counts too, because it will be dropped. */
   override async hasStrayWrites(): Promise<boolean> {
     const layer = await this.layer();
     if (await super.hasStrayWrites()) return true;
@@ -46,7 +49,7 @@ export class SubfolderWorkspace extends InPlaceWorkspace {
     return written !== undefined && (written.dropped.length > 0 || written.hasBuilt);
   }
 
-  /** The whole layer goes, since what was built there may come from the dropped changes. */
+  /** Removes the whole layer, because its build output may come from the dropped changes. */
   override async dropStrayWrites(): Promise<string[]> {
     const layer = await this.layer();
     const own = await super.dropStrayWrites();
@@ -54,7 +57,7 @@ export class SubfolderWorkspace extends InPlaceWorkspace {
     const { changes, dropped } = await layer.collect(this.store, [], this.coveredPaths());
     await this.write(changes);
     await this.removeLayer();
-    // What was built from them in the run's own folder is real, and must not look up to date.
+    // Touch the dropped files, so that output built from them in the run's own folder looks out of date.
     for (const path of dropped) touchIfPossible(onDisk(this.paths.root, path));
     return [...own, ...(await this.dropInPlace(dropped))];
   }
@@ -71,7 +74,7 @@ export class SubfolderWorkspace extends InPlaceWorkspace {
     return verdict;
   }
 
-  /** What is installed above lasts. Without a layer, so do the build folders and lock files that exist there. */
+  /** Dependency folders above the run's folder are writable. Without a layer, so are build folders and lock files. */
   protected override async mountsAbove(): Promise<Mount[]> {
     const { root, cwd } = this.paths;
     const { generated, lockFiles } = this.#above.get() ?? this.#above.set(await this.#survey());
@@ -110,6 +113,6 @@ function touchIfPossible(file: Buffer): void {
   try {
     lutimesSync(file, new Date(), new Date());
   } catch {
-    // The worker's file was a new one.
+    // The worker created this file, so the checkout does not have it.
   }
 }

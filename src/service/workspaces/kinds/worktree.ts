@@ -14,6 +14,7 @@ import { readingGit, tipOf, type Worktree, withCommit } from "../../../workspace
 import { type Git, readable } from "../../../workspace/git/git.ts";
 import { rewriteEditOf } from "../../runs/rewrites.ts";
 import type { NewEvent } from "../../runs/runs.ts";
+import { sideEffectsIn } from "../authored.ts";
 import { mkdirIfPossible } from "../isolation.ts";
 import { isSecret, RunWorktree } from "../run-worktree.ts";
 import { maskFinder } from "../secret-files.ts";
@@ -22,7 +23,7 @@ import { type Attempt, Workspace } from "../workspace.ts";
 
 /** A private copy of the whole project, whose changes go to a branch. */
 export class WorktreeWorkspace extends Workspace {
-  /** A working copy of the record's, which `flush` records. */
+  /** A mutable copy of the record's worktree. `flush` writes it back to the record. */
   readonly #tree = { ...this.record.worktree } as Worktree;
   readonly #worktree = new RunWorktree(this.context, { ...this.record, worktree: this.#tree }, () => this.flush());
   readonly #output = this.context.runs.folderOf(this.record.id).output;
@@ -90,7 +91,7 @@ export class WorktreeWorkspace extends Workspace {
     return mayDrop && (await this.#worktree.collect(this.changeSet, rules)).dropped.length > 0;
   }
 
-  /** It is made again from what is saved, since what was built in it may come from the dropped changes. */
+  /** Recreates the worktree from its branch, because its build output may come from the dropped changes. */
   override async dropStrayWrites(): Promise<string[]> {
     const { store } = this;
     const work = await this.#save();
@@ -123,19 +124,19 @@ export class WorktreeWorkspace extends Workspace {
     return verdict;
   }
 
-  /** A worktree that was left, or is reserved, may have been worked in since. */
+  /** Saves a worktree that still exists first, because the user may have worked in it since the run ended. */
   override async changes(): Promise<ChangeSet> {
     if (this.#worktree.exists) await this.#save();
-    else await this.#catchUp();
+    else await this.#syncWithBranch();
     return this.changeSet;
   }
 
-  /** Saves the work to the branch and removes the worktree. Gives the reason if it has to stay. */
+  /** Saves the work to the branch and removes the worktree. Returns the reason if the worktree has to stay. */
   async retire(byName: boolean): Promise<string | undefined> {
     const tree = this.#tree;
-    const work = this.#worktree.exists ? await this.#save() : await this.#catchUp();
+    const work = this.#worktree.exists ? await this.#save() : await this.#syncWithBranch();
     if (tree.reserved && !byName) return undefined;
-    // What is in a reserved worktree may be the user's own, and its run's folder goes with it.
+    // Never move a reserved worktree's files to the run's folder. They may be the user's, and clean deletes it.
     const output = tree.reserved ? undefined : this.#output;
     const left = work && (await this.#worktree.retire(work, output));
     if (left) return left;
@@ -150,7 +151,7 @@ export class WorktreeWorkspace extends Workspace {
     return undefined;
   }
 
-  /** The work so far, as a commit that no ref holds. The worker notices nothing. */
+  /** Returns the work so far as a commit that no ref points to, without changing the worktree. */
   async snapshot(): Promise<Pick<Work, "commit" | "tree"> | undefined> {
     return this.#worktree.exists ? await this.#worktree.collect(this.changeSet, this.#rules()) : undefined;
   }
@@ -160,9 +161,9 @@ export class WorktreeWorkspace extends Workspace {
     const { files } = this.#worktree;
     const copying = await this.isolation.copying();
     if (!this.#tree.base) await this.#worktree.fixBase(record.plan.base, copying);
-    await this.#catchUp();
+    await this.#syncWithBranch();
     await this.#worktree.create(copying);
-    // A branch holds files as filters leave them, and none of a submodule's.
+    // Write the exact versions, because the branch holds only filtered files and no submodule's files.
     await overwrite(
       files.path,
       this.changeSet.files.map(({ path, tip }) => ({ path, to: tip, store })),
@@ -173,7 +174,7 @@ export class WorktreeWorkspace extends Workspace {
     this.#worktree.markCreated();
   }
 
-  /** What the command writes, such as a lock file, is not the worker's change. */
+  /** Runs the set-up command. What it writes, such as a lock file, does not count as the worker's change. */
   async #setUp(attempt: Attempt, isNew: boolean): Promise<void> {
     const { record, paths } = this;
     const tree = this.#tree;
@@ -195,7 +196,7 @@ export class WorktreeWorkspace extends Workspace {
     tree.isSetUp = true;
   }
 
-  /** In the sandbox the worktree covers the checkout, which is then shown here. */
+  /** Where the sandbox shows the real checkout, because the worktree is mounted over its own path. */
   get #checkoutAlias(): string {
     return join(this.folder, "checkout");
   }
@@ -210,8 +211,17 @@ export class WorktreeWorkspace extends Workspace {
     const { head, changes, commit } = work;
     const { base } = this.#tree;
     const set = { ...withChanges(this.changeSet, this.paths.root, changes, "private", this.store), commit };
+    const isSideEffect = sideEffectsIn(this.context.runs.folderOf(this.record.id));
     this.changeSet =
-      head && base ? await preserveUncommittedWork(set, this.#usersGit, { base, head }, this.store) : set;
+      base && set.files.length > 0
+        ? await preserveUncommittedWork(
+            set,
+            this.#usersGit,
+            { base, head: head ?? this.#worktree.files.contents.start ?? base },
+            this.store,
+            isSideEffect,
+          )
+        : set;
     this.#drop(work.dropped);
     for (const { root, branch } of work.strays)
       this.warn(
@@ -221,7 +231,7 @@ export class WorktreeWorkspace extends Workspace {
     return work;
   }
 
-  async #catchUp(): Promise<undefined> {
+  async #syncWithBranch(): Promise<undefined> {
     const tree = this.#tree;
     const tip = await tipOf(tree, this.record.gitEnv);
     if (!tip) return;
@@ -229,7 +239,7 @@ export class WorktreeWorkspace extends Workspace {
     tree.saved = tip;
   }
 
-  /** A reader's changes are all dropped, as it was told. */
+  /** Warns about dropped changes, except for a reader, whose changes are always dropped. */
   #drop(changes: Work["dropped"]): string[] {
     if (!this.paths.scope) return [];
     const hasMask = maskFinder(this.paths, this.store);
