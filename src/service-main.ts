@@ -31,7 +31,7 @@ async function main(agentDir: string): Promise<void> {
   limitLog(paths.log);
   // The log shares a disk with everything else, and failing to write it must not end the service.
   process.stderr.on("error", () => {});
-  await startService(paths, lock.release, handover, clusterPlugin);
+  await startService(paths, lock.release, handover, (services) => [clusterPlugin(services)]);
   report(SERVICE_READY);
 }
 

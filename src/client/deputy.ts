@@ -104,9 +104,18 @@ export class Deputy extends SetupClient {
   }
 
   /** Starts one run for each file. Given the name of an earlier batch, it starts only what is not done or going. */
-  async map(files: string[], { rewrite, ...options }: MapOptions): Promise<Batch> {
-    const submission = await this.#submissionOf(options);
-    return await this.transport.call("map", { key: newKey(), files, rewrite, submission });
+  async map(files: string[], { rewrite, name = `map-${newKey().slice(-6)}`, ...options }: MapOptions): Promise<Batch> {
+    const { signal } = options;
+    const submission = await this.#submissionOf({ ...options, name });
+    try {
+      return await this.transport.call("map", { key: newKey(), files, rewrite, submission }, { signal });
+    } catch (error) {
+      if (!signal?.aborted) throw error;
+      // The abort may have come just after the runs were stored, and then the caller must learn of them.
+      const runs = await this.members(name);
+      if (runs.length === 0) throw new DeputyError("Interrupted. Nothing was started.");
+      return { name, runs, earlier: 0, refused: [] };
+    }
   }
 
   /** What `map` would do for its first file, and how many runs it would start. */
@@ -220,7 +229,7 @@ export class Deputy extends SetupClient {
     return Buffer.from(await this.transport.call("diff", { run: referenceTo(run) }), "base64");
   }
 
-  /** Merges a worktree run's changes into the checkout that it came from. With a conflict nothing is changed. */
+  /** Merges a run's unapplied changes into the checkout, or redoes those that were undone. With a conflict nothing is changed. */
   apply(run: RunRef): Promise<Landing> {
     return this.transport.call("land", { run: referenceTo(run), direction: "apply" });
   }

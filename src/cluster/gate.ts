@@ -1,7 +1,7 @@
 import type { ProjectLimits } from "../core/run/plan.ts";
 import type { Capacity } from "../scheduler/capacity.ts";
 import type { Pool } from "../scheduler/pools.ts";
-import type { RequestGate } from "../service/runs/environment.ts";
+import type { ExternalLimits } from "../service/runs/environment.ts";
 import type { LockedJob } from "./job-queue.ts";
 import { awaitSlot, type PoolSlots, poolsOn, slotQueue } from "./limits.ts";
 import type { Route } from "./protocol.ts";
@@ -24,7 +24,7 @@ export interface GateOptions {
 }
 
 /** No request leaves a node before the last turn is saved and the cluster's pools have room for it. */
-export class ClusterGate implements RequestGate {
+export class ClusterGate implements ExternalLimits {
   waitingFor: string | undefined;
   readonly limits: ProjectLimits;
   readonly #options: GateOptions;

@@ -2,9 +2,9 @@ import { messageOf } from "../core/errors.ts";
 import type { Caller } from "../core/protocol/api.ts";
 import type { RunEvent } from "../core/run/events.ts";
 import type { Verdict } from "../core/run/run.ts";
-import { clean } from "../service/cleanup/clean.ts";
+import { cleanRuns } from "../service/cleanup/clean.ts";
+import { CANCELLED, interrupted } from "../service/runs/attempt-verdicts.ts";
 import type { RunRecord } from "../service/runs/record.ts";
-import { CANCELLED, interrupted } from "../service/runs/verdicts.ts";
 import type { Services } from "../service/services.ts";
 import { coalesce } from "../system/locks.ts";
 import type { Connection } from "./connections.ts";
@@ -72,7 +72,7 @@ export class NodeJob {
     if (record) await this.#cancel(record).catch(console.error);
     void slots.release(true);
     if (!record) return;
-    if (!this.#keepsRecord) await clean(parts, caller, { run: record.id, discard: true }).catch(console.error);
+    if (!this.#keepsRecord) await cleanRuns(parts, caller, { run: record.id, discard: true }).catch(console.error);
   }
 
   /** Hands the job back, with its last turn if the server can be reached. */
@@ -132,7 +132,7 @@ export class NodeJob {
     const record = await importJob(parts, server, caller, incoming);
     if (locked.lost.signal.aborted) {
       await this.#cancel(record);
-      return void (await clean(parts, caller, { run: record.id, discard: true }));
+      return void (await cleanRuns(parts, caller, { run: record.id, discard: true }));
     }
     const saver = new JobSaver(parts, server, record, incoming);
     const save = (): Promise<void> => this.#save().then(() => (locked.lost.signal.aborted ? FOR_EVER : undefined));

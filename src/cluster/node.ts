@@ -6,7 +6,7 @@ import { DeputyError } from "../core/errors.ts";
 import type { Caller } from "../core/protocol/api.ts";
 import type { NodeListing, NodeOrder, NodeReport } from "../core/protocol/cluster.ts";
 import { plural } from "../core/text/text.ts";
-import { clean } from "../service/cleanup/clean.ts";
+import { cleanRuns } from "../service/cleanup/clean.ts";
 import { catalogueOf } from "../service/hosts/catalogue.ts";
 import type { Services } from "../service/services.ts";
 import { coalesce } from "../system/locks.ts";
@@ -238,7 +238,7 @@ export class Node {
     const kept = new Set<string | undefined>();
     for (const { id, status, origin, worktree } of runs.store.outstanding(folder).map((id) => runs.get(id))) {
       const isLeftOver = origin === folder && status.state === "ended" && status.verdict.endReason === "node-lost";
-      if (isLeftOver) await clean(this.#parts, this.#caller, { run: id, discard: true });
+      if (isLeftOver) await cleanRuns(this.#parts, this.#caller, { run: id, discard: true });
       else kept.add(worktree?.repository.root);
     }
     for (const copy of globSync("*", { cwd: folder }).map((name) => join(folder, name))) {

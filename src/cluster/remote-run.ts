@@ -1,13 +1,13 @@
 import { existsSync, readFileSync } from "node:fs";
 import { isUsageError, messageOf } from "../core/errors.ts";
+import { unfinishedVerdict } from "../core/run/answer-verdict.ts";
 import type { Verdict } from "../core/run/run.ts";
-import { unfinishedVerdict } from "../core/run/verdict.ts";
 import type { Variables } from "../core/variables.ts";
 import { budgetFor } from "../service/attempts/attempt-spec.ts";
+import { CANCELLED } from "../service/runs/attempt-verdicts.ts";
 import type { Activity, Job } from "../service/runs/executor.ts";
 import type { RunRecord } from "../service/runs/record.ts";
 import type { NewEvent } from "../service/runs/runs.ts";
-import { CANCELLED } from "../service/runs/verdicts.ts";
 import type { Services } from "../service/services.ts";
 import { coalesce } from "../system/locks.ts";
 import type { Worktree } from "../workspace/git/branch.ts";

@@ -44,7 +44,7 @@ export async function describeSetup(deputy: Deputy, { modelRegistry }: Extension
     "Limits of this conversation",
     `  ${limits.maxDelegationsPerTurn} runs for each prompt, ${limits.maxParallel} at once`,
     "Pools",
-    ...indented([POOL_HEADER, ...pools.map(poolRow)]),
+    ...indented([POOL_HEADER, ...pools.map((pool) => poolRow(pool, Date.now()))]),
     "Agents",
     ...indented(await Promise.all(agents.map(agentRow))),
   ];

@@ -7,10 +7,10 @@ import { launchService } from "../system/launch.ts";
 import { type StatePaths, scratchRootOf } from "../system/locations.ts";
 import { currentRelease, isNewer, type Release } from "../system/release.ts";
 import type { Handlers } from "./api/call.ts";
-import { HANDLERS, WRITING_HANDLERS } from "./api/handlers.ts";
+import { HANDLERS, WRITING_HANDLERS } from "./api/routes.ts";
 import { type Envelope, respond } from "./api/server.ts";
 import { Dispatcher } from "./attempts/dispatcher.ts";
-import { LocalExecutor } from "./attempts/local-executor.ts";
+import { PiExecutor } from "./attempts/pi-executor.ts";
 import { fillReserve, withRoomToStart } from "./cleanup/disk-reserve.ts";
 import { startExpiry } from "./cleanup/expiry.ts";
 import { HostPool } from "./hosts/host-pool.ts";
@@ -45,7 +45,7 @@ export async function startService(
   paths: StatePaths,
   releaseLock: () => void,
   handover: Handover,
-  createPlugin: (services: Services) => Plugin,
+  createPlugins: (services: Services) => Plugin[],
 ): Promise<void> {
   const release = currentRelease();
   const { sql, store } = await withRoomToStart(paths.state, () => openStore(paths));
@@ -61,13 +61,13 @@ export async function startService(
   });
   const resources = { paths, runs, history, workspaces, hosts: new HostPool(paths), settings: new Settings(sql) };
   const dispatcher = new Dispatcher(resources);
-  const executors: Executor[] = [new LocalExecutor({ ...resources, dispatcher })];
+  const executors: Executor[] = [new PiExecutor({ ...resources, dispatcher })];
   const writeLocks = new WriteLocks();
   const lifecycle = new Lifecycle({ runs, workspaces, writeLocks, executors });
   const services: Services = { ...resources, dispatcher, executors, writeLocks, lifecycle };
-  const plugin = createPlugin(services);
-  // A plugin's executor comes first, so that it has let go of its runs before the local one stops.
-  executors.unshift(plugin.executor);
+  const plugins = createPlugins(services);
+  // The plugins' executors come first: they are asked first, and let go of their runs before the Pi executor stops.
+  executors.unshift(...plugins.map(({ executor }) => executor));
   const { hosts } = resources;
   await listen(
     createServer((socket) => hosts.accept(socket)),
@@ -102,7 +102,7 @@ export async function startService(
 
   const handlers: Partial<Handlers> = {
     ...HANDLERS,
-    ...plugin.handlers,
+    ...Object.assign({}, ...plugins.map((plugin) => plugin.handlers)),
     status: () => ({
       pid: process.pid,
       version: release.version,

@@ -74,7 +74,7 @@ export function addCapacityCommands(program: Command): void {
 
 function printPools(pools: PoolStatus[], { json }: JsonFlag): void {
   if (json) printJson(pools);
-  else printTable([POOL_HEADER, ...pools.map(poolRow)]);
+  else printTable([POOL_HEADER, ...pools.map((pool) => poolRow(pool, Date.now()))]);
 }
 
 function statsRow({ agent, model, runs, successRate, turns, elapsedMs, cost }: KindStats): string[] {

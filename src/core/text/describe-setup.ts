@@ -5,7 +5,7 @@ import { oneLine } from "./text.ts";
 
 export const POOL_HEADER = ["POOL", "RUNS", "REQUESTS", "WAITING", "REFUSED", "TODAY", "COOLDOWN"];
 
-export function poolRow(pool: PoolStatus): string[] {
+export function poolRow(pool: PoolStatus, now: number): string[] {
   const { learnedLimit = Infinity, requestLimit = Infinity, cooldown } = pool;
   const outOf = (used: number | string, limit: number | string | undefined): string =>
     limit === undefined ? `${used}` : `${used} of ${limit}`;
@@ -17,7 +17,7 @@ export function poolRow(pool: PoolStatus): string[] {
     String(pool.refusals ?? ""),
     outOf(formatCost(pool.spentToday), pool.dailyCost === undefined ? undefined : formatCost(pool.dailyCost)),
     cooldown
-      ? `${formatDuration(Date.parse(cooldown.until) - Date.now())} left, ${cooldown.cause}: ${oneLine(cooldown.error, 100)}`
+      ? `${formatDuration(Date.parse(cooldown.until) - now)} left, ${cooldown.cause}: ${oneLine(cooldown.error, 100)}`
       : "",
   ];
 }

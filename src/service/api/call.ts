@@ -1,4 +1,4 @@
-import { DeputyError, messageOf } from "../../core/errors.ts";
+import { DeputyError, isDiskFull, messageOf } from "../../core/errors.ts";
 import type { Caller, Method, Params, Refusal, Result } from "../../core/protocol/api.ts";
 import type { Run } from "../../core/run/run.ts";
 import { LONGEST_TIMER_MS } from "../../core/text/duration.ts";
@@ -9,6 +9,8 @@ export interface Call {
   caller: Caller;
   /** The project that the caller is in. */
   origin: string;
+  /** The version of Deputy that the client has. */
+  version: string;
   /** Aborts when the client goes away. */
   signal: AbortSignal;
 }
@@ -50,5 +52,10 @@ export async function within<T>(
 
 export function refusalOf(error: unknown): Refusal {
   if (!(error instanceof DeputyError)) console.error(error);
+  if (isDiskFull(error))
+    return {
+      error: `The disk is full. Free some space, as "deputy clean" does. (${messageOf(error)})`,
+      kind: "service",
+    };
   return { error: messageOf(error), kind: error instanceof DeputyError ? error.kind : "service" };
 }

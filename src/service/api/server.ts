@@ -7,7 +7,7 @@ import { projectOf } from "../../system/locations.ts";
 import type { Release } from "../../system/release.ts";
 import type { Services } from "../services.ts";
 import { type Handlers, refusalOf } from "./call.ts";
-import { eventLines } from "./events.ts";
+import { eventLines } from "./handlers/events.ts";
 
 export interface Envelope {
   caller: Caller;
@@ -39,7 +39,8 @@ export async function respond(
     const isAdmitted = admit(method, envelope);
     if (!isAdmitted) return send(STATUS_ASK_AGAIN, {});
     const { caller, params } = envelope;
-    const call = { caller, origin: projectOf(caller.cwd), signal: gone.signal };
+
+    const call = { caller, origin: projectOf(caller.cwd), signal: gone.signal, version: envelope.release.version };
 
     if (method === "events") {
       const { id } = services.runs.find((params as EventsParams).run, call.origin);
@@ -47,7 +48,8 @@ export async function respond(
       return await pipeline(eventLines(services.runs, id, params, gone.signal), response);
     }
     const handler = Object.hasOwn(handlers, method) ? handlers[method as Method] : undefined;
-    if (!handler) throw new DeputyError(`The service has no call "${method}".`, "service");
+    if (!handler)
+      throw new DeputyError(`The service has no call "${method}". Run "deputy service stop" to replace it.`, "service");
     send(200, await handler(services, params, call));
   } catch (error) {
     if (gone.signal.aborted || response.headersSent) return void response.destroy();

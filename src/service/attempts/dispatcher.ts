@@ -7,7 +7,7 @@ import { Tally } from "../../scheduler/pools.ts";
 import { Samples } from "../../scheduler/samples.ts";
 import { type Decision, Scheduler } from "../../scheduler/scheduler.ts";
 import type { Resources } from "../resources.ts";
-import type { Environment, RequestGate } from "../runs/environment.ts";
+import type { Environment, ExternalLimits } from "../runs/environment.ts";
 import type { RunRecord } from "../runs/record.ts";
 import { dayOf } from "../store/history.ts";
 import { availableMegabytes } from "./free-memory.ts";
@@ -17,7 +17,7 @@ const RECHECK_MS = 1000;
 
 export interface RunDemand extends Demand {
   record: RunRecord;
-  gate: RequestGate | undefined;
+  gate: ExternalLimits | undefined;
   onDecision(decision: Decision<RunDemand>): void;
 }
 

@@ -5,7 +5,7 @@ import type { EventBody } from "../../core/run/events.ts";
 import type { FallbackReason } from "../../scheduler/capacity.ts";
 import { type Request, targetOf } from "../../scheduler/request.ts";
 import type { Decision } from "../../scheduler/scheduler.ts";
-import type { RequestGate } from "../runs/environment.ts";
+import type { ExternalLimits } from "../runs/environment.ts";
 import type { Dispatcher, RunDemand } from "./dispatcher.ts";
 import type { RunClock } from "./run-clock.ts";
 
@@ -87,7 +87,7 @@ export class RequestBroker {
     send({ type: "send", ask: ask.number, choice: demand.choice, silenceMs });
   }
 
-  async #sendThrough(gate: RequestGate, ask: Ask, timeFactor: number): Promise<void> {
+  async #sendThrough(gate: ExternalLimits, ask: Ask, timeFactor: number): Promise<void> {
     const { demand, dispatcher } = this.#options;
     const release = new AbortController();
     ask.release = release;

@@ -23,7 +23,6 @@ import { upgradeWorktree } from "../workspaces/format-1.ts";
 import { kindOf } from "../workspaces/run-paths.ts";
 import { RunWorktree, type WorktreeOwner } from "../workspaces/run-worktree.ts";
 import { expireCaches } from "./caches.ts";
-import { fillReserve, releaseReserve } from "./disk-reserve.ts";
 import { forecastRetirement, type Retirement } from "./dry-run.ts";
 
 export type CleanParts = Needs<"runs" | "paths" | "settings" | "workspaces">;
@@ -35,22 +34,8 @@ interface CleanOptions extends Pick<CleanSettings, "discard" | "dryRun"> {
 
 type Owner = WorktreeOwner & Pick<RunRecord, "changeSet">;
 
-/** Runs `deputy clean`. It releases the disk reserve so that it works on a full disk, and waits for the deletions. */
-export async function cleanWithReserve(parts: CleanParts, caller: Caller, settings: CleanSettings): Promise<Cleaned[]> {
-  const { runs, paths, workspaces } = parts;
-  releaseReserve(paths.state);
-  runs.store.flush();
-  try {
-    return await clean(parts, caller, settings);
-  } finally {
-    if (!settings.dryRun) await workspaces.trash.empty();
-    runs.store.flush();
-    fillReserve(paths.state);
-  }
-}
-
 /** Removes finished worktrees and old runs, or one run by name. Unapplied work is removed only with `discard`. */
-export async function clean(
+export async function cleanRuns(
   parts: CleanParts,
   caller: Caller,
   { run, olderThanMs, discard, dryRun }: CleanSettings,

@@ -8,11 +8,11 @@ import { withLock } from "../../system/locks.ts";
 import { yieldIfDue } from "../../workspace/files.ts";
 import {
   type AdmissionParts,
-  discardPlanned,
+  abandonPlanned,
   type PlannedRun,
+  Planning,
   planRun,
   queueIsFull,
-  roomFor,
   startPlanned,
 } from "../runs/admission.ts";
 import { nameKey } from "../runs/names.ts";
@@ -23,41 +23,54 @@ import { filesOf, memberFor } from "./batch-members.ts";
 import { groupIdOf } from "./group-id.ts";
 
 const PLANNED_AT_ONCE = 8;
+const FILES_BETWEEN_QUEUE_CHECKS = 500;
 
 /** What became of one file. */
 type Member = { file: string } & ({ id: string; existed: boolean } | { planned: PlannedRun } | { error: string });
 
 /**
  * Starts one run for each file, in one step. A file that is refused does not stop the others. When a batch is run again,
- * a file whose run is done or going keeps it, and any other gets a new one with today's settings.
+ * a file whose run is done or going keeps it, and any other gets a new one with today's settings. If `signal` aborts before the runs are stored, none is.
  */
-export function startBatch(parts: AdmissionParts, caller: Caller, key: string, request: BatchRequest): Promise<Batch> {
-  const { runs, paths } = parts;
+export function startBatch(
+  parts: AdmissionParts,
+  caller: Caller,
+  key: string,
+  request: BatchRequest,
+  signal: AbortSignal,
+): Promise<Batch> {
+  const { runs, paths, lifecycle } = parts;
   const origin = projectOf(caller.cwd);
   const files = filesOf(caller, request);
-  const { name = `map-${groupIdOf(origin, key).slice(0, 6)}`, cwd: folder } = request.submission;
+  const { name = "", cwd: folder } = request.submission;
   const { cwd } = configPathsOf(paths.agentDir, caller, folder);
   const group = groupIdOf(origin, name);
-  const takenIds = new Set<string>();
+  const planning = new Planning();
   const planned: PlannedRun[] = [];
+  /** The first run that the queue had no room for, after which no more are planned. */
+  let overflow: PlannedRun | undefined;
+  /** What stops the whole batch. */
+  let failure: unknown;
 
   async function plan(file: string, place: number): Promise<Member> {
     // Only earlier files are planned at this point, so the files that the queue takes are the first ones.
-    const [first] = planned;
-    const isFull = first && planned.length >= first.maxQueued && planned.length >= roomFor(parts, first);
+    if (place % FILES_BETWEEN_QUEUE_CHECKS === 0) overflow ??= planned[lifecycle.countFitting(planned)];
+    const fullAt = overflow;
     await yieldIfDue();
     const repeated = runs.store.idByKey(`${key}.${place}`);
     if (repeated) return { file, id: repeated, existed: false };
     const submission = await memberFor(file, caller, request);
     const fingerprint = hash("sha256", JSON.stringify([submission.task, submission.rewrite, cwd]));
     const earlier = runs.lookUp(runs.store.groups.currentRun(group, file) ?? "");
-    if (earlier && earlier.fingerprint !== fingerprint)
-      throw new DeputyError(
+    if (earlier && earlier.fingerprint !== fingerprint) {
+      failure = new DeputyError(
         `The batch "${name}" has another task. Choose another name, or run "deputy clean ${name}".`,
       );
+      throw failure;
+    }
     if (earlier && stillCounts(runs, earlier)) return { file, id: earlier.id, existed: true };
-    if (isFull) return { file, error: queueIsFull(first) };
-    const identity = { key: `${key}.${place}`, takenIds, fingerprint, group, batch: { name, file } };
+    if (fullAt) return { file, error: queueIsFull(fullAt) };
+    const identity = { key: `${key}.${place}`, planning, fingerprint, group, batch: { name, file } };
     const run = await planRun(parts, caller, submission, identity);
     planned.push(run);
     return { file, planned: run };
@@ -66,10 +79,9 @@ export function startBatch(parts: AdmissionParts, caller: Caller, key: string, r
   return withLock(nameKey(origin, name), async () => {
     if (runs.store.idByName(name, origin))
       throw new DeputyError(`The name "${name}" belongs to a run. Choose another.`);
-    let failure: unknown;
     const planOrRefuse = async (file: string, place: number): Promise<Member> => {
       try {
-        return failure ? { file, error: "" } : await plan(file, place);
+        return failure || signal.aborted ? { file, error: "" } : await plan(file, place);
       } catch (error) {
         if (!isUsageError(error)) failure = error;
         return { file, error: messageOf(error) };
@@ -77,8 +89,9 @@ export function startBatch(parts: AdmissionParts, caller: Caller, key: string, r
     };
     const members = await pMap(files, planOrRefuse, { concurrency: PLANNED_AT_ONCE });
     const taken = members.flatMap((member) => ("planned" in member ? member.planned : []));
-    const excess = taken.splice(taken[0] && !failure ? roomFor(parts, taken[0]) : 0);
-    await Promise.all([startPlanned(parts, taken), discardPlanned(parts, excess)]);
+    if (signal.aborted) failure ??= signal.reason;
+    const excess = taken.splice(failure ? 0 : lifecycle.countFitting(taken));
+    await Promise.all([startPlanned(parts, taken), abandonPlanned(parts, excess)]);
     if (failure) throw failure;
     return batchOf(name, members, new Set(excess));
   });

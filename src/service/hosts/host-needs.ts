@@ -39,18 +39,16 @@ export function hostNeedsOf(
   const trusted = (plan.ownProcess || projectSetup.length > 0) && isTrusted(plan.cwd, paths.agentDir);
   const cwd = trusted || plan.ownProcess ? plan.cwd : paths.state;
 
-  const models = JSON.stringify(readPiJson(join(paths.agentDir, "models.json")) ?? {});
+  const models = readPiJson(join(paths.agentDir, "models.json")) ?? {};
+  const values = stringsIn(models);
+  const named = new Set(values.flatMap((value) => value.match(/(?<=\$\{?)\w+/g) ?? []));
   // A header or a key that comes from a command may depend on any variable.
-  const runsCommands = models.includes('":"!');
+  const runsCommands = values.some((value) => value.startsWith("!"));
   const credentials = pick(
     env,
     (name, value) =>
       !isIncidental(name) &&
-      (runsCommands ||
-        looksSecret(name, value) ||
-        SHAPES_REQUESTS.test(name) ||
-        models.includes(`$${name}`) ||
-        models.includes(`\${${name}}`)),
+      (runsCommands || looksSecret(name, value) || SHAPES_REQUESTS.test(name) || named.has(name)),
   );
   delete credentials.PI_CODING_AGENT_DIR;
   // Tokens are refreshed in place and Pi reads them again by itself, so only which logins there are matters.
@@ -58,6 +56,11 @@ export function hostNeedsOf(
   const setup = [setupStampOf(paths.agentDir), trusted && projectSetup, models, logins];
   const key = hash("sha256", JSON.stringify([pi, stampOf(pi), cwd, Object.entries(credentials).sort(), setup]));
   return { key, pi, cwd, trusted, env };
+}
+
+function stringsIn(value: unknown): string[] {
+  if (typeof value === "object" && value !== null) return Object.values(value).flatMap(stringsIn);
+  return typeof value === "string" ? [value] : [];
 }
 
 /** Changes with the settings and extensions of a Pi config folder, which a host reads only once. */

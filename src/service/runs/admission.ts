@@ -3,12 +3,12 @@ import { DeputyError, messageOf } from "../../core/errors.ts";
 import type { Caller, Submission } from "../../core/protocol/api.ts";
 import { splitSecrets } from "../../core/variables.ts";
 import { projectOf } from "../../system/locations.ts";
-import { deleteBranch } from "../../workspace/git/branch.ts";
+import { createBranches, deleteBranch, type StartingPoint } from "../../workspace/git/branch.ts";
 import type { Needs } from "../services.ts";
 import type { NewRun } from "../store/store.ts";
 import { Isolation } from "../workspaces/isolation.ts";
 import { gitEnvOf, planWorktree } from "../workspaces/reservations.ts";
-import { RunWorktree } from "../workspaces/run-worktree.ts";
+import { RunWorktree, type WorktreeOwner } from "../workspaces/run-worktree.ts";
 import { type Environment, envSnapshotOf } from "./environment.ts";
 import { executorFor } from "./executor.ts";
 import { type GroupContext, type PrepareParts, prepare } from "./prepare.ts";
@@ -16,35 +16,43 @@ import { newRecord, type RunRecord } from "./record.ts";
 
 export type AdmissionParts = PrepareParts & Needs<"workspaces" | "lifecycle">;
 
-/** A run that has passed its checks and has its folder and its branch, but is not stored yet. */
+/** A run that has passed its checks and has its folder, but is not stored yet. */
 export interface PlannedRun extends NewRun {
   environment: Environment;
   maxQueued: number;
+  /** Set until its branch is created, which is done for a whole group at once. */
+  start?: StartingPoint;
+}
+
+/** What the runs of one submission share while they are planned. */
+export class Planning {
+  readonly takenIds = new Set<string>();
+  /** By repository and revision. Looking at the checkout once is enough for them all. */
+  readonly starts = new Map<string, Promise<StartingPoint>>();
 }
 
 interface Identity extends Pick<RunRecord, "fingerprint" | "group" | "batch"> {
   /** Makes a repeated request harmless. */
   key: string;
-  /** The ids of the runs that are planned with it. */
-  takenIds: Set<string>;
+  planning: Planning;
 }
 
-/** The first step of a submission. It ends in `startPlanned` or in `discardPlanned`. */
+/** The first step of a submission. It ends in `startPlanned` or in `abandonPlanned`. */
 export async function planRun(
   parts: AdmissionParts,
   caller: Caller,
   submission: Submission,
-  { key, takenIds, ...identity }: Identity,
+  { key, planning, ...identity }: Identity,
   group?: GroupContext,
 ): Promise<PlannedRun> {
-  const { runs, workspaces, executors } = parts;
+  const { runs, executors } = parts;
   const { plan, task, reservation, session, warnings, config, ...prepared } = await prepare(
     parts,
     caller,
     submission,
     group,
   );
-  const id = reservation?.id ?? runs.newId(takenIds);
+  const id = reservation?.id ?? runs.newId(planning.takenIds);
   const [origin, gitEnv] = [projectOf(caller.cwd), gitEnvOf(caller)];
   const { plain, secrets } = splitSecrets(submission.env);
   const after = prepared.after.map((run) => run.id);
@@ -67,10 +75,9 @@ export async function planRun(
       inputs: prepared.inputs,
     };
     // A run that comes after others starts from what they leave, so its base is fixed when it starts.
-    if (worktree && !worktree.base && after.length === 0) {
-      const copying = await new Isolation(workspaces, plan, worktree.repository.root, caller.env).copying();
-      await new RunWorktree(workspaces, { ...draft, worktree }).fixBase(plan.base, copying);
-    }
+    const needsBase = worktree && !worktree.base && after.length === 0;
+    const start = needsBase ? await sharedStart(parts, { ...draft, worktree }, caller, planning) : undefined;
+    if (worktree && start) Object.assign(worktree, { base: start.base, saved: start.base });
     const record = storing(parts, () => {
       const created = runs.createFolder(
         { ...draft, plan: admitted.plan },
@@ -84,38 +91,58 @@ export async function planRun(
       return created;
     });
     const environment = { caller, secrets };
-    return { record, environment, snapshot: envSnapshotOf(environment), maxQueued: config.maxQueued };
+    return { record, start, environment, snapshot: envSnapshotOf(environment), maxQueued: config.maxQueued };
   } catch (error) {
-    await discardPlanned(parts, [{ record: draft }]);
+    await abandonPlanned(parts, [{ record: draft }]);
     throw error;
   }
 }
 
-/** How many runs like this one the queue can take. */
-export function roomFor({ lifecycle }: Needs<"lifecycle">, { record, environment, maxQueued }: PlannedRun): number {
-  return lifecycle.roomFor(record, environment, maxQueued);
+function sharedStart(
+  { workspaces }: Needs<"workspaces">,
+  owner: RunRecord & WorktreeOwner,
+  caller: Caller,
+  { starts }: Planning,
+): Promise<StartingPoint> {
+  const { plan, worktree } = owner;
+  const { root } = worktree.repository;
+  const key = JSON.stringify([root, plan.base, plan.workspace, plan.guard]);
+  const start =
+    starts.get(key) ??
+    new Isolation(workspaces, plan, root, caller.env)
+      .copying()
+      .then((copying) => new RunWorktree(workspaces, owner).findStart(plan.base, copying));
+  starts.set(key, start);
+  return start;
 }
 
 export const queueIsFull = ({ maxQueued }: PlannedRun): string =>
   `The queue is full: maxQueued is ${maxQueued}. Wait for some runs, or raise it in deputy.json.`;
 
-/** Stores and queues all the runs, or discards them all. */
+/** Stores and queues all the runs, or abandons them all. */
 export async function startPlanned(parts: AdmissionParts, planned: PlannedRun[]): Promise<void> {
-  const [first] = planned;
+  const excess = planned[parts.lifecycle.countFitting(planned)];
   try {
-    if (first && planned.length > roomFor(parts, first)) throw new DeputyError(queueIsFull(first));
+    if (excess) throw new DeputyError(queueIsFull(excess));
+    const trees = planned.flatMap(({ record: { worktree: tree }, start }) => (tree && start ? { tree, start } : []));
+    for (const run of planned) run.start = undefined;
+    if (trees.length > 0) await createBranches(trees, planned[0]?.record.gitEnv ?? {});
     storing(parts, () => parts.runs.add(planned));
   } catch (error) {
-    await discardPlanned(parts, planned);
+    await abandonPlanned(parts, planned);
     throw error;
   }
   await parts.lifecycle.start(planned);
 }
 
-export async function discardPlanned({ runs }: Needs<"runs">, planned: Pick<PlannedRun, "record">[]): Promise<void> {
-  for (const { id, worktree, gitEnv } of planned.map(({ record }) => record)) {
-    runs.folderOf(id).discard();
-    if (worktree && !worktree.reserved) await deleteBranch(worktree, gitEnv);
+export async function abandonPlanned(
+  { runs }: Needs<"runs">,
+  planned: Pick<PlannedRun, "record" | "start">[],
+): Promise<void> {
+  for (const { record, start } of planned) {
+    const { id, worktree, gitEnv } = record;
+    runs.folderOf(id).removeUnstored();
+    if (worktree?.base && !worktree.reserved && !start) await deleteBranch(worktree, gitEnv);
   }
 }
 

@@ -13,11 +13,11 @@ export interface Environment {
   secrets: Variables;
   /** The names of variables that a crash took away. */
   lost?: string[];
-  gate?: RequestGate;
+  gate?: ExternalLimits;
 }
 
 /** Puts a run under limits that this service does not keep itself. */
-export interface RequestGate {
+export interface ExternalLimits {
   /** They take the place of the project's limits, and may change while the run works. */
   readonly limits: ProjectLimits;
   /** Called before each model request. False has it scheduled again. What it takes is given back when `over` aborts. */

@@ -1,13 +1,13 @@
 import type { AttemptCause, EventBody } from "../../core/run/events.ts";
 import type { EndReason, Run, Verdict } from "../../core/run/run.ts";
 import type { Workspaces } from "../workspaces/workspaces.ts";
+import { CANCELLED, diskFull, finalVerdict, nextCause, verdictOnError } from "./attempt-verdicts.ts";
 import type { Environment } from "./environment.ts";
 import { type Activity, type Execution, type Executor, executorFor } from "./executor.ts";
 import { collectEarlierResults, describeHold } from "./predecessors.ts";
 import { choiceOf, type RunRecord } from "./record.ts";
 import { verdictOnRewrite } from "./rewrites.ts";
 import type { NewEvent, Runs } from "./runs.ts";
-import { CANCELLED, diskFull, finalVerdict, nextCause, verdictOnError } from "./verdicts.ts";
 import type { WriteLocks } from "./write-locks.ts";
 
 /** What a caller can tell a live run. */
@@ -57,13 +57,26 @@ export class Lifecycle {
     return { waitingFor: describeHold(record, this.#livePredecessorOf(record), writer) };
   }
 
-  /** How many more runs like this one can be taken without more than `maxQueued` having to wait. */
-  roomFor(record: RunRecord, environment: Environment, maxQueued: number): number {
-    const { executors, writeLocks } = this.#parts;
-    const isHeld = this.#livePredecessorOf(record) ?? writeLocks.ahead(record);
-    const places = isHeld ? 0 : executorFor(executors, record.plan).freePlaces(record, environment);
-    const queued = executors.reduce((sum, { queueLength }) => sum + queueLength, this.#held.size);
-    return places + Math.max(0, maxQueued - queued);
+  /** How many of these new runs, from the first on, can be taken without more than `maxQueued` having to wait. */
+  countFitting(candidates: { record: RunRecord; environment: Environment; maxQueued: number }[]): number {
+    const { runs, executors, writeLocks } = this.#parts;
+    let queued = executors.reduce((sum, { queueLength }) => sum + queueLength, this.#held.size);
+    if (candidates.every(({ maxQueued }) => queued + candidates.length <= maxQueued)) return candidates.length;
+    const newIds = new Set(candidates.map(({ record }) => record.id));
+    const placesByKind = new Map<string, number>();
+    let starting = 0;
+    for (const [count, { record, environment, maxQueued }] of candidates.entries()) {
+      const { plan, awaited } = record;
+      const kind = JSON.stringify([plan.remote, plan.pool, plan.chain]);
+      const places = placesByKind.get(kind) ?? executorFor(executors, plan).freePlaces(record, environment);
+      placesByKind.set(kind, places);
+      const mustWait =
+        starting >= places || awaited.some((id) => newIds.has(id) || !runs.hasEnded(id)) || writeLocks.ahead(record);
+      if (mustWait && queued >= maxQueued) return count;
+      if (mustWait) queued++;
+      else starting++;
+    }
+    return candidates.length;
   }
 
   /** Queues runs that were just stored or resumed. Resolves when their executors have them, as the caller may then go offline. */

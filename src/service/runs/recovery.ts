@@ -2,10 +2,10 @@ import type { Caller } from "../../core/protocol/api.ts";
 import { pick, type Variables } from "../../core/variables.ts";
 import { endProcessesOf } from "../../guard/sandbox/processes.ts";
 import type { Needs } from "../services.ts";
+import { interrupted } from "./attempt-verdicts.ts";
 import { type Environment, recognised } from "./environment.ts";
 import { executorFor } from "./executor.ts";
 import { essentialVariablesOf, type RunRecord } from "./record.ts";
-import { interrupted } from "./verdicts.ts";
 import { hasBegun } from "./write-locks.ts";
 
 /** Clients that were waiting are back well within this, and they bring the whole of their runs' environments. */

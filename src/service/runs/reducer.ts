@@ -1,8 +1,8 @@
+import { describeFailures } from "../../core/run/answer-verdict.ts";
 import type { RunEvent } from "../../core/run/events.ts";
 import type { Plan } from "../../core/run/plan.ts";
 import { reduceProgress } from "../../core/run/progress.ts";
 import type { Verdict } from "../../core/run/run.ts";
-import { describeFailures } from "../../core/run/verdict.ts";
 import { afterLanding, type ChangeSet, changesIn } from "../../workspace/changes/change-set.ts";
 import type { Worktree } from "../../workspace/git/branch.ts";
 import { hasStarted, type RunFields, type RunRecord } from "./record.ts";

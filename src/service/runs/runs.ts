@@ -84,7 +84,7 @@ export class Runs {
     if (id === undefined) {
       if (this.store.groups.find(reference, origin))
         throw new DeputyError(
-          `"${reference}" is a batch. Name one of its runs: "deputy status ${reference}" lists them.`,
+          `"${reference}" stands for several runs. Name one of them: "deputy status ${reference}" lists them.`,
         );
       const hint = didYouMean(reference, this.store.recentNames()) || ' "deputy status --all" lists them.';
       throw new DeputyError(`There is no run "${reference}".${hint}`);

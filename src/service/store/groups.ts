@@ -11,8 +11,10 @@ export class Groups {
     this.#sql = sql;
   }
 
-  add(id: string, name: string | undefined, origin: string): void {
+  /** Called before a run is stored as `member`. The run that stood for that member until now stays in the group. */
+  addMember(id: string, member: string, name: string | undefined, origin: string): void {
     this.#sql.run("INSERT OR IGNORE INTO groups VALUES (?, ?, ?)", id, name ?? null, origin);
+    this.#sql.run("UPDATE runs SET member = NULL WHERE group_id = ? AND member = ?", id, member);
   }
 
   /** Called before a run is deleted. */
@@ -30,7 +32,7 @@ export class Groups {
 
   /** The latest run of each member. */
   currentRuns(group: string): string[] {
-    const sql = "SELECT id, max(position) AS last FROM runs WHERE group_id = ? GROUP BY member ORDER BY last";
+    const sql = "SELECT id FROM runs WHERE group_id = ? AND member NOT NULL ORDER BY position";
     return this.#sql.column(sql, group);
   }
 
@@ -40,7 +42,7 @@ export class Groups {
   }
 
   currentRun(group: string, member: string): string | undefined {
-    const sql = "SELECT id FROM runs WHERE group_id = ? AND member = ? ORDER BY position DESC LIMIT 1";
+    const sql = "SELECT id FROM runs WHERE group_id = ? AND member = ?";
     return this.#sql.column(sql, group, member)[0];
   }
 }

@@ -28,7 +28,7 @@ const GROUPS = `
   CREATE TABLE groups (id TEXT PRIMARY KEY, name TEXT, origin TEXT NOT NULL, UNIQUE (name, origin)) STRICT;
   ALTER TABLE runs ADD COLUMN group_id TEXT;
   ALTER TABLE runs ADD COLUMN member TEXT;
-  CREATE INDEX runs_by_group ON runs (group_id, member, position) WHERE group_id IS NOT NULL;`;
+  CREATE INDEX runs_by_group ON runs (group_id, member) WHERE group_id IS NOT NULL;`;
 
 /**
  * Format 2 has groups where format 1 had batches, and one change set where that had three kinds. `workspaces/format-1.ts`
@@ -37,24 +37,23 @@ const GROUPS = `
 export function toFormat2(database: DatabaseSync): void {
   database.exec(GROUPS);
   const saveGroup = database.prepare("INSERT INTO groups VALUES (?, ?, ?)");
-  const groups = new Set<string>();
+  const groups = new Map<string, string>();
   for (const { name, origin } of database.prepare("SELECT DISTINCT name, origin FROM batches").all()) {
     const id = groupIdOf(String(origin), String(name));
     saveGroup.run(id, String(name), String(origin));
-    groups.add(id);
+    groups.set(`${origin} ${name}`, id);
   }
-  database.exec("DROP TABLE batches");
+  database.exec("UPDATE runs SET member = (SELECT file FROM batches WHERE id = runs.id); DROP TABLE batches");
 
-  const saveRun = database.prepare("UPDATE runs SET record = ?, group_id = ?, member = ? WHERE id = ?");
+  const saveRun = database.prepare("UPDATE runs SET record = ?, group_id = ? WHERE id = ?");
   const readRun = database.prepare("SELECT record FROM runs WHERE id = ?");
   for (const { id = null } of database.prepare("SELECT id FROM runs").all()) {
     const old: OldRecord = JSON.parse(String(readRun.get(id)?.record));
-    const { saved, undone, applied, worktree, away, guestOf, batch, ...rest } = old;
+    const { saved, undone, applied, worktree, away, guestOf, ...rest } = old;
     const changeSet = changeSetOf(old);
-    const group = [batch && groupIdOf(old.origin, batch.name)].find((one) => one && groups.has(one));
+    const group = old.batch && groups.get(`${old.origin} ${old.batch.name}`);
     const record = {
       ...rest,
-      batch,
       group,
       progress: { ...old.progress, endedAttempt: undefined },
       worktree: worktree && worktreeOf(worktree),
@@ -63,7 +62,7 @@ export function toFormat2(database: DatabaseSync): void {
       executorState: away,
       foreignId: guestOf,
     };
-    saveRun.run(JSON.stringify(record), group ?? null, batch?.file ?? null, id);
+    saveRun.run(JSON.stringify(record), group ?? null, id);
   }
   const saveReservation = database.prepare("UPDATE settings SET value = ? WHERE kind = 'reservation' AND name = ?");
   for (const { name = null, value } of database

@@ -154,7 +154,7 @@ export class RunFolder {
   }
 
   /** For a run that was never stored. A reservation's own files stay. */
-  discard(): void {
+  removeUnstored(): void {
     for (const name of [EVENTS_FILE, INPUT_FILE, SESSION_FILE]) rmSync(join(this.path, name), { force: true });
     if (existsSync(this.path) && readdirSync(this.path).length === 0) rmdirSync(this.path);
   }

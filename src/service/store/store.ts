@@ -172,11 +172,12 @@ export class Store {
 
   #insert(record: RunRecord, json: string, { key, task, attachments }: RunInput): void {
     const { id, name = null, origin, group = null, batch } = record;
+    const member = batch?.file ?? id;
+    if (group) this.groups.addMember(group, member, batch?.name, origin);
     const sql = `INSERT INTO runs (id, request_key, name, origin, group_id, member, ended_at, record)
       VALUES (?, ?, ?, ?, ?, ?, ?, ?)`;
-    this.#sql.run(sql, id, key, name, origin, group, group && (batch?.file ?? id), endOf(record), json);
+    this.#sql.run(sql, id, key, name, origin, group, group && member, endOf(record), json);
     this.#sql.run("INSERT INTO inputs VALUES (?, ?, ?)", id, task, JSON.stringify(attachments));
-    if (group) this.groups.add(group, batch?.name, origin);
   }
 
   #records(sql: string, ...values: SQLInputValue[]): RunRecord[] {

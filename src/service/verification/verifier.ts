@@ -1,7 +1,7 @@
 import type { SandboxCalls } from "../../core/protocol/host.ts";
+import { describeFailures } from "../../core/run/answer-verdict.ts";
 import type { EventBody } from "../../core/run/events.ts";
 import type { Verification } from "../../core/run/run.ts";
-import { describeFailures } from "../../core/run/verdict.ts";
 import type { RunRecord } from "../runs/record.ts";
 import type { Workspace } from "../workspaces/workspace.ts";
 import type { CheckingRun, PortConflicts } from "./port-conflicts.ts";

@@ -17,7 +17,7 @@ import { relocatedVariables } from "../../workspace/copies/relocate.ts";
 import { statsOf } from "../../workspace/files.ts";
 import { type RawPath, rawOf } from "../../workspace/git/git.ts";
 import type { WorkspaceContext } from "./context.ts";
-import { Throwaways } from "./throwaway.ts";
+import { TemporaryMounts } from "./temporary-mounts.ts";
 import { ToolFolders } from "./tool-folders.ts";
 
 /** How to make a full private copy of a project on this machine. */
@@ -90,9 +90,9 @@ export class Isolation {
     };
   }
 
-  async throwaways(folder: string, absent: string[] = [], masks = ""): Promise<Throwaways> {
+  async temporaryMounts(folder: string, absent: string[] = [], masks = ""): Promise<TemporaryMounts> {
     const outOfSight = { hidden: this.#hidden, absent, masks };
-    return new Throwaways(join(folder, "layers"), await this.#overlays(), outOfSight);
+    return new TemporaryMounts(join(folder, "layers"), await this.#overlays(), outOfSight);
   }
 
   /** The paths to hide in the home folder. A linked worktree's repository stays visible, even in a hidden folder. */
@@ -131,7 +131,7 @@ export class Isolation {
 
     const method = await (await this.#overlays())?.method();
     const mounts = [
-      ...(await tools.mounts(await this.throwaways(folder, closed, join(paths.scratch, "absent")))),
+      ...(await tools.mounts(await this.temporaryMounts(folder, closed, join(paths.scratch, "absent")))),
       ...own,
       ...this.#reservationAliases(),
     ];

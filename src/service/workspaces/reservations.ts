@@ -43,7 +43,7 @@ export function worktreeFor({ state }: StatePaths, id: string, repository: Repos
 }
 
 /** All of it or none: the reservation is stored last, and what was made for it is removed if anything fails. */
-export function reserve(
+export function createReservation(
   parts: Pick<Resources, "paths" | "runs" | "workspaces" | "settings">,
   caller: Caller,
   key: string,

@@ -11,10 +11,11 @@ import { type ChangeRules, type Work, WorktreeFiles } from "../../workspace/copi
 import { covers, gitFolderOf, isFile, listFiles, makeParents, moveTree, nameOf } from "../../workspace/files.ts";
 import {
   commitNamed,
+  createBranches,
   deleteBranch,
-  holdBorrowedCommits,
   moveBranch,
-  setBase,
+  type StartingPoint,
+  startingPointOf,
   tipOf,
   type Worktree,
 } from "../../workspace/git/branch.ts";
@@ -62,12 +63,18 @@ export class RunWorktree {
   }
 
   /** Sets the base to a revision, or else to the caller's current files. Throws if they are too large to copy. */
-  async fixBase(revision: string | undefined, copying: Copying): Promise<void> {
+  async findStart(revision: string | undefined, copying: Copying): Promise<StartingPoint> {
     const { gitEnv } = this.#owner;
     const named = revision === undefined ? undefined : await commitNamed(this.#tree.repository, revision, gitEnv);
     const { commit } = await this.#snapshot(copying);
-    await holdBorrowedCommits(this.#tree, named ?? commit, gitEnv);
-    await setBase(this.#tree, named ?? commit, gitEnv);
+    return await startingPointOf(this.#tree.repository, named ?? commit, gitEnv);
+  }
+
+  /** Creates the branch, at the commit that `findStart` gives. */
+  async fixBase(revision: string | undefined, copying: Copying): Promise<void> {
+    const start = await this.findStart(revision, copying);
+    await createBranches([{ tree: this.#tree, start }], this.#owner.gitEnv);
+    Object.assign(this.#tree, { base: start.base, saved: start.base });
   }
 
   /** Creates the files from the branch. They count as existing only after `markCreated`. */

@@ -8,7 +8,7 @@ import { realPathOf, realPathsSince } from "../../guard/policy/real-path.ts";
 import { SERVER_REGISTRIES } from "../../guard/sandbox/build-servers.ts";
 import { homeOf } from "../../system/locations.ts";
 import { moveTree, statsInside } from "../../workspace/files.ts";
-import { Throwaways } from "./throwaway.ts";
+import { TemporaryMounts } from "./temporary-mounts.ts";
 
 const CACHE_TOPS = [...new Set(PACKAGE_CACHES.map((path) => path.split("/")[0] ?? ""))];
 const PATHS_FRESH_MS = 1000;
@@ -26,7 +26,7 @@ export class ToolFolders {
   }
 
   /** Covers these folders with throwaway layers. Only a writer in place writes the real caches. */
-  async mounts(throwaways: Throwaways): Promise<Mount[]> {
+  async mounts(temporaryMounts: TemporaryMounts): Promise<Mount[]> {
     const { root, live, kind } = this.#paths;
     const home = this.#real(homeOf(this.#env));
     const isTaken = (path: string): boolean => [root, ...live].some((folder) => isWithin(folder, path));
@@ -34,7 +34,7 @@ export class ToolFolders {
     const mounts: Mount[] = [];
     const cover = async (path: string, staysReal?: (name: string) => boolean): Promise<void> => {
       if (path !== "/" && !isTaken(path) && existsSync(path))
-        mounts.push(...(await throwaways.mountsFor(path, staysReal)));
+        mounts.push(...(await temporaryMounts.mountsFor(path, staysReal)));
     };
     await cover(this.#real("/tmp"));
     await cover(home, isOrdinary);
@@ -50,7 +50,7 @@ export class ToolFolders {
     const isShown = ({ path }: Mount): boolean =>
       !isTaken(path) && !lasting.some((top) => top !== path && isWithin(top, path));
     const registries = SERVER_REGISTRIES.map((path) => this.#real(join(home, path))).filter(existsSync);
-    return [...unique.filter(isShown), ...registries.map((path) => throwaways.emptyMountFor(path))];
+    return [...unique.filter(isShown), ...registries.map((path) => temporaryMounts.emptyMountFor(path))];
   }
 
   caches(): string[] {
@@ -83,8 +83,8 @@ export class ToolFolders {
     for (const path of PACKAGE_CACHES.filter((one) => !existsSync(join(home, one)))) {
       const [top = "", ...rest] = path.split("/");
       const places = [
-        [Throwaways.layerOf(layers, home), path],
-        [Throwaways.layerOf(layers, realPathOf(join(home, top))), rest.join("/")],
+        [TemporaryMounts.layerOf(layers, home), path],
+        [TemporaryMounts.layerOf(layers, realPathOf(join(home, top))), rest.join("/")],
       ];
       const [layer, inner = ""] = places.find(([one = "", name = ""]) => statsInside(one, name)?.isDirectory()) ?? [];
       if (!layer) continue;
@@ -100,7 +100,7 @@ export class ToolFolders {
     return [...names].flatMap((name) => {
       const path = resolve(name.replace(/^~/, home));
       const top = [home, this.#real("/tmp")].find((folder) => path !== folder && isWithin(folder, path));
-      const [layer, inner] = top ? [Throwaways.layerOf(layers, top), relative(top, path)] : [];
+      const [layer, inner] = top ? [TemporaryMounts.layerOf(layers, top), relative(top, path)] : [];
       if (!layer || !inner || !statsInside(layer, inner)?.isFile() || existsSync(path)) return [];
       mkdirSync(dirname(join(target, path)), { recursive: true });
       moveTree(join(layer, inner), join(target, path));

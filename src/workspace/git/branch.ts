@@ -100,11 +100,16 @@ export async function setBase(tree: Worktree, base: string, env: Variables): Pro
 }
 
 /**
- * Keeps `git gc` from pruning the objects that a worktree borrows if the user deletes a branch. A commit in the reflog
- * of the run's branch has those branches as parents, and is deleted with the run's branch.
+ * `holder` keeps `git gc` from pruning the objects that a worktree borrows, if the user deletes a branch. It has the user's
+ * branches as parents, and stays in the reflog of the run's branch until that is deleted.
  */
-export async function holdBorrowedCommits(tree: Worktree, base: string, env: Variables): Promise<void> {
-  const git = repositoryGit(tree.repository, env);
+export interface StartingPoint {
+  base: string;
+  holder?: string;
+}
+
+export async function startingPointOf(repository: Repository, base: string, env: Variables): Promise<StartingPoint> {
+  const git = repositoryGit(repository, env);
   const refs = ["refs/heads", "refs/stash", "refs/remotes"];
   const listing = await git.text([
     "for-each-ref",
@@ -114,13 +119,25 @@ export async function holdBorrowedCommits(tree: Worktree, base: string, env: Var
     ...refs,
   ]);
   const tips = new Set(listing.match(/^\w+(?= (?!refs\/heads\/deputy\/))/gm));
-  if (tips.size < 2) return;
+  if (tips.size < 2) return { base };
   const parents = [...tips].flatMap((tip) => ["-p", tip]);
   const holder = await git.text(
     ["commit-tree", "--no-gpg-sign", `${base}^{tree}`, ...parents],
     "Commits that the run borrows\n",
   );
-  await moveBranch(tree, holder, env);
+  return { base, holder };
+}
+
+/** Creates the branches of many worktrees with two calls of git for each repository. */
+export async function createBranches(trees: { tree: Worktree; start: StartingPoint }[], env: Variables): Promise<void> {
+  for (const [repository, alike] of Map.groupBy(trees, ({ tree }) => tree.repository))
+    for (const step of ["holder", "base"] as const) {
+      const lines = alike.flatMap(({ tree, start }) =>
+        start[step] ? `update refs/heads/${tree.branch} ${start[step]}\n` : [],
+      );
+      if (lines.length > 0)
+        await repositoryGit(repository, env).bytes(["update-ref", "--create-reflog", "--stdin"], lines.join(""));
+    }
 }
 
 export async function moveBranch(tree: Worktree, commit: string, env: Variables): Promise<void> {

@@ -1,4 +1,4 @@
-import { existsSync, readdirSync } from "node:fs";
+import { chmodSync, existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { commitAll, git, writeFiles } from "../../support/files.ts";
@@ -79,4 +79,55 @@ test("the folder of a run that a crash kept from being stored is removed by the 
   await world.deputy.stopService();
   writeFiles(join(world.agentDir, "deputy/runs/zzzzzz"), { "events.jsonl": "", "input.json": "{}" });
   expect([(await world.deputy.list()).length, foldersOf(world)]).toEqual([1, [id]]);
+});
+
+test("only the members that would have to wait count towards maxQueued, whatever their order", async () => {
+  const reply = heldReply();
+  const world = await createWorld(reply, { config: { maxQueued: 2 } });
+  const live = await world.readers.start("live");
+  const followers = Array(3).fill(reader("t", { after: ["a"] }));
+  await expect(world.deputy.startGroup([reader("t", { name: "a" }), ...followers])).rejects.toThrow("queue is full");
+  const runs = await world.deputy.startGroup([reader("t", { after: [live.id] }), ...Array(3).fill(reader("t"))]);
+  reply.give("ok");
+  expect((await world.deputy.wait(runs)).map(({ outcome }) => outcome)).toEqual(Array(4).fill("done"));
+});
+
+test("a batch that is interrupted while it is planned starts nothing, and leaves no folder or branch", async () => {
+  const world = await createWorld(echo, { project: { a: "a", b: "b" } });
+  commitAll(world.project);
+  // Planning reads the checkout with git, which waits here until the batch has been interrupted.
+  const held = world.heldCommand();
+  const bin = join(world.root, "bin");
+  writeFiles(bin, {
+    git: `#!/bin/sh\nif mkdir ${bin}/once 2>/dev/null; then (${held.call[1].command}) >/dev/null; fi\nPATH=\${PATH#*:} exec git "$@"\n`,
+  });
+  chmodSync(join(bin, "git"), 0o755);
+  const deputy = world.client({ env: { PATH: `${bin}:${world.env.PATH}` } });
+  const interrupt = new AbortController();
+  const options = { task: "t", name: "all", worktree: true };
+
+  const mapping = deputy.map(["a", "b"], { ...options, signal: interrupt.signal });
+  await held.begun();
+  interrupt.abort();
+  await expect(mapping).rejects.toThrow("Nothing was started");
+  await held.release();
+  // This waits for the lock on the batch's name, and so for the end of the first try.
+  const { runs, earlier } = await deputy.map(["b"], options);
+  expect([earlier, foldersOf(world), await deputy.members("all")]).toEqual([0, runs, runs]);
+  expect(await deputy.wait(runs)).toMatchObject([{ outcome: "done" }]);
+  expect(String(git(world.project, "branch", "--list", "deputy/*"))).toBe("");
+});
+
+test("a run that a second round replaced does not come back when its replacement is cleaned", async () => {
+  const world = await createWorld(({ model }) => (model === "main" ? "" : "ok"), { project: { a: "a", b: "b" } });
+  const round = async (files, model) => {
+    await world.deputy.map(files, reader("read {}", { name: "all", model }));
+    return await world.deputy.wait(["all"]);
+  };
+  const [, failed] = await round(["a", "b"], "main");
+  const [, replacement] = await round(["a"], "other");
+  expect([failed.outcome, replacement.file, replacement.outcome]).toEqual(["failed", "a", "done"]);
+  await world.deputy.clean({ run: replacement.id });
+  expect(await world.deputy.members("all")).toEqual([failed.id]);
+  await expect(world.deputy.map(["b", "a"], reader("count {}", { name: "all" }))).rejects.toThrow("has another task");
 });

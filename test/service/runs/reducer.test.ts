@@ -1,8 +1,8 @@
 import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { finalVerdict, nextCause } from "../../../src/service/runs/attempt-verdicts.ts";
 import { choiceOf, newRecord } from "../../../src/service/runs/record.ts";
 import { reduce } from "../../../src/service/runs/reducer.ts";
-import { finalVerdict, nextCause } from "../../../src/service/runs/verdicts.ts";
 import { viewOf } from "../../../src/service/runs/view.ts";
 
 const chainOf = (...models) => models.map((model) => ({ model, login: [] }));

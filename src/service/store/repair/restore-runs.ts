@@ -3,6 +3,7 @@ import type { StatePaths } from "../../../system/locations.ts";
 import { namesIn } from "../../../workspace/files.ts";
 import { envSnapshotOf } from "../../runs/environment.ts";
 import type { RunRecord } from "../../runs/record.ts";
+import { reduce } from "../../runs/reducer.ts";
 import { MIGRATIONS, migrate } from "../migrations.ts";
 import { RunFolder, type SavedRun } from "../run-folder.ts";
 import type { Store } from "../store.ts";
@@ -21,7 +22,7 @@ export function restoreRuns(paths: StatePaths, store: Store, which: "missing" | 
   const { abandoned = [], wanted = [] } = Object.groupBy(unknown, (id) =>
     which === "missing" && folderOf(id).isAbandoned ? "abandoned" : "wanted",
   );
-  for (const id of abandoned) folderOf(id).discard();
+  for (const id of abandoned) folderOf(id).removeUnstored();
   const found = wanted.flatMap((id) => readRun(paths, store, id) ?? []);
   for (const { record: saved, input } of found.sort((a, b) => a.record.createdAt - b.record.createdAt)) {
     const isNameTaken = saved.name && (store.idByName(saved.name, saved.origin) ?? saved.id) !== saved.id;
@@ -69,5 +70,8 @@ function saveRecovered(store: Store, record: RunRecord): void {
   const lacksEnvironment = record.status.state !== "ended" && !store.envSnapshot(record.id);
   const caller = { id: "", cwd: record.origin, env: record.gitEnv };
   if (lacksEnvironment) store.saveEnvSnapshot(record.id, envSnapshotOf({ caller, secrets: {} }));
-  store.save(lacksEnvironment && !record.plan.remote ? { ...record, order: "cancel" } : record);
+  const { seq, lastEventAt } = record.progress;
+  store.save(
+    lacksEnvironment && !record.plan.remote ? reduce(record, { type: "cancel", seq, at: lastEventAt }) : record,
+  );
 }

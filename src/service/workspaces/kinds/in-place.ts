@@ -30,7 +30,7 @@ import { gitMounts, ignoringUnremovable, removeRedirections } from "../git-contr
 import { mkdirIfPossible } from "../isolation.ts";
 import { JsonFile } from "../json-file.ts";
 import type { Recorded } from "../recorder.ts";
-import { Throwaways } from "../throwaway.ts";
+import { TemporaryMounts } from "../temporary-mounts.ts";
 import type { Attempt } from "../workspace.ts";
 import { NOTHING } from "./layered.ts";
 import { RecordedWorkspace, type Writable } from "./recorded.ts";
@@ -115,7 +115,7 @@ export class InPlaceWorkspace extends RecordedWorkspace {
     for (const path of paths.protected) {
       if (!tracked.includes(path)) guarded.push({ path: realPathOf(path), grant: "read" });
       else if (isWithin(paths.cwd, path) && statsOf(path, "")?.isDirectory())
-        guarded.push(...(await (await isolation.throwaways(folder)).mountsFor(path)));
+        guarded.push(...(await (await isolation.temporaryMounts(folder)).mountsFor(path)));
     }
     return await this.viewOf(
       [
@@ -247,8 +247,10 @@ export class InPlaceWorkspace extends RecordedWorkspace {
   async #lockedMounts(): Promise<Mount[]> {
     const mounts: Mount[] = [];
     for (const path of this.locked.map((one) => join(this.paths.root, readable(one)))) {
-      const throwaways = statsOf(path, "")?.isDirectory() ? await this.isolation.throwaways(this.folder) : undefined;
-      mounts.push((await throwaways?.overlayFor(path)) ?? { path, grant: "read" });
+      const temporaryMounts = statsOf(path, "")?.isDirectory()
+        ? await this.isolation.temporaryMounts(this.folder)
+        : undefined;
+      mounts.push((await temporaryMounts?.overlayFor(path)) ?? { path, grant: "read" });
     }
     return mounts;
   }
@@ -257,7 +259,7 @@ export class InPlaceWorkspace extends RecordedWorkspace {
     const { root, cwd } = this.paths;
     const config = this.isolation.inside(this.#start.get()?.tracked.filter((path) => isWithin(cwd, path)) ?? []);
     return [...config, ...this.locked]
-      .map((top) => ({ top, layer: Throwaways.layerOf(join(this.folder, "layers"), join(root, readable(top))) }))
+      .map((top) => ({ top, layer: TemporaryMounts.layerOf(join(this.folder, "layers"), join(root, readable(top))) }))
       .filter(({ layer }) => existsSync(layer));
   }
 

@@ -94,7 +94,7 @@ export abstract class LayeredWorkspace extends Workspace {
     const { commonDir = project.root } = project.repositories[""] ?? {};
     if (files.contents.form !== "layer" || isWithin(project.root, commonDir) || this.paths.kind === "in-place")
       return mounts;
-    return [...mounts, ...(await (await this.isolation.throwaways(this.folder)).mountsFor(commonDir))];
+    return [...mounts, ...(await (await this.isolation.temporaryMounts(this.folder)).mountsFor(commonDir))];
   }
 
   protected async viewOf(mounts: Mount[], more: Partial<ShellView> = {}): Promise<ShellView> {

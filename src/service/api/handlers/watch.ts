@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Overdue } from "../../core/protocol/api.ts";
-import type { Needs } from "../services.ts";
-import type { History } from "../store/history.ts";
-import { type Handler, within } from "./call.ts";
+import type { Overdue } from "../../../core/protocol/api.ts";
+import type { Needs } from "../../services.ts";
+import type { History } from "../../store/history.ts";
+import { type Handler, within } from "../call.ts";
 
 const LOOK_EVERY_MS = 200;
 

@@ -1,21 +1,21 @@
 import { globSync } from "node:fs";
 import { join } from "node:path";
-import { loadConfig } from "../../config/config.ts";
-import { configPathsOf } from "../../config/config-paths.ts";
-import { guardSettingsOf } from "../../config/guard-settings.ts";
-import { wantedModels } from "../../config/models.ts";
-import { listAgents } from "../../config/planning.ts";
-import { messageOf } from "../../core/errors.ts";
-import type { Check } from "../../core/protocol/setup.ts";
-import { plural } from "../../core/text/text.ts";
-import { describeConfinement, findConfinement } from "../../guard/sandbox/confinement.ts";
-import { Git } from "../../workspace/git/git.ts";
-import { hostNeedsOf } from "../hosts/host-needs.ts";
-import { type ChainParts, resolveChain } from "../hosts/resolve-chain.ts";
-import { Isolation } from "../workspaces/isolation.ts";
-import { gitEnvOf } from "../workspaces/reservations.ts";
-import { rootOf } from "../workspaces/run-paths.ts";
-import type { Handler } from "./call.ts";
+import { loadConfig } from "../../../config/config.ts";
+import { configPathsOf } from "../../../config/config-paths.ts";
+import { guardSettingsOf } from "../../../config/guard-settings.ts";
+import { wantedModels } from "../../../config/models.ts";
+import { listAgents } from "../../../config/planning.ts";
+import { messageOf } from "../../../core/errors.ts";
+import type { Check } from "../../../core/protocol/setup.ts";
+import { plural } from "../../../core/text/text.ts";
+import { describeConfinement, findConfinement } from "../../../guard/sandbox/confinement.ts";
+import { Git } from "../../../workspace/git/git.ts";
+import { hostNeedsOf } from "../../hosts/host-needs.ts";
+import { type ChainParts, resolveChain } from "../../hosts/resolve-chain.ts";
+import { Isolation } from "../../workspaces/isolation.ts";
+import { gitEnvOf } from "../../workspaces/reservations.ts";
+import { rootOf } from "../../workspaces/run-paths.ts";
+import type { Handler } from "../call.ts";
 
 /** Checks what a run from this caller would depend on. One failure does not hide the others. */
 export const doctor: Handler<"doctor", keyof ChainParts | "workspaces" | "executors"> = async (

@@ -1,14 +1,14 @@
 import * as z from "zod";
-import { loadConfig, projectLimitsOf } from "../../config/config.ts";
-import { configPathsOf } from "../../config/config-paths.ts";
-import { poolRule } from "../../config/schema.ts";
-import { DeputyError } from "../../core/errors.ts";
-import type { Caller } from "../../core/protocol/api.ts";
-import { didYouMean } from "../../core/text/suggest.ts";
-import { type Pool, poolOf } from "../../scheduler/pools.ts";
-import type { Needs } from "../services.ts";
-import type { Handler } from "./call.ts";
-import { validate } from "./schemas.ts";
+import { loadConfig, projectLimitsOf } from "../../../config/config.ts";
+import { configPathsOf } from "../../../config/config-paths.ts";
+import { poolRule } from "../../../config/schema.ts";
+import { DeputyError } from "../../../core/errors.ts";
+import type { Caller } from "../../../core/protocol/api.ts";
+import { didYouMean } from "../../../core/text/suggest.ts";
+import { type Pool, poolOf } from "../../../scheduler/pools.ts";
+import type { Needs } from "../../services.ts";
+import type { Handler } from "../call.ts";
+import { validate } from "../schemas.ts";
 
 /** The configured pools, as the caller's project sees them, then each model that has been used. */
 function poolsSeenBy({ dispatcher, paths }: Needs<"dispatcher" | "paths">, caller: Caller): Pool[] {

@@ -1,6 +1,6 @@
 import { setMaxListeners } from "node:events";
-import { questionOf } from "../runs/record.ts";
-import { collect, type Handler, idsOf, within } from "./call.ts";
+import { questionOf } from "../../runs/record.ts";
+import { collect, type Handler, idsOf, within } from "../call.ts";
 
 /** Waits until all the runs have ended, or any one has a question. */
 export const wait: Handler<"wait", "runs" | "lifecycle"> = async (parts, { runs: references, timeoutMs }, call) => {

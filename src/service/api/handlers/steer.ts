@@ -1,8 +1,8 @@
-import { DeputyError } from "../../core/errors.ts";
-import type { SteerReceipt } from "../../core/protocol/api.ts";
-import { executorFor } from "../runs/executor.ts";
-import { type ReopenParts, reopen } from "../runs/reopen.ts";
-import type { Handler } from "./call.ts";
+import { DeputyError } from "../../../core/errors.ts";
+import type { SteerReceipt } from "../../../core/protocol/api.ts";
+import { executorFor } from "../../runs/executor.ts";
+import { type ReopenParts, reopen } from "../../runs/reopen.ts";
+import type { Handler } from "../call.ts";
 
 /** Ending a command takes a moment, and the receipt should not say "queued" about a steer that is as good as read. */
 const DELIVERY_WAIT_MS = 2000;

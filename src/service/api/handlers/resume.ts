@@ -1,9 +1,9 @@
-import { DeputyError } from "../../core/errors.ts";
-import { labelOf } from "../../core/run/run.ts";
-import { executorFor } from "../runs/executor.ts";
-import { type ReopenParts, reopen } from "../runs/reopen.ts";
-import type { Handler } from "./call.ts";
-import { resumeSchema, validate } from "./schemas.ts";
+import { DeputyError } from "../../../core/errors.ts";
+import { labelOf } from "../../../core/run/run.ts";
+import { executorFor } from "../../runs/executor.ts";
+import { type ReopenParts, reopen } from "../../runs/reopen.ts";
+import type { Handler } from "../call.ts";
+import { resumeSchema, validate } from "../schemas.ts";
 
 export const resume: Handler<"resume", keyof ReopenParts> = async (
   parts,

@@ -1,12 +1,12 @@
-import { loadConfig } from "../../config/config.ts";
-import { configPathsOf } from "../../config/config-paths.ts";
-import { wantedModels } from "../../config/models.ts";
-import { asksForOwner, usesRtk } from "../../config/owner.ts";
-import type { AgentConfig } from "../../config/schema.ts";
-import { messageOf } from "../../core/errors.ts";
-import type { ModelChoice } from "../../core/run/plan.ts";
-import { type ChainParts, resolveChain } from "../hosts/resolve-chain.ts";
-import type { Handler } from "./call.ts";
+import { loadConfig } from "../../../config/config.ts";
+import { configPathsOf } from "../../../config/config-paths.ts";
+import { wantedModels } from "../../../config/models.ts";
+import { asksForOwner, usesRtk } from "../../../config/owner.ts";
+import type { AgentConfig } from "../../../config/schema.ts";
+import { messageOf } from "../../../core/errors.ts";
+import type { ModelChoice } from "../../../core/run/plan.ts";
+import { type ChainParts, resolveChain } from "../../hosts/resolve-chain.ts";
+import type { Handler } from "../call.ts";
 
 /** The owner's models are resolved as a worker's are. One that cannot be leaves Pi's own choice, with a warning. */
 export const ownerSetup: Handler<"ownerSetup", keyof ChainParts> = async (parts, _params, { caller }) => {

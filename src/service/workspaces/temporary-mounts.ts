@@ -23,7 +23,7 @@ export interface HiddenPaths {
 }
 
 /** Makes real folders writable through layers that are deleted with the run. */
-export class Throwaways {
+export class TemporaryMounts {
   readonly #folder: string;
   readonly #overlays: OverlaySupport | undefined;
   readonly #hiddenPaths: HiddenPaths;
@@ -101,7 +101,7 @@ export class Throwaways {
 
   async #maskOf(root: string, absent: string[]): Promise<string[]> {
     if (absent.length === 0) return [];
-    const folder = Throwaways.layerOf(this.#hiddenPaths.masks, root);
+    const folder = TemporaryMounts.layerOf(this.#hiddenPaths.masks, root);
     mkdirSync(folder, { recursive: true, mode: 0o700 });
     return [
       (await updateWhiteouts(
@@ -114,7 +114,7 @@ export class Throwaways {
   }
 
   #layer(path: string): string {
-    const layer = Throwaways.layerOf(this.#folder, path);
+    const layer = TemporaryMounts.layerOf(this.#folder, path);
     // Copy the folder's permissions, because an overlay takes those of its upper folder.
     if (mkdirSync(layer, { recursive: true })) succeeds(() => chmodSync(layer, statSync(path).mode | 0o700));
     return layer;

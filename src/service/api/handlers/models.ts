@@ -1,12 +1,12 @@
-import { loadConfig } from "../../config/config.ts";
-import { configPathsOf } from "../../config/config-paths.ts";
-import { presetsOf } from "../../config/models.ts";
-import { DeputyError } from "../../core/errors.ts";
-import { didYouMean } from "../../core/text/suggest.ts";
-import { projectOf } from "../../system/locations.ts";
-import { listModels } from "../hosts/catalogue.ts";
-import type { ChainParts } from "../hosts/resolve-chain.ts";
-import type { Handler } from "./call.ts";
+import { loadConfig } from "../../../config/config.ts";
+import { configPathsOf } from "../../../config/config-paths.ts";
+import { presetsOf } from "../../../config/models.ts";
+import { DeputyError } from "../../../core/errors.ts";
+import { didYouMean } from "../../../core/text/suggest.ts";
+import { projectOf } from "../../../system/locations.ts";
+import { listModels } from "../../hosts/catalogue.ts";
+import type { ChainParts } from "../../hosts/resolve-chain.ts";
+import type { Handler } from "../call.ts";
 
 export const models: Handler<"models", keyof ChainParts> = (parts, _params, { caller }) => listModels(parts, caller);
 

@@ -1,9 +1,9 @@
 import { isDiskFull, messageOf } from "../../core/errors.ts";
 import type { Stop } from "../../core/protocol/host.ts";
+import { unfinishedVerdict, verdictOnEvidence, verdictOnReply } from "../../core/run/answer-verdict.ts";
 import { type Budget, LIMIT_NAMES, type Limit } from "../../core/run/budget.ts";
 import type { AttemptCause } from "../../core/run/events.ts";
 import { type EndReason, INTERRUPTIONS, type Verdict } from "../../core/run/run.ts";
-import { unfinishedVerdict, verdictOnEvidence, verdictOnReply } from "../../core/run/verdict.ts";
 import { formatDuration } from "../../core/text/duration.ts";
 import type { FallbackReason } from "../../scheduler/capacity.ts";
 import { hasStarted, type RunRecord } from "./record.ts";

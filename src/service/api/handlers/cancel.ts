@@ -1,4 +1,4 @@
-import { collect, type Handler, idsOf } from "./call.ts";
+import { collect, type Handler, idsOf } from "../call.ts";
 
 export const cancel: Handler<"cancel", "runs" | "lifecycle"> = async (parts, { runs: references }, { origin }) => {
   const { runs, lifecycle } = parts;

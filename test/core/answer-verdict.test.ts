@@ -1,7 +1,7 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
+import { verdictOnReply } from "../../src/core/run/answer-verdict.ts";
 import { newProgress, reduceProgress, textOf } from "../../src/core/run/progress.ts";
-import { verdictOnReply } from "../../src/core/run/verdict.ts";
 
 const usage = { input: 3, output: 1, cacheRead: 0, cacheWrite: 0, cost: 0 };
 const steps = fc

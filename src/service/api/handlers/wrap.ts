@@ -1,6 +1,6 @@
-import { DeputyError } from "../../core/errors.ts";
-import { labelOf } from "../../core/run/run.ts";
-import type { Handler } from "./call.ts";
+import { DeputyError } from "../../../core/errors.ts";
+import { labelOf } from "../../../core/run/run.ts";
+import type { Handler } from "../call.ts";
 
 export const wrap: Handler<"wrap", "runs" | "lifecycle"> = async ({ runs, lifecycle }, { run }, { origin }) => {
   const record = runs.find(run, origin);

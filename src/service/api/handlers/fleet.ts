@@ -1,10 +1,10 @@
-import { type Fleet, type RunRow, TREND_DAYS } from "../../core/protocol/fleet.ts";
-import type { Run } from "../../core/run/run.ts";
-import { detailOf, statusOf } from "../../core/text/describe-run.ts";
-import { oneLine } from "../../core/text/text.ts";
-import { yieldIfDue } from "../../workspace/files.ts";
-import { dayOf } from "../store/history.ts";
-import type { Handler } from "./call.ts";
+import { type Fleet, type RunRow, TREND_DAYS } from "../../../core/protocol/fleet.ts";
+import type { Run } from "../../../core/run/run.ts";
+import { detailOf, statusOf } from "../../../core/text/describe-run.ts";
+import { oneLine } from "../../../core/text/text.ts";
+import { yieldIfDue } from "../../../workspace/files.ts";
+import { dayOf } from "../../store/history.ts";
+import type { Handler } from "../call.ts";
 import { overdueRuns } from "./watch.ts";
 
 const DAY_MS = 86_400_000;

@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Plan } from "../../core/run/plan.ts";
 import type { Verdict } from "../../core/run/run.ts";
+import { CANCELLED, interrupted } from "../runs/attempt-verdicts.ts";
 import type { Environment } from "../runs/environment.ts";
 import type { Execution, Executor, Job } from "../runs/executor.ts";
 import type { RunRecord } from "../runs/record.ts";
-import { CANCELLED, interrupted } from "../runs/verdicts.ts";
 import { PortConflicts } from "../verification/port-conflicts.ts";
 import { demandOf, type RunDemand } from "./dispatcher.ts";
 import { Supervisor, type SupervisorParts } from "./supervisor.ts";
@@ -13,7 +13,7 @@ import { Supervisor, type SupervisorParts } from "./supervisor.ts";
 const PAUSE_GRACE_MS = 5000;
 
 /** Runs attempts on this machine: each waits in the scheduler's queue, and then a supervisor sees it through on a Pi host. */
-export class LocalExecutor implements Executor {
+export class PiExecutor implements Executor {
   readonly isDetached = false;
   readonly #parts: SupervisorParts;
   readonly #queued = new Set<RunDemand>();

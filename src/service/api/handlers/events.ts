@@ -1,7 +1,7 @@
 import { createReadStream, statSync } from "node:fs";
 import { createInterface } from "node:readline";
-import type { EventsParams } from "../../core/protocol/api.ts";
-import type { Runs } from "../runs/runs.ts";
+import type { EventsParams } from "../../../core/protocol/api.ts";
+import type { Runs } from "../../runs/runs.ts";
 
 /**
  * A run's event lines, read from its file, so that a slow reader costs no memory and holds up nobody.

@@ -1,8 +1,8 @@
-import { abridged } from "../../core/run/run.ts";
-import { processesOf } from "../../guard/sandbox/processes.ts";
-import { refreshApplied, withEndedRun } from "../landing/landing.ts";
-import { requireUniqueName } from "../runs/names.ts";
-import { type Handler, idsOf } from "./call.ts";
+import { abridged } from "../../../core/run/run.ts";
+import { processesOf } from "../../../guard/sandbox/processes.ts";
+import { refreshApplied, withEndedRun } from "../../landing/landing.ts";
+import { requireUniqueName } from "../../runs/names.ts";
+import { type Handler, idsOf } from "../call.ts";
 
 const RECENT_RUNS = 20;
 const GLANCE_CHARS = 400;

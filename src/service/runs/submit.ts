@@ -5,13 +5,13 @@ import type { Caller, Conversation, Submission } from "../../core/protocol/api.t
 import { splitSecrets } from "../../core/variables.ts";
 import { projectOf } from "../../system/locations.ts";
 import { withLock } from "../../system/locks.ts";
-import { type AdmissionParts, discardPlanned, type PlannedRun, planRun, startPlanned } from "../runs/admission.ts";
-import { nameKey } from "../runs/names.ts";
-import type { RunRecord } from "../runs/record.ts";
-import type { Runs } from "../runs/runs.ts";
+import { groupIdOf } from "../groups/group-id.ts";
+import { orderOf } from "../groups/order.ts";
 import type { Needs } from "../services.ts";
-import { groupIdOf } from "./group-id.ts";
-import { orderOf } from "./order.ts";
+import { type AdmissionParts, abandonPlanned, type PlannedRun, Planning, planRun, startPlanned } from "./admission.ts";
+import { nameKey } from "./names.ts";
+import type { RunRecord } from "./record.ts";
+import type { Runs } from "./runs.ts";
 
 export interface Submitted {
   record: RunRecord;
@@ -28,13 +28,13 @@ export function submit(
   caller: Caller,
   key: string,
   submissions: Submission[],
-  conversation?: Conversation,
+  asGroup?: { conversation?: Conversation },
 ): Promise<Submitted[]> {
   const { runs, settings } = parts;
   const origin = projectOf(caller.cwd);
-  const group = submissions.length > 1 ? groupIdOf(origin, key) : undefined;
+  const group = asGroup ? groupIdOf(origin, key) : undefined;
   const order = orderOf(submissions);
-  const takenIds = new Set<string>();
+  const shared = new Planning();
   const planned = new Map<number, PlannedRun>();
   const byName = new Map<string, Promise<Submitted>>();
 
@@ -50,8 +50,8 @@ export function submit(
     const fingerprint = fingerprintOf(parts, caller, submission);
     const { name, existing } = claimName(runs, origin, submission, fingerprint);
     if (existing) return { record: existing, existed: true };
-    const identity = { key: ownKey, takenIds, fingerprint, group };
-    const run = await planRun(parts, caller, { ...submission, name }, identity, { siblings, conversation });
+    const identity = { key: ownKey, planning: shared, fingerprint, group };
+    const run = await planRun(parts, caller, { ...submission, name }, identity, { ...asGroup, siblings });
     planned.set(place, run);
     return { record: run.record, existed: false };
   }
@@ -68,11 +68,9 @@ export function submit(
     // In this order the first failure is the cause of any that follow from it.
     const failed = order.find((place) => results[place]?.status === "rejected");
     if (failed !== undefined) {
-      await discardPlanned(parts, [...planned.values()]);
+      await abandonPlanned(parts, [...planned.values()]);
       const { reason } = results[failed] as PromiseRejectedResult;
-      throw group && reason instanceof DeputyError
-        ? new DeputyError(`Nothing was started. tasks[${failed}]: ${reason.message}`, reason.kind)
-        : reason;
+      throw refusalOfMember(reason, failed, submissions.length);
     }
 
     await startPlanned(
@@ -85,6 +83,12 @@ export function submit(
     }
     return await Promise.all(planning);
   });
+}
+
+/** Says which of several members a refusal is about. */
+export function refusalOfMember(error: unknown, place: number, count: number): unknown {
+  if (count === 1 || !(error instanceof DeputyError)) return error;
+  return new DeputyError(`Nothing was started. tasks[${place}]: ${error.message}`, error.kind, { cause: error.cause });
 }
 
 function fingerprintOf({ paths }: Needs<"paths">, caller: Caller, submission: Submission): string {

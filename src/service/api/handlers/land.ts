@@ -1,5 +1,5 @@
-import { diffAll, type LandingParts, landAll } from "../landing/landing.ts";
-import { type Handler, idsOf } from "./call.ts";
+import { diffAll, type LandingParts, landAll } from "../../landing/landing.ts";
+import { type Handler, idsOf } from "../call.ts";
 
 export const diff: Handler<"diff", "runs" | "workspaces"> = async (parts, { run }, { origin }) => {
   const isGroup = parts.runs.store.groups.find(run, origin) !== undefined;

@@ -1,12 +1,12 @@
-import type { Caller, Preview, Submission } from "../../core/protocol/api.ts";
-import { composePrompt, termsOf } from "../../core/run/plan.ts";
-import { labelOf } from "../../core/run/run.ts";
-import { describeScope } from "../../core/run/scope.ts";
-import { withoutSecrets } from "../../guard/secrets/secrets.ts";
-import { filesOf, memberFor } from "../groups/batch-members.ts";
-import { type PrepareParts, prepare } from "../runs/prepare.ts";
-import type { Handler } from "./call.ts";
-import { submissionSchema, validate, validateBatch } from "./schemas.ts";
+import type { Caller, Preview, Submission } from "../../../core/protocol/api.ts";
+import { composePrompt, termsOf } from "../../../core/run/plan.ts";
+import { labelOf } from "../../../core/run/run.ts";
+import { describeScope } from "../../../core/run/scope.ts";
+import { withoutSecrets } from "../../../guard/secrets/secrets.ts";
+import { filesOf, memberFor } from "../../groups/batch-members.ts";
+import { type PrepareParts, prepare } from "../../runs/prepare.ts";
+import type { Handler } from "../call.ts";
+import { submissionSchema, validate, validateBatch } from "../schemas.ts";
 
 export const preview: Handler<"preview", keyof PrepareParts> = (parts, { submission }, { caller }) =>
   previewOf(parts, caller, validate(submissionSchema, submission));

@@ -1,0 +1,14 @@
+import type { LandingParts } from "../../landing/landing.ts";
+import { OwnerCheckpoints } from "../../landing/owner-checkpoints.ts";
+import type { Handler } from "../call.ts";
+
+type Parts = keyof LandingParts | "paths";
+
+export const checkpoint: Handler<"checkpoint", Parts> = (parts, { label }, { caller }) =>
+  new OwnerCheckpoints(parts, caller).take(label);
+
+export const checkpoints: Handler<"checkpoints", Parts> = (parts, _params, { caller }) =>
+  new OwnerCheckpoints(parts, caller).list();
+
+export const restore: Handler<"restore", Parts> = (parts, { id, dryRun }, { caller }) =>
+  new OwnerCheckpoints(parts, caller).restore(id, dryRun === true);

@@ -1,0 +1,42 @@
+import { loadConfig } from "../../config/config.ts";
+import { configPathsOf } from "../../config/config-paths.ts";
+import { parentLimitsOf } from "../../config/owner.ts";
+import { listAgents } from "../../config/planning.ts";
+import type { Handlers } from "./call.ts";
+import { cancel } from "./handlers/cancel.ts";
+import { checkpoint, checkpoints, restore } from "./handlers/checkpoints.ts";
+import { clean } from "./handlers/clean.ts";
+import { doctor } from "./handlers/doctor.ts";
+import { fleet, trends } from "./handlers/fleet.ts";
+import { draft, get, glance, list, members, outstanding, processes } from "./handlers/inspect.ts";
+import { diff, land } from "./handlers/land.ts";
+import { map } from "./handlers/map.ts";
+import { models, preset, recordVerdict } from "./handlers/models.ts";
+import { ownerSetup } from "./handlers/owner-setup.ts";
+import { changePool, pools } from "./handlers/pools.ts";
+import { preview, previewMap } from "./handlers/preview.ts";
+import { reserve } from "./handlers/reserve.ts";
+import { resume } from "./handlers/resume.ts";
+import { start, startGroup } from "./handlers/start.ts";
+import { steer } from "./handlers/steer.ts";
+import { wait } from "./handlers/wait.ts";
+import { watch } from "./handlers/watch.ts";
+import { wrap } from "./handlers/wrap.ts";
+
+/** The calls that change something, and so must be finished before the service gives up its store. */
+export const WRITING_HANDLERS = {
+  ...{ start, startGroup, map, steer, resume, reserve },
+  ...{ diff, land, clean, checkpoint, restore },
+} satisfies Partial<Handlers>;
+
+/** The handler of each call in `core/protocol/api.ts`, apart from those about the service itself and those of plugins. */
+export const HANDLERS = {
+  ...WRITING_HANDLERS,
+  ...{ preview, previewMap, wait, watch, wrap, cancel },
+  ...{ get, list, glance, outstanding, members, draft, processes, fleet, trends },
+  ...{ models, recordVerdict, preset, pools, changePool, ownerSetup, checkpoints, doctor },
+  stats: ({ history }) => history.stats(),
+  agents: ({ paths }, _params, { caller }) => listAgents(configPathsOf(paths.agentDir, caller)),
+  parentLimits: ({ paths }, _params, { caller }) =>
+    parentLimitsOf(loadConfig(configPathsOf(paths.agentDir, caller)).config, caller.isOwner),
+} satisfies Partial<Handlers>;
