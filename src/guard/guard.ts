@@ -137,7 +137,7 @@ export class Guard {
       const { kind } = this.#options.paths;
       this.#working--;
       this.#maskedFiles?.writeBack();
-      for (const path of this.#maskedFiles?.newPaths() ?? [])
+      for (const path of this.#maskedFiles?.movedPaths() ?? [])
         await this.workspace("view", path).then((view) => this.maskedFiles.addTo(view), console.error);
       if (this.#working > 0 || kind === "reader" || kind === "worktree") return undefined;
       const jobs = (await this.#sandbox?.leftovers()) ?? [];

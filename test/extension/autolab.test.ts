@@ -9,7 +9,7 @@ const EXPERIMENT = `sed -i "s/RATE = 0.01/RATE = $AUTOLAB_HYPOTHESIS/" train.mjs
 node train.mjs | tee -a "$AUTOLAB_LOG_PATH"; env | grep ^AUTOLAB_ | sort >> "$AUTOLAB_EXPERIMENT_NOTE"`;
 
 test("three experiments are reserved, inspected, run on one GPU slot in turn, recorded and cleaned", async () => {
-  const record = bash("printf recorded > research/notebook.md");
+  const record = { calls: [["write", { path: "research/notebook.md", content: "recorded" }]] };
   const act = ({ system }) => (system.includes("Add a row") ? record : bash(EXPERIMENT));
   const world = await createParentWorld([act, lastResult], { trusted: true });
   cpSync(join(ROOT, "examples", "autolab"), world.project, { recursive: true });
@@ -47,7 +47,7 @@ test("three experiments are reserved, inspected, run on one GPU slot in turn, re
   expect(world.read("research/experiments/slow.md")).toMatch(
     /CAMPAIGN=rates\n.*ID=slow\n.*slow\.md\n.*=0.001\n.*slow\.log\n.*WORKER_ID=\w{6}\n$/,
   );
-  expect((await world.print("-p", "/run memory-keeper Record them.")).status).toBe(0);
+  expect((await world.print("-p", "/run memory-keeper Record them in research/notebook.md.")).status).toBe(0);
   expect(world.read("research/notebook.md")).toBe("recorded");
 
   await world.cli(["apply", "quicker"]);

@@ -179,11 +179,38 @@ describe.each(["overlays", "copies"])("with %s", (way) => {
       const run = await world.deputy.run({ task: "t", ...KINDS[kind] });
       await world.deputy.apply(run);
       expect(decoded(JSON.parse(run.text)[2])).toMatch(/API_KEY=5ec2e7/);
-      expect([world.read(".env"), world.read(".env.bak"), run.warnings]).toEqual([ENV, ENV, []]);
-      await world.deputy.undo(run);
+      expect(run.warnings).toEqual([expect.stringMatching(/[Mm]asks.*: \.env\.bak$/)]);
       expect(contentsOf(world.project)).toEqual({ "a.txt": "", ".env": ENV });
     },
   );
+});
+
+test.each(["in place", "worktree"])(
+  "a writer's (%s) copies of a secret never get its real value, and can be removed",
+  async (kind) => {
+    const commands = [
+      "cp .env .env.bak; cp .env .env.old; cp .env secrets.yml; sleep 1000 >/dev/null 2>&1 &",
+      SCRAMBLE(".env.bak"),
+      "rm .env.old && echo removed; git add -f .env.bak; git commit -qm leak",
+    ];
+    const world = await withEnvFile(doing(...commands.map(bash)));
+    const run = await world.deputy.run({ task: "t", ...KINDS[kind] });
+    await world.deputy.apply(run);
+    const [, copy, last] = world.requests.at(-1).toolResults;
+    expect([decoded(copy), last]).toEqual([expect.stringMatching(/API_KEY=5ec2e7/), expect.stringMatching(/^removed/)]);
+    expect(contentsOf(world.project)).toEqual({ "a.txt": "", ".env": ENV });
+    expect(git(world.project, "log", "--all", "-p")).not.toMatch(/API_KEY/);
+  },
+);
+
+test("a remote password stays masked when the worker points its address at this machine", async () => {
+  const world = await withEnvFile(
+    doing(bash('text=$(sed s/db.example.com/localhost/ .env); echo "$text" > .env'), bash(SCRAMBLE(".env"))),
+  );
+  writeFiles(world.project, { ".env": `DATABASE_URL=postgresql://app:${KEY}@db.example.com/app\n` });
+  const run = await world.deputy.run("t");
+  expect(decoded(JSON.parse(run.text)[1])).toMatch(/app:5ec2e7\w+@localhost/);
+  expect(world.read(".env")).toBe(`DATABASE_URL=postgresql://app:${KEY}@localhost/app\n`);
 });
 
 test("a secret file that the worker wrote itself is not masked, and a tracked one never gets real values", async () => {
@@ -239,14 +266,23 @@ test("the commit guard lets a worktree install hooks, and runs them", async () =
   expect(JSON.parse((await world.deputy.run({ task: "t", worktree: true })).text)).toEqual(["hooked\n"]);
 });
 
-test("a writer in a subfolder stages nothing outside it", async () => {
-  const world = await withEnvFile(
-    doing(bash("echo 2 > x; git add -A; git commit -qm x; git show --name-only --format=")),
-  );
-  writeFiles(world.project, { "new/a/x": "1", "new/b": "mine", "a.txt": "mine", "my notes/é *.md": "mine" });
-  const run = await world.deputy.run({ task: "t", cwd: join(world.project, "new/a") });
-  expect([JSON.parse(run.text), git(world.project, "diff", "--cached")]).toEqual([["new/a/x\n"], ""]);
-});
+test.each(["git add -A", "git add .", "git add x", "git -C .. add --all -v >/dev/null"])(
+  "a writer in a subfolder stages all of its own with %s, and nothing outside",
+  async (add) => {
+    const world = await withEnvFile(
+      doing(bash(`echo 2 > x; ${add}; git commit -qm x; git show --name-only --format=`)),
+    );
+    writeFiles(world.project, {
+      "new/a/x": "1",
+      "new/b": "mine",
+      "a.txt": "mine",
+      "docs/index.md": "mine",
+      'my notes/é "*.md': "mine",
+    });
+    const run = await world.deputy.run({ task: "t", cwd: join(world.project, "new/a") });
+    expect([JSON.parse(run.text), git(world.project, "diff", "--cached")]).toEqual([["new/a/x\n"], ""]);
+  },
+);
 
 test("a spare copy keeps no secret file, and the next run has it again", async () => {
   const world = await withEnvFile(doing(bash("grep -c API_KEY .env")), ISOLATIONS.copies());

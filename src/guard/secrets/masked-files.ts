@@ -4,7 +4,6 @@ import {
   appendFileSync,
   closeSync,
   existsSync,
-  lstatSync,
   mkdirSync,
   openSync,
   readdirSync,
@@ -26,7 +25,6 @@ import {
 import { tryOr } from "../../system/files.ts";
 import type { Policy } from "../policy/policy.ts";
 import type { Masker } from "./masker.ts";
-import { secretFilesUnder } from "./secret-files.ts";
 
 const LARGEST_BYTES = 16 * 2 ** 20;
 
@@ -95,24 +93,9 @@ export class MaskedFiles {
     for (const shown of this.#shown) this.#show(shown);
   }
 
-  /** The secret files that the shell has made from masked ones, by moving their folder or by copying them. */
-  newPaths(): string[] {
-    const { root } = this.#policy.paths;
-    if (this.#shown.length === 0) return [];
-    const masker = this.#masker();
-    const tops = new Set(
-      this.#shown.flatMap(({ path, file, lasts }) => (lasts ? resolve(file, relative(path, root)) : [])),
-    );
-    const copies = [...tops].flatMap((top) =>
-      secretFilesUnder(top, 0)
-        .filter(
-          (file) =>
-            lstatSync(file, { throwIfNoEntry: false })?.isFile() &&
-            masker.tagsIn(readText(file)?.text ?? "").length > 0,
-        )
-        .map((file) => join(root, relative(top, file))),
-    );
-    return [...this.#shown.flatMap(({ path, isMoved }) => (isMoved ? path : [])), ...copies];
+  /** The new paths of the secret files whose folders the shell has renamed. */
+  movedPaths(): string[] {
+    return this.#shown.flatMap(({ path, isMoved }) => (isMoved ? path : []));
   }
 
   writeBack(): void {
@@ -156,18 +139,17 @@ export class MaskedFiles {
 
   #show({ path, file, lasts }: SecretFile): MaskedCopy | undefined {
     const { paths, settings } = this.#policy;
-    const { text, encoding = "utf8", ino = 0, mode } = readText(file) ?? {};
-    if (text === undefined) return undefined;
+    const { text: realText, encoding = "utf8", ino = 0, mode } = readText(file) ?? {};
+    if (realText === undefined) return undefined;
     const known = this.#shown.findLast((one) => one.path === path);
-    if (known?.ino === ino && known.realText === text && known.isReal === this.showsReal) return known;
+    if (known?.ino === ino && known.realText === realText && known.isReal === this.showsReal) return known;
     // Replacing a file drops the mount on it. A new inode gives a new copy, which restarts the sandbox.
     const copy =
       known?.ino === ino ? known.copy : join(paths.scratch, "secrets", hash("sha256", `${path} ${ino}`).slice(0, 16));
 
     const masker = this.#masker();
-    // A copy that the shell has made of a masked file gets the real values.
-    const realText = masker.unmaskFile(text);
-    if (realText !== text && lasts) writeFileSync(file, realText, encoding);
+    // A copy that the shell has made of a masked file never gets the real values, since a running job could read them.
+    if (!known && masker.tagsIn(realText).length > 0) return undefined;
     const masked = masker.maskFile(realText, path, settings.pass);
     const base = known ? undefined : unsavedBaseOf(copy);
     if (base !== undefined) {

@@ -105,7 +105,9 @@ export class Masker {
   /** Puts stand-ins in a secret file. Credentials for localhost, and the settings named in `passed`, stay visible. */
   maskFile(text: string, path: string, passed: string[]): string {
     this.learn(secretsInText(text, path));
-    const isOpen = exemptionTestFor(text, path, passed);
+    const isOpen = exemptionTestFor(text, path, passed, (value) =>
+      this.#standIns.has(STAND_IN_START + this.#digestOf(value)),
+    );
     const spans = this.#spansIn(text).filter(({ start, end }) => !isOpen(text.slice(start, end)));
     return replaceSpans(text, spans, (name, whole) => {
       const [prefix = ""] = FORM_PREFIX.exec(whole) ?? [];

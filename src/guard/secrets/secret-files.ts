@@ -21,10 +21,10 @@ const SEARCH_FRESH_MS = 5000;
 
 const searches = new Map<string, { at: number; files: string[] }>();
 
-/** Absolute paths. The search takes the nearest folders first and is bounded. A result is reused for `freshMs`. */
-export function secretFilesUnder(root: string, freshMs = SEARCH_FRESH_MS): string[] {
+/** Absolute paths. The search takes the nearest folders first and is bounded. A result is reused for `SEARCH_FRESH_MS`. */
+export function secretFilesUnder(root: string): string[] {
   const known = searches.get(root);
-  if (known && Date.now() - known.at < freshMs) return known.files;
+  if (known && Date.now() - known.at < SEARCH_FRESH_MS) return known.files;
   const files: string[] = [];
   const folders = [root];
   for (const path of folders) {

@@ -50,8 +50,16 @@ export function settingsIn(text: string, path: string): Setting[] {
   });
 }
 
-/** Returns a test for the secrets that a shell may see: those named in `passed`, and logins to this machine. */
-export function exemptionTestFor(text: string, path: string, passed: string[]): (secret: string) => boolean {
+/**
+ * Returns a test for the secrets that a shell may see: those named in `passed`, and logins to this machine. A password that
+ * `wasMasked` does not become such a login because the worker has changed its host.
+ */
+export function exemptionTestFor(
+  text: string,
+  path: string,
+  passed: string[],
+  wasMasked: (secret: string) => boolean,
+): (secret: string) => boolean {
   const settings = settingsIn(text, path);
   const valuesOf = (some: Setting[]): string[] => some.map(([, value]) => value);
   const byName = Map.groupBy(settings, ([name]) => variableName(name));
@@ -69,6 +77,6 @@ export function exemptionTestFor(text: string, path: string, passed: string[]): 
   const named = valuesOf(settings.filter(([name]) => passed.includes(name)));
   return (secret) => {
     const isIn = (values: string[]): boolean => values.some((value) => value.includes(secret));
-    return isIn(named) || (isIn(local) && !isIn(remote));
+    return isIn(named) || (isIn(local) && !isIn(remote) && !wasMasked(secret));
   };
 }

@@ -91,7 +91,7 @@ export function startBatch(
     const taken = members.flatMap((member) => ("planned" in member ? member.planned : []));
     if (signal.aborted) failure ??= signal.reason;
     const excess = taken.splice(failure ? 0 : lifecycle.countFitting(taken));
-    await Promise.all([startPlanned(parts, taken), abandonPlanned(parts, excess)]);
+    await Promise.all([startPlanned(parts, taken, signal), abandonPlanned(parts, excess)]);
     if (failure) throw failure;
     return batchOf(name, members, new Set(excess));
   });

@@ -120,13 +120,14 @@ export const queueIsFull = ({ maxQueued }: PlannedRun): string =>
   `The queue is full: maxQueued is ${maxQueued}. Wait for some runs, or raise it in deputy.json.`;
 
 /** Stores and queues all the runs, or abandons them all. */
-export async function startPlanned(parts: AdmissionParts, planned: PlannedRun[]): Promise<void> {
+export async function startPlanned(parts: AdmissionParts, planned: PlannedRun[], signal?: AbortSignal): Promise<void> {
   const excess = planned[parts.lifecycle.countFitting(planned)];
   try {
     if (excess) throw new DeputyError(queueIsFull(excess));
     const trees = planned.flatMap(({ record: { worktree: tree }, start }) => (tree && start ? { tree, start } : []));
     for (const run of planned) run.start = undefined;
     if (trees.length > 0) await createBranches(trees, planned[0]?.record.gitEnv ?? {});
+    signal?.throwIfAborted();
     storing(parts, () => parts.runs.add(planned));
   } catch (error) {
     await abandonPlanned(parts, planned);

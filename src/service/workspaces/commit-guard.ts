@@ -37,24 +37,20 @@ hook=$(GIT_CONFIG_COUNT=$count git rev-parse --git-path hooks)/$name
 
 /*
  * This script is the shell's `git`. It hides the guard from queries, because tools such as pre-commit ask git where to
- * install hooks. It also keeps `git add` from staging changes outside the run's folder, as many as fit in
- * its arguments, unless there are conflicts to resolve.
+ * install hooks. It also confines a `git add -A` without paths to the run's folder, unless there are conflicts to resolve.
  */
 const WRAPPER = `#!/bin/sh
-at=. verb=$1
+at= verb=$1
 [ "$1" != -C ] || at=$2 verb=$3
 case $verb in
   config | rev-parse) [ "$(printenv GIT_CONFIG_VALUE_$count)" != "$folder/config" ] || export GIT_CONFIG_VALUE_$count=/dev/null ;;
   add | stage)
-    case $* in *--pathspec-from-file*) own= ;; esac
-    if [ -n "$own" ] && [ $# -gt 1 ] && [ "$("$git" -C "$at" config core.hooksPath)" = "$folder" ]; then
-      others=$(eval '"$git" -C "$at" -c core.quotePath=false ls-files -mo --exclude-standard --full-name -- :/' "$own")
-      unmerged=$("$git" -C "$at" ls-files -u -- :/)
-      IFS='
-'
-      set -f
-      [ -n "$unmerged" ] || set -- "$@" $(printf %s "$others" | head -n 5000 | sed 's/^/:(top,exclude,literal)/')
-    fi ;;
+    all= paths=
+    for word; do
+      case $word in -A | --all | -u | --update) all=1 ;; --pathspec-from-file*) paths=1 ;; -* | "$verb" | "$at") ;; *) paths=1 ;; esac
+    done
+    [ -z "$top" ] || [ -z "$all" ] || [ -n "$paths" ] || [ "$("$git" -C "\${at:-.}" config core.hooksPath)" != "$folder" ] ||
+      [ -n "$("$git" -C "\${at:-.}" ls-files -u -- :/)" ] || set -- "$@" ":(top,literal)$top" ;;
 esac
 exec "$git" "$@"
 `;
@@ -93,6 +89,7 @@ export function commitGuardVariables(
     const git = findProgram("git", env.PATH, root) ?? "/usr/bin/git";
     const settings = Object.entries({
       own: excluded,
+      top: own[0] ? relative(root, own[0]) : "",
       masks: join(scratch, MASKS_FILE),
       count: `${count}`,
       folder,

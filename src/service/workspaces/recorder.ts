@@ -134,7 +134,7 @@ export class Recorder {
       isInGit(this.#area, path) ? [path, ...parentsOf(path)].find((folder) => gitDirs.has(folder)) : undefined;
     const filesIn = (changes: Difference[]): Difference[] =>
       changes.filter(({ path }) => !isInGit(this.#area, path)).flatMap(withoutFolders);
-    // Between commands, changes to git are the user's, unless the whole repository is gone.
+    // Between commands, changes to git are the user's, apart from deletions, which a job may have made.
     const isUsersRepository = (gitDir: RawPath | undefined): boolean =>
       state.jobs !== undefined && gitDir !== undefined && scan.entries.has(childOf(gitDir, "HEAD"));
     // A deadline from before the last scan belongs to an earlier sandbox.
@@ -158,7 +158,8 @@ export class Recorder {
       const repositories: Recorded["repositories"] = {};
       for (const gitDir of touched) {
         const [old, now] = [before[gitDir], state.refs[gitDir]];
-        if (!old || !now || isUsersRepository(gitDir)) continue;
+        if (!old || !now) continue;
+        const isShared = usedLater.has(gitDir) || isUsersRepository(gitDir);
         const created = state.created?.[gitDir] ?? [];
         const change = await this.#repositoryChange(
           gitDir,
@@ -168,8 +169,8 @@ export class Recorder {
           byGitDir.get(gitDir) ?? [],
           exportVersion,
         );
-        if (!usedLater.has(gitDir)) state.created = { ...state.created, [gitDir]: createdBetween(old, now, created) };
-        if (change) repositories[this.#absolute(gitDir)] = usedLater.has(gitDir) ? onlyDeletions(change) : change;
+        if (!isShared) state.created = { ...state.created, [gitDir]: createdBetween(old, now, created) };
+        if (change) repositories[this.#absolute(gitDir)] = isShared ? onlyDeletions(change) : change;
       }
 
       const own = split.own.filter(({ path }) => !isUsersRepository(gitDirOf(path)));

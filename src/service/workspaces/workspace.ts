@@ -102,12 +102,12 @@ export abstract class Workspace {
 
   /**
    * Adds the secret files to mask, and the commit guard, to the view. Secret files that the worker wrote itself are not
-   * masked, but `derived` is: it is the path to which the shell has moved or copied one of the user's.
+   * masked, but `moved` is: it is the path to which the shell has moved one of the user's.
    */
-  async guardedView(derived?: string): Promise<ShellView> {
+  async guardedView(moved?: string): Promise<ShellView> {
     const { paths, repository, isolation, record, changeSet } = this;
     const stored = new JsonFile<string[]>(join(this.context.runs.folderOf(record.id).path, "secret-files.json"));
-    const known = (derived ? stored.set([...new Set(stored.get()).add(derived)]) : stored.get()) ?? [];
+    const known = (moved ? stored.set([...new Set(stored.get()).add(moved)]) : stored.get()) ?? [];
     const all = (await isolation.isConfined()) ? await untrackedSecretFiles(paths, known, record.gitEnv) : [];
     // After a crash, only the change set shows that a file was moved: one of the same name is gone.
     const gone = new Set(changeSet.files.flatMap(({ path, tip }) => (tip ? [] : basename(path))));

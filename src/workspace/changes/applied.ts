@@ -36,7 +36,9 @@ export class AppliedReader {
       await yieldIfDue();
       const landed = await this.#sideInCheckout(file);
       const isAsRecorded = landed === file.landed || (!isPending(file) && (await this.#wasCommitted(file)));
-      if (!isAsRecorded && landed === UNCLEAR && file.tip && file.landed !== file.base) unconfirmed.push(file.path);
+      const isInDoubt = !isAsRecorded && landed === UNCLEAR && file.tip && file.landed !== file.base;
+      // A user who has committed another version of the same lines has decided on them.
+      if (isInDoubt && !(await this.#committedIdOf(file.path))) unconfirmed.push(file.path);
       files.push(isAsRecorded || landed === UNCLEAR ? file : { ...file, landed });
     }
     if (files.every((file, index) => file === set.files[index])) return { changeSet: set, unconfirmed };
@@ -60,9 +62,14 @@ export class AppliedReader {
 
   /** Whether a file is as in a commit from before the run, which means that git has thrown the change away. */
   async #isFromBeforeRun(path: RawPath): Promise<boolean> {
+    const id = await this.#committedIdOf(path);
+    return id !== undefined && !(await this.#isInLog(id));
+  }
+
+  /** The id of a file that is as it is in HEAD. */
+  async #committedIdOf(path: RawPath): Promise<string | undefined> {
     const id = await this.#filters?.maybe(["hash-object", "--", readable(path)]);
-    const committed = id && (await this.#git().maybe(["rev-parse", `HEAD:./${readable(path)}`]));
-    return id !== undefined && id === committed && !(await this.#isInLog(id));
+    return id && id === (await this.#git().maybe(["rev-parse", `HEAD:./${readable(path)}`])) ? id : undefined;
   }
 
   /** A change that was committed counts as applied, even if the file has changed again. */

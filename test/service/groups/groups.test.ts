@@ -92,14 +92,17 @@ test("only the members that would have to wait count towards maxQueued, whatever
   expect((await world.deputy.wait(runs)).map(({ outcome }) => outcome)).toEqual(Array(4).fill("done"));
 });
 
-test("a batch that is interrupted while it is planned starts nothing, and leaves no folder or branch", async () => {
+test.each([
+  ["it is planned", "*"],
+  ["its branches are made", "*update-ref*"],
+])("a batch that is interrupted while %s starts nothing, and leaves no folder or branch", async (_when, command) => {
   const world = await createWorld(echo, { project: { a: "a", b: "b" } });
   commitAll(world.project);
-  // Planning reads the checkout with git, which waits here until the batch has been interrupted.
+  // Git waits here until the batch has been interrupted.
   const held = world.heldCommand();
   const bin = join(world.root, "bin");
   writeFiles(bin, {
-    git: `#!/bin/sh\nif mkdir ${bin}/once 2>/dev/null; then (${held.call[1].command}) >/dev/null; fi\nPATH=\${PATH#*:} exec git "$@"\n`,
+    git: `#!/bin/sh\nif case $* in ${command}) ;; *) false ;; esac && mkdir ${bin}/once 2>/dev/null; then (${held.call[1].command}) >/dev/null; fi\nPATH=\${PATH#*:} exec git "$@"\n`,
   });
   chmodSync(join(bin, "git"), 0o755);
   const deputy = world.client({ env: { PATH: `${bin}:${world.env.PATH}` } });

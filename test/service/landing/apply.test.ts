@@ -293,3 +293,13 @@ test("edits to different lines always merge, in either order, and each can be ta
     }),
   );
 });
+
+test("a run whose work was applied, reworded and then committed can be cleaned", async () => {
+  const world = await repository();
+  const run = await world.apart("sed -i s/^1$/work/ a.txt");
+  await world.deputy.apply(run);
+  world.sh("sed -i s/work/reworded/ a.txt");
+  expect(await world.deputy.clean({ run: run.id })).toMatchObject([{ removed: [] }]);
+  world.sh("git commit -qam reviewed");
+  expect(await world.deputy.clean({ run: run.id })).toMatchObject([{ removed: ["branch", "run"] }]);
+});

@@ -215,16 +215,21 @@ describe("the user's own edits", () => {
     let held = null;
     const world = await repository(
       ({ turn, ...request }) =>
-        [() => bash(`(${held.call[1].command}; rm a.txt; echo > ${held.pipe}) >/dev/null &`), think][turn]?.(request) ??
-        "done",
+        [
+          () => bash(`(${held.call[1].command}; rm a.txt; git branch -D mine; echo > ${held.pipe}) >/dev/null &`),
+          think,
+        ][turn]?.(request) ?? "done",
     );
     held = world.heldCommand();
+    git(world.project, "branch", "mine");
     const run = await world.deputy.start("t");
     await Promise.all([think.asked, held.begun()]);
     await held.release();
     await held.begun();
     think.give("done");
     expect(listed(await world.deputy.wait(run))).toEqual(["deleted a.txt"]);
+    await world.deputy.undo(run);
+    expect(git(world.project, "branch", "--list", "mine")).toBe("  mine\n");
   });
 
   test.each([

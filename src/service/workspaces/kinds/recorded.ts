@@ -1,11 +1,13 @@
 import { join, relative } from "node:path";
 import { DEADLINE_FILE } from "../../../core/protocol/workspace.ts";
 import { formatList } from "../../../core/text/text.ts";
+import { isEnvFile } from "../../../guard/secrets/secret-files.ts";
 import { readSmallFile } from "../../../system/files.ts";
 import { Backup } from "../../../workspace/changes/backup.ts";
 import type { BackupArea } from "../../../workspace/changes/backup-selection.ts";
 import {
   type ChangeSet,
+  stepsTo,
   versionsIn,
   withChanges,
   withFormerBases,
@@ -14,6 +16,7 @@ import {
 } from "../../../workspace/changes/change-set.ts";
 import type { Difference } from "../../../workspace/changes/versions.ts";
 import { reversed } from "../../../workspace/changes/write-files.ts";
+import { nameOf } from "../../../workspace/files.ts";
 import { type RawPath, rawOf, readable } from "../../../workspace/git/git.ts";
 import { shortName } from "../../../workspace/git/ref-changes.ts";
 import { type Recorded, Recorder } from "../recorder.ts";
@@ -75,7 +78,12 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
     this.requireFolder(root);
     const deadline = Number(readSmallFile(join(this.paths.scratch, DEADLINE_FILE)));
     await this.#open().look(isActive, { jobsOf: hasJobs ? this.record.id : undefined, deadline });
-    const edits = this.#withMasks.splice(0).map((change) => reversed({ ...change, store: this.store }));
+    return await this.#takeBack(this.#withMasks.splice(0));
+  }
+
+  async #takeBack(withMasks: Difference[]): Promise<string | undefined> {
+    const { root } = this.paths;
+    const edits = withMasks.map((change) => reversed({ ...change, store: this.store }));
     if (edits.length === 0) return undefined;
     const { written } = await this.context.checkout.write(root, edits, { mayLeave: async (all) => all });
     this.add({ files: written });
@@ -87,6 +95,7 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
   protected async endRecording(): Promise<void> {
     try {
       await this.afterCommand();
+      await this.#takeBack(this.#landedMasks());
     } finally {
       this.#recorder?.close();
       this.#recorder = undefined;
@@ -100,6 +109,16 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
     const set = withChanges(withoutUndone(before), this.paths.root, files, "checkout", this.store);
     this.changeSet = withOtherChanges(withFormerBases(set, this.paths.root, mixed), { folders, repositories });
     this.store.dropLarge(versionsIn(before), versionsIn(this.changeSet));
+  }
+
+  /** The run's changes to the checkout that hold masks. Their paths are relative to the project. */
+  #landedMasks(): Difference[] {
+    const { changeSet, paths } = this;
+    const hasMask = maskFinder(paths, this.store);
+    return stepsTo(changeSet, "undo")
+      .map(reversed)
+      .filter((change) => hasMask?.(change))
+      .map((change) => ({ ...change, path: relative(rawOf(paths.root), join(rawOf(changeSet.root), change.path)) }));
   }
 
   get #hasBegun(): boolean {
@@ -128,7 +147,9 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
     };
     this.#recorder = new Recorder(area, Backup.open(backup, root), this.store, this.folder, (recorded) => {
       const hasMask = maskFinder(this.paths, this.store);
-      this.#withMasks = hasMask ? recorded.files.filter(hasMask) : [];
+      // A backup of an env file may stay until the run ends, so that the worker can restore the original from it.
+      const isBackup = ({ path, from }: Difference): boolean => !from && isEnvFile(nameOf(path));
+      this.#withMasks = recorded.files.filter((change) => hasMask?.(change) && !isBackup(change));
       this.add(recorded);
       this.#mention(recorded);
     });
