@@ -138,8 +138,11 @@ const PARTS: Record<string, () => Promise<void>> = {
         const { deputy, time } = bench;
         const [first, second, third] = fillRepository(bench, size);
         const of = `${count(size)} files`;
-        await time(`${of}: a writer, with the first checkpoint`, () => deputy.run(`write ${first}`));
-        await time(`${of}: the next writer`, () => deputy.run({ task: `write ${second}`, name: "next" }));
+        await time(`${of}: the first writer that uses its shell`, () => deputy.run(`shell echo 1 >> ${first}`));
+        await time(`${of}: the next such writer`, () => deputy.run(`shell echo 2 >> ${first}`));
+        await time(`${of}: a writer that uses only the write tool`, () =>
+          deputy.run({ task: `write ${second}`, name: "next" }),
+        );
         await time(`${of}: undo`, () => deputy.undo("next"));
         await time(`${of}: a writer in a worktree`, () =>
           deputy.run({ task: `write ${third}`, worktree: true, name: "apart" }),

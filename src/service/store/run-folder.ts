@@ -82,10 +82,12 @@ export class RunFolder {
   saveRecord(format: number, recordJson: string): void {
     const path = join(this.path, RECORD_FILE);
     try {
-      writeFileSync(`${path}.tmp`, `{"format":${format},"record":${recordJson}}`, { mode: 0o600 });
-      renameSync(`${path}.tmp`, path);
+      // Written in place, because ext4 flushes a file that replaces another. A torn copy is not JSON, and is passed over.
+      const bytes = Buffer.from(`{"format":${format},"record":${recordJson}}`);
+      writeFileSync(path, bytes, { mode: 0o600, flag: existsSync(path) ? "r+" : "w" });
+      truncateSync(path, bytes.length);
     } catch {
-      for (const stale of [path, `${path}.tmp`]) rmSync(stale, { force: true });
+      rmSync(path, { force: true });
     }
   }
 
