@@ -20,7 +20,7 @@ import type {
 } from "./setup.ts";
 
 /** The most that a task and its attached files may hold together, and the most for one steer or follow-up. */
-export const MAX_INPUT_BYTES = 32 * 1024 * 1024;
+const MAX_INPUT_BYTES = 32 * 1024 * 1024;
 
 export function checkInputSize(bytes: number, what: string): void {
   if (bytes <= MAX_INPUT_BYTES) return;

@@ -13,7 +13,7 @@ export interface Budget {
   maxCost?: number;
 }
 
-export const BUDGET_KEYS = ["maxTurns", "maxToolCalls", "maxTimeMs", "maxSilenceMs", "maxCost"] as const;
+const BUDGET_KEYS = ["maxTurns", "maxToolCalls", "maxTimeMs", "maxSilenceMs", "maxCost"] as const;
 export const DEFAULT_SILENCE_MS = 10 * 60_000;
 /** The share of a budget at which the worker is told to wrap up. */
 export const NEAR = 0.85;

@@ -35,7 +35,8 @@ const URL_PASSWORD = /:\/\/(?:[^/\s:@"']{0,100}:(?!\d+[/?])([^\s"'`<>@\\]{6,200}
 const ARGUMENT =
   /(?: (?:-u ?|--user[ =])["']?[\w.@-]{0,100}:| -[pa](?<=\b(?:mysql|mariadb|sshpass|redis-cli|docker login).{0,200}) ?["']?)([^\s"'`]{8,200})|\/t\/(?<=:\/\/\S{1,200})([\w-]{16,200})/g;
 /** A line of YAML or JSON, after any file name or line number: its indent, its name and its value. */
-const FIELD = /(?<! )( {0,80})"?(?<![\w.-])([\w.-]{1,200})"?:(?: ["']?([^\s"'][^"'\n]{0,8000}?)["']?,?)?\r?$/gm;
+const FIELD =
+  /(?<! )( {0,80})"?(?<![\w.-])([\w.-]{1,200})"?:(?<=^.{0,400})(?: ["']?([^\s"'][^"'\n]{0,8000}?)["']?,?)?\r?$/gm;
 
 const OPERATOR = /(?:\\?["'`])?\]?(?: ?: ?[&A-Za-z][\w' ]{1,14}(?==))?[ \t]{0,40}(?::=|=>|[:=>])|["'],| /;
 /** The value is a field of its own. Its line may start with a file name, a line number or a diff's sign. */

@@ -12,7 +12,7 @@ import type { RunRecord } from "../runs/record.ts";
 import { dayOf } from "../store/history.ts";
 import { availableMegabytes } from "./free-memory.ts";
 
-/** Nothing announces an edited config, freed memory or midnight, so they are looked for while something waits. */
+/** While something waits, the dispatcher polls for an edited config, freed memory and a new day, since none of them sends an event. */
 const RECHECK_MS = 1000;
 
 export interface RunDemand extends Demand {

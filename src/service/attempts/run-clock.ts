@@ -8,7 +8,7 @@ export interface ClockListener {
   onOver(): void;
 }
 
-/** Every request spends a moment on its way through the service, and that is not worth an event. */
+/** Shorter waits are not logged, since every request spends a moment on its way through the service. */
 const NOTABLE_WAIT_MS = 25;
 
 /** Measures an attempt's working time against its limit. It stands still while the worker waits. */

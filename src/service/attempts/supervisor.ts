@@ -27,9 +27,9 @@ import { RequestBroker } from "./request-broker.ts";
 import { RunClock } from "./run-clock.ts";
 import { type UseWorkspace, type WorkspaceHandlers, workspaceCalls } from "./workspace-calls.ts";
 
-/** A host gives up on a stuck tool by itself. One that has not answered by now is stuck as a whole. */
+/** A host that has not obeyed a halt in this time is killed. It abandons a stuck tool by itself, so the whole host must be stuck. */
 const HALT_LIMIT_MS = 10_000;
-/** After two deaths the suspects are spread over a few hosts, which clears most of them without a process each. */
+/** Runs whose host has died twice are spread over a few hosts. That finds the cause without a process for each run. */
 const DEATHS_TO_SPLIT = 2;
 const DEATHS_TO_ISOLATE = 3;
 const SUSPECT_HOSTS = 4;

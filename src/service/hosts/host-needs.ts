@@ -13,13 +13,13 @@ import { programIn } from "../../system/programs.ts";
 
 const PI_PACKAGE = "@earendil-works/pi-coding-agent";
 
-/** Read only when a request is made, so a host cannot learn them by watching its own start. */
+/** Pi reads these variables only when it makes a request, so a host cannot learn of them by watching its own start. */
 const SHAPES_REQUESTS =
   /^(PI|NODE|SSL|AWS|AZURE|GOOGLE|GCLOUD|CLOUDFLARE|ANTHROPIC|OPENAI)_|_(PROXY|BASE_URL)$|^HOME$/i;
 
 /** What a host must be, to serve a run. */
 export interface HostNeeds {
-  /** Equal for runs that may share a host, unless they differ in a variable that the host turns out to read. */
+  /** The key is equal for runs that may share a host, unless they differ in a variable that the host turns out to read. */
   key: string;
   pi: string;
   cwd: string;
@@ -63,7 +63,7 @@ function stringsIn(value: unknown): string[] {
   return typeof value === "string" ? [value] : [];
 }
 
-/** Changes with the settings and extensions of a Pi config folder, which a host reads only once. */
+/** A stamp of the settings and extensions in a Pi config folder. A host reads those only once, so a change needs a new host. */
 function setupStampOf(folder: string): string[] {
   const extensions = join(folder, "extensions");
   const names = stampOf(extensions) === "" ? [] : readdirSync(extensions);
@@ -73,7 +73,7 @@ function setupStampOf(folder: string): string[] {
   return [join(folder, "settings.json"), ...files].map(stampOf).filter((stamp) => stamp !== "");
 }
 
-export function findPi({ env, cwd, pi }: Caller): string {
+function findPi({ env, cwd, pi }: Caller): string {
   const onPath = (command: string): string | undefined => programIn(env.PATH?.split(delimiter) ?? [], command);
   if (env.DEPUTY_PI) {
     const named = expandHome(env.DEPUTY_PI, env);

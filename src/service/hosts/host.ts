@@ -20,11 +20,11 @@ import { jsonLineWriter } from "../../system/json-stream.ts";
 import { packageRoot, type StatePaths } from "../../system/locations.ts";
 import type { HostNeeds } from "./host-needs.ts";
 
-/** Generous, because Pi installs missing packages when it starts. */
+/** A host gets this long to start, because Pi installs missing packages then. */
 const START_LIMIT_MS = 120_000;
 const EXIT_GRACE_MS = 5000;
 
-/** A busy host reports every two seconds. Counted in ticks, so that a machine's sleep is not taken for silence. */
+/** A busy host reports every two seconds. Its silence is counted in ticks, so that a machine's sleep is not taken for silence. */
 const WATCH_TICK_MS = 10_000;
 const SILENT_TICKS_TO_KILL = 12;
 

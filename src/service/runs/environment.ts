@@ -33,11 +33,11 @@ export interface EnvSnapshot {
   pi?: string;
   salt: string;
   digests: Variables;
-  /** Those of `--env`. Release 0.1 put them among `digests`, in the place of the caller's own. */
+  /** The digests of `--env`. Release 0.1 put them among `digests`, in the place of the caller's own. */
   given?: Variables;
 }
 
-/** Short on purpose: it tells one value from another, and matches too many to confirm a guess at a password. */
+/** The digest is short on purpose. It tells one value from another, but matches too many to confirm a guessed password. */
 const digestOf = (salt: string, value: string): string => hash("sha256", salt + value).slice(0, 5);
 
 export function envSnapshotOf({ caller, secrets }: Environment): EnvSnapshot {

@@ -8,7 +8,7 @@ import { executorFor } from "./executor.ts";
 import { essentialVariablesOf, type RunRecord } from "./record.ts";
 import { hasBegun } from "./write-locks.ts";
 
-/** Clients that were waiting are back well within this, and they bring the whole of their runs' environments. */
+/** How long recovery waits for clients to reconnect. Those that were waiting bring their runs' whole environments. */
 const RECONNECT_GRACE_MS = 1000;
 
 /** The caller's own variables, and those of `--env`. One name can have a value in each. */

@@ -14,7 +14,7 @@ import { isPrivate, type PrivateEvent, reduce } from "./reducer.ts";
 import { viewOf } from "./view.ts";
 
 const RETRY_MS = 2000;
-/** No vowels, so that an id spells no word, and nothing that looks like another character. */
+/** Ids have no vowels, so that they spell no word, and no character that looks like another. */
 const ID_ALPHABET = "23456789bcdfghjkmnpqrstvwxz";
 
 /** An event as its source gives it. One that was first logged on another machine brings its time. */

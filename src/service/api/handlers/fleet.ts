@@ -41,7 +41,7 @@ function rowOf(run: Run, project: string, isOverdue: boolean): RunRow {
   };
 }
 
-/** Nothing marks a failure as dealt with, so it counts for a day. */
+/** Why a run needs a person. A failure counts for a day, since nothing marks it as dealt with. */
 function needOf(run: Run): RunRow["need"] {
   if (run.state !== "ended") return run.state === "asking" ? "asking" : undefined;
   const { outcome, endedAt } = run;

@@ -72,7 +72,7 @@ export const changePool: Handler<"changePool", "dispatcher" | "paths" | "setting
   if (change === "reset") settings.set("pool", name, undefined);
   for (const [, health] of models) {
     if (typeof change === "string") health.clear();
-    // Whoever sets a limit on requests knows better than what was learned.
+    // A limit on requests that the user sets replaces the learned one.
     if (change === "reset" || (typeof change === "object" && change.requests)) health.slots.forget();
   }
   dispatcher.applyRules();

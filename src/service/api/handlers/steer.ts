@@ -4,7 +4,7 @@ import { executorFor } from "../../runs/executor.ts";
 import { type ReopenParts, reopen } from "../../runs/reopen.ts";
 import type { Handler } from "../call.ts";
 
-/** Ending a command takes a moment, and the receipt should not say "queued" about a steer that is as good as read. */
+/** How long a steer's receipt waits for its delivery. Ending a command takes a moment, and "queued" would then mislead. */
 const DELIVERY_WAIT_MS = 2000;
 
 export const steer: Handler<"steer", keyof ReopenParts> = async (
