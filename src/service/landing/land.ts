@@ -94,7 +94,7 @@ export async function land(context: WorkspaceContext, runs: RunRecord[], directi
 
 /** Whether a landing changes anything, so that one that is repeated is not logged again. */
 function changesAnything(set: ChangeSet, direction: Direction): boolean {
-  return stepsTo(set, direction).length > 0 || set.state !== (direction === "apply" ? "applied" : "undone");
+  return stepsTo(set, direction).length > 0 || (set.state === "applied") === (direction === "undo");
 }
 
 /** Finishes an apply or undo that a crash interrupted. A new service calls this first. */

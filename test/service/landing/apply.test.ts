@@ -303,3 +303,11 @@ test("a run whose work was applied, reworded and then committed can be cleaned",
   world.sh("git commit -qam reviewed");
   expect(await world.deputy.clean({ run: run.id })).toMatchObject([{ removed: ["branch", "run"] }]);
 });
+
+test("an undo with nothing to undo leaves held changes unapplied, so a clean keeps them", async () => {
+  const world = await repository();
+  const run = await world.deputy.run({ task: "echo work > a.txt", files: ["a.txt"], verify: ["false"] });
+  expect(await world.deputy.undo(run)).toEqual({ changed: [], conflicts: [] });
+  expect(await world.deputy.get(run)).toMatchObject({ unapplied: true, changed: [{ path: "a.txt" }] });
+  expect(await world.deputy.clean({ run: run.id })).toMatchObject([{ removed: [] }]);
+});
