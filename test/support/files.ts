@@ -36,18 +36,17 @@ export function readJsonLines(path) {
 
 /** The files under a folder that hold a text. */
 export function filesHolding(folder, text) {
-  return readdirSync(folder, { recursive: true, withFileTypes: true })
-    .filter((entry) => entry.isFile())
-    .map((entry) => join(entry.parentPath, entry.name))
-    .filter((path) => {
-      try {
-        return readFileSync(path).includes(text);
-      } catch (error) {
-        // The service deletes what it no longer needs at any time.
-        if (error.code !== "ENOENT") throw error;
-        return false;
-      }
-    });
+  return readdirSync(folder, { withFileTypes: true }).flatMap((entry) => {
+    const path = join(folder, entry.name);
+    try {
+      if (entry.isDirectory()) return filesHolding(path, text);
+      return entry.isFile() && readFileSync(path).includes(text) ? [path] : [];
+    } catch (error) {
+      // The service deletes what it no longer needs at any time.
+      if (error.code !== "ENOENT") throw error;
+      return [];
+    }
+  });
 }
 
 export function commitAll(folder) {

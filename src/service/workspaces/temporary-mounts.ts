@@ -64,7 +64,8 @@ export class TemporaryMounts {
       return stats && !stats.isSocket() && !absent.includes(join(path, readable(name))) ? [{ name, stats }] : [];
     });
     const mounts: Mount[] = [];
-    const left = { ...MAX_COPIED };
+    // Files have a budget of their own, so that a clutter of old folders cannot leave a new file read-only.
+    const [leftForFolders, leftForFiles] = [{ ...MAX_COPIED }, { ...MAX_COPIED }];
     entries.sort(
       (a, b) => Number(b.stats.isDirectory()) - Number(a.stats.isDirectory()) || b.stats.mtimeMs - a.stats.mtimeMs,
     );
@@ -81,6 +82,7 @@ export class TemporaryMounts {
       )
         mounts.push({ path: inner, grant: "write", source: this.#layer(inner), lower: [inner] });
       else {
+        const left = stats.isDirectory() ? leftForFolders : leftForFiles;
         const isCopied = copyIfSmall(inner, join(source, readable(name)), left, this.#hiddenPaths.hidden);
         if (!isCopied && hasRoom) mounts.push(readOnly(name));
       }
