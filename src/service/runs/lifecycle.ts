@@ -108,7 +108,10 @@ export class Lifecycle {
     const { runs } = this.#parts;
     const id = control.type === "message" ? control.id : undefined;
     const isRepeated = id ? record.handled.includes(id) : record.order === control.type || record.order === "cancel";
-    if (!isRepeated) runs[control.type === "cancel" ? "emitIfPossible" : "emit"](record, control);
+    if (!isRepeated) {
+      if (control.type === "cancel") runs.emitIfPossible(record, control);
+      else runs.emit(record, control);
+    }
     if (this.#held.has(record) && record.order === "cancel") this.endAttempt(record, CANCELLED);
     await this.#executions.get(record.id)?.sync(isUrgent ? id : undefined);
   }

@@ -4,6 +4,7 @@ import { join, relative } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import type { Mount } from "../../core/protocol/workspace.ts";
 import { listMountPoints, type OverlaySupport } from "../../guard/sandbox/overlay.ts";
+import { tryOr } from "../../system/files.ts";
 import { updateWhiteouts } from "../../workspace/copies/whiteouts.ts";
 import { fitsIn, namesIn, statsOf } from "../../workspace/files.ts";
 import { rawOf, readable } from "../../workspace/git/git.ts";
@@ -72,7 +73,8 @@ export class TemporaryMounts {
     for (const { name, stats } of entries) {
       const inner = join(path, readable(name));
       const hasRoom = mounts.length < MAX_MOUNTS;
-      if (stats.isSymbolicLink()) succeeds(() => symlinkSync(readlinkSync(inner), join(source, readable(name))));
+      if (stats.isSymbolicLink())
+        tryOr(undefined, () => symlinkSync(readlinkSync(inner), join(source, readable(name))));
       else if (holdsAbsent(name)) mounts.push(...(await this.mountsFor(inner)));
       else if (staysReal?.(name) || stats.uid !== process.getuid?.()) mounts.push(...(hasRoom ? [readOnly(name)] : []));
       else if (
@@ -118,7 +120,7 @@ export class TemporaryMounts {
   #layer(path: string): string {
     const layer = TemporaryMounts.layerOf(this.#folder, path);
     // Copy the folder's permissions, because an overlay takes those of its upper folder.
-    if (mkdirSync(layer, { recursive: true })) succeeds(() => chmodSync(layer, statSync(path).mode | 0o700));
+    if (mkdirSync(layer, { recursive: true })) tryOr(undefined, () => chmodSync(layer, statSync(path).mode | 0o700));
     return layer;
   }
 }
@@ -137,17 +139,8 @@ function copyIfSmall(from: string, to: string, left: typeof MAX_COPIED, hidden: 
       (stats.isFile() || stats.isSymbolicLink()) && (!copy || (stats.isFile() && stats.mtimeMs > copy.mtimeMs + 1))
     );
   };
-  return succeeds(() =>
-    cpSync(from, to, { recursive: true, preserveTimestamps: true, verbatimSymlinks: true, filter: isWanted }),
-  );
-}
-
-/** Returns whether `work` succeeded. An entry in a shared folder can vanish or become unreadable at any time. */
-function succeeds(work: () => void): boolean {
-  try {
-    work();
+  return tryOr(false, () => {
+    cpSync(from, to, { recursive: true, preserveTimestamps: true, verbatimSymlinks: true, filter: isWanted });
     return true;
-  } catch {
-    return false;
-  }
+  });
 }
