@@ -187,8 +187,7 @@ export class RequestGate {
     watchdog.clear();
 
     if (message.stopReason !== "error" && message.stopReason !== "aborted") return { message };
-    const failure = watcher.failureOf(message);
-    return { message, failure: { ...failure, text: this.mask(failure.text), silent: stop.signal.aborted } };
+    return { message, failure: { ...watcher.failureOf(message, this.mask), silent: stop.signal.aborted } };
   }
 
   /** Only real tokens reset the silence watchdog, because keep-alives do not become events. */

@@ -70,14 +70,15 @@ export class ResponseWatcher {
     this.#error = error && `${status ?? "Codex error:"} ${JSON.stringify(error)}`;
   }
 
-  failureOf(message: AssistantMessage): Failure {
+  /** The text is masked before it is cut, since half of a secret would not be recognised. */
+  failureOf(message: AssistantMessage, mask: (text: string) => string): Failure {
     const piSays = isContextOverflow(message) ? "overflow" : isRetryableAssistantError(message) ? "retry" : undefined;
     const text = this.#error ?? message.errorMessage ?? "The request failed.";
     const now = providerTimeOf(this.#headers, Date.now());
     // The headers of a stream that was accepted say nothing of why it broke.
     const headers = this.#status === 200 ? {} : this.#headers;
     return {
-      text: clip(text, ERROR_CHARS),
+      text: clip(mask(text), ERROR_CHARS),
       status: this.#status,
       stopReason: message.rawStopReason,
       retryAfterMs: retryAfterOf(this.#headers, now),

@@ -77,6 +77,15 @@ test("a key that a provider's error quotes is masked", async () => {
   expect(JSON.stringify([run, await world.json(["pools"])])).not.toContain(key);
 });
 
+test("a key is masked although the error is cut off in the middle of it", async () => {
+  const key = "f81d4fae7dec11d0a76500a0c91e6bf6".repeat(6);
+  const message = `${"Refused. ".repeat(208)}${key}`;
+  const world = await createWorld(() => ({ status: 401, body: { error: { message } } }), { env: { LAB_API_KEY: key } });
+  const run = await world.readers.run("t");
+  expect(run.error).toContain("Refused. [secret:LAB_API_KEY");
+  expect(JSON.stringify(run)).not.toContain(key.slice(0, 16));
+});
+
 test("delegate returns at a pause, and a second call waits through it", async () => {
   const script = [spentWindow(), "fine"];
   const world = await createWorld(() => script.shift());
