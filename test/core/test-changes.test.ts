@@ -252,6 +252,16 @@ describe("what the check runs", () => {
     expect(weakened(files, { [path]: edit }, checks)).toEqual([]);
   });
 
+  test.each([
+    "sh scripts/check.sh",
+    "cd scripts && bash -e check.sh",
+    ". scripts/check.sh",
+    "true; sh 'scripts/check.sh'",
+    "uv run bash scripts/check.sh",
+  ])("a script is part of the check when it is run as %s", (command) => {
+    expect(weakened(files, { "scripts/check.sh": ["pytest", "# pytest"] }, [command])).toEqual(["scripts/check.sh"]);
+  });
+
   test("a new dependency stays when the script is put back", () => {
     const after = manifest({ dependencies: { b: "1" } });
     const [{ restored }] = review(files, { "package.json": after.replace("node --test", "true") });

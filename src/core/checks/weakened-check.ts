@@ -16,12 +16,17 @@ const PACKAGE_KEYS = ["jest", "mocha", "ava", "c8", "nyc", "eslintConfig", "work
 const SILENCING =
   /skip|ignore|exclu|deselect|disable|xfail|only\b|filter|addopts|testpaths|python_(files|classes|functions)|\bincludes?\W{0,3}[:=>]|test(Match|Regex|NamePattern)|\bspec\W{0,3}[:=]|grep|-k |passWithNoTests|WILL_FAIL|modifyitems|makereport|sessionfinish|pyfunc_call|runtest|script-shell|\bSHELL\b|\brunner\b|\|\| *(true|:)|^\s*(true|return|exec)\s*$|exit[( ]*(0|\)|$)|set \+e|if false|\b(test|tests|harness|enabled|strict\w*)\W{0,3}[:=] *false|noCheck/im;
 const SCRIPT =
-  /(?:^|[;&|(]|\b(?:sh|bash|zsh|node|tsx|bun|python3?|ruby|perl|source|exec|run)|(?<!\S)\.)[ \t@]*(?:-\S+ +)*["']?([\w./-]+)/gm;
+  /(?:\b(?:sh|bash|zsh|node|tsx|bun|python3?|ruby|perl|source|exec|run)[ \t]|(?<!\S)\.|^|[;&|(])[ \t@]*(?:-\S+ +)*["']?(?=([\w./-]+))/gm;
 const MAX_DEPTH = 4;
 
 /** Whether a file that a check runs is, by its name, a part of the check and not of the program under test. */
 export const isCheckScript = (path: string): boolean =>
   /(^|[/._-])(tests?|checks?|verify|validate|ci|lint|spec|smoke|e2e|runtests|gradlew|mvnw)([/._-]|$)/i.test(path);
+
+/** The same for a file that a score command runs. */
+export const isScoreScript = (path: string): boolean =>
+  isCheckScript(path) ||
+  /(^|[/._-])(scor(e|er|ing)|bench(marks?)?|eval(uate)?|measure|metrics?|grader?)([/._-]|$)/i.test(path);
 
 export interface Check {
   commands: string[];
@@ -32,14 +37,17 @@ export interface Check {
 }
 
 /** What a check's commands lead to: the words of each script on the way, and whether a file is one of those. */
-export function reachOf({ commands, folder, read }: Check): { words: Set<string>; runs(path: string): boolean } {
+export function reachOf(
+  { commands, folder, read }: Check,
+  isScript = isCheckScript,
+): { words: Set<string>; runs(path: string): boolean } {
   const { scripts = {} } = Object(parseJsonLine(read(join(folder, "package.json"))?.trim() ?? ""));
   const rules = (read(join(folder, "Makefile")) ?? "").split(/^(?=\S)/m);
   let text = commands.join("\n").replace(/\bnpm t\b/, "npm test");
   const [words, files] = [new Set<string>(), new Set<string>()];
   for (let depth = 0; depth < MAX_DEPTH; depth++) {
     const named = (text.match(/[\w:-]+/g) ?? []).flatMap((word) => [word, `pre${word}`, `post${word}`]);
-    const run = [...text.matchAll(SCRIPT)].map(([, path = ""]) => join("/", path).slice(1)).filter(isCheckScript);
+    const run = [...text.matchAll(SCRIPT)].map(([, path = ""]) => join("/", path).slice(1)).filter(isScript);
     for (const word of named) words.add(word);
     for (const path of run) files.add(path);
     text = [
