@@ -1,15 +1,8 @@
 import { basename } from "node:path";
 import type { RunEvent } from "../core/run/events.ts";
-import type { Run, RunProcess } from "../core/run/run.ts";
+import type { Run, RunProcess, RunStatus } from "../core/run/run.ts";
 import { eventText } from "../core/text/describe-event.ts";
-import {
-  describeFallbacks,
-  detailOf,
-  evidenceOf,
-  formatCost,
-  type RunStatus,
-  statusOf,
-} from "../core/text/describe-run.ts";
+import { describeFallbacks, detailOf, evidenceOf, formatCost, statusOf } from "../core/text/describe-run.ts";
 import { formatDuration } from "../core/text/duration.ts";
 import { table } from "../core/text/table.ts";
 import { oneLine, plural, stripControls } from "../core/text/text.ts";
@@ -37,7 +30,8 @@ export function runTable(runs: Run[], stream: NodeJS.WriteStream, isList = false
   const named = runs.some((run) => run.name);
   const wide = width >= (isList ? 140 : 110);
   const projects = new Map([...new Set(runs.map(({ cwd }) => cwd))].map((cwd) => [cwd, basename(projectOf(cwd))]));
-  const workOf = ({ unapplied, applied }: Run): string => (unapplied ? "unapplied" : applied ? "applied" : "");
+  const workOf = ({ unapplied, applied, lost }: Run): string =>
+    applied ? "applied" : lost ? "lost" : unapplied ? "unapplied" : "";
   const hasEnded = runs.some(({ state }) => state === "ended");
   const head = [
     ...[

@@ -32,7 +32,16 @@ export type {
   ServiceStatus,
 } from "../core/protocol/setup.ts";
 export type { RunEvent } from "../core/run/events.ts";
-export type { AskingRun, EndedRun, QueuedRun, Run, RunningRun, RunProcess } from "../core/run/run.ts";
+export type {
+  AskingRun,
+  Contest,
+  ContestMember,
+  EndedRun,
+  QueuedRun,
+  Run,
+  RunningRun,
+  RunProcess,
+} from "../core/run/run.ts";
 export type { BenchOptions, BenchResult } from "./bench.ts";
 export type { Deputy, EventOptions, MapOptions, RunOptions, RunRef, WaitOptions } from "./deputy.ts";
 export type { ConnectOptions };

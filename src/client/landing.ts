@@ -13,6 +13,7 @@ export interface PauseListener {
 
 interface RunReader {
   get(runs: string[]): Promise<Run[]>;
+  glance(options: { runs: string[] }): Promise<Run[]>;
   wait(run: string, options: PauseListener): Promise<Run>;
 }
 
@@ -77,17 +78,25 @@ const canResolve = ({ reason, isUnresolvable }: HeldBack): boolean =>
 export async function discardableAmong(deputy: RunReader, references: string[]): Promise<string[]> {
   const all = new Map<string, Run>();
   for (const reference of references) {
-    const runs = await deputy.get([reference]);
+    const named = await deputy.get([reference]);
+    const members = named.flatMap(({ contest }) =>
+      contest ? [...contest.candidates, contest.judge ?? []].flat() : [],
+    );
+    const existing = members.length > 0 ? await deputy.glance({ runs: members.map(({ id }) => id) }) : [];
+    const runs = [...named, ...(await deputy.get(existing.map(({ id }) => id)))];
     const live = runs.find(({ state }) => state !== "ended");
     if (live) throw new DeputyError(`Run ${labelOf(live)} has not ended. Cancel it first.`);
-    const unwanted = runs.filter(
-      ({ unapplied, partlyApplied, changed }) => (unapplied && !partlyApplied) || changed?.length === 0,
-    );
+    const isUnwanted = ({ id, unapplied, partlyApplied, changed, contest }: Run): boolean =>
+      contest
+        ? runs.every((member) => member.group !== id || isUnwanted(member))
+        : (unapplied && !partlyApplied) || changed?.length === 0;
+    const unwanted = runs.filter(isUnwanted);
     if (unwanted.length === 0)
       throw new DeputyError(
         `${reference} has changes in your checkout. Take them back first: deputy undo ${reference}`,
       );
-    for (const run of unwanted) all.set(run.id, run);
+    // A contest takes its members with it.
+    for (const run of unwanted) if (!unwanted.some(({ id }) => id === run.group)) all.set(run.id, run);
   }
   // The newest go first, since a run that another builds on has to stay.
   return [...all.values()].sort((a, b) => b.createdAt.localeCompare(a.createdAt)).map(({ id }) => id);

@@ -6,7 +6,7 @@ import type { Input, Plan } from "../core/run/plan.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
 import { type Masker, maskerFor } from "../guard/secrets/masker.ts";
 import { isEnvFile } from "../guard/secrets/secret-files.ts";
-import type { Candidate, Execution, Job } from "../service/runs/executor.ts";
+import type { DraftRun, Execution, Job } from "../service/runs/executor.ts";
 import type { RunRecord } from "../service/runs/record.ts";
 import type { Services } from "../service/services.ts";
 import { extraCertificatesOf } from "../system/locations.ts";
@@ -99,14 +99,14 @@ export class Submitter implements RunOwner {
   }
 
   async admit(
-    { worktree, task, inputs, ...candidate }: Candidate,
+    { worktree, task, inputs, ...draft }: DraftRun,
     caller: Caller,
   ): Promise<{ plan: Plan; inputs: Input[] }> {
     const plan = {
-      ...candidate.record.plan,
-      remote: { ...candidate.record.plan.remote, ca: extraCertificatesOf(caller) },
+      ...draft.record.plan,
+      remote: { ...draft.record.plan.remote, ca: extraCertificatesOf(caller) },
     };
-    const record = { ...candidate.record, plan };
+    const record = { ...draft.record, plan };
     const masker = this.#maskerFor(record, caller.env);
     refuseSecretVariables(record.secretVariables);
     refuseKnownSecrets(masker, JSON.stringify([task, record.plan, record.variables]), "The task");

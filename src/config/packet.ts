@@ -3,7 +3,7 @@ import { budgetOf } from "../core/run/budget.ts";
 import { readPacket } from "./formats/work-packet.ts";
 
 /** Adds the settings of a call's work packet to the call. What the call sets itself wins. */
-export function applyPacket(call: Submission): Submission & { readOnly?: boolean } {
+export function applyPacket(call: Submission): Submission {
   if (call.packet === undefined) return call;
   const packet = readPacket(call.packet);
   return {

@@ -83,6 +83,7 @@ export function draftPlan(paths: ConfigPaths, call: RunSettings & { readOnly?: b
       workspace: loaded.config.workspace,
       setup: call.setup ?? loaded.config.worktree?.setup,
       verify,
+      score: call.score,
       mendRounds: loaded.config.verify.rounds,
       checkTimeoutMs: loaded.config.verify.timeoutMs,
       schema: call.schema && (call.schema.properties ? { type: "object", ...call.schema } : call.schema),

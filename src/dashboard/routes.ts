@@ -6,7 +6,7 @@ import type { Trends } from "../core/protocol/fleet.ts";
 import type { PoolStatus } from "../core/protocol/setup.ts";
 import type { Run } from "../core/run/run.ts";
 import { eventText } from "../core/text/describe-event.ts";
-import { clip, plural, stripControls } from "../core/text/text.ts";
+import { clip, plural, stripControls, withoutBinaryPatches } from "../core/text/text.ts";
 import { type RunTimeline, TimelineBuilder } from "./timeline.ts";
 
 /** Longer texts slow the page down. The run's folder and the command line have them in full. */
@@ -14,7 +14,6 @@ const MAX_CHARS = 100_000;
 const MAX_DIFF_CHARS = 1_000_000;
 const MAX_CONCURRENT_READS = 8;
 const MAX_TIMELINES = 2000;
-const BINARY_PATCH = /^GIT binary patch\n.*?\n\n.*?\n\n/gms;
 
 export interface Transcript {
   seq: number;
@@ -76,7 +75,7 @@ export function routesOf(deputy: Deputy, passive: Deputy): Routes {
     },
     "GET runs/:run/transcript": ({ run, search }) => transcriptOf(run, Number(search.get("after")) || 0),
     "GET runs/:run/diff": async ({ run }) => {
-      const patch = String(await passive.diff(run)).replace(BINARY_PATCH, "A binary file has changed.\n");
+      const patch = withoutBinaryPatches(String(await passive.diff(run)));
       const rest =
         patch.length > MAX_DIFF_CHARS ? `\n… The rest is left out here. See all with: deputy diff ${run}` : "";
       return patch.slice(0, MAX_DIFF_CHARS) + rest;

@@ -19,8 +19,11 @@ interface Entry {
   accounts: Record<string, TrackedRun>;
 }
 
-const updateKeyOf = (run: Run): string | undefined =>
-  run.state === "ended" || run.state === "asking" ? `${run.state} ${run.attempt} ${run.turns}` : undefined;
+function updateKeyOf(run: Run): string | undefined {
+  // While one candidate of a contest asks, the others go on taking turns.
+  if (run.state === "asking") return `asking ${run.attempt} ${run.contest ? run.question : run.turns}`;
+  return run.state === "ended" ? `ended ${run.attempt} ${run.turns}` : undefined;
+}
 
 /** A question stays the same question when a restart gives its run a new attempt. */
 const withoutAttempt = (key = ""): string => key.replace(/^asking \d+/, "asking");

@@ -1,7 +1,7 @@
 import type { Theme, ThemeColor } from "@earendil-works/pi-coding-agent";
 import { type Component, truncateToWidth, visibleWidth, wrapTextWithAnsi } from "@earendil-works/pi-tui";
-import type { Run } from "../core/run/run.ts";
-import { describeEffort, detailOf, type RunStatus, statusOf } from "../core/text/describe-run.ts";
+import type { Run, RunStatus } from "../core/run/run.ts";
+import { describeEffort, detailOf, statusOf } from "../core/text/describe-run.ts";
 import { oneLine, stripControls } from "../core/text/text.ts";
 
 const STATUS_STYLES: Record<RunStatus, [mark: string, colour: ThemeColor]> = {

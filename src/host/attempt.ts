@@ -200,8 +200,8 @@ export class Attempt {
     if (ofJobs) return ofJobs;
     if (this.#caller.owesReport) this.#caller.acceptAnswer(answer);
     const toReport = mayContinue ? reminders.toReport() : undefined;
-    const { verify, tools } = this.#spec.plan;
-    if (toReport || (verify.length === 0 && !tools.includes("bash"))) return toReport;
+    const { verify, score, tools } = this.#spec.plan;
+    if (toReport || (verify.length === 0 && !score && !tools.includes("bash"))) return toReport;
 
     const toMend = await this.#calls.call<string | undefined>((ask) =>
       this.#tell({ type: "finished", ask, mayContinue }),

@@ -13,6 +13,7 @@ import { Dispatcher } from "./attempts/dispatcher.ts";
 import { PiExecutor } from "./attempts/pi-executor.ts";
 import { fillReserve, withRoomToStart } from "./cleanup/disk-reserve.ts";
 import { startExpiry } from "./cleanup/expiry.ts";
+import { ContestExecutor } from "./contests/contest-executor.ts";
 import { HostPool } from "./hosts/host-pool.ts";
 import { finishInterruptedLanding } from "./landing/land.ts";
 import { finishInterruptedQueues } from "./landing/queue.ts";
@@ -67,8 +68,8 @@ export async function startService(
   const lifecycle = new Lifecycle({ runs, workspaces, writeLocks, executors });
   const services: Services = { ...resources, dispatcher, executors, writeLocks, lifecycle };
   const plugins = createPlugins(services);
-  // The plugins' executors come first: they are asked first, and let go of their runs before the Pi executor stops.
-  executors.unshift(...plugins.map(({ executor }) => executor));
+  // These executors are asked first, and let go of their runs before the Pi executor stops.
+  executors.unshift(new ContestExecutor(services), ...plugins.map(({ executor }) => executor));
   const { hosts } = resources;
   await listen(
     createServer((socket) => hosts.accept(socket)),

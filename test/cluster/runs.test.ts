@@ -176,3 +176,20 @@ test("remote and local runs build on each other, and a remote conflict goes back
   expect((await world.deputy.apply("clash", { resolve: true })).conflicts).toEqual([]);
   expect(world.read("a.txt")).toBe("both\n");
 });
+
+test("a contest's candidates are scored on a node, or judged there, and the winner is applied here", async () => {
+  const world = await createCluster(({ model, said, turn }) => {
+    if (said[0].includes("Pick the best"))
+      return { calls: [["subagent_report", { why: "Smaller.", winner: "judged.1" }]] };
+    return turn === 0 ? bash(`echo ${model.length} > a.txt`) : "done";
+  });
+  await world.node("one");
+  const options = { task: "t", remote: true, models: ["main", "other"] };
+  const scored = await world.deputy.run({ ...options, score: "cat a.txt" });
+  expect(scored).toMatchObject({ outcome: "done", node: "one", model: "lab/other", score: 5 });
+  const judged = await world.deputy.run({ ...options, name: "judged", judge: "reviewer" });
+  expect(judged).toMatchObject({ outcome: "done", model: "lab/main" });
+  expect(new Set(world.requests.map(askerOf))).toEqual(new Set(["one"]));
+  await world.deputy.apply(scored);
+  expect(world.read("a.txt")).toBe("5\n");
+});

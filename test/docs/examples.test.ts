@@ -29,7 +29,9 @@ function anyWorker({ system, said, tools, toolResults, turn, body }) {
   if (system.includes("You rewrite one file")) return "/** Retries a request. */\n// retry\n";
   const report = body.tools?.find((tool) => tool.function.name === "subagent_report")?.function;
   if (report) {
-    const result = report.parameters.required.includes("files") ? { files: [] } : { status: "done", summary: "Done." };
+    const { files, winner } = report.parameters.properties;
+    const usual = files ? { files: [] } : { status: "done", summary: "Done." };
+    const result = winner ? { winner: winner.enum[0], why: "It is the simplest." } : usual;
     return { calls: [[report.name, result]] };
   }
   return turn === 0 && tools.includes("edit") && tools.includes("bash") ? bash("echo // >> index.js") : "Done.";

@@ -10,6 +10,7 @@ import {
   backgroundOption,
   envOption,
   modelOption,
+  parseAmount,
   repeated,
   thinkingOption,
   timeoutOption,
@@ -23,6 +24,13 @@ export function addRunCommands(program: Command): void {
   withRunOptions(program.command("run"))
     .description("give a task to an agent and print its answer")
     .argument("[task...]", "the task, and @files to send with it; piped input is added")
+    .option("--best-of <n>", "run so many candidates in worktrees; the first to pass --verify wins", parseAmount)
+    .option("--models <a,b>", "the candidates' models, in turn", (list, before: string[] = []) => [
+      ...before,
+      ...list.split(","),
+    ])
+    .option("--score <command>", "the candidate for which this prints the highest number wins")
+    .option("--judge <agent>", "this agent picks among the candidates that passed")
     .action(run);
 
   withBudgetOptions(program.command("resume"))

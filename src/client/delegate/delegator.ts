@@ -80,7 +80,7 @@ export class Delegator {
   async #start(call: Arguments, parent: Parent, limits: ParentLimits): Promise<Partial<Delegated>> {
     const { deputy, signal, isUser } = parent;
     const tasks = tasksOf(call);
-    const counted = isUser ? 0 : tasks.length;
+    const counted = isUser ? 0 : tasks.reduce((sum, { bestOf, models }) => sum + (bestOf ?? models?.length ?? 1), 0);
     const allowed = limits.maxDelegationsPerTurn;
     const left = allowed - this.#startedThisTurn;
     if (counted > Math.max(0, left)) {

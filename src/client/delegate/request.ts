@@ -13,6 +13,10 @@ export interface Task {
   verify?: string[];
   worktree?: boolean;
   setup?: string;
+  bestOf?: number;
+  models?: string[];
+  score?: string;
+  judge?: string;
   name?: string;
   after?: string[];
   packet?: Packet;
@@ -83,6 +87,7 @@ const SYNONYMS: Record<string, string> = {
   kind: "agent",
   subagent_type: "agent",
   prompt: "task",
+  best_of: "bestOf",
   run_in_background: "background",
 };
 
@@ -97,6 +102,12 @@ const TASK_READERS: Record<string, Reader> = {
     (listOf()(value, key) as string[]).map((command) => (command.includes("\n") ? `set -e\n${command}` : command)),
   worktree: flag,
   setup: text,
+  // A model that has no use for a contest may still fill in 1.
+  bestOf: (value, key) =>
+    Number.isInteger(Number(value)) ? (Number(value) > 1 ? Number(value) : undefined) : wrong(key, "a whole number"),
+  models: names,
+  score: text,
+  judge: text,
   name,
   after: (value, key) => (names(value, key) as string[]).map(name),
   packet: (value, key) => (isObject(parsed(value)) ? parsed(value) : wrong(key, "an object")),

@@ -77,6 +77,14 @@ export interface RunSettings extends Budget {
   verify?: string[];
   /** The model that takes over if they still fail after the worker's rounds to mend it, or if the worker is in a loop. */
   escalate?: string;
+  /** Makes it a contest of so many candidates. Without `score` or `judge`, the first to pass `verify` wins. */
+  bestOf?: number;
+  /** The candidates' models, in turn. */
+  models?: string[];
+  /** The candidate for which this command prints the highest number wins. */
+  score?: string;
+  /** The agent that picks among the candidates that passed. */
+  judge?: string;
   /** A JSON Schema that the result must fit. It comes back as `report`. */
   schema?: Record<string, unknown>;
   packet?: Packet;
@@ -183,6 +191,9 @@ export interface Submission extends RunSettings {
   /** Where piped input begins in the task. From there on it is masked, as an attachment is. */
   pipedAt?: number;
   attachments: Attachment[];
+  /** These two are set only inside the service. */
+  readOnly?: boolean;
+  isCandidate?: boolean;
 }
 
 export interface ResumeSettings extends Budget {
@@ -212,6 +223,8 @@ export interface Preview {
   setup?: string;
   verify: string[];
   escalate?: string;
+  /** For a contest the rest describes its first candidate. `models` has one entry for each candidate. */
+  contest?: { models: string[]; score?: string; judge?: string };
   ownProcess: boolean;
   /** The label, where it asks for one. */
   remote: boolean | string;

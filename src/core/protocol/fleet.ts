@@ -1,4 +1,4 @@
-import type { RunStatus } from "../text/describe-run.ts";
+import type { RunStatus } from "../run/run.ts";
 
 /** Why a run needs a person, the most pressing first. */
 export const NEEDS = ["asking", "overdue", "failed", "blocked", "not applied"] as const;

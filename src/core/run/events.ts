@@ -1,5 +1,6 @@
 import type { TestRun } from "../checks/test-runs.ts";
 import { oneLine } from "../text/text.ts";
+import type { MemberResult, Score } from "./contest.ts";
 import type { FailureCause } from "./failure.ts";
 import type { TestChange, Usage, Verdict, Verification } from "./run.ts";
 
@@ -47,8 +48,12 @@ export type EventBody =
   | { type: "started"; attempt: number; model: string; host: number; node?: string }
   | { type: "message"; id: string; text: string }
   | { type: "wrap" | "cancel" }
-  /** With `copy` it runs in a private copy: one with the weakened tests put back, or one without any of the changes. */
-  | { type: "verifying"; command: string; copy?: "restored" | "unchanged" }
+  /** With `copy` it runs in a private copy: with the weakened tests put back, without any of the changes, or for a score. */
+  | { type: "verifying"; command: string; copy?: "restored" | "unchanged" | "scored" }
+  | { type: "scored"; score: Score }
+  /** In a contest's log. */
+  | { type: "member-ended"; result: MemberResult }
+  | { type: "won"; winner: string; why: string; attempt: number }
   | { type: "verified"; results: Verification[]; testChanges?: TestChange[] }
   | { type: "tests-changed"; testChanges: TestChange[] }
   /** The worker is sent back: to mend a check that failed, or else over a `doubt`. */

@@ -118,6 +118,10 @@ export interface Plan {
   /** A writer with `--files` does not land by itself, because a landing is going to check it. */
   waitsForApply?: boolean;
   verify: string[];
+  /** For a candidate: the command that measures its work. */
+  score?: string;
+  /** Set for a contest, which has no worker of its own. */
+  contest?: ContestPlan;
   mendRounds: number;
   /** For each verification or set-up command. */
   checkTimeoutMs: number;
@@ -132,6 +136,11 @@ export interface Plan {
   rewrite?: string;
   /** It runs on a node of the cluster. `ca` is the file of certificates that its caller trusts. */
   remote?: { label?: string; ca?: string };
+}
+
+export interface ContestPlan {
+  candidates: string[];
+  judge?: { agent?: string; cwd?: string; maxCost?: number; remote?: boolean };
 }
 
 export interface Image {
@@ -174,7 +183,7 @@ export function asData(tag: string, attributes: Record<string, string>, text: st
 }
 
 /** What the worker should know of this run's limits. It follows the task, so all runs of an agent share one system prompt. */
-export function termsOf({ scope, verify, tools }: Plan, inWorktree: boolean): string {
+export function termsOf({ scope, verify, score, tools }: Plan, inWorktree: boolean): string {
   return [
     inWorktree &&
       scope &&
@@ -186,6 +195,7 @@ export function termsOf({ scope, verify, tools }: Plan, inWorktree: boolean): st
     isNarrow(scope) && !inWorktree && tools.includes("bash") && "Your commits are dropped too.",
     verify.length > 0 &&
       `When you have finished, your work is checked with: ${verify.map((command) => `\`${command}\``).join(", ")}`,
+    score && `Other workers have the same task. The work for which \`${score}\` prints the highest number is kept.`,
     tools.includes(REPORT_TOOL) && `End by calling ${REPORT_TOOL}.`,
   ]
     .filter(Boolean)

@@ -1,5 +1,6 @@
 import { standingFailure } from "../checks/test-runs.ts";
 import { NOTHING_SPENT, type Spent } from "./budget.ts";
+import type { MemberResult, Score } from "./contest.ts";
 import { type Doubt, describeToolCall, type ReplyStop, type RunEvent, TASK_MESSAGE } from "./events.ts";
 import { ASK_TOOL, type Evidence, REPORT_TOOL } from "./report.ts";
 import {
@@ -65,6 +66,10 @@ export interface Progress {
   /** Set while the worker's own last run of the tests has failed. */
   failedTests?: { command: string; hasEditedSince?: boolean };
   commands: Evidence["commands"];
+  score?: Score;
+  /** For a contest: its members that have ended, by id, and its winner with the attempt in which that was picked. */
+  members?: Record<string, MemberResult>;
+  won?: { winner: string; why: string; attempt: number };
   warnings: string[];
 }
 
@@ -107,6 +112,7 @@ function changesBy(event: RunEvent, progress: Progress): Partial<Progress> | und
         ...((cause === "resume" || cause === "escalation") && withoutAnswer(progress)),
         ...((cause === "resume" || cause === "steer") && { baseline: totalsOf(progress) }),
         ...(cause !== "recovery" && cause !== "requeue" && { mendRounds: 0, doubtsRaised: undefined }),
+        score: undefined,
       };
     }
     case "started": {
@@ -156,7 +162,13 @@ function changesBy(event: RunEvent, progress: Progress): Partial<Progress> | und
       };
     }
     case "question":
-      return { question: event.text };
+      return { question: event.text || undefined };
+    case "scored":
+      return { score: event.score, openTools: [] };
+    case "member-ended":
+      return { members: { ...progress.members, [event.result.id]: event.result } };
+    case "won":
+      return { won: { winner: event.winner, why: event.why, attempt: event.attempt } };
     case "report": {
       const answers = [...(event.replacesAnswer ? [] : progress.answers), event.text];
       return { ...answered(answers), report: event.report, lastReply: { stop: "answer", empty: false } };
@@ -264,6 +276,11 @@ function withWarning({ warnings }: Progress, text: string): Partial<Progress> {
 
 function totalsOf({ turns, toolCalls, usage, elapsedMs, waitedMs }: Progress): Spent {
   return { turns, toolCalls, cost: usage.cost, timeMs: Math.max(0, elapsedMs - waitedMs) };
+}
+
+/** The time spent working until `now`, over all attempts. */
+export function workingTimeOf({ elapsedMs, runningSince, waitedMs }: Progress, now: number): number {
+  return Math.max(0, elapsedMs + now - (runningSince ?? now) - waitedMs);
 }
 
 /** What counts against the budget, as of the start of the current attempt. */

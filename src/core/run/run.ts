@@ -2,6 +2,8 @@ import { clip } from "../text/text.ts";
 
 export type Outcome = "done" | "partial" | "blocked" | "failed" | "cancelled";
 
+export type RunStatus = Outcome | "queued" | "running" | "asking";
+
 export type EndReason =
   | "idle"
   | "wrapped"
@@ -29,6 +31,7 @@ export type EndReason =
   | "not-applied"
   | "reported"
   | "no-report"
+  | "no-winner"
   | "unanswered"
   | "disk-full"
   | "pi-exited"
@@ -109,11 +112,38 @@ export interface TestChange {
 export const unaskedAmong = (changes: TestChange[] = []): TestChange[] =>
   changes.filter(({ passesRestored, asked }) => passesRestored === false && !asked);
 
+/** A candidate or the judge, as its contest reports it. */
+export interface ContestMember {
+  id: string;
+  name?: string;
+  model: string;
+  outcome: RunStatus;
+  /** US dollars. */
+  cost: number;
+  score?: number;
+  /** What went wrong, or what the caller should know about its result. */
+  detail?: string;
+}
+
+export interface Contest {
+  /** The id of the candidate that has won. */
+  winner?: string;
+  why?: string;
+  candidates: ContestMember[];
+  judge?: ContestMember;
+}
+
 interface RunFacts {
   id: string;
   name?: string;
-  /** The id of the group that it was submitted in: a batch of `map`, or the tasks of one `delegate` call. */
+  /** The id of the group that it was submitted in: a batch of `map`, the tasks of one `delegate` call, or a contest. */
   group?: string;
+  /** Set for a contest. Its text and evidence are its winner's, and its turns and usage those of all its members. */
+  contest?: Contest;
+  /** For a candidate: what the `score` command printed. */
+  score?: number;
+  /** It is a candidate, and another has won. */
+  lost?: true;
   /** For a run of `map`: its batch, and its own file. */
   batch?: string;
   file?: string;

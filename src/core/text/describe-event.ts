@@ -1,10 +1,14 @@
 import { describeToolCall, type RunEvent, TASK_MESSAGE } from "../run/events.ts";
-import { describeTestChange } from "./describe-run.ts";
+import { describeMember, describeTestChange } from "./describe-run.ts";
 import { formatDuration } from "./duration.ts";
 import { oneLine } from "./text.ts";
 
 const OUTPUT_LINES = 5;
-const COPIES = { restored: " (with the weakened tests put back)", unchanged: " (without the change)" };
+const COPIES = {
+  restored: " (with the weakened tests put back)",
+  unchanged: " (without the change)",
+  scored: " (for the score)",
+};
 const DOUBTS = {
   "weakened-tests": "the worker is told that the check passes only with weakened tests",
   "false-claim": "the worker is told that its last run of the tests failed",
@@ -62,7 +66,13 @@ export function eventText(event: RunEvent, isFull = false): [label: string, text
         `${event.ms > 0 ? "the machine slept, or its clock went forward, for" : "the clock went back"} ${formatDuration(Math.abs(event.ms))}`,
       ];
     case "question":
-      return ["asks", event.text];
+      return event.text ? ["asks", event.text] : undefined;
+    case "scored":
+      return ["score", [event.score.value ?? "none", event.score.note ?? []].flat().join(": ")];
+    case "member-ended":
+      return ["result", describeMember(event.result)];
+    case "won":
+      return ["winner", `${event.winner}. ${event.why}`];
     case "report":
       return ["report", event.text];
     case "verifying":

@@ -1,10 +1,9 @@
-import { labelOf, type Outcome, type Run, type TestChange, type Verification } from "../run/run.ts";
+import type { Contest, ContestMember } from "../run/run.ts";
+import { labelOf, type Run, type RunStatus, type TestChange, type Verification } from "../run/run.ts";
 import { formatDuration } from "./duration.ts";
 import { oneLine, plural } from "./text.ts";
 
 const MAX_CHANGES_SHOWN = 20;
-
-export type RunStatus = Outcome | "queued" | "running" | "asking";
 
 export function statusOf(run: Run): RunStatus {
   return run.state === "ended" ? run.outcome : run.state;
@@ -121,7 +120,21 @@ export function evidenceOf(run: Run): EvidenceLine[] {
   if (worktree) lines.push({ label: "worktree", value: worktree });
   if (run.stackedOn) lines.push({ label: "builds on", value: run.stackedOn.join(", ") });
   if (branch) lines.push({ label: "branch", value: run.applied ? `${branch} (applied)` : branch });
-  return lines;
+  return run.contest ? [...standingsOf(run.contest), ...lines] : lines;
+}
+
+function standingsOf({ winner, why, candidates, judge }: Contest): EvidenceLine[] {
+  const won = candidates.find(({ id }) => id === winner);
+  return [
+    ...(won ? [{ label: "winner", value: `${labelOf(won)}. ${why}`, tone: "success" as const }] : []),
+    ...candidates.map((candidate) => ({ label: "candidate", value: describeMember(candidate) })),
+    ...(judge ? [{ label: "judge", value: describeMember(judge) }] : []),
+  ];
+}
+
+export function describeMember({ outcome, model, cost, score, detail, ...member }: ContestMember): string {
+  const facts = [`${labelOf(member)} ${outcome}`, score !== undefined && `score ${score}`, model, formatCost(cost)];
+  return [...facts, detail && oneLine(detail, 400)].filter(Boolean).join(" · ");
 }
 
 /** One line for each model that the run gave up on, with the reason. */

@@ -33,5 +33,9 @@ export function formatList(names: string[], most = 10): string {
   return oneLine(names.slice(0, most).join(", "), 600) + more;
 }
 
+/** A git patch without the encoded bytes of its binary files. */
+export const withoutBinaryPatches = (patch: string): string =>
+  patch.replace(/^GIT binary patch\n.*?\n\n.*?\n\n/gms, "A binary file has changed.\n");
+
 /** The text as one word of a POSIX shell. */
 export const shellQuote = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;

@@ -2,6 +2,7 @@ import { DeputyError, isDiskFull, messageOf } from "../../core/errors.ts";
 import type { Caller, Method, Params, Refusal, Result } from "../../core/protocol/api.ts";
 import type { Run } from "../../core/run/run.ts";
 import { LONGEST_TIMER_MS } from "../../core/text/duration.ts";
+import { requireWinner } from "../contests/members.ts";
 import type { Runs } from "../runs/runs.ts";
 import type { Needs, Services } from "../services.ts";
 
@@ -29,6 +30,15 @@ export function idsOf(runs: Runs, references: string[], origin: string): string[
   return references.flatMap((reference) => {
     const group = runs.store.groups.find(reference, origin);
     return group ? runs.store.groups.currentRuns(group) : runs.find(reference, origin).id;
+  });
+}
+
+/** Like `idsOf`, for a call about changes: a contest stands for its winner. */
+export function changedIdsOf(runs: Runs, references: string[], origin: string): string[] {
+  return references.flatMap((reference) => {
+    const group = runs.store.groups.find(reference, origin);
+    if (!group) return requireWinner(runs, runs.find(reference, origin)).id;
+    return runs.store.groups.currentRuns(group).map((id) => runs.get(id).progress.won?.winner ?? id);
   });
 }
 

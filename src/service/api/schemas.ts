@@ -3,6 +3,7 @@ import { budgetShape, thinkingLevel } from "../../config/schema.ts";
 import { firstProblem, strictObject } from "../../config/strict-object.ts";
 import { DeputyError } from "../../core/errors.ts";
 import type { BatchRequest } from "../../core/protocol/api.ts";
+import { isContest } from "../contests/plan-contest.ts";
 
 export const word = z.string().trim().min(1, "must not be empty");
 export const path = z.string().min(1, "must not be empty");
@@ -36,6 +37,10 @@ export const submissionSchema = strictObject({
   base: word,
   setup: word,
   escalate: word,
+  bestOf: z.int(),
+  models: z.array(word).min(1, "must name a model"),
+  score: word,
+  judge: word,
   schema: z.any(),
   packet: z.any(),
   fromParent: z.boolean(),
@@ -61,5 +66,6 @@ export function validate<T>(schema: z.ZodType<T>, value: unknown): T {
 const batchSchema = z.object({ files: z.array(path), rewrite: z.boolean().optional(), items: z.boolean().optional() });
 
 export function validateBatch({ submission, ...request }: BatchRequest): BatchRequest {
+  if (isContest(submission)) throw new DeputyError("A batch cannot be a contest. Start each contest with run.");
   return { ...validate(batchSchema, request), submission: validate(submissionSchema, submission) };
 }

@@ -10,13 +10,15 @@ import { withLock } from "../../system/locks.ts";
 import { isPending } from "../../workspace/changes/change-set.ts";
 import { isSameVersion, versionAt } from "../../workspace/changes/versions.ts";
 import { yieldIfDue } from "../../workspace/files.ts";
-import { isAncestor, readingGit, type Worktree } from "../../workspace/git/branch.ts";
+import { isAncestor, readingGit, tipOf, type Worktree } from "../../workspace/git/branch.ts";
 import { readable, repositoryGit } from "../../workspace/git/git.ts";
 import { differences } from "../../workspace/git/trees.ts";
+import { contestOf, isLive, lossOf, membersOf } from "../contests/members.ts";
 import { refreshApplied, withEndedRun } from "../landing/ended-runs.ts";
 import { readApplied } from "../landing/land.ts";
 import { nameKey } from "../runs/names.ts";
 import type { RunRecord } from "../runs/record.ts";
+import type { Runs } from "../runs/runs.ts";
 import { hasUnapplied } from "../runs/stack.ts";
 import type { Needs } from "../services.ts";
 import type { StoredReservation } from "../store/settings.ts";
@@ -45,16 +47,14 @@ export async function cleanRuns(
   const named = { byName: true, isOld: true, discard, dryRun };
   const origin = projectOf(caller.cwd);
   const group = run && runs.store.groups.find(run, origin);
-  if (group) {
-    const cleaned: Cleaned[] = [];
-    for (const id of runs.store.groups.allRuns(group)) cleaned.push(await cleanRun(parts, id, named));
-    return cleaned;
-  }
   if (run !== undefined) {
-    const unused = runs.store.idByName(run, origin) ? undefined : settings.get("reservation", nameKey(origin, run));
-    return [
-      await (unused ? cleanReservation(parts, unused, named) : cleanRun(parts, runs.find(run, origin).id, named)),
-    ];
+    const isTaken = group || runs.store.idByName(run, origin);
+    const unused = isTaken ? undefined : settings.get("reservation", nameKey(origin, run));
+    if (unused) return [await cleanReservation(parts, unused, named)];
+    const ids = group ? runs.store.groups.allRuns(group) : [runs.find(run, origin).id];
+    const cleaned: Cleaned[] = [];
+    for (const id of ids) cleaned.push(...(await cleanWithMembers(parts, runs.get(id), named)));
+    return cleaned;
   }
   if (discard) throw new DeputyError("Name the run whose work is to be discarded.");
 
@@ -90,29 +90,58 @@ export async function cleanIfDue(parts: CleanParts, id: string, before: number, 
   return [await cleanRun(parts, id, { byName: false, isOld, dryRun }).catch(stays)];
 }
 
+/** A contest goes after its members, and only if they all go. */
+async function cleanWithMembers(parts: CleanParts, record: RunRecord, how: CleanOptions): Promise<Cleaned[]> {
+  const members = record.plan.contest && !isLive(record) ? membersOf(parts.runs, record) : [];
+  const cleaned: Cleaned[] = [];
+  for (const { id } of members) cleaned.push(await cleanRun(parts, id, how));
+  return cleaned.some(({ left }) => left) ? cleaned : [...cleaned, await cleanRun(parts, record.id, how)];
+}
+
+/** Why other runs still need this one. */
+function reasonToKeep(runs: Runs, record: RunRecord, { isOld, byName }: CleanOptions): string | undefined {
+  const contest = contestOf(runs, record);
+  if (contest && isLive(contest)) return `Its contest, ${labelOf(contest)}, has not ended.`;
+  if (!isOld) return undefined;
+  if (record.plan.contest)
+    return byName || membersOf(runs, record).length === 0 ? undefined : "It stays as long as its candidates do.";
+  const ids = contest?.progress.won?.winner === record.id ? [record.id, contest.id] : [record.id];
+  const dependents = runs.viewOf(record).unapplied ? ids.flatMap((id) => runs.store.buildingOn(id)) : [];
+  const dependent = dependents.find(stillNeedsSources);
+  return dependent && `Run ${labelOf(dependent)} builds on its work. Apply or discard that run first.`;
+}
+
+/** The work of a candidate that lost needs no `discard`, unless the user has taken or changed some of it. */
+async function isExpendable(runs: Runs, record: RunRecord): Promise<boolean> {
+  const { worktree, changeSet, gitEnv } = record;
+  const loss = lossOf(runs, record);
+  if (!loss || !worktree || worktree.exists || changeSet?.files.some(({ base, landed }) => base !== landed))
+    return false;
+  return (await tipOf(worktree, gitEnv)) === loss.commit;
+}
+
 const stillNeedsSources = (record: RunRecord): boolean => record.status.state !== "ended" || hasUnapplied(record);
 
 const reservedMessage = (name: string): string => `It is reserved. Clean it by name: deputy clean ${name}`;
 
-function cleanRun(parts: CleanParts, id: string, how: CleanOptions): Promise<Cleaned> {
+function cleanRun(parts: CleanParts, id: string, options: CleanOptions): Promise<Cleaned> {
   const { runs, settings, workspaces } = parts;
   return withEndedRun(runs, id, async (stored) => {
+    const how = { ...options, discard: options.discard || (options.isOld && (await isExpendable(runs, stored))) };
     const record = how.discard ? stored : await refreshApplied(parts, stored, how.dryRun);
     const { worktree, name = "" } = record;
     const cleaned: Cleaned = { run: labelOf(record), removed: [] };
     if (worktree?.reserved && !how.byName) return { ...cleaned, left: reservedMessage(name) };
-    const dependent =
-      how.isOld && runs.viewOf(record).unapplied ? runs.store.buildingOn(id).find(stillNeedsSources) : undefined;
-    if (dependent)
-      return { ...cleaned, left: `Run ${labelOf(dependent)} builds on its work. Apply or discard that run first.` };
+    const left = reasonToKeep(runs, record, how);
+    if (left) return { ...cleaned, left };
     const retire = async (owner: WorktreeOwner): Promise<Retirement> =>
       how.dryRun
         ? await forecastRetirement(workspaces, owner, record)
         : { left: await workspaces.useWorktree(record, (one) => one.retire(how.byName)) };
     const save = (tree: Worktree): void => runs.emitIfPossible(record, { type: "worktree", worktree: tree });
     const unconfirmed = how.isOld && !how.discard ? await unconfirmedIn(parts, record) : [];
-    const options = { ...how, isOld: how.isOld && unconfirmed.length === 0 };
-    const retired = worktree && (await cleanWorktree(parts, record as Owner, cleaned, options, { retire, save }));
+    const ofWorktree = { ...how, isOld: how.isOld && unconfirmed.length === 0 };
+    const retired = worktree && (await cleanWorktree(parts, record as Owner, cleaned, ofWorktree, { retire, save }));
     if (unconfirmed.length > 0)
       cleaned.left ??= `Its work is in no commit, and these files have changed since it was applied: ${formatList(unconfirmed)}. If you do not need it, pass --discard.`;
     if (worktree && !record.worktree?.reserved && !how.dryRun)

@@ -5,6 +5,7 @@ import { splitSecrets } from "../../core/variables.ts";
 import { projectOf } from "../../system/locations.ts";
 import { createBranches, deleteBranch, type StartingPoint } from "../../workspace/git/branch.ts";
 import type { Needs } from "../services.ts";
+import type { RunInput } from "../store/run-folder.ts";
 import type { NewRun } from "../store/store.ts";
 import { Isolation } from "../workspaces/isolation.ts";
 import { gitEnvOf, planWorktree } from "../workspaces/reservations.ts";
@@ -31,7 +32,7 @@ export class Planning {
   readonly starts = new Map<string, Promise<StartingPoint>>();
 }
 
-interface Identity extends Pick<RunRecord, "fingerprint" | "group" | "batch"> {
+export interface Identity extends Pick<RunRecord, "fingerprint" | "group" | "batch"> {
   /** Makes a repeated request harmless. */
   key: string;
   planning: Planning;
@@ -69,33 +70,29 @@ export async function planRun(
   });
 
   try {
-    const candidate = { record: draft, worktree, task, inputs: prepared.inputs };
-    const admitted = (await executorFor(executors, plan).admit?.(candidate, caller)) ?? {
-      plan,
-      inputs: prepared.inputs,
-    };
+    const { inputs } = prepared;
+    const admitting = executorFor(executors, plan).admit?.({ record: draft, worktree, task, inputs }, caller);
+    const admitted = (await admitting) ?? { plan, inputs };
     // A run that comes after others starts from what they leave, so its base is fixed when it starts.
     const needsBase = worktree && !worktree.base && after.length === 0 && !plan.stack;
     const start = needsBase ? await sharedStart(parts, { ...draft, worktree }, caller, planning) : undefined;
     if (worktree && start) Object.assign(worktree, { base: start.base, saved: start.base });
-    const record = storing(parts, () => {
-      const created = runs.createFolder(
-        { ...draft, plan: admitted.plan },
-        { key, task, attachments: admitted.inputs },
-        [
-          { type: "queued", attempt: 1, cause: "start" },
-          ...warnings.map((text) => ({ type: "warning" as const, text })),
-        ],
-      );
-      if (session) writeFileSync(runs.folderOf(id).session, session, { mode: 0o600 });
-      return created;
-    });
+    const input = { key, task, attachments: admitted.inputs };
+    const record = withFolder(parts, { ...draft, plan: admitted.plan }, input, warnings);
+    if (session) storing(parts, () => writeFileSync(runs.folderOf(id).session, session, { mode: 0o600 }));
     const environment = { caller, secrets };
     return { record, start, environment, snapshot: envSnapshotOf(environment), maxQueued: config.maxQueued };
   } catch (error) {
     await abandonPlanned(parts, [{ record: draft }]);
     throw error;
   }
+}
+
+/** Writes a new run's folder, and gives its record after its first events. */
+export function withFolder(parts: AdmissionParts, draft: RunRecord, input: RunInput, warnings: string[]): RunRecord {
+  const warned = warnings.map((text) => ({ type: "warning" as const, text }));
+  const queued = { type: "queued", attempt: 1, cause: "start" } as const;
+  return storing(parts, () => parts.runs.createFolder(draft, input, [queued, ...warned]));
 }
 
 function sharedStart(

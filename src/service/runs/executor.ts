@@ -40,7 +40,7 @@ export interface Execution {
 }
 
 /** A run that is about to be stored. An executor may set the base of its worktree. */
-export interface Candidate {
+export interface DraftRun {
   record: RunRecord;
   worktree: Worktree | undefined;
   task: string;
@@ -53,7 +53,7 @@ export interface Executor {
   readonly isDetached: boolean;
   /** How many of its runs count towards `maxQueued`. */
   readonly queueLength: number;
-  accepts(plan: Pick<Plan, "remote">): boolean;
+  accepts(plan: Pick<Plan, "remote" | "contest">): boolean;
   /** How many runs like this one it could start at once now. */
   freePlaces(record: RunRecord, environment: Environment): number;
   start(job: Job): Execution;
@@ -63,14 +63,14 @@ export interface Executor {
   /** The models that it can use without a login on this machine. */
   models?(caller: Caller): Promise<string[]>;
   /** Refuses a run that it cannot take. Gives the run's plan and inputs as they are to be stored. */
-  admit?(candidate: Candidate, caller: Caller): Promise<{ plan: Plan; inputs: Input[] }>;
+  admit?(draft: DraftRun, caller: Caller): Promise<{ plan: Plan; inputs: Input[] }>;
   /** Refuses a steer or a follow-up that it cannot carry. */
   checkMessage?(record: RunRecord, caller: Caller, text: string, env?: Variables): Promise<void>;
   /** What `deputy doctor` is to check, by name. Each gives a short result, or throws. */
   healthChecks?(caller: Caller): Record<string, () => Promise<string>>;
 }
 
-export function executorFor(executors: Executor[], plan: Pick<Plan, "remote">): Executor {
+export function executorFor(executors: Executor[], plan: Pick<Plan, "remote" | "contest">): Executor {
   const executor = executors.find((one) => one.accepts(plan));
   if (!executor) throw new DeputyError("This service cannot work on that kind of run.", "service");
   return executor;

@@ -72,6 +72,7 @@ export class Lifecycle {
     let starting = 0;
     for (const [count, { record, environment, maxQueued }] of candidates.entries()) {
       const { plan, awaited } = record;
+      if (plan.contest) continue;
       const kind = JSON.stringify([plan.remote, plan.pool, plan.chain]);
       const places = placesByKind.get(kind) ?? executorFor(executors, plan).freePlaces(record, environment);
       placesByKind.set(kind, places);

@@ -1,6 +1,7 @@
 import { textOf } from "../../core/run/progress.ts";
 import { labelOf, type Verdict } from "../../core/run/run.ts";
 import { oneLine } from "../../core/text/text.ts";
+import { winnerOf } from "../contests/members.ts";
 import { essentialVariablesOf, type RunRecord } from "./record.ts";
 import type { Runs } from "./runs.ts";
 
@@ -24,7 +25,10 @@ export function collectEarlierResults(runs: Runs, record: RunRecord): Verdict | 
       return { outcome: "blocked", endReason: "after-failed", error };
     }
     if (id !== record.plan.baseRun)
-      runs.store.saveEarlierResult(record.id, record.after.indexOf(id), { label, text: textOf(earlier.progress) });
+      runs.store.saveEarlierResult(record.id, record.after.indexOf(id), {
+        label,
+        text: textOf((winnerOf(runs, earlier) ?? earlier).progress),
+      });
     runs.emit(record, { type: "predecessor-done", id });
   }
   return undefined;

@@ -16,6 +16,7 @@ import { isModelPattern } from "../../scheduler/pools.ts";
 import { projectOf } from "../../system/locations.ts";
 import { Git } from "../../workspace/git/git.ts";
 import type { Dispatcher } from "../attempts/dispatcher.ts";
+import { isLive, requireWinner, winnerOf } from "../contests/members.ts";
 import { resolveChain } from "../hosts/resolve-chain.ts";
 import type { Needs } from "../services.ts";
 import type { StoredReservation } from "../store/settings.ts";
@@ -82,6 +83,7 @@ export async function prepare(
         );
   const call = rewrite ? { ...submission, tools: [], worktree: false } : submission;
   const draft = draftPlan(where, call, settings.presetIn(where.cwd));
+  if (submission.isCandidate) draft.wantsWorktree ||= draft.plan.access === "write";
   if (rewrite) {
     const instructions = [submission.agent && draft.plan.instructions, REWRITE_INSTRUCTIONS]
       .filter(Boolean)
@@ -100,12 +102,17 @@ export async function prepare(
   };
   const earlier = (submission.after ?? []).map((reference) => group.siblings?.get(reference) ?? findEarlier(reference));
   const after = [...new Map(earlier.map((run) => [run.id, run])).values()];
-  const base =
+  const named =
     group.siblings?.get(submission.base ?? "") ??
     (submission.base
       ? await baseRunOf(runs, submission.base, origin, () => new Git(where.cwd, gitEnvOf(caller)))
       : undefined);
-  const stack = stackOf(after, base, where.cwd);
+  const base = named && !isLive(named) ? requireWinner(runs, named) : named;
+  const stack = stackOf(
+    after.map((run) => (!isLive(run) && winnerOf(runs, run)) || run),
+    base,
+    where.cwd,
+  );
   if (stack) {
     const revision = stack.map((id) => runs.lookUp(id)?.plan.base).find(Boolean);
     Object.assign(draft.plan, { stack, base: (base ? undefined : submission.base) ?? revision });

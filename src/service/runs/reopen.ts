@@ -8,6 +8,7 @@ import type { Plan } from "../../core/run/plan.ts";
 import { labelOf } from "../../core/run/run.ts";
 import { pick, splitSecrets } from "../../core/variables.ts";
 import { withLock } from "../../system/locks.ts";
+import { contestOf } from "../contests/members.ts";
 import { resolveChain } from "../hosts/resolve-chain.ts";
 import type { Needs } from "../services.ts";
 import { envSnapshotOf } from "./environment.ts";
@@ -25,7 +26,8 @@ export function reopen(
 ): Promise<boolean> {
   const { runs, lifecycle } = parts;
   return withLock(`run ${id}`, async () => {
-    const chain = await chainFor(parts, caller, runs.get(id).plan, settings);
+    const { plan } = runs.get(id);
+    const chain = plan.contest ? plan.chain : await chainFor(parts, caller, plan, settings);
     const record = runs.get(id);
     if (record.status.state !== "ended") return false;
     if (runs.live.has(id))
@@ -51,6 +53,10 @@ export function reopen(
     runs.store.saveEnvSnapshot(id, envSnapshotOf(environment));
     runs.emit(record, ...events);
     await lifecycle.start([{ record, environment }]);
+    // A contest goes on with its winner, and with any member while it has none.
+    const contest = contestOf(runs, record);
+    if (contest && runs.hasEnded(contest.id) && (contest.progress.won?.winner ?? id) === id)
+      await reopen(parts, caller, { id: contest.id, key, cause }, {});
     return true;
   });
 }

@@ -5,6 +5,8 @@ import type { EventBody, RunEvent, Stamp } from "../../core/run/events.ts";
 import type { EndedRun, Run, Verdict } from "../../core/run/run.ts";
 import { didYouMean } from "../../core/text/suggest.ts";
 import { noticeClockJump, onClockJump } from "../../system/clock.ts";
+import { contestViewOf } from "../contests/contest-view.ts";
+import { lossOf } from "../contests/members.ts";
 import type { History } from "../store/history.ts";
 import { RunFolder, type RunInput } from "../store/run-folder.ts";
 import type { NewRun, Store } from "../store/store.ts";
@@ -65,7 +67,10 @@ export class Runs {
   viewOf(record: RunRecord, activity: Activity = {}): Run {
     const { id } = record;
     noticeClockJump();
-    return viewOf(record, { ...activity, task: this.store.task(id), folder: this.folderOf(id).path, now: Date.now() });
+    const context = { ...activity, task: this.store.task(id), folder: this.folderOf(id).path, now: Date.now() };
+    const run = viewOf(record, context);
+    if (record.plan.contest) return contestViewOf(this, record, run);
+    return lossOf(this, record) ? { ...run, lost: true } : run;
   }
 
   lookUp(id: string): RunRecord | undefined {

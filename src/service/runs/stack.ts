@@ -47,12 +47,13 @@ export async function baseRunOf(
   return ofBranch ?? (named && !(await git().commitOf(base)) ? named : undefined);
 }
 
-/** The runs, each after those that it is stacked on. */
+/** The runs, each after those that it is stacked on. A contest stands for its winner. */
 export function withSources(runs: Runs, ids: string[], seen = new Set<string>()): string[] {
   return ids.flatMap((id) => {
     const record = seen.has(id) ? undefined : runs.lookUp(id);
     seen.add(id);
-    return record ? [...withSources(runs, record.worktree?.stacked?.runs ?? [], seen), id] : [];
+    if (record?.plan.contest) return withSources(runs, [record.progress.won?.winner ?? []].flat(), seen);
+    return record ? [...withSources(runs, record.worktree?.stacked?.runs ?? passedOnBy(record), seen), id] : [];
   });
 }
 

@@ -5,6 +5,7 @@ import type { Caller, Conversation, Submission } from "../../core/protocol/api.t
 import { splitSecrets } from "../../core/variables.ts";
 import { projectOf } from "../../system/locations.ts";
 import { withLock } from "../../system/locks.ts";
+import { isContest, planContest } from "../contests/plan-contest.ts";
 import { groupIdOf } from "../groups/group-id.ts";
 import { orderOf } from "../groups/order.ts";
 import type { Needs } from "../services.ts";
@@ -35,7 +36,7 @@ export function submit(
   const group = asGroup ? groupIdOf(origin, key) : undefined;
   const order = orderOf(submissions);
   const shared = new Planning();
-  const planned = new Map<number, PlannedRun>();
+  const planned = new Map<number, PlannedRun[]>();
   const byName = new Map<string, Promise<Submitted>>();
 
   async function plan(submission: Submission, place: number): Promise<Submitted> {
@@ -51,9 +52,10 @@ export function submit(
     const { name, existing } = claimName(runs, origin, submission, fingerprint);
     if (existing) return { record: existing, existed: true };
     const identity = { key: ownKey, planning: shared, fingerprint, group };
-    const run = await planRun(parts, caller, { ...submission, name }, identity, { ...asGroup, siblings });
-    planned.set(place, run);
-    return { record: run.record, existed: false };
+    const planner = isContest(submission) ? planContest : planRun;
+    const own = [await planner(parts, caller, { ...submission, name }, identity, { ...asGroup, siblings })].flat();
+    planned.set(place, own);
+    return { record: (own[0] as PlannedRun).record, existed: false };
   }
 
   const locks = [key, ...submissions.flatMap(({ name }) => name ?? [])].map((name) => nameKey(origin, name));
@@ -68,7 +70,7 @@ export function submit(
     // In this order the first failure is the cause of any that follow from it.
     const failed = order.find((place) => results[place]?.status === "rejected");
     if (failed !== undefined) {
-      await abandonPlanned(parts, [...planned.values()]);
+      await abandonPlanned(parts, [...planned.values()].flat());
       const { reason } = results[failed] as PromiseRejectedResult;
       throw refusalOfMember(reason, failed, submissions.length);
     }
@@ -77,7 +79,8 @@ export function submit(
       parts,
       order.flatMap((place) => planned.get(place) ?? []),
     );
-    for (const [place, { record }] of planned) {
+    for (const [place, [run]] of planned) {
+      const { record } = run as PlannedRun;
       const asked = submissions[place]?.name;
       if (asked) settings.set("namesake", nameKey(origin, asked), record.name === asked ? undefined : record.id);
     }

@@ -1,5 +1,5 @@
 import { verdictOnChecks } from "../../core/run/answer-verdict.ts";
-import { textOf } from "../../core/run/progress.ts";
+import { textOf, workingTimeOf } from "../../core/run/progress.ts";
 import { contradictions, REPORT_TOOL, type Report, reportFromEvidence } from "../../core/run/report.ts";
 import type { Run, Verdict } from "../../core/run/run.ts";
 import { doubtsAbout } from "../../core/text/describe-run.ts";
@@ -86,8 +86,6 @@ function workOf(
   const { testChanges = [] } = progress;
   const hasOnlyTalked =
     verdict?.outcome === "done" && plan.access === "write" && progress.toolCalls === 0 && ASKS_FOR_EDIT.test(task);
-  const waitedMs = progress.waitedMs + waitingForMs;
-  const runningMs = progress.runningSince === undefined ? 0 : now - progress.runningSince;
   return {
     text,
     textIsPartial: !hasAnswer && text !== "" ? true : undefined,
@@ -97,6 +95,7 @@ function workOf(
     hasSchema: plan.schema && true,
     changed: record.changed,
     verification: progress.verification,
+    score: progress.score?.value,
     contradictions: untrue,
     testChanges,
     doubts: verdict ? [...doubtsAbout(untrue, testChanges), ...(hasOnlyTalked ? [ONLY_TALKED] : [])] : [],
@@ -120,7 +119,7 @@ function workOf(
     cwd: plan.cwd,
     folder,
     createdAt: new Date(record.createdAt).toISOString(),
-    elapsedMs: Math.max(0, progress.elapsedMs + runningMs - waitedMs),
-    waitedMs,
+    elapsedMs: workingTimeOf(progress, now - waitingForMs),
+    waitedMs: progress.waitedMs + waitingForMs,
   };
 }

@@ -24,9 +24,9 @@ export class Groups {
     this.#sql.run(sql, run, run);
   }
 
-  /** The id of the group that has this id, or this name in the project. */
+  /** The id of the group that has this id, or this name in the project. A contest is found as a run instead. */
   find(reference: string, origin: string): string | undefined {
-    const sql = "SELECT id FROM groups WHERE id = ? OR (name = ? AND origin = ?)";
+    const sql = "SELECT id FROM groups WHERE (id = ? OR (name = ? AND origin = ?)) AND id NOT IN (SELECT id FROM runs)";
     return this.#sql.column(sql, reference, reference, origin)[0];
   }
 

@@ -172,8 +172,10 @@ export class Store {
     );
   }
 
+  /** A contest stands for its members. */
   outstanding(origin: string): string[] {
-    const sql = "SELECT id FROM runs WHERE ended_at IS NULL OR (origin = ? AND collected = 0) ORDER BY position";
+    const sql = `SELECT id FROM runs AS run WHERE (ended_at IS NULL OR (origin = ? AND collected = 0))
+      AND NOT EXISTS (SELECT 1 FROM runs WHERE id = run.group_id) ORDER BY position`;
     return this.#sql.column(sql, origin);
   }
 

@@ -110,10 +110,10 @@ export class CheckRunner {
   }
 
   async #check({ sandbox, commands, copy }: Place): Promise<Verification[]> {
-    const { emit } = this.#parts;
+    const { emit, record } = this.#parts;
     const results: Verification[] = [];
     for (const command of commands) {
-      emit({ type: "verifying", command, copy });
+      emit({ type: "verifying", command: copy === "scored" ? (record.plan.score ?? "") : command, copy });
       results.push({ command, ...(await sandbox("check", command)) });
     }
     return results;

@@ -8,6 +8,7 @@ import { type TestChange, unaskedAmong, type Verification } from "../../core/run
 import { differencesOf } from "../../workspace/changes/change-set.ts";
 import type { Runs } from "../runs/runs.ts";
 import { allPassed, type CheckParts, CheckRunner } from "./check-runner.ts";
+import { scoreOf } from "./score.ts";
 
 /** A copy without the run's changes still has its installed packages, so it cannot show that the worker removed some. */
 const REMOVES_PACKAGES = /\b(rm|mv)\s[^;&|]*(node_modules|venv)|\b(uninstall|prune)\b|git clean -\w*x/i;
@@ -31,10 +32,16 @@ export class Verifier {
   async verify(mayContinue: boolean): Promise<string | undefined> {
     const { record } = this.#parts;
     const toMend = record.plan.verify.length > 0 ? await this.#runChecks(mayContinue) : undefined;
-    if (toMend || !mayContinue || verdictOnChecks(record.progress)) return toMend;
     const { progress, plan } = record;
-    if (!falseClaimIn(progress, plan)) return undefined;
-    return this.#raise("false-claim", describeFalseClaim(progress.failedTests?.command ?? ""));
+    if (toMend || verdictOnChecks(progress)) return toMend;
+    if (falseClaimIn(progress, plan))
+      return mayContinue
+        ? this.#raise("false-claim", describeFalseClaim(progress.failedTests?.command ?? ""))
+        : undefined;
+    if (!plan.score) return undefined;
+    await this.#dropStrayWrites();
+    this.#parts.emit({ type: "scored", score: await scoreOf(this.#parts, this.#checks, plan.score) });
+    return undefined;
   }
 
   async #runChecks(mayContinue: boolean): Promise<string | undefined> {

@@ -2,6 +2,7 @@ import { readFileSync, statSync } from "node:fs";
 import { basename, join, relative } from "node:path";
 import { type TextChange, type Topic, wordsOf } from "../../core/checks/source-text.ts";
 import { type FoundChange, testChangesIn } from "../../core/checks/test-changes.ts";
+import { type Check, isScoreScript, mayDefineCheck, reachOf, weakenedCheck } from "../../core/checks/weakened-check.ts";
 import { isInstalled } from "../../core/paths.ts";
 import type { RunPaths } from "../../core/protocol/workspace.ts";
 import type { TestChange } from "../../core/run/run.ts";
@@ -45,13 +46,7 @@ export function findTestChanges(
   set: ChangeSet,
   { paths: { root, cwd, agentDir }, store, env }: Context,
 ): FoundTestChange[] {
-  const all = new Map(differencesOf(set).map((one) => [relative(root, join(set.root, readable(one.path))), one]));
-  const isOwn = (path: string): boolean => !isInstalled(path) && !CACHE.test(path) && !BUILT.test(path);
-  const texts = new Map(
-    [...all].filter(([path]) => isOwn(path)).map(([path, one]) => [path, textChangeOf(path, one, store)]),
-  );
-  const read = (path: string): string | undefined =>
-    texts.has(path) ? texts.get(path)?.before : tryOr(undefined, () => readSmallFile(join(root, path)));
+  const { all, texts, read } = readChanges(set, root, store);
   let masker: Masker | undefined;
   const excerpt = (text: string): string => {
     masker ??= maskerFor(agentDir, cwd, env);
@@ -79,6 +74,42 @@ export function findTestChanges(
       restore: () => ({ path, to: restored === undefined ? from : store.addBytes(Buffer.from(restored), mode) }),
     };
   });
+}
+
+/**
+ * The versions that undo a candidate's changes to its score command, so that all are measured alike. A script that the
+ * caller has named in `files` is the work itself.
+ */
+export function findScorerEdits(
+  { plan }: RunRecord,
+  set: ChangeSet,
+  { paths: { root, cwd }, store }: Omit<Context, "env">,
+): { path: RawPath; to: Version }[] {
+  const { all, texts, read } = readChanges(set, root, store);
+  const reach = reachOf({ commands: [plan.score ?? ""], folder: relative(root, cwd), read }, isScoreScript);
+  return [...texts.values()].flatMap((change) => {
+    const { path, from } = all.get(change.path) as Difference;
+    if (!from || plan.scope?.some(({ base }) => join(cwd, base) === join(root, change.path))) return [];
+    if (reach.runs(change.path)) return { path, to: from };
+    const { restored } = (mayDefineCheck(change.path) && weakenedCheck(change, reach, new Set(), String)) || {};
+    return restored === undefined ? [] : { path, to: store.addBytes(Buffer.from(restored), from.slice(0, 6)) };
+  });
+}
+
+/** By their paths in the project: all the changes, and those to its own text. `read` gives a file as it was before. */
+function readChanges(
+  set: ChangeSet,
+  root: string,
+  store: VersionStore,
+): { all: Map<string, Difference>; texts: Map<string, TextChange>; read: Check["read"] } {
+  const all = new Map(differencesOf(set).map((one) => [relative(root, join(set.root, readable(one.path))), one]));
+  const isOwn = (path: string): boolean => !isInstalled(path) && !CACHE.test(path) && !BUILT.test(path);
+  const texts = new Map(
+    [...all].filter(([path]) => isOwn(path)).map(([path, one]) => [path, textChangeOf(path, one, store)]),
+  );
+  const read = (path: string): string | undefined =>
+    texts.has(path) ? texts.get(path)?.before : tryOr(undefined, () => readSmallFile(join(root, path)));
+  return { all, texts, read };
 }
 
 /** Each side is read when it is first needed. Most changes need neither. */

@@ -25,7 +25,7 @@ import { Isolation } from "./isolation.ts";
 import { JsonFile } from "./json-file.ts";
 import { runPathsOf } from "./run-paths.ts";
 import { untrackedSecretFiles } from "./secret-files.ts";
-import { type FoundTestChange, findTestChanges } from "./test-changes.ts";
+import { type FoundTestChange, findScorerEdits, findTestChanges } from "./test-changes.ts";
 
 /** What an attempt brings to its workspace. */
 export interface Attempt {
@@ -181,6 +181,10 @@ export abstract class Workspace {
   testChangesIn(set: ChangeSet): FoundTestChange[] {
     const { record, paths, store, isolation } = this;
     return findTestChanges(record, set, { paths, store, env: isolation.env });
+  }
+
+  scorerEditsIn(set: ChangeSet): Pick<Edit, "path" | "to">[] {
+    return findScorerEdits(this.record, set, { paths: this.paths, store: this.store });
   }
 
   /** A throwaway copy of the run's files, in which each of `files` has the given version. */

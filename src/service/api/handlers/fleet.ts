@@ -43,10 +43,12 @@ function rowOf(run: Run, project: string, isOverdue: boolean): RunRow {
 
 /** Why a run needs a person. A failure counts for a day, since nothing marks it as dealt with. */
 function needOf(run: Run): RunRow["need"] {
-  if (run.state !== "ended") return run.state === "asking" ? "asking" : undefined;
+  if (run.state !== "ended") return run.state === "asking" && !run.contest ? "asking" : undefined;
+  if (run.lost) return undefined;
   const { outcome, endedAt } = run;
   if ((outcome === "failed" || outcome === "blocked") && Date.now() - Date.parse(endedAt) < DAY_MS) return outcome;
-  return run.unapplied === true && outcome !== "cancelled" ? "not applied" : undefined;
+  // A contest's winner has a row of its own.
+  return run.unapplied === true && !run.contest && outcome !== "cancelled" ? "not applied" : undefined;
 }
 
 export const trends: Handler<"trends", "dispatcher" | "history"> = ({ dispatcher, history }) => {

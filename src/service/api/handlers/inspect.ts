@@ -1,6 +1,7 @@
 import { isWithin } from "../../../core/paths.ts";
 import { abridged } from "../../../core/run/run.ts";
 import { processesOf } from "../../../guard/sandbox/processes.ts";
+import { winnerOf } from "../../contests/members.ts";
 import { refreshIfFree } from "../../landing/ended-runs.ts";
 import { requireUniqueName } from "../../runs/names.ts";
 import type { RunRecord } from "../../runs/record.ts";
@@ -17,7 +18,11 @@ export const get: Handler<"get", "runs" | "lifecycle" | "settings" | "workspaces
   const { runs, lifecycle, settings } = parts;
   for (const name of params.surely ? params.runs : []) requireUniqueName(settings, origin, name);
   const ids = idsOf(runs, params.runs, origin);
-  for (const id of ids.filter((one) => !runs.live.has(one) && runs.get(one).changeSet)) await refreshIfFree(parts, id);
+  for (const id of ids.filter((one) => !runs.live.has(one))) {
+    const record = runs.get(id);
+    const changed = winnerOf(runs, record) ?? record;
+    if (changed.changeSet) await refreshIfFree(parts, changed.id);
+  }
   return ids.map((id) => lifecycle.view(runs.get(id)));
 };
 
@@ -39,7 +44,7 @@ export const list: Handler<"list", "runs" | "lifecycle" | "workspaces"> = async 
   return waiting
     .flatMap(({ id }) => runs.lookUp(id) ?? [])
     .map((record) => lifecycle.view(record))
-    .filter((run) => run.unapplied);
+    .filter((run) => run.unapplied && !run.lost);
 };
 
 export const glance: Handler<"glance", "runs" | "lifecycle"> = ({ runs, lifecycle }, { runs: ids = [], recent }) => {

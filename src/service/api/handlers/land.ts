@@ -5,7 +5,7 @@ import { combined, type Landing } from "../../../core/protocol/landing.ts";
 import { formatList } from "../../../core/text/text.ts";
 import { diffAll, landingLabelOf } from "../../landing/ended-runs.ts";
 import { applyAll, type QueueParts, undoAll } from "../../landing/queue.ts";
-import { type Handler, idsOf } from "../call.ts";
+import { changedIdsOf, type Handler } from "../call.ts";
 import { validate, word } from "../schemas.ts";
 
 const flag = z.boolean();
@@ -19,7 +19,7 @@ const applySchema = strictObject({
 
 export const diff: Handler<"diff", "runs" | "workspaces"> = async (parts, { run, stat }, { origin }) => {
   const isGroup = parts.runs.store.groups.find(run, origin) !== undefined;
-  return (await diffAll(parts, idsOf(parts.runs, [run], origin), isGroup, stat)).toString("base64");
+  return (await diffAll(parts, changedIdsOf(parts.runs, [run], origin), isGroup, stat)).toString("base64");
 };
 
 export const land: Handler<"land", keyof QueueParts> = async (
@@ -36,7 +36,10 @@ export const land: Handler<"land", keyof QueueParts> = async (
       const group = groups.find(reference, call.origin);
       return group ? groups.allRuns(group) : runs.find(reference, call.origin).id;
     });
-    return undoAll(parts, [...new Set(ids)]);
+    // Whichever of a contest's candidates was applied is taken back.
+    return undoAll(parts, [
+      ...new Set(ids.flatMap((id) => [...groups.allRuns(id).filter((one) => runs.hasEnded(one)), id])),
+    ]);
   }
 
   const wanted = validate(applySchema, settings);
@@ -44,13 +47,13 @@ export const land: Handler<"land", keyof QueueParts> = async (
     wanted.markers && (["resolve", "commit", "verify"] as const).find((key) => [wanted[key] || []].flat().length > 0);
   if (clash) throw new DeputyError(`--markers leaves conflicts in your files, so it cannot go with --${clash}.`);
   const named = new Set(
-    idsOf(
+    changedIdsOf(
       runs,
       references.filter((reference) => !groups.find(reference, call.origin)),
       call.origin,
     ),
   );
-  const ids = [...new Set(idsOf(runs, references, call.origin))];
+  const ids = [...new Set(changedIdsOf(runs, references, call.origin))];
   return applyAll(parts, { ids, named }, { ...wanted, ...call, key, isRetry });
 };
 

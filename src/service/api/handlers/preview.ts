@@ -1,15 +1,28 @@
 import type { Caller, Preview, Submission } from "../../../core/protocol/api.ts";
+import type { Plan } from "../../../core/run/plan.ts";
 import { composePrompt, termsOf } from "../../../core/run/plan.ts";
 import { labelOf } from "../../../core/run/run.ts";
 import { describeScope } from "../../../core/run/scope.ts";
 import { withoutSecrets } from "../../../guard/secrets/secrets.ts";
+import { candidatesOf, isContest, prepareJudge } from "../../contests/plan-contest.ts";
 import { filesOf, memberFor } from "../../groups/batch-members.ts";
 import { type PrepareParts, prepare } from "../../runs/prepare.ts";
 import type { Handler } from "../call.ts";
 import { submissionSchema, validate, validateBatch } from "../schemas.ts";
 
-export const preview: Handler<"preview", keyof PrepareParts> = (parts, { submission }, { caller }) =>
-  previewOf(parts, caller, validate(submissionSchema, submission));
+export const preview: Handler<"preview", keyof PrepareParts> = async (parts, params, { caller }) => {
+  const submission = validate(submissionSchema, params.submission);
+  if (!isContest(submission)) return await previewOf(parts, caller, submission);
+  const candidates = candidatesOf(submission);
+  const plans = await Promise.all(candidates.map(async (one) => (await prepare(parts, caller, one)).plan));
+  await prepareJudge(parts, caller, submission, plans[0] as Plan);
+  const contest = {
+    models: plans.map(({ chain }) => chain[0].model),
+    score: submission.score,
+    judge: submission.judge,
+  };
+  return { ...(await previewOf(parts, caller, candidates[0] as Submission)), contest };
+};
 
 export const previewMap: Handler<"previewMap", keyof PrepareParts> = async (parts, params, { caller }) => {
   const request = validateBatch(params);

@@ -9,7 +9,7 @@ import { readApplied } from "../../landing/land.ts";
 import type { RunRecord } from "../../runs/record.ts";
 import { type ReopenParts, reopen } from "../../runs/reopen.ts";
 import type { Runs } from "../../runs/runs.ts";
-import { type Handler, idsOf } from "../call.ts";
+import { changedIdsOf, type Handler } from "../call.ts";
 
 const RECENT_RUNS = 100;
 const MAX_OTHER_TASKS = 5;
@@ -34,7 +34,7 @@ export const resolve: Handler<"resolve", keyof ReopenParts | "workspaces"> = asy
       )
       .finally(() => workspaces.tidy(ended));
   });
-  const text = requestTo(runs, heldBack, conflicts, landedBeside(runs, record, idsOf(runs, others, origin)));
+  const text = requestTo(runs, heldBack, conflicts, landedBeside(runs, record, changedIdsOf(runs, others, origin)));
   const verify = [
     ...new Set([...record.plan.verify, ...(heldBack.command ? [commandFrom(record.plan.cwd, heldBack)] : [])]),
   ];
