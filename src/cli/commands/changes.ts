@@ -1,15 +1,8 @@
 import type { Command } from "commander";
-import {
-  type ApplySettings,
-  type CleanSettings,
-  connect,
-  type Landing,
-  type ReserveSettings,
-} from "../../client/index.ts";
-import { isComplete } from "../../core/protocol/landing.ts";
-import { describeHeldBack } from "../../core/text/describe-landing.ts";
+import { type ApplySettings, type CleanSettings, connect, type ReserveSettings } from "../../client/index.ts";
 import { parseDuration } from "../../core/text/duration.ts";
-import { formatList, oneLine, stripControls } from "../../core/text/text.ts";
+import { oneLine, stripControls } from "../../core/text/text.ts";
+import { printLanding } from "../landing-report.ts";
 import { envOption, repeated } from "../options.ts";
 import { EXIT, fields, type JsonFlag, note, print, printJson } from "../output.ts";
 import { notePause } from "../results.ts";
@@ -104,24 +97,6 @@ export function addChangeCommands(program: Command): void {
     .option("--discard", "also delete the named run's work")
     .option("--dry-run", "say what would be removed and left, and change nothing")
     .action(clean);
-}
-
-function printLanding(landing: Landing, direction: "apply" | "undo", { json }: JsonFlag): void {
-  const { changed, notes, verification = [], commits = [] } = landing;
-  if (!isComplete(landing)) process.exitCode = EXIT.notDone;
-  if (json) {
-    printJson(landing);
-    return;
-  }
-  const lines = new Set(changed.map(({ path, status }) => `${status.padEnd(8)} ${oneLine(path)}`));
-  print([...lines]);
-  if (verification.length > 0) note(`passed: ${formatList(verification.map(({ command }) => command))}`, "green");
-  for (const { run, commit } of commits) if (commit) note(`committed: ${run} as ${commit.slice(0, 7)}`);
-  for (const text of describeHeldBack(landing, (option) => `--${option}`))
-    for (const line of text.split("\n")) note(line, "red");
-  if (changed.length === 0 && !isComplete(landing)) note("Nothing was changed.", "red");
-  else if (changed.length + commits.length === 0 && !notes) note(`There is nothing to ${direction}.`);
-  for (const text of notes ?? []) note(text);
 }
 
 async function clean(run: string | undefined, flags: JsonFlag & CleanSettings & { olderThan?: number }): Promise<void> {
