@@ -1,4 +1,4 @@
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { delimiter, dirname, join } from "node:path";
@@ -6,13 +6,16 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { connect, type Deputy } from "../client/index.ts";
 import { codeOf, DeputyError } from "../core/errors.ts";
 import { pick } from "../core/variables.ts";
+import { replyTo } from "./replies.ts";
 import { type ModelReply, type ModelRequest, startScriptedModel } from "./scripted-model.ts";
-import { DEMO_FILES, DEMO_STEPS } from "./steps.ts";
+import { DEMO_FILES } from "./story.ts";
 
 /** The scripted model pauses this long, so that the user can follow the demo. */
 const THINKING_MS = 500;
+const TESTS_TIMEOUT_MS = 60_000;
+const MINOR_COUNTS = /^ℹ (?!pass|fail).*\n/gm;
 
-interface DemoProject {
+export interface DemoProject {
   deputy: Deputy;
   repository: string;
   cleanUp(): Promise<void>;
@@ -60,9 +63,14 @@ function createRepository(folder: string): void {
   }
 }
 
-async function scriptedReply({ said, turn, toolResults }: ModelRequest): Promise<ModelReply> {
+async function scriptedReply(request: ModelRequest): Promise<ModelReply> {
   await sleep(THINKING_MS);
-  const step = DEMO_STEPS.find(({ task }) => said[0]?.includes(task));
-  const call = step?.calls[turn];
-  return call ? { calls: [call] } : `[scripted] ${step?.answer(toolResults) ?? "This task is not in the script."}`;
+  return replyTo(request);
+}
+
+/** Runs the repository's tests as its user would, without Deputy. */
+export function runTests(repository: string): { passed: boolean; output: string } {
+  const options = { cwd: repository, env: {}, encoding: "utf8", timeout: TESTS_TIMEOUT_MS } as const;
+  const { status, stdout } = spawnSync(process.execPath, ["--test", "--test-reporter=spec"], options);
+  return { passed: status === 0, output: stdout.replace(MINOR_COUNTS, "") };
 }
