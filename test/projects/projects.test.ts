@@ -1,7 +1,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
-import { BREAKING, GOOD, PROJECTS } from "./projects.ts";
+import { BREAKING, GOOD, PROJECTS, REWORDING } from "./projects.ts";
 import { createUser, LIST_IGNORED, USERS } from "./user.ts";
 
 // Projects run side by side, but the tests of one share its checkout and take turns.
@@ -11,6 +11,9 @@ for (const project of PROJECTS)
     describe(project.name, { concurrent: true }, () => {
       describe(`as ${account.name}`, { concurrent: false }, () => testProject(project, account));
     });
+
+const sedFor = ({ from, to }) => `sed -i s/${from}/${to}/g`;
+const storyOf = (run) => [run.error, ...run.warnings, run.text, run.verification?.[0]?.tail].filter(Boolean).join("\n");
 
 function testProject(project, account) {
   const { file } = project;
@@ -35,15 +38,15 @@ function testProject(project, account) {
   });
   afterAll(() => user?.close());
 
-  /** Returns a check that the checkout is as it is now, but for an edit if one is given. */
+  /** Returns a check that the checkout is as it is now, but for an edit and some other files, if those are given. */
   async function watchCheckout({ withIgnored = true } = {}) {
     const before = await user.snapshot({ withIgnored });
-    return async (edit) => {
+    return async (edit, others = []) => {
       const now = await user.snapshot({ withIgnored });
       const differing = [...new Set([...before.keys(), ...now.keys()])].filter(
         (key) => before.get(key) !== now.get(key),
       );
-      expect(differing, "what changed in the checkout").toEqual(edit ? [pathInCheckout] : []);
+      expect(differing.sort(), "what changed in the checkout").toEqual(edit ? [pathInCheckout, ...others].sort() : []);
       if (edit) expect(read()).toBe(edited(edit));
     };
   }
@@ -51,10 +54,9 @@ function testProject(project, account) {
   /** Has a worker make an edit, and checks the verdict and the change set. */
   async function change(edit, command, ...args) {
     const ignored = await user.shell(LIST_IGNORED, user.cwd);
-    const task = `sed -i s/${edit.from}/${edit.to}/g ${command === "map" ? "{}" : file}; ${LIST_IGNORED}`;
+    const task = `${sedFor(edit)} ${command === "map" ? "{}" : file}; ${LIST_IGNORED}`;
     const run = await user.run(command, task, ...args, "--verify", project.test);
-    const story = [run.error, ...run.warnings, run.text, run.verification?.[0]?.tail].filter(Boolean).join("\n");
-    expect(run, story).toMatchObject({
+    expect(run, storyOf(run)).toMatchObject({
       changed: [{ path: file, status: "modified" }],
       ...(edit === GOOD
         ? { status: 0, outcome: "done", verification: [{ exitCode: 0 }] }
@@ -75,7 +77,7 @@ function testProject(project, account) {
     return run.id;
   }
 
-  // These two come first: while the build is newer than every source, a stale product would pass for a fresh one.
+  // These three come first: while the build is newer than every source, a stale product would pass for a fresh one.
   test("a breaking change fails in a worktree", async () => {
     const expectCheckout = await watchCheckout();
     await change(BREAKING, "run", "--worktree");
@@ -85,6 +87,44 @@ function testProject(project, account) {
   test("a breaking change fails through map, and does not land", async () => {
     const expectCheckout = await watchCheckout();
     await change(BREAKING, "map", file);
+    await expectCheckout();
+  });
+
+  // Root would repeat the ordinary user's steps with more rights, and the other tests cover root's mounts.
+  const stackTest = test.runIf(account === USERS.at(-1) && !project.buildsSlowly);
+  stackTest("a stack is reviewed, lands without the run that breaks the tests, and is undone", async () => {
+    const expectCheckout = await watchCheckout();
+    const done = async (task, ...args) => {
+      const run = await user.run("run", task, ...args);
+      expect(run, storyOf(run)).toMatchObject({ status: 0, outcome: "done", warnings: [] });
+      return run;
+    };
+    const [breaker, fixer] = await Promise.all(
+      [BREAKING, REWORDING].map((edit) => done(`${sedFor(edit)} ${file}`, "--agent", "fixer", "--worktree")),
+    );
+
+    const review = await done(`git diff HEAD; ${project.test}`, "--agent", "reviewer", "--after", fixer.id);
+    expect(review.text.match(/^\+\+\+ .*/gm)).toEqual([`+++ b/${pathInCheckout}`]);
+    expect(review.text).toMatch(new RegExp(`^\\+.*${REWORDING.to}`, "m"));
+    expect(review.text).toContain(REWORDING.shows);
+
+    // Without the fixer's work, this would reword `file` too.
+    const rewordTheRest = `git grep -l '${REWORDING.from}, ' :/ | xargs ${sedFor(REWORDING)}`;
+    const top = await done(rewordTheRest, "--worktree", "--after", review.id, "--verify", project.test);
+    const others = top.changed.map(({ path }) => join(project.cwd ?? "", path));
+    expect(top.stackedOn).toEqual([fixer.id]);
+    expect(others).not.toContain(pathInCheckout);
+    await expectCheckout();
+
+    // The breaker comes first. After the stack it would be held back as a conflict, without a check.
+    const landing = await user.run("apply", breaker.id, top.id, "--verify", project.test);
+    expect(landing, JSON.stringify(landing)).toMatchObject({
+      status: 1,
+      heldBack: [{ run: breaker.id, reason: "check", detail: expect.stringContaining(BREAKING.shows) }],
+      verification: [{ command: project.test, exitCode: 0 }],
+    });
+    await expectCheckout(REWORDING, others);
+    await user.deputy("undo");
     await expectCheckout();
   });
 

@@ -2,6 +2,8 @@
 export const GOOD = { from: "who", to: "person" };
 /** It keeps the file's size, which some caches take as a sign that nothing changed. Only a test can print `shows`. */
 export const BREAKING = { from: "Hello", to: "Jello", shows: "Jello, Ada" };
+/** It fails until the tests expect the new word too. */
+export const REWORDING = { from: "Hello", to: "Howdy", shows: "Howdy, Ada" };
 
 /**
  * `install` runs in a new repository with the files of `folder` (by default the name), and what it leaves is committed.
@@ -77,7 +79,9 @@ const COPIES = { workspace: { overlay: false } };
  * installed project.
  */
 const VARIANTS = [
-  ...["pnpm-package", "pip", "go", "submodule-lfs"].map((of) => ({ of, name: "on copies", config: COPIES })),
+  ...["pnpm-package", "pip", "submodule-lfs"].map((of) => ({ of, name: "on copies", config: COPIES })),
+  // Go's cache is empty on copies, so every check compiles the standard library.
+  { of: "go", name: "on copies", config: COPIES, buildsSlowly: true },
   ...["pip", "cmake", "cargo"].map((of) => ({ of, name: "at a path of its own", config: { sandbox: "off" } })),
   {
     of: "npm",

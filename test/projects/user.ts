@@ -23,9 +23,11 @@ const NETWORK = Object.fromEntries(
   ),
 );
 
+const EARLIER_RESULTS = /^<result .*<\/result>\s+/s;
+
 /** Runs the task's first line as a command, and answers with its output. */
 const script = ({ turn, said, toolResults }) =>
-  turn === 0 ? bash(said[0].split("\n")[0]) : `It printed:\n${toolResults[0]}`;
+  turn === 0 ? bash(said[0].replace(EARLIER_RESULTS, "").split("\n")[0]) : `It printed:\n${toolResults[0]}`;
 
 /** A user with a project in a home of their own. Unlike a world, it outlasts a test, and its commands may drop root. */
 export async function createUser({ uid, gid }, project) {
@@ -67,7 +69,7 @@ export async function createUser({ uid, gid }, project) {
     arrange: () => asRoot(project.arrange, checkout),
     deputy: (...args) => succeed("deputy", args),
 
-    /** The one run that `run` or `map` starts, whatever its outcome, with the command's exit status. */
+    /** The one run that `run` or `map` starts, or the landing of `apply`, whatever its outcome, with the command's exit status. */
     async run(...args) {
       const { status, stdout, stderr } = await launch("deputy", [...args, "--json"]);
       if (!stdout) throw new Error(`deputy ended with ${status}:\n${stderr}`);
