@@ -18,6 +18,8 @@ const MINOR_COUNTS = /^ℹ (?!pass|fail).*\n/gm;
 export interface DemoProject {
   deputy: Deputy;
   repository: string;
+  /** Gives scripted workers a shell on a machine that has no sandbox, and says whether that was needed. */
+  allowShell?(): Promise<boolean>;
   cleanUp(): Promise<void>;
 }
 
@@ -40,12 +42,17 @@ export async function createDemoProject(realModel: string | undefined): Promise<
     PI_OFFLINE: "1",
   };
   const deputy = connect({ agentDir, cwd: repository, env });
+  const allowShell = async (): Promise<boolean> => {
+    const lacksSandbox = (await deputy.doctor()).some(({ name, status }) => name === "sandbox" && status === "error");
+    if (lacksSandbox) writeFileSync(join(agentDir, "deputy.json"), JSON.stringify({ sandbox: "off" }));
+    return lacksSandbox;
+  };
   const cleanUp = async (): Promise<void> => {
     model.close();
     await deputy.stopService();
     rmSync(scratch, { recursive: true, force: true });
   };
-  return { deputy, repository, cleanUp };
+  return { deputy, repository, allowShell, cleanUp };
 }
 
 function createRepository(folder: string): void {

@@ -2,13 +2,13 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { scratchFolder } from "../support/files.ts";
-import { bash, createWorld } from "../support/world.ts";
+import { bash, createWorld, pathWithout } from "../support/world.ts";
 
 /** Starts the scripted demo. `leftovers` lists what it has left in its temp folder. */
-async function startDemo(...args) {
+async function startDemo() {
   const world = await createWorld();
   const temp = scratchFolder();
-  const demo = world.cli(["demo", ...args], { env: { TMPDIR: temp } });
+  const demo = world.cli(["demo"], { env: { TMPDIR: temp } });
   return { world, demo, leftovers: () => readdirSync(temp).filter((name) => name.startsWith("deputy-demo-")) };
 }
 
@@ -18,6 +18,7 @@ test("the demo fixes, reviews, resolves and lands with real tools, and leaves th
 
   expect(status, stderr).toBe(0);
   expect(stderr).toContain("The model is scripted");
+  expect(stderr).not.toContain("without a sandbox");
   const [, , review, land, result] = stdout.split(/^\d\. /m);
   expect(review).toMatch(/\+ .*item\.quantity.*ok 2 - counts the quantity.*\+ .*saleCents.*ok 2 - uses the sale/s);
   expect(land).toMatch(/<{7} checkout\n.*item\.quantity.*\n.*={7}\n.*saleCents.*\n.*>{7} worker/);
@@ -27,6 +28,15 @@ test("the demo fixes, reviews, resolves and lands with real tools, and leaves th
   expect(world.requests).toEqual([]);
   expect((await world.deputy.serviceStatus()).pid).toBeNull();
   expect(leftovers()).toEqual([]);
+});
+
+test("without a sandbox the scripted demo says so, and still plays", async () => {
+  const world = await createWorld();
+  const { status, stdout, stderr } = await world.cli(["demo"], { env: { PATH: pathWithout("bwrap") } });
+
+  expect(status, stderr).toBe(0);
+  expect(stderr).toContain("The script runs without a sandbox");
+  expect(stdout).toContain("ok 2 - counts the quantity");
 });
 
 test.each(["1. Fix", "3. Land"])("Ctrl-C at %s stops the demo and cleans up", async (step) => {

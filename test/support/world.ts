@@ -197,7 +197,7 @@ export const ISOLATIONS = {
   copies: () => ({ config: { workspace: { overlay: false } } }),
 };
 
-function pathWithout(program) {
+export function pathWithout(program) {
   const folder = scratchFolder("/var/tmp");
   execFileSync("sh", ["-c", `ln -s /usr/bin/* ${folder}; rm ${folder}/${program}`]);
   return [dirname(process.execPath), folder, dirname(PI)].join(delimiter);

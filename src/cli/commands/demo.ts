@@ -28,6 +28,8 @@ async function demo({ model, json }: JsonFlag & { model?: string }): Promise<voi
         : "The model is scripted and runs on loopback. Pi, its tools and the repository are real.",
       "bold",
     );
+    if (await project.allowShell?.())
+      note('The script runs without a sandbox, since this machine has none. "deputy doctor" says why.', "yellow");
     note(`A shopping cart in ${project.repository} has two bugs in one line.`);
     await demo.play();
   } finally {
