@@ -10,7 +10,6 @@ import { withLiveTable } from "./live-table.ts";
 import { type JsonFlag, note, paint, print, printText } from "./output.ts";
 import { notePause, reportResults, waitOrCancel } from "./results.ts";
 
-const CANCEL_EVERY_MS = 200;
 const DIFF = /^diff --git /m;
 /** The count of tests in the summary of either of Node's reporters. */
 const TESTS_RAN = /\btests [1-9]/;
@@ -98,12 +97,9 @@ export class Demo {
 
   async #land(ids: string[]): Promise<Landing> {
     const deputy = this.#deputy;
-    // An apply has no signal, and may resume a worker after Ctrl-C. Cancelling until it returns ends that worker too.
-    const canceller = setInterval(() => {
-      if (this.#settings.signal.aborted) deputy.cancel(ids).catch(() => {});
-    }, CANCEL_EVERY_MS);
-    const applying = deputy.apply(ids, { verify: [CHECK], resolve: true, onPause: notePause });
-    const landing = await withLiveTable(deputy, ids, applying).finally(() => clearInterval(canceller));
+    const { signal } = this.#settings;
+    const applying = deputy.apply(ids, { verify: [CHECK], resolve: true, onPause: notePause, signal });
+    const landing = await withLiveTable(deputy, ids, applying).finally(() => signal.aborted && deputy.cancel(ids));
     for (const run of await deputy.get(ids)) this.#runs.set(run.id, run);
     return landing;
   }

@@ -21,7 +21,7 @@ import {
   type Submission,
 } from "../core/protocol/api.ts";
 import type { Fleet } from "../core/protocol/fleet.ts";
-import type { ApplySettings, Landing } from "../core/protocol/landing.ts";
+import type { Landing } from "../core/protocol/landing.ts";
 import type { RunEvent } from "../core/run/events.ts";
 import { asData } from "../core/run/plan.ts";
 import type { AskingRun, EndedRun, Run, RunProcess } from "../core/run/run.ts";
@@ -31,6 +31,7 @@ import { looksSecret, pick, type Variables } from "../core/variables.ts";
 import { readAttachments, WHOLE_INPUT } from "../system/attachments.ts";
 import { steadyNow } from "../system/clock.ts";
 import { type BenchOptions, type BenchResult, bench } from "./bench.ts";
+import type { ApplyOptions } from "./landing.ts";
 import { applyRuns, discardableAmong, type PauseListener } from "./landing.ts";
 import { newKey, SetupClient } from "./setup-client.ts";
 import { Starter } from "./starter.ts";
@@ -230,7 +231,11 @@ export class Deputy extends SetupClient {
     followUp: string | (ResumeSettings & PauseListener & { after?: string[] }) = {},
   ): Promise<Run> {
     const { after = [], onPause, ...settings } = typeof followUp === "string" ? { text: followUp } : followUp;
-    if (after.length > 0) settings.text = findingsOf(await this.wait(after, { onPause }), settings.text);
+    if (after.length > 0) {
+      const [{ id }, earlier] = await Promise.all([this.get(run), this.get(after)]);
+      if (earlier.some((other) => other.id === id)) throw new DeputyError("A run cannot be resumed after itself.");
+      settings.text = findingsOf(await this.wait(after, { onPause }), settings.text);
+    }
     checkInputSize(Buffer.byteLength(settings.text ?? ""), "The follow-up");
     this.#remember(settings.env);
     return await this.transport.call("resume", { key: newKey(), run: referenceTo(run), settings });
@@ -265,7 +270,7 @@ export class Deputy extends SetupClient {
   }
 
   /** Merges runs' unapplied changes into the checkout in order, or redoes those that were undone. */
-  apply(runs: RunRef | RunRef[], settings: ApplySettings & PauseListener = {}): Promise<Landing> {
+  apply(runs: RunRef | RunRef[], settings: ApplyOptions = {}): Promise<Landing> {
     return applyRuns(this, this.transport, [runs].flat().map(referenceTo), settings);
   }
 

@@ -44,6 +44,7 @@ export type {
 } from "../core/run/run.ts";
 export type { BenchOptions, BenchResult } from "./bench.ts";
 export type { Deputy, EventOptions, MapOptions, RunOptions, RunRef, WaitOptions } from "./deputy.ts";
+export type { ApplyOptions } from "./landing.ts";
 export type { ConnectOptions };
 
 /** A client of the service. It starts nothing until it is used, and keeps no program from exiting. */

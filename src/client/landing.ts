@@ -11,10 +11,15 @@ export interface PauseListener {
   onPause?: (run: Run, reason: string) => void;
 }
 
+export interface ApplyOptions extends ApplySettings, PauseListener {
+  /** Stops a check, and keeps further runs from landing. A worker that is resolving a conflict goes on. */
+  signal?: AbortSignal;
+}
+
 interface RunReader {
   get(runs: string[]): Promise<Run[]>;
   glance(options: { runs: string[] }): Promise<Run[]>;
-  wait(run: string, options: PauseListener): Promise<Run>;
+  wait(run: string, options: Omit<ApplyOptions, keyof ApplySettings>): Promise<Run>;
 }
 
 /**
@@ -25,11 +30,11 @@ export async function applyRuns(
   deputy: RunReader,
   transport: Transport,
   runs: string[],
-  { onPause, ...settings }: ApplySettings & PauseListener,
+  { onPause, signal, ...settings }: ApplyOptions,
 ): Promise<Landing> {
   const key = newKey();
   const apply = (run: string[], isRetry?: boolean): Promise<Landing> =>
-    transport.call("land", { run, direction: "apply", settings, key, isRetry });
+    transport.call("land", { run, direction: "apply", settings, key, isRetry }, { signal });
   const first = await apply(runs);
   if (!settings.resolve || !first.heldBack) return first;
 
@@ -52,8 +57,9 @@ export async function applyRuns(
     if (!canResolve(heldBack)) landings.push({ heldBack: [heldBack] });
     else
       try {
+        signal?.throwIfAborted();
         await transport.call("resolve", { key: newKey(), heldBack, others: landed });
-        const run = await deputy.wait(heldBack.run, { onPause });
+        const run = await deputy.wait(heldBack.run, { onPause, signal });
         const landing = statusOf(run) === "done" && (await apply([...landed, run.id], true));
         landings.push(landing || stays(`its worker did not resolve it. The run is ${statusOf(run)}: ${detailOf(run)}`));
         if (!landing || landing.heldBack) continue;
@@ -65,6 +71,7 @@ export async function applyRuns(
             ],
           });
       } catch (error) {
+        signal?.throwIfAborted();
         landings.push(stays(messageOf(error)));
       }
   }

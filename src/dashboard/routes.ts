@@ -1,5 +1,6 @@
 import pMap from "p-map";
-import { applyAndTell, RECEIPTS } from "../client/delegate/delegator.ts";
+import { RECEIPTS } from "../client/delegate/delegator.ts";
+import { applyAndTell } from "../client/delegate/landings.ts";
 import { connect, type Deputy } from "../client/index.ts";
 import { DeputyError } from "../core/errors.ts";
 import type { Trends } from "../core/protocol/fleet.ts";

@@ -1,6 +1,7 @@
 import type { ExtensionContext, Theme } from "@earendil-works/pi-coding-agent";
 import { type Component, Input, type KeyId, matchesKey, type TUI, truncateToWidth } from "@earendil-works/pi-tui";
-import { applyAndTell, RECEIPTS } from "../client/delegate/delegator.ts";
+import { RECEIPTS } from "../client/delegate/delegator.ts";
+import { applyAndTell } from "../client/delegate/landings.ts";
 import { messageOf } from "../core/errors.ts";
 import type { Run } from "../core/run/run.ts";
 import { countByStatus, statusOf } from "../core/text/describe-run.ts";

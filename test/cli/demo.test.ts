@@ -48,7 +48,6 @@ test.each(["1. Fix", "3. Land"])("Ctrl-C at %s stops the demo and cleans up", as
 
   expect(status).toBe(1);
   expect(stderr).toMatch(/deputy: Interrupted\.\n$/);
-  expect(stderr).toMatch(/^sale cancelled/m);
   expect(stdout).not.toContain("4. Result");
   expect(leftovers()).toEqual([]);
 });

@@ -1,15 +1,14 @@
-import { DeputyError, messageOf } from "../../core/errors.ts";
+import { DeputyError } from "../../core/errors.ts";
 import type { SteerReceipt } from "../../core/protocol/api.ts";
-import { type ApplySettings, isComplete } from "../../core/protocol/landing.ts";
 import type { ParentLimits } from "../../core/protocol/setup.ts";
 import { describeToolCall } from "../../core/run/events.ts";
 import { labelOf, type Run } from "../../core/run/run.ts";
-import { describeHeldBack } from "../../core/text/describe-landing.ts";
 import { detailOf, statusOf } from "../../core/text/describe-run.ts";
-import { formatList, oneLine, plural, stripControls } from "../../core/text/text.ts";
+import { formatList, oneLine } from "../../core/text/text.ts";
 import { steadyNow } from "../../system/clock.ts";
 import type { Deputy } from "../deputy.ts";
 import { type Answer, answerText, type Job, jobOf, MAX_ANSWER_BYTES } from "./answer.ts";
+import { Landings } from "./landings.ts";
 import { type Arguments, tasksOf } from "./request.ts";
 
 /** With more runs than this, a check-in says only what each is doing now. */
@@ -49,6 +48,7 @@ export class Delegator {
   #startedThisTurn = 0;
   /** A parent uses the same names again and again, and means its latest. */
   readonly #ids = new Map<string, string>();
+  readonly #landings = new Landings();
 
   beginTurn(): void {
     this.#startedThisTurn = 0;
@@ -61,7 +61,7 @@ export class Delegator {
     const work = starts
       ? this.#start(call, parent, limits)
       : ids.length > 0
-        ? control({ ...call, after: call.after?.map((name) => this.idOf(name)) }, ids, parent, limits)
+        ? this.#control({ ...call, after: call.after?.map((name) => this.idOf(name)) }, ids, parent, limits)
         : overview(parent.deputy);
     const answer = { notes: [], jobs: [], ...(await work) };
     const hasFailed = (job: Job): boolean => job.state === "ended" && job.outcome !== "done" && !call.cancel;
@@ -105,18 +105,45 @@ export class Delegator {
 
     parent.onWork(runs);
     if (call.background) return { jobs: runs.map(jobOf) };
-    const { defaultTimeoutMs, maxTimeoutMs } = limits;
-    const budget = Math.min(call.timeoutMs || defaultTimeoutMs || Infinity, maxTimeoutMs || Infinity);
     const waited = await waitOrPause(
       parent,
       runs.map(({ id }) => id),
-      isUser ? Infinity : within(parent, budget),
+      patienceOf(call, parent, limits),
     ).catch((error) => {
       if (!signal?.aborted) throw error;
       return parent.cancelsOnAbort() ? deputy.cancel(runs) : deputy.get(runs);
     });
     return { jobs: await checkIn(deputy, waited) };
   }
+
+  async #control(call: Arguments, ids: string[], parent: Parent, limits: ParentLimits): Promise<Partial<Delegated>> {
+    const { deputy, signal } = parent;
+    // A wrong id stops the call before it has done anything.
+    const runs = await deputy.get(ids, { surely: true });
+    const { force, verify, resolve, markers, commit } = call;
+    const open = this.#landings.find(runs);
+    const isOtherAction = call.cancel ?? call.discard ?? call.wrap ?? call.message ?? call.after;
+    if (open && isOtherAction) this.#landings.forget(open);
+    if (isOtherAction || !(open ?? call.apply)) return await control(call, runs, parent, limits);
+
+    const landing = open ?? this.#landings.start(deputy, runs, { force, verify, resolve, markers, commit }, signal);
+    const isPeek = !call.apply && call.timeoutMs === 0;
+    const { note, isError } = await this.#landings.wait(landing, isPeek ? 0 : patienceOf(call, parent, limits));
+    const isEarlier = open && call.apply;
+    const notes = [...(isEarlier ? ["This is about the earlier apply, so this call started none."] : []), note];
+    const jobs = (await deputy.get(runs)).map((run) => jobOf({ ...run, text: "", report: undefined }));
+    return { notes: [notes.join("\n")], jobs, isError };
+  }
+}
+
+/** How long a call waits for what it has set going. */
+function patienceOf(
+  { timeoutMs }: Arguments,
+  parent: Parent,
+  { defaultTimeoutMs, maxTimeoutMs }: ParentLimits,
+): number {
+  const budget = Math.min(timeoutMs || defaultTimeoutMs || Infinity, maxTimeoutMs || Infinity);
+  return parent.isUser ? Infinity : within(parent, budget);
 }
 
 const within = ({ deadline = Infinity }: Parent, ms: number): number => Math.min(ms, deadline - steadyNow());
@@ -141,20 +168,24 @@ async function waitOrPause(
 
 async function control(
   call: Arguments,
-  ids: string[],
+  runs: Run[],
   parent: Parent,
   limits: ParentLimits,
 ): Promise<Partial<Delegated>> {
   const { deputy } = parent;
-  // A wrong id stops the call before it has done anything.
-  const runs = await deputy.get(ids, { surely: true });
+  const ids = runs.map(({ id }) => id);
   if (call.cancel) return { jobs: (await deputy.cancel(runs)).map(jobOf) };
   if (call.discard)
     return { notes: (await deputy.discard(runs)).map(({ run, left }) => `${run}: ${left ?? "discarded."}`) };
-  if (call.apply) return await apply(deputy, runs, call);
   if (call.wrap) await Promise.all(runs.map((run) => deputy.wrap(run)));
 
   const { message, after } = call;
+  const earlier = after ? await waitOrPause(parent, after, patienceOf(call, parent, limits)) : [];
+  const unfinished = earlier.filter(({ state }) => state !== "ended");
+  if (unfinished.length > 0) {
+    const note = `Nothing was handed over, because ${formatList(unfinished.map(labelOf))} has not ended. Repeat this call.`;
+    return { notes: [note], jobs: await checkIn(deputy, unfinished) };
+  }
   if (after) parent.onWork(await Promise.all(runs.map((run) => deputy.resume(run, { text: message, after }))));
   const receipts = message && !after ? await Promise.all(runs.map((run) => deputy.steer(run, message))) : [];
   parent.onWork(receipts.filter(({ delivery }) => delivery === "resumed").map(({ run }) => run));
@@ -189,50 +220,6 @@ function checkIn(deputy: Deputy, runs: Run[]): Promise<Job[]> {
     return { ...jobOf(run), lastTools: calls.slice(-3) };
   };
   return Promise.all(runs.map(withTools));
-}
-
-async function apply(
-  deputy: Deputy,
-  runs: Run[],
-  { force, verify, resolve, markers, commit }: Arguments,
-): Promise<Partial<Delegated>> {
-  const { note, isError } = await applyAndTell(deputy, runs, { force, verify, resolve, markers, commit });
-  const jobs = (await deputy.get(runs)).map((run) => jobOf({ ...run, text: "", report: undefined }));
-  return { notes: [note], jobs, isError };
-}
-
-/** Applies runs, and words the result for a front end that has no flags. */
-export async function applyAndTell(
-  deputy: Deputy,
-  runs: Pick<Run, "id" | "name">[],
-  settings: ApplySettings = {},
-): Promise<{ note: string; isError: boolean }> {
-  try {
-    const landing = await deputy.apply(runs, settings);
-    const { changed, notes = [], verification = [], commits = [] } = landing;
-    const files = [...new Set(changed.map(({ path }) => path))];
-    const result =
-      files.length > 0
-        ? `applied ${plural(files.length, "file")}: ${formatList(files)}`
-        : isComplete(landing)
-          ? "nothing is left to apply."
-          : "not applied.";
-    const lines = [
-      `${formatList(runs.map(labelOf))}: ${result}`,
-      ...(verification.length > 0
-        ? [`Together they passed: ${formatList(verification.map(({ command }) => command))}`]
-        : []),
-      ...commits.flatMap(({ run, commit }) => (commit ? `${run} is commit ${commit.slice(0, 7)}.` : [])),
-      ...notes,
-      ...describeHeldBack(landing, String),
-    ];
-    return { note: lines.join("\n"), isError: !isComplete(landing) };
-  } catch (error) {
-    return {
-      note: stripControls(messageOf(error).replaceAll(/ --(?=force|markers|resolve|commit|verify)/g, " ")),
-      isError: true,
-    };
-  }
 }
 
 async function overview(deputy: Deputy): Promise<Partial<Delegated>> {

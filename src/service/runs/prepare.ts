@@ -107,6 +107,8 @@ export async function prepare(
     (submission.base
       ? await baseRunOf(runs, submission.base, origin, () => new Git(where.cwd, gitEnvOf(caller)))
       : undefined);
+  if (!named && submission.base && settings.get("reservation", nameKey(origin, submission.base)))
+    throw new DeputyError(`"${submission.base}" is reserved, and has no run to build on yet. Start that run first.`);
   const base = named && !isLive(named) ? requireWinner(runs, named) : named;
   const stack = stackOf(
     after.map((run) => (!isLive(run) && winnerOf(runs, run)) || run),

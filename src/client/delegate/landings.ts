@@ -1,0 +1,91 @@
+import { messageOf } from "../../core/errors.ts";
+import { type ApplySettings, isComplete } from "../../core/protocol/landing.ts";
+import { labelOf, type Run } from "../../core/run/run.ts";
+import { describeHeldBack } from "../../core/text/describe-landing.ts";
+import { LONGEST_TIMER_MS } from "../../core/text/duration.ts";
+import { formatList, plural, stripControls } from "../../core/text/text.ts";
+import type { Deputy } from "../deputy.ts";
+import type { ApplyOptions } from "../landing.ts";
+
+type Named = Pick<Run, "id" | "name">;
+
+interface Told {
+  note: string;
+  isError: boolean;
+}
+
+interface OpenLanding {
+  ids: string[];
+  result: Promise<Told>;
+  /** Tells the call that waits for it now. */
+  onPause?(note: string): void;
+}
+
+/** One parent's landings. A check or a resolve can outlast a call, and a later call then collects the result. */
+export class Landings {
+  readonly #open = new Set<OpenLanding>();
+
+  /** The landing of any of these runs whose result the parent has not had. */
+  find(runs: Named[]): OpenLanding | undefined {
+    return [...this.#open].find(({ ids }) => runs.some(({ id }) => ids.includes(id)));
+  }
+
+  start(deputy: Deputy, runs: Named[], settings: ApplySettings, signal: AbortSignal | undefined): OpenLanding {
+    const onPause = (run: Run, reason: string): void => landing.onPause?.(`${labelOf(run)} is ${reason}. `);
+    const result = applyAndTell(deputy, runs, { ...settings, signal, onPause });
+    const landing: OpenLanding = { ids: runs.map(({ id }) => id), result };
+    this.#open.add(landing);
+    return landing;
+  }
+
+  /** Returns when the landing has ended, a provider has paused it, or the time is up. */
+  async wait(landing: OpenLanding, timeoutMs: number): Promise<Told> {
+    const early = Promise.withResolvers<string>();
+    landing.onPause = early.resolve;
+    const timer = setTimeout(early.resolve, Math.min(timeoutMs, LONGEST_TIMER_MS), "");
+    const told = await Promise.race([landing.result, early.promise]);
+    clearTimeout(timer);
+    if (typeof told !== "string") {
+      this.#open.delete(landing);
+      return told;
+    }
+    return {
+      note: `${told}The landing goes on. For its result, call with jobId "${landing.ids.join()}".`,
+      isError: false,
+    };
+  }
+
+  forget(landing: OpenLanding): void {
+    this.#open.delete(landing);
+  }
+}
+
+/** Applies runs, and words the result for a front end that has no flags. */
+export async function applyAndTell(deputy: Deputy, runs: Named[], settings: ApplyOptions = {}): Promise<Told> {
+  try {
+    const landing = await deputy.apply(runs, settings);
+    const { changed, notes = [], verification = [], commits = [] } = landing;
+    const files = [...new Set(changed.map(({ path }) => path))];
+    const result =
+      files.length > 0
+        ? `applied ${plural(files.length, "file")}: ${formatList(files)}`
+        : isComplete(landing)
+          ? "nothing is left to apply."
+          : "not applied.";
+    const lines = [
+      `${formatList(runs.map(labelOf))}: ${result}`,
+      ...(verification.length > 0
+        ? [`Together they passed: ${formatList(verification.map(({ command }) => command))}`]
+        : []),
+      ...commits.flatMap(({ run, commit }) => (commit ? `${run} is commit ${commit.slice(0, 7)}.` : [])),
+      ...notes,
+      ...describeHeldBack(landing, String),
+    ];
+    return { note: lines.join("\n"), isError: !isComplete(landing) };
+  } catch (error) {
+    return {
+      note: stripControls(messageOf(error).replaceAll(/ --(?=force|markers|resolve|commit|verify)/g, " ")),
+      isError: true,
+    };
+  }
+}

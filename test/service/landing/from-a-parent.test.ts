@@ -1,0 +1,58 @@
+import { expect, test } from "vitest";
+import { Delegator } from "../../../src/client/delegate/delegator.ts";
+import { commitAll } from "../../support/files.ts";
+import { createWorld, heldReply, obeying } from "../../support/world.ts";
+
+async function project(script = obeying) {
+  const world = await createWorld(script, { project: { a: "1\n" } });
+  commitAll(world.project);
+  const delegator = new Delegator();
+  const parent = { deputy: world.deputy, cancelsOnAbort: () => false, onWork: () => {} };
+  const call = (given) => delegator.call(given, parent);
+  await call({ name: "fix", task: "echo 2 > a", worktree: true });
+  return { ...world, call };
+}
+
+test("a landing that outlasts a call goes on, and the next call gets its result", async () => {
+  const world = await project();
+  const check = world.heldCommand();
+  const first = await world.call({ jobId: "fix", apply: true, verify: [check.call[1].command], timeoutMs: 1 });
+  expect(first).toMatchObject({ isError: false, text: expect.stringContaining("The landing goes on") });
+  await check.begun();
+  expect((await world.call({ jobId: "fix", timeoutMs: 0 })).text).toContain("The landing goes on");
+  expect(world.read("a")).toBe("1\n");
+  await check.release();
+  expect((await world.call({ jobId: "fix" })).text).toMatch(/applied 1 file: a\nTogether they passed/);
+  expect(world.read("a")).toBe("2\n");
+  expect((await world.call({ jobId: "fix" })).text).toContain("<answer");
+});
+
+test("an apply that is aborted during its check lands nothing", async () => {
+  const world = await project();
+  const [check, stop] = [world.heldCommand(), new AbortController()];
+  const applying = world.deputy.apply("fix", { verify: [check.call[1].command], signal: stop.signal });
+  await check.begun();
+  stop.abort(new Error("Stopped."));
+  await expect(applying).rejects.toThrow("Stopped.");
+  // A diff waits for the landing's lock.
+  await world.deputy.diff("fix");
+  expect([world.read("a"), check.isRunning()]).toEqual(["1\n", false]);
+});
+
+test("findings are handed over only once the review has ended, and the wait for it has a limit", async () => {
+  const review = heldReply();
+  const world = await project((request) => (request.tools.includes("edit") ? obeying(request) : review(request)));
+  await world.call({ name: "review", task: "t", agent: "reviewer", after: ["fix"], background: true });
+  expect((await world.call({ jobId: "fix", after: ["review"], timeoutMs: 1 })).text).toContain("review has not ended");
+  review.give("Too small.");
+  expect((await world.call({ jobId: "fix", after: ["review"] })).jobs).toMatchObject([{ attempt: 2, state: "ended" }]);
+  expect(world.requests.at(-1).said[1]).toContain("Too small.");
+});
+
+test("a run is not resumed after itself, and a reservation without a run is no base", async () => {
+  const world = await project();
+  await expect(world.deputy.resume("fix", { after: ["fix"] })).rejects.toThrow("after itself");
+  await world.deputy.reserve("idea");
+  await expect(world.deputy.start({ task: "t", base: "idea" })).rejects.toThrow("has no run to build on yet");
+  expect(await world.deputy.list()).toMatchObject([{ attempt: 1 }]);
+});
