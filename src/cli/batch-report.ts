@@ -12,6 +12,7 @@ import { formatDuration } from "../core/text/duration.ts";
 import { table } from "../core/text/table.ts";
 import { oneLine, plural } from "../core/text/text.ts";
 import { steadyNow } from "../system/clock.ts";
+import { showDialogs } from "./dialogs.ts";
 import { EXIT, exitCodeOf, note, print, printJson, printText, warn } from "./output.ts";
 import { notePause, type WaitFlags } from "./results.ts";
 
@@ -49,6 +50,7 @@ export async function followBatch(
   };
 
   showBar(true);
+  showDialogs(deputy, [name]);
   const cancelling = new Promise((resolve) => {
     const cancel = (): void => resolve(deputy.cancel(name).catch(() => {}));
     if (signal?.aborted) cancel();

@@ -8,6 +8,7 @@ const WRAP_OFF = "\x1b[?7l";
 const WRAP_ON = "\x1b[?7h";
 
 let height = 0;
+let isHidden = false;
 
 /** Replaces the table. With wrapping off each line takes one row, so the table can be erased exactly. */
 function draw(lines: string[]): void {
@@ -24,6 +25,15 @@ export function noteAboveTable(text: string): void {
   note(text, "yellow");
 }
 
+/** Takes the table away while the terminal is needed for something else. */
+export async function withoutTable<T>(work: () => Promise<T>): Promise<T> {
+  if (canDraw()) draw([]);
+  isHidden = true;
+  return await work().finally(() => {
+    isHidden = false;
+  });
+}
+
 /** Shows the runs live on stderr while `waiting` lasts, if that is a terminal, and leaves nothing behind. */
 export async function withLiveTable<T>(deputy: Deputy, ids: string[], waiting: Promise<T>): Promise<T> {
   const screen = process.stderr;
@@ -36,6 +46,7 @@ export async function withLiveTable<T>(deputy: Deputy, ids: string[], waiting: P
       const room = Math.max(1, (screen.rows || 24) - 4);
       const runs = await deputy.get(shown.slice(0, room));
       stop.signal.throwIfAborted();
+      if (isHidden) continue;
       const hidden = shown.length - runs.length;
       draw([...runTable(runs, screen), ...(hidden > 0 ? [`and ${hidden} more`] : [])]);
       const toDrop = runs.filter((run) => run.state === "ended").slice(0, hidden);

@@ -3,6 +3,7 @@ import { labelOf } from "../core/run/run.ts";
 import { describeFallbacks, evidenceOf, statusOf, summaryOf } from "../core/text/describe-run.ts";
 import { stripControls } from "../core/text/text.ts";
 import { colourOf } from "./describe.ts";
+import { showDialogs } from "./dialogs.ts";
 import { noteAboveTable, withLiveTable } from "./live-table.ts";
 import { exitCodeOf, type JsonFlag, note, print, printJson, printText, warn } from "./output.ts";
 
@@ -61,6 +62,7 @@ export async function waitOrCancel(
   signal: AbortSignal,
   timeoutMs?: number,
 ): Promise<Run[]> {
+  showDialogs(deputy, ids);
   try {
     return await withLiveTable(deputy, ids, deputy.wait(ids, { signal, timeoutMs, onPause: notePause }));
   } catch (error) {

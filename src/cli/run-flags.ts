@@ -57,6 +57,7 @@ export function withRunOptions(command: Command): Command {
     .option("--remote", "run it on a node of the cluster")
     .option("--no-remote", "run it here, although its agent is remote")
     .option("--on <label>", "run it on a node that has this label")
+    .option("--approve", "trust the project's agents, config and extensions for this run")
     .option("--own-process", "do not share a host with other runs")
     .option("--dry-run", "show what would run, and start no run")
     .addOption(backgroundOption())

@@ -31,6 +31,7 @@ import { looksSecret, pick, type Variables } from "../core/variables.ts";
 import { readAttachments, WHOLE_INPUT } from "../system/attachments.ts";
 import { steadyNow } from "../system/clock.ts";
 import { type BenchOptions, type BenchResult, bench } from "./bench.ts";
+import { type AskPerson, answerDialogs, type DialogOptions } from "./dialogs.ts";
 import type { ApplyOptions } from "./landing.ts";
 import { applyRuns, discardableAmong, type PauseListener } from "./landing.ts";
 import { newKey, SetupClient } from "./setup-client.ts";
@@ -211,6 +212,11 @@ export class Deputy extends SetupClient {
     if (typeof text !== "string") throw new DeputyError("There is nothing to say. Give the text of the steer.");
     checkInputSize(Buffer.byteLength(text), "The steer");
     return await this.transport.call("steer", { key: newKey(), run: referenceTo(run), text, now: options.now });
+  }
+
+  /** Passes the dialogs of workers' guards to `ask`, which must put them to a person, until `signal` aborts. */
+  answerDialogs(ask: AskPerson, options: DialogOptions = {}): Promise<void> {
+    return answerDialogs(this.transport, ask, options);
   }
 
   /** Has the worker finish its current tool and answer with what it has. */

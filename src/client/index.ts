@@ -16,6 +16,7 @@ export type {
   SteerReceipt,
 } from "../core/protocol/api.ts";
 export type { NodeListing } from "../core/protocol/cluster.ts";
+export type { Dialog, DialogAnswer } from "../core/protocol/dialog.ts";
 export type { Fleet, Trends } from "../core/protocol/fleet.ts";
 export type { ApplySettings, Landing } from "../core/protocol/landing.ts";
 export type {

@@ -1,3 +1,4 @@
+import { realpathSync } from "node:fs";
 import { resolve } from "node:path";
 import type { Caller, Restored, Result } from "../core/protocol/api.ts";
 import type { NodeListing, NodeOrder, NodeReport } from "../core/protocol/cluster.ts";
@@ -31,6 +32,8 @@ export interface ConnectOptions {
   caller?: string;
   /** Whether the caller is a Pi in owner mode. */
   isOwner?: boolean;
+  /** Whether the project at `cwd` is trusted, whatever Pi has saved. */
+  trust?: boolean;
   /** With `false` a call fails where no service runs, instead of starting one. */
   startsService?: boolean;
 }
@@ -46,6 +49,7 @@ export class SetupClient {
     const cwd = resolve(options.cwd ?? ".");
     const env = pick(options.env ?? process.env, () => true);
     this.caller = { id: options.caller ?? newKey(), cwd, env, pi: options.pi, isOwner: options.isOwner };
+    if (options.trust !== undefined) this.caller.trust = { folder: realpathSync(cwd), isTrusted: options.trust };
     this.transport = new Transport(
       options.agentDir ? resolve(cwd, options.agentDir) : agentDirOf(env, cwd),
       this.caller,

@@ -3,6 +3,7 @@ import { resolve } from "node:path";
 import { DeputyError } from "../core/errors.ts";
 import { ancestors } from "../core/paths.ts";
 import type { Caller } from "../core/protocol/api.ts";
+import type { Trust } from "../core/run/plan.ts";
 import { expandHome, homeOf, projectOf } from "../system/locations.ts";
 import { isTrusted } from "./trust.ts";
 
@@ -11,17 +12,20 @@ export interface ConfigPaths {
   agentDir: string;
   home: string;
   cwd: string;
+  trust?: Trust;
   /** From `cwd` up to the root of its repository. */
   projectFolders: { folder: string; trusted: () => boolean }[];
 }
 
-export function configPathsOf(agentDir: string, caller: Caller, folder = "."): ConfigPaths {
+/** `approval` is a run's own decision on trust. `true` trusts the project of `folder`. */
+export function configPathsOf(agentDir: string, caller: Caller, folder = ".", approval?: Trust | boolean): ConfigPaths {
   const cwd = realFolder(resolve(caller.cwd, expandHome(folder, caller.env)));
+  const trust = approval === true ? { folder: projectOf(cwd), isTrusted: true } : approval || caller.trust;
   const above = ancestors(cwd);
   const projectFolders = above
     .slice(0, above.indexOf(projectOf(cwd)) + 1)
-    .map((candidate) => ({ folder: candidate, trusted: () => isTrusted(candidate, agentDir) }));
-  return { agentDir, home: homeOf(caller.env), cwd, projectFolders };
+    .map((candidate) => ({ folder: candidate, trusted: () => isTrusted(candidate, agentDir, trust) }));
+  return { agentDir, home: homeOf(caller.env), cwd, projectFolders, trust };
 }
 
 export function realFolder(path: string): string {

@@ -12,12 +12,13 @@ export function guardSettingsOf(
   const lowest = (cap: "memoryMb" | "cpus" | "processes"): number | undefined =>
     sections.flatMap((section) => section[cap] ?? []).sort((a, b) => a - b)[0];
 
-  const warnings = layers.flatMap(({ project, path, values: { sandbox, secrets, cluster } }) => {
+  const warnings = layers.flatMap(({ project, path, values: { sandbox, secrets, cluster, skipGuards } }) => {
     const loosening =
       typeof sandbox === "object" ? (["write", "read", "devices", "gpu"] as const).filter((key) => sandbox[key]) : [];
     const keys = [
       ...(sandbox === "off" ? ["sandbox"] : loosening.map((key) => `sandbox.${key}`)),
       ...(secrets ? ["secrets"] : []),
+      ...(skipGuards ? ["skipGuards"] : []),
       ...(cluster ? ["cluster"] : []),
     ];
     return project && keys.length > 0

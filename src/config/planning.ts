@@ -1,21 +1,17 @@
 import { DeputyError } from "../core/errors.ts";
 import type { RunSettings } from "../core/protocol/api.ts";
 import type { AgentListing } from "../core/protocol/setup.ts";
-import { WEB_TOOLS } from "../core/protocol/web.ts";
 import { budgetOf } from "../core/run/budget.ts";
 import { type Plan, selectsAny } from "../core/run/plan.ts";
-import { REPORT_TOOL } from "../core/run/report.ts";
 import { didYouMean } from "../core/text/suggest.ts";
+import { abilitiesOf } from "./abilities.ts";
 import { type Agent, type AgentSet, loadAgents, lookUpAgent, namesOf, requireAgent } from "./agents.ts";
 import { type Config, type LoadedConfig, loadConfig, projectLimitsOf } from "./config.ts";
 import type { ConfigPaths } from "./config-paths.ts";
-import type { AgentFile } from "./formats/agent-file.ts";
-import { chooseTools, parseTools, splitNames } from "./formats/tool-list.ts";
 import { guardSettingsOf } from "./guard-settings.ts";
 import { type WantedModels, wantedModels } from "./models.ts";
 import type { AgentConfig } from "./schema.ts";
 import { readScope } from "./scope.ts";
-import { accessOf, DELEGATING_TOOLS, toolsBeyond } from "./tools.ts";
 
 export interface PlanDraft {
   plan: Omit<Plan, "chain">;
@@ -35,20 +31,15 @@ export function draftPlan(paths: ConfigPaths, call: RunSettings & { readOnly?: b
   const agent = requireAgent(agentSet, call.agent ?? "general");
   const { file } = agent;
   const agentConfig = agentConfigOf(loaded.layers, agentSet.agents, agent.name);
-  const configured = configuredTools(file, agentConfig);
-  const hasExtensions = selectsAny(file.extensions);
-  const chosen = call.tools ? chooseTools(configured.tools, splitNames(call.tools), hasExtensions) : configured.tools;
   const { guard, warnings } = guardSettingsOf(loaded, !file.network || agentConfig.network === false);
-  const withheld = [...(call.readOnly ? toolsBeyond("read") : []), ...(guard.network ? [] : WEB_TOOLS)];
-  const reports = call.packet !== undefined || call.schema !== undefined;
-  const tools = [...new Set([...chosen.filter((tool) => !withheld.includes(tool)), ...(reports ? [REPORT_TOOL] : [])])];
-  const access = accessOf(tools);
+  const { inherit } = loaded.config;
+  const { refused, ...abilities } = abilitiesOf({ file, agentConfig, inherit, call, hasNetwork: guard.network });
+  const { access } = abilities;
   const verify = [...new Set(call.verify ?? [])];
   if (call.setup !== undefined && call.worktree === false)
     throw new DeputyError("A set-up command runs in a worktree. Leave it out, or let the run have one.");
   const escalate = call.escalate ?? agentConfig.escalate ?? file.escalate;
-  const takesExtensionTools =
-    file.extensionToolsExcept && !call.tools && !call.readOnly && agentConfig.tools === undefined;
+  const { skipGuards } = loaded.layers.find((layer) => !layer.project)?.values ?? {};
   const budget = budgetOf([call, agentConfig, file.budget, loaded.config.budget]);
   const costCap = call.maxCost === undefined ? userCostCap(loaded, agentSet.agents, agent.name) : undefined;
   if (costCap) budget.maxCost = Math.min(budget.maxCost || Infinity, costCap);
@@ -60,15 +51,11 @@ export function draftPlan(paths: ConfigPaths, call: RunSettings & { readOnly?: b
       // Pi's own prompt is about tools, so a worker without tools does not get it.
       promptMode: access === "none" && file.instructions !== "" ? "replace" : file.promptMode,
       projectContext: file.projectContext,
-      access,
-      tools,
-      extensionToolsExcept: takesExtensionTools
-        ? [...(file.extensionToolsExcept ?? []), ...DELEGATING_TOOLS]
-        : undefined,
-      extensions: file.extensions,
-      skills: file.skills,
+      ...abilities,
+      skipGuards: skipGuards === true ? "all" : skipGuards || undefined,
+      trust: paths.trust,
       cwd: paths.cwd,
-      ownProcess: call.ownProcess === true || hasExtensions,
+      ownProcess: call.ownProcess === true || selectsAny(abilities.extensions),
       offline: agentConfig.offline === true,
       budget,
       retry: { ...loaded.config.retry, ...call.retry },
@@ -101,8 +88,11 @@ export function draftPlan(paths: ConfigPaths, call: RunSettings & { readOnly?: b
       ...warnings,
       ...agentSet.untrusted,
       ...misspeltAgentNames(loaded, agentSet),
-      ...file.warnings.map((warning) => `${agent.source}: ignored ${warning}`),
-      ...configured.refused.map((refusal) => `The config for ${agent.name}: ignored ${refusal}`),
+      // An inherited extension may well have a tool that the file names.
+      ...file.warnings
+        .filter((warning) => !(abilities.extensionToolsExcept && warning.includes("no such tool")))
+        .map((warning) => `${agent.source}: ignored ${warning}`),
+      ...refused.map((refusal) => `The config for ${agent.name}: ignored ${refusal}`),
     ],
   };
 }
@@ -132,11 +122,6 @@ function agentConfigOf(layers: LoadedConfig["layers"], agents: Agent[], name: st
   return Object.assign({}, ...entries.map(([, agentConfig]) => agentConfig));
 }
 
-function configuredTools(file: AgentFile, agentConfig: AgentConfig): { tools: string[]; refused: string[] } {
-  if (agentConfig.tools === undefined) return { tools: file.tools, refused: [] };
-  return parseTools(splitNames(agentConfig.tools), selectsAny(file.extensions));
-}
-
 /** Warns instead of failing, because the user's config may name an agent that only some projects have. */
 function misspeltAgentNames({ layers }: LoadedConfig, { agents }: AgentSet): string[] {
   return layers.flatMap(({ path, values }) =>
@@ -157,12 +142,12 @@ export function listAgents(paths: ConfigPaths): { agents: AgentListing[]; warnin
     if ("error" in agent) return { ...unusable, error: agent.error };
     if (!agent.file.enabled) return { ...unusable, ignored: ["the whole file: it is switched off."] };
     const agentConfig = agentConfigOf(loaded.layers, agentSet.agents, name);
-    const { tools, refused } = configuredTools(agent.file, agentConfig);
+    const { access, tools, refused } = abilitiesOf({ file: agent.file, agentConfig, inherit: loaded.config.inherit });
     return {
       ...unusable,
       description: agent.file.description,
       model: agentConfig.model ?? agent.file.model,
-      access: accessOf(tools),
+      access,
       tools,
       ignored: [...agent.file.ignored, ...refused],
     };

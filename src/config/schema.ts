@@ -28,7 +28,17 @@ export const poolRule = section({
   dailyCost: amount.describe("US dollars in a UTC day."),
 });
 
+const allOrNames = z.union([z.boolean(), z.array(text)], { error: "expected true, false or a list of names" });
+
+const inherit = z
+  .union([z.boolean(), section({ skills: allOrNames, extensions: allOrNames, mcp: allOrNames })], {
+    error: "expected true, false, or an object with skills, extensions or mcp",
+  })
+  .describe("Gives workers your own skills, extensions and MCP servers. Default: false.");
+export type Inherit = z.infer<typeof inherit>;
+
 const agentConfig = section({
+  inherit,
   model: text.describe("A model as Pi's --model takes it, or an alias."),
   thinking: thinkingLevel,
   tools: names.describe("Replaces the agent's tools."),
@@ -59,6 +69,8 @@ const sandbox = section({
 export const configSchema = section({
   $schema: z.string(),
   agents: z.record(z.string(), agentConfig).describe("Settings by agent name. They win over the agent's file."),
+  inherit,
+  skipGuards: allOrNames.describe("Extensions with a tool_call handler that workers do without. Default: none."),
   aliases: z
     .record(z.string(), z.union([z.array(text).min(1), text], { error: "expected a model, or a list of models" }))
     .describe("Names for ordered lists of models."),

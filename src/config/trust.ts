@@ -1,11 +1,14 @@
 import { readFileSync, realpathSync } from "node:fs";
 import { basename, dirname, join, relative, resolve } from "node:path";
-import { ancestors } from "../core/paths.ts";
+import { ancestors, isWithin } from "../core/paths.ts";
+import type { Trust } from "../core/run/plan.ts";
 import { readPiJson } from "../system/files.ts";
 import { projectOf } from "../system/locations.ts";
 
-/** Pi's decision on a folder (a real path): the nearest one in `trust.json`, else `defaultProjectTrust`. */
-export function isTrusted(folder: string, agentDir: string): boolean {
+/** The decision on a folder (a real path): the caller's own, else the nearest in Pi's `trust.json`, else Pi's default. */
+export function isTrusted(folder: string, agentDir: string, given?: Trust): boolean {
+  // A repository that was cloned into a trusted one is another project.
+  if (given && isWithin(given.folder, folder) && projectOf(folder) === projectOf(given.folder)) return given.isTrusted;
   const decisions = readPiJson(join(agentDir, "trust.json")) ?? {};
   const decisionAmong = (folders: string[]): boolean | undefined =>
     folders.map((candidate) => decisions[candidate]).find((decision) => typeof decision === "boolean");
@@ -40,5 +43,5 @@ function mainCheckoutOf(root: string): string | undefined {
 }
 
 export function howToTrust(folder: string): string {
-  return `Pi does not trust ${folder}. To trust it, start pi there and enter /trust.`;
+  return `Pi does not trust ${folder}. To trust it, start pi there and enter /trust, or give a run --approve.`;
 }

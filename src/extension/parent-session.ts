@@ -12,8 +12,10 @@ import { connect, type Deputy } from "../client/index.ts";
 import type { Run } from "../core/run/run.ts";
 import { steadyNow } from "../system/clock.ts";
 import { CARD_MESSAGE, type Card } from "./cards.ts";
+import { askInPi } from "./dialogs.ts";
 import { isShuttingDown, runningPi, watchForSignals } from "./pi-process.ts";
 import { RunTracker } from "./run-tracker.ts";
+import { sessionTrustOf } from "./trust.ts";
 
 const WATCH_MS = 250;
 const ESC_MS = 2000;
@@ -29,7 +31,9 @@ export class ParentSession {
   readonly #pi: ExtensionAPI;
   readonly #delegator = new Delegator();
   /** Unset before the session starts and after it ends, when Pi's API may not be used. */
-  #state: { ctx: ExtensionContext; tracker: RunTracker } | undefined;
+  #state: { ctx: ExtensionContext; tracker: RunTracker; trust?: boolean } | undefined;
+  /** Set while the dialogs of its workers are being shown. */
+  #dialogs: AbortController | undefined;
   #client: { key: string; deputy: Deputy } | undefined;
   #isWatching = false;
   #interruptedAt = 0;
@@ -41,12 +45,13 @@ export class ParentSession {
   constructor(pi: ExtensionAPI) {
     this.#pi = pi;
     pi.on("session_start", (_event, ctx) => {
-      this.#state = { ctx, tracker: new RunTracker(pi, ctx) };
+      this.#state = { ctx, tracker: new RunTracker(pi, ctx), trust: sessionTrustOf(ctx) };
       this.#watch(0);
     });
     pi.on("session_shutdown", () => {
       this.#state = undefined;
       this.#interruptedAt = 0;
+      this.#showDialogs(false);
       for (const command of this.commands) command.abort();
     });
     pi.on("message_start", ({ message }) => {
@@ -59,12 +64,10 @@ export class ParentSession {
     const { cwd, model, sessionManager } = this.#state?.ctx ?? {};
     const caller = sessionManager?.getSessionId();
     const env = { ...process.env, PI_PROVIDER: model?.provider, PI_MODEL: model?.id };
-    const key = JSON.stringify([cwd, caller, env, this.isOwner]);
+    const options = { cwd, caller, env, isOwner: this.isOwner, trust: this.#state?.trust };
+    const key = JSON.stringify(options);
     if (this.#client?.key !== key)
-      this.#client = {
-        key,
-        deputy: connect({ agentDir: getAgentDir(), cwd, env, pi: runningPi(), caller, isOwner: this.isOwner }),
-      };
+      this.#client = { key, deputy: connect({ ...options, agentDir: getAgentDir(), pi: runningPi() }) };
     return this.#client.deputy;
   }
 
@@ -133,6 +136,7 @@ export class ParentSession {
 
   /** Polls the open runs. Print and JSON modes do not poll: they show no notices, and must be free to exit. */
   #watch(pauseMs: number): void {
+    this.#showDialogs(Boolean(this.#state?.tracker.open.length));
     if (this.#isWatching || !this.#state?.ctx.hasUI || this.#state.tracker.open.length === 0) return;
     this.#isWatching = true;
     setTimeout(async () => {
@@ -143,6 +147,17 @@ export class ParentSession {
       this.#isWatching = false;
       this.#watch(next);
     }, pauseMs).unref();
+  }
+
+  #showDialogs(isWanted: boolean): void {
+    const ctx = this.#state?.ctx;
+    if (!isWanted || !ctx?.hasUI) {
+      this.#dialogs?.abort();
+      this.#dialogs = undefined;
+    } else if (!this.#dialogs) {
+      this.#dialogs = new AbortController();
+      void this.deputy.answerDialogs(askInPi(ctx.ui), { signal: this.#dialogs.signal });
+    }
   }
 
   async #poll(): Promise<void> {

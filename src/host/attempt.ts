@@ -1,4 +1,5 @@
-import type { AgentSessionEvent } from "@earendil-works/pi-coding-agent";
+import { matchesGlob } from "node:path";
+import type { AgentSession, AgentSessionEvent } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../core/errors.ts";
 import type { AttemptOrder, AttemptSpec, AttemptUpdate, Message, SandboxCall, Stop } from "../core/protocol/host.ts";
 import { PendingCalls } from "../core/protocol/pending-calls.ts";
@@ -6,7 +7,7 @@ import { WEB_TOOLS } from "../core/protocol/web.ts";
 import type { AskWorkspace } from "../core/protocol/workspace.ts";
 import type { WorkerEvent } from "../core/run/events.ts";
 import { describeToolCall } from "../core/run/events.ts";
-import type { Image } from "../core/run/plan.ts";
+import type { Image, Plan } from "../core/run/plan.ts";
 import { ASK_TOOL, REPORT_TOOL } from "../core/run/report.ts";
 import { isWrittenCall } from "../core/run/written-call.ts";
 import type { Guard } from "../guard/guard.ts";
@@ -16,6 +17,7 @@ import { LoopDetector, type ToolUse } from "./loop-detector.ts";
 import type { HostPi } from "./pi.ts";
 import { describeProcesses, hasUnfinishedJob, NUDGES, Reminders } from "./reminders.ts";
 import { RequestGate } from "./request-gate.ts";
+import type { AskPerson } from "./session/dialogs.ts";
 import { firstMessageOf, type TaggedMessage } from "./session/first-message.ts";
 import { onTurnEnd } from "./session/hooks.ts";
 import { closeSession, openWorker, type Worker } from "./session/session.ts";
@@ -158,6 +160,7 @@ export class Attempt {
       this.#caller,
       this.#askWorkspace,
       this.#emit,
+      this.#askPerson,
     );
     const { session, guard } = this.#worker;
     this.#gate.session = session;
@@ -212,6 +215,12 @@ export class Attempt {
 
   readonly #askWorkspace: AskWorkspace = (call, path) =>
     this.#calls.call((ask) => this.#tell({ type: "workspace", ask, call, path }));
+
+  readonly #askPerson: AskPerson = (request, signal) =>
+    this.#calls.call((ask) => {
+      this.#tell({ type: "dialog", ask, request });
+      signal.addEventListener("abort", () => this.#tell({ type: "dialog", ask }));
+    });
 
   #callSandbox(call: SandboxCall): Promise<unknown> {
     const { guard } = this.#worker as Worker;
@@ -275,6 +284,10 @@ export class Attempt {
       const reason = this.#urgentSteer ? "Not run: read the next message first." : this.#budget.reasonToRefuseTools();
       if (reason && toolName !== REPORT_TOOL) return reason;
       if (!GUARDED_TOOLS.includes(toolName)) {
+        const refusal = reasonToWithhold(session, this.#spec.plan, toolName);
+        if (refusal)
+          this.#emit({ type: "warning", text: `${refusal} To allow it, set inherit for this agent by name.` });
+        if (refusal) return refusal;
         unguarded.set(toolCallId, guard.beginWork());
         await this.#askWorkspace("extension");
       }
@@ -298,6 +311,15 @@ export class Attempt {
       return this.#stop !== undefined || hasReported;
     });
   }
+}
+
+/** Keeps a reader from an inherited tool that may change things. A tool that only calls others is judged by those calls. */
+function reasonToWithhold(session: AgentSession, { readOnlyExcept, agent }: Plan, name: string): string | undefined {
+  if (!readOnlyExcept || readOnlyExcept.some((pattern) => matchesGlob(name, pattern))) return undefined;
+  const { annotations, reachesTools } = session.getToolDefinition(name) ?? {};
+  return annotations?.readOnlyHint || reachesTools
+    ? undefined
+    : `${agent} changes nothing, and the tool ${name} is not marked as read-only, so it was not run.`;
 }
 
 async function withinGrace<T>(work: Promise<T> | undefined): Promise<T | undefined> {

@@ -9,7 +9,8 @@ import { checkHooks } from "./hook-check.ts";
 import { loggedInProviders, logsInByCommand } from "./logins.ts";
 import { hostPiOf } from "./pi.ts";
 import { serve } from "./serve.ts";
-import { decliningDialogs } from "./session/dialogs.ts";
+import { dialogsOf } from "./session/dialogs.ts";
+import { watchForGuards } from "./session/guards.ts";
 
 /**
  * Turns the user's own `pi`, started in RPC mode, into a host. Pi's main session stays idle: it is there to load the
@@ -25,11 +26,12 @@ export default function hostExtension(api: ExtensionAPI): void {
 
   keepHeapSmall();
   const stopWatching = watchEnvironment();
+  const findGuards = watchForGuards();
 
   // Extensions named with -e load first, so this runs before any other extension can open a dialog.
   api.on("session_start", (_event, context) => {
     const log = (method: string, title: string): void => console.error(`Declined a ${method} dialog: ${title}`);
-    Object.assign(context.ui, decliningDialogs(log));
+    Object.assign(context.ui, dialogsOf(log));
   });
 
   // Pi waits for this before it exits, so each sandbox can record when its commands ended.
@@ -43,7 +45,7 @@ export default function hostExtension(api: ExtensionAPI): void {
   });
 
   async function start(context: ExtensionContext): Promise<void> {
-    const pi = hostPiOf(context, getAgentDir());
+    const pi = hostPiOf(context, getAgentDir(), findGuards());
     if (pi.runtime.getRegisteredProviderIds().length > 0) await pi.runtime.refresh({ allowNetwork: false });
     const logins = loggedInProviders(pi.runtime);
     const consulted = stopWatching();
@@ -55,6 +57,7 @@ export default function hostExtension(api: ExtensionAPI): void {
       piVersion: VERSION,
       logins,
       consulted,
+      guards: pi.guards.map(({ path }) => path),
       consultsAll: logins.some((provider) => logsInByCommand(pi.runtime, provider)),
     });
   }

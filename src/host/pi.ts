@@ -8,6 +8,7 @@ import {
 } from "@earendil-works/pi-coding-agent";
 import type { ThinkingLevel } from "../core/run/run.ts";
 import { compareVersions, NEWEST_TESTED_PI, OLDEST_PI, PI_PACKAGE } from "../core/semver.ts";
+import type { UserGuard } from "./session/guards.ts";
 import { compactionFor } from "./small-context.ts";
 
 /** What workers share with the Pi that hosts them. */
@@ -15,6 +16,7 @@ export interface HostPi {
   agentDir: string;
   runtime: ModelRuntime;
   ui: ExtensionUIContext;
+  guards: UserGuard[];
   defaultModel: ExtensionContext["model"];
   defaultThinking: ThinkingLevel | undefined;
   /** The user's settings for one session on these models. Nothing written to them reaches the disk. */
@@ -27,13 +29,14 @@ export function incompatiblePi(ability: string): Error {
   );
 }
 
-export function hostPiOf(context: ExtensionContext, agentDir: string): HostPi {
+export function hostPiOf(context: ExtensionContext, agentDir: string, guards: UserGuard[] | undefined): HostPi {
   if (compareVersions(VERSION, OLDEST_PI) < 0) {
     throw new Error(`This is Pi ${VERSION}, and Deputy needs ${OLDEST_PI} or newer. Run "pi update".`);
   }
   // `runtime` is private, but it is the only way to reach the providers that extensions add, such as llama.cpp.
   const { runtime } = context.modelRegistry as unknown as { runtime?: ModelRuntime };
   if (!runtime) throw incompatiblePi("use its providers (modelRegistry.runtime)");
+  if (!guards) throw incompatiblePi("find the extensions that guard tool calls (ExtensionRunner)");
 
   const trust = { projectTrusted: context.isProjectTrusted() };
   const saved = SettingsManager.create(context.cwd, agentDir, trust);
@@ -59,6 +62,7 @@ export function hostPiOf(context: ExtensionContext, agentDir: string): HostPi {
     agentDir,
     runtime,
     ui: context.ui,
+    guards,
     defaultModel: context.model,
     defaultThinking: context.thinkingLevel,
     settings,

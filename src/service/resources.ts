@@ -1,4 +1,5 @@
 import type { StatePaths } from "../system/locations.ts";
+import type { Dialogs } from "./attempts/dialogs.ts";
 import type { HostPool } from "./hosts/host-pool.ts";
 import type { Runs } from "./runs/runs.ts";
 import type { History } from "./store/history.ts";
@@ -10,6 +11,7 @@ export interface Resources {
   paths: StatePaths;
   runs: Runs;
   hosts: HostPool;
+  dialogs: Dialogs;
   history: History;
   settings: Settings;
   workspaces: Workspaces;

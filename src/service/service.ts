@@ -9,6 +9,7 @@ import { currentRelease, isNewer, type Release } from "../system/release.ts";
 import type { Handlers } from "./api/call.ts";
 import { HANDLERS, WRITING_HANDLERS } from "./api/routes.ts";
 import { type Envelope, respond } from "./api/server.ts";
+import { Dialogs } from "./attempts/dialogs.ts";
 import { Dispatcher } from "./attempts/dispatcher.ts";
 import { PiExecutor } from "./attempts/pi-executor.ts";
 import { fillReserve, withRoomToStart } from "./cleanup/disk-reserve.ts";
@@ -61,7 +62,15 @@ export async function startService(
     mkdirSync(process.env.TMPDIR, { recursive: true });
     return opened;
   });
-  const resources = { paths, runs, history, workspaces, hosts: new HostPool(paths), settings: new Settings(sql) };
+  const resources = {
+    paths,
+    runs,
+    history,
+    workspaces,
+    hosts: new HostPool(paths),
+    dialogs: new Dialogs(),
+    settings: new Settings(sql),
+  };
   const dispatcher = new Dispatcher(resources);
   const executors: Executor[] = [new PiExecutor({ ...resources, dispatcher })];
   const writeLocks = new WriteLocks();

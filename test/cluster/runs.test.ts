@@ -177,6 +177,13 @@ test("remote and local runs build on each other, and a remote conflict goes back
   expect(world.read("a.txt")).toBe("both\n");
 });
 
+test("a remote run says that the user's guards stay behind", async () => {
+  const home = { ".pi/agent/extensions/strict.ts": 'export default (pi) => pi.on("tool_call", () => {});' };
+  const world = await createCluster(obeying, { home });
+  const { warnings } = await world.deputy.preview({ task: "t", remote: true });
+  expect(warnings).toEqual([expect.stringMatching(/guards of its node, and not yours: .*strict\.ts/)]);
+});
+
 test("a contest's candidates are scored on a node, or judged there, and the winner is applied here", async () => {
   const world = await createCluster(({ model, said, turn }) => {
     if (said[0].includes("Pick the best"))

@@ -40,7 +40,7 @@ describe("tools", () => {
     ["tools: reed", [], /"reed".*Did you mean "read"/],
     ["tools: Read, Agent(a, bash), Task", ["read"], /"Agent\(a, bash\)": no agent can delegate/],
     ["tools: Read, Bash(git diff:*)", ["read"], /cannot be limited/],
-    ["tools: mcp__db__query, read", ["read"], /mcp__db__query/],
+    ["tools: db_query, read", ["read"], /db_query/],
     ["description: Use when: x\n---\ntools: Read", [], /looks meant as "tools:"/],
     ["tool: read", [], /looks meant as "tools:"/],
     ["description: Use when: x\n tools: read", [], /looks meant as "tools:"/],

@@ -92,11 +92,11 @@ function openRpc(world, args) {
   };
 }
 
-function openTerminal(world, { columns = 80, rows = 24 } = {}) {
+export function openTerminal(world, { columns = 80, rows = 24, command = PI } = {}) {
   const env = { ...world.env, LANG: "C.UTF-8", TERM: "xterm-256color" };
   const tmux = (...args) =>
     execFileSync("tmux", ["-u", "-f", "/dev/null", "-S", join(world.root, "tmux"), ...args], { env, encoding: "utf8" });
-  tmux("new-session", "-d", "-x", `${columns}`, "-y", `${rows}`, "-c", world.project, PI);
+  tmux("new-session", "-d", "-x", `${columns}`, "-y", `${rows}`, "-c", world.project, command);
   onTestFinished(() => tmux("kill-server"));
   const screen = () => tmux("capture-pane", "-p");
   return {

@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import { type ApplySettings, type CleanSettings, connect, type ReserveSettings } from "../../client/index.ts";
 import { parseDuration } from "../../core/text/duration.ts";
 import { oneLine, stripControls } from "../../core/text/text.ts";
+import { showDialogs } from "../dialogs.ts";
 import { printLanding } from "../landing-report.ts";
 import { envOption, repeated } from "../options.ts";
 import { EXIT, fields, type JsonFlag, note, print, printJson } from "../output.ts";
@@ -40,6 +41,7 @@ export function addChangeCommands(program: Command): void {
         { json, verify, ...settings }: JsonFlag & Omit<ApplySettings, "verify"> & { verify?: string[] | false },
       ) => {
         const deputy = connectAsShell();
+        if (settings.resolve) showDialogs(deputy, references);
         const landing = await deputy.apply(references, {
           ...settings,
           verify: verify === false ? [] : verify,

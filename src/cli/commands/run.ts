@@ -3,6 +3,7 @@ import { connect, type Deputy, type ResumeSettings, type Run } from "../../clien
 import { DeputyError } from "../../core/errors.ts";
 import { labelOf } from "../../core/run/run.ts";
 import { followBatch } from "../batch-report.ts";
+import { showDialogs } from "../dialogs.ts";
 import { dryRun } from "../dry-run.ts";
 import { readTask } from "../input.ts";
 import { withLiveTable } from "../live-table.ts";
@@ -96,6 +97,7 @@ async function wait(references: string[], flags: WaitFlags & { all?: boolean }):
   if (members.length > 0) return await followBatch(deputy, { name, runs: members, refused: [] }, flags);
   const wanted = flags.all ? await deputy.outstanding() : references;
   if (wanted.length === 0) note("There is nothing to wait for.");
+  showDialogs(deputy, wanted);
   const runs = await withLiveTable(
     deputy,
     wanted,

@@ -9,15 +9,15 @@ import { PI_TOOLS, toolsBeyond } from "../tools.ts";
 import { type Frontmatter, parseFrontmatter } from "./frontmatter.ts";
 import { parseDeniedTools, parseTools, splitNames } from "./tool-list.ts";
 
-type PlanFields = Pick<
-  Plan,
-  "instructions" | "promptMode" | "projectContext" | "tools" | "extensionToolsExcept" | "extensions" | "skills"
->;
+type PlanFields = Pick<Plan, "instructions" | "promptMode" | "projectContext" | "tools" | "extensions" | "skills">;
 
 export interface AgentFile extends PlanFields {
   name: string;
   aliases: string[];
   description: string;
+  denied: string[];
+  /** It has extensions, and asks for all tools. */
+  takesExtensionTools: boolean;
   model?: string;
   thinking?: ThinkingLevel;
   fallbackModels: string[];
@@ -138,7 +138,8 @@ export function parseAgentFile(text: string, path: string): AgentFile | undefine
     promptMode: choice("promptMode", ["replace", "append"]) ?? "replace",
     projectContext: flag("projectContext") ?? true,
     tools: tools.filter((tool) => access !== "none" && !denied.includes(tool)),
-    extensionToolsExcept: takesAll && selectsAny(extensions) ? denied : undefined,
+    denied,
+    takesExtensionTools: takesAll && selectsAny(extensions),
     extensions,
     skills: flag("inheritSkills") ? "all" : selectionOf(values.get("skills"), dirname(path)),
     model: model?.toLowerCase() === "inherit" ? undefined : model,

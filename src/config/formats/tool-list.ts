@@ -19,9 +19,18 @@ export function splitNames(value: string | string[]): string[] {
   return [...new Set(names)];
 }
 
+/** Pi's name or pattern for `mcp:server/tool`, `mcp:server`, `mcp__server__tool` or `mcp__server`. */
+export function mcpToolName(name: string): string | undefined {
+  const [, server, tool = "*"] =
+    /^mcp:([^/]+)(?:\/(.+))?\/?$/i.exec(name) ?? /^mcp__(.+?)(?:__(.+))?$/.exec(name) ?? [];
+  return server && (server === "*" ? "mcp__*" : `mcp__${server}__${tool}`.replace(/[^\w*]/g, "_"));
+}
+
 function piName(name: string): string | undefined {
   const lower = name.toLowerCase();
-  return [...PI_TOOLS, ...CALLER_TOOLS, ...WEB_TOOLS].includes(lower) ? lower : CLAUDE_CODE_NAMES.get(lower);
+  return [...PI_TOOLS, ...CALLER_TOOLS, ...WEB_TOOLS].includes(lower)
+    ? lower
+    : (CLAUDE_CODE_NAMES.get(lower) ?? mcpToolName(name));
 }
 
 interface ParsedTools {

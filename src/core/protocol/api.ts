@@ -1,9 +1,10 @@
 import { DeputyError, type ErrorKind } from "../errors.ts";
 import type { Budget } from "../run/budget.ts";
-import type { Attachment, Retry } from "../run/plan.ts";
+import type { Attachment, Retry, Trust } from "../run/plan.ts";
 import type { Access, Run, RunningRun, RunProcess, ThinkingLevel } from "../run/run.ts";
 import type { Variables } from "../variables.ts";
 import type { NodeListing, NodeOrder, NodeReport } from "./cluster.ts";
+import type { Dialog, DialogAnswer } from "./dialog.ts";
 import type { Fleet, Trends } from "./fleet.ts";
 import type { ApplySettings, HeldBack, Landing } from "./landing.ts";
 import type {
@@ -42,6 +43,7 @@ export interface Caller {
   /** The Pi that the caller runs in, if it is one. */
   pi?: string;
   isOwner?: boolean;
+  trust?: Trust;
 }
 
 /** What the caller may choose about a run. */
@@ -61,6 +63,8 @@ export interface RunSettings extends Budget {
   name?: string;
   /** Runs that must be `done` first. The worker is handed their answers. */
   after?: string[];
+  /** Trusts the run's project for this run, as Pi's `--approve` does. */
+  approve?: boolean;
   /** Gives the run a host to itself. */
   ownProcess?: boolean;
   /** A named pool from the config, such as one for GPUs. */
@@ -304,6 +308,9 @@ export interface Api {
   wait(params: { runs: string[]; timeoutMs?: number; told?: string[] }): Run[];
   steer(params: { key: string; run: string; text: string; now?: boolean }): SteerReceipt;
   resume(params: { key: string; run: string; settings: ResumeSettings }): Run;
+  /** The open dialogs of these runs or groups, or else of the caller's runs. Asking says that a person is there. */
+  dialogs(params: { runs?: string[] }): Dialog[];
+  answerDialog(params: { id: string; answer: DialogAnswer }): null;
   wrap(params: { run: string }): Run;
   cancel(params: { runs: string[] }): Run[];
   /** The patch, in base64. */

@@ -5,6 +5,7 @@ import type { CatalogueEntry, ModelChoice, Plan, PromptParts } from "../run/plan
 import type { Allowance } from "../run/rate-limits.ts";
 import type { Usage, Verification } from "../run/run.ts";
 import type { Variables } from "../variables.ts";
+import type { DialogRequest } from "./dialog.ts";
 import type { SearchSettings } from "./web.ts";
 import type { RunPaths, WorkspaceCall } from "./workspace.ts";
 
@@ -109,6 +110,8 @@ export type AttemptUpdate =
   /** The worker has given its result. The answer is what it must be told next, if anything. */
   | { type: "finished"; ask: number; mayContinue: boolean }
   | { type: "answer"; ask: number; answer: unknown }
+  /** Without `request`, the extension has stopped waiting. */
+  | { type: "dialog"; ask: number; request?: DialogRequest }
   | { type: "event"; event: WorkerEvent }
   | { type: "stopped"; stop: Stop };
 
@@ -137,6 +140,8 @@ export interface HostHello {
   consulted: string[];
   /** A login comes from a command, which may read any variable. */
   consultsAll: boolean;
+  /** The paths of the user's extensions that can refuse a tool call. */
+  guards: string[];
 }
 
 export type FromHost =

@@ -38,7 +38,7 @@ export type WorkerEvent =
   | { type: "compaction"; error?: string }
   | { type: "question"; text: string }
   | { type: "report"; report: unknown; text: string; replacesAnswer?: true }
-  | { type: "dialog"; method: string; title: string }
+  | { type: "dialog"; method: string; title: string; isAnswered?: true }
   /** `path` is set if the warning says that some of the run's work is kept there. */
   | { type: "warning"; text: string; path?: string };
 

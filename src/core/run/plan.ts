@@ -8,6 +8,17 @@ import { describeScope, isNarrow, type ScopeEntry } from "./scope.ts";
 /** `"all"` is whatever the user's Pi has. A list holds names or paths, and an empty one means none. */
 export type Selection = "all" | string[];
 
+/** In a list of extensions: all that the user has installed, without those that are built into Pi. */
+export const ALL_INSTALLED = "*";
+
+export const isMcpTool = (name: string): boolean => name.startsWith("mcp__");
+
+/** A decision on a folder that holds for one call or one Pi session, over the one that Pi has saved. */
+export interface Trust {
+  folder: string;
+  isTrusted: boolean;
+}
+
 export interface ModelChoice {
   /** `provider/id`, exactly as Pi's catalogue spells it. */
   model: string;
@@ -86,7 +97,14 @@ export interface Plan {
   tools: string[];
   /** Set when the worker also gets the tools of its extensions, save for those listed. */
   extensionToolsExcept?: string[];
+  /** Names and patterns that it does not get, although a pattern in `tools` matches them. */
+  deniedMcpTools?: string[];
+  /** Of its extensions' tools it may call only these, and those that say that they change nothing. */
+  readOnlyExcept?: string[];
   extensions: Selection;
+  /** The user's guards that it works without. */
+  skipGuards?: Selection;
+  trust?: Trust;
   skills: Selection;
   chain: [ModelChoice, ...ModelChoice[]];
   cwd: string;
@@ -140,7 +158,7 @@ export interface Plan {
 
 export interface ContestPlan {
   candidates: string[];
-  judge?: { agent?: string; cwd?: string; maxCost?: number; remote?: boolean };
+  judge?: { agent?: string; cwd?: string; maxCost?: number; remote?: boolean; approve?: boolean };
 }
 
 export interface Image {

@@ -198,6 +198,7 @@ function changesBy(event: RunEvent, progress: Progress): Partial<Progress> | und
     case "spent":
       return withSpending(progress, event);
     case "dialog":
+      if (event.isAnswered) return undefined;
       return withWarning(progress, `Declined an extension's ${event.method} dialog: ${event.title}`);
     case "warning":
       return withWarning(progress, event.text);

@@ -91,7 +91,7 @@ export function eventText(event: RunEvent, isFull = false): [label: string, text
     case "compaction":
       return ["compact", event.error ?? "the conversation was summarised"];
     case "dialog":
-      return ["dialog", `declined ${event.method}: ${event.title}`];
+      return ["dialog", `${event.isAnswered ? "a person answered" : "declined"} ${event.method}: ${event.title}`];
     case "warning":
       return ["warning", event.text];
     case "ended":

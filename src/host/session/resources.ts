@@ -1,27 +1,32 @@
-import { basename, dirname, isAbsolute } from "node:path";
+import { dirname, isAbsolute } from "node:path";
 import {
   createCodemodeExtension,
   createExtensionRuntime,
-  createMcpExtension,
   createToolSearchExtension,
   DefaultPackageManager,
   DefaultResourceLoader,
   type Extension,
   type InlineExtension,
+  type LoadExtensionsResult,
   loadProjectContextFiles,
   type ResourceLoader,
   type SettingsManager,
 } from "@earendil-works/pi-coding-agent";
-import { type Plan, selectsAny } from "../../core/run/plan.ts";
+import { isWithin } from "../../core/paths.ts";
+import { ALL_INSTALLED, type Plan, selectsAny } from "../../core/run/plan.ts";
 import { didYouMean } from "../../core/text/suggest.ts";
 import { expandHome } from "../../system/locations.ts";
 import { incompatiblePi } from "../pi.ts";
+import { asGuard, extensionNames } from "./guards.ts";
+import { mcpFor } from "./mcp.ts";
 
 interface ResourceRequest {
   plan: Plan;
   /** What the worker should know of its sandbox. */
   briefing: string;
   hooks: Extension;
+  /** The paths of the user's guards. */
+  guards: string[];
   agentDir: string;
   settings: SettingsManager;
   warn(text: string): void;
@@ -34,8 +39,8 @@ interface Prompts {
 
 /** A loader serves one session only: its extension runtime is tied to the session that it is given to. */
 export async function loadResources(request: ResourceRequest): Promise<ResourceLoader> {
-  const { plan, agentDir, hooks } = request;
-  if (selectsAny(plan.extensions) || selectsAny(plan.skills)) return await discoveringLoader(request);
+  const { plan, agentDir, hooks, guards } = request;
+  if ([plan.extensions, plan.skills, guards].some(selectsAny)) return await discoveringLoader(request);
   const agentsFiles = plan.projectContext ? loadProjectContextFiles({ cwd: plan.cwd, agentDir }) : [];
   return fixedLoader(hooks, promptsOf(request), agentsFiles);
 }
@@ -70,26 +75,39 @@ export function fixedLoader(
 }
 
 async function discoveringLoader(request: ResourceRequest): Promise<ResourceLoader> {
-  const { plan, agentDir, settings, warn } = request;
+  const { plan, agentDir, settings, guards, warn } = request;
   const { skills, extensions } = plan;
   const prompts = promptsOf(request);
   const builtIn: InlineExtension[] = Object.entries({
     codemode: createCodemodeExtension,
     "tool-search": createToolSearchExtension,
-    mcp: createMcpExtension,
+    mcp: () => mcpFor(plan, warn),
   })
     .filter(([name]) => extensions === "all" || extensions.includes(name))
     .map(([name, create]) => ({ name, factory: create(), replaceable: true }));
-  const listed = extensions === "all" ? [] : extensions.filter((name) => !builtIn.some((own) => own.name === name));
+  const takesAll = extensions === "all" || extensions.includes(ALL_INSTALLED);
+  const named = extensions === "all" ? [] : extensions.filter((name) => !builtIn.some((own) => own.name === name));
+  const listed = await extensionPaths(
+    named.filter((name) => name !== ALL_INSTALLED),
+    request,
+  );
+  const onlyGuards = takesAll ? [] : guards.filter((path) => !listed.some((own) => isWithin(own, path)));
+  const withHooks = (found: LoadExtensionsResult): LoadExtensionsResult => {
+    // The host has registered the guards' providers already.
+    if (!selectsAny(extensions))
+      Object.assign(found.runtime, { pendingProviderRegistrations: [], pendingNativeProviderRegistrations: [] });
+    const loaded = found.extensions.map((one) => (onlyGuards.includes(one.resolvedPath) ? asGuard(one) : one));
+    return { ...found, extensions: [...loaded, request.hooks] };
+  };
 
   const loader = new DefaultResourceLoader({
     cwd: plan.cwd,
     agentDir,
     settingsManager: settings,
-    noExtensions: extensions !== "all",
-    additionalExtensionPaths: await extensionPaths(listed, request),
+    noExtensions: !takesAll,
+    additionalExtensionPaths: [...listed, ...onlyGuards],
     extensionFactories: builtIn,
-    extensionsOverride: (found) => ({ ...found, extensions: [...found.extensions, request.hooks] }),
+    extensionsOverride: withHooks,
     noSkills: !selectsAny(skills),
     additionalSkillPaths: skills === "all" ? [] : skills.filter(isAbsolute),
     skillsOverride: (found) => ({
@@ -123,11 +141,10 @@ function isSkill(skill: { name: string; filePath: string }, wanted: string): boo
 async function extensionPaths(wanted: string[], { plan, agentDir, settings }: ResourceRequest): Promise<string[]> {
   if (wanted.length === 0) return [];
   const packages = new DefaultPackageManager({ cwd: plan.cwd, agentDir, settingsManager: settings });
-  const installed = (await packages.resolve(async () => "skip")).extensions.map(({ path, metadata }) => {
-    const file = basename(path).replace(/\.\w+$/, "");
-    const source = metadata.source.replace(/^npm:|(?<=.)@[^/]*$/g, "");
-    return { path, names: [file === "index" ? basename(dirname(path)) : file, source, basename(source)] };
-  });
+  const installed = (await packages.resolve(async () => "skip")).extensions.map(({ path, metadata }) => ({
+    path,
+    names: extensionNames(path, metadata.source),
+  }));
   return wanted.flatMap((entry) => {
     const path = expandHome(entry, {});
     if (isAbsolute(path)) return [path];

@@ -10,8 +10,9 @@ import type { AttemptSpec } from "../../core/protocol/host.ts";
 import { WEB_TOOLS } from "../../core/protocol/web.ts";
 import type { AskWorkspace } from "../../core/protocol/workspace.ts";
 import type { WorkerEvent } from "../../core/run/events.ts";
-import { selectsAny } from "../../core/run/plan.ts";
+import { isMcpTool, selectsAny } from "../../core/run/plan.ts";
 import { ASK_TOOL, REPORT_TOOL } from "../../core/run/report.ts";
+import { oneLine } from "../../core/text/text.ts";
 import { pick, type Variables } from "../../core/variables.ts";
 import { Guard } from "../../guard/guard.ts";
 import { FileViews } from "../../guard/policy/file-view.ts";
@@ -25,8 +26,9 @@ import { contextWarningFor } from "../small-context.ts";
 import type { CallerTools } from "../tools/caller-tools.ts";
 import { asAnyTool, createFileTool, FILE_TOOL_USES, isMentionedIn, restoreSeenFiles } from "../tools/file-tools.ts";
 import { Shell } from "../tools/shell.ts";
-import { decliningDialogs } from "./dialogs.ts";
+import { type AskPerson, dialogsOf } from "./dialogs.ts";
 import { inheritConversation, isInherited } from "./first-message.ts";
+import { restrictToGuarding } from "./guards.ts";
 import { ToolHooks } from "./hooks.ts";
 import { maskerOf } from "./masks.ts";
 import { makePromptPathsRelative } from "./prompt-prefix.ts";
@@ -48,6 +50,7 @@ export async function openWorker(
   caller: CallerTools,
   workspace: AskWorkspace,
   emit: (event: WorkerEvent) => void,
+  askPerson: AskPerson,
 ): Promise<Worker> {
   const { plan, run, paths, env, given } = spec;
   const choice = plan.chain[spec.choice] ?? plan.chain[0];
@@ -106,6 +109,15 @@ export async function openWorker(
   for (const input of inputs)
     if ("conversation" in input) inheritConversation(sessionManager, guard.masker().maskAll(input.conversation));
   const hooks = new ToolHooks((result) => guard.masker().maskAll(result));
+  const { skipGuards = [] } = plan;
+  const guards = (plan.access === "none" || skipGuards === "all" ? [] : pi.guards)
+    .filter(({ path, names }) => ![path, ...names].some((name) => skipGuards.includes(name)))
+    .map(({ path }) => path);
+  const resourceLoader = await loadResources({
+    ...{ plan, briefing, guards, settings, warn },
+    hooks: hooks.extension,
+    agentDir: pi.agentDir,
+  });
   const { session } = await createAgentSession({
     cwd: plan.cwd,
     agentDir: pi.agentDir,
@@ -114,20 +126,14 @@ export async function openWorker(
     modelRuntime: pi.runtime,
     settingsManager: settings,
     sessionManager,
-    resourceLoader: await loadResources({
-      plan,
-      briefing,
-      hooks: hooks.extension,
-      agentDir: pi.agentDir,
-      settings,
-      warn,
-    }),
+    resourceLoader,
     customTools: plan.tools.flatMap((name) => toolNamed(name) ?? []),
     ...toolOptions(spec),
   });
 
   // Before each request Pi copies the whole conversation for extensions to edit, even if there are none.
   if (!selectsAny(plan.extensions)) session.extensionRunner.emitContext = async (messages) => messages;
+  if (!selectsAny(plan.extensions)) restrictToGuarding(resourceLoader.getExtensions().runtime);
   if (paths.worktree) makePromptPathsRelative(session, plan.cwd, paths.worktree);
 
   // Pi's MCP and codemode tools never delete their temp files, so give them a folder that ends with the run. A run with
@@ -140,14 +146,26 @@ export async function openWorker(
   const ownMessages = session.messages.filter((message) => !isInherited(message));
   restoreSeenFiles(ownMessages, files);
 
+  // A dialog at the start of a session would come once for each worker, so only later ones go to a person.
+  let hasStarted = false;
+  const mask = <T>(value: T): T => guard.masker().maskAll(value);
+  const dialogs = dialogsOf(
+    (method, title, isAnswered) =>
+      emit({ type: "dialog", method, title: mask(title), isAnswered: isAnswered || undefined }),
+    async (request, signal) => (hasStarted ? await askPerson(request, signal) : undefined),
+  );
+  const notify = (text: string): void => {
+    if (/^MCP (servers need|failed)/.test(text)) warn(oneLine(mask(text).replace(/\nRun \/mcp.*/, "")));
+  };
   await session.bindExtensions({
     mode: "rpc",
-    uiContext: { ...pi.ui, ...decliningDialogs((method, title) => emit({ type: "dialog", method, title })) },
+    uiContext: { ...pi.ui, ...dialogs, notify },
     onError: ({ extensionPath, error }) => warn(`The extension ${extensionPath} failed: ${error}`),
   });
+  hasStarted = true;
   for (const name of plan.tools) {
     // MCP tools register later, once their server has answered.
-    if (!name.startsWith("mcp__") && !session.getToolDefinition(name)) warn(`No extension has a tool "${name}".`);
+    if (!isMcpTool(name) && !session.getToolDefinition(name)) warn(`No extension has a tool "${name}".`);
   }
   return { session, guard, shell, hooks };
 }
@@ -159,14 +177,16 @@ function proxyVariables(): Variables {
 
 function toolOptions({ plan }: AttemptSpec): { tools: string[]; excludeTools: string[] } {
   // Exclude Pi's unguarded versions of the tools that the worker was not given.
-  const withheld = BUILT_IN_TOOLS.filter((name) => !plan.tools.includes(name) || name === "powershell");
+  const unguarded = BUILT_IN_TOOLS.filter((name) => !plan.tools.includes(name) || name === "powershell");
+  const withheld = [...unguarded, ...(plan.deniedMcpTools ?? [])];
   if (plan.extensionToolsExcept) {
-    return { tools: plan.tools.map((name) => `+${name}`), excludeTools: [...withheld, ...plan.extensionToolsExcept] };
+    const added = plan.tools.filter((name) => !isMcpTool(name)).map((name) => `+${name}`);
+    return { tools: added, excludeTools: [...withheld, ...plan.extensionToolsExcept] };
   }
   // A list of tools leaves Pi's MCP tools callable unless it names one of them.
   return {
     tools: plan.tools,
-    excludeTools: plan.tools.some((name) => name.startsWith("mcp__")) ? withheld : [...withheld, "mcp__*"],
+    excludeTools: plan.tools.some(isMcpTool) ? withheld : [...withheld, "mcp__*"],
   };
 }
 

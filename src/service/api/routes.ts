@@ -3,6 +3,7 @@ import { configPathsOf } from "../../config/config-paths.ts";
 import { parentLimitsOf } from "../../config/owner.ts";
 import { listAgents } from "../../config/planning.ts";
 import type { Handlers } from "./call.ts";
+import { idsOf } from "./call.ts";
 import { cancel } from "./handlers/cancel.ts";
 import { checkpoint, checkpoints, restore } from "./handlers/checkpoints.ts";
 import { clean } from "./handlers/clean.ts";
@@ -36,6 +37,9 @@ export const HANDLERS = {
   ...{ preview, previewMap, wait, watch, wrap, cancel },
   ...{ get, list, glance, outstanding, members, draft, processes, fleet, trends },
   ...{ models, recordVerdict, preset, pools, changePool, ownerSetup, checkpoints, doctor },
+  dialogs: ({ dialogs, runs }, params, { caller, origin }) =>
+    dialogs.isEmpty ? [] : dialogs.showTo(caller.id, params.runs && idsOf(runs, params.runs, origin)),
+  answerDialog: ({ dialogs }, { id, answer }) => dialogs.answer(id, answer) ?? null,
   stats: ({ history }) => history.stats(),
   agents: ({ paths }, _params, { caller }) => listAgents(configPathsOf(paths.agentDir, caller)),
   parentLimits: ({ paths }, _params, { caller }) =>

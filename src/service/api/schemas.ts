@@ -31,6 +31,7 @@ export const submissionSchema = strictObject({
   name,
   after: z.array(word),
   ownProcess: z.boolean(),
+  approve: z.boolean(),
   pool: word,
   files: z.array(path),
   worktree: z.boolean(),

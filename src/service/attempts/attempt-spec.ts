@@ -91,7 +91,7 @@ export function specOf(
     repliesSeen: progress.replies,
     search:
       (plan.tools.includes("web_search") &&
-        loadConfig(configPathsOf(paths.agentDir, environment.caller, plan.cwd)).config.webSearch) ||
+        loadConfig(configPathsOf(paths.agentDir, environment.caller, plan.cwd, plan.trust)).config.webSearch) ||
       {},
     hasReported: progress.report !== undefined,
     recovering,

@@ -1,5 +1,6 @@
 import { realFolder } from "../../config/config-paths.ts";
 import { isUsageError } from "../../core/errors.ts";
+import type { DialogAnswer, DialogRequest } from "../../core/protocol/dialog.ts";
 import type { AttemptOrder, AttemptSpec, AttemptUpdate, SandboxCall } from "../../core/protocol/host.ts";
 import { PendingCalls } from "../../core/protocol/pending-calls.ts";
 import type { Verdict } from "../../core/run/run.ts";
@@ -47,6 +48,8 @@ interface Work {
   broker: RequestBroker;
   workspace: WorkspaceHandlers;
   verifier: Verifier;
+  /** Whose person gets the dialogs of its guards. */
+  caller: string;
   /** The ids of the messages that the host has, and "wrap" once it has that. */
   sent: Set<string>;
 }
@@ -70,6 +73,7 @@ export class Supervisor {
   #reasonToStop: Verdict | undefined;
   #questionLimit: AwakeTimer | undefined;
   #haltLimit: AwakeTimer | undefined;
+  readonly #dialogs = new Map<number, AbortController>();
 
   constructor(parts: SupervisorParts, demand: RunDemand, environment: Environment) {
     this.#parts = parts;
@@ -81,7 +85,8 @@ export class Supervisor {
 
   get activity(): Activity {
     const lastHeardAt = Date.now() - (awakeNow() - this.#lastHeardAt);
-    return { lastHeardAt, draft: this.#draft, waitingForMs: this.#work?.clock.waitingForMs };
+    const needsPerson = this.#dialogs.size > 0;
+    return { lastHeardAt, draft: this.#draft, waitingForMs: this.#work?.clock.waitingForMs, needsPerson };
   }
 
   /** See `Execution.sync`. Before a host has the attempt there is nothing to send, as its spec is made from the record. */
@@ -143,7 +148,7 @@ export class Supervisor {
       if (this.#reasonToStop) return;
       const model = modelOf(this.#demand);
       this.#parts.runs.emit(record, { type: "started", attempt: record.attempt, model, host: lease.host.pid });
-      this.#startWork(lease, specOf(this.#parts, record, environment, workspace));
+      this.#startWork(lease, specOf(this.#parts, record, environment, workspace), environment.caller.id);
     } finally {
       if (!this.#work) lease.release();
     }
@@ -168,7 +173,7 @@ export class Supervisor {
     return await hosts.lease({ ...needs, key: needs.key + group }, ownProcess);
   }
 
-  #startWork(lease: Lease, spec: AttemptSpec): void {
+  #startWork(lease: Lease, spec: AttemptSpec, caller: string): void {
     const { runs, workspaces, dispatcher, portConflicts: ports } = this.#parts;
     const [record, emit, send] = [this.#record, this.#emit, this.#send];
     const clock = new RunClock(spec.budget.maxTimeMs, spec.spent.timeMs, {
@@ -185,7 +190,7 @@ export class Supervisor {
       this.#sandboxCalls.call((ask) => send({ type: "sandbox", ask, call: { name, args } as SandboxCall }));
     const checkingRun = checkingRunOf(record, () => [runs.store.task(record.id), spec.env], this.#over.signal);
     const work: Work = {
-      ...{ lease, spec, clock },
+      ...{ lease, spec, clock, caller },
       broker: new RequestBroker({ demand: this.#demand, dispatcher, clock, emit, send }),
       workspace: workspaceCalls(useWorkspace, () => ports.beforeCommand(checkingRun)),
       verifier: new Verifier({ record, sandbox, useWorkspace, ports, checkingRun, emit, runs, clock }),
@@ -204,7 +209,7 @@ export class Supervisor {
     });
   }
 
-  #receive(update: AttemptUpdate, { spec, broker, clock, workspace, verifier }: Work): void {
+  #receive(update: AttemptUpdate, { spec, broker, clock, workspace, verifier, caller }: Work): void {
     this.#lastHeardAt = awakeNow();
     switch (update.type) {
       case "stopped":
@@ -215,6 +220,10 @@ export class Supervisor {
         break;
       case "finished":
         this.#cleanUps.push(this.#answer(update.ask, verifier.verify(update.mayContinue)));
+        break;
+      case "dialog":
+        if (update.request) void this.#answer(update.ask, this.#askPerson(update.ask, update.request, caller));
+        else this.#dialogs.get(update.ask)?.abort();
         break;
       case "answer":
         this.#sandboxCalls.answer(update.ask, update.answer);
@@ -236,6 +245,17 @@ export class Supervisor {
       if (this.#work)
         this.stop(verdictOnError(this.#record, error, isUsageError(error) ? "prompt-rejected" : undefined));
     }
+  }
+
+  async #askPerson(ask: number, request: DialogRequest, caller: string): Promise<DialogAnswer> {
+    const withdrawn = new AbortController();
+    this.#dialogs.set(ask, withdrawn);
+    this.#work?.clock.pause();
+    const signal = AbortSignal.any([withdrawn.signal, this.#over.signal]);
+    const answer = await this.#parts.dialogs.ask(this.#record, caller, request, signal);
+    this.#dialogs.delete(ask);
+    if (this.#dialogs.size === 0) this.#work?.clock.resume();
+    return answer;
   }
 
   #timeQuestion(clock: RunClock): void {

@@ -49,13 +49,13 @@ export function candidatesOf({ bestOf, models, judge, name, ...submission }: Sub
 export async function prepareJudge(
   parts: PrepareParts,
   caller: Caller,
-  { judge: agent, maxCost }: Submission,
+  { judge: agent, maxCost, approve }: Submission,
   { cwd, remote, access, agent: candidate }: Plan,
 ): Promise<{ settings: ContestPlan["judge"]; chain: Plan["chain"] } | undefined> {
   if (!agent && access !== "write")
     throw new DeputyError(`${candidate} changes no files, so only a judge can pick among its answers. Give --judge.`);
   if (!agent) return undefined;
-  const settings = { agent, cwd, maxCost, remote: remote && true };
+  const settings = { agent, cwd, maxCost, approve, remote: remote && true };
   const { plan } = await prepare(parts, caller, judgeSubmission(settings, ["any"])).catch((error) => {
     throw error instanceof DeputyError ? new DeputyError(`The judge: ${error.message}`, error.kind) : error;
   });

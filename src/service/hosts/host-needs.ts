@@ -6,6 +6,7 @@ import { isTrusted } from "../../config/trust.ts";
 import { DeputyError } from "../../core/errors.ts";
 import type { Caller } from "../../core/protocol/api.ts";
 import type { Plan } from "../../core/run/plan.ts";
+import { selectsAny } from "../../core/run/plan.ts";
 import { PI_PACKAGE } from "../../core/semver.ts";
 import { isIncidental, looksSecret, pick, type Variables } from "../../core/variables.ts";
 import { readPiJson, stampOf } from "../../system/files.ts";
@@ -22,6 +23,8 @@ export interface HostNeeds {
   key: string;
   pi: string;
   cwd: string;
+  /** The run's folder. A host that turns out to have guards must be started there, since they may read its own. */
+  runFolder: string;
   trusted: boolean;
   env: Variables;
 }
@@ -29,13 +32,14 @@ export interface HostNeeds {
 export function hostNeedsOf(
   paths: StatePaths,
   caller: Caller,
-  plan: Pick<Plan, "cwd" | "ownProcess" | "offline">,
+  plan: Pick<Plan, "cwd" | "ownProcess" | "offline"> & Partial<Pick<Plan, "skills" | "trust">>,
 ): HostNeeds {
   const pi = findPi(caller);
   const env = plan.offline ? { ...caller.env, PI_OFFLINE: "1" } : caller.env;
   // A project's own Pi settings and extensions can add providers, so such a project gets a Pi started inside it.
   const projectSetup = setupStampOf(join(plan.cwd, ".pi"));
-  const trusted = (plan.ownProcess || projectSetup.length > 0) && isTrusted(plan.cwd, paths.agentDir);
+  const usesProject = plan.ownProcess || projectSetup.length > 0 || selectsAny(plan.skills ?? []);
+  const trusted = usesProject && isTrusted(plan.cwd, paths.agentDir, plan.trust ?? caller.trust);
   const cwd = trusted || plan.ownProcess ? plan.cwd : paths.state;
 
   const models = readPiJson(join(paths.agentDir, "models.json")) ?? {};
@@ -53,8 +57,11 @@ export function hostNeedsOf(
   // Tokens are refreshed in place and Pi reads them again by itself, so only which logins there are matters.
   const logins = Object.keys(readPiJson(join(paths.agentDir, "auth.json")) ?? {});
   const setup = [setupStampOf(paths.agentDir), trusted && projectSetup, models, logins];
-  const key = hash("sha256", JSON.stringify([pi, stampOf(pi), cwd, Object.entries(credentials).sort(), setup]));
-  return { key, pi, cwd, trusted, env };
+  const key = hash(
+    "sha256",
+    JSON.stringify([pi, stampOf(pi), cwd, trusted, Object.entries(credentials).sort(), setup]),
+  );
+  return { key, pi, cwd, runFolder: plan.cwd, trusted, env };
 }
 
 function stringsIn(value: unknown): string[] {

@@ -31,6 +31,8 @@ export class HostPool {
   maxMegabytes = Infinity;
   readonly #paths: StatePaths;
   readonly #entries = new Map<string, Entry>();
+  /** The keys of the set-ups that are known to have guards. */
+  readonly #guarded = new Set<string>();
   #closed = false;
   #retirement: NodeJS.Timeout | undefined;
 
@@ -54,10 +56,18 @@ export class HostPool {
   }
 
   async lease(needs: HostNeeds, ownProcess: boolean): Promise<Lease> {
+    const { key, cwd, runFolder } = needs;
+    if (cwd !== runFolder && this.#guarded.has(key))
+      return await this.lease({ ...needs, cwd: runFolder, key: `${key} ${runFolder}` }, ownProcess);
     for (let tries = 1; ; tries++) {
       const entry = await this.#take(needs, ownProcess);
       try {
-        await entry.host.ready;
+        const { guards } = await entry.host.ready;
+        if (cwd !== runFolder && guards.length > 0) {
+          this.#guarded.add(key);
+          entry.host.stop();
+          return await this.lease(needs, ownProcess);
+        }
         if (!entry.host.stopping) return { host: entry.host, release: () => this.#release(entry) };
       } catch (error) {
         if (!(error instanceof HostLost) || tries >= TRIES_TO_START) throw error;

@@ -15,6 +15,8 @@ export interface Activity {
   waitingForMs?: number;
   /** When the worker last gave a sign of life: a token, or an event. */
   lastHeardAt?: number;
+  /** A guard's dialog is open. */
+  needsPerson?: boolean;
   /** The end of the reply that is coming in. */
   draft?: string;
 }

@@ -11,6 +11,7 @@ import type { Caller, Conversation, Submission } from "../../core/protocol/api.t
 import { EVERY_RUN, type Input, LOCAL, type Plan } from "../../core/run/plan.ts";
 import { REWRITE_INSTRUCTIONS } from "../../core/run/rewrite.ts";
 import { didYouMean } from "../../core/text/suggest.ts";
+import { formatList } from "../../core/text/text.ts";
 import { maskerFor } from "../../guard/secrets/masker.ts";
 import { isModelPattern } from "../../scheduler/pools.ts";
 import { projectOf } from "../../system/locations.ts";
@@ -18,6 +19,7 @@ import { Git } from "../../workspace/git/git.ts";
 import type { Dispatcher } from "../attempts/dispatcher.ts";
 import { isLive, requireWinner, winnerOf } from "../contests/members.ts";
 import { resolveChain } from "../hosts/resolve-chain.ts";
+import { userGuardsOf } from "../hosts/user-guards.ts";
 import type { Needs } from "../services.ts";
 import type { StoredReservation } from "../store/settings.ts";
 import { gitEnvOf } from "../workspaces/reservations.ts";
@@ -71,7 +73,7 @@ export async function prepare(
     throw new DeputyError(`"${name}" is reserved, with its own folder and base. Leave out --cwd and --base.`);
   }
 
-  const where = configPathsOf(paths.agentDir, caller, reservation?.cwd ?? submission.cwd);
+  const where = configPathsOf(paths.agentDir, caller, reservation?.cwd ?? submission.cwd, submission.approve);
   const rewrite =
     submission.rewrite === undefined
       ? undefined
@@ -164,6 +166,10 @@ export async function prepare(
     pipedAt: submission.pipedAt,
     rtk: usesRtk(draft.config, caller.isOwner) || undefined,
   };
+  const guards =
+    executor.isDetached && plan.access !== "none" && !plan.skipGuards ? await userGuardsOf(parts, caller, plan) : [];
+  if (guards.length > 0)
+    warnings.push(`A remote run obeys the guards of its node, and not yours: ${formatList(guards)}`);
   if (draft.forks && !conversation)
     warnings.push(`${plan.agent} is meant to start from a parent's conversation, and there is none here.`);
   return { ...draft, plan, task, inputs, session, warnings: [...draft.warnings, ...warnings], after, reservation };

@@ -68,7 +68,7 @@ async function chainFor(
   plan: Plan,
   settings: ResumeSettings,
 ): Promise<Plan["chain"]> {
-  const where = configPathsOf(parts.paths.agentDir, caller, plan.cwd);
+  const where = configPathsOf(parts.paths.agentDir, caller, plan.cwd, plan.trust);
   const wanted = settings.model
     ? wantedModels(loadConfig(where).config, parts.settings.presetIn(where.cwd), [settings])
     : {

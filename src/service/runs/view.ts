@@ -31,8 +31,9 @@ export function viewOf(record: RunRecord, context: ViewContext): Run {
       ? { state: "queued" as const, waitingFor: context.waitingFor ?? "a host" }
       : {
           state: status.state,
-          activity:
-            progress.openTools[0]?.label ?? (context.waitingFor ? `waiting for ${context.waitingFor}` : "thinking"),
+          activity: context.needsPerson
+            ? "waiting for the user to answer a guard"
+            : (progress.openTools[0]?.label ?? (context.waitingFor ? `waiting for ${context.waitingFor}` : "thinking")),
           isWaiting: context.waitingFor ? (true as const) : undefined,
           openTools: progress.openTools.map(({ label, since }) => ({ tool: label, forMs: context.now - since })),
           quietForMs: context.now - (context.lastHeardAt ?? progress.lastEventAt),

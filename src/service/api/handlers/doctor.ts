@@ -12,6 +12,7 @@ import { describeConfinement, findConfinement } from "../../../guard/sandbox/con
 import { Git } from "../../../workspace/git/git.ts";
 import { hostNeedsOf } from "../../hosts/host-needs.ts";
 import { type ChainParts, resolveChain } from "../../hosts/resolve-chain.ts";
+import { userGuardsOf } from "../../hosts/user-guards.ts";
 import { Isolation } from "../../workspaces/isolation.ts";
 import { gitEnvOf } from "../../workspaces/reservations.ts";
 import { rootOf } from "../../workspaces/run-paths.ts";
@@ -54,6 +55,8 @@ export const doctor: Handler<"doctor", keyof ChainParts | "workspaces" | "execut
     logins = host.hello?.logins ?? [];
     return `${host.hello?.piVersion} at ${host.needs.pi}; its hooks passed the check`;
   });
+  const guards = hasPi ? await userGuardsOf(parts, caller, plan) : [];
+  if (guards.length > 0) checks.push({ name: "guards", status: "ok", detail: guards.join(", ") });
   const hasLogin =
     hasPi &&
     (await check("logins", async () => {
