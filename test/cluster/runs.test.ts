@@ -190,8 +190,9 @@ test("a contest's candidates are scored on a node, or judged there, and the winn
       return { calls: [["subagent_report", { why: "Smaller.", winner: "judged.1" }]] };
     return turn === 0 ? bash(`echo ${model.length} > a.txt`) : "done";
   });
-  await world.node("one");
-  const options = { task: "t", remote: true, models: ["main", "other"] };
+  await world.node("public");
+  await world.node("one", { args: ["--label", "private"] });
+  const options = { task: "t", on: "private", models: ["main", "other"] };
   const scored = await world.deputy.run({ ...options, score: "cat a.txt" });
   expect(scored).toMatchObject({ outcome: "done", node: "one", model: "lab/other", score: 5 });
   const judged = await world.deputy.run({ ...options, name: "judged", judge: "reviewer" });

@@ -43,6 +43,7 @@ export function addRunCommands(program: Command): void {
     .addOption(envOption())
     .option("--after <run>", "wait for that run, and hand over its answer; repeatable", repeated)
     .option("--verify <command>", "replace the run's checks; repeatable", repeated)
+    .option("--score <command>", "replace the score command of a contest that nothing has won")
     .addOption(backgroundOption())
     .addOption(timeoutOption())
     .action(async (reference: string, words: string[], flags: StartFlags & ResumeSettings) => {

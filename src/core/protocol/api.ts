@@ -208,6 +208,8 @@ export interface ResumeSettings extends Budget {
   env?: Variables;
   /** Replaces the run's checks. */
   verify?: string[];
+  /** Replaces the score command of a contest's candidates. */
+  score?: string;
 }
 
 /** What a run would be, without starting it. */

@@ -20,11 +20,15 @@ export interface MemberResult extends ContestMember {
 
 /** A number that stands by itself, with or without a unit. Those in names, versions and times of day do not count. */
 const NUMBER =
-  /(?<![\w.]|\w[-+]|\d:)[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?(?![.:]?\d)|\b(?:nan|inf|infinity)\b/gi;
+  /(?<![\w.]|\w[-+]|\d:)[-+]?(?:(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?(?![.:]?\d|[a-z]+\d)|\b(?:nan|inf|infinity)\b/gi;
 
 /** The last number in a command's output. Where its line has several, the note shows the line. */
 export function scoreIn(output: string): Score {
-  const lines = stripControls(output.replaceAll("\r", "\n")).split("\n");
+  const lines = stripControls(output.replaceAll("\r", "\n"))
+    // Some versions of wc put spaces before their count, and so after a sign that the user has put before that.
+    .replace(/^-[ \t]+(?=[\d.]+$)/gm, "-")
+    .replace(/\b(\d+)m([\d.]+)s\b/g, (_time, minutes, seconds) => `${minutes * 60 + Number(seconds)}s`)
+    .split("\n");
   const line = lines.findLast((one) => one.match(NUMBER)) ?? "";
   const numbers = line.match(NUMBER) ?? [];
   const value = Number(numbers.at(-1)?.replaceAll(",", ""));

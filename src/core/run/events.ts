@@ -53,8 +53,9 @@ export type EventBody =
   | { type: "scored"; score: Score }
   /** In a contest's log. */
   | { type: "member-ended"; result: MemberResult }
-  | { type: "won"; winner: string; why: string; attempt: number }
-  | { type: "verified"; results: Verification[]; testChanges?: TestChange[] }
+  | { type: "won"; winner: string; label: string; why: string; attempt: number }
+  /** `isIdle`: a candidate's only changes are what its checks wrote. */
+  | { type: "verified"; results: Verification[]; testChanges?: TestChange[]; isIdle?: boolean }
   | { type: "tests-changed"; testChanges: TestChange[] }
   /** The worker is sent back: to mend a check that failed, or else over a `doubt`. */
   | { type: "mend"; doubt?: Doubt }

@@ -136,6 +136,7 @@ export interface Plan {
   /** A writer with `--files` does not land by itself, because a landing is going to check it. */
   waitsForApply?: boolean;
   verify: string[];
+  isCandidate?: boolean;
   /** For a candidate: the command that measures its work. */
   score?: string;
   /** Set for a contest, which has no worker of its own. */
@@ -158,7 +159,7 @@ export interface Plan {
 
 export interface ContestPlan {
   candidates: string[];
-  judge?: { agent?: string; cwd?: string; maxCost?: number; remote?: boolean; approve?: boolean };
+  judge?: Budget & { agent?: string; cwd?: string; remote?: boolean; on?: string; approve?: boolean };
 }
 
 export interface Image {

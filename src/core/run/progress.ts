@@ -67,6 +67,7 @@ export interface Progress {
   failedTests?: { command: string; hasEditedSince?: boolean };
   commands: Evidence["commands"];
   score?: Score;
+  isIdle?: boolean;
   /** For a contest: its members that have ended, by id, and its winner with the attempt in which that was picked. */
   members?: Record<string, MemberResult>;
   won?: { winner: string; why: string; attempt: number };
@@ -181,6 +182,7 @@ function changesBy(event: RunEvent, progress: Progress): Partial<Progress> | und
       return {
         verification: event.results,
         testChanges: event.testChanges ?? progress.testChanges,
+        isIdle: event.isIdle,
         isVerified: true,
         awaitsQuote: undefined,
         openTools: [],

@@ -72,7 +72,7 @@ export function eventText(event: RunEvent, isFull = false): [label: string, text
     case "member-ended":
       return ["result", describeMember(event.result)];
     case "won":
-      return ["winner", `${event.winner}. ${event.why}`];
+      return ["winner", `${event.label}. ${event.why}`];
     case "report":
       return ["report", event.text];
     case "verifying":

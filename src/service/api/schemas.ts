@@ -15,7 +15,7 @@ const name = z
   .regex(/^[A-Za-z0-9][\w.-]{0,99}$/, "use up to 100 letters, digits, dots, hyphens and underscores");
 const resumable = { model: word, thinking: thinkingLevel, env: variables, verify: z.array(word), ...budgetShape };
 
-export const resumeSchema = strictObject({ ...resumable, text: z.string() }).partial();
+export const resumeSchema = strictObject({ ...resumable, text: z.string(), score: word }).partial();
 
 export const reserveSchema = strictObject({ name, cwd: path, base: word, env: variables, note: path, log: path })
   .partial()

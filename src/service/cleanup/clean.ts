@@ -104,7 +104,9 @@ function reasonToKeep(runs: Runs, record: RunRecord, { isOld, byName }: CleanOpt
   if (contest && isLive(contest)) return `Its contest, ${labelOf(contest)}, has not ended.`;
   if (!isOld) return undefined;
   if (record.plan.contest)
-    return byName || membersOf(runs, record).length === 0 ? undefined : "It stays as long as its candidates do.";
+    return byName || membersOf(runs, record).length === 0
+      ? undefined
+      : "It is removed only after all its candidates are.";
   const ids = contest?.progress.won?.winner === record.id ? [record.id, contest.id] : [record.id];
   const dependents = runs.viewOf(record).unapplied ? ids.flatMap((id) => runs.store.buildingOn(id)) : [];
   const dependent = dependents.find(stillNeedsSources);

@@ -108,8 +108,7 @@ class RunningContest implements Execution {
     // The contest ends after its members, so that their costs are final and nothing of it is still running.
     const live = members.filter(isLive);
     const winner = members.find(({ id }) => id === record.progress.won?.winner);
-    if (live.length === 0) return this.#end((winner && verdictOf(winner)) ?? CANCELLED);
-    // The last is cancelled first, so that no queued run starts in the place of one that has just gone.
+    if (live.length === 0) return this.#end(winner ? verdictWithWinner(winner) : CANCELLED);
     for (const member of live.toReversed())
       if (member.id !== winner?.id) lifecycle.send(member, { type: "cancel" }).catch(console.error);
   }
@@ -130,7 +129,7 @@ class RunningContest implements Execution {
 
     try {
       const { caller } = environment as Environment;
-      const submission = await judgeSubmissionFor(parts, record, candidates, caller.env);
+      const submission = await judgeSubmissionFor(parts, record, candidates, environment as Environment);
       const name = freeName(parts, record.origin, `${labelOf(record)}.judge`);
       const identity = { key, planning: new Planning(), fingerprint: "", group: record.id };
       await startPlanned(parts, [await planRun(parts, caller, { ...submission, name }, identity)]);
@@ -142,7 +141,8 @@ class RunningContest implements Execution {
 
   #announce(picked: Winner): void {
     const { record } = this.#job;
-    this.#parts.runs.emit(record, { type: "won", ...picked, attempt: record.attempt });
+    const { runs } = this.#parts;
+    runs.emit(record, { type: "won", ...picked, label: labelOf(runs.get(picked.winner)), attempt: record.attempt });
     void this.sync();
   }
 
@@ -178,6 +178,12 @@ class RunningContest implements Execution {
     this.#over.abort();
     this.#job.onEnd(verdict);
   }
+}
+
+/** A winner that was resumed may have lost its score. */
+function verdictWithWinner(winner: RunRecord): Verdict {
+  const verdict = verdictOf(winner) ?? CANCELLED;
+  return verdict.outcome === "done" && !hasPassed(winner) ? noWinner("The winner no longer has a score.") : verdict;
 }
 
 function verdictWithoutWinner(candidates: RunRecord[]): Verdict {

@@ -53,7 +53,9 @@ export function contestViewOf(runs: RunLookup, record: RunRecord, own: Run): Run
     models: [...Map.groupBy(uses, ({ model }) => model)].map(([model, some]) => ({ model, usage: usageOf(some) })),
     contest: {
       winner: progress.won?.winner,
-      why: progress.won?.why,
+      why:
+        progress.won &&
+        progress.won.why + (progress.won.attempt < record.attempt ? " That was before it was resumed." : ""),
       candidates: candidates.map(listed),
       judge: judge && listed(judge),
     },

@@ -4,9 +4,9 @@ import { textOf } from "../../core/run/progress.ts";
 import { labelOf } from "../../core/run/run.ts";
 import { doubtsAbout } from "../../core/text/describe-run.ts";
 import { clip, oneLine, withoutBinaryPatches } from "../../core/text/text.ts";
-import type { Variables } from "../../core/variables.ts";
 import { maskerFor } from "../../guard/secrets/masker.ts";
 import { diffAll } from "../landing/ended-runs.ts";
+import type { Environment } from "../runs/environment.ts";
 import type { RunRecord } from "../runs/record.ts";
 import type { Needs } from "../services.ts";
 import type { Winner } from "./pick-winner.ts";
@@ -34,12 +34,12 @@ export async function judgeSubmissionFor(
   parts: Needs<"runs" | "workspaces" | "paths">,
   contest: RunRecord,
   candidates: RunRecord[],
-  env: Variables,
+  { caller, secrets }: Environment,
 ): Promise<Submission> {
   const { store } = parts.runs;
-  const masker = maskerFor(parts.paths.agentDir, contest.plan.cwd, env);
+  const masker = maskerFor(parts.paths.agentDir, contest.plan.cwd, { ...caller.env, ...secrets });
   const share = Math.floor(MAX_EVIDENCE_CHARS / candidates.length);
-  const { id: first = "" } = candidates[0] ?? {};
+  const { id: first, plan, worktree: own } = candidates[0] as RunRecord;
   const attachments: Attachment[] = [
     ...store.earlierResults(first).map(({ label, text }) => ({ path: `the answer of ${label}`, text })),
     ...store.attachments(first).filter((input) => "path" in input),
@@ -61,7 +61,16 @@ export async function judgeSubmissionFor(
   }
   const submission = judgeSubmission(contest.plan.contest?.judge ?? {}, candidates.map(labelOf));
   const hasBranches = !submission.remote && candidates.some(({ changed }) => changed?.length);
-  return { ...submission, attachments, task: hasBranches ? `${INSTRUCTIONS}\n${ABOUT_BRANCHES}` : INSTRUCTIONS };
+  // Where the candidates did not start from the checkout, the judge reads the files that they did start from.
+  const base = (plan.stack ?? plan.base) && own?.base;
+  return {
+    ...submission,
+    ...(base && { base, worktree: true }),
+    attachments,
+    task: hasBranches ? `${INSTRUCTIONS}\n${ABOUT_BRANCHES}` : INSTRUCTIONS,
+    // A run masks the secrets that it is given, and a candidate may have written one into its files.
+    env: secrets,
+  };
 }
 
 export function pickOf(judge: RunRecord, candidates: RunRecord[]): Winner | undefined {

@@ -33,6 +33,10 @@ const isDone = ({ status }: RunRecord): boolean => status.state === "ended" && s
 export const hasPassed = (record: RunRecord): boolean =>
   isDone(record) && (record.plan.score === undefined || record.progress.score?.value !== undefined);
 
+/** Files that only its check wrote, such as a test report, are not the candidate's work. */
+export const hasOwnChanges = ({ changed, progress }: RunRecord): boolean =>
+  Boolean(changed?.length) && !progress.isIdle;
+
 /** The members that a contest waits for. Once it has ended with a winner, the others are no longer its concern. */
 export function activeMembersOf(runs: RunLookup, contest: RunRecord): RunRecord[] {
   const { won } = contest.progress;
@@ -61,6 +65,10 @@ export function requireWinner(runs: RunLookup, record: RunRecord): RunRecord {
   throw new DeputyError(`Nothing won the contest ${label}. Name a candidate: "deputy show ${label}" lists them.`);
 }
 
+/** Like `requireWinner`, but a contest that is going, or that nothing has won, stands for itself. */
+export const standInFor = (runs: RunLookup, record: RunRecord): RunRecord =>
+  record.progress.won && !isLive(record) ? requireWinner(runs, record) : record;
+
 /** What its contest has kept of a candidate that lost, unless it was resumed since. */
 export function lossOf(runs: RunLookup, record: RunRecord): MemberResult | undefined {
   const { won, members } = (record.worktree && contestOf(runs, record)?.progress) ?? {};
@@ -69,10 +77,10 @@ export function lossOf(runs: RunLookup, record: RunRecord): MemberResult | undef
 }
 
 export function resultOf(record: RunRecord): MemberResult {
-  const { id, name, attempt, status, progress, plan, changed, worktree } = record;
+  const { id, name, attempt, status, progress, plan, worktree } = record;
   const { turns, toolCalls, models, usage, score, model = choiceOf(record).model } = progress;
   const state = questionOf(record) ? "asking" : status.state === "running" ? "running" : "queued";
-  const isEmpty = isDone(record) && plan.scope && changed?.length === 0;
+  const isEmpty = isDone(record) && plan.scope && !hasOwnChanges(record);
   const details = status.state === "ended" ? [status.verdict.error, isEmpty && "changed nothing", score?.note] : [];
   return {
     ...{ id, name, model, attempt, turns, toolCalls, models },

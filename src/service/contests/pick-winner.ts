@@ -1,7 +1,7 @@
 import { labelOf } from "../../core/run/run.ts";
 import { formatList } from "../../core/text/text.ts";
 import type { RunRecord } from "../runs/record.ts";
-import { hasPassed, isLive } from "./members.ts";
+import { hasOwnChanges, hasPassed, isLive } from "./members.ts";
 
 export interface Winner {
   winner: string;
@@ -17,7 +17,7 @@ export function pickWinner(candidates: RunRecord[], hasJudge: boolean): Winner |
   const [first] = passed;
   const isRace = !hasJudge && first?.plan.score === undefined;
   // A check that passes already would otherwise make the candidate that does least the winner.
-  const fastest = isRace && passed.find(({ changed }) => changed?.length);
+  const fastest = isRace && passed.find(hasOwnChanges);
   if (fastest) return { winner: fastest.id, why: "It was the first to pass." };
   if (candidates.some(isLive)) return undefined;
   if (!first) return [];

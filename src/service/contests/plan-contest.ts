@@ -1,6 +1,7 @@
 import { applyPacket } from "../../config/packet.ts";
 import { DeputyError } from "../../core/errors.ts";
 import type { Caller, Submission } from "../../core/protocol/api.ts";
+import { budgetOf } from "../../core/run/budget.ts";
 import type { ContestPlan, Plan } from "../../core/run/plan.ts";
 import { projectOf } from "../../system/locations.ts";
 import {
@@ -11,7 +12,6 @@ import {
   planRun,
   withFolder,
 } from "../runs/admission.ts";
-import { envSnapshotOf } from "../runs/environment.ts";
 import { nameKey } from "../runs/names.ts";
 import { type GroupContext, type PrepareParts, prepare } from "../runs/prepare.ts";
 import { newRecord } from "../runs/record.ts";
@@ -49,13 +49,14 @@ export function candidatesOf({ bestOf, models, judge, name, ...submission }: Sub
 export async function prepareJudge(
   parts: PrepareParts,
   caller: Caller,
-  { judge: agent, maxCost, approve }: Submission,
+  submission: Submission,
   { cwd, remote, access, agent: candidate }: Plan,
 ): Promise<{ settings: ContestPlan["judge"]; chain: Plan["chain"] } | undefined> {
+  const { judge: agent, approve } = submission;
   if (!agent && access !== "write")
     throw new DeputyError(`${candidate} changes no files, so only a judge can pick among its answers. Give --judge.`);
   if (!agent) return undefined;
-  const settings = { agent, cwd, maxCost, approve, remote: remote && true };
+  const settings = { ...budgetOf([submission]), agent, cwd, approve, remote: remote && true, on: remote?.label };
   const { plan } = await prepare(parts, caller, judgeSubmission(settings, ["any"])).catch((error) => {
     throw error instanceof DeputyError ? new DeputyError(`The judge: ${error.message}`, error.kind) : error;
   });
@@ -95,13 +96,13 @@ export async function planContest(
   const candidates = results.flatMap((result) => (result.status === "fulfilled" ? result.value : []));
   try {
     for (const result of results) if (result.status === "rejected") throw result.reason;
-    const { record: first, maxQueued } = candidates[0] as PlannedRun;
+    const { record: first, environment, snapshot, maxQueued } = candidates[0] as PlannedRun;
     const judge = await prepareJudge(parts, caller, submission, first.plan);
     const plan: Plan = {
       ...first.plan,
       ...{ access: "none", instructions: "", tools: [], verify: [] },
       ...{ scope: undefined, score: undefined, schema: undefined, remote: undefined, baseRun: undefined },
-      // After a crash the contest waits for the logins that its judge will need, and for no others.
+      // After a crash the contest waits for its judge's logins, and not for those of its candidates.
       chain: judge?.chain ?? [{ ...first.plan.chain[0], login: [] }],
       // A run that comes after the contest builds on this.
       stack: first.plan.scope ? [id] : first.plan.stack,
@@ -115,13 +116,13 @@ export async function planContest(
       plan,
       gitEnv: first.gitEnv,
       caller: first.caller,
-      variables: {},
+      variables: first.variables,
+      secretVariables: first.secretVariables,
     });
     const warnings = new Set(candidates.flatMap(({ record }) => record.progress.warnings));
     const { task } = applyPacket(submission);
     const record = withFolder(parts, draft, { key, task, attachments: [] }, [...warnings]);
-    const environment = { caller, secrets: {} };
-    return [{ record, environment, snapshot: envSnapshotOf(environment), maxQueued }, ...candidates];
+    return [{ record, environment, snapshot, maxQueued }, ...candidates];
   } catch (error) {
     await abandonPlanned(parts, candidates);
     throw error;

@@ -1,7 +1,7 @@
 import { textOf } from "../../core/run/progress.ts";
 import { labelOf, type Verdict } from "../../core/run/run.ts";
 import { oneLine } from "../../core/text/text.ts";
-import { winnerOf } from "../contests/members.ts";
+import { standInFor } from "../contests/members.ts";
 import { essentialVariablesOf, type RunRecord } from "./record.ts";
 import type { Runs } from "./runs.ts";
 
@@ -27,7 +27,7 @@ export function collectEarlierResults(runs: Runs, record: RunRecord): Verdict | 
     if (id !== record.plan.baseRun)
       runs.store.saveEarlierResult(record.id, record.after.indexOf(id), {
         label,
-        text: textOf((winnerOf(runs, earlier) ?? earlier).progress),
+        text: textOf(standInFor(runs, earlier).progress),
       });
     runs.emit(record, { type: "predecessor-done", id });
   }

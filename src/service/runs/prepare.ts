@@ -17,7 +17,7 @@ import { isModelPattern } from "../../scheduler/pools.ts";
 import { projectOf } from "../../system/locations.ts";
 import { Git } from "../../workspace/git/git.ts";
 import type { Dispatcher } from "../attempts/dispatcher.ts";
-import { isLive, requireWinner, winnerOf } from "../contests/members.ts";
+import { isLive, requireWinner, standInFor } from "../contests/members.ts";
 import { resolveChain } from "../hosts/resolve-chain.ts";
 import { userGuardsOf } from "../hosts/user-guards.ts";
 import type { Needs } from "../services.ts";
@@ -85,6 +85,7 @@ export async function prepare(
         );
   const call = rewrite ? { ...submission, tools: [], worktree: false } : submission;
   const draft = draftPlan(where, call, settings.presetIn(where.cwd));
+  draft.plan.isCandidate = submission.isCandidate;
   if (submission.isCandidate) draft.wantsWorktree ||= draft.plan.access === "write";
   if (rewrite) {
     const instructions = [submission.agent && draft.plan.instructions, REWRITE_INSTRUCTIONS]
@@ -113,7 +114,7 @@ export async function prepare(
     throw new DeputyError(`"${submission.base}" is reserved, and has no run to build on yet. Start that run first.`);
   const base = named && !isLive(named) ? requireWinner(runs, named) : named;
   const stack = stackOf(
-    after.map((run) => (!isLive(run) && winnerOf(runs, run)) || run),
+    after.map((run) => standInFor(runs, run)),
     base,
     where.cwd,
   );

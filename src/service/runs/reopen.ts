@@ -33,12 +33,15 @@ export function reopen(
     if (runs.live.has(id))
       throw new DeputyError(`The end of run ${labelOf(record)} is not on disk yet. Free some space first.`, "service");
 
+    if (settings.score && !record.plan.score)
+      throw new DeputyError(`Run ${labelOf(record)} is not a candidate that is scored, so it takes no --score.`);
+
     const { text, env } = settings;
     const { plain, secrets } = splitSecrets(env);
     const lost = record.secretVariables.filter((name) => !(name in { ...caller.env, ...env }));
     const events: NewEvent[] = [
       {
-        ...{ type: "resumed", key, chain, verify: settings.verify, waitsForApply },
+        ...{ type: "resumed", key, chain, verify: settings.verify, score: settings.score, waitsForApply },
         budget: budgetOf([settings, record.plan.budget]),
         variables: { ...pick(record.variables, (name) => !(name in secrets)), ...plain },
         secretVariables: [...new Set([...record.secretVariables, ...Object.keys(secrets)])],
@@ -56,7 +59,7 @@ export function reopen(
     // A contest goes on with its winner, and with any member while it has none.
     const contest = contestOf(runs, record);
     if (contest && runs.hasEnded(contest.id) && (contest.progress.won?.winner ?? id) === id)
-      await reopen(parts, caller, { id: contest.id, key, cause }, {});
+      await reopen(parts, caller, { id: contest.id, key, cause }, { env });
     return true;
   });
 }

@@ -172,10 +172,11 @@ export class Store {
     );
   }
 
-  /** A contest stands for its members. */
+  /** A contest stands for its members, apart from a loser that has been resumed. */
   outstanding(origin: string): string[] {
     const sql = `SELECT id FROM runs AS run WHERE (ended_at IS NULL OR (origin = ? AND collected = 0))
-      AND NOT EXISTS (SELECT 1 FROM runs WHERE id = run.group_id) ORDER BY position`;
+      AND NOT EXISTS (SELECT 1 FROM runs WHERE id = run.group_id AND (ended_at IS NULL OR run.ended_at NOT NULL))
+      ORDER BY position`;
     return this.#sql.column(sql, origin);
   }
 

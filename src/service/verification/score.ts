@@ -9,14 +9,13 @@ const OUTPUT_FOLLOWS = "[standard output]";
 
 /** Runs a candidate's `--score` command in a copy of its files, so that what the command writes does not land. */
 export async function scoreOf(parts: CheckParts, checks: CheckRunner, command: string): Promise<Score> {
-  const { useWorkspace, sandbox, clock, checkingRun } = parts;
+  const { useWorkspace, sandbox, clock, checkingRun, record } = parts;
   // The worker's leftover processes would use the processor that is being measured.
   await sandbox("stop");
   await useWorkspace((workspace) => workspace.beforeCheck());
   const set = await useWorkspace((workspace) => workspace.changesSoFar());
   const restored = await useWorkspace(async (workspace) => workspace.scorerEditsIn(set));
-  // A check gives both streams as one, so the standard output is held back until the end.
-  const script = `out=$(\n${command}\n) && code=0 || code=$?\nprintf '\\n${OUTPUT_FOLLOWS}\\n%s\\n' "$out"\nexit $code`;
+  const script = scriptFor(command, record.worktree?.base ?? "HEAD");
   clock.pause();
   const results = await inTurn(`score ${command}`, checkingRun.signal, () =>
     checks.inCopy("scored", [script], set, restored),
@@ -26,6 +25,20 @@ export async function scoreOf(parts: CheckParts, checks: CheckRunner, command: s
     restored.length > 0 && `scored without its changes to ${formatList(restored.map(({ path }) => readable(path)))}`;
   return { value, note: [note, putBack].filter(Boolean).join("; ") || undefined };
 }
+
+/**
+ * With git reset to the base, `git diff HEAD` shows the whole work, whatever the worker committed. A check gives only the
+ * end of both streams as one, so the lines of the standard output that may hold the score are printed last.
+ */
+const scriptFor = (command: string, base: string): string => `
+{ git reset -q ${base} && git add --intent-to-add --all :/; } >/dev/null 2>&1 || true
+deputy_out=$(mktemp)
+(
+${command}
+) >"$deputy_out" && code=0 || code=$?
+printf '\\n${OUTPUT_FOLLOWS}\\n'
+if [ $code = 0 ]; then grep -aiE '[0-9]|nan|inf' "$deputy_out" || true; else cat "$deputy_out"; fi
+exit $code`;
 
 function readScore(result: Verification | undefined): Score {
   if (!result) return { note: "the score command could not be run" };

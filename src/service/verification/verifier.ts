@@ -50,11 +50,12 @@ export class Verifier {
     this.#toolCallsAtDoubt = undefined;
     const dropped = isUnchanged ? [] : await this.#dropStrayWrites();
     if (!isUnchanged) await useWorkspace((workspace) => workspace.beforeCheck());
+    const hasOwnChanges = record.plan.isCandidate && (await useWorkspace((workspace) => workspace.watchOwnChanges()));
     const checked = isUnchanged ? record.progress.verification : await this.#checks.inWorkspace();
 
     if (allPassed(checked)) {
       const { testChanges, restored } = await this.#reviewTests(isUnchanged);
-      emit({ type: "verified", results: checked, testChanges });
+      emit({ type: "verified", results: checked, testChanges, isIdle: hasOwnChanges && !hasOwnChanges() });
       if (!mayContinue || unaskedAmong(testChanges).length === 0) return undefined;
       return this.#raise("weakened-tests", describeWeakening(testChanges, restored));
     }

@@ -7,7 +7,7 @@ import { textOf } from "../../core/run/progress.ts";
 import type { Verdict } from "../../core/run/run.ts";
 import { formatList } from "../../core/text/text.ts";
 import type { Variables } from "../../core/variables.ts";
-import { type ChangeSet, emptyChangeSet, withoutUndone } from "../../workspace/changes/change-set.ts";
+import { type ChangeSet, differencesOf, emptyChangeSet, withoutUndone } from "../../workspace/changes/change-set.ts";
 import { installsFor } from "../../workspace/changes/installs.ts";
 import type { VersionStore } from "../../workspace/changes/versions.ts";
 import type { Edit } from "../../workspace/changes/write-files.ts";
@@ -181,6 +181,14 @@ export abstract class Workspace {
   testChangesIn(set: ChangeSet): FoundTestChange[] {
     const { record, paths, store, isolation } = this;
     return findTestChanges(record, set, { paths, store, env: isolation.env });
+  }
+
+  /** Called before a check in a worktree. After it, the result says whether any change is not the check's own output. */
+  async watchOwnChanges(): Promise<() => boolean> {
+    const paths = differencesOf(await this.changesSoFar()).map(({ path }) => path);
+    const writtenAt = (path: RawPath): number | undefined => statsOf(this.paths.worktree ?? "", path)?.mtimeMs;
+    const before = paths.map(writtenAt);
+    return () => paths.some((path, place) => writtenAt(path) === before[place]) || paths.some(this.authored());
   }
 
   scorerEditsIn(set: ChangeSet): Pick<Edit, "path" | "to">[] {

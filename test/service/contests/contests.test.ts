@@ -76,13 +76,16 @@ test("the first to pass wins, the rest are cancelled, and the contest stands for
   expect(world.read("n")).toBe("0\n");
 });
 
-test("a candidate that changes nothing does not end the race, although the check passes", async () => {
+test.each([
+  ["does nothing", () => "Nothing to do."],
+  ["only runs the tests", "sh test.sh"],
+])("a candidate that %s does not end the race, although the check passes and writes a file", async (_what, idle) => {
   const busy = heldReply();
-  const world = await project({ idle: () => "Nothing to do.", busy });
-  const running = world.contest({ verify: ["true"] });
+  const world = await project({ idle, busy }, { files: { "test.sh": "echo ok > junit.xml\n" } });
+  const running = world.contest({ verify: ["sh test.sh"] });
   await busy.asked;
   await world.deputy.wait("up.1");
-  busy.give(bash("echo 1 > n"));
+  busy.give(bash("perl -pi -e s/0/1/ n"));
   const run = await running;
   expect(winnerOf(run)).toBe("up.2");
   expect(run.contest.candidates[0]).toMatchObject({ outcome: "done", detail: "changed nothing" });
@@ -145,6 +148,46 @@ test("without a score nothing wins", async () => {
   const run = await world.contest({ score: "echo 5 >&2; echo fine" });
   expect(run).toMatchObject({ outcome: "failed", error: "No candidate has a score, so nothing won." });
   expect(run.contest.candidates[0].detail).toBe("the score command printed no number");
+  expect(await world.json(["resume", "up", "--score", "cat n"])).toMatchObject({ outcome: "done", score: 2 });
+
+  const spoilt = await world.json(["resume", "up", "$ rm n"]);
+  expect(spoilt).toMatchObject({ outcome: "failed", error: "The winner no longer has a score." });
+  expect(spoilt.contest.why).toBe("It has the highest score, 2. That was before it was resumed.");
+});
+
+test.each([
+  ["sleep 600 & cat n", [1, 2]],
+  ["cat n; yes word | head -5000", [1, 2]],
+  ["git diff HEAD --numstat | wc -l # files", [2, 1]],
+])("the score of `%s` is right", async (score, values) => {
+  const commit = "git -c user.name=T -c user.email=t@example.invalid commit -qam mine";
+  const world = await project({ one: `echo 1 > n; ${commit}; echo new > m`, two: "echo 2 > n" });
+  expect(standings(await world.contest({ score })).map(([, , value]) => value)).toEqual(values);
+});
+
+test("a judge reads the files that the candidates started from, and without their secrets", async () => {
+  const judge = ({ turn }) => (turn === 0 ? bash("cat first; git log --all -p | grep pass=") : picking("up.1"));
+  const world = await project({ one: "echo pass=$DB_PASSWORD > conf", two: "echo 2 > n" }, { judge });
+  await world.deputy.run({ name: "first", task: "$ echo earlier > first", worktree: true });
+  const options = { judge: "reviewer", after: ["first"], env: { DB_PASSWORD: "correcthorsebattery" } };
+  expect(winnerOf(await world.contest(options))).toBe("up.1");
+  const { said, toolResults } = world.requests.findLast(isJudge);
+  expect([said[0], toolResults[0]]).toMatchObject([
+    expect.stringContaining("+pass=[secret:"),
+    expect.stringMatching(/^earlier\n\+pass=\[secret:/),
+  ]);
+  expect(JSON.stringify(world.requests.map(({ body }) => body))).not.toContain("correcthorsebattery");
+});
+
+test("nothing comes after a contest whose winner is gone, and a loser that is resumed is waited for", async () => {
+  const again = heldReply();
+  const one = (request) => (request.turn === 0 ? bash("echo 1 > n") : again(request));
+  const world = await project({ one, two: "echo 2 > n" });
+  await world.contest({ score: "cat n" });
+  await world.deputy.discard("up.2");
+  await expect(world.deputy.start({ task: "t", after: ["up"] })).rejects.toThrow("has been cleaned away");
+  const { id } = await world.deputy.resume("up.1");
+  expect(await world.deputy.outstanding()).toEqual([id]);
 });
 
 test.each([
