@@ -14,8 +14,9 @@ import type { Needs } from "../services.ts";
 import { CheckCopy } from "../workspaces/check-copy.ts";
 import { Isolation } from "../workspaces/isolation.ts";
 import { runPathsOf } from "../workspaces/run-paths.ts";
-import { type Changed, heldBackOf, heldWithSource } from "./ended-runs.ts";
-import { type Rehearsal, rehearse } from "./rehearsal.ts";
+import { heldBackOf, heldWithSource } from "./ended-runs.ts";
+import type { Changed } from "./land.ts";
+import { type MergedRun, type Rehearsal, rehearse } from "./rehearsal.ts";
 
 /** A check is repeated if the user edits the same files meanwhile, but not for ever. */
 const MAX_RESTARTS = 3;
@@ -87,7 +88,7 @@ export class CombinedCheck {
           const held = heldWithSource(record, heldBack);
           if (held) heldBack.push(held);
         }
-        const conflicts = conflicting.flatMap(({ files }) => files);
+        const conflicts = conflicting.flatMap((one) => one.conflicts);
         return { passing: landed.map(({ record }) => record), heldBack, conflicts, verification: good.results };
       }
       const { command, tail, cwd } = bad.failure;
@@ -122,11 +123,11 @@ export class CombinedCheck {
     return undefined;
   }
 
-  #describeConflict({ record, files, log }: Rehearsal["conflicting"][0]): HeldBack {
+  #describeConflict({ record, conflicts, log }: MergedRun): HeldBack {
     const masker = maskerFor(this.#parts.paths.agentDir, record.plan.cwd, this.#request.caller.env);
     return heldBackOf(
       record,
-      log.describe(files, (text) => masker.mask(text)),
+      log.describe(conflicts, (text) => masker.mask(text)),
     );
   }
 

@@ -18,7 +18,8 @@ import { withScratchIndex, withTempFolder } from "../../workspace/git/trees.ts";
 import type { Needs } from "../services.ts";
 import { isSecret } from "../workspaces/run-worktree.ts";
 import { commitMessageOf } from "./commit-message.ts";
-import { type Changed, landingLabelOf } from "./ended-runs.ts";
+import { landingLabelOf } from "./ended-runs.ts";
+import type { Changed } from "./land.ts";
 
 /** While git is in the middle of one of these, an abort would drop the commit. */
 const UNDER_WAY = ["MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply"];

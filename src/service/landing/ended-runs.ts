@@ -4,7 +4,7 @@ import { DeputyError } from "../../core/errors.ts";
 import type { HeldBack } from "../../core/protocol/landing.ts";
 import { labelOf, type Outcome } from "../../core/run/run.ts";
 import { isLocked, withLock } from "../../system/locks.ts";
-import { type ChangeSet, differencesOf, hasChanges } from "../../workspace/changes/change-set.ts";
+import { differencesOf, hasChanges } from "../../workspace/changes/change-set.ts";
 import { patchOf } from "../../workspace/changes/patch.ts";
 import { type RawPath, readable } from "../../workspace/git/git.ts";
 import type { RunRecord } from "../runs/record.ts";
@@ -14,9 +14,7 @@ import type { WriteLocks } from "../runs/write-locks.ts";
 import type { Needs } from "../services.ts";
 import { encryptSecretFiles } from "../workspaces/secret-files.ts";
 import type { Workspaces } from "../workspaces/workspaces.ts";
-import { toApply } from "./land.ts";
-
-export type Changed = RunRecord & { changeSet: ChangeSet };
+import { type Changed, toApply } from "./land.ts";
 
 function requireOutcome(record: RunRecord): Outcome {
   if (record.status.state === "ended") return record.status.verdict.outcome;

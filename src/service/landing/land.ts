@@ -22,6 +22,8 @@ import { hiddenIn, noteOverwrites } from "./overwrites.ts";
 /** Matches log files, which one of the user's programs may still be writing. */
 const LOG = /\.(log|out|err|jsonl|ndjson)(\.\d+)?$|(^|\/)logs?\//i;
 
+export type Changed = RunRecord & { changeSet: ChangeSet };
+
 interface Purpose {
   runs: string[];
   direction: Direction;

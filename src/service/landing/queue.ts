@@ -17,7 +17,6 @@ import { CombinedCheck } from "./combined-check.ts";
 import { commitRun } from "./commit.ts";
 import { ConflictLog, unresolvedIn } from "./conflicts.ts";
 import {
-  type Changed,
   changedAmong,
   heldBackOf,
   heldWithSource,
@@ -27,7 +26,7 @@ import {
   unitsOf,
   withEndedRuns,
 } from "./ended-runs.ts";
-import { land, toApply } from "./land.ts";
+import { type Changed, land, toApply } from "./land.ts";
 
 export type QueueParts = Needs<"paths" | "runs" | "workspaces" | "writeLocks" | "settings">;
 

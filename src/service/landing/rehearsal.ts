@@ -1,4 +1,3 @@
-import { mkdirSync } from "node:fs";
 import { join, relative } from "node:path";
 import { stepsTo } from "../../workspace/changes/change-set.ts";
 import { type Version, versionAt } from "../../workspace/changes/versions.ts";
@@ -7,14 +6,53 @@ import { type RawPath, rawOf, readable } from "../../workspace/git/git.ts";
 import { withTempFolder } from "../../workspace/git/trees.ts";
 import type { WorkspaceContext } from "../workspaces/context.ts";
 import { ConflictLog } from "./conflicts.ts";
-import type { Changed } from "./ended-runs.ts";
-import { mergeForApply, toApply } from "./land.ts";
+import { type Changed, mergeForApply, toApply } from "./land.ts";
+
+/** What merging one run's unapplied work into a folder came to. The paths of the edits are relative to the project. */
+export interface MergedRun {
+  record: Changed;
+  edits: Edit[];
+  /** Undefined if the work was left out: it conflicts in `conflicts`, or builds on work that was left out. */
+  written: Edit[] | undefined;
+  conflicts: string[];
+  log: ConflictLog;
+}
+
+/** Merges each run's work into a private folder that stands for the project, whole or not at all. */
+export async function mergeRuns(
+  context: WorkspaceContext,
+  { project, folder }: { project: string; folder: string },
+  records: Changed[],
+  beforeEach?: (edits: Edit[]) => Promise<void>,
+): Promise<MergedRun[]> {
+  const merged: MergedRun[] = [];
+  const leftOut = new Set<string>();
+  for (const record of records) {
+    const changeSet = await toApply(context, record, record.changeSet);
+    const store = context.runs.folderOf(record.id).versions;
+    const inner = rawOf(relative(project, changeSet.root));
+    const edits = stepsTo(changeSet, "apply").map((step) => ({ ...step, path: join(inner, step.path), store }));
+    const log = new ConflictLog();
+    const merge = mergeForApply(record, changeSet.root, log);
+    const inRun = (path: RawPath): RawPath => relative(`/${inner}`, `/${path}`);
+    await beforeEach?.(edits);
+    const plan = record.worktree?.stacked?.runs.some((id) => leftOut.has(id))
+      ? undefined
+      : await planSteps(folder, edits, (edit, found) => merge({ ...edit, path: inRun(edit.path) }, found));
+    const conflicts = plan?.conflicts.map(({ path }) => readable(inRun(path))) ?? [];
+    const written = conflicts.length === 0 ? plan?.steps.map(({ stamp: _, ...edit }) => edit) : undefined;
+    if (written) await overwrite(folder, written);
+    else leftOut.add(record.id);
+    merged.push({ record, edits, written, conflicts, log });
+  }
+  return merged;
+}
 
 /** What applying some runs in order would do to a project. */
 export interface Rehearsal {
-  /** The runs that would land, each with what it would write. The paths are relative to the project. */
+  /** The runs that would land, each with what it would write. */
   landed: { record: Changed; edits: Edit[] }[];
-  conflicting: { record: Changed; files: string[]; log: ConflictLog }[];
+  conflicting: MergedRun[];
   /** Whether the project's files that the runs touch are still as the rehearsal found them. */
   isCurrent(): Promise<boolean>;
 }
@@ -26,42 +64,24 @@ export function rehearse(
   records: Changed[],
   leftOut: ReadonlySet<string>,
 ): Promise<Rehearsal> {
-  return withTempFolder(async (scratch) => {
+  return withTempFolder(async (folder) => {
     const found = new Map<RawPath, Version>();
-    const rehearsal: Rehearsal = {
-      landed: [],
-      conflicting: [],
+    const wanted = records.filter(
+      ({ id, worktree }) => ![id, ...(worktree?.stacked?.runs ?? [])].some((one) => leftOut.has(one)),
+    );
+    const merged = await mergeRuns(context, { project, folder }, wanted, async (edits) => {
+      for (const { path, store } of edits.filter((edit) => !found.has(edit.path))) {
+        found.set(path, await store.add(project, path));
+        if (found.get(path)) await overwrite(folder, [{ path, to: found.get(path), store }]);
+      }
+    });
+    return {
+      landed: merged.flatMap(({ record, written }) => (written ? { record, edits: written } : [])),
+      conflicting: merged.filter(({ conflicts }) => conflicts.length > 0),
       async isCurrent() {
         for (const [path, version] of found) if ((await versionAt(project, path)) !== version) return false;
         return true;
       },
     };
-    const isLeftOut = (id: string): boolean =>
-      leftOut.has(id) || rehearsal.conflicting.some(({ record }) => record.id === id);
-    for (const record of records.filter(({ id }) => !leftOut.has(id))) {
-      if (record.worktree?.stacked?.runs.some(isLeftOut)) continue;
-      const changeSet = await toApply(context, record, record.changeSet);
-      const store = context.runs.folderOf(record.id).versions;
-      const inner = relative(project, changeSet.root);
-      const inProject = (path: RawPath): RawPath => join(rawOf(inner), path);
-      const edits = stepsTo(changeSet, "apply").map((step) => ({ ...step, store }));
-      for (const path of edits.map((edit) => inProject(edit.path)).filter((one) => !found.has(one))) {
-        found.set(path, await store.add(project, path));
-        if (found.get(path)) await overwrite(scratch, [{ path, to: found.get(path), store }]);
-      }
-      mkdirSync(join(scratch, inner), { recursive: true });
-      const log = new ConflictLog();
-      const { steps, conflicts } = await planSteps(
-        join(scratch, inner),
-        edits,
-        mergeForApply(record, changeSet.root, log),
-      );
-      const written = steps.map(({ path, from, to }) => ({ path: inProject(path), from, to, store }));
-      if (conflicts.length > 0)
-        rehearsal.conflicting.push({ record, log, files: conflicts.map(({ path }) => readable(path)) });
-      else rehearsal.landed.push({ record, edits: written });
-      if (conflicts.length === 0) await overwrite(scratch, written);
-    }
-    return rehearsal;
   });
 }

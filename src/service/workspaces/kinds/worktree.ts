@@ -26,10 +26,8 @@ import { CACHE } from "../../../workspace/generated.ts";
 import {
   createBranches,
   deleteBranch,
-  moveBranch,
   readingGit,
   tipOf,
-  UNCOMMITTED_WORK,
   type Worktree,
   withCommit,
 } from "../../../workspace/git/branch.ts";
@@ -250,7 +248,7 @@ export class WorktreeWorkspace extends Workspace {
     mkdirIfPossible(join(files.path, relative(paths.root, paths.cwd)));
     for (const { base, folder } of paths.scope?.entries ?? [])
       if (folder) mkdirIfPossible(join(files.path, relative(paths.root, paths.cwd), base));
-    if (record.plan.stack && !this.#tree.stacked) await this.#stack(record.plan.stack);
+    if (record.plan.stack && !this.#tree.stacked) await this.#stack();
     // A reader sees the earlier runs' work as uncommitted, which is what a review is of.
     if (!paths.scope && this.#tree.stacked) await this.#worktree.git.showAsUncommitted(this.#tree.stacked.on, store);
     this.#worktree.markCreated();
@@ -264,39 +262,13 @@ export class WorktreeWorkspace extends Workspace {
     return this.notes;
   }
 
-  /** Moves the base to a commit that has the earlier runs' work. Work that conflicts becomes a writer's own, to resolve. */
-  async #stack(ids: string[]): Promise<void> {
-    const { context, paths, store, isolation } = this;
-    const tree = this.#tree;
-    const { files, git } = this.#worktree;
-    const stack = new StackedWork(context, paths.root, files.path);
-    const before = await files.list();
-    // The user may have gone on working in a worktree that has stayed.
-    for (const source of ids.flatMap((id) => context.runs.lookUp(id) ?? []))
-      if (source.status.state === "ended") await context.changesOf(source);
-    await stack.merge(ids);
-    const { commit } = await this.#worktree.collect(undefined, undefined, UNCOMMITTED_WORK);
-    files.copy.adopt(before, await files.list());
-    await git.moveHeadTo(commit, store);
-    files.contents.start = commit;
-    const mask = (text: string): string => maskerFor(paths.agentDir, paths.cwd, isolation.env).mask(text);
-    const ofConflicts = paths.scope ? [await stack.writeConflicts()] : await stack.patches(mask);
-    this.notes = [stack.describeMerged(!paths.scope && !this.record.plan.remote), ...ofConflicts].flatMap(
-      (note) => note ?? [],
+  async #stack(): Promise<void> {
+    const { context, record, paths, isolation } = this;
+    const stack = new StackedWork(context, record, paths, this.#worktree);
+    this.notes = await stack.addTo(this.#tree, (text) =>
+      maskerFor(paths.agentDir, paths.cwd, isolation.env).mask(text),
     );
     for (const warning of stack.warnings()) this.warn(warning);
-    await moveBranch(tree, commit, this.record.gitEnv);
-    Object.assign(tree, {
-      base: commit,
-      stacked: {
-        runs: stack.merged.map(({ record }) => record.id),
-        on: tree.base,
-        attempts: Object.fromEntries(
-          [...stack.merged, ...stack.conflicting].map(({ record }) => [record.id, record.attempt]),
-        ),
-        absorbed: paths.scope && stack.conflicting.map(({ record }) => record.id),
-      },
-    });
   }
 
   /** Runs the set-up command. What it writes, such as a lock file, does not count as the worker's change. */
