@@ -1,7 +1,7 @@
 import { DeputyError } from "../core/errors.ts";
 import type { Masker } from "../guard/secrets/masker.ts";
 import { certainShapesIn } from "../guard/secrets/secret-shapes.ts";
-import { UNCOMMITTED_WORK } from "../workspace/git/branch.ts";
+import { isStartingWork } from "../workspace/git/branch.ts";
 import type { Git } from "../workspace/git/git.ts";
 
 export function refuseKnownSecrets(
@@ -28,7 +28,7 @@ export function refuseSecretVariables([name]: string[]): void {
 
 /** Looks at what `base` adds, if that is a commit of uncommitted work. */
 export async function refuseUncommittedSecrets(masker: Masker, git: Git, base: string): Promise<void> {
-  if ((await git.text(["log", "-1", "--format=%s", "--no-show-signature", base])) !== UNCOMMITTED_WORK) return;
+  if (!isStartingWork(await git.text(["log", "-1", "--format=%s", "--no-show-signature", base]))) return;
   const patch = await git.text([
     "diff-tree",
     "-p",

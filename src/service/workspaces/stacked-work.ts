@@ -8,7 +8,7 @@ import { mergeForWorker } from "../../workspace/changes/merge.ts";
 import { patchOf } from "../../workspace/changes/patch.ts";
 import { isSameVersion } from "../../workspace/changes/versions.ts";
 import { overwrite } from "../../workspace/changes/write-files.ts";
-import { moveBranch, UNCOMMITTED_WORK, type Worktree } from "../../workspace/git/branch.ts";
+import { moveBranch, STACKED_WORK, type Worktree } from "../../workspace/git/branch.ts";
 import { Git, readable } from "../../workspace/git/git.ts";
 import type { Changed } from "../landing/land.ts";
 import { type MergedRun, mergeRuns } from "../landing/rehearsal.ts";
@@ -50,7 +50,7 @@ export class StackedWork {
     const { files, git } = this.#worktree;
     const before = await files.list();
     await this.#merge(plan.stack ?? []);
-    const { commit } = await this.#worktree.collect(undefined, undefined, UNCOMMITTED_WORK);
+    const { commit } = await this.#worktree.collect(undefined, undefined, STACKED_WORK + labelsOf(this.#merged));
     files.copy.adopt(before, await files.list());
     await git.moveHeadTo(commit, this.#context.runs.folderOf(id).versions);
     files.contents.start = commit;

@@ -44,7 +44,12 @@ export interface Worktree {
   linkedGitDir?: string;
 }
 
-export const UNCOMMITTED_WORK = "Uncommitted work that the run started from";
+const UNCOMMITTED_WORK = "Uncommitted work that the run started from";
+export const STACKED_WORK = "Work of earlier Deputy runs: ";
+/** Whether a commit with this subject holds work that is in none of the user's own commits. */
+export const isStartingWork = (subject: string): boolean =>
+  subject === UNCOMMITTED_WORK || subject.startsWith(STACKED_WORK);
+
 const MAX_HELD = 1000;
 const UNTRACKED = ["ls-files", "-z", "--others", "--exclude-standard"];
 

@@ -283,3 +283,15 @@ test("each run of a stack gets its try at resolving", async () => {
   expect((await world.deputy.apply("second", { resolve: true })).heldBack).toBeUndefined();
   expect(world.read("a")).toBe("user 2 3\n");
 });
+
+test("the commit of a stack names its runs, and a worker that resets past it deletes nobody's work", async () => {
+  const world = await project();
+  writeFiles(world.project, { mine: "edited\n" });
+  await world.writer("first", "echo 2 > a");
+  const command = "git log --format=%s; git reset -q --hard HEAD~2; touch b";
+  expect((await world.writer("second", command, { after: ["first"] })).text).toBe(
+    "Work of earlier Deputy runs: first\nUncommitted work that the run started from\nstart\n",
+  );
+  await world.deputy.apply("second");
+  expect(world.status()).toBe("M a\n M mine\n?? b");
+});
