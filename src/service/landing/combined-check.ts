@@ -1,10 +1,9 @@
 import { hash } from "node:crypto";
-import { join, relative } from "node:path";
+import { join } from "node:path";
 import { DeputyError } from "../../core/errors.ts";
 import { isWithin } from "../../core/paths.ts";
 import type { ApplySettings, HeldBack, Landing } from "../../core/protocol/landing.ts";
 import type { Verification } from "../../core/run/run.ts";
-import type { Variables } from "../../core/variables.ts";
 import { maskerFor } from "../../guard/secrets/masker.ts";
 import { installStepsFor } from "../../workspace/changes/installs.ts";
 import type { Call } from "../api/call.ts";
@@ -14,6 +13,7 @@ import type { Needs } from "../services.ts";
 import { CheckCopy } from "../workspaces/check-copy.ts";
 import { Isolation } from "../workspaces/isolation.ts";
 import { runPathsOf } from "../workspaces/run-paths.ts";
+import { type Command, runInFolder } from "../workspaces/service-guard.ts";
 import { heldBackOf, heldWithSource } from "./ended-runs.ts";
 import type { Changed } from "./land.ts";
 import { type MergedRun, type Rehearsal, rehearse } from "./rehearsal.ts";
@@ -26,12 +26,6 @@ type Request = Pick<ApplySettings, "verify" | "markers"> & Pick<Call, "caller" |
 type Landed = Rehearsal["landed"];
 
 type Result = Verification & { cwd: string };
-
-interface Check {
-  command: string;
-  cwd: string;
-  variables: Variables;
-}
 
 const distinct = <T>(items: T[]): T[] => [...new Map(items.map((item) => [JSON.stringify(item), item])).values()];
 const failureIn = (results: Result[]): Result | undefined => results.find(({ exitCode }) => exitCode !== 0);
@@ -93,10 +87,7 @@ export class CombinedCheck {
       }
       const { command, tail, cwd } = bad.failure;
       const isBaseInDoubt = good.count + broken.size === 0 && this.#isShared(command);
-      if (
-        culprit.edits.length === 0 ||
-        (isBaseInDoubt && failureIn(await this.#check([], [{ command, cwd, variables: {} }])))
-      ) {
+      if (culprit.edits.length === 0 || (isBaseInDoubt && failureIn(await this.#check([], [{ command, cwd }])))) {
         // The checkout fails by itself, so halving proves nothing. One of the runs may be its fix.
         const mended = good.count === 0 && (await this.#longestPassing(landed));
         if (!mended)
@@ -135,11 +126,11 @@ export class CombinedCheck {
    * A run's own checks count only once it is among `records`. Those of a run with a node's label may need that node, and
    * those of a forced run fail.
    */
-  #checksOf(records: RunRecord[]): Check[] {
+  #checksOf(records: RunRecord[]): Command[] {
     const { verify, caller } = this.#request;
     const cwd = isWithin(this.#project, caller.cwd) ? caller.cwd : this.#project;
-    const checks =
-      verify?.map((command) => ({ command, cwd, variables: {} })) ??
+    const checks: Command[] =
+      verify?.map((command) => ({ command, cwd })) ??
       records
         .filter((record) => !record.plan.remote?.label && !reasonToRefuseApply(record))
         .flatMap(({ plan, variables }) => plan.verify.map((command) => ({ command, cwd: plan.cwd, variables })));
@@ -168,21 +159,17 @@ export class CombinedCheck {
       edits,
     );
 
-    const run = async ({ command, cwd, variables }: Check): Promise<Result> => {
-      const limit = { timeoutMs: plan.checkTimeoutMs, signal };
-      const result = await guard.check(`cd "./$DEPUTY_FOLDER" || exit\n${command}`, limit, {
-        ...variables,
-        DEPUTY_FOLDER: relative(root, cwd),
-      });
+    const run = async (check: Command): Promise<Result> => {
+      const result = await runInFolder(guard, root, check, { timeoutMs: plan.checkTimeoutMs, signal });
       signal.throwIfAborted();
-      return { command, cwd, ...result };
+      return { command: check.command, cwd: check.cwd, ...result };
     };
     try {
       // Without mounts, an install could change an environment outside the copy.
       const installs = ((await isolation.canMount()) ? landed : []).flatMap(({ record: { id, changeSet } }) =>
         installStepsFor(changeSet, runs.folderOf(id).versions),
       );
-      for (const install of distinct(installs)) await run({ ...install, variables: {} });
+      for (const install of distinct(installs)) await run(install);
       const results: Result[] = [];
       for (const check of checks) if (!failureIn(results)) results.push(await run(check));
       return results;

@@ -1,4 +1,3 @@
-import { relative } from "node:path";
 import type { RunPaths } from "../../core/protocol/workspace.ts";
 import { asData } from "../../core/run/plan.ts";
 import { labelOf } from "../../core/run/run.ts";
@@ -56,6 +55,9 @@ export class StackedWork {
     files.contents.start = commit;
     const ofConflicts = scope ? await this.#writeConflicts() : await this.#patches(mask);
     await moveBranch(tree, commit, gitEnv);
+    const installs = [...this.#merged, ...(scope ? this.#conflicting : [])].flatMap(({ record }) =>
+      installStepsFor(record.changeSet, this.#context.runs.folderOf(record.id).versions),
+    );
     tree.stacked = {
       runs: this.#merged.map(({ record }) => record.id),
       on: tree.base ?? commit,
@@ -63,6 +65,7 @@ export class StackedWork {
         [...this.#merged, ...this.#conflicting].map(({ record }) => [record.id, record.attempt]),
       ),
       absorbed: scope && this.#conflicting.map(({ record }) => record.id),
+      installs: [...new Map(installs.map((install) => [JSON.stringify(install), install])).values()],
     };
     tree.base = commit;
     return [...this.#describeMerged(!scope && !plan.remote), ...ofConflicts];
@@ -128,15 +131,8 @@ export class StackedWork {
   #describeMerged(isReader: boolean): string[] {
     const files = new Set(this.#merged.flatMap(({ edits }) => edits.map(({ path }) => readable(path))));
     const where = isReader ? "`git diff HEAD` shows them, and nothing else" : "They are the last commit";
-    const installs = this.#merged
-      .flatMap(({ record: { id, changeSet } }) => installStepsFor(changeSet, this.#context.runs.folderOf(id).versions))
-      .map(({ command, cwd }) => `\`${command}\` in ./${relative(this.#paths.root, cwd)}`);
-    const toInstall =
-      installs.length > 0 ? ` They change the dependencies, so first run ${formatList([...new Set(installs)])}.` : "";
     return files.size > 0
-      ? [
-          `Your files have the changes of ${labelsOf(this.#merged)}, to ${formatList([...files])}. ${where}.${toInstall}`,
-        ]
+      ? [`Your files have the changes of ${labelsOf(this.#merged)}, to ${formatList([...files])}. ${where}.`]
       : [];
   }
 }

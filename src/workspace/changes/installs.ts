@@ -15,6 +15,12 @@ interface Manifest {
   defaultCommand(path: string): string;
 }
 
+export interface Install {
+  command: string;
+  /** The folder of its manifest. */
+  cwd: string;
+}
+
 const linesLike = (pattern: RegExp) => (text: string) => text.match(pattern)?.sort().join("\n") ?? "";
 
 const MANIFESTS: Manifest[] = [
@@ -52,8 +58,8 @@ export const installsFor = (set: ChangeSet, store: VersionStore): string[] => [
   ...new Set(installStepsFor(set, store).map(({ command }) => command)),
 ];
 
-/** The same, each with the folder of its manifest. */
-export function installStepsFor(set: ChangeSet, store: VersionStore): { command: string; cwd: string }[] {
+/** The same, each with its folder. */
+export function installStepsFor(set: ChangeSet, store: VersionStore): Install[] {
   const textOf = (version: Version): string => (version ? readFileSync(store.fileOf(version), "utf8") : "");
   return differencesOf(set).flatMap(({ path: raw, from, to }) => {
     const path = readable(raw);

@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { DeputyError } from "../../core/errors.ts";
 import type { Variables } from "../../core/variables.ts";
 import { type ChangeSet, emptyChangeSet, withChanges } from "../changes/change-set.ts";
+import type { Install } from "../changes/installs.ts";
 import {
   type Difference,
   idOf,
@@ -37,6 +38,8 @@ export interface Worktree {
     attempts?: Record<string, number>;
     /** The runs whose work conflicted, and so became this run's own. */
     absorbed?: string[];
+    /** What installs the dependencies that their work changes. It is needed again whenever the worktree is created. */
+    installs?: Install[];
   };
   /** A reserved worktree is kept until it is cleaned by name. */
   reserved?: boolean;

@@ -1,7 +1,9 @@
 import { execFileSync } from "node:child_process";
+import { existsSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { commitAll, git, writeFiles } from "../../support/files.ts";
-import { bash, createWorld, heldReply, lastResult } from "../../support/world.ts";
+import { bash, createWorld, heldReply, ISOLATIONS, lastResult } from "../../support/world.ts";
 
 /** Runs the line after `$ ` in what it was last told, and answers with the output. */
 const script = (request) => {
@@ -9,8 +11,8 @@ const script = (request) => {
   return request.body.messages.at(-1).role === "user" && command ? bash(command) : (lastResult(request) ?? "ok");
 };
 
-async function project(model = script) {
-  const world = await createWorld(model, { project: { a: "1\n", mine: "x\n" } });
+async function project(model = script, options = {}) {
+  const world = await createWorld(model, { ...options, project: { a: "1\n", mine: "x\n", ...options.project } });
   commitAll(world.project);
   // A commit from the same second as a run would count as made after it.
   execFileSync(
@@ -262,13 +264,12 @@ test("a binary file that conflicts keeps the user's version", async () => {
   expect([world.read("a"), world.status()]).toEqual(["user\0", "M a\n?? b"]);
 });
 
-test("a last writer that changed nothing lands the rest, and is told of new dependencies", async () => {
+test("a last writer that changed nothing lands the rest", async () => {
   const world = await project();
-  await world.writer("first", "echo left-pad > requirements.txt");
+  await world.writer("first", "touch new");
   await world.writer("polish", "true", { after: ["first"] });
-  expect(world.requests.at(-1).said[0]).toContain("first run `pip install -r requirements.txt` in ./");
   await world.deputy.apply("polish");
-  expect(world.status()).toBe("?? requirements.txt");
+  expect(world.status()).toBe("?? new");
 });
 
 test("each run of a stack gets its try at resolving", async () => {
@@ -294,4 +295,69 @@ test("the commit of a stack names its runs, and a worker that resets past it del
   );
   await world.deputy.apply("second");
   expect(world.status()).toBe("M a\n M mine\n?? b");
+});
+
+const NPM_PROJECT = {
+  "package.json": { name: "app" },
+  "package-lock.json": { name: "app", lockfileVersion: 3, packages: {} },
+  ".npmrc": "offline=true\naudit=false\nupdate-notifier=false\ninstall-links=true\n",
+  ".gitignore": "node_modules\n",
+  "lib/package.json": { name: "lib", version: "1.0.0" },
+  "lib/index.js": "console.log('installed')",
+};
+const dependOn = (path) => `echo '{"name":"app","dependencies":{"lib":"file:${path}"}}' > package.json`;
+const USE = `node -e 'require("lib")'`;
+
+test.each(["overlays", "copies"])(
+  "a stack's new dependencies are installed for each attempt, and are nobody's change, with %s",
+  async (isolation) => {
+    const world = await project(script, { project: NPM_PROJECT, ...ISOLATIONS[isolation]() });
+    await world.writer("first", dependOn("lib"));
+    const review = await world.reader("review", `${USE}; git status --short`, { after: ["first"] });
+    expect(review).toMatchObject({ text: "installed\n M package.json\n", warnings: [] });
+    expect(world.requests.at(-1).said[0]).not.toContain("npm install");
+
+    const second = await world.writer("second", `${USE}; touch b node_modules/lib/*`, { after: ["first"] });
+    expect(second).toMatchObject({ text: "installed\n", changed: [{ path: "b" }], warnings: [] });
+    await world.deputy.apply("first");
+    await world.deputy.clean({ run: "first" });
+    const resumed = await world.deputy.wait(await world.deputy.resume("second", `$ ${USE}; git status --short`));
+    expect(resumed).toMatchObject({ text: "installed\n", changed: [{ path: "b" }], warnings: [] });
+    expect(existsSync(join(world.project, "node_modules"))).toBe(false);
+  },
+);
+
+test.each([
+  ["the install fails", "missing.tgz", {}],
+  ["there is no sandbox", "lib", { sandbox: "off" }],
+])("a worker is told to install a stack's dependencies if %s", async (_, path, config) => {
+  const world = await project(script, { project: NPM_PROJECT, config });
+  await world.writer("first", dependOn(path));
+  const second = await world.writer("second", "touch b; ls", { after: ["first"] });
+  expect(second).toMatchObject({ outcome: "done", changed: [{ path: "b" }] });
+  expect(second.text).not.toContain("node_modules");
+  expect(world.requests.at(-1).said[0]).toContain("first run `npm install` in ./");
+});
+
+test("a service that is killed during the install leaves none of it as the worker's change", async () => {
+  const world = await project(script, { project: NPM_PROJECT });
+  const held = world.heldCommand();
+  const manifest = { dependencies: { lib: "file:lib" }, scripts: { postinstall: held.call[1].command } };
+  await world.writer("first", `echo '${JSON.stringify(manifest)}' > package.json`);
+  const second = await world.deputy.start({ task: `$ ${USE}; touch b`, worktree: true, after: ["first"] });
+  await held.begun();
+  await world.killService();
+  const ended = world.deputy.wait(second);
+  await held.begun();
+  await held.release();
+  expect(await ended).toMatchObject({ text: "installed\n", changed: [{ path: "b" }] });
+  expect(world.requests.at(-1).said[0]).toContain("Your files have the changes of first");
+});
+
+test("a set-up command does not take a conflict for its own output", async () => {
+  const world = await project();
+  await world.writer("first", "echo 2 > a; touch extra");
+  writeFiles(world.project, { a: "user\n" });
+  await world.deputy.apply(await world.writer("merger", "echo both > a", { after: ["first"], setup: "true" }));
+  expect([world.read("a"), world.status()]).toEqual(["both\n", "M a\n?? extra"]);
 });

@@ -37,9 +37,10 @@ import { rewriteEditOf } from "../../runs/rewrites.ts";
 import type { NewEvent } from "../../runs/runs.ts";
 import { sideEffectsIn } from "../authored.ts";
 import { mkdirIfPossible } from "../isolation.ts";
+import { JsonFile } from "../json-file.ts";
 import { isSecret, RunWorktree } from "../run-worktree.ts";
 import { maskFinder } from "../secret-files.ts";
-import { runSetUp } from "../set-up.ts";
+import { describeInstalls, SetUp } from "../set-up.ts";
 import { StackedWork } from "../stacked-work.ts";
 import { type Attempt, Workspace } from "../workspace.ts";
 
@@ -49,18 +50,22 @@ export class WorktreeWorkspace extends Workspace {
   readonly #tree = { ...this.record.worktree } as Worktree;
   readonly #worktree = new RunWorktree(this.context, { ...this.record, worktree: this.#tree }, () => this.flush());
   readonly #output = this.context.runs.folderOf(this.record.id).output;
+  /** What the worker is told of its stack. It is stored, since the service may die before the worker has started. */
+  readonly #stackNotes = new JsonFile<string[]>(join(this.context.runs.folderOf(this.record.id).path, "stack.json"));
   #attempt: Attempt | undefined;
 
   override async open(attempt: Attempt): Promise<void> {
     await super.open(attempt);
     this.#attempt = attempt;
-    this.notes = [];
-    const { setup } = this.record.plan;
+    this.notes = (!this.record.progress.taskDelivered && this.#stackNotes.get()?.slice()) || [];
     const isNew = !this.#worktree.exists;
     try {
       if (isNew) await this.#create();
       else await this.#worktree.git.updateRefs(this.store);
-      if (setup && !this.#tree.isSetUp) await this.#setUp(attempt, isNew);
+      if (this.record.plan.setup && !this.#tree.isSetUp) await this.#runSetUp(attempt, isNew);
+      if (isNew) await this.#install(attempt);
+      // Until now a crash has the worktree made again, so that half an install is never taken for the worker's change.
+      if (isNew) this.#worktree.markCreated();
     } catch (error) {
       if (isNew) this.#worktree.remove();
       throw error;
@@ -223,6 +228,7 @@ export class WorktreeWorkspace extends Workspace {
     this.changeSet = { root: set.root, files: files.filter(isWorthKeeping), state: "unapplied", commit: start.base };
     await createBranches([{ tree, start }], record.gitEnv);
     await this.#create();
+    this.#worktree.markCreated();
     await this.retire(false);
     if (old.branch !== tree.branch) await deleteBranch(old, record.gitEnv, old.saved);
     return unresolvedIn(this.changeSet, store);
@@ -251,15 +257,15 @@ export class WorktreeWorkspace extends Workspace {
     if (record.plan.stack && !this.#tree.stacked) await this.#stack();
     // A reader sees the earlier runs' work as uncommitted, which is what a review is of.
     if (!paths.scope && this.#tree.stacked) await this.#worktree.git.showAsUncommitted(this.#tree.stacked.on, store);
-    this.#worktree.markCreated();
   }
 
   /** For a remote run, whose files travel as its branch. Returns what its worker must be told. */
   async stackOnBranch(): Promise<string[]> {
     await this.#create();
+    this.#worktree.markCreated();
     const work = await this.#save();
     await this.#worktree.retire(work, this.#output);
-    return this.notes;
+    return [...this.notes, ...describeInstalls(this.#tree.stacked?.installs ?? [], this.paths.root)];
   }
 
   async #stack(): Promise<void> {
@@ -268,29 +274,33 @@ export class WorktreeWorkspace extends Workspace {
     this.notes = await stack.addTo(this.#tree, (text) =>
       maskerFor(paths.agentDir, paths.cwd, isolation.env).mask(text),
     );
+    this.#stackNotes.set([...this.notes]);
     for (const warning of stack.warnings()) this.warn(warning);
+    // Conflicts are the run's own work, and must be saved before a set-up command or an install adds to the files.
+    if (this.#tree.stacked?.absorbed?.length) await this.#save();
+    this.flush();
   }
 
-  /** Runs the set-up command. What it writes, such as a lock file, does not count as the worker's change. */
-  async #setUp(attempt: Attempt, isNew: boolean): Promise<void> {
-    const { record, paths } = this;
-    const tree = this.#tree;
-    const { files, git } = this.#worktree;
+  async #runSetUp(attempt: Attempt, isNew: boolean): Promise<void> {
     if (!isNew) await this.#save();
-    const before = await files.list();
-    const checkout = (await this.isolation.canMount()) ? this.#checkoutAlias : paths.root;
-    const failure = await runSetUp(record, attempt, { paths, view: await this.view(), checkout });
-    const isFresh = !failure && !tree.reserved && tree.saved === tree.base && this.changeSet.files.length === 0;
-    const work = isFresh ? await this.#worktree.save(undefined, undefined, "Output of the set-up command") : undefined;
-    if (work && work.commit !== tree.base) await git.moveHeadTo(work.commit, this.store);
-    if (work) {
-      [tree.base, files.contents.start] = [work.commit, work.commit];
-      this.emit({ type: "changes", changeSet: undefined });
-    }
-    files.copy.adopt(before, await files.list());
-    files.save();
-    if (failure) throw failure;
-    tree.isSetUp = true;
+    const checkout = (await this.isolation.canMount()) ? this.#checkoutAlias : this.paths.root;
+    const setUp = await this.#setUpFor(attempt);
+    if (await setUp.runCommand(this.#tree, checkout)) this.emit({ type: "changes", changeSet: undefined });
+  }
+
+  /** Installs the dependencies that the earlier runs have changed, or else tells the worker to. */
+  async #install(attempt: Attempt): Promise<void> {
+    const { installs = [] } = this.#tree.stacked ?? {};
+    // Without mounts, an install could change an environment outside the worktree.
+    const setUp = installs.length > 0 && (await this.isolation.canMount()) && (await this.#setUpFor(attempt));
+    this.notes.push(
+      ...describeInstalls(setUp ? await setUp.install(installs, this.changeSet) : installs, this.paths.root),
+    );
+  }
+
+  async #setUpFor(attempt: Attempt): Promise<SetUp> {
+    const { record, paths, store } = this;
+    return new SetUp({ record, attempt, paths, store, view: await this.view(), worktree: this.#worktree });
   }
 
   /** Where the sandbox shows the real checkout, because the worktree is mounted over its own path. */
