@@ -14,7 +14,7 @@ import { CheckCopy } from "../workspaces/check-copy.ts";
 import { Isolation } from "../workspaces/isolation.ts";
 import { runPathsOf } from "../workspaces/run-paths.ts";
 import { type Command, runInFolder } from "../workspaces/service-guard.ts";
-import { heldBackOf, heldWithSource } from "./ended-runs.ts";
+import { absorbedBy, heldBackOf, heldWithSource } from "./ended-runs.ts";
 import type { Changed } from "./land.ts";
 import { type MergedRun, type Rehearsal, rehearse } from "./rehearsal.ts";
 
@@ -47,7 +47,7 @@ export class CombinedCheck {
   /** Gives the runs that may land, in their order. If all pass together, that costs one check. */
   async select(): Promise<{ passing: Changed[] } & Partial<Landing>> {
     const { verify, markers, isRetry } = this.#request;
-    const isWanted = verify ?? (!markers && (this.#queue.length > 1 || isRetry));
+    const isWanted = verify ?? (!markers && (this.#withAbsorbed(this.#queue).length > 1 || isRetry));
     if (!isWanted || this.#checksOf(this.#queue).length === 0) return { passing: this.#queue };
     for (let restarts = 0; restarts <= MAX_RESTARTS; restarts++) {
       const selected = await this.#select();
@@ -105,6 +105,11 @@ export class CombinedCheck {
     return Boolean(this.#request.verify) || this.#queue.filter(({ plan }) => plan.verify.includes(command)).length > 1;
   }
 
+  /** Adds the runs whose conflicting work has become part of these. */
+  #withAbsorbed(records: RunRecord[]): RunRecord[] {
+    return records.flatMap((record) => [...this.#withAbsorbed(absorbedBy(this.#parts.runs, record)), record]);
+  }
+
   /** Leaves out the last runs one by one, a few at most. The first alone is known to fail. */
   async #longestPassing(landed: Landed): Promise<{ count: number; results: Result[] } | undefined> {
     for (let count = landed.length - 1; count > Math.max(1, landed.length - 1 - MAX_STEPS_BACK); count--) {
@@ -131,7 +136,7 @@ export class CombinedCheck {
     const cwd = isWithin(this.#project, caller.cwd) ? caller.cwd : this.#project;
     const checks: Command[] =
       verify?.map((command) => ({ command, cwd })) ??
-      records
+      this.#withAbsorbed(records)
         .filter((record) => !record.plan.remote?.label && !reasonToRefuseApply(record))
         .flatMap(({ plan, variables }) => plan.verify.map((command) => ({ command, cwd: plan.cwd, variables })));
     return distinct(checks);

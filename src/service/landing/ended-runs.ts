@@ -118,6 +118,9 @@ export const heldBackOf = (record: RunRecord, why: Omit<HeldBack, "run" | "label
   isUnresolvable: record.plan.rewrite !== undefined || record.worktree?.reserved || undefined,
 });
 
+export const absorbedBy = (runs: Runs, { worktree }: RunRecord): RunRecord[] =>
+  (worktree?.stacked?.absorbed ?? []).flatMap((id) => runs.lookUp(id) ?? []);
+
 /** A run cannot land without the runs that it is stacked on. */
 export function heldWithSource(record: RunRecord, held: HeldBack[]): HeldBack | undefined {
   const source = record.worktree?.stacked && held.find(({ run }) => record.worktree?.stacked?.runs.includes(run));

@@ -17,6 +17,7 @@ import { CombinedCheck } from "./combined-check.ts";
 import { commitRun } from "./commit.ts";
 import { ConflictLog, unresolvedIn } from "./conflicts.ts";
 import {
+  absorbedBy,
   changedAmong,
   heldBackOf,
   heldWithSource,
@@ -158,8 +159,9 @@ function refusalAmong(record: RunRecord, others: Changed[]): string | undefined 
 
 /** Work that conflicted has become part of this run, and needs force as it would by itself. */
 function refusalOfAbsorbed(runs: Runs, record: Changed): string | undefined {
-  const absorbed = (record.worktree?.stacked?.absorbed ?? []).flatMap((id) => runs.lookUp(id) ?? []);
-  const failed = absorbed.find((source) => isBuiltOnLatest(record, source) && refusalAmong(source, [record]));
+  const failed = absorbedBy(runs, record).find(
+    (source) => isBuiltOnLatest(record, source) && refusalAmong(source, [record]),
+  );
   return failed && `It holds the work of ${labelOf(failed)}. ${reasonToRefuseApply(failed)}`;
 }
 

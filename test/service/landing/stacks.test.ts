@@ -361,3 +361,13 @@ test("a set-up command does not take a conflict for its own output", async () =>
   await world.deputy.apply(await world.writer("merger", "echo both > a", { after: ["first"], setup: "true" }));
   expect([world.read("a"), world.status()]).toEqual(["both\n", "M a\n?? extra"]);
 });
+
+test("the check of a run whose conflict a writer took over still counts", async () => {
+  const world = await project();
+  await world.writer("first", "echo good > a", { verify: ["grep good a"] });
+  writeFiles(world.project, { a: "user\n" });
+  await world.writer("loses", "echo user lost > a", { after: ["first"] });
+  await world.writer("keeps", "echo user good > a", { after: ["first"] });
+  expect((await world.deputy.apply("loses")).heldBack).toMatchObject([{ reason: "check", command: "grep good a" }]);
+  expect((await world.deputy.apply("keeps")).verification).toMatchObject([{ command: "grep good a", exitCode: 0 }]);
+});
