@@ -1,11 +1,10 @@
 import type { HeldBack } from "../../core/protocol/landing.ts";
 import { clip } from "../../core/text/text.ts";
 import { type ChangeSet, differencesOf } from "../../workspace/changes/change-set.ts";
-import { type Merge, storedText } from "../../workspace/changes/merge.ts";
+import { CONFLICT, type Merge, storedText } from "../../workspace/changes/merge.ts";
 import type { VersionStore } from "../../workspace/changes/versions.ts";
 import { readable } from "../../workspace/git/git.ts";
 
-const HUNK = /^<{7} checkout\r?\n[\s\S]*?^>{7} worker\b/gm;
 const MAX_HUNK_CHARS = 4000;
 
 /** Notes the conflicts that one run's merges meet. With `writesMarkers` it lets them through, with their markers. */
@@ -27,7 +26,12 @@ export class ConflictLog {
     return async (edit, found) => {
       const merged = (await clean(edit, found)) ?? (await plain(edit, found));
       if (!merged || merged.isClean) return merged;
-      this.#hunks.set(readable(edit.path), storedText(edit.store, merged.version)?.match(HUNK)?.map(readable) ?? []);
+      this.#hunks.set(
+        readable(edit.path),
+        storedText(edit.store, merged.version)
+          ?.match(CONFLICT)
+          ?.map((hunk) => readable(hunk).trimEnd()) ?? [],
+      );
       return { ...merged, isClean: this.#writesMarkers };
     };
   }

@@ -7,6 +7,9 @@ import { isLink, isSameVersion, modeOf, type Version, type VersionStore } from "
 const MAX_TEXT_BYTES = 16 * 2 ** 20;
 const DIFF_LIMIT_MS = 1000;
 
+/** One conflict that Deputy has marked, with the lines of the checkout and those of the worker. */
+export const CONFLICT = /^<{7} checkout\r?\n([\s\S]*?)^={7}\r?\n([\s\S]*?)^>{7} worker\b\r?\n?/gm;
+
 /** A change from one stored version to another. */
 interface Delta {
   from: Version;
@@ -26,7 +29,20 @@ export type Merge = (
 ) => Promise<Merged | undefined> | Merged | undefined;
 
 /** Merges as git does: changes to neighbouring lines conflict, and conflicts are marked in the text. */
-export async function mergeWithGit({ from, to, store }: Delta, found: Version, git: Git): Promise<Merged | undefined> {
+export async function mergeWithGit(delta: Delta, found: Version, git: Git): Promise<Merged | undefined> {
+  const { from, store } = delta;
+  const merged = await mergeFiles(delta, found, git);
+  const text = merged?.isClean === false ? storedText(store, found) : undefined;
+  if (!text?.match(CONFLICT) || storedText(store, from)?.match(CONFLICT)) return merged;
+  // The file has the conflict of a run that this change builds on. Changing that run's side keeps markers from nesting.
+  const [ours, theirs, neither] = ["$1", "$2", "=======\n"].map((side) =>
+    store.addBytes(Buffer.from(text.replace(CONFLICT, side), "latin1"), modeOf(found).toString(8)),
+  );
+  const onTop = await mergeFiles(delta, theirs, git);
+  return onTop?.isClean ? await mergeFiles({ from: neither, to: onTop.version, store }, ours, git) : merged;
+}
+
+async function mergeFiles({ from, to, store }: Delta, found: Version, git: Git): Promise<Merged | undefined> {
   if (!found || !from || !to || [found, from, to].some(isLink)) return undefined;
   const files = [found, from, to].map((version) => store.fileOf(version));
   const labels = ["checkout", "base", "worker"].flatMap((label) => ["-L", label]);

@@ -371,3 +371,17 @@ test("the check of a run whose conflict a writer took over still counts", async 
   expect((await world.deputy.apply("loses")).heldBack).toMatchObject([{ reason: "check", command: "grep good a" }]);
   expect((await world.deputy.apply("keeps")).verification).toMatchObject([{ command: "grep good a", exitCode: 0 }]);
 });
+
+test("a stack that conflicts with the user's edit gives one conflict, to a writer and with --markers", async () => {
+  const world = await project();
+  await world.writer("first", "echo 2 > a");
+  await world.writer("second", "echo 3 > a", { after: ["first"] });
+  await world.writer("third", "echo 4 >> a", { after: ["second"] });
+  writeFiles(world.project, { a: "user\n" });
+  const conflict = "<<<<<<< checkout\nuser\n=======\n3\n4\n>>>>>>> worker\n";
+  expect((await world.writer("merger", "cat a", { after: ["third"] })).text).toBe(conflict);
+  await world.deputy.apply("third", { markers: true });
+  expect(world.read("a")).toBe(conflict);
+  await world.deputy.undo();
+  expect(world.read("a")).toBe("user\n");
+});
