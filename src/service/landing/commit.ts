@@ -9,7 +9,7 @@ import { formatList, stripControls } from "../../core/text/text.ts";
 import type { Variables } from "../../core/variables.ts";
 import { maskerFor } from "../../guard/secrets/masker.ts";
 import { findProgram } from "../../system/programs.ts";
-import { differencesOf } from "../../workspace/changes/change-set.ts";
+import { differencesOf, staysOut } from "../../workspace/changes/change-set.ts";
 import { type Edit, overwrite } from "../../workspace/changes/write-files.ts";
 import { parentsOf, statsOf } from "../../workspace/files.ts";
 import { checkoutGit, type Git, type RawPath, type Repository, rawOf, readable } from "../../workspace/git/git.ts";
@@ -126,7 +126,7 @@ async function editsOf(
   const dirty = overwritten.size > 0 ? await git.list(["diff", "--name-only", "--no-renames", "-z", head]) : [];
   const isSettled = (path: RawPath): boolean =>
     overwritten.has(path) && !dirty.includes(path) && (tracked.has(path) || !statsOf(repository.root, path));
-  const edits = differencesOf(changeSet)
+  const edits = differencesOf({ ...changeSet, files: changeSet.files.filter((file) => !staysOut(file)) })
     .map((change) => ({ ...change, path: join(inner, change.path), store }))
     .filter(({ path }) => !isSettled(path));
   const untracked = edits.map(({ path }) => path).filter((path) => !tracked.has(path));

@@ -4,7 +4,15 @@ import type { Landing } from "../../core/protocol/landing.ts";
 import { formatList } from "../../core/text/text.ts";
 import { tryOr } from "../../system/files.ts";
 import { AppliedReader } from "../../workspace/changes/applied.ts";
-import { type ChangeSet, changeOf, type Direction, rebased, stepsTo } from "../../workspace/changes/change-set.ts";
+import {
+  type ChangeSet,
+  changeOf,
+  type Direction,
+  rebased,
+  staysOut,
+  stepsTo,
+  withTakenBack,
+} from "../../workspace/changes/change-set.ts";
 import { acrossForms } from "../../workspace/changes/conversions.ts";
 import { type Merge, mergeByLine, mergeWithGit } from "../../workspace/changes/merge.ts";
 import { isLink, isSameVersion, modeOf, versionAt, withMode } from "../../workspace/changes/versions.ts";
@@ -48,6 +56,16 @@ export async function readApplied(
 export async function toApply(context: WorkspaceContext, record: RunRecord, set: ChangeSet): Promise<ChangeSet> {
   const isWaiting = (id: string): boolean => (context.runs.lookUp(id)?.changeSet?.state ?? "applied") !== "applied";
   return record.worktree?.stacked?.runs.some(isWaiting) ? set : (await readApplied(context, record, set)).changeSet;
+}
+
+/**
+ * Records whether a run's next landing brings back what the user has taken back from it by hand. That `isWanted` of a run
+ * that they apply, and not of one that only comes along with a run on top of it.
+ */
+export async function settleTakenBack(context: WorkspaceContext, record: Changed, isWanted: boolean): Promise<void> {
+  if (isWanted && !record.changeSet.files.some(staysOut)) return;
+  const changeSet = withTakenBack(await toApply(context, record, record.changeSet), isWanted);
+  if (changeSet !== record.changeSet) context.runs.emit(record, { type: "changes", changeSet });
 }
 
 /** A git whose filters may be run. A writer in place may have created a repository whose filters name any program. */

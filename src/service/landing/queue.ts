@@ -5,7 +5,8 @@ import { labelOf } from "../../core/run/run.ts";
 import { formatList } from "../../core/text/text.ts";
 import { maskerFor } from "../../guard/secrets/masker.ts";
 import { withLock } from "../../system/locks.ts";
-import type { Direction } from "../../workspace/changes/change-set.ts";
+import { type Direction, staysOut } from "../../workspace/changes/change-set.ts";
+import { readable } from "../../workspace/git/git.ts";
 import type { Call } from "../api/call.ts";
 import type { RunRecord } from "../runs/record.ts";
 import type { Runs } from "../runs/runs.ts";
@@ -27,7 +28,7 @@ import {
   unitsOf,
   withEndedRuns,
 } from "./ended-runs.ts";
-import { type Changed, land, toApply } from "./land.ts";
+import { type Changed, land, settleTakenBack, toApply } from "./land.ts";
 
 export type QueueParts = Needs<"paths" | "runs" | "workspaces" | "writeLocks" | "settings">;
 
@@ -66,6 +67,9 @@ export function applyAll(parts: QueueParts, { ids, named }: Selection, request: 
       workspaces,
       records.filter((record) => counts(record) || sources.has(record.id)),
     );
+    // A retry names the runs that have just landed only for their checks.
+    const wanted = new Set(request.isRetry ? ids.slice(-1) : ids);
+    for (const record of changed) await settleTakenBack(workspaces, record, wanted.has(record.id));
     const stacked = changed.filter(({ worktree }) => worktree?.stacked);
     const heldBack = await heldAmong(parts, changed, stacked, request);
     const refused = ids.length === 1 && heldBack.find(({ run, reason }) => reason === "needs-force" && named.has(run));
@@ -77,7 +81,7 @@ export function applyAll(parts: QueueParts, { ids, named }: Selection, request: 
     const notes = records
       .filter((source) => stacked.some((upper) => isBuiltOnLatest(upper, source) === false))
       .map((source) => `${labelOf(source)} was resumed after another of these runs had started from its work.`);
-    const landings: Partial<Landing>[] = [{ heldBack, notes }];
+    const landings: Partial<Landing>[] = [{ heldBack, notes: [...notes, ...changed.flatMap(describeTakenBack)] }];
     for (const [project, queue] of Map.groupBy(
       changed.filter(({ id }) => !held.has(id)),
       projectOf,
@@ -163,6 +167,15 @@ function refusalOfAbsorbed(runs: Runs, record: Changed): string | undefined {
     (source) => isBuiltOnLatest(record, source) && refusalAmong(source, [record]),
   );
   return failed && `It holds the work of ${labelOf(failed)}. ${reasonToRefuseApply(failed)}`;
+}
+
+function describeTakenBack(record: Changed): string[] {
+  const names = record.changeSet.files.filter(staysOut).map(({ path }) => readable(path));
+  return names.length > 0
+    ? [
+        `These changes of ${labelOf(record)} were taken back, and stay out unless you apply it again: ${formatList(names)}`,
+      ]
+    : [];
 }
 
 function requireTracked(records: RunRecord[]): void {

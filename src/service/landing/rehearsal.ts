@@ -1,5 +1,5 @@
 import { join, relative } from "node:path";
-import { stepsTo } from "../../workspace/changes/change-set.ts";
+import { stepsTo, withTakenBack } from "../../workspace/changes/change-set.ts";
 import { type Version, versionAt } from "../../workspace/changes/versions.ts";
 import { type Edit, overwrite, planSteps } from "../../workspace/changes/write-files.ts";
 import { type RawPath, rawOf, readable } from "../../workspace/git/git.ts";
@@ -18,17 +18,24 @@ export interface MergedRun {
   log: ConflictLog;
 }
 
+interface MergeOptions {
+  /** Leaves out what the user has taken back from the runs. A landing has recorded that beforehand. */
+  keepsOut?: boolean;
+  beforeEach?(edits: Edit[]): Promise<void>;
+}
+
 /** Merges each run's work into a private folder that stands for the project, whole or not at all. */
 export async function mergeRuns(
   context: WorkspaceContext,
   { project, folder }: { project: string; folder: string },
   records: Changed[],
-  beforeEach?: (edits: Edit[]) => Promise<void>,
+  { keepsOut, beforeEach }: MergeOptions,
 ): Promise<MergedRun[]> {
   const merged: MergedRun[] = [];
   const leftOut = new Set<string>();
   for (const record of records) {
-    const changeSet = await toApply(context, record, record.changeSet);
+    const current = await toApply(context, record, record.changeSet);
+    const changeSet = keepsOut ? withTakenBack(current, false) : current;
     const store = context.runs.folderOf(record.id).versions;
     const inner = rawOf(relative(project, changeSet.root));
     const edits = stepsTo(changeSet, "apply").map((step) => ({ ...step, path: join(inner, step.path), store }));
@@ -69,11 +76,13 @@ export function rehearse(
     const wanted = records.filter(
       ({ id, worktree }) => ![id, ...(worktree?.stacked?.runs ?? [])].some((one) => leftOut.has(one)),
     );
-    const merged = await mergeRuns(context, { project, folder }, wanted, async (edits) => {
-      for (const { path, store } of edits.filter((edit) => !found.has(edit.path))) {
-        found.set(path, await store.add(project, path));
-        if (found.get(path)) await overwrite(folder, [{ path, to: found.get(path), store }]);
-      }
+    const merged = await mergeRuns(context, { project, folder }, wanted, {
+      async beforeEach(edits) {
+        for (const { path, store } of edits.filter((edit) => !found.has(edit.path))) {
+          found.set(path, await store.add(project, path));
+          if (found.get(path)) await overwrite(folder, [{ path, to: found.get(path), store }]);
+        }
+      },
     });
     return {
       landed: merged.flatMap(({ record, written }) => (written ? { record, edits: written } : [])),

@@ -92,7 +92,9 @@ export class StackedWork {
     const isAbsorbed = (source: RunRecord): boolean =>
       records.some((other) => other.worktree?.stacked?.absorbed?.includes(source.id) && isBuiltOnLatest(other, source));
     const sources = records.filter((record): record is Changed => Boolean(record.changeSet) && !isAbsorbed(record));
-    const all = await mergeRuns(context, { project: this.#paths.root, folder: this.#worktree.files.path }, sources);
+    const all = await mergeRuns(context, { project: this.#paths.root, folder: this.#worktree.files.path }, sources, {
+      keepsOut: true,
+    });
     for (const { id, changeSet } of sources) encryptSecretFiles(changeSet, runs.folderOf(id).versions);
     this.#merged = all.filter(({ written, edits }) => written && edits.length > 0);
     this.#conflicting = all.filter(({ written }) => !written);

@@ -1,6 +1,6 @@
 import { yieldIfDue } from "../files.ts";
 import { type Git, type RawPath, readable } from "../git/git.ts";
-import { type ChangedFile, type ChangeSet, isPending } from "./change-set.ts";
+import { type ChangedFile, type ChangeSet, isPending, isToLand } from "./change-set.ts";
 import { formsOf } from "./conversions.ts";
 import { holdsChange, textOf } from "./merge.ts";
 import { idOf, idOfBytes, isSameVersion, type Version, type VersionStore, versionAt } from "./versions.ts";
@@ -43,11 +43,12 @@ export class AppliedReader {
       const isInDoubt = !isAsRecorded && landed === UNCLEAR && file.tip && file.landed !== file.base;
       // A user who has committed another version of the same lines has decided on them.
       if (isInDoubt && !(await this.#committedIdOf(file.path))) unconfirmed.push(file.path);
-      files.push(isAsRecorded || landed === UNCLEAR ? file : { ...file, landed });
+      const takenBack = !isPending(file) && landed === file.base ? "seen" : undefined;
+      files.push(isAsRecorded || landed === UNCLEAR ? file : { ...file, landed, takenBack });
     }
     if (files.every((file, index) => file === set.files[index])) return { changeSet: set, unconfirmed };
     const isGone = set.state !== "unapplied" && files.every(({ base, landed }) => base === landed);
-    const state = isGone ? "undone" : files.some(isPending) ? "unapplied" : "applied";
+    const state = isGone ? "undone" : files.some(isToLand) ? "unapplied" : "applied";
     return { changeSet: { ...set, files, state }, unconfirmed };
   }
 

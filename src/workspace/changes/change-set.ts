@@ -17,6 +17,8 @@ export interface ChangedFile {
   formerBases?: string[];
   /** The applied runs that started from this change, and changed the same file. */
   overwrittenBy?: string[];
+  /** Set if the change had landed, and the user has taken it back by hand. An apply skips it while it `stays-out`. */
+  takenBack?: "seen" | "stays-out";
 }
 
 /** `files` are the changes inside the git folder. */
@@ -41,6 +43,25 @@ export const emptyChangeSet = (root: string): ChangeSet => ({ root, files: [], s
 
 export const isPending = ({ tip, landed }: ChangedFile): boolean => tip !== landed;
 
+export const staysOut = ({ takenBack }: ChangedFile): boolean => takenBack === "stays-out";
+export const isToLand = (file: ChangedFile): boolean => isPending(file) && !staysOut(file);
+
+/** Whether git seems to have thrown these changes away. It leaves new files, so they count only if there are no others. */
+export function isThrownAway(files: ChangedFile[], isGone: (file: ChangedFile) => boolean): boolean {
+  const old = files.filter(({ base }) => base);
+  return files.length > 0 && (old.length > 0 ? old : files).every(isGone);
+}
+
+/** Decides whether the next apply leaves out what the user has taken back. It never leaves out the whole set. */
+export function withTakenBack(set: ChangeSet, isWanted: boolean): ChangeSet {
+  if (!set.files.some(({ takenBack }) => takenBack)) return set;
+  const lands = isWanted || isThrownAway(set.files, ({ base, landed }) => base === landed);
+  const files = set.files.map(
+    (file): ChangedFile => ({ ...file, takenBack: file.takenBack && (lands ? "seen" : "stays-out") }),
+  );
+  return { ...set, files, state: set.state === "undone" ? "undone" : files.some(isToLand) ? "unapplied" : "applied" };
+}
+
 /** The set's changes, from base to tip. */
 export function differencesOf({ files }: ChangeSet): Difference[] {
   return files.filter(({ base, tip }) => base !== tip).map(({ path, base, tip }) => ({ path, from: base, to: tip }));
@@ -49,6 +70,7 @@ export function differencesOf({ files }: ChangeSet): Difference[] {
 /** What an apply or an undo has to do to the checkout. */
 export function stepsTo({ files }: ChangeSet, direction: Direction): Difference[] {
   return files
+    .filter((file) => !staysOut(file))
     .map(({ path, base, tip, landed }) => ({ path, from: landed, to: direction === "apply" ? tip : base }))
     .filter(({ from, to }) => from !== to);
 }
@@ -56,7 +78,9 @@ export function stepsTo({ files }: ChangeSet, direction: Direction): Difference[
 /** Records an apply or an undo. The files in `left` were not written. */
 export function afterLanding(set: ChangeSet, direction: Direction, left?: Set<RawPath>): ChangeSet {
   const files = set.files.map((file) =>
-    left?.has(file.path) ? file : { ...file, landed: direction === "apply" ? file.tip : file.base },
+    left?.has(file.path) || (direction === "apply" && staysOut(file))
+      ? file
+      : { ...file, landed: direction === "apply" ? file.tip : file.base, takenBack: undefined },
   );
   return { ...set, files: files.filter(isWorthKeeping), state: direction === "apply" ? "applied" : "undone" };
 }
@@ -92,11 +116,12 @@ export function withChanges(
     const continuesEarlier =
       earlier && (isSameVersion(earlier.tip, change.from) || (origin === "private" && isPending(earlier)));
     const before = continuesEarlier ? earlier : rebaseOnOutsideEdit(earlier, change.from, store);
-    files.set(path, { ...before, path, tip: change.to, landed: origin === "checkout" ? change.to : before.landed });
+    const landed = origin === "checkout" ? change.to : before.landed;
+    files.set(path, { ...before, path, tip: change.to, landed, takenBack: undefined });
   }
   const kept = [...files].map(([path, file]) => ({ ...file, path })).filter(isWorthKeeping);
   kept.sort((a, b) => (a.path < b.path ? -1 : 1));
-  return { ...set, root, files: kept, state: kept.some(isPending) || kept.length === 0 ? "unapplied" : "applied" };
+  return { ...set, root, files: kept, state: kept.some(isToLand) || kept.length === 0 ? "unapplied" : "applied" };
 }
 
 /** Keeps the old versions of files whose changes an undo leaves alone, because they may be the user's. */

@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { existsSync } from "node:fs";
+import { existsSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { commitAll, git, writeFiles } from "../../support/files.ts";
@@ -384,4 +384,34 @@ test("a stack that conflicts with the user's edit gives one conflict, to a write
   expect(world.read("a")).toBe(conflict);
   await world.deputy.undo();
   expect(world.read("a")).toBe("user\n");
+});
+
+test("what the user took back from an applied run stays out when a run on top lands, until they name it", async () => {
+  const world = await project(script, { project: { c: "1\n", d: "1\n" } });
+  await world.writer("first", "echo 2 | tee a c d extra");
+  await world.writer("second", "touch b", { after: ["first"] });
+  await world.deputy.apply("first");
+  for (const name of ["extra", "c"]) rmSync(join(world.project, name));
+  git(world.project, "checkout", "d");
+  expect((await world.deputy.get("first")).partlyApplied).toBe(true);
+  expect((await world.reader("review", "ls; cat d", { after: ["second"] })).text).toBe("a\nb\nd\nmine\n1\n");
+  expect(await world.deputy.apply("second", { verify: ["test ! -e extra"] })).toMatchObject({
+    changed: [{ path: "b" }],
+    notes: [expect.stringMatching(/first.*c, d, extra/)],
+  });
+  await world.deputy.undo();
+  expect(world.status()).toBe("M a\n D c");
+  git(world.project, "checkout", "c");
+  await world.deputy.apply("first");
+  expect(world.status()).toBe("M a\n M c\n M d\n?? extra");
+});
+
+test("a source lands again if git has thrown its edits away and left its new files", async () => {
+  const world = await project();
+  await world.writer("first", "echo 2 > a; touch extra");
+  await world.writer("second", "touch b", { after: ["first"] });
+  await world.deputy.apply("first");
+  git(world.project, "checkout", ".");
+  await world.deputy.apply("second");
+  expect(world.status()).toBe("M a\n?? b\n?? extra");
 });
