@@ -17,6 +17,8 @@ export interface ChangedFile {
   formerBases?: string[];
   /** The applied runs that started from this change, and changed the same file. */
   overwrittenBy?: string[];
+  /** Set if the last of them left the file as it was before this change. */
+  isRevertedOnTop?: true;
   /** Set if the change had landed, and the user has taken it back by hand. An apply skips it while it `stays-out`. */
   takenBack?: "seen" | "stays-out";
 }

@@ -415,3 +415,16 @@ test("a source lands again if git has thrown its edits away and left its new fil
   await world.deputy.apply("second");
   expect(world.status()).toBe("M a\n?? b\n?? extra");
 });
+
+test("what a run has taken back from its source stays gone after that run is cleaned, until a reset", async () => {
+  const world = await project();
+  await world.writer("first", "echo 2 | tee a mine extra");
+  await world.writer("second", "echo 1 > a; rm extra; touch b", { after: ["first"] });
+  await world.deputy.apply("second");
+  expect((await world.deputy.clean({ run: "second" }))[0].removed).toContain("run");
+  expect((await world.deputy.get("first")).applied).toBe(true);
+  expect((await world.deputy.apply("first")).changed).toEqual([]);
+  git(world.project, "checkout", ".");
+  await world.deputy.apply("first");
+  expect(world.status()).toBe("M a\n M mine\n?? b\n?? extra");
+});
