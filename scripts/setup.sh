@@ -29,6 +29,7 @@ if [ "$1" = --test-tools ]; then
   has chromium || has chromium-browser || has google-chrome || need chromium chromium
   has valkey-server || has redis-server || need redis-server valkey
   has openssl || need openssl openssl
+  has ssh-keygen || need openssh-client openssh
   has rg || need ripgrep ripgrep
   has fd || has fdfind || need fd-find fd
 else

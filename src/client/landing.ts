@@ -75,7 +75,17 @@ export async function applyRuns(
         landings.push(stays(messageOf(error)));
       }
   }
-  return { ...combined(landings), verification: landings.findLast(({ changed }) => changed?.length)?.verification };
+  const verification = landings.findLast(({ changed }) => changed?.length)?.verification;
+  return { ...withoutRepeats(combined(landings)), verification };
+}
+
+/** Each retry reports on the runs that had landed before it too. Of a run's tries at a commit, a success or the last counts. */
+function withoutRepeats({ notes = [], commits = [], ...rest }: Landing): Landing {
+  const lastOf = (run: string): object | undefined =>
+    commits.find((one) => one.run === run && one.commit) ?? commits.findLast((one) => one.run === run);
+  return combined([
+    { ...rest, notes: [...new Set(notes)], commits: commits.filter((one) => one.commit || one === lastOf(one.run)) },
+  ]);
 }
 
 const canResolve = ({ reason, isUnresolvable }: HeldBack): boolean =>

@@ -72,9 +72,10 @@ async function commitTree(
   tree: string,
   env: Variables,
 ): Promise<void> {
-  const { root, gitDir } = repository;
-  // Git can outlive the service, and would take a missing index for an empty one. So the index is in no temp folder.
-  const index = { GIT_INDEX_FILE: join(gitDir, `deputy-index-${randomUUID()}`) };
+  const { root } = repository;
+  // Git can outlive the service, and would take a missing index for an empty one. So the index is in no temp folder, but
+  // in the run's, where one that a crash leaves goes with the run.
+  const index = { GIT_INDEX_FILE: join(runs.folderOf(record.id).path, `index-${randomUUID()}`) };
   await checkoutGit(repository, record.gitEnv).with(index).bytes(["read-tree", tree]);
   const masker = maskerFor(paths.agentDir, root, env);
   const message = commitMessageOf(record, masker.mask(runs.store.task(record.id).slice(0, 10_000)).trim());

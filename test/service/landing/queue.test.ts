@@ -1,5 +1,6 @@
+import { execFileSync } from "node:child_process";
 import { once } from "node:events";
-import { writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
@@ -191,6 +192,7 @@ test("a commit that outlives a killed service is still the right one", async () 
   expect(git(world.project, "ls-tree", "--name-only", "HEAD").trim()).toBe("a\nlines");
   await world.deputy.apply("a", { commit: true });
   expect(world.status()).toBe("?? earlier");
+  expect(readdirSync(join(world.project, ".git")).filter((name) => name.includes("index"))).toEqual(["index"]);
 });
 
 test("a run with --files that is resolved still waits for the combined check", async () => {
@@ -274,4 +276,37 @@ test("a bad reference or a clash of flags lands and discards nothing", async () 
   expect((await world.cli(["discard", "a", "b"])).stderr).toContain("b has changes in your checkout");
   expect((await world.cli(["discard", "a"])).stdout).toBe("a: discarded.\n");
   expect((await world.deputy.list()).map(({ name }) => name)).toEqual(["b"]);
+});
+
+test("a landing that resolves and commits says each thing once", async () => {
+  const world = await project(resolving("sed -i '5,9c both' lines"));
+  await world.workers({ refused: "touch refused", ...CONFLICT, last: "sed -i 5s/5/last/ lines" });
+  await world.workers({ upper: "touch upper" }, { base: "a" });
+  await world.deputy.wait(await world.deputy.resume("a", "true"));
+  writeFileSync(join(world.project, ".git/hooks/commit-msg"), '#!/bin/sh\n! grep -q refused "$1"\n', { mode: 0o755 });
+  const { notes, commits } = await world.deputy.apply(["refused", "a", "upper", "b", "last"], {
+    resolve: true,
+    commit: true,
+  });
+  expect(notes).toEqual([expect.stringContaining("a was resumed")]);
+  expect(commits.filter(({ error }) => error)).toMatchObject([{ run: "refused" }]);
+});
+
+test("a commit is signed as the user's own are", async () => {
+  const world = await project();
+  const key = join(world.root, "key");
+  execFileSync("ssh-keygen", ["-q", "-t", "ed25519", "-N", "", "-f", key], { env: world.env });
+  writeFiles(world.root, { signers: `user@example.invalid ${readFileSync(`${key}.pub`)}` });
+  writeFiles(world.home, {
+    ".gitconfig": `${USER[".gitconfig"]}signingKey = ${key}\n[gpg]\nformat = ssh\n[commit]\ngpgSign = true\n`,
+  });
+  await world.workers({ a: "touch a", b: "touch b" });
+  await world.deputy.apply("a", { commit: true });
+  const signers = `gpg.ssh.allowedSignersFile=${join(world.root, "signers")}`;
+  expect(git(world.project, "-c", signers, "log", "-1", "--format=%s %G? %GS")).toBe(
+    "Touch a G user@example.invalid\n",
+  );
+  rmSync(key);
+  expect((await world.deputy.apply("b", { commit: true })).commits).toMatchObject([{ error: expect.any(String) }]);
+  expect(world.status()).toBe("?? b");
 });
