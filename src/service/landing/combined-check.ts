@@ -14,7 +14,7 @@ import { CheckCopy } from "../workspaces/check-copy.ts";
 import { Isolation } from "../workspaces/isolation.ts";
 import { runPathsOf } from "../workspaces/run-paths.ts";
 import { type Command, runInFolder } from "../workspaces/service-guard.ts";
-import { absorbedBy, heldBackOf, heldWithSource } from "./ended-runs.ts";
+import { absorbedBy, heldBackOf, heldWithSource, landingUnitsOf } from "./ended-runs.ts";
 import type { Changed } from "./land.ts";
 import { type MergedRun, type Rehearsal, rehearse } from "./rehearsal.ts";
 
@@ -59,6 +59,7 @@ export class CombinedCheck {
   /** Undefined if the checkout has changed under the check. */
   async #select(): Promise<Awaited<ReturnType<CombinedCheck["select"]>> | undefined> {
     const broken = new Map<string, HeldBack>();
+    const units = landingUnitsOf(this.#queue);
     let first: Rehearsal | undefined;
     // The first `good.count` runs are known to pass. Holding back a later run does not change them.
     let good = { count: 0, results: [] as Result[] };
@@ -66,6 +67,17 @@ export class CombinedCheck {
       const rehearsal = await rehearse(this.#parts.workspaces, this.#project, this.#queue, new Set(broken.keys()));
       const { landed, conflicting } = rehearsal;
       first ??= rehearsal;
+      // The rewrites beside one that conflicts stay out with it, and what was checked with them no longer counts.
+      const clashing = new Set(conflicting.map(({ record }) => record));
+      const beside = units
+        .filter((unit) => unit.some((record) => clashing.has(record)))
+        .flat()
+        .filter((record) => !clashing.has(record) && !broken.has(record.id));
+      for (const record of beside) broken.set(record.id, heldBackOf(record, { reason: "conflict", detail: "" }));
+      if (beside.length > 0) {
+        good = { count: 0, results: [] };
+        continue;
+      }
       let bad = { count: landed.length + 1, failure: undefined as Result | undefined };
       const isIdle = landed.slice(good.count).every(({ edits }) => edits.length === 0);
       for (let count = landed.length; !isIdle && bad.count - good.count > 1; count = (good.count + bad.count) >> 1) {
@@ -86,7 +98,8 @@ export class CombinedCheck {
         return { passing: landed.map(({ record }) => record), heldBack, conflicts, verification: good.results };
       }
       const { command, tail, cwd } = bad.failure;
-      const isBaseInDoubt = good.count + broken.size === 0 && this.#isShared(command);
+      const isBaseInDoubt =
+        good.count === 0 && ![...broken.values()].some(({ reason }) => reason === "check") && this.#isShared(command);
       if (culprit.edits.length === 0 || (isBaseInDoubt && failureIn(await this.#check([], [{ command, cwd }])))) {
         // The checkout fails by itself, so halving proves nothing. One of the runs may be its fix.
         const mended = good.count === 0 && (await this.#longestPassing(landed));

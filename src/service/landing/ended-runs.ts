@@ -51,7 +51,7 @@ export async function changedAmong(workspaces: Workspaces, records: RunRecord[])
 export const isDone = (record: RunRecord): boolean => requireOutcome(record) === "done";
 
 /** Groups consecutive runs that changed different files of one folder, because those can land in one write. */
-export function unitsOf(records: Changed[]): [Changed, ...Changed[]][] {
+function unitsOf(records: Changed[]): [Changed, ...Changed[]][] {
   const units: [Changed, ...Changed[]][] = [];
   let taken = new Set<RawPath>();
   for (const record of records) {
@@ -66,6 +66,14 @@ export function unitsOf(records: Changed[]): [Changed, ...Changed[]][] {
     for (const { path } of files) taken.add(path);
   }
   return units;
+}
+
+export const isRewrite = ({ plan }: RunRecord): boolean => plan.rewrite !== undefined;
+
+/** The runs in the order in which they land. Rewrites land in one write, so a conflict in one keeps them all out. */
+export function landingUnitsOf(records: Changed[]): Changed[][] {
+  const rewrites = unitsOf(records.filter(isRewrite));
+  return records.flatMap((record) => (isRewrite(record) ? rewrites.filter(([first]) => first === record) : [[record]]));
 }
 
 export function diffAll(
@@ -115,7 +123,7 @@ export const heldBackOf = (record: RunRecord, why: Omit<HeldBack, "run" | "label
   run: record.id,
   label: landingLabelOf(record),
   ...why,
-  isUnresolvable: record.plan.rewrite !== undefined || record.worktree?.reserved || undefined,
+  isUnresolvable: isRewrite(record) || record.worktree?.reserved || undefined,
 });
 
 export const absorbedBy = (runs: Runs, { worktree }: RunRecord): RunRecord[] =>

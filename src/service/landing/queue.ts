@@ -23,9 +23,10 @@ import {
   heldBackOf,
   heldWithSource,
   isDone,
+  isRewrite,
   landingLabelOf,
+  landingUnitsOf,
   refuseBusyFiles,
-  unitsOf,
   withEndedRuns,
 } from "./ended-runs.ts";
 import { type Changed, land, settleTakenBack, toApply } from "./land.ts";
@@ -43,7 +44,6 @@ type Request = ApplySettings & Pick<Call, "caller" | "origin" | "signal"> & { ke
 
 const projectOf = ({ worktree, plan, gitEnv }: RunRecord): string =>
   worktree?.repository.root ?? rootOf(plan.cwd, gitEnv);
-const isRewrite = ({ plan }: RunRecord): boolean => plan.rewrite !== undefined;
 
 /** Brings runs' changes into their checkouts, in order. One landing at a time has a project. */
 export function applyAll(parts: QueueParts, { ids, named }: Selection, request: Request): Promise<Landing> {
@@ -211,7 +211,11 @@ async function applyInProject(
       ids.add(record.id);
   const isRepeat = ids.size === 0 && queue.every(({ id }) => last?.ids.includes(id));
   if (!isRepeat) settings.set("last-landing", origin, { key, ids: [...ids] });
-  return combined([await landInOrder(parts, passing, "apply", request), { heldBack }, checked]);
+  const landing = combined([await landInOrder(parts, passing, "apply", request), { heldBack }, checked]);
+  // A conflict keeps all the rewrites out, and `conflicts` names the files that are to blame.
+  const rewrites = new Set(queue.filter(isRewrite).map(({ id }) => id));
+  const listed = landing.heldBack?.filter(({ run, reason }) => reason !== "conflict" || !rewrites.has(run));
+  return combined([{ ...landing, heldBack: listed }]);
 }
 
 function requireWritable({ writeLocks }: QueueParts, records: Changed[]): void {
@@ -235,10 +239,7 @@ async function landInOrder(
 ): Promise<Landing> {
   const { workspaces, settings, paths } = parts;
   requireWritable(parts, records);
-  const rewrites = unitsOf(records.filter(isRewrite));
-  const units = records.flatMap((record) =>
-    isRewrite(record) ? rewrites.filter(([first]) => first === record) : [[record]],
-  );
+  const units = landingUnitsOf(records);
   const key = records[0]?.id ?? "";
   if (units.length > 1) settings.set("landing", key, { ids: records.map(({ id }) => id), direction });
   const landings: Partial<Landing>[] = [];
@@ -251,7 +252,7 @@ async function landInOrder(
     }
     const log = new ConflictLog(request?.markers);
     const holding = (why: Omit<HeldBack, "run" | "label">): HeldBack[] =>
-      direction === "apply" ? unit.filter((record) => !isRewrite(record)).map((record) => heldBackOf(record, why)) : [];
+      direction === "apply" ? unit.map((record) => heldBackOf(record, why)) : [];
     try {
       const landing = await land(workspaces, unit, direction, log);
       const { conflicts: files } = landing;

@@ -310,3 +310,26 @@ test("a commit is signed as the user's own are", async () => {
   expect((await world.deputy.apply("b", { commit: true })).commits).toMatchObject([{ error: expect.any(String) }]);
   expect(world.status()).toBe("?? b");
 });
+
+test("with a check too, one conflict keeps a whole batch of rewrites out, and a failure only its own file", async () => {
+  const world = await project(() => "new\n", { project: { a: "a\n", b: "b\n", c: "c\n" } });
+  await world.cli(["map", "--rewrite", "--name", "all", "--verify", "grep new {}", "Renew", "a", "b", "c"]);
+  writeFiles(world.project, { b: "mine\n" });
+  expect(await world.deputy.apply("all")).toMatchObject({ changed: [], conflicts: ["b"] });
+  git(world.project, "checkout", "b");
+  expect(await world.deputy.apply("all", { verify: ["! grep new b"] })).toMatchObject({
+    changed: [{ path: "a" }, { path: "c" }],
+    heldBack: [{ label: "b", reason: "check" }],
+  });
+});
+
+test.each([[[]], [["true"]]])("a run does not land without the rewrite that it builds on, with %j", async (verify) => {
+  const world = await project((request) => (request.tools.length > 0 ? obeying(request) : "new\n"), {
+    project: { a: "a\n", b: "b\n" },
+  });
+  const { runs } = await world.deputy.map(["a", "b"], { name: "all", task: "Renew", rewrite: true });
+  await world.workers({ upper: "touch upper" }, { base: (await world.deputy.wait(runs))[0].id });
+  writeFiles(world.project, { b: "mine\n" });
+  const landing = await world.deputy.apply(["all", "upper"], { verify });
+  expect(landing).toMatchObject({ changed: [], conflicts: ["b"], heldBack: [{ label: "upper", reason: "stack" }] });
+});
