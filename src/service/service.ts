@@ -28,6 +28,7 @@ import type { Services } from "./services.ts";
 import { History } from "./store/history.ts";
 import { openStore } from "./store/repair/open-store.ts";
 import { Settings } from "./store/settings.ts";
+import { PortConflicts } from "./verification/port-conflicts.ts";
 import { Workspaces } from "./workspaces/workspaces.ts";
 
 const IDLE_EXIT_MS = 30 * 60_000;
@@ -72,10 +73,11 @@ export async function startService(
     settings: new Settings(sql),
   };
   const dispatcher = new Dispatcher(resources);
-  const executors: Executor[] = [new PiExecutor({ ...resources, dispatcher })];
+  const portConflicts = new PortConflicts();
+  const executors: Executor[] = [new PiExecutor({ ...resources, dispatcher, portConflicts })];
   const writeLocks = new WriteLocks();
   const lifecycle = new Lifecycle({ runs, workspaces, writeLocks, executors });
-  const services: Services = { ...resources, dispatcher, executors, writeLocks, lifecycle };
+  const services: Services = { ...resources, dispatcher, executors, portConflicts, writeLocks, lifecycle };
   const plugins = createPlugins(services);
   // These executors are asked first, and let go of their runs before the Pi executor stops.
   executors.unshift(new ContestExecutor(services), ...plugins.map(({ executor }) => executor));

@@ -3,12 +3,14 @@ import type { Resources } from "./resources.ts";
 import type { Executor } from "./runs/executor.ts";
 import type { Lifecycle } from "./runs/lifecycle.ts";
 import type { WriteLocks } from "./runs/write-locks.ts";
+import type { PortConflicts } from "./verification/port-conflicts.ts";
 
 /** All the parts of a running service. `service.ts` puts them together. */
 export interface Services extends Resources {
   dispatcher: Dispatcher;
   executors: Executor[];
   lifecycle: Lifecycle;
+  portConflicts: PortConflicts;
   writeLocks: WriteLocks;
 }
 

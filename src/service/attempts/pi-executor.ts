@@ -5,7 +5,6 @@ import { CANCELLED, interrupted } from "../runs/attempt-verdicts.ts";
 import type { Environment } from "../runs/environment.ts";
 import type { Execution, Executor, Job } from "../runs/executor.ts";
 import type { RunRecord } from "../runs/record.ts";
-import { PortConflicts } from "../verification/port-conflicts.ts";
 import { demandOf, type RunDemand } from "./dispatcher.ts";
 import { Supervisor, type SupervisorParts } from "./supervisor.ts";
 
@@ -19,8 +18,8 @@ export class PiExecutor implements Executor {
   readonly #queued = new Set<RunDemand>();
   readonly #supervisors = new Map<RunDemand, Supervisor>();
 
-  constructor(parts: Omit<SupervisorParts, "portConflicts">) {
-    this.#parts = { ...parts, portConflicts: new PortConflicts() };
+  constructor(parts: SupervisorParts) {
+    this.#parts = parts;
   }
 
   get queueLength(): number {

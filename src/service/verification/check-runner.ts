@@ -6,7 +6,7 @@ import type { RunClock } from "../attempts/run-clock.ts";
 import type { UseWorkspace } from "../attempts/workspace-calls.ts";
 import type { RunRecord } from "../runs/record.ts";
 import type { Workspace } from "../workspaces/workspace.ts";
-import type { CheckingRun, PortConflicts } from "./port-conflicts.ts";
+import { allPassed, type CheckingRun, type PortConflicts } from "./port-conflicts.ts";
 
 /** A run's sandbox, wherever its worker is. It is all that an executor has to offer for its runs to be verified. */
 export type CheckSandbox = <Name extends keyof SandboxCalls>(
@@ -29,8 +29,6 @@ interface Place {
   commands: string[];
   copy?: (EventBody & { type: "verifying" })["copy"];
 }
-
-export const allPassed = (results: Verification[]): boolean => results.every(({ exitCode }) => exitCode === 0);
 
 /** Runs a run's checks, on its own files or on a copy of them. */
 export class CheckRunner {
@@ -79,34 +77,23 @@ export class CheckRunner {
     }
   }
 
-  /** Repeats the checks for as long as another run's server may have had a part in their result. */
+  /** A check that another run's server may have answered counts as failed. */
   async #checkUndisturbed(place: Place): Promise<Verification[]> {
     const { ports, checkingRun, emit } = this.#parts;
     const onDoubt = (port: number): void => {
       const text = `Another run's server on port ${port} could have answered the check, so it was run again alone.`;
       emit({ type: "warning", text });
     };
-    await ports.begin(checkingRun);
-    let results = await this.#check(place);
-    let { again, doubt } = await ports.end(checkingRun, results, onDoubt);
-    while (again) {
-      const latest = again === "alone" ? await this.#check(place) : await this.#checkOffline(place);
-      // A check that failed on another run's server may pass without the network.
-      if (latest && (again === "alone" || allPassed(latest))) results = latest;
-      ({ again, doubt } = await ports.end(checkingRun, latest ?? [], onDoubt));
-    }
+    const { results, doubt } = await ports.checkUndisturbed(checkingRun, {
+      check: () => this.#check(place),
+      setOffline: (isOffline) => place.sandbox("setOffline", isOffline),
+      onDoubt,
+    });
     if (!doubt) return results;
     const hasPassed = allPassed(results);
     return results.map((one) =>
       hasPassed || one.exitCode !== 0 ? { ...one, exitCode: one.exitCode || 1, tail: `${one.tail}\n[${doubt}]` } : one,
     );
-  }
-
-  /** Undefined where the network cannot be closed. */
-  async #checkOffline(place: Place): Promise<Verification[] | undefined> {
-    const { sandbox } = place;
-    const isOffline = await sandbox("setOffline", true);
-    return isOffline ? await this.#check(place).finally(() => sandbox("setOffline", false)) : undefined;
   }
 
   async #check({ sandbox, commands, copy }: Place): Promise<Verification[]> {

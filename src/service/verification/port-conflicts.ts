@@ -26,6 +26,15 @@ interface CheckAdvice {
   doubt?: string;
 }
 
+/** What `checkUndisturbed` needs of a sandbox. `setOffline` gives false where the network cannot be closed. */
+interface Checker<Result> {
+  check(): Promise<Result[]>;
+  setOffline(isOffline: boolean): Promise<boolean>;
+  onDoubt?(port: number): void;
+}
+
+export const allPassed = (results: Verification[]): boolean => results.every(({ exitCode }) => exitCode === 0);
+
 export function checkingRunOf(record: RunRecord, given: () => unknown, signal: AbortSignal): CheckingRun {
   const { guard, checkTimeoutMs } = record.plan;
   return {
@@ -59,7 +68,26 @@ export class PortConflicts {
     await until(() => !isHeld(), signal);
   }
 
-  async begin({ id, signal, sharesNetwork }: CheckingRun): Promise<void> {
+  /** Repeats the checks for as long as another run's server may have had a part in their result. */
+  async checkUndisturbed<Result extends Verification>(
+    run: CheckingRun,
+    { check, setOffline, onDoubt = () => {} }: Checker<Result>,
+  ): Promise<{ results: Result[]; doubt?: string }> {
+    const checkOffline = async (): Promise<Result[] | undefined> =>
+      (await setOffline(true)) ? await check().finally(() => setOffline(false)) : undefined;
+    await this.#begin(run);
+    let results = await check();
+    let { again, doubt } = await this.#end(run, results, onDoubt);
+    while (again) {
+      const latest = again === "alone" ? await check() : await checkOffline();
+      // A check that failed on another run's server may pass without the network.
+      if (latest && (again === "alone" || allPassed(latest))) results = latest;
+      ({ again, doubt } = await this.#end(run, latest ?? [], onDoubt));
+    }
+    return { results, doubt };
+  }
+
+  async #begin({ id, signal, sharesNetwork }: CheckingRun): Promise<void> {
     if (!sharesNetwork) return;
     this.#shells.add(id);
     await until(() => !this.#alone, signal);
@@ -67,9 +95,9 @@ export class PortConflicts {
   }
 
   /** With `again`, the next check has begun. */
-  async end(run: CheckingRun, results: Verification[], onDoubt: (port: number) => void): Promise<CheckAdvice> {
+  async #end(run: CheckingRun, results: Verification[], onDoubt: (port: number) => void): Promise<CheckAdvice> {
     const { id } = run;
-    const passed = results.length > 0 && results.every(({ exitCode }) => exitCode === 0);
+    const passed = results.length > 0 && allPassed(results);
     const isPortTaken = results.some(({ exitCode, tail }) => exitCode !== 0 && PORT_TAKEN.test(tail));
     const wasAlone = this.#alone?.run === id;
     const { since = awakeNow(), offlineFor, hadFailed } = this.#doubts.get(id) ?? {};
