@@ -10,6 +10,7 @@ import type { Call } from "../api/call.ts";
 import type { RunRecord } from "../runs/record.ts";
 import { reasonToRefuseApply } from "../runs/view.ts";
 import type { Needs } from "../services.ts";
+import { checkingRunOf } from "../verification/port-conflicts.ts";
 import { CheckCopy } from "../workspaces/check-copy.ts";
 import { Isolation } from "../workspaces/isolation.ts";
 import { runPathsOf } from "../workspaces/run-paths.ts";
@@ -22,6 +23,7 @@ import { type MergedRun, type Rehearsal, rehearse } from "./rehearsal.ts";
 const MAX_RESTARTS = 3;
 const MAX_STEPS_BACK = 3;
 
+type Parts = Needs<"paths" | "workspaces" | "runs" | "portConflicts">;
 type Request = Pick<ApplySettings, "verify" | "markers"> & Pick<Call, "caller" | "signal"> & { isRetry?: boolean };
 type Landed = Rehearsal["landed"];
 
@@ -32,12 +34,12 @@ const failureIn = (results: Result[]): Result | undefined => results.find(({ exi
 
 /** Checks what some runs would make of a project together, in a private copy, and finds the runs that break it. */
 export class CombinedCheck {
-  readonly #parts: Needs<"paths" | "workspaces" | "runs">;
+  readonly #parts: Parts;
   readonly #project: string;
   readonly #queue: Changed[];
   readonly #request: Request;
 
-  constructor(parts: Needs<"paths" | "workspaces" | "runs">, project: string, queue: Changed[], request: Request) {
+  constructor(parts: Parts, project: string, queue: Changed[], request: Request) {
     this.#parts = parts;
     this.#project = project;
     this.#queue = queue;
@@ -157,7 +159,7 @@ export class CombinedCheck {
 
   /** Stops at the first check that fails. */
   async #check(landed: Landed, checks = this.#checksOf(landed.map(({ record }) => record))): Promise<Result[]> {
-    const { workspaces: context, paths: state, runs } = this.#parts;
+    const { workspaces: context, paths: state, runs, portConflicts } = this.#parts;
     const { caller, signal } = this.#request;
     const root = this.#project;
     if (checks.length === 0) return [];
@@ -188,10 +190,20 @@ export class CombinedCheck {
         installStepsFor(changeSet, runs.folderOf(id).versions),
       );
       for (const install of distinct(installs)) await run(install);
-      const results: Result[] = [];
-      for (const check of checks) if (!failureIn(results)) results.push(await run(check));
+      const checking = checkingRunOf(record, () => [checks, caller.env], signal);
+      const { results, doubt } = await portConflicts.checkUndisturbed(checking, {
+        setOffline: (isOffline) => guard.setOffline(isOffline),
+        async check() {
+          const results: Result[] = [];
+          for (const check of checks) if (!failureIn(results)) results.push(await run(check));
+          return results;
+        },
+      });
+      // A result that is in doubt can neither clear a run nor blame one.
+      if (doubt) throw new DeputyError(`Nothing was applied. ${doubt} Apply again when it has stopped.`, "service");
       return results;
     } finally {
+      await portConflicts.leave(id);
       await close();
       context.trash.add(context.folderOf(id));
     }

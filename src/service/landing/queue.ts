@@ -31,7 +31,7 @@ import {
 } from "./ended-runs.ts";
 import { type Changed, land, settleTakenBack, toApply } from "./land.ts";
 
-export type QueueParts = Needs<"paths" | "runs" | "workspaces" | "writeLocks" | "settings">;
+export type QueueParts = Needs<"paths" | "runs" | "workspaces" | "writeLocks" | "settings" | "portConflicts">;
 
 /** `named` are the runs that the caller has named one by one. The others are members of a group. */
 export interface Selection {

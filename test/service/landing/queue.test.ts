@@ -333,3 +333,20 @@ test.each([[[]], [["true"]]])("a run does not land without the rewrite that it b
   const landing = await world.deputy.apply(["all", "upper"], { verify });
   expect(landing).toMatchObject({ changed: [], conflicts: ["b"], heldBack: [{ label: "upper", reason: "stack" }] });
 });
+
+test("another run's server cannot make the combined check pass", async () => {
+  const world = await project(obeying, { config: { verify: { timeoutMs: 4000 } } });
+  await world.workers({ a: "touch a" });
+  const probe = createServer();
+  await once(probe.listen(0, "127.0.0.1"), "listening");
+  const { port } = probe.address();
+  await once(probe.close(), "close");
+  const held = world.heldCommand();
+  const serve = `http.createServer((_, reply) => reply.end()).listen(${port}, "127.0.0.1", () => fs.writeFileSync("${held.pipe}", "up"))`;
+  const rival = await world.deputy.start({ task: `node -e '${serve}'`, worktree: true });
+  await held.begun();
+  const ask = `node -e 'fetch("http://127.0.0.1:${port}")'`;
+  await expect(world.deputy.apply("a", { verify: [ask] })).rejects.toThrow(`${rival.id} has a server on port ${port}`);
+  expect(world.status()).toBe("");
+  expect((await world.deputy.apply("a", { verify: [`${ask}; ls a`] })).changed).toHaveLength(1);
+});
