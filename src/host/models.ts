@@ -45,14 +45,20 @@ function resolveListed(runtime: ModelRuntime, wanted: string): ModelAnswer | und
   }
   // For an unknown id of a known provider, Pi makes up a model that is in no catalogue.
   if (!model || !runtime.getModel(model.provider, model.id)) return undefined;
-  if (!runtime.hasConfiguredAuth(model.provider)) {
-    return { error: `Pi has no login for ${model.provider}, the provider of ${nameOf(model)}. ${LOG_IN}` };
-  }
 
   const typedName = (thinkingLevel ? wanted.replace(/:\w+\s*$/, "") : wanted).trim().toLowerCase();
   const prefix = `${model.provider.toLowerCase()}/`;
   const fragment = typedName.startsWith(prefix) ? typedName.slice(prefix.length) : typedName;
-  if ([fragment, typedName].includes(model.id.toLowerCase())) return describe(runtime, model, thinkingLevel);
+  const isExact = [fragment, typedName].includes(model.id.toLowerCase());
+  if (!runtime.hasConfiguredAuth(model.provider)) {
+    // For a part of an id, Pi picks any provider that matches, such as Amazon Bedrock for `sonnet`.
+    const lacking =
+      isExact || fragment !== typedName
+        ? `${model.provider}, the provider of ${nameOf(model)}`
+        : `any model that matches "${wanted}". "deputy models" lists those that it has one for`;
+    return { error: `Pi has no login for ${lacking}. ${LOG_IN}` };
+  }
+  if (isExact) return describe(runtime, model, thinkingLevel);
 
   if (!matches(model, fragment)) return undefined;
   const inScope = usable.filter((other) => fragment === typedName || other.provider === model.provider);
