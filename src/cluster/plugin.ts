@@ -55,7 +55,11 @@ export function clusterPlugin(services: Services): Plugin {
       );
       return 0;
     },
-    models: async (caller) => (await nodes(caller)).flatMap(({ models }) => models),
+    models: async (caller, { remote }) => {
+      const all = await nodes(caller);
+      const labelled = all.filter(({ labels }) => labels.includes(remote?.label ?? ""));
+      return (labelled.length > 0 ? labelled : all).flatMap(({ models }) => models);
+    },
     admit: async (...args) => (await open()).submitter.admit(...args),
     checkMessage: async (...args) => (await open()).submitter.checkMessage(...args),
     healthChecks: (caller): Record<string, () => Promise<string>> =>

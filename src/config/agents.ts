@@ -132,6 +132,14 @@ export function lookUpAgent(agents: Agent[], name: string): Agent | undefined {
   );
 }
 
+/** The entries that are for an agent, under its name or any alias. The one under its real name comes last. */
+export function entriesFor<Entry>(byName: Record<string, Entry> | undefined, agents: Agent[], name: string): Entry[] {
+  return Object.entries(byName ?? {})
+    .filter(([key]) => lookUpAgent(agents, key)?.name === name)
+    .sort(([a], [b]) => Number(a === name) - Number(b === name))
+    .map(([, entry]) => entry);
+}
+
 export function namesOf(agents: Agent[]): string[] {
   return agents.flatMap((agent) => [agent.name, ...agent.aliases]);
 }

@@ -13,6 +13,8 @@ export interface ConfigPaths {
   home: string;
   cwd: string;
   trust?: Trust;
+  /** The provider of the calling Pi's model. */
+  provider?: string;
   /** From `cwd` up to the root of its repository. */
   projectFolders: { folder: string; trusted: () => boolean }[];
 }
@@ -25,7 +27,7 @@ export function configPathsOf(agentDir: string, caller: Caller, folder = ".", ap
   const projectFolders = above
     .slice(0, above.indexOf(projectOf(cwd)) + 1)
     .map((candidate) => ({ folder: candidate, trusted: () => isTrusted(candidate, agentDir, trust) }));
-  return { agentDir, home: homeOf(caller.env), cwd, projectFolders, trust };
+  return { agentDir, home: homeOf(caller.env), cwd, provider: caller.env.PI_PROVIDER, projectFolders, trust };
 }
 
 export function realFolder(path: string): string {

@@ -1,23 +1,48 @@
 import { THINKING_LEVELS, type ThinkingLevel } from "../core/run/run.ts";
 import type { Config } from "./config.ts";
 
+/** pi-subagents' limits on models, each with the file that sets it. */
+export interface ModelLimits {
+  /** A model must match a pattern of each. Where a scope does not refuse, it warns. */
+  scopes?: { path: string; allow: string[]; refuses: boolean }[];
+  ceiling?: { path: string; level: ThinkingLevel };
+}
+
 /** The requested models, as written. Only Pi can resolve these names. */
-export interface WantedModels {
+export interface WantedModels extends ModelLimits {
   /** Empty for the caller's model, or Pi's default. */
   candidates: string[];
   alias?: string;
+  /** The agent's file says `sonnet`, `opus` or `haiku`, and the config has an alias of that name. */
+  aliasIsFamily?: boolean;
   fallbacks: string[];
   maxHops?: number;
   /** Wins over a level in a candidate's `:suffix`. */
   thinking?: ThinkingLevel;
   /** Applies where neither `thinking` nor a `:suffix` sets a level. */
   defaultThinking?: ThinkingLevel;
+  /** The names among these that another tool's file gives, which are read as that tool reads them. */
+  origins?: Map<string, Origin>;
+  /** The provider that such a name prefers. */
+  provider?: string;
+  /** What takes the place of a family that has no login. By default the caller's model does. */
+  standIns?: string[];
+  /** The settings file that names the candidates. */
+  setIn?: string;
 }
+
+type Origin = "file" | "subagents";
 
 interface ModelSource {
   model?: string;
   thinking?: ThinkingLevel;
   fallbackModels?: string | string[];
+  origin?: Origin;
+}
+
+/** `sonnet`, `opus` or `haiku`, if the name is one of them. */
+export function familyOf(name: string): string | undefined {
+  return /^(sonnet|opus|haiku)$/.exec(splitLevel(name.toLowerCase())[0])?.[0];
 }
 
 /**
@@ -27,19 +52,32 @@ interface ModelSource {
 export function wantedModels(config: Config, preset: string | undefined, sources: ModelSource[]): WantedModels {
   const index = sources.findIndex((source) => source.model !== undefined);
   const levelAmong = (some: ModelSource[]): ThinkingLevel | undefined => some.find((one) => one.thinking)?.thinking;
-  const listed = index === 0 ? [] : (sources.find((source) => source.fallbackModels)?.fallbackModels ?? []);
+  const origins = new Map<string, Origin>();
+  const read = (name: string, { origin }: ModelSource = {}): string[] => {
+    const family = origin === "file" && familyOf(name);
+    const alias = Object.keys(config.aliases ?? {})
+      .map((key) => key.replace(/@.*/, ""))
+      .find((key) => key.toLowerCase() === family);
+    const spelt = family ? name.toLowerCase().replace(family, alias ?? family) : name;
+    const models = expand(spelt, config, preset);
+    if (origin && models.length === 1 && models[0] === spelt) origins.set(spelt, origin);
+    return models;
+  };
+  const listing = index === 0 ? undefined : sources.find((source) => source.fallbackModels);
   const rest = {
-    fallbacks: [listed].flat().flatMap((name) => expand(name, config, preset)),
+    fallbacks: [listing?.fallbackModels ?? []].flat().flatMap((name) => read(name, listing)),
     maxHops: config.fallback?.maxHops,
+    origins,
   };
   const model = sources[index]?.model;
   if (model === undefined) return { candidates: [], thinking: levelAmong(sources), ...rest };
 
-  const candidates = expand(model, config, preset);
-  const alias = candidates.length === 1 && candidates[0] === model ? undefined : model;
+  const candidates = read(model, sources[index]);
+  const isAlias = candidates.length > 1 || candidates[0]?.toLowerCase() !== model.toLowerCase();
   return {
     candidates,
-    alias,
+    alias: isAlias ? model : undefined,
+    aliasIsFamily: isAlias && sources[index]?.origin === "file" && familyOf(model) !== undefined,
     thinking: levelAmong(sources.slice(0, index + 1)),
     defaultThinking: levelAmong(sources),
     ...rest,

@@ -5,11 +5,13 @@ import { budgetOf } from "../core/run/budget.ts";
 import { type Plan, selectsAny } from "../core/run/plan.ts";
 import { didYouMean } from "../core/text/suggest.ts";
 import { abilitiesOf } from "./abilities.ts";
-import { type Agent, type AgentSet, loadAgents, lookUpAgent, namesOf, requireAgent } from "./agents.ts";
+import { type AgentModels, agentModelsOf, type ModelSetup, notHonoured, subagentsWarnings } from "./agent-models.ts";
+import { type Agent, type AgentSet, entriesFor, loadAgents, lookUpAgent, namesOf, requireAgent } from "./agents.ts";
 import { type Config, type LoadedConfig, loadConfig, projectLimitsOf } from "./config.ts";
 import type { ConfigPaths } from "./config-paths.ts";
+import { loadSubagentsSettings } from "./formats/subagents-settings.ts";
 import { guardSettingsOf } from "./guard-settings.ts";
-import { type WantedModels, wantedModels } from "./models.ts";
+import type { WantedModels } from "./models.ts";
 import type { AgentConfig } from "./schema.ts";
 import { readScope } from "./scope.ts";
 
@@ -38,7 +40,13 @@ export function draftPlan(paths: ConfigPaths, call: RunSettings & { readOnly?: b
   const verify = [...new Set(call.verify ?? [])];
   if (call.setup !== undefined && call.worktree === false)
     throw new DeputyError("A set-up command runs in a worktree. Leave it out, or let the run have one.");
-  const escalate = call.escalate ?? agentConfig.escalate ?? file.escalate;
+  const setup = modelSetupOf(paths, loaded, agentSet, preset);
+  const { models, escalation, switchedOffIn } = agentModelsOf(setup, agent, agentConfig, call);
+  if (switchedOffIn) {
+    throw new DeputyError(
+      `The agent "${agent.name}" is switched off under "subagents" in ${switchedOffIn}. To use it, give it an entry under "agents" in deputy.json.`,
+    );
+  }
   const { skipGuards } = loaded.layers.find((layer) => !layer.project)?.values ?? {};
   const budget = budgetOf([call, agentConfig, file.budget, loaded.config.budget]);
   const costCap = call.maxCost === undefined ? userCostCap(loaded, agentSet.agents, agent.name) : undefined;
@@ -77,8 +85,8 @@ export function draftPlan(paths: ConfigPaths, call: RunSettings & { readOnly?: b
       askTimeoutMs: loaded.config.askTimeoutMs,
       commandQuietMs: loaded.config.commandQuietMs,
     },
-    models: wantedModels(loaded.config, preset, [call, agentConfig, file]),
-    escalation: escalate ? wantedModels(loaded.config, preset, [{ model: escalate }]) : undefined,
+    models,
+    escalation,
     wantsWorktree: call.worktree ?? ((call.base ?? call.setup) !== undefined || file.isolation === "worktree"),
     forks: file.forks,
     needsReservation: file.isolation === "reserved",
@@ -88,6 +96,7 @@ export function draftPlan(paths: ConfigPaths, call: RunSettings & { readOnly?: b
       ...warnings,
       ...agentSet.untrusted,
       ...misspeltAgentNames(loaded, agentSet),
+      ...subagentsWarnings(setup),
       // An inherited extension may well have a tool that the file names.
       ...file.warnings
         .filter((warning) => !(abilities.extensionToolsExcept && warning.includes("no such tool")))
@@ -95,6 +104,21 @@ export function draftPlan(paths: ConfigPaths, call: RunSettings & { readOnly?: b
       ...refused.map((refusal) => `The config for ${agent.name}: ignored ${refusal}`),
     ],
   };
+}
+
+function modelSetupOf(paths: ConfigPaths, { config }: LoadedConfig, { agents }: AgentSet, preset?: string): ModelSetup {
+  return { config, agents, preset, subagents: loadSubagentsSettings(paths) };
+}
+
+/** The models that each usable agent asks for when the call names none. */
+export function modelsByAgent(paths: ConfigPaths, preset?: string): (AgentModels & { name: string })[] {
+  const loaded = loadConfig(paths);
+  const setup = modelSetupOf(paths, loaded, loadAgents(paths), preset);
+  return setup.agents.flatMap((agent) => {
+    if ("error" in agent || !agent.file.enabled) return [];
+    const models = agentModelsOf(setup, agent, agentConfigOf(loaded.layers, setup.agents, agent.name));
+    return models.switchedOffIn ? [] : [{ ...models, name: agent.name }];
+  });
 }
 
 /** `--remote` keeps the agent's own node label. `--on` replaces it. */
@@ -113,13 +137,7 @@ function userCostCap({ layers }: LoadedConfig, agents: Agent[], name: string): n
 
 /** Merges the config's entries for an agent, under its name or any alias. Within a file, the real name wins. */
 function agentConfigOf(layers: LoadedConfig["layers"], agents: Agent[], name: string): AgentConfig {
-  const entries = layers.flatMap((layer) => {
-    const matching = Object.entries(layer.values.agents ?? {}).filter(
-      ([key]) => lookUpAgent(agents, key)?.name === name,
-    );
-    return matching.sort(([a], [b]) => Number(a === name) - Number(b === name));
-  });
-  return Object.assign({}, ...entries.map(([, agentConfig]) => agentConfig));
+  return Object.assign({}, ...layers.flatMap((layer) => entriesFor(layer.values.agents, agents, name)));
 }
 
 /** Warns instead of failing, because the user's config may name an agent that only some projects have. */
@@ -132,9 +150,10 @@ function misspeltAgentNames({ layers }: LoadedConfig, { agents }: AgentSet): str
   );
 }
 
-export function listAgents(paths: ConfigPaths): { agents: AgentListing[]; warnings: string[] } {
+export function listAgents(paths: ConfigPaths, preset?: string): { agents: AgentListing[]; warnings: string[] } {
   const loaded = loadConfig(paths);
   const agentSet = loadAgents(paths);
+  const setup = modelSetupOf(paths, loaded, agentSet, preset);
   const agents = agentSet.agents.map((agent): AgentListing => {
     const { name, scope, source } = agent;
     const aliases = agent.aliases.filter((alias) => lookUpAgent(agentSet.agents, alias) === agent);
@@ -142,17 +161,20 @@ export function listAgents(paths: ConfigPaths): { agents: AgentListing[]; warnin
     if ("error" in agent) return { ...unusable, error: agent.error };
     if (!agent.file.enabled) return { ...unusable, ignored: ["the whole file: it is switched off."] };
     const agentConfig = agentConfigOf(loaded.layers, agentSet.agents, name);
+    const { listing, switchedOffIn } = agentModelsOf(setup, agent, agentConfig);
+    if (switchedOffIn) return { ...unusable, ignored: [`the whole file: it is switched off in ${switchedOffIn}.`] };
     const { access, tools, refused } = abilitiesOf({ file: agent.file, agentConfig, inherit: loaded.config.inherit });
     return {
       ...unusable,
       description: agent.file.description,
-      model: agentConfig.model ?? agent.file.model,
+      ...listing,
       access,
       tools,
       ignored: [...agent.file.ignored, ...refused],
     };
   });
   const skipped = agentSet.skipped.map((reason) => `Skipped: ${reason}`);
+  skipped.push(...subagentsWarnings(setup), ...notHonoured(setup));
   return {
     agents,
     warnings: [...loaded.warnings, ...agentSet.untrusted, ...misspeltAgentNames(loaded, agentSet), ...skipped],

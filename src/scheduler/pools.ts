@@ -21,12 +21,17 @@ export function isModelPattern(name: string): boolean {
   return /[/*]/.test(name);
 }
 
+/** Only `*` is special, and case does not matter. */
+export function modelPattern(glob: string): RegExp {
+  const parts = glob.split("*").map((part) => part.replace(/[^\w/]/g, "\\$&"));
+  return new RegExp(`^(?=.)${parts.join(".*")}$`, "i");
+}
+
 export function poolOf(name: string, rule: PoolRule): Pool {
   if (name === EVERY_RUN) return { ...rule, name, byModel: false, covers: () => true };
   if (name === LOCAL) return { ...rule, name, byModel: true, covers: ({ model }) => LOCAL_MODEL.test(model) };
   if (!isModelPattern(name)) return { ...rule, name, byModel: false, covers: ({ pool }) => pool === name };
-  const parts = name.split("*").map((part) => part.replace(/[^\w/]/g, "\\$&"));
-  const pattern = new RegExp(`^(?=.)${parts.join(".*")}$`, "i");
+  const pattern = modelPattern(name);
   return { ...rule, name, byModel: true, covers: ({ model }) => pattern.test(model) };
 }
 

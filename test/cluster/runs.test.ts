@@ -76,6 +76,27 @@ test("a node takes only the runs whose label and models it has, and a queued run
   ]);
 });
 
+test("a family in an agent's file means a model of the nodes that can take the run", async () => {
+  const world = await createCluster(({ body }) => body.model, {
+    models: ["claude-haiku-9", "claude-sonnet-9"],
+    home: {
+      ".claude/agents/quick.md": agentFile("model: haiku\ntools: none"),
+      ".claude/agents/wise.md": agentFile("model: sonnet\ntools: none"),
+    },
+  });
+  await world.node("old", { models: ["main", "claude-haiku-4-5"], args: ["--label", "old"] });
+  await world.node("new", { models: ["main", "claude-haiku-5"] });
+  expect(await world.deputy.run({ task: "t", agent: "quick", remote: true })).toMatchObject({
+    text: "claude-haiku-5",
+    warnings: ["The agent's file asks for haiku. That means lab/claude-haiku-5."],
+  });
+  expect((await world.deputy.run({ task: "t", agent: "quick", on: "old" })).text).toBe("claude-haiku-4-5");
+  expect(await world.deputy.run({ task: "t", agent: "wise", remote: true })).toMatchObject({
+    text: "main",
+    warnings: [expect.stringContaining("No node has one, so it means the caller's model, lab/main.")],
+  });
+});
+
 test("a remote run is steered, answered and cancelled, and keeps the work that it had done", async () => {
   const [first, last] = [heldReply(), heldReply()];
   const world = await createCluster([

@@ -38,6 +38,9 @@ test("the built-in agents answer to their names, and only general and fixer writ
     review: "reviewer",
     "web-searcher": "researcher",
     Oracle: "oracle",
+    Explore: "explorer",
+    Plan: "planner",
+    "general-purpose": "general",
   };
   for (const [asked, agent] of Object.entries(names)) expect(draft({ agent: asked }).plan.agent).toBe(agent);
   expect(draft({}).plan.agent).toBe("general");
@@ -105,7 +108,7 @@ test("a call's model wins over the project's config, the user's config and the f
   ];
   const modelsWith = (from, call) =>
     machine(Object.fromEntries(files.slice(from))).draft({ agent: "mine", ...call }).models;
-  expect(modelsWith(0, { model: "call:max" })).toEqual({
+  expect(modelsWith(0, { model: "call:max" })).toMatchObject({
     fallbacks: [],
     candidates: ["call:max"],
     thinking: undefined,

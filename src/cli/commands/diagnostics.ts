@@ -58,7 +58,7 @@ function describeAgent(agent: AgentListing): string[] {
     ...(agent.error
       ? [["error", agent.error]]
       : [
-          ["model", agent.model ?? "the default"],
+          ["model", `${agent.model ?? "the default"}${agent.modelNote ? ` (${agent.modelNote})` : ""}`],
           ["tools", agent.tools.join(", ") || "none"],
         ]),
     ...agent.ignored.map((what) => ["ignored", what]),

@@ -19,6 +19,8 @@ export interface AgentFile extends PlanFields {
   /** It has extensions, and asks for all tools. */
   takesExtensionTools: boolean;
   model?: string;
+  /** `model: inherit` asks for the caller's model even where there is a default for agents. */
+  inheritsModel: boolean;
   thinking?: ThinkingLevel;
   fallbackModels: string[];
   pool?: string;
@@ -129,6 +131,7 @@ export function parseAgentFile(text: string, path: string): AgentFile | undefine
   const warnings = [...refused, ...(toolsWarning ? [toolsWarning] : [])];
 
   const model = scalar("model");
+  const inheritsModel = model?.toLowerCase() === "inherit";
   const thinking = scalar("thinking")?.replace(/^false$/i, "off");
   return {
     name: scalar("name") ?? basename(path).replace(/\.md$/i, ""),
@@ -142,7 +145,8 @@ export function parseAgentFile(text: string, path: string): AgentFile | undefine
     takesExtensionTools: takesAll && selectsAny(extensions),
     extensions,
     skills: flag("inheritSkills") ? "all" : selectionOf(values.get("skills"), dirname(path)),
-    model: model?.toLowerCase() === "inherit" ? undefined : model,
+    model: inheritsModel ? undefined : model,
+    inheritsModel,
     thinking: /^(true|inherit)$/i.test(thinking ?? "") ? undefined : choice("thinking", THINKING_LEVELS, thinking),
     fallbackModels: splitList(values.get("fallbackModels")),
     pool: scalar("pool"),

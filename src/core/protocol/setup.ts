@@ -44,6 +44,8 @@ export interface AgentListing {
   scope: "built-in" | "user" | "project";
   source: string;
   model?: string;
+  /** Where the model is set, or what it stands for, if the name alone would mislead. */
+  modelNote?: string;
   access: Access;
   tools: string[];
   /** Keys and tools in the file that have no effect, each with the reason. */

@@ -41,7 +41,10 @@ export const HANDLERS = {
     dialogs.isEmpty ? [] : dialogs.showTo(caller.id, params.runs && idsOf(runs, params.runs, origin)),
   answerDialog: ({ dialogs }, { id, answer }) => dialogs.answer(id, answer) ?? null,
   stats: ({ history }) => history.stats(),
-  agents: ({ paths }, _params, { caller }) => listAgents(configPathsOf(paths.agentDir, caller)),
+  agents: ({ paths, settings }, _params, { caller }) => {
+    const where = configPathsOf(paths.agentDir, caller);
+    return listAgents(where, settings.presetIn(where.cwd));
+  },
   parentLimits: ({ paths }, _params, { caller }) =>
     parentLimitsOf(loadConfig(configPathsOf(paths.agentDir, caller)).config, caller.isOwner),
 } satisfies Partial<Handlers>;

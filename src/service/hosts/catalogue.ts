@@ -1,7 +1,7 @@
 import { loadConfig } from "../../config/config.ts";
 import { configPathsOf } from "../../config/config-paths.ts";
 import { wantedModels } from "../../config/models.ts";
-import { listAgents } from "../../config/planning.ts";
+import { modelsByAgent } from "../../config/planning.ts";
 import type { Caller } from "../../core/protocol/api.ts";
 import type { ModelListing } from "../../core/protocol/setup.ts";
 import type { CatalogueEntry } from "../../core/run/plan.ts";
@@ -29,14 +29,13 @@ export async function listModels(parts: ChainParts, caller: Caller): Promise<Mod
   const named = [
     ...Object.values(config.aliases ?? {}),
     ...Object.values(config.agents ?? {}).flatMap((role) => [role.model, role.escalate, role.fallbackModels]),
-    ...listAgents(where).agents.map((agent) => agent.model),
   ].flat();
   const preset = settings.presetIn(where.cwd);
-  const chains = await Promise.allSettled(
-    [...new Set([undefined, ...named])].map((model) =>
-      resolveChain(parts, caller, plan, wantedModels(config, preset, [{ model }])),
-    ),
-  );
+  const wanted = [
+    ...[...new Set([undefined, ...named])].map((model) => wantedModels(config, preset, [{ model }])),
+    ...modelsByAgent(where, preset).flatMap(({ models, escalation }) => [models, escalation ?? []].flat()),
+  ];
+  const chains = await Promise.allSettled(wanted.map((models) => resolveChain(parts, caller, plan, models)));
   const configured = new Set(
     chains.flatMap((result) => (result.status === "fulfilled" ? result.value.chain.map(({ model }) => model) : [])),
   );

@@ -63,7 +63,7 @@ export interface Executor {
   stop(): Promise<number>;
 
   /** The models that it can use without a login on this machine. */
-  models?(caller: Caller): Promise<string[]>;
+  models?(caller: Caller, plan: Pick<Plan, "remote">): Promise<string[]>;
   /** Refuses a run that it cannot take. Gives the run's plan and inputs as they are to be stored. */
   admit?(draft: DraftRun, caller: Caller): Promise<{ plan: Plan; inputs: Input[] }>;
   /** Refuses a steer or a follow-up that it cannot carry. */

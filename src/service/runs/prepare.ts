@@ -147,7 +147,7 @@ export async function prepare(
   }
   const models = {
     image: attachments.find((file) => "image" in file)?.path,
-    otherModels: await executor.models?.(caller),
+    otherModels: await executor.models?.(caller, draft.plan),
   };
   const { chain, warnings } = await resolveChain(parts, caller, draft.plan, draft.models, models);
   // An agent's own escalation model must not stop a run that is unlikely to need it.
@@ -155,7 +155,10 @@ export async function prepare(
   const escalation =
     draft.escalation &&
     (await resolveChain(parts, caller, draft.plan, draft.escalation, models).then(
-      ({ chain }) => chain,
+      (resolved) => {
+        warnings.push(...resolved.warnings.filter((warning) => !warnings.includes(warning)));
+        return resolved.chain;
+      },
       (error) => (isNeeded ? Promise.reject(error) : undefined),
     ));
   const maxParallel = submission.fromParent ? parentLimitsOf(draft.config, caller.isOwner).maxParallel : undefined;

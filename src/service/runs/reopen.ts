@@ -1,6 +1,9 @@
+import { modelLimitsOf } from "../../config/agent-models.ts";
+import { loadAgents } from "../../config/agents.ts";
 import { loadConfig } from "../../config/config.ts";
 import { configPathsOf } from "../../config/config-paths.ts";
-import { wantedModels } from "../../config/models.ts";
+import { loadSubagentsSettings } from "../../config/formats/subagents-settings.ts";
+import { type ModelLimits, wantedModels } from "../../config/models.ts";
 import { DeputyError } from "../../core/errors.ts";
 import type { Caller, ResumeSettings } from "../../core/protocol/api.ts";
 import { budgetOf } from "../../core/run/budget.ts";
@@ -72,13 +75,16 @@ async function chainFor(
   settings: ResumeSettings,
 ): Promise<Plan["chain"]> {
   const where = configPathsOf(parts.paths.agentDir, caller, plan.cwd, plan.trust);
+  const limits = (): ModelLimits =>
+    modelLimitsOf({ subagents: loadSubagentsSettings(where), agents: loadAgents(where).agents }, plan.agent, true);
   const wanted = settings.model
-    ? wantedModels(loadConfig(where).config, parts.settings.presetIn(where.cwd), [settings])
+    ? { ...wantedModels(loadConfig(where).config, parts.settings.presetIn(where.cwd), [settings]), ...limits() }
     : {
         candidates: plan.chain.map(({ model, thinking }) => (thinking ? `${model}:${thinking}` : model)),
         fallbacks: [],
         thinking: settings.thinking,
+        ceiling: settings.thinking && limits().ceiling,
       };
-  const otherModels = await executorFor(parts.executors, plan).models?.(caller);
+  const otherModels = await executorFor(parts.executors, plan).models?.(caller, plan);
   return (await resolveChain(parts, caller, plan, wanted, { otherModels })).chain;
 }

@@ -7,9 +7,9 @@ import { describeFailures, describeFalseClaim, describeWeakening } from "../../c
 import { type TestChange, unaskedAmong, type Verification } from "../../core/run/run.ts";
 import { differencesOf } from "../../workspace/changes/change-set.ts";
 import type { Runs } from "../runs/runs.ts";
-import { scoreOf } from "./score.ts";
 import { type CheckParts, CheckRunner } from "./check-runner.ts";
 import { allPassed } from "./port-conflicts.ts";
+import { scoreOf } from "./score.ts";
 
 /** A copy without the run's changes still has its installed packages, so it cannot show that the worker removed some. */
 const REMOVES_PACKAGES = /\b(rm|mv)\s[^;&|]*(node_modules|venv)|\b(uninstall|prune)\b|git clean -\w*x/i;

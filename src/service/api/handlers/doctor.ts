@@ -3,8 +3,7 @@ import { join } from "node:path";
 import { loadConfig } from "../../../config/config.ts";
 import { configPathsOf } from "../../../config/config-paths.ts";
 import { guardSettingsOf } from "../../../config/guard-settings.ts";
-import { wantedModels } from "../../../config/models.ts";
-import { listAgents } from "../../../config/planning.ts";
+import { listAgents, modelsByAgent } from "../../../config/planning.ts";
 import { messageOf } from "../../../core/errors.ts";
 import type { Check } from "../../../core/protocol/setup.ts";
 import { plural } from "../../../core/text/text.ts";
@@ -97,19 +96,22 @@ export const doctor: Handler<"doctor", keyof ChainParts | "workspaces" | "execut
 
   await check("agents", async (also) => {
     const { agents, warnings } = listAgents(where);
-    const { config } = loadConfig(where);
     for (const warning of warnings) also("warning", warning);
-    for (const { name, error, ignored, model } of agents) {
+    for (const { name, error, ignored } of agents) {
       if (error) also("error", error);
       if (ignored.length > 0) also("warning", `${name}: ignored ${ignored.join(" ")}`);
-      if (!model || !hasLogin) continue;
-      await resolveChain(
-        parts,
-        caller,
-        plan,
-        wantedModels(config, parts.settings.presetIn(where.cwd), [{ model }]),
-      ).catch((failure) => also("error", `${name}: ${messageOf(failure)}`));
     }
+    const findings: Check[] = [];
+    for (const { name, models } of hasLogin ? modelsByAgent(where, parts.settings.presetIn(where.cwd)) : []) {
+      await resolveChain(parts, caller, plan, models).then(
+        (resolved) =>
+          findings.push(...resolved.warnings.map((detail) => ({ name, status: "warning" as const, detail }))),
+        (failure) => findings.push({ name, status: "error", detail: messageOf(failure) }),
+      );
+    }
+    // One setting can affect hundreds of agents, so they share a line.
+    for (const [detail, same] of Map.groupBy(findings, (finding) => finding.detail))
+      also(same[0]?.status ?? "error", `${same.map(({ name }) => name).join(", ")}: ${detail}`);
     return `${plural(agents.length, "agent")}, ${agents.filter((agent) => agent.scope === "built-in").length} built in`;
   });
   return checks;

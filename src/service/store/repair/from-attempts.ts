@@ -2,7 +2,7 @@ import { cpSync, existsSync, readFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { configPathsOf } from "../../../config/config-paths.ts";
-import { draftPlan, listAgents } from "../../../config/planning.ts";
+import { draftPlan, modelsByAgent } from "../../../config/planning.ts";
 import type { Plan } from "../../../core/run/plan.ts";
 import { ANSWER_FILE, type EndedRun } from "../../../core/run/run.ts";
 import { formatList } from "../../../core/text/text.ts";
@@ -63,7 +63,7 @@ export function runFromAttempts(paths: StatePaths, folder: RunFolder): SavedRun 
 /** What the run was allowed to write is unknown, so only in a worktree does it get its agent's tools. */
 function planFor({ agentDir, state }: StatePaths, run: EndedRun, env: { HOME: string }, readOnly: boolean): Plan {
   const where = configPathsOf(agentDir, { id: "", cwd: existsSync(run.cwd) ? run.cwd : state, env });
-  const agent = listAgents(where).agents.find(({ name, error }) => name === run.agent && !error)?.name;
+  const agent = modelsByAgent(where).find(({ name }) => name === run.agent)?.name;
   const { plan } = draftPlan(where, { agent, readOnly, remote: false });
   return { ...plan, agent: run.agent, cwd: run.cwd, chain: [{ model: run.model, login: [] }] };
 }
