@@ -8,6 +8,7 @@ import { maskerFor } from "../../guard/secrets/masker.ts";
 import { installStepsFor } from "../../workspace/changes/installs.ts";
 import type { Call } from "../api/call.ts";
 import type { RunRecord } from "../runs/record.ts";
+import { withSources } from "../runs/stack.ts";
 import { reasonToRefuseApply } from "../runs/view.ts";
 import type { Needs } from "../services.ts";
 import { checkingRunOf } from "../verification/port-conflicts.ts";
@@ -82,10 +83,12 @@ export class CombinedCheck {
       }
       let bad = { count: landed.length + 1, failure: undefined as Result | undefined };
       const isIdle = landed.slice(good.count).every(({ edits }) => edits.length === 0);
+      let needsLater = false;
       for (let count = landed.length; !isIdle && bad.count - good.count > 1; count = (good.count + bad.count) >> 1) {
         const results = await this.#check(landed.slice(0, count));
-        if (failureIn(results)) bad = { count, failure: failureIn(results) };
-        else good = { count, results };
+        const isMended = Boolean(failureIn(results)) && (await this.#passesWithStacks(landed, count));
+        if (failureIn(results) && !isMended) bad = { count, failure: failureIn(results) };
+        else [good, needsLater] = [{ count, results }, isMended];
       }
       if (!(await first.isCurrent())) return undefined;
 
@@ -112,7 +115,22 @@ export class CombinedCheck {
           );
         good = mended;
       } else broken.set(culprit.record.id, heldBackOf(culprit.record, { reason: "check", command, cwd, detail: tail }));
+      // The run that is held back may take a run with it that these needed.
+      if (needsLater) good = { count: 0, results: [] };
     }
+  }
+
+  /** The lower part of a stack need not pass by itself, so the first runs get another try with those that build on them. */
+  async #passesWithStacks(landed: Landed, count: number): Promise<boolean> {
+    const { runs, workspaces } = this.#parts;
+    const ids = landed.map(({ record }) => record.id);
+    const first = ids.slice(0, count);
+    const above = ids.filter((id) => withSources(runs, [id]).some((source) => first.includes(source)));
+    const wanted = new Set(withSources(runs, above));
+    const records = landed.map(({ record }) => record).filter(({ id }) => wanted.has(id));
+    if (records.length === count || records.length === landed.length) return false;
+    const rehearsal = await rehearse(workspaces, this.#project, records, new Set());
+    return !failureIn(await this.#check(rehearsal.landed));
   }
 
   /** A check that only one run has may well fail without that run. */

@@ -86,7 +86,7 @@ export class StackedWork {
     const context = this.#context;
     const { runs } = context;
     // The user may have gone on working in a worktree that has stayed.
-    for (const source of ids.flatMap((id) => runs.lookUp(id) ?? []))
+    for (const source of withSources(runs, ids).map((id) => runs.get(id)))
       if (source.status.state === "ended") await context.changesOf(source);
     const records = withSources(runs, ids).map((id) => runs.get(id));
     const isAbsorbed = (source: RunRecord): boolean =>

@@ -350,3 +350,25 @@ test("another run's server cannot make the combined check pass", async () => {
   expect(world.status()).toBe("");
   expect((await world.deputy.apply("a", { verify: [`${ask}; ls a`] })).changed).toHaveLength(1);
 });
+
+test.each([[["top", "breaker"]], [["first", "breaker", "top"]], [["first", "other", "top", "breaker"]]])(
+  "the lower half of a stack is not blamed for failing without its top, in %j",
+  async (names) => {
+    const world = await project(obeying, { project: { code: "1\n", expected: "1\n" } });
+    await world.workers({ first: "echo 2 > code", breaker: "touch broken", other: "touch other" });
+    await world.workers({ top: "echo 2 > expected" }, { base: "first" });
+    const { heldBack } = await world.deputy.apply(names, { verify: ["cmp code expected && ! ls broken"] });
+    expect(heldBack).toMatchObject([{ label: "breaker", reason: "check" }]);
+    expect([world.read("code"), world.read("expected")]).toEqual(["2\n", "2\n"]);
+  },
+);
+
+test("the lower half of a stack does not land when its top is held back with another run", async () => {
+  const script = (request) => obeying({ ...request, said: [request.said[0].replace(/^.*<\/result>\n\n/s, "")] });
+  const world = await project(script, { project: { code: "1\n", expected: "1\n" } });
+  await world.workers({ first: "echo 2 > code", second: "touch broken", other: "touch other" });
+  const [top] = await world.workers({ top: "echo 2 > expected" }, { after: ["first", "second"] });
+  expect(top.changed).toMatchObject([{ path: "expected" }]);
+  await world.deputy.apply(["top", "other"], { verify: ["cmp code expected && ! ls broken"] });
+  expect(world.status()).toBe("?? other");
+});
