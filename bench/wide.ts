@@ -188,7 +188,8 @@ const PARTS: Record<string, () => Promise<void>> = {
         tmux("new-session", "-d", "-x", "160", "-y", "50", PI);
         await press("", "main");
         await sleep(1000);
-        print("The inspector opens on 200 runs", await timeOf(1, () => press("Down", "1/200")));
+        const open = (): Promise<void> => press("Down", "tab all runs").then(() => press("Tab", "1/200"));
+        print("The inspector opens on 200 runs", await timeOf(1, open));
         let place = 1;
         print("From a key to the screen, there", await timeOf(50, () => press("Down", `${++place}/200`)));
         tmux("kill-server");

@@ -21,7 +21,7 @@ const directBuiltIns: Plugin = {
 };
 const extension: BuildOptions = {
   format: "esm",
-  external: ["@earendil-works/*", "./owner-mode.ts"],
+  external: ["@earendil-works/*", "./owner-mode.ts", "./parse-command.ts"],
   plugins: [directBuiltIns],
   minifyWhitespace: true,
 };
@@ -62,6 +62,7 @@ const targets: BuildOptions[] = [
   { format: "esm", entryPoints: ["src/host/main.ts"], outfile: "dist/host.ts", external: ["@earendil-works/*"] },
   { ...extension, entryPoints: ["src/extension/main.ts"], outfile: "dist/deputy.ts" },
   { ...extension, entryPoints: ["src/extension/owner/owner-mode.ts"], outfile: "dist/owner-mode.ts" },
+  { ...extension, entryPoints: ["src/extension/parse-command.ts"], outfile: "dist/parse-command.ts" },
 ];
 const results = await Promise.all(
   targets.map((target) =>

@@ -2,7 +2,14 @@ import { basename } from "node:path";
 import type { RunEvent } from "../core/run/events.ts";
 import type { Run, RunProcess, RunStatus } from "../core/run/run.ts";
 import { eventText } from "../core/text/describe-event.ts";
-import { describeFallbacks, detailOf, evidenceOf, formatCost, statusOf } from "../core/text/describe-run.ts";
+import {
+  describeFallbacks,
+  detailOf,
+  evidenceOf,
+  formatCost,
+  statusOf,
+  workStateOf,
+} from "../core/text/describe-run.ts";
 import { formatDuration } from "../core/text/duration.ts";
 import { table } from "../core/text/table.ts";
 import { oneLine, plural, stripControls } from "../core/text/text.ts";
@@ -30,15 +37,13 @@ export function runTable(runs: Run[], stream: NodeJS.WriteStream, isList = false
   const named = runs.some((run) => run.name);
   const wide = width >= (isList ? 140 : 110);
   const projects = new Map([...new Set(runs.map(({ cwd }) => cwd))].map((cwd) => [cwd, basename(projectOf(cwd))]));
-  const workOf = ({ unapplied, applied, lost }: Run): string =>
-    applied ? "applied" : lost ? "lost" : unapplied ? "unapplied" : "";
   const hasEnded = runs.some(({ state }) => state === "ended");
   const head = [
     ...[
       "RUN",
       named ? "NAME" : "",
       "STATE",
-      runs.some(workOf) ? "WORK" : "",
+      runs.some(workStateOf) ? "WORK" : "",
       isList ? "PROJECT" : "",
       isList && hasEnded ? "AGE" : "",
     ],
@@ -48,7 +53,7 @@ export function runTable(runs: Run[], stream: NodeJS.WriteStream, isList = false
     run.id,
     oneLine(run.name ?? "", 24),
     paint(colourOf(run), statusOf(run), stream),
-    workOf(run),
+    workStateOf(run),
     isList ? oneLine(projects.get(run.cwd) ?? "", 16) : "",
     isList && run.state === "ended"
       ? formatDuration(Date.now() - Date.parse(run.endedAt)).replace(/(?<=[mhd])\d.*|\.\d/, "")

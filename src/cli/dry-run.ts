@@ -1,4 +1,5 @@
 import type { Deputy, Preview } from "../client/index.ts";
+import { previewRows } from "../core/text/describe-setup.ts";
 import { stripControls } from "../core/text/text.ts";
 import { fields, paint, print, printJson, warn } from "./output.ts";
 
@@ -18,28 +19,7 @@ export async function dryRun(
 
 function printPreview(preview: Preview): void {
   warn(preview.warnings);
-  const limits = Object.entries(preview.budget).map(([limit, amount]) => `${limit} ${amount}`);
-  const rows = [
-    ["agent", preview.agent],
-    ["model", preview.thinking ? `${preview.model}:${preview.thinking}` : preview.model],
-    ["then", preview.fallbacks.join(", ")],
-    ["budget", limits.join(", ")],
-    ["pool", preview.pool ?? ""],
-    ["tools", preview.tools.join(", ") || "none"],
-    ["folder", preview.cwd],
-    ["may change", preview.files.join(", ")],
-    ["worktree", preview.worktree === true ? "a new one" : preview.worktree || ""],
-    ...Object.entries(preview.reserved ?? {}).map((pair) => ["reserved", pair.join("=")]),
-    ["setup", preview.setup ?? ""],
-    ["verify", preview.verify.join("; ")],
-    ["candidates", preview.contest?.models.join(", ") ?? ""],
-    ["score", preview.contest?.score ?? ""],
-    ["judge", preview.contest?.judge ?? ""],
-    ["escalate", preview.escalate ?? ""],
-    ["remote", preview.remote === true ? "on any node" : preview.remote ? `on a node labelled ${preview.remote}` : ""],
-    ["host", preview.ownProcess ? "its own" : "shared"],
-  ];
-  print(fields(rows));
+  print(fields(previewRows(preview)));
   const sections = {
     variables: preview.variables.join(" "),
     instructions: preview.instructions,

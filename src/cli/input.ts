@@ -1,10 +1,6 @@
-import { existsSync, readFileSync, statSync } from "node:fs";
+import { existsSync } from "node:fs";
 import { isatty } from "node:tty";
-import { getNodeValue } from "jsonc-parser";
-import { DeputyError, messageOf } from "../core/errors.ts";
-import { checkInputSize } from "../core/protocol/api.ts";
-import { parseJsonc } from "../core/text/jsonc.ts";
-import { decodeText } from "../core/text/text.ts";
+import { DeputyError } from "../core/errors.ts";
 import { readBounded } from "../system/attachments.ts";
 import { note } from "./output.ts";
 
@@ -58,20 +54,4 @@ function unquoted(name: string): string {
       code.length === 3 ? String.fromCharCode(Number.parseInt(code, 8)) : ({ t: "\t", n: "\n" }[code] ?? code),
     );
   return Buffer.from(bytes, "latin1").toString();
-}
-
-export function readTextFile(path: string): string {
-  let bytes: Buffer;
-  try {
-    checkInputSize(statSync(path).size, path);
-    bytes = readFileSync(path);
-  } catch (error) {
-    throw new DeputyError(`Cannot read ${path}: ${messageOf(error)}`);
-  }
-  return decodeText(bytes, path);
-}
-
-export function readJsonFile(path: string): unknown {
-  const tree = parseJsonc(readTextFile(path), path);
-  return tree ? getNodeValue(tree) : null;
 }

@@ -17,7 +17,6 @@ import { addRunCommands } from "./commands/run.ts";
 import { addUiCommand } from "./commands/ui.ts";
 import { addExamples } from "./examples.ts";
 import { showNotice } from "./notice.ts";
-import { addJsonOptions } from "./options.ts";
 import { EXIT, note } from "./output.ts";
 
 const HELP_FOOTER = `
@@ -54,6 +53,17 @@ async function main(args: string[]): Promise<void> {
 
   const isBare = args.every((arg) => arg === "--all" || arg === "--json");
   await program.parseAsync(isBare ? ["status", ...args] : args, { from: "user" }).finally(showNotice);
+}
+
+/** These commands print no result, except `logs`, which describes its own `--json`. */
+const WITHOUT_JSON = ["mcp", "node", "drive", "completions", "service", "logs"];
+
+/** Adds `--json` to the subcommands of `parent`, at any depth. */
+function addJsonOptions(parent: Command): void {
+  for (const command of parent.commands) {
+    if (!WITHOUT_JSON.includes(command.name())) command.option("--json", "print JSON");
+    addJsonOptions(command);
+  }
 }
 
 function printError(message: string): void {

@@ -1,10 +1,10 @@
-import { type ExtensionAPI, getMarkdownTheme, type Theme } from "@earendil-works/pi-coding-agent";
-import { Box, type Component, Markdown } from "@earendil-works/pi-tui";
+import type { ExtensionAPI, Theme } from "@earendil-works/pi-coding-agent";
+import { Box, type Component } from "@earendil-works/pi-tui";
 import type { Delegated } from "../client/delegate/delegator.ts";
 import { abridged, type Run } from "../core/run/run.ts";
 import { countByStatus, detailOf, evidenceOf, sortByUrgency, statusOf } from "../core/text/describe-run.ts";
-import { oneLine, stripControls } from "../core/text/text.ts";
-import { justify, labelFor, linesComponent, statusLine, titleLine, wrap } from "./style.ts";
+import { oneLine } from "../core/text/text.ts";
+import { justify, labelFor, linesComponent, markdown, statusLine, titleLine, wrap } from "./style.ts";
 
 export const CARD_MESSAGE = "deputy";
 export const OUTPUT_ENTRY = "deputy-output";
@@ -17,7 +17,7 @@ const FOLDED_LINES = 5;
 export interface Card {
   runs: Run[];
   notes: string[];
-  /** Shows a successful run in one line, because the model is about to report it. */
+  /** Shows only how a successful run's answer starts, because the model is about to report it. */
   isQuiet?: boolean;
 }
 
@@ -64,12 +64,16 @@ export function drawCard(card: Card, expanded: boolean, theme: Theme, hints: Hin
     const drawRun = (run: Run): string[] => {
       // A card is never updated, so it leaves out a live run's current activity.
       if (run.state === "queued" || run.state === "running")
-        return [justify(`→ ${labelFor(run, theme)}`, theme.fg("dim", `in the background · ${run.id}`), width)];
+        return [justify(`→ ${labelFor(run, theme)}`, ["in the background", run.id], theme, width)];
       const isQuiet = isRoutine(run) && (card.isQuiet || runs.length > 1);
-      const body = [...evidenceLines(run, theme, expanded), ...answerLines(run, width - 2)];
-      const shown = fold(body, isQuiet ? 0 : FOLDED_LINES).map((line) => `  ${line}`);
-      const byline = isQuiet && !expanded ? [] : [statusLine(run, theme, width)];
-      return [titleLine(run, theme, width), ...byline, ...shown];
+      const [evidence, answer] = [evidenceLines(run, theme, expanded), answerLines(run, width - 2)];
+      // A folded card keeps room for the answer, and spends none on blank lines.
+      const words = answer.filter((line) => oneLine(line) !== "");
+      const body = expanded ? [...evidence, ...answer] : [...fold(evidence, FOLDED_LINES), ...words];
+      const shown = fold(body, isQuiet ? 0 : Math.min(evidence.length, FOLDED_LINES) + FOLDED_LINES).map(
+        (line) => `  ${line}`,
+      );
+      return [titleLine(run, theme, width), statusLine(run, theme, width, isQuiet && !expanded), ...shown];
     };
     const noteLines = notes.flatMap((note) => wrap(note, width));
     const lines = [
@@ -91,5 +95,5 @@ function evidenceLines(run: Run, theme: Theme, withWarnings: boolean): string[] 
 
 function answerLines(run: Run, width: number): readonly string[] {
   if (run.state === "asking") return wrap(run.question, width);
-  return run.state === "ended" ? new Markdown(stripControls(run.text), 0, 0, getMarkdownTheme()).render(width) : [];
+  return run.state === "ended" ? markdown(run.text, width) : [];
 }

@@ -1,21 +1,28 @@
 import type { ExtensionContext, Theme } from "@earendil-works/pi-coding-agent";
-import { type Component, Input, type KeyId, matchesKey, type TUI, truncateToWidth } from "@earendil-works/pi-tui";
-import { RECEIPTS } from "../client/delegate/delegator.ts";
-import { applyAndTell } from "../client/delegate/landings.ts";
+import {
+  type Component,
+  getKeybindings,
+  Input,
+  type KeyId,
+  matchesKey,
+  type TUI,
+  truncateToWidth,
+} from "@earendil-works/pi-tui";
 import { messageOf } from "../core/errors.ts";
-import type { Run } from "../core/run/run.ts";
-import { countByStatus, statusOf } from "../core/text/describe-run.ts";
 import { oneLine } from "../core/text/text.ts";
 import type { ParentSession } from "./parent-session.ts";
+import { type Action, actionsFor } from "./run-actions.ts";
+import { RunList } from "./run-list.ts";
 import { RunView } from "./run-view.ts";
-import { justify, statusLine, titleLine } from "./style.ts";
+import { statusLine, titleLine, wrap } from "./style.ts";
 
 const REFRESH_MS = 300;
-const ENDED_SHOWN = 200;
-/** The title, two rules, and the keys. */
-const FRAME_LINES = 4;
+/** The title and two rules. */
+const FRAME_LINES = 3;
 
-const KEYS = "up down left right pageUp pageDown home end enter escape ctrl+c j k q d s w c a".split(" ") as KeyId[];
+const KEYS = "up down left right pageUp pageDown home end enter escape ctrl+c tab j k q d o s w c a u x y".split(
+  " ",
+) as KeyId[];
 
 export function openInspector(ctx: ExtensionContext, parent: ParentSession): Promise<void> {
   return ctx.ui.custom<void>((tui, theme, _keys, done) => new Inspector(parent, tui, theme, done), {
@@ -24,19 +31,18 @@ export function openInspector(ctx: ExtensionContext, parent: ParentSession): Pro
   });
 }
 
-/** Every caller's runs, and one run in detail. It draws only the rows that are on the screen. */
+/** A list of runs, one run in detail, and the keys that act on it. */
 class Inspector implements Component {
   readonly #parent: ParentSession;
   readonly #tui: TUI;
   readonly #theme: Theme;
   readonly #close: () => void;
-  #runs: Run[] | undefined;
-  #selectedId: string | undefined;
-  #firstVisible = 0;
+  readonly #list = new RunList();
   #view: RunView | undefined;
   #input: Input | undefined;
-  /** The key of an action that is hard to undo, and so needs a second press. */
-  #keyToConfirm: string | undefined;
+  /** The action that the status line asks about. */
+  #pending: Action | undefined;
+  #height = 0;
   #status = "";
   #isOpen = true;
 
@@ -59,147 +65,114 @@ class Inspector implements Component {
     this.#view?.invalidate();
   }
 
-  get #run(): Run | undefined {
-    return this.#runs?.find(({ id }) => id === this.#selectedId);
-  }
-
-  get #height(): number {
-    return Math.max(2, this.#tui.terminal.rows - FRAME_LINES);
-  }
-
   render(fullWidth: number): string[] {
     const theme = this.#theme;
     const width = fullWidth - 2;
-    const run = this.#run;
-    const body =
+    const run = this.#list.selected;
+    const footer = this.#input?.render(width) ?? this.#footer(width).slice(0, Math.ceil(this.#tui.terminal.rows / 3));
+    const height = Math.max(2, this.#tui.terminal.rows - FRAME_LINES - footer.length);
+    this.#height = height;
+    const [title = "", ...body] =
       this.#view && run
-        ? [statusLine(run, theme, width), ...this.#view.draw(run, theme, width, this.#height - 1)]
-        : this.#list(width);
+        ? [
+            titleLine(run, theme, width),
+            statusLine(run, theme, width),
+            ...this.#view.draw(run, theme, width, height - 1),
+          ]
+        : this.#list.draw(theme, width, height);
     const rule = theme.fg("border", "─".repeat(Math.max(0, width)));
-    const lines = [
-      this.#view && run ? titleLine(run, theme, width) : this.#title(width),
-      rule,
-      ...Array.from({ length: this.#height }, (_, row) => body[row] ?? ""),
-      rule,
-      this.#input?.render(width)[0] ??
-        (this.#status ? theme.fg("warning", this.#status) : theme.fg("dim", this.#keys())),
-    ];
+    const lines = [title, rule, ...Array.from({ length: height }, (_, row) => body[row] ?? ""), rule, ...footer];
     return lines.map((line) => truncateToWidth(` ${line}`, fullWidth, "…", true));
   }
 
   handleInput(data: string): void {
     if (this.#input) this.#input.handleInput(data);
+    else if (getKeybindings().matches(data, "app.tools.expand")) this.#press("o");
     else this.#press(KEYS.find((key) => matchesKey(data, key)) ?? "");
     this.#tui.requestRender();
   }
 
   #press(key: string): void {
-    const run = this.#run;
-    const isConfirmed = this.#keyToConfirm === key;
-    this.#keyToConfirm = undefined;
+    const run = this.#list.selected;
+    const action = run && actionsFor(run, this.#parent).find((one) => one.key === key);
+    const pending = this.#pending;
+    this.#pending = undefined;
     this.#status = "";
     const page = this.#view ? this.#height - 2 : Math.floor(this.#height / 2);
     const steps = { up: -1, k: -1, down: 1, j: 1, pageUp: -page, pageDown: page, home: -Infinity, end: Infinity };
-    if (Object.hasOwn(steps, key)) this.#move(steps[key as keyof typeof steps]);
+    if (pending) {
+      if (key === pending.confirm?.key) this.#act(pending);
+    } else if (Object.hasOwn(steps, key)) (this.#view ?? this.#list).scroll(steps[key as keyof typeof steps]);
     else if (["escape", "q", "left", "ctrl+c"].includes(key)) {
       if (this.#view) this.#view = undefined;
       else this.#close();
+    } else if (key === "o") this.#view?.toggleCalls();
+    else if (key === "tab" && !this.#view) {
+      this.#list.showsAll = !this.#list.showsAll;
+      void this.#refresh();
     } else if (run && ["enter", "right", "d"].includes(key)) {
       this.#view ??= new RunView(run.id);
       if (key === "d") this.#view.toggleDiff();
       void this.#refresh();
-    } else if (run && Object.hasOwn(actionsFor(run), key)) {
-      if (isConfirmed || key === "s" || key === "w") this.#act(key, run);
-      else [this.#keyToConfirm, this.#status] = [key, `Press ${key} again to ${actionsFor(run)[key]} ${run.id}.`];
-    }
+    } else if (action?.confirm) [this.#pending, this.#status] = [action, action.confirm.question];
+    else if (action?.takesText) this.#askForText(action);
+    else if (action) this.#act(action);
   }
 
-  #act(key: string, run: Run): void {
-    const { deputy } = this.#parent;
-    if (key === "w") this.#report(deputy.wrap(run).then(() => "It is told to wrap up."));
-    if (key === "c") this.#report(deputy.cancel(run).then(({ outcome }) => `It ended as ${outcome}.`));
-    if (key === "a")
-      this.#report(
-        applyAndTell(deputy, [run], { force: run.needsForce !== undefined }).then(({ note }) => oneLine(note)),
-      );
-    if (key !== "s") return;
-    this.#input = Object.assign(new Input({ prompt: `${actionsFor(run).s}: ` }), { focused: true });
+  #askForText(action: Action): void {
+    this.#input = Object.assign(new Input({ prompt: `${action.label}: ` }), { focused: true });
     this.#input.onEscape = () => {
       this.#input = undefined;
     };
     this.#input.onSubmit = (text) => {
       this.#input = undefined;
-      const steering = deputy.steer(run, text).then(({ delivery, run: now }) => {
-        if (delivery === "resumed") this.#parent.resumed(now);
-        return RECEIPTS[delivery];
-      });
-      this.#report(steering);
+      this.#act(action, text);
     };
   }
 
-  #report(work: Promise<string>): void {
-    void work.catch(messageOf).then((message) => {
-      this.#status = oneLine(message);
-      return this.#refresh();
-    });
+  #act(action: Action, text = ""): void {
+    this.#status = `${action.label}…`;
+    void action
+      .perform(text)
+      .catch(messageOf)
+      .then(async (message) => {
+        await this.#refresh();
+        this.#say(message);
+      });
   }
 
-  #move(step: number): void {
-    this.#view?.scroll(step);
-    const runs = this.#view ? [] : (this.#runs ?? []);
-    const index = runs.findIndex(({ id }) => id === this.#selectedId);
-    this.#selectedId = runs[Math.max(0, Math.min(runs.length - 1, index + step))]?.id ?? this.#selectedId;
+  /** A message replaces an open question, so that no key confirms what is no longer shown. */
+  #say(message: string): void {
+    [this.#pending, this.#status] = [undefined, oneLine(message)];
+    this.#tui.requestRender();
   }
 
   async #refresh(): Promise<void> {
     try {
-      const { deputy } = this.#parent;
-      const runs = await deputy.glance({ recent: ENDED_SHOWN, runs: this.#selectedId ? [this.#selectedId] : [] });
-      const endedLast = (run: Run): number => Number(run.state === "ended");
-      // Break ties by id. The service's order for equal times depends on the selection, so rows would jump.
-      this.#runs = runs.sort(
-        (a, b) => endedLast(a) - endedLast(b) || b.createdAt.localeCompare(a.createdAt) || a.id.localeCompare(b.id),
-      );
-      if (!this.#run) [this.#selectedId, this.#view] = [runs[0]?.id, undefined];
-      await this.#view?.refresh(deputy);
+      await this.#list.refresh(this.#parent);
+      if (this.#view?.id !== this.#list.selected?.id) this.#view = undefined;
+      await this.#view?.refresh(this.#parent.deputy);
+      this.#tui.requestRender();
     } catch (error) {
-      this.#status = oneLine(messageOf(error));
+      this.#say(messageOf(error));
     }
-    this.#tui.requestRender();
   }
 
-  #title(width: number): string {
-    const runs = this.#runs ?? [];
-    const position = runs.length > 0 ? `${runs.findIndex(({ id }) => id === this.#selectedId) + 1}/${runs.length}` : "";
-    const name = this.#theme.fg("accent", this.#theme.bold("Deputy"));
-    return justify(`${name} ${countByStatus(runs.map(statusOf))}`, this.#theme.fg("dim", position), width);
-  }
-
-  #list(width: number): string[] {
+  /** The status or else the keys, on as many lines as a narrow window needs. */
+  #footer(width: number): string[] {
     const theme = this.#theme;
-    if (!this.#runs) return [];
-    if (this.#runs.length === 0) return ["No runs yet. Ask Pi to delegate, or try: /run explorer map this project"];
-    const room = Math.floor(this.#height / 2);
-    const index = this.#runs.findIndex(({ id }) => id === this.#selectedId);
-    this.#firstVisible = Math.max(0, index - room + 1, Math.min(this.#firstVisible, index, this.#runs.length - room));
-    return this.#runs.slice(this.#firstVisible, this.#firstVisible + room).flatMap((run) => {
-      const bar = run.id === this.#selectedId ? theme.fg("accent", "▌ ") : "  ";
-      return [bar + titleLine(run, theme, width - 2), bar + statusLine(run, theme, width - 2)];
-    });
+    if (this.#status) return wrap(this.#status, width).map((line) => theme.fg("warning", line));
+    const [run, view] = [this.#list.selected, this.#view];
+    const keys = [
+      view ? "↑↓ scroll" : run && "enter open",
+      view && !view.showsDiff && (view.isExpanded ? "o fold" : "o output"),
+      view?.showsDiff ? "d transcript" : run?.changed?.length && "d diff",
+      ...(run ? actionsFor(run, this.#parent).map(({ key, label }) => `${key} ${label}`) : []),
+      !view && (this.#list.showsAll ? "tab this conversation" : "tab all runs"),
+      view ? "esc back" : "esc close",
+    ];
+    // A key must not be wrapped away from its meaning.
+    const unbroken = keys.filter(Boolean).map((key) => String(key).replaceAll(" ", "_"));
+    return wrap(unbroken.join("_· "), width).map((line) => theme.fg("dim", line.replaceAll("_", " ")));
   }
-
-  #keys(): string {
-    const run = this.#run;
-    if (!run) return "esc close";
-    const actions = Object.entries(actionsFor(run)).map(([key, action]) => `${key} ${action}`);
-    const diff = this.#view?.showsDiff ? ["d transcript"] : run.changed?.length ? ["d diff"] : [];
-    const moves = this.#view ? ["↑↓ scroll"] : ["↑↓ choose", "enter open"];
-    return [...moves, ...diff, ...actions, this.#view ? "esc back" : "esc close"].join(" · ");
-  }
-}
-
-function actionsFor(run: Run): Record<string, string> {
-  if (run.state === "ended")
-    return { s: "continue", ...(run.unapplied && { a: run.needsForce ? "force-apply" : "apply" }) };
-  return { s: run.state === "asking" ? "answer" : "steer", ...(run.state !== "queued" && { w: "wrap" }), c: "cancel" };
 }

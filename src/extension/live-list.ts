@@ -45,7 +45,7 @@ function draw({ live: runs, commands }: ParentSession, theme: Theme, width: numb
   const cost = formatCost(runs.reduce((sum, run) => sum + run.usage.cost, 0));
   const title = `${theme.fg("accent", theme.bold("Deputy"))} ${countByStatus(runs.map(statusOf))} · ${cost}`;
   return [
-    justify(title, theme.fg("dim", `${commands.size > 0 ? "esc to cancel · " : ""}↓ to inspect`), width),
+    justify(title, [...(commands.size > 0 ? ["esc to cancel"] : []), "↓ to inspect"], theme, width),
     ...shown.flatMap((run) => [titleLine(run, theme, width), statusLine(run, theme, width)]),
   ];
 }

@@ -71,6 +71,11 @@ export class ParentSession {
     return this.#client.deputy;
   }
 
+  /** The runs that this conversation has started or continued, the oldest first. */
+  get runIds(): string[] {
+    return this.#state?.tracker.all ?? [];
+  }
+
   get isOpen(): boolean {
     return this.#state !== undefined;
   }

@@ -1,41 +1,92 @@
-import type { Arguments } from "../client/delegate/request.ts";
+import { homedir } from "node:os";
+import { resolve } from "node:path";
+import type { AutocompleteItem } from "@earendil-works/pi-tui";
+import { Command } from "commander";
+import { optionsOf, type RunFlags, withContestOptions, withRunOptions } from "../client/flags/run-flags.ts";
+import type { RunOptions } from "../client/index.ts";
 import { DeputyError } from "../core/errors.ts";
+import { expandHome } from "../system/locations.ts";
+import { CommandSplitter, type Flag, type Step } from "./split-command.ts";
 
-export const RUN_USAGE = "/run AGENT TASK [--bg]";
-export const PARALLEL_USAGE = '/parallel AGENT "TASK" -> AGENT "TASK" [--bg]';
+/** These say how to wait, so they cannot differ between the steps of one command. */
+const COMMAND_FLAGS = ["--bg", "--timeout", "--dry-run"];
 
-const QUOTED = String.raw`"(?:[^"\\]|\\.)*"|'[^']*'|“[^”]*”`;
-/** An arrow inside quotes is part of the task. */
-const STEP = new RegExp(String.raw`\s*(\S+)\s+(${QUOTED}|(?!->).+?)(?:\s*$|(?:\s+|(?<=["'”]))->)`, "gsy");
-
-function withoutFlag(line: string): { rest: string; background: boolean } {
-  const rest = line.trim().replace(/^--bg(\s+|$)|(?<=^\S+)\s+--bg(?=\s)|\s--bg$/g, "");
-  return { rest: rest.trim(), background: rest !== line.trim() };
+export interface ParsedCommand extends Pick<RunFlags, "bg" | "timeout" | "dryRun"> {
+  runs: RunOptions[];
+  warnings: string[];
 }
 
-function unquote(text: string): string {
-  if (!new RegExp(`^(${QUOTED})$`, "s").test(text)) return text;
-  return text.startsWith('"') ? text.slice(1, -1).replaceAll('\\"', '"') : text.slice(1, -1);
+/** Commander keeps what it has parsed, so each step gets a new one. */
+function flagParser(locate?: (path: string) => string): Command {
+  return withContestOptions(withRunOptions(new Command(), locate))
+    .configureOutput({ outputError: () => {} })
+    .exitOverride(({ message }) => {
+      throw new DeputyError(message.replace(/^error: /, ""));
+    })
+    .action(() => {});
 }
 
-export function parseRun(line: string): Arguments {
-  const { rest, background } = withoutFlag(line);
-  const [, agent, task = ""] = /^(\S+)\s+(.+)$/s.exec(rest) ?? [];
-  if (unquote(task).trim() === "") throw new DeputyError(`Give an agent and a task: ${RUN_USAGE}`);
-  return { agent, task: unquote(task), background };
+/** Reads what follows `/run` or `/parallel`. Paths are relative to `cwd`. */
+export function parseCommand(name: "run" | "parallel", line: string, cwd: string): ParsedCommand {
+  const hasSteps = name === "parallel";
+  const message = hasSteps
+    ? 'Give each step an agent and a task: /parallel [FLAGS] AGENT "TASK" -> AGENT "TASK"'
+    : "Give an agent and a task: /run AGENT [FLAGS] TASK";
+  const steps = new CommandSplitter(flagParser().options, { hasSteps, message }).split(line);
+  const locate = (path: string): string => resolve(cwd, expandHome(path, { HOME: homedir() }));
+  const parsed = flagsBySteps(steps).map((flags) =>
+    flagParser(locate)
+      .parse(
+        flags.map(({ argument }) => argument),
+        { from: "user" },
+      )
+      .opts<RunFlags>(),
+  );
+  const runs = steps.map(({ agent, task }, place): RunOptions => {
+    const options = optionsOf(parsed[place] ?? {});
+    if (agent && options.agent)
+      throw new DeputyError(`Name the agent once: as ${agent}, or with --agent before all else.`);
+    if (task.trim() === "" && !options.packet) throw new DeputyError(message);
+    return { agent, ...options, cwd: options.cwd && locate(options.cwd), task: task || undefined };
+  });
+  const warnings = steps.flatMap(({ embedded }) =>
+    embedded ? `${embedded} is read as part of the task. As a flag, it goes before the task.` : [],
+  );
+  const { bg, timeout, dryRun } = parsed[0] ?? {};
+  return { runs, warnings, bg, timeout, dryRun };
 }
 
-export function parseParallel(line: string): Arguments {
-  const { rest, background } = withoutFlag(line);
-  const steps = [...rest.matchAll(STEP)];
-  const tasks = steps.map(([, agent, task = ""]) => ({ agent, task: unquote(task) }));
-  const isWhole = steps.map(([step]) => step).join("") === rest && !rest.endsWith("->");
-  if (
-    tasks.length === 0 ||
-    !isWhole ||
-    tasks.some(({ task }) => task.trim() === "") ||
-    steps.some(([, , task = ""]) => /^["“]/.test(task) && unquote(task) === task)
-  )
-    throw new DeputyError(`Give each step an agent and a task: ${PARALLEL_USAGE}`);
-  return { tasks, background };
+/** Flags at either end of the command hold for every step, and a step's own override them. */
+function flagsBySteps(steps: Step[]): Flag[][] {
+  const [first, last] = [steps[0]?.before ?? [], steps.at(-1)?.after ?? []];
+  if (steps.length === 1) return steps.map(({ own }) => [...first, ...own, ...last]);
+  const unclear = steps.slice(0, -1).flatMap(({ after }) => after)[0];
+  if (unclear)
+    throw new DeputyError(`Put ${unclear.name} before a step's task for that step, or at the end for every step.`);
+  const shared = [...first, ...last];
+  if (shared.some(({ name }) => name === "--name"))
+    throw new DeputyError("A name belongs to one run. Put --name between a step's agent and its task.");
+  const own = steps.map((step, place) => [...(place > 0 ? step.before : []), ...step.own]);
+  const misplaced = own
+    .slice(1)
+    .flat()
+    .find(({ name }) => COMMAND_FLAGS.includes(name));
+  if (misplaced) throw new DeputyError(`${misplaced.name} holds for the whole command. Put it first or last.`);
+  return own.map((flags) => [...shared, ...flags]);
+}
+
+/** Whether the next word after `line` is an agent's name. */
+export function expectsAgent(line: string, hasSteps: boolean): boolean {
+  const splitter = new CommandSplitter(flagParser().options, { hasSteps, message: "" });
+  const step = hasSteps ? line.replace(/^.*\s->\s/s, "") : line;
+  const [flags, rest] = splitter.flagsAt(step.trimStart());
+  const isAgentsValue = /(^|\s)--(agent|judge)\s+$/.test(line);
+  return isAgentsValue || (rest === "" && !flags.some(({ name, mistake }) => mistake || name === "--agent"));
+}
+
+/** None once a flag is whole, because Enter would pick from the list and not send the command. */
+export function flagsStartingWith(start: string): AutocompleteItem[] {
+  const options = flagParser().options.filter(({ long }) => long?.startsWith(start));
+  if (options.some(({ long }) => long === start)) return [];
+  return options.map(({ long = "", flags, description }) => ({ value: long, label: flags, description }));
 }

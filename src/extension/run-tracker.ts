@@ -46,6 +46,10 @@ export class RunTracker {
     }
   }
 
+  get all(): string[] {
+    return [...this.#runs.keys()];
+  }
+
   get open(): string[] {
     return [...this.#runs].filter(([, tracked]) => tracked.open).map(([id]) => id);
   }

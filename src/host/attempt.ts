@@ -261,6 +261,7 @@ export class Attempt {
         event.message.content.some((block) => block.type === "thinking");
       this.#nudge = onlyThought ? NUDGES.onlyThought : undefined;
       translated.timing = this.#gate.timing;
+      translated.contextWindow = this.#worker?.session.model?.contextWindow;
     }
     if (translated) this.#emit(translated);
   }

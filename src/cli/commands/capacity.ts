@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { parseAmount, timeoutOption } from "../../client/flags/options.ts";
 import { connect, type KindStats, type Overdue, type PoolStatus } from "../../client/index.ts";
 import type { PoolRule } from "../../core/run/plan.ts";
 import { labelOf } from "../../core/run/run.ts";
@@ -6,7 +7,6 @@ import { formatCost } from "../../core/text/describe-run.ts";
 import { describePresets, POOL_HEADER, poolRow } from "../../core/text/describe-setup.ts";
 import { formatDuration } from "../../core/text/duration.ts";
 import { oneLine, plural } from "../../core/text/text.ts";
-import { parseAmount, timeoutOption } from "../options.ts";
 import { EXIT, type JsonFlag, note, print, printJson, printTable } from "../output.ts";
 import type { WaitFlags } from "../results.ts";
 

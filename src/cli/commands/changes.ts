@@ -1,13 +1,13 @@
 import type { Command } from "commander";
+import { envOption, repeated } from "../../client/flags/options.ts";
 import { type ApplySettings, type CleanSettings, connect, type ReserveSettings } from "../../client/index.ts";
 import { parseDuration } from "../../core/text/duration.ts";
 import { oneLine, stripControls } from "../../core/text/text.ts";
 import { showDialogs } from "../dialogs.ts";
 import { printLanding } from "../landing-report.ts";
-import { envOption, repeated } from "../options.ts";
 import { EXIT, fields, type JsonFlag, note, print, printJson } from "../output.ts";
 import { notePause } from "../results.ts";
-import { connectAsShell } from "../run-flags.ts";
+import { connectAsShell } from "../shell-caller.ts";
 
 export function addChangeCommands(program: Command): void {
   program

@@ -2,11 +2,11 @@ import { availableParallelism, hostname } from "node:os";
 import { resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Command } from "commander";
+import { parseAmount, repeated } from "../../client/flags/options.ts";
 import { connect } from "../../client/index.ts";
 import { isUsageError, messageOf } from "../../core/errors.ts";
 import type { NodeOrder } from "../../core/protocol/cluster.ts";
 import { formatList } from "../../core/text/text.ts";
-import { parseAmount, repeated } from "../options.ts";
 import { type JsonFlag, note, printJson, printTable } from "../output.ts";
 
 const HEARTBEAT_MS = 500;

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
+import { modelOption } from "../../client/flags/options.ts";
 import { createDemoProject } from "../../demo/demo-project.ts";
 import { Demo } from "../demo.ts";
-import { modelOption } from "../options.ts";
 import { type JsonFlag, note, printJson } from "../output.ts";
 import { interruptSignal } from "../results.ts";
 

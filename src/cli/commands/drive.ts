@@ -1,9 +1,9 @@
 import type { Command } from "commander";
+import { parseAmount } from "../../client/flags/options.ts";
+import { readTextFile } from "../../system/input-files.ts";
 import { Driver, type DriveSettings } from "../drive/driver.ts";
-import { readTextFile } from "../input.ts";
-import { parseAmount } from "../options.ts";
 import { EXIT, note } from "../output.ts";
-import { connectAsShell } from "../run-flags.ts";
+import { connectAsShell } from "../shell-caller.ts";
 
 export function addDriveCommand(program: Command): void {
   program

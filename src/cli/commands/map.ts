@@ -1,5 +1,6 @@
 import { existsSync } from "node:fs";
 import type { Command } from "commander";
+import { optionsOf, type RunFlags, withRunOptions } from "../../client/flags/run-flags.ts";
 import type { Preview } from "../../core/protocol/api.ts";
 import { plural } from "../../core/text/text.ts";
 import { followBatch } from "../batch-report.ts";
@@ -7,7 +8,7 @@ import { dryRun } from "../dry-run.ts";
 import { readList } from "../input.ts";
 import { EXIT, note, print, printJson } from "../output.ts";
 import { interruptSignal } from "../results.ts";
-import { connectAsShell, optionsOf, type RunFlags, withRunOptions } from "../run-flags.ts";
+import { connectAsShell } from "../shell-caller.ts";
 
 export function addMapCommand(program: Command): void {
   withRunOptions(

@@ -1,8 +1,8 @@
 import type { Command } from "commander";
 import { benchRows } from "../../client/bench.ts";
+import { parseAmount, repeated } from "../../client/flags/options.ts";
 import { connect, type ModelListing } from "../../client/index.ts";
 import { parseDuration } from "../../core/text/duration.ts";
-import { parseAmount, repeated } from "../options.ts";
 import { EXIT, type JsonFlag, note, printJson, printTable } from "../output.ts";
 import { interruptSignal } from "../results.ts";
 

@@ -1,4 +1,21 @@
 import type { Command } from "commander";
+import {
+  backgroundOption,
+  envOption,
+  modelOption,
+  repeated,
+  thinkingOption,
+  timeoutOption,
+  withBudgetOptions,
+} from "../../client/flags/options.ts";
+import {
+  optionsOf,
+  type RunFlags,
+  type StartFlags,
+  settingsOf,
+  withContestOptions,
+  withRunOptions,
+} from "../../client/flags/run-flags.ts";
 import { connect, type Deputy, type ResumeSettings, type Run } from "../../client/index.ts";
 import { DeputyError } from "../../core/errors.ts";
 import { labelOf } from "../../core/run/run.ts";
@@ -7,31 +24,14 @@ import { showDialogs } from "../dialogs.ts";
 import { dryRun } from "../dry-run.ts";
 import { readTask } from "../input.ts";
 import { withLiveTable } from "../live-table.ts";
-import {
-  backgroundOption,
-  envOption,
-  modelOption,
-  parseAmount,
-  repeated,
-  thinkingOption,
-  timeoutOption,
-  withBudgetOptions,
-} from "../options.ts";
 import { note, print, printJson, warn } from "../output.ts";
 import { interruptSignal, notePause, reportResults, type WaitFlags, waitOrCancel } from "../results.ts";
-import { connectAsShell, optionsOf, type RunFlags, type StartFlags, settingsOf, withRunOptions } from "../run-flags.ts";
+import { connectAsShell } from "../shell-caller.ts";
 
 export function addRunCommands(program: Command): void {
-  withRunOptions(program.command("run"))
+  withContestOptions(withRunOptions(program.command("run")))
     .description("give a task to an agent and print its answer")
     .argument("[task...]", "the task, and @files to send with it; piped input is added")
-    .option("--best-of <n>", "run so many candidates in worktrees; the first to pass --verify wins", parseAmount)
-    .option("--models <a,b>", "the candidates' models, in turn", (list, before: string[] = []) => [
-      ...before,
-      ...list.split(","),
-    ])
-    .option("--score <command>", "the candidate for which this prints the highest number wins")
-    .option("--judge <agent>", "this agent picks among the candidates that passed")
     .action(run);
 
   withBudgetOptions(program.command("resume"))

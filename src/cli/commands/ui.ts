@@ -1,6 +1,6 @@
 import { spawn } from "node:child_process";
 import type { Command } from "commander";
-import { parseAmount } from "../options.ts";
+import { parseAmount } from "../../client/flags/options.ts";
 import { type JsonFlag, note, print, printJson } from "../output.ts";
 
 export function addUiCommand(program: Command): void {

@@ -143,7 +143,7 @@ function patienceOf(
   { defaultTimeoutMs, maxTimeoutMs }: ParentLimits,
 ): number {
   const budget = Math.min(timeoutMs || defaultTimeoutMs || Infinity, maxTimeoutMs || Infinity);
-  return parent.isUser ? Infinity : within(parent, budget);
+  return parent.isUser ? (timeoutMs ?? Infinity) : within(parent, budget);
 }
 
 const within = ({ deadline = Infinity }: Parent, ms: number): number => Math.min(ms, deadline - steadyNow());

@@ -32,6 +32,7 @@ export type WorkerEvent =
       /** The tools that it calls. */
       calls?: string[];
       timing?: Timing;
+      contextWindow?: number;
     }
   | { type: "tool_start"; call: string; tool: string; args: Record<string, unknown> }
   | { type: "tool_end"; call: string; tool: string; isError: boolean; output: string; testRuns?: TestRun[] }

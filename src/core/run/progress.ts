@@ -8,6 +8,7 @@ import {
   INTERRUPTIONS,
   type ModelUse,
   NO_USAGE,
+  type Run,
   type TestChange,
   type Usage,
   type Verification,
@@ -37,6 +38,7 @@ export interface Progress {
   turns: number;
   toolCalls: number;
   usage: Usage;
+  context?: Run["context"];
   model?: string;
   models: ModelUse[];
   /** The first answer, then the reply to each steer that came after it. */
@@ -140,7 +142,9 @@ function changesBy(event: RunEvent, progress: Progress): Partial<Progress> | und
         question: undefined,
       };
     case "reply":
-      return { ...withSpending(progress, event), ...withReply(progress, event) };
+      return { ...withSpending(progress, event), ...withReply(progress, event), ...withContext(event) };
+    case "compaction":
+      return event.error ? undefined : { context: undefined };
     case "tool_start": {
       const { call, tool, args, at } = event;
       const command = tool === "bash" ? String(args.command).slice(0, 500) : undefined;
@@ -255,6 +259,12 @@ function withReply(progress: Progress, { model, stop, text, error }: RunEvent & 
     lastReply: { stop, empty, error },
     question: stop === "error" || stop === "aborted" ? progress.question : undefined,
   };
+}
+
+/** A failed request reports no tokens, so the last figure stands. */
+function withContext({ usage, contextWindow: window }: RunEvent & { type: "reply" }): Partial<Progress> {
+  const tokens = usage.input + usage.cacheRead + usage.cacheWrite + usage.output;
+  return tokens > 0 && window ? { context: { tokens, window } } : {};
 }
 
 /** The reply to a steer must not take the place of an answer, even of one that broke off. */

@@ -185,6 +185,8 @@ interface RunFacts {
   unapplied?: true;
   /** It is unapplied, but the changes of an earlier attempt are in the checkout. */
   partlyApplied?: true;
+  /** Its changes were taken back out of the checkout. */
+  undone?: true;
   /** Why `apply` takes its changes only with `force`. */
   needsForce?: string;
   /** For a run in the cluster: the machine that has it, or had it last. */
@@ -195,6 +197,8 @@ interface RunFacts {
   turns: number;
   toolCalls: number;
   usage: Usage;
+  /** The tokens of the last request and its reply, and how many the model can hold. */
+  context?: { tokens: number; window: number };
   models: ModelUse[];
   /** What the caller should know: ignored settings, declined dialogs, recoveries. */
   warnings: string[];

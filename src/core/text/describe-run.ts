@@ -74,6 +74,11 @@ export function detailOf(run: Run): string | undefined {
   return run.error ?? (doubt && `doubt: ${doubt}${others.length > 0 ? ` (and ${others.length} more)` : ""}`);
 }
 
+/** Where a run's changes stand, in one word. Empty for a reader, and for changes that were made in place. */
+export function workStateOf({ applied, lost, unapplied, undone }: Run): string {
+  return applied ? "applied" : lost ? "lost" : unapplied ? "unapplied" : undone ? "undone" : "";
+}
+
 /** What a paused run waits for, unless the caller has been `told` that already. */
 export function newPauseOf(run: Run, told: string[]): string | undefined {
   const detail = run.pause && detailOf(run);

@@ -1,3 +1,4 @@
+import type { Preview } from "../protocol/api.ts";
 import type { PoolStatus, Presets } from "../protocol/setup.ts";
 import { formatCost } from "./describe-run.ts";
 import { formatDuration } from "./duration.ts";
@@ -28,4 +29,29 @@ export function describePresets({ active, presets }: Presets): string[] {
     active ? `The preset is ${active}.` : "No preset is active.",
     presets.length > 0 ? `Presets: ${presets.join(", ")}` : 'An alias such as "cheap@local" defines one.',
   ].map((line) => oneLine(line));
+}
+
+/** What a dry run shows, as labels and values. A value is empty where it does not apply. */
+export function previewRows(preview: Preview): string[][] {
+  const limits = Object.entries(preview.budget).map(([limit, amount]) => `${limit} ${amount}`);
+  return [
+    ["agent", preview.agent],
+    ["model", preview.thinking ? `${preview.model}:${preview.thinking}` : preview.model],
+    ["then", preview.fallbacks.join(", ")],
+    ["budget", limits.join(", ")],
+    ["pool", preview.pool ?? ""],
+    ["tools", preview.tools.join(", ") || "none"],
+    ["folder", preview.cwd],
+    ["may change", preview.files.join(", ")],
+    ["worktree", preview.worktree === true ? "a new one" : preview.worktree || ""],
+    ...Object.entries(preview.reserved ?? {}).map((pair) => ["reserved", pair.join("=")]),
+    ["setup", preview.setup ?? ""],
+    ["verify", preview.verify.join("; ")],
+    ["candidates", preview.contest?.models.join(", ") ?? ""],
+    ["score", preview.contest?.score ?? ""],
+    ["judge", preview.contest?.judge ?? ""],
+    ["escalate", preview.escalate ?? ""],
+    ["remote", preview.remote === true ? "on any node" : preview.remote ? `on a node labelled ${preview.remote}` : ""],
+    ["host", preview.ownProcess ? "its own" : "shared"],
+  ];
 }

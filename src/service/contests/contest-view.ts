@@ -10,7 +10,7 @@ import { activeMembersOf, isJudge, isLive, resultOf, winnerOf } from "./members.
 const WINNERS_FIELDS = [
   ...["text", "textIsPartial", "report", "hasSchema", "model", "node", "score"],
   ...["changed", "verification", "contradictions", "testChanges", "doubts"],
-  ...["worktree", "branch", "base", "stackedOn", "applied", "unapplied", "partlyApplied", "needsForce"],
+  ...["worktree", "branch", "base", "stackedOn", "applied", "unapplied", "partlyApplied", "undone", "needsForce"],
 ] as (keyof Run)[];
 
 const listed = ({ attempt, turns, toolCalls, elapsedMs, models, commit, ...member }: MemberResult): ContestMember =>

@@ -108,6 +108,7 @@ function workOf(
     unapplied: (isUnapplied && Boolean(verdict && record.changed?.length)) || undefined,
     partlyApplied:
       (state === "unapplied" && record.changeSet?.files.some(({ base, landed }) => base !== landed)) || undefined,
+    undone: state === "undone" || undefined,
     needsForce: record.changed?.length && state !== "applied" ? reasonToRefuseApply(record) : undefined,
     model: progress.model ?? choiceOf(record).model,
     node: progress.node,
@@ -115,6 +116,7 @@ function workOf(
     turns: progress.turns,
     toolCalls: progress.toolCalls,
     usage: progress.usage,
+    context: progress.context,
     models: progress.models,
     warnings: progress.warnings,
     cwd: plan.cwd,

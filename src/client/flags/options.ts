@@ -1,19 +1,8 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
-import type { Budget } from "../core/run/budget.ts";
-import { THINKING_LEVELS } from "../core/run/run.ts";
-import { parseDuration } from "../core/text/duration.ts";
-import type { Variables } from "../core/variables.ts";
-
-/** These commands print no result, except `logs`, which describes its own `--json`. */
-const WITHOUT_JSON = ["mcp", "node", "drive", "completions", "service", "logs"];
-
-/** Adds `--json` to the subcommands of `parent`, at any depth. */
-export function addJsonOptions(parent: Command): void {
-  for (const command of parent.commands) {
-    if (!WITHOUT_JSON.includes(command.name())) command.option("--json", "print JSON");
-    addJsonOptions(command);
-  }
-}
+import type { Budget } from "../../core/run/budget.ts";
+import { THINKING_LEVELS } from "../../core/run/run.ts";
+import { parseDuration } from "../../core/text/duration.ts";
+import type { Variables } from "../../core/variables.ts";
 
 export const timeoutOption = (): Option =>
   new Option("--timeout <duration>", "stop waiting after 30s, 10m, …; the run goes on").argParser(parseDuration);

@@ -1,29 +1,32 @@
 import type { Command } from "commander";
-import { connect, type Deputy } from "../client/index.ts";
-import { DeputyError } from "../core/errors.ts";
-import type { RunSettings } from "../core/protocol/api.ts";
-import type { Budget } from "../core/run/budget.ts";
-import { readJsonFile } from "./input.ts";
+import { DeputyError } from "../../core/errors.ts";
+import type { RunSettings } from "../../core/protocol/api.ts";
+import type { Budget } from "../../core/run/budget.ts";
+import { readJsonFile } from "../../system/input-files.ts";
 import {
   type BudgetFlags,
   backgroundOption,
   envOption,
   modelOption,
+  parseAmount,
   repeated,
   thinkingOption,
   timeoutOption,
   withBudgetOptions,
 } from "./options.ts";
-import type { WaitFlags } from "./results.ts";
 
-export interface StartFlags extends WaitFlags, BudgetFlags {
+export interface StartFlags extends BudgetFlags {
   bg?: boolean;
+  timeout?: number;
+  json?: boolean;
 }
 
 export type RunFlags = StartFlags &
   Omit<RunSettings, "tools" | "rewrite"> & { tools?: string[] | false; dryRun?: boolean };
 
-export function withRunOptions(command: Command): Command {
+/** The flags of `deputy run`, `deputy map`, `/run` and `/parallel`. `locate` gives the path of a file that one names. */
+export function withRunOptions(command: Command, locate = (path: string) => path): Command {
+  const readJson = (path: string): unknown => readJsonFile(locate(path));
   // Commander keeps both flags in one value, so it cannot tell that both were given.
   const toolFlags = new Set<string>();
   const withOwn = command
@@ -51,8 +54,8 @@ export function withRunOptions(command: Command): Command {
     .option("--setup <command>", "run this in the worktree before the worker starts")
     .option("--verify <command>", "the run is done only if this passes; repeatable", repeated)
     .option("--escalate <model>", "the model that takes over if it still fails, or if the worker is in a loop")
-    .option("--schema <file>", "a JSON Schema that the answer must fit", readJsonFile)
-    .option("--packet <file>", "a work packet, instead of or beside the task", readJsonFile)
+    .option("--schema <file>", "a JSON Schema that the answer must fit", readJson)
+    .option("--packet <file>", "a work packet, instead of or beside the task", readJson)
     .option("--pool <name>", "wait for a slot in a named pool of the config")
     .option("--remote", "run it on a node of the cluster")
     .option("--no-remote", "run it here, although its agent is remote")
@@ -65,9 +68,15 @@ export function withRunOptions(command: Command): Command {
   return withBudgetOptions(withOwn);
 }
 
-/** The commands of one shell or script are one caller, so a loop of them cannot crowd out another terminal. */
-export function connectAsShell(): Deputy {
-  return connect({ caller: `shell ${process.ppid}` });
+export function withContestOptions(command: Command): Command {
+  return command
+    .option("--best-of <n>", "run so many candidates in worktrees; the first to pass --verify wins", parseAmount)
+    .option("--models <a,b>", "the candidates' models, in turn", (list, before: string[] = []) => [
+      ...before,
+      ...list.split(","),
+    ])
+    .option("--score <command>", "the candidate for which this prints the highest number wins")
+    .option("--judge <agent>", "this agent picks among the candidates that passed");
 }
 
 type Settings<Flags> = Omit<Flags, "bg" | "timeout" | "json" | "maxTime" | "maxSilence"> & Budget;
