@@ -49,6 +49,7 @@ const targets: BuildOptions[] = [
     logOverride: { "empty-import-meta": "silent" },
   },
   { ...program, entryPoints: ["src/mcp/main.ts"], outfile: "dist/mcp.cjs" },
+  { ...program, entryPoints: ["src/config/roster.ts"], outfile: "dist/roster.cjs", minify: true },
   { ...program, entryPoints: ["src/dashboard/main.ts"], outfile: "dist/dashboard.cjs" },
   { ...page, entryPoints: ["src/dashboard/page/app.tsx"], outfile: "dist/page/app.js" },
   {

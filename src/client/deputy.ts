@@ -271,8 +271,8 @@ export class Deputy extends SetupClient {
   }
 
   /** What an ended run changed, as a patch. It is bytes, because files need not be UTF-8. */
-  async diff(run: RunRef, { stat }: { stat?: boolean } = {}): Promise<Buffer> {
-    return Buffer.from(await this.transport.call("diff", { run: referenceTo(run), stat }), "base64");
+  async diff(run: RunRef, { stat, masked }: { stat?: boolean; masked?: boolean } = {}): Promise<Buffer> {
+    return Buffer.from(await this.transport.call("diff", { run: referenceTo(run), stat, masked }), "base64");
   }
 
   /** Merges runs' unapplied changes into the checkout in order, or redoes those that were undone. */

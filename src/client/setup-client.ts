@@ -13,6 +13,7 @@ import type {
   PoolChange,
   PoolStatus,
   Presets,
+  Roster,
   ServiceStatus,
 } from "../core/protocol/setup.ts";
 import { pick } from "../core/variables.ts";
@@ -115,6 +116,11 @@ export class SetupClient {
 
   agents(): Promise<Result<"agents">> {
     return this.transport.call("agents", {});
+  }
+
+  /** The agents and the models' aliases. */
+  roster(): Promise<Roster> {
+    return this.transport.call("roster", {});
   }
 
   /** Checks Pi, its logins, the config and the agents. */

@@ -4,7 +4,7 @@ import { DeputyError, messageOf } from "../core/errors.ts";
 import type { AgentListing } from "../core/protocol/setup.ts";
 import { didYouMean } from "../core/text/suggest.ts";
 import { cachedReader, stampOf } from "../system/files.ts";
-import { packageRoot } from "../system/locations.ts";
+import { HOME_AGENT_FOLDERS, PROJECT_AGENT_FOLDERS, packageRoot } from "../system/locations.ts";
 import type { ConfigPaths } from "./config-paths.ts";
 import { type AgentFile, namesInBrokenFile, parseAgentFile } from "./formats/agent-file.ts";
 import { howToTrust } from "./trust.ts";
@@ -28,8 +28,6 @@ export interface AgentSet {
   skipped: string[];
 }
 
-const PROJECT_FOLDERS = [".pi/agents", ".agents/agents", ".claude/agents"];
-const HOME_FOLDERS = [".agents/agents", ".config/picopi/agents", ".claude/agents"];
 const MAX_DEPTH = 6;
 const BUILT_IN = join(packageRoot(), "agents");
 
@@ -63,9 +61,9 @@ export function loadAgents(paths: ConfigPaths): AgentSet {
     }
   };
 
-  const userFolders = [join(paths.agentDir, "agents"), ...HOME_FOLDERS.map((name) => join(paths.home, name))];
+  const userFolders = [join(paths.agentDir, "agents"), ...HOME_AGENT_FOLDERS.map((name) => join(paths.home, name))];
   for (const { folder, trusted } of paths.projectFolders) {
-    const folders = PROJECT_FOLDERS.map((name) => join(folder, name)).filter(
+    const folders = PROJECT_AGENT_FOLDERS.map((name) => join(folder, name)).filter(
       (path) => stampOf(path) !== "" && !userFolders.some((own) => stampOf(own) === stampOf(path)),
     );
     if (folders.length === 0) continue;

@@ -5,11 +5,12 @@ import {
   type ExtensionContext,
   getAgentDir,
 } from "@earendil-works/pi-coding-agent";
-import { answerText, jobOf } from "../client/delegate/answer.ts";
+import { answerText, MAX_ANSWER_BYTES } from "../client/delegate/answer.ts";
 import { type Delegated, Delegator } from "../client/delegate/delegator.ts";
+import { jobOf } from "../client/delegate/job.ts";
 import type { Arguments } from "../client/delegate/request.ts";
 import { connect, type Deputy } from "../client/index.ts";
-import type { Run } from "../core/run/run.ts";
+import { abridged, type Run } from "../core/run/run.ts";
 import { steadyNow } from "../system/clock.ts";
 import { CARD_MESSAGE, type Card } from "./cards.ts";
 import { askInPi } from "./dialogs.ts";
@@ -19,13 +20,16 @@ import { sessionTrustOf } from "./trust.ts";
 
 const WATCH_MS = 250;
 const ESC_MS = 2000;
-const NOTICE_BYTES = 2500;
+/** The room for each run of a notice. An answer of 2 KB comes whole. */
+const NOTICE_BYTES = 3000;
 
 /** One conversation as a caller: it makes the calls, watches its runs, and tells the model when they end. */
 export class ParentSession {
   /** Its runs that have not ended, as last seen. */
   live: Run[] = [];
   isOwner = false;
+  /** The user's agents and cheap models, as the tool's definition lists them. Unset until the first prompt. */
+  roster: string | undefined;
   onChange: () => void = () => {};
   onPreset: (ctx: ExtensionContext) => Promise<void> = async () => {};
   readonly #pi: ExtensionAPI;
@@ -111,6 +115,8 @@ export class ParentSession {
           mode === "tui"
             ? steadyNow() - this.#interruptedAt < ESC_MS
             : this.#state !== undefined && !isShuttingDown(mode),
+        owns: (id) => this.#state?.tracker.owns(id) === true,
+        getsNotices: this.#state?.ctx.hasUI,
         conversation: () => (this.#state ? conversationOf(this.#state.ctx) : []),
         onWork: (runs) => {
           awaited.push(...runs.map(({ id }) => id));
@@ -118,6 +124,7 @@ export class ParentSession {
           this.#follow(runs, isUser);
         },
       });
+      if (call.diff) return result;
       this.#state?.tracker.markDelivered(result.jobs);
       this.live = this.live.filter(({ id }) => !result.jobs.some((job) => job.id === id && job.state === "ended"));
       this.onChange();
@@ -177,17 +184,25 @@ export class ParentSession {
     this.live = runs.filter((run) => run.state !== "ended" && open.has(run.id));
     this.onChange();
 
-    const updated = runs.filter((run) => tracker.hasUpdate(run) && !this.#awaited.has(run.id));
-    if (updated.length === 0 || !ctx.isIdle() || ctx.hasPendingMessages()) return;
-    const jobs = updated.map(jobOf);
-    const lead =
-      "Notice from the delegate tool, not from the user. Answers are cut short: call with a jobId for one whole.";
-    const content = answerText({ notes: [lead], jobs }, NOTICE_BYTES);
+    const dueAmong = (some: Run[]): Run[] =>
+      ctx.isIdle() && !ctx.hasPendingMessages() ? tracker.due(some.filter(({ id }) => !this.#awaited.has(id))) : [];
+    if (dueAmong(runs).length === 0) return;
+    // A glance has only the start of each answer. The conversation may move on while the whole runs are fetched.
+    const whole = await this.deputy.get(runs);
+    const due = this.#state?.tracker === tracker ? dueAmong(whole) : [];
+    if (due.length > 0) this.#announce(due, whole, tracker);
+  }
+
+  #announce(updated: Run[], siblings: Run[], tracker: RunTracker): void {
+    const notice = { notes: ["Notice from the delegate tool, not from the user."], jobs: updated.map(jobOf), siblings };
+    const content = answerText(notice, Math.min(MAX_ANSWER_BYTES, NOTICE_BYTES * updated.length));
     const triggerTurn = updated.some(
       (run) => !tracker.isStartedByUser(run) && !(run.state === "ended" && run.outcome === "cancelled"),
     );
     tracker.markDelivered(updated);
-    const details = { runs: updated, notes: [], isQuiet: !updated.some((run) => tracker.isStartedByUser(run)) };
+    this.#delegator.moveToBackground(updated);
+    const runs = updated.map((run) => abridged(run, NOTICE_BYTES));
+    const details = { runs, notes: [], isQuiet: !updated.some((run) => tracker.isStartedByUser(run)) };
     this.#pi.sendMessage<Card>({ customType: CARD_MESSAGE, content, display: true, details }, { triggerTurn });
   }
 }

@@ -10,6 +10,8 @@ interface TrackedRun {
   open: boolean;
   /** The user started the run, so its result does not start a model turn. */
   byUser?: boolean;
+  /** The same for all the runs that one call has set going. */
+  batch?: string;
   /** The usage that was already added to the conversation's cost, by model. */
   billed: Record<string, Usage>;
 }
@@ -28,11 +30,15 @@ function updateKeyOf(run: Run): string | undefined {
 /** A question stays the same question when a restart gives its run a new attempt. */
 const withoutAttempt = (key = ""): string => key.replace(/^asking \d+/, "asking");
 
+const hasFailed = (run: Run): boolean => run.state === "ended" && !["done", "cancelled"].includes(run.outcome);
+
 /** The runs that one conversation owns. They are written into its session, so they outlast the process. */
 export class RunTracker {
   readonly #pi: ExtensionAPI;
   readonly #session: string;
   readonly #runs = new Map<string, TrackedRun>();
+  /** The batches of which the conversation has received a failure. */
+  readonly #failed = new Set<string>();
 
   constructor(pi: ExtensionAPI, { sessionManager }: ExtensionContext) {
     this.#pi = pi;
@@ -62,7 +68,21 @@ export class RunTracker {
     return this.#runs.get(run.id)?.byUser === true;
   }
 
-  hasUpdate(run: Run): boolean {
+  /**
+   * The runs to announce now. A batch is announced when none of its runs is at work any more, or sooner for a question
+   * or its first failure, which the parent can act on.
+   */
+  due(runs: Run[]): Run[] {
+    const open = runs.filter(({ id }) => this.#runs.get(id)?.open);
+    return [...Map.groupBy(open, ({ id }) => this.#runs.get(id)?.batch ?? id)].flatMap(([batch, members]) => {
+      const updated = members.filter((run) => this.#hasUpdate(run));
+      const isUrgent = (run: Run): boolean => run.state === "asking" || (hasFailed(run) && !this.#failed.has(batch));
+      const isOver = members.every((run) => run.state === "ended" || run.state === "asking" || run.pause);
+      return isOver || updated.some(isUrgent) ? updated : [];
+    });
+  }
+
+  #hasUpdate(run: Run): boolean {
     const tracked = this.#runs.get(run.id);
     const isOld = Number(tracked?.heard?.split(" ")[1]) > run.attempt;
     return (
@@ -74,10 +94,11 @@ export class RunTracker {
 
   /** Starts tracking runs. What a resumed run cost under another caller is not billed to this conversation. */
   track(runs: Run[], byUser: boolean): void {
+    const batch = `${runs[0]?.id} ${runs[0]?.attempt}`;
     this.#write(
       runs.map((run) => {
         const billed = run.attempt > 1 ? usageByModel(run) : {};
-        return [run.id, { billed, ...this.#runs.get(run.id), open: true, byUser }];
+        return [run.id, { billed, ...this.#runs.get(run.id), open: true, byUser, batch }];
       }),
     );
   }
@@ -94,6 +115,7 @@ export class RunTracker {
     for (const run of runs) {
       const tracked = this.#runs.get(run.id);
       if (!tracked) continue;
+      if (tracked.batch && hasFailed(run)) this.#failed.add(tracked.batch);
       const heard = updateKeyOf(run) ?? tracked.heard;
       const billed = usageByModel(run);
       if (heard === tracked.heard && JSON.stringify(billed) === JSON.stringify(tracked.billed)) continue;

@@ -1,11 +1,20 @@
-import type { ExtensionAPI, ToolDefinition } from "@earendil-works/pi-coding-agent";
-import { DELEGATE, withPackets } from "../client/delegate/definition.ts";
+import {
+  type ExtensionAPI,
+  type ExtensionContext,
+  getAgentDir,
+  type ToolDefinition,
+} from "@earendil-works/pi-coding-agent";
+import { DELEGATE, definitionOf } from "../client/delegate/definition.ts";
 import type { Delegated } from "../client/delegate/delegator.ts";
-import { type Arguments, readArguments } from "../client/delegate/request.ts";
+import { readRoster } from "../client/delegate/read-roster.ts";
+import { ACTIONS, type Arguments, readArguments } from "../client/delegate/request.ts";
+import { describeRoster, type Priced } from "../client/delegate/roster.ts";
 import { oneLine, plural } from "../core/text/text.ts";
 import { type Card, cardOf, drawCard } from "./cards.ts";
 import type { ParentSession } from "./parent-session.ts";
 import { linesComponent } from "./style.ts";
+
+const ROSTER_ENTRY = "deputy-roster";
 
 export function registerTool(pi: ExtensionAPI, parent: ParentSession): void {
   // The service and a host start while the model is still writing the task.
@@ -13,12 +22,39 @@ export function registerTool(pi: ExtensionAPI, parent: ParentSession): void {
     const block = event.type === "toolcall_start" ? event.partial.content[event.contentIndex] : undefined;
     if (block?.type === "toolCall" && block.name === DELEGATE.name) parent.warmUp();
   });
+  // The list is read once, at the first prompt, and is kept in the session: a change would void the provider's cache.
+  const setRoster = (roster: string | undefined): void => {
+    if (parent.roster === roster) return;
+    parent.roster = roster;
+    registerDelegate(pi, parent);
+  };
+  pi.on("session_start", (_event, { sessionManager }) => {
+    const entry = sessionManager.getEntries().find((one) => one.type === "custom" && one.customType === ROSTER_ENTRY);
+    setRoster((entry as { data?: string } | undefined)?.data);
+  });
+  pi.on("before_agent_start", (_event, ctx) => {
+    if (parent.roster !== undefined) return;
+    const roster = describeRoster(readRoster(getAgentDir(), ctx.cwd), ...modelsOf(ctx));
+    pi.appendEntry(ROSTER_ENTRY, roster);
+    setRoster(roster);
+  });
   registerDelegate(pi, parent);
+}
+
+/** The models that have a login, or those that the user has picked among them, and the parent's own. */
+function modelsOf({ modelRegistry, scopedModels, model: own }: ExtensionContext): [Priced[], string | undefined] {
+  const nameOf = ({ provider, id }: { provider: string; id: string }): string => `${provider}/${id}`;
+  const picked = new Set(scopedModels.map(({ model }) => nameOf(model)));
+  const models = modelRegistry
+    .getAvailable()
+    .map((model) => ({ model: nameOf(model), price: model.cost, configured: picked.has(nameOf(model)) }));
+  return [models, own && nameOf(own)];
 }
 
 export function registerDelegate(pi: ExtensionAPI, parent: ParentSession): void {
   pi.registerTool({
-    ...(parent.isOwner ? withPackets() : DELEGATE),
+    ...definitionOf({ roster: parent.roster, forks: true, packets: parent.isOwner }),
+    promptSnippet: "Hand tasks to worker agents",
     label: "Delegate",
     outputSchema: {
       type: ["object", "array"],
@@ -58,9 +94,7 @@ function structuredOf({ jobs: runs, notes, isBatch, text, isError }: Delegated):
 function describeCall(given: unknown): string {
   try {
     const { tasks, task, packet, agent, jobId, message, background, ...rest } = readArguments(given);
-    const action = message
-      ? "steer"
-      : (["wrap", "cancel", "apply", "discard"].find((key) => key in rest) ?? "wait for");
+    const action = message ? "steer" : (ACTIONS.find((key) => key in rest) ?? "wait for");
     if (jobId) return oneLine(`${action} ${jobId} ${message ?? ""}`);
     const what = tasks ? plural(tasks.length, "task") : (task ?? packet?.goal ?? "list the agents");
     return oneLine([agent, background && "in the background", what].filter(Boolean).join(" · "));

@@ -1,19 +1,22 @@
 import { delimiter, dirname } from "node:path";
 import { type CallToolResult, fromJsonSchema, McpServer, type ServerContext } from "@modelcontextprotocol/server";
 import { serveStdio } from "@modelcontextprotocol/server/stdio";
-import { answerText } from "../client/delegate/answer.ts";
-import { DELEGATE } from "../client/delegate/definition.ts";
+import { DELEGATE, definitionOf } from "../client/delegate/definition.ts";
 import { Delegator } from "../client/delegate/delegator.ts";
-import { readArguments } from "../client/delegate/request.ts";
+import { modelsOnDisk, readRoster } from "../client/delegate/read-roster.ts";
+import { readArguments, tasksOf } from "../client/delegate/request.ts";
+import { describeRoster } from "../client/delegate/roster.ts";
 import { connect, type Deputy } from "../client/index.ts";
-import { messageOf } from "../core/errors.ts";
+import { newKey } from "../client/setup-client.ts";
+import { DeputyError, messageOf } from "../core/errors.ts";
 import { countByStatus, statusOf, summaryOf } from "../core/text/describe-run.ts";
 import { oneLine } from "../core/text/text.ts";
 import { steadyNow } from "../system/clock.ts";
-import { homeOf } from "../system/locations.ts";
+import { agentDirOf, homeOf } from "../system/locations.ts";
 import { USUAL_PATH } from "../system/programs.ts";
 import { currentRelease } from "../system/release.ts";
-import { shrinkToFit, structuredOf } from "./result.ts";
+import { projectFor, refuseStrayWriters } from "./project.ts";
+import { structuredOf } from "./result.ts";
 
 /** Some MCP clients give up on a call after 60 s. */
 const LONGEST_WAIT_MS = 45_000;
@@ -24,7 +27,17 @@ const ACCEPT_ALL = { getValidator: () => (data: never) => ({ valid: true, data, 
 
 export function serveMcp(): void {
   const PATH = process.env.PATH || [dirname(process.execPath), USUAL_PATH].join(delimiter);
-  const deputy = connect({ env: { ...process.env, PATH, HOME: homeOf({ HOME: process.env.HOME ?? "" }) } });
+  const env = { ...process.env, PATH, HOME: homeOf({ HOME: process.env.HOME ?? "" }) };
+  const agentDir = agentDirOf(env, process.cwd());
+  const caller = newKey();
+  const clients = new Map<string, Deputy>();
+  const clientIn = (cwd: string): Deputy => {
+    const client = clients.get(cwd) ?? connect({ agentDir, cwd, env, caller });
+    clients.set(cwd, client);
+    return client;
+  };
+  const roster = describeRoster(readRoster(agentDir, process.cwd()), ...modelsOnDisk(agentDir));
+  const { description, parameters } = definitionOf({ roster });
   const delegator = new Delegator();
   serveStdio(() => {
     const server = new McpServer(
@@ -34,10 +47,17 @@ export function serveMcp(): void {
     server.registerTool(
       DELEGATE.name,
       {
-        description: DELEGATE.description,
-        inputSchema: fromJsonSchema(DELEGATE.parameters as never, ACCEPT_ALL as never),
+        description,
+        inputSchema: fromJsonSchema(parameters as never, ACCEPT_ALL as never),
       },
-      (call, context) => delegate(deputy, delegator, call, context),
+      async (call, context) => {
+        const cwd = await projectFor(server, context, env.HOME);
+        if (typeof cwd !== "string") return cwd;
+        return await delegate(clientIn(cwd), delegator, call, context, {
+          cwd,
+          home: env.HOME,
+        });
+      },
     );
     return server;
   });
@@ -48,6 +68,7 @@ async function delegate(
   delegator: Delegator,
   given: unknown,
   { mcpReq }: ServerContext,
+  folders: { cwd: string; home: string },
 ): Promise<CallToolResult> {
   let ids: string[] = [];
   let progress = 0;
@@ -69,6 +90,10 @@ async function delegate(
   const timer = setInterval(() => reportProgress().catch(() => {}), PROGRESS_MS);
   try {
     const call = readArguments(given);
+    const tasks = (call.task ?? call.tasks ?? call.packet) ? tasksOf(call) : [];
+    if (tasks.some(({ fork }) => fork))
+      throw new DeputyError("An MCP server cannot see your conversation, so leave out fork. Put what matters in task.");
+    await refuseStrayWriters(deputy, tasks, folders);
     ids = call.jobId?.split(",") ?? [];
     // MCP has no turns, so the limit for one turn applies to each call.
     delegator.beginTurn();
@@ -82,7 +107,7 @@ async function delegate(
         reportProgress().catch(() => {});
       },
     });
-    const text = shrinkToFit((size) => answerText(result, size));
+    const { text } = result;
     return { content: [{ type: "text", text }], structuredContent: structuredOf(result), isError: result.isError };
   } catch (error) {
     return { content: [{ type: "text", text: oneLine(messageOf(error), 1000) }], isError: true };

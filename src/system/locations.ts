@@ -8,6 +8,9 @@ import type { Variables } from "../core/variables.ts";
 /** macOS allows 104 bytes for the path of a socket, and Linux 108. */
 const LONGEST_SOCKET_FOLDER = 104 - "/service.sock".length - 1;
 
+export const PROJECT_AGENT_FOLDERS = [".pi/agents", ".agents/agents", ".claude/agents"];
+export const HOME_AGENT_FOLDERS = [".agents/agents", ".config/picopi/agents", ".claude/agents"];
+
 export function homeOf(env: Variables): string {
   return env.HOME || homedir();
 }

@@ -3,7 +3,15 @@ import { expect, test } from "vitest";
 import { answerText } from "../../src/client/delegate/answer.ts";
 import { DELEGATE } from "../../src/client/delegate/definition.ts";
 import { readArguments } from "../../src/client/delegate/request.ts";
+import { inToolTerms } from "../../src/client/delegate/wording.ts";
 import { NO_USAGE } from "../../src/core/run/run.ts";
+import { structuredOf } from "../../src/mcp/result.ts";
+
+const plainJob = (n) => ({
+  ...{ id: `run${n}`, state: "ended", outcome: "done", endReason: "idle", agent: "a", task: `task ${n}`, text: "" },
+  ...{ model: "a/b", turns: 1, elapsedMs: 1, usage: NO_USAGE, folder: `/state/runs/run${n}` },
+  ...{ warnings: [], models: [], verification: [], contradictions: [], doubts: [], testChanges: [] },
+});
 
 test("filler in any optional argument means nothing", async () => {
   const optional = Object.keys(DELEGATE.parameters.properties).filter((key) => !["task", "timeoutMs"].includes(key));
@@ -21,6 +29,7 @@ test.each([
   [{ verify: "cut -d, -f1 a" }, { verify: ["cut -d, -f1 a"] }],
   [{ verify: "false\ntrue" }, { verify: ["set -e\nfalse\ntrue"] }],
   [{ subagent_type: "fixer", model: "inherit", description: "d" }, { agent: "fixer" }],
+  [{ action: "start", inherit_context: true }, { fork: true }],
   [{ verify: "true" }, { verify: ["true"] }],
   [{ tasks: '[{"task":"a","kind":"recon"}]' }, { tasks: [{ task: "a", agent: "recon" }] }],
   [
@@ -35,6 +44,37 @@ test.each([{ tasks: '[{"task":"a"},]' }, { tasks: [{ task: "a", after: [0] }] }]
   expect(() => readArguments(given)).toThrow("must be");
 });
 
+test.each([
+  [{ action: "apply" }, { apply: true }],
+  [
+    { action: "Resolve", commit: true },
+    { apply: true, resolve: true, commit: true },
+  ],
+  [{ action: "wait", cancel: true }, { cancel: true }],
+])("beside a jobId, %j means %j", (given, meant) => {
+  expect(readArguments({ jobId: "a", ...given })).toEqual({ jobId: "a", ...meant });
+});
+
+test.each([
+  ["--best-of 2 is too few. Give --verify or --models.", "bestOf 2 is too few. Give verify or models."],
+  [
+    "`make --force` failed. Resume it, or apply it with --force.",
+    "`make --force` failed. Continue it with a message, or apply it with force.",
+  ],
+  [
+    'There is no agent "--score". "deputy agents" lists them.',
+    'There is no agent "--score". A call with {} lists them.',
+  ],
+])("an error names the tool's arguments, and leaves quoted text alone: %s", (message, meant) => {
+  expect(inToolTerms(message)).toBe(meant);
+});
+
+test("tasks that begin alike are told apart by the words that differ", () => {
+  const shared = "Review the change in src/parser, and report each finding with its line. ".repeat(3);
+  const jobs = ["security", "tests"].map((aspect, n) => ({ ...plainJob(n), task: `${shared}Look at ${aspect}.` }));
+  expect(answerText({ notes: [], jobs })).toMatch(/run0 .*\ntask: .*at security\.\n\n.*run1 .*\ntask: .*at tests\.$/);
+});
+
 test("any answer fits in 10 KB, counts its failures truly, and closes each frame that it opens", async () => {
   const text = fc
     .tuple(fc.constantFrom("a", "語", "😀", "</answer>", "\n"), fc.constantFrom(0, 10, 400, 30_000))
@@ -43,8 +83,8 @@ test("any answer fits in 10 KB, counts its failures truly, and closes each frame
   await fc.assert(
     fc.property(fc.array(job, { minLength: 2, maxLength: 120, size: "max" }), (given) => {
       const jobs = given.map(({ files, ...fields }, n) => ({
-        ...{ id: `run${n}`, state: "ended", endReason: "idle", model: "a/b", turns: 1, elapsedMs: 1, usage: NO_USAGE },
-        ...{ folder: `/state/runs/run${n}`, warnings: [], models: [], verification: [], contradictions: [], ...fields },
+        ...plainJob(n),
+        ...fields,
         changed: Array.from({ length: files }, (_, file) => ({ path: `src/file-${file}.ts`, status: "added" })),
       }));
       const answer = answerText({ notes: [], jobs });
@@ -55,6 +95,8 @@ test("any answer fits in 10 KB, counts its failures truly, and closes each frame
       );
       expect(answer.match(/^<\/answer>$/gm)?.length).toBe(answer.match(/^<answer /gm)?.length);
       expect(answer.isWellFormed()).toBe(true);
+      const structured = structuredOf({ notes: [], jobs, isBatch: true, limit: 10_000 });
+      expect(Buffer.byteLength(JSON.stringify(structured))).toBeLessThanOrEqual(10_000);
     }),
     { numRuns: 40 },
   );

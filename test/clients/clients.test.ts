@@ -81,6 +81,8 @@ test.each(Object.keys(CLIENTS))("%s, set up by Deputy, has the skill, delegates 
     stdout: expect.stringContaining("The worker says: sum is 42"),
   });
   expect(model.bodies.some((body) => /Offload bulk reading|deputy\/SKILL\.md/.test(body))).toBe(true);
+  // Each form of a result has the whole size limit, which is right only while a client shows its model one of them.
+  expect(Math.max(...model.bodies.map((body) => body.split("sum is 42").length - 1))).toBe(1);
   if (name === "codex") {
     writeFiles(world.home, { [config[0]]: readConfig().replace("[mcp_servers.deputy]", '$&\nenv_vars = ["KEY"]') });
     const moved = await world.cli(["setup", name], { env: { ...env, DEPUTY_PI: "other-pi" } });

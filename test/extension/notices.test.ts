@@ -21,9 +21,51 @@ test("a background run is announced once, briefly, and only to the parent that s
   const id = await inBackground(owner, "held");
   await other.call({ jobId: id, timeoutMs: 0 });
   reply.give("long ".repeat(5000));
-  expect((await owner.noticeOf(id)).length).toBeLessThan(1000);
+  const notice = await owner.noticeOf(id);
+  expect(notice.length).toBeLessThanOrEqual(3000);
+  expect(notice).toMatch(/task: explorer: held\n.*Cut at offset \d+ of 24999/s);
   await Promise.all([flush(owner), flush(other)]);
   expect([about(owner, id).length, about(other, id).length]).toEqual([1, 0]);
+});
+
+test("a batch gets one notice, in which short answers come whole", async () => {
+  const { world, reply } = await worldWithHeldRun();
+  const parent = world.rpc();
+  const [quick] = (await parent.call({ agent: "explorer", tasks: ["quick", "held"], background: true }))
+    .structuredContent;
+  await world.event(quick, "ended");
+  await flush(parent);
+  expect(about(parent, quick.id)).toEqual([]);
+  const answer = "finding ".repeat(250).trim();
+  reply.give(answer);
+  const notice = await parent.noticeOf(quick.id);
+  expect(notice).toMatch(/2 tasks: 2 done.*explorer: quick\n.*explorer: held\n/s);
+  expect(notice).toContain(`${answer}\n</answer>`);
+});
+
+test("a batch's first failure and a question are announced at once, and the answer does not wait for the worker", async () => {
+  const replies = { bad: heldReply(), worse: heldReply(), asks: heldReply() };
+  const afterAnswer = heldReply();
+  const world = await createParentWorld((request) =>
+    (request.turn > 0 ? afterAnswer : (replies[request.said[0]] ?? (() => "ok")))(request),
+  );
+  const parent = world.rpc();
+  const call = { agent: "explorer", tasks: Object.keys(replies), background: true };
+  const [bad, worse, asks] = (await parent.call(call)).structuredContent;
+  replies.bad.give(refusal(400, "No"));
+  expect(await parent.noticeOf(bad.id)).toContain("failed");
+  replies.worse.give(refusal(400, "No"));
+  await world.event(worse, "ended");
+  await flush(parent);
+  expect(about(parent, worse.id)).toEqual([]);
+
+  replies.asks.give({ calls: [["ask_caller", { question: "Which?" }]] });
+  expect(await parent.noticeOf(asks.id)).toContain("Which?");
+  expect((await parent.call({ jobId: asks.id, message: "B" })).text).toMatch(
+    /delivered.* running .*a notice will come/s,
+  );
+  afterAnswer.give("Took B");
+  expect(await parent.noticeOf("Took B")).toContain(asks.id);
 });
 
 test("a run that ends during another tool call, and is then collected, is not announced", async () => {

@@ -1,27 +1,71 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { commitAll, ROOT } from "../support/files.ts";
+import { commitAll, ROOT, writeFiles } from "../support/files.ts";
 import { createParentWorld, isParent } from "../support/parent.ts";
 import { agentFile, bash, heldReply, obeying, refusal } from "../support/world.ts";
 
-test("with 200 agents it adds under 3,000 bytes to a request, prints nothing and starts no process", async () => {
+const definitionIn = ({ body }) => body.tools.find((tool) => tool.function.name === "delegate").function.description;
+
+test("it adds under 2,500 bytes to a request, and 1,000 more for 200 agents, and starts no process", async () => {
+  const world = await createParentWorld(undefined, {
+    models: [{ id: "tiny", cost: { input: 0.1, output: 0.4, cacheRead: 0, cacheWrite: 0 } }],
+    settings: { defaultModel: "tiny" },
+  });
+  await world.print("-p", "--no-extensions", "hello");
+  await world.print("-p", "hello");
   const agents = Array.from({ length: 200 }, (_, n) => [
-    `.pi/agent/agents/agent-${n}.md`,
+    `agents/agent-${n}.md`,
     agentFile(`description: Does job ${n}. ${"At length. ".repeat(20)}`),
   ]);
-  const world = await createParentWorld(undefined, { home: Object.fromEntries(agents) });
-  await world.print("-p", "--no-extensions", "hello");
+  const aliases = Object.fromEntries(agents.map((_, n) => [`alias-${n}`, "lab/other"]));
+  writeFiles(world.agentDir, { ...Object.fromEntries(agents), "deputy.json": { aliases } });
   expect(await world.print("-p", "hello")).toEqual({ status: 0, stdout: "Noted.\n", stderr: "" });
-  const [bare, loaded] = world.requests.map(({ body }) => Buffer.byteLength(JSON.stringify(body)));
-  expect(loaded - bare).toBeGreaterThan(1000);
-  expect(loaded - bare).toBeLessThanOrEqual(3000);
+  const [bare, loaded, listed] = world.requests.map(({ body }) => Buffer.byteLength(JSON.stringify(body)));
+  expect(loaded - bare).toBeLessThan(2500);
+  expect(listed - loaded).toBeLessThanOrEqual(1000);
+  expect(definitionIn(world.requests[2])).toMatch(/agent-0, .* and \d+ more\nAliases.* alias-0=lab\/other \$10\/100/);
+  expect(world.requests[2].system).toContain("\n- delegate: ");
   expect((await world.deputy.serviceStatus()).pid).toBeNull();
 
   const { text } = await world.rpc().call({});
-  expect(text).toMatch(/agent-199 \(write\).*reviewer \(read\)|reviewer \(read\).*agent-199 \(write\)/s);
-  const asked = world.requests.slice(1).map(({ body, system }) => JSON.stringify([body.tools, system]));
-  expect(new Set(asked).size).toBe(1);
+  expect(text).toMatch(/agent-199 \(write\).*reviewer \(read\)/s);
+});
+
+test("the definition names the user's agents and the cheap models, and stays as it is when they change", async () => {
+  const priced = (id, input) => ({ id, cost: { input, output: input, cacheRead: 0, cacheWrite: 0 } });
+  const world = await createParentWorld(undefined, {
+    models: [priced("tiny", 0.1), priced("mid", 1), priced("dear", 900), { id: "unpriced" }],
+    config: { aliases: { quick: ["lab/tiny", "lab/mid"] } },
+    home: {
+      ".pi/agent/agents/db.md": agentFile("description: Knows the schema.\ntools: read\nmodel: quick"),
+      ".pi/agent/agents/off.md": agentFile("enabled: false"),
+    },
+    project: { ".pi/agents/untrusted.md": agentFile("description: Not to be read.") },
+  });
+  const first = world.rpc();
+  await first.say("one");
+  expect(definitionIn(world.requests[0]).split("\n").slice(-3)).toEqual([
+    "The user's agents:",
+    "db (read, quick) Knows the schema.",
+    "Aliases and models, $ per M tokens in/out (default $10/100): quick=lab/tiny $0.1/0.1, lab/mid $1/1",
+  ]);
+
+  writeFiles(world.agentDir, { "agents/late.md": agentFile("tools: read") });
+  expect((await first.call({})).text).toMatch(/lab\/dear \$900.*late \(read\)/s);
+  await first.end();
+  const second = world.rpc("--continue");
+  await second.say("two");
+  expect(new Set(world.requests.map(({ body, system }) => JSON.stringify([body.tools, system]))).size).toBe(1);
+  await second.send("new_session");
+  await second.say("three");
+  expect(definitionIn(world.requests.at(-1))).toContain("late (read)");
+});
+
+test("listing the agents does not switch on a tool that the user has left out", async () => {
+  const world = await createParentWorld(() => "ok", { home: { ".pi/agent/agents/db.md": agentFile("tools: read") } });
+  await world.print("-p", "--exclude-tools", "delegate", "hello");
+  expect(world.requests.map(isParent)).toEqual([false]);
 });
 
 test("a call padded with filler runs on the parent's model, and a wrong one gets one line", async () => {
@@ -50,7 +94,7 @@ test("a huge answer is cut to 10 KB, after the evidence, with the path to the re
   const { text } = await world.rpc().call({ task: "t", model: "vast", verify: "test -f made" });
   expect(Buffer.byteLength(text)).toBeLessThanOrEqual(10_000);
   expect(text).toMatch(/^jobId \w+ done.*\nadded: made\npassed: test -f made\n<answer.*é{4000}/s);
-  expect(readFileSync(/In full: (\S+),/.exec(text)[1], "utf8")).toBe(answer);
+  expect(readFileSync(/In full: (\S+)/.exec(text)[1], "utf8")).toBe(answer);
 });
 
 test("a batch leads with its failures, follows after, and may use the same names again", async () => {
@@ -63,6 +107,7 @@ test("a batch leads with its failures, follows after, and may use the same names
   for (const first of ["one", "two"]) {
     const { text, structuredContent } = await parent.call(batch(first));
     expect(text).toMatch(/^3 tasks: 1 failed, 2 done\.\n\njobId \w+ failed/);
+    expect(text).toMatch(/ failed .*\ntask: \[2\] explorer: bad\n/);
     expect(structuredContent[0].text).toContain(`Read ${first}`);
     expect((await parent.call({ jobId: "first step" })).text).toContain(`Read ${first}`);
   }
@@ -168,6 +213,27 @@ test("an agent that forks starts from the parent's conversation, without its sec
     ["two"],
   ]);
   expect(structuredContent[0]).toMatchObject({ outcome: "done", text: "Seen.", turns: 1, usage: { output: 10 } });
+});
+
+test("fork gives one call the conversation, and arguments that the schema leaves out still work", async () => {
+  const world = await createParentWorld(() => "Seen.");
+  commitAll(world.project);
+  const parent = world.rpc();
+  await parent.say("The colour is teal.");
+  const rare = { model: "other", verify: ["test -f made"], worktree: true, setup: "touch made" };
+  const { structuredContent } = await parent.call({ tasks: [{ task: "one", fork: true, ...rare }] });
+  expect(structuredContent).toMatchObject([{ outcome: "done", model: "lab/other", verification: [{ exitCode: 0 }] }]);
+  await parent.call({ task: "two" });
+  expect(world.workerRequests().map(({ said }) => said[0])).toEqual(["The colour is teal.", "two"]);
+});
+
+test("an empty call lists this conversation's unapplied work, with a contest as one job", async () => {
+  const world = await createParentWorld(obeying);
+  commitAll(world.project);
+  const parent = world.rpc();
+  await world.deputy.run({ task: "touch theirs", worktree: true });
+  const { jobId } = (await parent.call({ task: "touch mine", bestOf: 2, verify: "true" })).structuredContent;
+  expect((await parent.call({})).text.match(/^jobId .*/gm)).toEqual([`jobId ${jobId} done, 1 file: touch mine`]);
 });
 
 test("usage over a fallback and a resume joins the parent's cost once, model by model", async () => {

@@ -1,23 +1,19 @@
-import { readFileSync } from "node:fs";
-import { Client } from "@modelcontextprotocol/client";
-import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
-import { expect, onTestFinished, test } from "vitest";
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, test } from "vitest";
 import { DELEGATE } from "../../src/client/delegate/definition.ts";
 import { commitAll, writeFiles } from "../support/files.ts";
-import { bash, createWorld, DEPUTY, heldReply, lastResult, refusal, spentWindow } from "../support/world.ts";
-
-/** The server gets no variable but HOME, and one that keeps Pi off the network. */
-async function connectTo(world) {
-  const client = new Client({ name: "test", version: "1" });
-  const args = ["-i", `HOME=${world.home}`, "PI_OFFLINE=1", process.execPath, DEPUTY, "mcp"];
-  await client.connect(new StdioClientTransport({ command: "/usr/bin/env", args, cwd: world.project }));
-  onTestFinished(() => client.close());
-  const call = async (args, options) => {
-    const result = await client.callTool({ name: "delegate", arguments: args }, options);
-    return { ...result, text: result.content[0].text, bytes: Buffer.byteLength(JSON.stringify(result)) };
-  };
-  return { client, call };
-}
+import { connectTo } from "../support/mcp.ts";
+import {
+  agentFile,
+  bash,
+  createWorld,
+  heldReply,
+  lastResult,
+  obeying,
+  refusal,
+  spentWindow,
+} from "../support/world.ts";
 
 test("with almost no environment it serves the same tool, and each form of a result stands alone", async () => {
   const world = await createWorld([bash("touch made; node -p 6*7"), lastResult]);
@@ -59,7 +55,7 @@ test("a client that gives up, and a server that is restarted, leave the run goin
   expect((await call({ jobId })).structuredContent).toMatchObject({ outcome: "done", text: "found" });
 });
 
-test("huge answers and large batches stay under 10 KB, with failures first and the path to the rest", async () => {
+test("huge answers and large batches stay under 10 KB in each form, with failures first and the path to the rest", async () => {
   const answer = '"語"\n'.repeat(20_000).trim();
   const world = await createWorld(({ said }) => (said[0] === "7" ? refusal(400, "no ".repeat(500)) : answer));
   const { call } = await connectTo(world);
@@ -70,7 +66,8 @@ test("huge answers and large batches stay under 10 KB, with failures first and t
   expect(many.text).toMatch(/^32 tasks: 1 failed, 31 done/);
   expect(many.structuredContent.summary).toBe("1 failed, 31 done");
   expect(many.structuredContent.runs[0].outcome).toBe("failed");
-  expect(Math.max(one.bytes, many.bytes)).toBeLessThan(10_000);
+  expect(Math.max(one.bytes, many.bytes)).toBeLessThanOrEqual(10_000);
+  for (const form of many.forms) for (let n = 0; n < 32; n++) expect(form).toMatch(new RegExp(`\\[${n}\\]`));
 });
 
 test("a call that fails on the caller's config has started nothing, even in another folder", async () => {
@@ -114,4 +111,63 @@ test("a call returns as soon as the provider's window is spent, and says until w
   const { text, structuredContent, isError } = await call({ task: "t" }, { timeout: 40_000 });
   const notice = expect.stringMatching(/allowance is spent, until \d{4}-/);
   expect([text, JSON.stringify(structuredContent), isError]).toEqual([notice, notice, false]);
+});
+
+test("the definition lists the user's agents and aliases without starting the service", async () => {
+  const world = await createWorld(undefined, {
+    models: [{ id: "tiny", cost: { input: 0.1, output: 0.4, cacheRead: 0, cacheWrite: 0 } }],
+    config: { aliases: { cheap: "lab/tiny" } },
+    home: { ".claude/agents/db.md": agentFile("description: Knows the schema.\ntools: Read") },
+  });
+  const { client, call } = await connectTo(world);
+  const [{ description }] = (await client.listTools()).tools;
+  expect(description).toMatch(/db \(read\) Knows the schema.\n.*default \$10\/100\): cheap=lab\/tiny \$0.1\/0.4$/);
+  expect((await world.deputy.serviceStatus()).pid).toBeNull();
+  expect(await call({ task: "t", fork: true })).toMatchObject({ isError: true, text: expect.stringContaining("fork") });
+});
+
+test("each form has the whole limit, and the rest of an answer can be read from either form's offset", async () => {
+  const review = (name) => Array.from({ length: 300 }, (_, n) => `${name} "😀" ${n}`).join("\n");
+  const world = await createWorld(({ said }) => review(said[0]));
+  const { call } = await connectTo(world);
+  const two = await call({ agent: "reviewer", tasks: ["aa", "bb"] });
+  expect(two.text).toContain(review("bb"));
+
+  const { text, structuredContent } = await call({ agent: "reviewer", tasks: ["aaa", "bbb", "ccc"] });
+  const { jobId, offset, text: start } = structuredContent.runs[1];
+  expect(offset).toBeGreaterThan(review("bbb").length / 2);
+  expect(start + (await call({ jobId, offset })).structuredContent.text).toBe(review("bbb"));
+  const pageIn = (form) =>
+    /<answer .*?>\n(.*?)\n<\/answer>(?:\nCut at offset (\d+))?/s.exec(form.slice(form.indexOf(jobId)));
+  const [, first, next] = pageIn(text);
+  expect(first + pageIn((await call({ jobId, offset: next })).text)[1]).toBe(review("bbb"));
+});
+
+test("a contest's standings are in the structured form", async () => {
+  const world = await createWorld(obeying);
+  commitAll(world.project);
+  const { call } = await connectTo(world);
+  const { contest } = (await call({ task: "touch a", bestOf: 2, score: "echo 7" })).structuredContent;
+  expect(contest).toMatchObject({ why: expect.stringContaining("7"), candidates: [{ score: 7 }, { score: 7 }] });
+  expect(contest.candidates.map(({ id }) => id)).toContain(contest.winner);
+});
+
+test.each([undefined, "2026-07-28"])("the project follows the client's roots (protocol %s)", async (protocol) => {
+  const world = await createWorld(obeying, { home: { "second/a": "" } });
+  let roots = [join(world.root, "missing"), world.home, join(world.home, "second", "a"), world.project];
+  const { call } = await connectTo(world, { cwd: world.home, roots: () => roots, protocol });
+  await call({ task: "touch one" });
+  roots = [join(world.home, "second")];
+  await call({ task: "touch two" });
+  expect([join(world.project, "one"), join(world.home, "second", "two")].map(existsSync)).toEqual([true, true]);
+});
+
+test("a writer starts in the home folder only if cwd names it, and a reader needs no cwd", async () => {
+  const world = await createWorld();
+  const { call } = await connectTo(world, { cwd: world.home });
+  const strays = [{ task: "t" }, { task: "t", cwd: "." }, { tasks: [{ task: "t", cwd: world.root }] }];
+  for (const stray of strays) expect((await call(stray)).text).toMatch(/^Nothing was started, because a writer.* cwd/);
+  expect(await world.deputy.list()).toEqual([]);
+  for (const meant of [{ agent: "explorer" }, { cwd: world.project }, { cwd: "~" }])
+    expect((await call({ task: "t", ...meant })).structuredContent).toMatchObject({ outcome: "done" });
 });

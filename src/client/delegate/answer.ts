@@ -1,6 +1,5 @@
 import { dirname, join } from "node:path";
 import { asData } from "../../core/run/plan.ts";
-import type { Report } from "../../core/run/report.ts";
 import { ANSWER_FILE, type Run } from "../../core/run/run.ts";
 import {
   countByStatus,
@@ -12,63 +11,98 @@ import {
 } from "../../core/text/describe-run.ts";
 import { formatDuration } from "../../core/text/duration.ts";
 import { oneLine, plural } from "../../core/text/text.ts";
+import { bytesOf, clipBytes, largest, pageOf } from "./fit.ts";
+import { bodyOf, type Job, taskNamer } from "./job.ts";
+import { inToolTerms } from "./wording.ts";
 
 export const MAX_ANSWER_BYTES = 10_000;
 /** The smallest useful section for one run. Runs that do not fit are only listed. */
-const MIN_SECTION_BYTES = 250;
-export const HELD_BACK = "Changes that failed their check are held back. Call with message to have them mended.";
-const CUT = " […]";
-
-/** A run as the tool returns it. */
-export type Job = Run & { jobId: string; lastTools?: string[] };
-
-export const jobOf = (run: Run): Job => ({ ...run, jobId: run.id });
+const MIN_SECTION_BYTES = 330;
 
 export interface Answer {
   /** What the call itself did. */
   notes: string[];
   jobs: Job[];
+  /** Where each run's text starts, for a parent that reads on. */
+  offset?: number;
+  /** For a notice: the runs that the parent has to tell these from. */
+  siblings?: Run[];
+  getsNotices?: boolean;
+  /** The notes are on a landing, and say what is next for the runs' changes. */
+  isLanding?: boolean;
 }
 
-const bytesOf = (text: string): number => Buffer.byteLength(text);
 const paragraphs = (parts: string[]): string => parts.filter(Boolean).join("\n\n");
 
-export function clipBytes(text: string, bytes: number): string {
-  if (bytesOf(text) <= bytes) return text;
-  const { read } = new TextEncoder().encodeInto(text, new Uint8Array(Math.max(0, Math.floor(bytes) - bytesOf(CUT))));
-  return text.slice(0, read) + CUT;
+/** What the parent can do next. */
+export function adviceOf({ jobs, offset, getsNotices, isLanding }: Answer): string[] {
+  const idsOf = (holds: (job: Job) => unknown): string =>
+    jobs
+      .filter(holds)
+      .map(({ id }) => id)
+      .join();
+  const live = idsOf(({ state }) => state === "running" || state === "queued");
+  const asking = idsOf(({ state }) => state === "asking");
+  const held = idsOf((job) => !isLanding && job.unapplied && job.needsForce);
+  const ready = idsOf((job) => !isLanding && job.unapplied && !job.needsForce);
+  const lines = [
+    asking && "Answer a question with its run's jobId and message.",
+    live &&
+      `The work goes on${getsNotices ? ", and a notice will come" : ""}. To wait for it, call with jobId "${live}".`,
+    held && `Changes that failed their check are held back. To have them mended, send a message to jobId "${held}".`,
+    ready &&
+      `Changes are not in your files until you call with action "apply" and jobId "${ready}".${jobs[0]?.diff ? "" : ' Action "diff" shows them, and a reviewer with that id in after can test them.'}`,
+  ];
+  return offset ? [] : lines.filter(Boolean);
 }
 
+export const howToReadOn = (jobs: Job[]): string =>
+  `For the rest, call with that run's jobId${jobs[0]?.diff ? ', action "diff"' : ""} and offset.`;
+
 /** What a parent reads: the bad news first, then each run's evidence, then as much of its words as fits. */
-export function answerText({ notes, jobs }: Answer, limit = MAX_ANSWER_BYTES): string {
+export function answerText(answer: Answer, limit = MAX_ANSWER_BYTES): string {
+  const { notes, jobs, offset = 0, siblings } = answer;
   const sorted = sortByUrgency(jobs);
-  const warnings = [...new Set(jobs.flatMap((job) => job.warnings))].map((text) => `warning: ${oneLine(text, 300)}`);
   const head = [
+    ...(siblings ? notes : []),
     ...(jobs.length > 1 ? [`${plural(jobs.length, "task")}: ${countByStatus(jobs.map(statusOf))}.`] : []),
-    ...notes,
+    ...(siblings ? [] : notes),
   ];
-  const top = clipBytes(head.join("\n"), jobs.length > 0 ? limit / 5 : limit);
+  const bodies = sorted.map(bodyOf);
+  const noteShare = sorted[0] ? (bodies.some(Boolean) ? 0.2 : 0.6) : 1;
+  const top = clipBytes(head.join("\n"), limit * noteShare);
   if (!sorted[0]) return top;
 
-  const live = jobs.filter((job) => job.state === "running" || job.state === "queued").map((job) => job.id);
-  const foot = [
-    clipBytes(warnings.join("\n"), limit / 10),
-    live.length > 0 ? clipBytes(`The work goes on. To wait for it, call with jobId "${live.join()}".`, limit / 3) : "",
-  ].filter(Boolean);
+  const warnings = [...new Set(jobs.flatMap((job) => job.warnings))].map((text) => `warning: ${oneLine(text, 300)}`);
+  const foot = [clipBytes(warnings.join("\n"), limit / 10), clipBytes(adviceOf(answer).join("\n"), limit / 3)];
+  const nameTask = taskNamer(siblings ?? jobs);
+  const section = (job: Job, place: number, bytes: number): string => {
+    const facts = factsOf(job, siblings || jobs.length > 1 ? nameTask(job) : "", bytes, offset > 0);
+    return sectionOf(job, facts, bodies[place] ?? "", offset, bytes);
+  };
   // Cut each section at twice the limit, which bounds the work and still shows when it does not fit.
-  const whole = sorted.map((job) => sectionOf(job, 2 * limit));
+  const whole = sorted.slice(0, limit / 50).map((job, place) => section(job, place, 2 * limit));
   const complete = paragraphs([top, ...whole, ...foot]);
-  if (bytesOf(complete) <= limit) return complete;
+  if (whole.length === jobs.length && bytesOf(complete) <= limit) return complete;
 
   const folder = jobs.length === 1 ? sorted[0].folder : join(dirname(sorted[0].folder), "<jobId>");
-  const rest = `In full: ${join(folder, ANSWER_FILE)}, with the evidence in attempt-*.json beside it.`;
-  const ends = bytesOf(paragraphs([top, rest, ...foot]));
-  const count = Math.max(1, Math.floor(((limit - ends) * 0.85) / MIN_SECTION_BYTES));
-  const others = sorted.slice(count).map((job) => `${job.id} ${statusOf(job)}`);
-  const unshown = others.length > 0 ? clipBytes(`${others.length} more: ${others.join(", ")}`, (limit - ends) / 7) : "";
+  const rest = howToReadOn(jobs) + (sorted[0].diff ? "" : ` In full: ${join(folder, ANSWER_FILE)}`);
+  const room = limit - bytesOf(paragraphs([top, rest, ...foot]));
+  const fitting = Math.floor(room / MIN_SECTION_BYTES);
+  const count = Math.max(1, fitting >= jobs.length ? fitting : Math.floor(fitting * 0.6));
+  const others = sorted.slice(count);
+  const listed = (length: number): string =>
+    [
+      `${others.length} more, each to be read by its jobId:`,
+      ...others.map((job) => `${job.id} ${statusOf(job)} ${nameTask(job, length)}`.trim()),
+    ].join("\n");
+  const hasRoom = (text: string): boolean => bytesOf(text) <= room * 0.4;
+  const unshown = others.length > 0 ? clipBytes(largest(60, listed, hasRoom), room * 0.4) : "";
   const sizes = whole.slice(0, count).map(bytesOf);
-  const share = fairShare(sizes, limit - ends - bytesOf(unshown) - 2 * (sizes.length + 1));
-  const parts = sorted.slice(0, count).map((job) => sectionOf(job, share));
+  const share = fairShare(sizes, room - bytesOf(unshown) - 2 * (sizes.length + 1));
+  const parts = sorted
+    .slice(0, count)
+    .map((job, place) => ((sizes[place] ?? 0) <= share ? (whole[place] ?? "") : section(job, place, share)));
   return clipBytes(paragraphs([top, ...parts, unshown, rest, ...foot]), limit);
 }
 
@@ -83,42 +117,39 @@ function fairShare(sizes: number[], total: number): number {
   return Math.max(...sizes);
 }
 
-function sectionOf(job: Job, bytes: number): string {
-  const facts = factsOf(job).join("\n");
-  const workerText = workerTextOf(job);
-  if (workerText === "") return clipBytes(facts, bytes);
-  const head = clipBytes(facts, Math.max(bytes * 0.6, bytes - bytesOf(workerText) - 100));
-  const tag = job.state === "asking" ? "question" : "answer";
-  // Escaping can lengthen the text, so cut it afterwards and add the closing tag again.
-  const close = `\n</${tag}>`;
-  const framed = asData(tag, {}, workerText).slice(0, -close.length);
-  return `${head}\n${clipBytes(framed, bytes - bytesOf(head) - 1 - close.length)}${close}`;
+function sectionOf(job: Job, facts: string, body: string, offset: number, bytes: number): string {
+  if (body === "") return clipBytes(facts, bytes);
+  if (offset >= body.length) return clipBytes(`${facts}\nIts text ends at offset ${body.length}.`, bytes);
+  const head = clipBytes(facts, Math.max(bytes * 0.6, bytes - bytesOf(body) - 100));
+  const tag = job.diff ? "diff" : job.state === "asking" ? "question" : "answer";
+  const draft = (length: number): string => {
+    const { text, next } = pageOf(body, offset, length);
+    return `${head}\n${asData(tag, {}, text)}${next === undefined ? "" : `\nCut at offset ${next} of ${body.length}.`}`;
+  };
+  return largest(bytes, draft, (text) => bytesOf(text) <= bytes);
 }
 
-function factsOf(job: Job): string[] {
+/** A long error must not crowd out the lines that say which run and which task this is. */
+function factsOf(job: Job, task: string, bytes: number, isBrief: boolean): string {
+  const summary = summaryOf({
+    ...job,
+    ...(job.state === "asking" && { question: "" }),
+    ...(job.state === "ended" && { error: job.error && inToolTerms(job.error) }),
+  });
   const lines = [
-    summaryOf(job.state === "asking" ? { ...job, question: "answer it with message" } : job),
-    job.name ? `jobId: ${job.id}` : "",
     ...evidenceOf(job).map(({ label, value }) => `${label}: ${value}`),
-    job.unapplied ? (job.needsForce ? HELD_BACK : "Its changes are not in your files until you call with apply.") : "",
     job.state === "ended" && job.textIsPartial ? "The answer is partial." : "",
     job.state === "running" ? `quietForMs: ${job.quietForMs}` : "",
     ...(job.state === "running" ? job.openTools : []).map(({ tool, forMs }) => `for ${formatDuration(forMs)}: ${tool}`),
     job.lastTools?.length ? `last tools: ${job.lastTools.join("; ")}` : "",
     ...describeFallbacks(job),
   ];
-  return lines.filter(Boolean).map((line, index) => oneLine(index === 0 && !job.name ? `jobId ${line}` : line));
-}
-
-/** All that the worker or its commands wrote. */
-export function workerTextOf(job: Job): string {
-  if (job.state !== "ended") return job.state === "asking" ? job.question : "";
-  const { evidence, risks, followUp } = Object(job.report) as Partial<Report>;
-  const lists = Object.entries({ evidence, risks, followUp }).flatMap(([title, items]) =>
-    Array.isArray(items) && items.length > 0 ? [`${title}:\n- ${items.join("\n- ")}`] : [],
-  );
-  const failures = job.verification.flatMap(({ command, exitCode, tail }) =>
-    exitCode === 0 ? [] : [`$ ${command}\n${tail.slice(-1000).trim()}`],
-  );
-  return [...failures, job.text.trim(), ...lists].filter(Boolean).join("\n\n");
+  return [
+    clipBytes(oneLine(job.name ? summary : `jobId ${summary}`), Math.max(80, bytes * 0.3)),
+    job.name && `jobId: ${job.id}`,
+    task && `task: ${task}`,
+    ...(isBrief ? [] : lines.map((line) => oneLine(line))),
+  ]
+    .filter(Boolean)
+    .join("\n");
 }

@@ -1,3 +1,5 @@
+import { ACTIONS, WAYS_TO_APPLY } from "./request.ts";
+
 type Properties = Record<string, object>;
 type ObjectSchema = { type: "object"; properties: Properties };
 
@@ -8,77 +10,67 @@ const flag = (description?: string): object => described({ type: "boolean" }, de
 const list = (description?: string): object => described({ type: "array", items: text() }, description);
 const object = (properties: Properties): ObjectSchema => ({ type: "object", properties });
 
-/** `extra` is added both to the call and to each of its tasks. */
-function parametersWith(extra: Properties): ObjectSchema {
-  return object({
-    task: text(),
-    agent: text(),
-    model: text("Omit unless the user names one"),
-    cwd: text(),
-    files: list("Paths or globs it may change"),
-    verify: list("Commands that must pass when it ends"),
-    after: list("Jobs whose answers and unapplied files it gets"),
-    worktree: flag("Work on a git branch, to apply later"),
-    setup: text("Command to run first there"),
-    bestOf: number("Candidates. First to pass verify wins, or by:"),
-    score: text("Command; highest number wins"),
-    judge: text("Agent"),
-    models: list(),
-    tasks: {
-      type: "array",
-      description: "Parallel; the above are their defaults",
-      items: object({
-        task: text(),
-        agent: text(),
-        model: text(),
-        cwd: text(),
-        files: list(),
-        verify: list(),
-        worktree: flag(),
-        name: text(),
-        after: list("Names of tasks or jobs"),
-        ...extra,
-      }),
-    },
-    background: flag("Return at once with a jobId"),
-    timeoutMs: number("Longest wait; never stops the work. With jobId, 0 peeks"),
-    jobId: text("Or several: a,b"),
-    message: text("Steer it, answer it, or continue it once ended"),
-    wrap: flag("Have it answer now"),
-    cancel: flag(),
-    apply: flag("Merge their changes in order, checked together"),
-    resolve: flag("With apply: its worker mends a conflict"),
-    commit: flag("With apply"),
-    discard: flag(),
-    force: flag("Apply although its check failed"),
-    ...extra,
-  });
-}
+const DESCRIPTION = `Hand a task to a worker with its own context; get its answer and evidence. For wide searches, bulk edits, parallel work or a fresh review, not small jobs.
+A worker sees only its task: give the goal, paths, limits and what to return. Trust the evidence over its words.
+Readers: explorer, reviewer, planner, auditor, oracle, researcher. Writers: fixer, general (default); without own files or a worktree they take turns.
+Start with task or tasks. With jobId: wait, message or action. {} lists all agents, models and open jobs.`;
 
-/** The tool's definition depends on no config and no agent file, so it never changes during a conversation. */
-export const DELEGATE = {
-  name: "delegate",
-  description: `Hand a task to a worker with its own context; get back its answer and evidence.
-It pays for wide searches or reading that would flood your context, independent pieces in parallel, bulk edits, and a fresh review. Do it yourself if it takes a few calls or needs what only you know.
-A worker sees only its task: give the goal, paths, limits and what to return. Trust the evidence (changed files, verify) over its words.
-Read-only agents: explorer, reviewer, planner, auditor, oracle, researcher. Writers: fixer, general (default). Call with {} to list all agents and open jobs.
-Writers in one folder take turns unless their files differ or they use worktrees.
-Start with task or tasks. With jobId: wait, or use message, wrap, cancel, apply or discard.`,
-  parameters: parametersWith({}),
+const PACKETS = {
+  reason: text("What delegating buys here"),
+  packet: object({
+    workstreamId: text(),
+    goal: text("The task"),
+    context: object({ summary: text(), files: list(), findings: list(), decisions: list() }),
+    scope: object({ files: list(), nonGoals: list(), edits: { type: "string", enum: ["allowed", "forbidden"] } }),
+    expected: object({ deliverable: text(), verification: list("Commands") }),
+    budget: object({ maxTurns: number(), maxToolCalls: number(), timeoutSec: number() }),
+  }),
 };
 
-/** The definition for owner mode. Other callers may send `reason` and `packet` too, but are spared their schema. */
-export function withPackets(): typeof DELEGATE {
-  const parameters = parametersWith({
-    reason: text("What delegating buys here"),
-    packet: object({
-      workstreamId: text(),
-      goal: text("The task"),
-      context: object({ summary: text(), files: list(), findings: list(), decisions: list() }),
-      scope: object({ files: list(), nonGoals: list(), edits: { type: "string", enum: ["allowed", "forbidden"] } }),
-      expected: object({ deliverable: text(), verification: list("Commands") }),
-      budget: object({ maxTurns: number(), maxToolCalls: number(), timeoutSec: number() }),
-    }),
-  });
-  return { ...DELEGATE, parameters };
+interface Variant {
+  /** The user's agents and cheap models. */
+  roster?: string;
+  /** The front end can hand its conversation to a worker. */
+  forks?: boolean;
+  /** For owner mode. Other callers may send `reason` and `packet` too, but are spared their schema. */
+  packets?: boolean;
 }
+
+/** Every request pays for the definition, so rare arguments are accepted without being listed. */
+export function definitionOf({ roster, forks, packets }: Variant = {}) {
+  const extra = packets ? PACKETS : {};
+  const parameters = object({
+    task: text(),
+    agent: text(),
+    model: text("Or alias. Usually omit"),
+    cwd: text(),
+    files: list("Globs it may change"),
+    verify: list("Commands that must pass"),
+    worktree: flag("Private copy, to apply later"),
+    after: list("Jobs whose answers and unapplied files it gets"),
+    ...(forks && { fork: flag("It sees this conversation") }),
+    bestOf: number("Tries; first to pass verify wins, or judge picks"),
+    judge: text("Agent"),
+    tasks: {
+      type: "array",
+      description: "Parallel. Each may override any of the above",
+      items: object({ task: text(), name: text(), agent: text(), files: list(), after: list(), ...extra }),
+    },
+    background: flag(),
+    timeoutMs: number("Longest wait; work goes on. 0 peeks"),
+    jobId: text("Or a,b"),
+    message: text("Steer, answer or continue it. With after, it gets their findings"),
+    action: {
+      type: "string",
+      enum: ["start", "wait", ...ACTIONS, ...WAYS_TO_APPLY],
+      description: "wrap: answer now. apply: land jobs, checked together. resolve: apply, its worker mends conflicts",
+    },
+    force: flag(),
+    commit: flag("With apply"),
+    offset: number("Where a result was cut"),
+    ...extra,
+  });
+  return { name: "delegate", description: [DESCRIPTION, roster].filter(Boolean).join("\n"), parameters };
+}
+
+export const DELEGATE = definitionOf();

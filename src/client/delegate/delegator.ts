@@ -1,19 +1,21 @@
-import { DeputyError } from "../../core/errors.ts";
+import { DeputyError, messageOf } from "../../core/errors.ts";
 import type { SteerReceipt } from "../../core/protocol/api.ts";
 import type { ParentLimits } from "../../core/protocol/setup.ts";
 import { describeToolCall } from "../../core/run/events.ts";
 import { labelOf, type Run } from "../../core/run/run.ts";
-import { detailOf, statusOf } from "../../core/text/describe-run.ts";
+import { detailOf } from "../../core/text/describe-run.ts";
 import { formatList, oneLine } from "../../core/text/text.ts";
 import { steadyNow } from "../../system/clock.ts";
 import type { Deputy } from "../deputy.ts";
-import { type Answer, answerText, type Job, jobOf, MAX_ANSWER_BYTES } from "./answer.ts";
-import { Landings } from "./landings.ts";
-import { type Arguments, tasksOf } from "./request.ts";
+import { type Answer, answerText, MAX_ANSWER_BYTES } from "./answer.ts";
+import { type Job, jobOf } from "./job.ts";
+import { Landings, undoAndTell } from "./landings.ts";
+import { overview } from "./overview.ts";
+import { ACTIONS, type Arguments, tasksOf } from "./request.ts";
+import { inToolTerms } from "./wording.ts";
 
 /** With more runs than this, a check-in says only what each is doing now. */
 const MOST_WITH_LAST_TOOLS = 8;
-const MOST_LISTED = 15;
 
 export const RECEIPTS: Record<SteerReceipt["delivery"], string> = {
   queued: "The message is queued: the worker reads it after its current step.",
@@ -32,12 +34,18 @@ export interface Parent {
   /** The call has set these runs going. */
   onWork(runs: Run[]): void;
   conversation?(): object[];
+  /** Whether this parent started a run. A parent that cannot tell is shown all of its project's unapplied work. */
+  owns?(id: string): boolean;
+  /** The parent is told when its runs end, so it need not wait for them. */
+  getsNotices?: boolean;
   /** The user's own commands have no budget and no bound on their number. */
   isUser?: boolean;
 }
 
 export interface Delegated extends Answer {
   text: string;
+  /** The most bytes that a result may have. */
+  limit: number;
   /** Whether the call named several runs, even if only one is there. */
   isBatch: boolean;
   isError: boolean;
@@ -49,6 +57,8 @@ export class Delegator {
   /** A parent uses the same names again and again, and means its latest. */
   readonly #ids = new Map<string, string>();
   readonly #landings = new Landings();
+  /** The runs that the parent wants to wait for. It answers the question of any other run and goes on. */
+  readonly #foreground = new Set<string>();
 
   beginTurn(): void {
     this.#startedThisTurn = 0;
@@ -56,21 +66,33 @@ export class Delegator {
 
   async call(call: Arguments, parent: Parent): Promise<Delegated> {
     const limits = await parent.deputy.parentLimits();
+    const limit = Math.min(MAX_ANSWER_BYTES, Math.max(1000, limits.maxOutputBytes));
     const ids = [...new Set(call.jobId?.split(",").map((reference) => this.idOf(reference)))];
     const starts = call.task ?? call.tasks ?? call.packet;
-    const work = starts
+    const work: Promise<Partial<Delegated>> = starts
       ? this.#start(call, parent, limits)
       : ids.length > 0
         ? this.#control({ ...call, after: call.after?.map((name) => this.idOf(name)) }, ids, parent, limits)
-        : overview(parent.deputy);
-    const answer = { notes: [], jobs: [], ...(await work) };
-    const hasFailed = (job: Job): boolean => job.state === "ended" && job.outcome !== "done" && !call.cancel;
+        : overview(parent.deputy, parent.owns, limit, call.offset).then((note) => ({ notes: [note] }));
+    const done = await work.catch((error) => {
+      // The user's commands take the command line's flags.
+      if (error instanceof Error && !parent.isUser) error.message = inToolTerms(messageOf(error));
+      throw error;
+    });
+    const answer = { notes: [], jobs: [], offset: starts ? 0 : call.offset, getsNotices: parent.getsNotices, ...done };
+    const hasFailed = (job: Job): boolean => job.state === "ended" && job.outcome !== "done";
     return {
-      isError: answer.jobs.length > 0 && answer.jobs.every(hasFailed),
+      isError: answer.jobs.length > 0 && answer.jobs.every(hasFailed) && !call.cancel && !call.diff,
       ...answer,
-      text: answerText(answer, Math.min(MAX_ANSWER_BYTES, Math.max(1000, limits.maxOutputBytes))),
+      limit,
+      text: answerText(answer, limit),
       isBatch: call.tasks !== undefined || ids.length > 1 || answer.jobs.length > 1,
     };
+  }
+
+  /** The parent has gone on to other things while these runs work. */
+  moveToBackground(runs: Run[]): void {
+    for (const { id } of runs) this.#foreground.delete(id);
   }
 
   idOf(reference: string): string {
@@ -94,6 +116,7 @@ export class Delegator {
     const members = tasks.map(({ after = [], ...task }) => ({
       ...task,
       after: after.map((name) => (ownNames.has(name) ? name : this.idOf(name))),
+      ...(task.base && !ownNames.has(task.base) && { base: this.idOf(task.base) }),
       signal,
       fromParent: true,
     }));
@@ -104,7 +127,9 @@ export class Delegator {
     for (const [place, { name }] of tasks.entries()) if (name) this.#ids.set(name, runs[place]?.id ?? name);
 
     parent.onWork(runs);
-    if (call.background) return { jobs: runs.map(jobOf) };
+    const placed = (jobs: Job[]): Job[] => (call.tasks ? jobs.map((job, place) => ({ ...job, place })) : jobs);
+    if (call.background) return { jobs: placed(runs.map(jobOf)) };
+    for (const { id } of runs) this.#foreground.add(id);
     const waited = await waitOrPause(
       parent,
       runs.map(({ id }) => id),
@@ -113,7 +138,7 @@ export class Delegator {
       if (!signal?.aborted) throw error;
       return parent.cancelsOnAbort() ? deputy.cancel(runs) : deputy.get(runs);
     });
-    return { jobs: await checkIn(deputy, waited) };
+    return { jobs: placed(await checkIn(deputy, waited)) };
   }
 
   async #control(call: Arguments, ids: string[], parent: Parent, limits: ParentLimits): Promise<Partial<Delegated>> {
@@ -122,18 +147,44 @@ export class Delegator {
     const runs = await deputy.get(ids, { surely: true });
     const { force, verify, resolve, markers, commit } = call;
     const open = this.#landings.find(runs);
-    const isOtherAction = call.cancel ?? call.discard ?? call.wrap ?? call.message ?? call.after;
-    if (open && isOtherAction) this.#landings.forget(open);
-    if (isOtherAction || !(open ?? call.apply)) return await control(call, runs, parent, limits);
+    const isOtherAction = call.message ?? call.after ?? ACTIONS.some((key) => key !== "apply" && call[key]);
+    if (open && isOtherAction && !call.diff) this.#landings.forget(open);
+    if (call.undo) {
+      const { note, isError } = await undoAndTell(deputy, runs);
+      return { notes: [note], jobs: await evidenceOf(deputy, runs), isError, isLanding: true };
+    }
+    if (call.diff) return await diffsOf(deputy, runs, open !== undefined);
+    if (isOtherAction || !(open ?? call.apply)) {
+      const isAside = call.message && runs.every(({ id, state }) => state === "asking" && !this.#foreground.has(id));
+      const background = call.background || Boolean(isAside);
+      if (background) this.moveToBackground(runs);
+      else if (call.message ?? call.after)
+        for (const { id, state } of runs) if (state === "ended") this.#foreground.add(id);
+      return await control({ ...call, background }, runs, parent, limits);
+    }
 
     const landing = open ?? this.#landings.start(deputy, runs, { force, verify, resolve, markers, commit }, signal);
     const isPeek = !call.apply && call.timeoutMs === 0;
     const { note, isError } = await this.#landings.wait(landing, isPeek ? 0 : patienceOf(call, parent, limits));
     const isEarlier = open && call.apply;
     const notes = [...(isEarlier ? ["This is about the earlier apply, so this call started none."] : []), note];
-    const jobs = (await deputy.get(runs)).map((run) => jobOf({ ...run, text: "", report: undefined }));
-    return { notes: [notes.join("\n")], jobs, isError };
+    return { notes: [notes.join("\n")], jobs: await evidenceOf(deputy, runs), isError, isLanding: true };
   }
+}
+
+/** The runs as they are now, without the answers that the parent has had. */
+async function evidenceOf(deputy: Deputy, runs: Run[]): Promise<Job[]> {
+  return (await deputy.get(runs)).map((run) => jobOf({ ...run, text: "", replyAt: undefined, report: undefined }));
+}
+
+async function diffsOf(deputy: Deputy, runs: Run[], isLanding: boolean): Promise<Partial<Delegated>> {
+  // A diff would wait for the landing's lock, for as long as its check takes.
+  if (isLanding) throw new DeputyError("A landing of it is open. Call with only its jobId for that result first.");
+  const withDiff = async (run: Run): Promise<Job> => ({
+    ...jobOf(run),
+    diff: String(await deputy.diff(run, { masked: true })) || "It changed nothing.",
+  });
+  return { jobs: await Promise.all(runs.map(withDiff)) };
 }
 
 /** How long a call waits for what it has set going. */
@@ -176,23 +227,28 @@ async function control(
   const ids = runs.map(({ id }) => id);
   if (call.cancel) return { jobs: (await deputy.cancel(runs)).map(jobOf) };
   if (call.discard)
-    return { notes: (await deputy.discard(runs)).map(({ run, left }) => `${run}: ${left ?? "discarded."}`) };
+    return {
+      notes: (await deputy.discard(runs)).map(({ run, left }) => `${run}: ${inToolTerms(left ?? "discarded.")}`),
+    };
   if (call.wrap) await Promise.all(runs.map((run) => deputy.wrap(run)));
 
-  const { message, after } = call;
+  const { message, after, model, verify } = call;
   const earlier = after ? await waitOrPause(parent, after, patienceOf(call, parent, limits)) : [];
   const unfinished = earlier.filter(({ state }) => state !== "ended");
   if (unfinished.length > 0) {
     const note = `Nothing was handed over, because ${formatList(unfinished.map(labelOf))} has not ended. Repeat this call.`;
     return { notes: [note], jobs: await checkIn(deputy, unfinished) };
   }
-  if (after) parent.onWork(await Promise.all(runs.map((run) => deputy.resume(run, { text: message, after }))));
-  const receipts = message && !after ? await Promise.all(runs.map((run) => deputy.steer(run, message))) : [];
+  // Only a resume can change a run's model or its checks.
+  const resumes = after ?? (message && (model ?? verify) && runs.every(({ state }) => state === "ended"));
+  const followUp = { text: message, after, model, verify };
+  if (resumes) parent.onWork(await Promise.all(runs.map((run) => deputy.resume(run, followUp))));
+  const receipts = message && !resumes ? await Promise.all(runs.map((run) => deputy.steer(run, message))) : [];
   parent.onWork(receipts.filter(({ delivery }) => delivery === "resumed").map(({ run }) => run));
   const notes = receipts.map(({ run, delivery }) => `${labelOf(run)}: ${RECEIPTS[delivery]}`);
-  const onlySteered = message && !after && receipts.every(({ delivery }) => delivery === "queued");
+  const onlySteered = message && !resumes && receipts.every(({ delivery }) => delivery === "queued");
   // Beside an action a zero is filler, and only alone does it ask for a peek.
-  const asked = message || call.wrap ? call.timeoutMs || undefined : call.timeoutMs;
+  const asked = message || after || call.wrap ? call.timeoutMs || undefined : call.timeoutMs;
   const budget = asked ?? (call.background || onlySteered ? 0 : undefined);
   const waited =
     budget === undefined
@@ -220,19 +276,4 @@ function checkIn(deputy: Deputy, runs: Run[]): Promise<Job[]> {
     return { ...jobOf(run), lastTools: calls.slice(-3) };
   };
   return Promise.all(runs.map(withTools));
-}
-
-async function overview(deputy: Deputy): Promise<Partial<Delegated>> {
-  const usable = (await deputy.agents()).agents.filter((agent) => !agent.error);
-  const runs = await deputy.glance({ runs: (await deputy.outstanding()).slice(-MOST_LISTED) });
-  const jobs = runs.map((run) => oneLine(`jobId ${run.id} ${statusOf(run)}: ${run.task}`, 100));
-  const room = Math.floor(MAX_ANSWER_BYTES / usable.length) - 50;
-  const lines = usable.map(
-    ({ name, access, description }) =>
-      `${oneLine(name, 60)} (${access}) ${room > 10 ? oneLine(description, room) : ""}`,
-  );
-  const waiting = jobs.length > 0 ? ["Runs that are going or not yet collected:", ...jobs] : [];
-  return {
-    notes: ["Nothing was started: give task, tasks or jobId.", ...waiting, "Agents, with their access:", ...lines],
-  };
 }

@@ -1,11 +1,12 @@
 import { messageOf } from "../../core/errors.ts";
-import { type ApplySettings, isComplete } from "../../core/protocol/landing.ts";
+import { type ApplySettings, isComplete, type Landing } from "../../core/protocol/landing.ts";
 import { labelOf, type Run } from "../../core/run/run.ts";
 import { describeHeldBack } from "../../core/text/describe-landing.ts";
 import { LONGEST_TIMER_MS } from "../../core/text/duration.ts";
 import { formatList, plural, stripControls } from "../../core/text/text.ts";
 import type { Deputy } from "../deputy.ts";
 import type { ApplyOptions } from "../landing.ts";
+import { asArgument, inToolTerms } from "./wording.ts";
 
 type Named = Pick<Run, "id" | "name">;
 
@@ -32,7 +33,7 @@ export class Landings {
 
   start(deputy: Deputy, runs: Named[], settings: ApplySettings, signal: AbortSignal | undefined): OpenLanding {
     const onPause = (run: Run, reason: string): void => landing.onPause?.(`${labelOf(run)} is ${reason}. `);
-    const result = applyAndTell(deputy, runs, { ...settings, signal, onPause });
+    const result = applyAndTell(deputy, runs, { ...settings, signal, onPause }, asArgument);
     const landing: OpenLanding = { ids: runs.map(({ id }) => id), result };
     this.#open.add(landing);
     return landing;
@@ -61,31 +62,49 @@ export class Landings {
 }
 
 /** Applies runs, and words the result for a front end that has no flags. */
-export async function applyAndTell(deputy: Deputy, runs: Named[], settings: ApplyOptions = {}): Promise<Told> {
+export async function applyAndTell(
+  deputy: Deputy,
+  runs: Named[],
+  settings: ApplyOptions = {},
+  spell: (option: string) => string = String,
+): Promise<Told> {
   try {
     const landing = await deputy.apply(runs, settings);
-    const { changed, notes = [], verification = [], commits = [] } = landing;
-    const files = [...new Set(changed.map(({ path }) => path))];
-    const result =
-      files.length > 0
-        ? `applied ${plural(files.length, "file")}: ${formatList(files)}`
-        : isComplete(landing)
-          ? "nothing is left to apply."
-          : "not applied.";
+    const { notes = [], verification = [], commits = [] } = landing;
     const lines = [
-      `${formatList(runs.map(labelOf))}: ${result}`,
+      headlineOf(runs, landing, "apply", "applied"),
       ...(verification.length > 0
         ? [`Together they passed: ${formatList(verification.map(({ command }) => command))}`]
         : []),
       ...commits.flatMap(({ run, commit }) => (commit ? `${run} is commit ${commit.slice(0, 7)}.` : [])),
       ...notes,
-      ...describeHeldBack(landing, String),
+      ...describeHeldBack(landing, spell),
     ];
     return { note: lines.join("\n"), isError: !isComplete(landing) };
   } catch (error) {
     return {
-      note: stripControls(messageOf(error).replaceAll(/ --(?=force|markers|resolve|commit|verify)/g, " ")),
+      note: stripControls(inToolTerms(messageOf(error), spell)),
       isError: true,
     };
   }
+}
+
+export async function undoAndTell(deputy: Deputy, runs: Run[]): Promise<Told> {
+  const landing = await deputy.undo(runs);
+  const sources = await deputy.glance({ runs: runs.flatMap(({ stackedOn = [] }) => stackedOn) });
+  const staying = sources.filter(({ applied }) => applied).map(({ id }) => id);
+  const lines = [
+    headlineOf(runs, landing, "undo", "undone"),
+    ...(landing.notes ?? []),
+    ...describeHeldBack(landing, asArgument),
+    ...(staying.length > 0 ? [`The work that it builds on is still applied: jobId "${staying.join()}".`] : []),
+  ];
+  return { note: lines.join("\n"), isError: !isComplete(landing) };
+}
+
+function headlineOf(runs: Named[], landing: Landing, verb: string, done: string): string {
+  const files = [...new Set(landing.changed.map(({ path }) => path))];
+  const nothing = isComplete(landing) ? `nothing is left to ${verb}.` : `not ${done}.`;
+  const result = files.length > 0 ? `${done} ${plural(files.length, "file")}: ${formatList(files)}` : nothing;
+  return `${formatList(runs.map(labelOf))}: ${result}`;
 }

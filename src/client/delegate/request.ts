@@ -13,16 +13,18 @@ export interface Task {
   verify?: string[];
   worktree?: boolean;
   setup?: string;
+  base?: string;
   bestOf?: number;
   models?: string[];
   score?: string;
   judge?: string;
   name?: string;
   after?: string[];
+  fork?: boolean;
   packet?: Packet;
 }
 
-/** A call's arguments, as the schema has them. */
+/** A call's arguments, with its `action` as the flag of that name. */
 export interface Arguments extends Task {
   tasks?: Task[];
   background?: boolean;
@@ -37,7 +39,15 @@ export interface Arguments extends Task {
   markers?: boolean;
   commit?: boolean;
   discard?: boolean;
+  diff?: boolean;
+  undo?: boolean;
+  offset?: number;
 }
+
+/** What a call can do to runs, besides waiting for them or sending a message. */
+export const ACTIONS = ["wrap", "cancel", "diff", "apply", "undo", "discard"] as const;
+/** The actions that are an apply with one option. */
+export const WAYS_TO_APPLY = ["resolve", "markers"] as const;
 
 type Reader = (value: unknown, key: string) => unknown;
 
@@ -89,6 +99,7 @@ const SYNONYMS: Record<string, string> = {
   prompt: "task",
   best_of: "bestOf",
   run_in_background: "background",
+  inherit_context: "fork",
 };
 
 const TASK_READERS: Record<string, Reader> = {
@@ -101,7 +112,9 @@ const TASK_READERS: Record<string, Reader> = {
   verify: (value, key) =>
     (listOf()(value, key) as string[]).map((command) => (command.includes("\n") ? `set -e\n${command}` : command)),
   worktree: flag,
+  fork: flag,
   setup: text,
+  base: text,
   // A model that has no use for a contest may still fill in 1.
   bestOf: (value, key) =>
     Number.isInteger(Number(value)) ? (Number(value) > 1 ? Number(value) : undefined) : wrong(key, "a whole number"),
@@ -130,14 +143,16 @@ const READERS: Record<string, Reader> = {
   timeoutMs: (value, key) => (Number(value) >= 0 ? Number(value) : wrong(key, "a number of milliseconds, 0 or more")),
   jobId: (value, key) => (listOf(/[\n,]|(?<=\b\w{6}) (?=\w{6}\b)/)(value, key) as string[]).map(name).join(),
   message: text,
-  wrap: flag,
-  cancel: flag,
-  apply: flag,
-  force: flag,
-  resolve: flag,
-  markers: flag,
-  commit: flag,
-  discard: flag,
+  offset: (value, key) =>
+    Number(value) >= 0 ? Math.floor(Number(value)) : wrong(key, "the number that a result gave"),
+  action(value, key) {
+    const word = String(value).trim().toLowerCase();
+    const known: string[] = [...ACTIONS, ...WAYS_TO_APPLY];
+    // The other arguments already say which of these is meant.
+    if (/^(start|run|wait|status|list|message|steer|resume|none)$/.test(word)) return undefined;
+    return known.includes(word) ? word : wrong(key, `one of start, wait, ${known.join(", ")}`);
+  },
+  ...Object.fromEntries([...ACTIONS, ...WAYS_TO_APPLY, "force", "commit"].map((key) => [key, flag])),
 };
 
 function read(given: object, readers: Record<string, Reader>, place = ""): Arguments {
@@ -153,23 +168,29 @@ function read(given: object, readers: Record<string, Reader>, place = ""): Argum
       throw new DeputyError(`There is no argument ${oneLine(place + key, 80)}.${hint}`);
     }
     const meant = readers[key]?.(value, place + key);
-    return meant === undefined ? [] : [[key, meant]];
+    if (meant === undefined) return [];
+    return [key === "action" ? [meant, true] : [key, meant]];
   });
   return Object.fromEntries(entries);
 }
 
-/** What the model meant, in the shape of the schema. A call that cannot be made sense of throws a one-line correction. */
+/** What the model meant. A call that cannot be made sense of throws a one-line correction. */
 export function readArguments(given: unknown): Arguments {
   const call = read(Object(parsed(given)), READERS);
+  if (WAYS_TO_APPLY.some((key) => call[key])) call.apply = true;
   const starts = call.task ?? call.tasks ?? call.packet;
-  const [action, another] = (["message", "wrap", "cancel", "apply", "discard"] as const).filter((key) => call[key]);
-  const option = (["force", "resolve", "markers", "commit"] as const).find((key) => call[key]);
+  const [action, another] = (["message", ...ACTIONS] as const).filter((key) => call[key]);
+  const option = (["force", "commit"] as const).find((key) => call[key]);
   const taskless = call.tasks?.findIndex(({ task, packet }) => !(task ?? packet ?? call.task)) ?? -1;
   const mistake =
     (starts && call.jobId && "Give task to start a run, or jobId (with message) to go on with one, not both.") ||
     (action && !call.jobId && `${action} needs the jobId of a run.${starts ? " To start one, leave it out." : ""}`) ||
     (another && `Give ${action} or ${another}, not both.`) ||
-    (!call.apply && option && `${option} goes with apply and a jobId.`) ||
+    (!call.apply && option && `${option} goes with action "apply" and a jobId.`) ||
+    (call.offset &&
+      action &&
+      action !== "diff" &&
+      `offset reads on in an answer or a diff, so it cannot go with ${action}.`) ||
     (taskless >= 0 && `tasks[${taskless}] has no task.`) ||
     (!starts &&
       !call.jobId &&
@@ -180,7 +201,7 @@ export function readArguments(given: unknown): Arguments {
 }
 
 /** Each task with the call's defaults. A top `task` is shared by all. */
-export function tasksOf({ tasks, background, timeoutMs, ...shared }: Arguments): Task[] {
+export function tasksOf({ tasks, background, timeoutMs, offset, ...shared }: Arguments): Task[] {
   const withShared = (own: Task): Task => ({
     ...shared,
     name: undefined,

@@ -18,6 +18,7 @@ import type {
   PoolChange,
   PoolStatus,
   Presets,
+  Roster,
   ServiceStatus,
 } from "./setup.ts";
 
@@ -191,6 +192,8 @@ export type Conversation = object[] | "offered";
 export interface Submission extends RunSettings {
   /** Set by the `delegate` tool. The run counts towards its caller's `maxParallel`, and a name that is taken gets a suffix. */
   fromParent?: boolean;
+  /** Start from the parent's conversation, whatever the agent's file says. */
+  fork?: boolean;
   task: string;
   /** Where piped input begins in the task. From there on it is masked, as an attachment is. */
   pipedAt?: number;
@@ -315,8 +318,8 @@ export interface Api {
   answerDialog(params: { id: string; answer: DialogAnswer }): null;
   wrap(params: { run: string }): Run;
   cancel(params: { runs: string[] }): Run[];
-  /** The patch, in base64. */
-  diff(params: { run: string; stat?: boolean }): string;
+  /** The patch, in base64. `masked` hides its secrets, for a model to read. */
+  diff(params: { run: string; stat?: boolean; masked?: boolean }): string;
   /** An undo without `run` takes back the project's last apply. */
   land(params: {
     run?: string | string[];
@@ -338,6 +341,7 @@ export interface Api {
   stats(params: object): KindStats[];
   watch(params: { timeoutMs?: number }): Overdue[];
   agents(params: object): { agents: AgentListing[]; warnings: string[] };
+  roster(params: object): Roster;
   nodes(params: object): NodeListing[];
   serveNode(params: NodeOrder): NodeReport;
   doctor(params: object): Check[];

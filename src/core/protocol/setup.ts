@@ -54,6 +54,12 @@ export interface AgentListing {
   error?: string;
 }
 
+/** What a parent can choose from. `model` is an alias's first, and is unset if that depends on a preset. */
+export interface Roster {
+  agents: AgentListing[];
+  aliases: { name: string; model?: string }[];
+}
+
 export interface Check {
   name: string;
   status: "ok" | "warning" | "error";

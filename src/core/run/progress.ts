@@ -43,6 +43,8 @@ export interface Progress {
   models: ModelUse[];
   /** The first answer, then the reply to each steer that came after it. */
   answers: string[];
+  /** How many of `answers` came before the last steer. */
+  answersBeforeSteer?: number;
   /** One of `answers` broke off at the length limit. */
   cutOff: boolean;
   /** The text before the last resume or mend, which stands until the worker has answered again. */
@@ -133,14 +135,18 @@ function changesBy(event: RunEvent, progress: Progress): Partial<Progress> | und
         runningSince: progress.runningSince && progress.runningSince + event.ms,
         openTools: progress.openTools.map((tool) => ({ ...tool, since: tool.since + event.ms })),
       };
-    case "delivered":
+    case "delivered": {
+      const kept = keepingCutOffAnswer(progress);
       return {
-        ...keepingCutOffAnswer(progress),
+        ...kept,
+        // A quote from the task adds to the answer, and does not replace it.
+        ...(!progress.awaitsQuote && { answersBeforeSteer: (kept.answers ?? progress.answers).length }),
         taskDelivered: progress.taskDelivered || event.message === TASK_MESSAGE,
         lastReply: undefined,
         isVerified: false,
         question: undefined,
       };
+    }
     case "reply":
       return { ...withSpending(progress, event), ...withReply(progress, event), ...withContext(event) };
     case "compaction":
@@ -176,7 +182,12 @@ function changesBy(event: RunEvent, progress: Progress): Partial<Progress> | und
       return { won: { winner: event.winner, why: event.why, attempt: event.attempt } };
     case "report": {
       const answers = [...(event.replacesAnswer ? [] : progress.answers), event.text];
-      return { ...answered(answers), report: event.report, lastReply: { stop: "answer", empty: false } };
+      return {
+        ...answered(answers),
+        ...(event.replacesAnswer && { answersBeforeSteer: 0 }),
+        report: event.report,
+        lastReply: { stop: "answer", empty: false },
+      };
     }
     case "verifying":
       return {
@@ -239,6 +250,7 @@ function withoutAnswer(progress: Progress): Partial<Progress> {
   return {
     ...answered([]),
     earlierText: textOf(progress),
+    answersBeforeSteer: 0,
     cutOff: false,
     awaitsQuote: undefined,
     lastReply: undefined,
@@ -305,6 +317,11 @@ export function spentOf(progress: Progress): Spent {
     cost: now.cost - then.cost,
     timeMs: now.timeMs - then.timeMs,
   };
+}
+
+/** Where the reply to the last steer begins in `textOf`, if an answer came before that steer. */
+export function replyStartOf({ answers, answersBeforeSteer }: Progress): number | undefined {
+  return answersBeforeSteer ? answers.slice(0, answersBeforeSteer).join("\n\n").length + 2 : undefined;
 }
 
 export function textOf(progress: Progress): string {

@@ -157,6 +157,8 @@ interface RunFacts {
   model: string;
   /** The worker's whole answer. */
   text: string;
+  /** For a run that was steered after it had answered: where in `text` the reply to the last steer begins. */
+  replyAt?: number;
   /** Set when `text` is not a finished answer, only what the worker had said so far. */
   textIsPartial?: true;
   /** The worker's claim: a `Report`, or with a schema a value of that shape. */

@@ -2,6 +2,7 @@ import { loadConfig } from "../../config/config.ts";
 import { configPathsOf } from "../../config/config-paths.ts";
 import { parentLimitsOf } from "../../config/owner.ts";
 import { listAgents } from "../../config/planning.ts";
+import { rosterOf } from "../../config/roster.ts";
 import type { Handlers } from "./call.ts";
 import { idsOf } from "./call.ts";
 import { cancel } from "./handlers/cancel.ts";
@@ -45,6 +46,7 @@ export const HANDLERS = {
     const where = configPathsOf(paths.agentDir, caller);
     return listAgents(where, settings.presetIn(where.cwd));
   },
+  roster: ({ paths }, _params, { caller }) => rosterOf(paths.agentDir, caller),
   parentLimits: ({ paths }, _params, { caller }) =>
     parentLimitsOf(loadConfig(configPathsOf(paths.agentDir, caller)).config, caller.isOwner),
 } satisfies Partial<Handlers>;

@@ -45,6 +45,7 @@ export const submissionSchema = strictObject({
   schema: z.any(),
   packet: z.any(),
   fromParent: z.boolean(),
+  fork: z.boolean(),
   rewrite: path,
   session: path,
   pipedAt: z.int().min(0),

@@ -8,7 +8,7 @@ import { activeMembersOf, isJudge, isLive, resultOf, winnerOf } from "./members.
 
 /** What a contest shows of its winner, as that run is now. */
 const WINNERS_FIELDS = [
-  ...["text", "textIsPartial", "report", "hasSchema", "model", "node", "score"],
+  ...["text", "replyAt", "textIsPartial", "report", "hasSchema", "model", "node", "score"],
   ...["changed", "verification", "contradictions", "testChanges", "doubts"],
   ...["worktree", "branch", "base", "stackedOn", "applied", "unapplied", "partlyApplied", "undone", "needsForce"],
 ] as (keyof Run)[];

@@ -86,6 +86,7 @@ export async function prepare(
   const call = rewrite ? { ...submission, tools: [], worktree: false } : submission;
   const draft = draftPlan(where, call, settings.presetIn(where.cwd));
   draft.plan.isCandidate = submission.isCandidate;
+  if (submission.fork) draft.forks = true;
   if (submission.isCandidate) draft.wantsWorktree ||= draft.plan.access === "write";
   if (rewrite) {
     const instructions = [submission.agent && draft.plan.instructions, REWRITE_INSTRUCTIONS]

@@ -1,5 +1,5 @@
 import { verdictOnChecks } from "../../core/run/answer-verdict.ts";
-import { textOf, workingTimeOf } from "../../core/run/progress.ts";
+import { replyStartOf, textOf, workingTimeOf } from "../../core/run/progress.ts";
 import { contradictions, REPORT_TOOL, type Report, reportFromEvidence } from "../../core/run/report.ts";
 import type { Run, Verdict } from "../../core/run/run.ts";
 import { doubtsAbout } from "../../core/text/describe-run.ts";
@@ -89,6 +89,7 @@ function workOf(
     verdict?.outcome === "done" && plan.access === "write" && progress.toolCalls === 0 && ASKS_FOR_EDIT.test(task);
   return {
     text,
+    replyAt: replyStartOf(progress),
     textIsPartial: !hasAnswer && text !== "" ? true : undefined,
     report:
       progress.report ??

@@ -2,7 +2,8 @@ import * as z from "zod";
 import { strictObject } from "../../../config/strict-object.ts";
 import { DeputyError } from "../../../core/errors.ts";
 import { combined, type Landing } from "../../../core/protocol/landing.ts";
-import { formatList } from "../../../core/text/text.ts";
+import { formatList, withoutBinaryPatches } from "../../../core/text/text.ts";
+import { maskerFor } from "../../../guard/secrets/masker.ts";
 import { diffAll, landingLabelOf } from "../../landing/ended-runs.ts";
 import { applyAll, type QueueParts, undoAll } from "../../landing/queue.ts";
 import { changedIdsOf, type Handler } from "../call.ts";
@@ -17,9 +18,16 @@ const applySchema = strictObject({
   commit: flag,
 }).partial();
 
-export const diff: Handler<"diff", "runs" | "workspaces"> = async (parts, { run, stat }, { origin }) => {
+export const diff: Handler<"diff", "runs" | "workspaces" | "paths"> = async (parts, params, { origin, caller }) => {
+  const { run, stat, masked } = params;
   const isGroup = parts.runs.store.groups.find(run, origin) !== undefined;
-  return (await diffAll(parts, changedIdsOf(parts.runs, [run], origin), isGroup, stat)).toString("base64");
+  const patch = await diffAll(parts, changedIdsOf(parts.runs, [run], origin), isGroup, stat);
+  if (!masked) return patch.toString("base64");
+  const masker = maskerFor(parts.paths.agentDir, parts.runs.find(run, origin).plan.cwd, {
+    ...caller.env,
+    ...caller.passed,
+  });
+  return Buffer.from(masker.mask(withoutBinaryPatches(String(patch)))).toString("base64");
 };
 
 export const land: Handler<"land", keyof QueueParts> = async (
