@@ -1,9 +1,7 @@
 import { RECEIPTS } from "../client/delegate/delegator.ts";
-import { applyAndTell } from "../client/delegate/landings.ts";
-import { isComplete } from "../core/protocol/landing.ts";
+import { applyAndTell, undoAndTell } from "../client/delegate/landings.ts";
 import { labelOf, type Run } from "../core/run/run.ts";
-import { describeHeldBack } from "../core/text/describe-landing.ts";
-import { formatList, plural } from "../core/text/text.ts";
+import { plural } from "../core/text/text.ts";
 import type { ParentSession } from "./parent-session.ts";
 
 export interface Action {
@@ -64,15 +62,7 @@ export function actionsFor(run: Run, parent: ParentSession): Action[] {
   return [
     steer,
     ...(isOut ? [apply] : []),
-    ...(isInCheckout ? [twice("u", "undo", () => undoAndTell(parent, run))] : []),
+    ...(isInCheckout ? [twice("u", "undo", async () => (await undoAndTell(parent.deputy, [run])).note)] : []),
     ...(!isInCheckout && (run.unapplied || run.contest) ? [discard] : []),
   ];
-}
-
-async function undoAndTell({ deputy }: ParentSession, run: Run): Promise<string> {
-  const landing = await deputy.undo(run);
-  const files = landing.changed.map(({ path }) => path);
-  const nothing = isComplete(landing) ? "nothing is left to undo." : "not undone.";
-  const result = files.length > 0 ? `took back ${plural(files.length, "file")}: ${formatList(files)}` : nothing;
-  return [`${labelOf(run)}: ${result}`, ...(landing.notes ?? []), ...describeHeldBack(landing, String)].join(" ");
 }

@@ -120,11 +120,14 @@ export class RunTracker {
       const billed = usageByModel(run);
       if (heard === tracked.heard && JSON.stringify(billed) === JSON.stringify(tracked.billed)) continue;
       changes.push([run.id, { ...tracked, heard, open: run.state !== "ended", billed }]);
-      for (const { model, usage } of run.models)
-        unbilled.set(
-          model,
-          addUsage(unbilled.get(model) ?? NO_USAGE, usageSince(tracked.billed[model] ?? NO_USAGE, usage)),
-        );
+      // A contest's usage includes its members', so what is billed for one of them counts as billed for it too.
+      const contest = run.lost ? undefined : this.#runs.get(run.group ?? "");
+      for (const { model, usage } of run.models) {
+        const added = usageSince(tracked.billed[model] ?? NO_USAGE, usage);
+        unbilled.set(model, addUsage(unbilled.get(model) ?? NO_USAGE, added));
+        if (contest) contest.billed[model] = addUsage(contest.billed[model] ?? NO_USAGE, added);
+      }
+      if (contest && run.group) changes.push([run.group, contest]);
     }
     for (const [model, usage] of unbilled) this.#bill(model, usage);
     this.#write(changes);

@@ -77,7 +77,7 @@ export function titleLine(run: Run, theme: Theme, width: number, label = labelFo
 /** What the run is doing or how it ended, and on which model. `withPreview` adds how a clean answer starts. */
 export function statusLine(run: Run, theme: Theme, width: number, withPreview = false): string {
   const status = run.state === "ended" || run.state === "asking" ? statusOf(run) : "";
-  const preview = withPreview && run.state === "ended" && !detailOf(run) ? previewOf(run.text) : "";
+  const preview = withPreview && run.state === "ended" && !detailOf(run) ? previewOf(run.text.slice(run.replyAt)) : "";
   const detail = oneLine([status, detailOf(run) ?? preview].filter(Boolean).join(": "));
   const colour =
     run.state === "running" ? "muted" : statusOf(run) !== "done" ? colourOf(run) : detailOf(run) ? "warning" : "muted";

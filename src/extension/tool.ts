@@ -13,6 +13,7 @@ import { oneLine, plural } from "../core/text/text.ts";
 import { type Card, cardOf, drawCard } from "./cards.ts";
 import type { ParentSession } from "./parent-session.ts";
 import { linesComponent } from "./style.ts";
+import { sessionTrustOf } from "./trust.ts";
 
 const ROSTER_ENTRY = "deputy-roster";
 
@@ -34,7 +35,7 @@ export function registerTool(pi: ExtensionAPI, parent: ParentSession): void {
   });
   pi.on("before_agent_start", (_event, ctx) => {
     if (parent.roster !== undefined) return;
-    const roster = describeRoster(readRoster(getAgentDir(), ctx.cwd), ...modelsOf(ctx));
+    const roster = describeRoster(readRoster(getAgentDir(), ctx.cwd, sessionTrustOf(ctx)), ...modelsOf(ctx));
     pi.appendEntry(ROSTER_ENTRY, roster);
     setRoster(roster);
   });

@@ -15,6 +15,7 @@ import { steadyNow } from "../system/clock.ts";
 import { agentDirOf, homeOf } from "../system/locations.ts";
 import { USUAL_PATH } from "../system/programs.ts";
 import { currentRelease } from "../system/release.ts";
+import { elicitDialogs } from "./dialogs.ts";
 import { projectFor, refuseStrayWriters } from "./project.ts";
 import { structuredOf } from "./result.ts";
 
@@ -53,7 +54,7 @@ export function serveMcp(): void {
       async (call, context) => {
         const cwd = await projectFor(server, context, env.HOME);
         if (typeof cwd !== "string") return cwd;
-        return await delegate(clientIn(cwd), delegator, call, context, {
+        return await delegate(server, clientIn(cwd), delegator, call, context, {
           cwd,
           home: env.HOME,
         });
@@ -64,6 +65,7 @@ export function serveMcp(): void {
 }
 
 async function delegate(
+  server: McpServer,
   deputy: Deputy,
   delegator: Delegator,
   given: unknown,
@@ -105,6 +107,7 @@ async function delegate(
       onWork(runs) {
         ids = [...new Set([...ids, ...runs.map(({ id }) => id)])];
         reportProgress().catch(() => {});
+        if (runs.length > 0) void elicitDialogs(server, deputy, runs);
       },
     });
     const { text } = result;

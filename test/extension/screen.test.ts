@@ -116,7 +116,7 @@ test("the inspector undoes and redoes a change, and discards only after a yes", 
   await terminal.shows(/Deputy 1 done .*apart: discarded/s);
 
   terminal.press("u", "u");
-  await terminal.shows(/\[undone\].*took back 1 file: here.txt/s);
+  await terminal.shows(/\[undone\].*undone 1 file: here.txt/s);
   expect(existsSync(join(world.project, "here.txt"))).toBe(false);
   terminal.press("a", "a");
   await terminal.shows(/applied 1 file/);

@@ -268,3 +268,16 @@ test("the codemode example gets structured results", async () => {
   expect(text).toMatch(/Script completed.*Review b\.ts.*Off by one/s);
   expect(text).not.toContain("a.ts");
 });
+
+test("a contest's cost joins the parent's once, also when its winner is continued by its own name", async () => {
+  const world = await createParentWorld(({ turn }) => (turn === 0 ? bash("echo 1 > a") : "Done."), {
+    project: { a: "" },
+  });
+  commitAll(world.project);
+  const parent = world.rpc();
+  await parent.call({ name: "best", task: "t", bestOf: 2, score: "echo 1" });
+  const { contest } = await world.deputy.get("best");
+  await parent.call({ jobId: contest.winner, message: "Again." });
+  await parent.call({ jobId: "best" });
+  expect((await parent.send("get_session_stats")).cost).toBeCloseTo(world.requests.length * 0.002, 9);
+});

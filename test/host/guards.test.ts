@@ -2,6 +2,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { commitAll, git, ROOT } from "../support/files.ts";
+import { connectTo } from "../support/mcp.ts";
 import { createParentWorld, openTerminal } from "../support/parent.ts";
 import { agentFile, bash, createWorld, DEPUTY, lastResult } from "../support/world.ts";
 
@@ -130,6 +131,20 @@ test("in Pi the dialog goes to the person, and the parent model never sees it", 
   parent.write({ type: "extension_ui_response", id, value: "Yes" });
   expect((await calling).text).toContain("gone");
   expect(JSON.stringify(world.requests.map(({ body }) => body))).not.toContain("Dangerous");
+});
+
+test("over MCP the client's user is asked, if the client can ask", async () => {
+  const world = await createWorld(running, asking);
+  expect((await (await connectTo(world)).call({ task: REMOVE })).text).toContain("Blocked by user");
+  const asked = [];
+  const elicit = (params) => asked.push(params) && { action: "accept", content: { answer: "Yes" } };
+  expect((await (await connectTo(world, { elicit })).call({ task: REMOVE })).text).toContain("gone\n</answer>");
+  expect(asked).toMatchObject([
+    {
+      message: expect.stringContaining("rm -rf old"),
+      requestedSchema: { properties: { answer: { enum: ["Yes", "No"] } } },
+    },
+  ]);
 });
 
 test("at a terminal the command line asks, although its task was piped in", async () => {

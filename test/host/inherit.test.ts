@@ -114,4 +114,5 @@ test.each([
   const world = await createParentWorld(undefined, { project: PROJECT, ...options });
   const { text } = await world.rpc(...flags).call({ task: "t", agent: "local" });
   expect(text).toMatch(isTrusted ? /Did t/ : /There is no agent "local"/);
+  expect(world.requests[0].body.tools.some((tool) => /\blocal\b/.test(tool.function.description))).toBe(isTrusted);
 });

@@ -5,11 +5,15 @@ import { onTestFinished } from "vitest";
 import { DEPUTY } from "./world.ts";
 
 /** The server gets no variable but HOME, and one that keeps Pi off the network. `roots` gives the client's folders. */
-export async function connectTo(world, { cwd = world.project, roots, protocol } = {}) {
+export async function connectTo(world, { cwd = world.project, roots, elicit, protocol } = {}) {
   const client = new Client(
     { name: "test", version: "1" },
-    { capabilities: roots ? { roots: {} } : {}, ...(protocol && { versionNegotiation: { mode: { pin: protocol } } }) },
+    {
+      capabilities: { ...(roots && { roots: {} }), ...(elicit && { elicitation: { form: {} } }) },
+      ...(protocol && { versionNegotiation: { mode: { pin: protocol } } }),
+    },
   );
+  if (elicit) client.setRequestHandler("elicitation/create", ({ params }) => elicit(params));
   if (roots)
     client.setRequestHandler("roots/list", () => ({
       roots: roots().map((path) => ({ uri: pathToFileURL(path).href })),

@@ -142,33 +142,54 @@ export class Delegator {
   }
 
   async #control(call: Arguments, ids: string[], parent: Parent, limits: ParentLimits): Promise<Partial<Delegated>> {
-    const { deputy, signal } = parent;
+    const { deputy } = parent;
     // A wrong id stops the call before it has done anything.
     const runs = await deputy.get(ids, { surely: true });
-    const { force, verify, resolve, markers, commit } = call;
     const open = this.#landings.find(runs);
     const isOtherAction = call.message ?? call.after ?? ACTIONS.some((key) => key !== "apply" && call[key]);
-    if (open && isOtherAction && !call.diff) this.#landings.forget(open);
-    if (call.undo) {
-      const { note, isError } = await undoAndTell(deputy, runs);
+    if (!open || call.message) return await this.#act(call, runs, parent, limits);
+
+    // The result of an open landing comes first. Only a cancel stops it.
+    if (!call.cancel) {
+      const patience = !call.apply && call.timeoutMs === 0 ? 0 : patienceOf(call, parent, limits);
+      const { note, isError } = await this.#landings.wait(open, isOtherAction ? 0 : patience);
+      const isNew = isOtherAction || (call.apply && runs.some(({ id }) => !open.ids.includes(id)));
+      if (!isNew || !open.hasEnded) {
+        const notes = [note, ...(isNew ? ["That landing must end first, so this call did nothing."] : [])];
+        return {
+          notes: [notes.join("\n")],
+          jobs: await evidenceOf(deputy, runs),
+          isError: isError || Boolean(isNew),
+          isLanding: true,
+        };
+      }
+    }
+    const { note } = await this.#landings.end(open);
+    const result = await this.#act(call, runs, parent, limits);
+    return { ...result, notes: [[`Before this call: ${note}`, ...(result.notes ?? [])].join("\n")] };
+  }
+
+  async #act(call: Arguments, runs: Run[], parent: Parent, limits: ParentLimits): Promise<Partial<Delegated>> {
+    const { deputy, signal } = parent;
+    const { force, verify, resolve, markers, commit } = call;
+    if (call.diff) return await diffsOf(deputy, runs);
+    if (call.undo || call.apply) {
+      const landing =
+        call.apply && this.#landings.start(deputy, runs, { force, verify, resolve, markers, commit }, signal);
+      const { note, isError } = await (landing
+        ? this.#landings.wait(landing, patienceOf(call, parent, limits))
+        : undoAndTell(deputy, runs));
       return { notes: [note], jobs: await evidenceOf(deputy, runs), isError, isLanding: true };
     }
-    if (call.diff) return await diffsOf(deputy, runs, open !== undefined);
-    if (isOtherAction || !(open ?? call.apply)) {
-      const isAside = call.message && runs.every(({ id, state }) => state === "asking" && !this.#foreground.has(id));
-      const background = call.background || Boolean(isAside);
-      if (background) this.moveToBackground(runs);
-      else if (call.message ?? call.after)
-        for (const { id, state } of runs) if (state === "ended") this.#foreground.add(id);
-      return await control({ ...call, background }, runs, parent, limits);
-    }
-
-    const landing = open ?? this.#landings.start(deputy, runs, { force, verify, resolve, markers, commit }, signal);
-    const isPeek = !call.apply && call.timeoutMs === 0;
-    const { note, isError } = await this.#landings.wait(landing, isPeek ? 0 : patienceOf(call, parent, limits));
-    const isEarlier = open && call.apply;
-    const notes = [...(isEarlier ? ["This is about the earlier apply, so this call started none."] : []), note];
-    return { notes: [notes.join("\n")], jobs: await evidenceOf(deputy, runs), isError, isLanding: true };
+    // A landing that has ended says nothing about the work that this message starts.
+    const open = this.#landings.find(runs);
+    if (open?.hasEnded) await this.#landings.end(open);
+    const isAside = call.message && runs.every(({ id, state }) => state === "asking" && !this.#foreground.has(id));
+    const background = call.background || Boolean(isAside);
+    if (background) this.moveToBackground(runs);
+    else if (call.message ?? call.after)
+      for (const { id, state } of runs) if (state === "ended") this.#foreground.add(id);
+    return await control({ ...call, background }, runs, parent, limits);
   }
 }
 
@@ -177,9 +198,7 @@ async function evidenceOf(deputy: Deputy, runs: Run[]): Promise<Job[]> {
   return (await deputy.get(runs)).map((run) => jobOf({ ...run, text: "", replyAt: undefined, report: undefined }));
 }
 
-async function diffsOf(deputy: Deputy, runs: Run[], isLanding: boolean): Promise<Partial<Delegated>> {
-  // A diff would wait for the landing's lock, for as long as its check takes.
-  if (isLanding) throw new DeputyError("A landing of it is open. Call with only its jobId for that result first.");
+async function diffsOf(deputy: Deputy, runs: Run[]): Promise<Partial<Delegated>> {
   const withDiff = async (run: Run): Promise<Job> => ({
     ...jobOf(run),
     diff: String(await deputy.diff(run, { masked: true })) || "It changed nothing.",

@@ -1,4 +1,4 @@
-import { messageOf } from "../../core/errors.ts";
+import { DeputyError, messageOf } from "../../core/errors.ts";
 import { type ApplySettings, isComplete, type Landing } from "../../core/protocol/landing.ts";
 import { labelOf, type Run } from "../../core/run/run.ts";
 import { describeHeldBack } from "../../core/text/describe-landing.ts";
@@ -18,6 +18,8 @@ interface Told {
 interface OpenLanding {
   ids: string[];
   result: Promise<Told>;
+  stop: AbortController;
+  hasEnded?: true;
   /** Tells the call that waits for it now. */
   onPause?(note: string): void;
 }
@@ -33,8 +35,12 @@ export class Landings {
 
   start(deputy: Deputy, runs: Named[], settings: ApplySettings, signal: AbortSignal | undefined): OpenLanding {
     const onPause = (run: Run, reason: string): void => landing.onPause?.(`${labelOf(run)} is ${reason}. `);
-    const result = applyAndTell(deputy, runs, { ...settings, signal, onPause }, asArgument);
-    const landing: OpenLanding = { ids: runs.map(({ id }) => id), result };
+    const stop = new AbortController();
+    const over = AbortSignal.any([stop.signal, signal ?? []].flat());
+    const result = applyAndTell(deputy, runs, { ...settings, signal: over, onPause }, asArgument).finally(() => {
+      landing.hasEnded = true;
+    });
+    const landing: OpenLanding = { ids: runs.map(({ id }) => id), result, stop };
     this.#open.add(landing);
     return landing;
   }
@@ -56,8 +62,11 @@ export class Landings {
     };
   }
 
-  forget(landing: OpenLanding): void {
+  /** Stops the landing if it is still going, and gives its result. */
+  end(landing: OpenLanding): Promise<Told> {
     this.#open.delete(landing);
+    landing.stop.abort(new DeputyError("The landing was stopped. Any run that had landed by then stays applied."));
+    return landing.result;
   }
 }
 

@@ -11,7 +11,7 @@ import type { Priced } from "./roster.ts";
 const EMPTY: Roster = { agents: [], aliases: [] };
 
 /** Reads the files in this process, so it starts no service. A broken config counts as empty: the first call reports it. */
-export function readRoster(agentDir: string, cwd: string): Roster {
+export function readRoster(agentDir: string, cwd: string, isTrusted?: boolean): Roster {
   const env = pick(process.env, () => true);
   const places = [
     ...["agents", "deputy.json"].map((name) => join(agentDir, name)),
@@ -23,7 +23,8 @@ export function readRoster(agentDir: string, cwd: string): Roster {
   // The parsers are slow to load, so a user who has nothing to list is spared them.
   if (!places.some(existsSync)) return EMPTY;
   const bundle = join(packageRoot(), "dist", "roster.cjs");
-  return tryOr(EMPTY, () => createRequire(bundle)(bundle).rosterOf(agentDir, { cwd, env }));
+  const trust = isTrusted === undefined ? undefined : { folder: cwd, isTrusted };
+  return tryOr(EMPTY, () => createRequire(bundle)(bundle).rosterOf(agentDir, { cwd, env, trust }));
 }
 
 /** The prices in the user's `models.json`, and Pi's default model. Those of Pi's own catalogue are known only inside Pi. */

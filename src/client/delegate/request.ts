@@ -178,6 +178,8 @@ function read(given: object, readers: Record<string, Reader>, place = ""): Argum
 export function readArguments(given: unknown): Arguments {
   const call = read(Object(parsed(given)), READERS);
   if (WAYS_TO_APPLY.some((key) => call[key])) call.apply = true;
+  // A list of one model is no contest.
+  if (call.models?.length === 1 && !call.bestOf) [call.model, call.models] = [call.model ?? call.models[0], undefined];
   const starts = call.task ?? call.tasks ?? call.packet;
   const [action, another] = (["message", ...ACTIONS] as const).filter((key) => call[key]);
   const option = (["force", "commit"] as const).find((key) => call[key]);

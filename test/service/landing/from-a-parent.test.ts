@@ -27,6 +27,29 @@ test("a landing that outlasts a call goes on, and the next call gets its result"
   expect((await world.call({ jobId: "fix" })).text).toContain("<answer");
 });
 
+test("a cancel stops a landing that goes on, and any other action waits for its end", async () => {
+  const world = await project();
+  const check = world.heldCommand();
+  await world.call({ jobId: "fix", apply: true, verify: [check.call[1].command], timeoutMs: 1 });
+  await check.begun();
+  for (const action of ["undo", "discard", "diff"])
+    expect(await world.call({ jobId: "fix", [action]: true })).toMatchObject({
+      isError: true,
+      text: expect.stringContaining("this call did nothing"),
+    });
+  expect((await world.call({ jobId: "fix", cancel: true })).text).toContain("The landing was stopped");
+  await world.deputy.diff("fix");
+  expect([world.read("a"), check.isRunning()]).toEqual(["1\n", false]);
+});
+
+test("an apply of more runs reports the landing that was open, and then lands the rest", async () => {
+  const world = await project();
+  await world.call({ name: "more", task: "echo 1 > b", worktree: true });
+  await world.call({ jobId: "fix", apply: true, verify: ["true"], timeoutMs: 1 });
+  const { text } = await world.call({ jobId: "fix,more", apply: true });
+  expect(text).toMatch(/Before this call: fix: applied 1 file: a.*fix, more: applied 1 file: b/s);
+});
+
 test("an apply that is aborted during its check lands nothing", async () => {
   const world = await project();
   const [check, stop] = [world.heldCommand(), new AbortController()];
