@@ -40,13 +40,16 @@ export async function applyRuns(
 
   const landings: Partial<Landing>[] = [{ ...first, conflicts: [], heldBack: [] }];
   const held = new Set(first.heldBack.map(({ run }) => run));
-  const landed = (await deputy.get(runs)).filter(({ id, applied }) => applied && !held.has(id)).map(({ id }) => id);
+  const landed = (await withSources(deputy, await deputy.get(runs)))
+    .filter(({ id, applied }) => applied && !held.has(id))
+    .map(({ id }) => id);
   for (const firstHeld of first.heldBack) {
     // The run that it builds on may have been resolved just now.
     const retried = firstHeld.reason === "stack" ? await apply([...landed, firstHeld.run], true) : undefined;
     const heldBack = retried ? retried.heldBack?.find(({ run }) => run === firstHeld.run) : firstHeld;
     if (!heldBack) {
       landings.push({ ...retried, heldBack: undefined });
+      landed.push(firstHeld.run);
       continue;
     }
     const stays = (why: string): Partial<Landing> => ({
@@ -79,13 +82,23 @@ export async function applyRuns(
   return { ...withoutRepeats(combined(landings)), verification };
 }
 
+/** Adds the runs that these build on. Their checks still count after a run has been moved onto the checkout. */
+async function withSources(deputy: RunReader, runs: Run[]): Promise<Run[]> {
+  const sources = await existingAmong(deputy, [...new Set(runs.flatMap(({ stackedOn = [] }) => stackedOn))]);
+  const all = sources.length > 0 ? [...(await withSources(deputy, sources)), ...runs] : runs;
+  return [...new Map(all.map((run) => [run.id, run])).values()];
+}
+
+async function existingAmong(deputy: RunReader, ids: string[]): Promise<Run[]> {
+  const existing = ids.length > 0 ? await deputy.glance({ runs: ids }) : [];
+  return await deputy.get(existing.map(({ id }) => id));
+}
+
 /** Each retry reports on the runs that had landed before it too. Of a run's tries at a commit, a success or the last counts. */
-function withoutRepeats({ notes = [], commits = [], ...rest }: Landing): Landing {
+function withoutRepeats({ commits = [], ...rest }: Landing): Landing {
   const lastOf = (run: string): object | undefined =>
     commits.find((one) => one.run === run && one.commit) ?? commits.findLast((one) => one.run === run);
-  return combined([
-    { ...rest, notes: [...new Set(notes)], commits: commits.filter((one) => one.commit || one === lastOf(one.run)) },
-  ]);
+  return combined([{ ...rest, commits: commits.filter((one) => one.commit || one === lastOf(one.run)) }]);
 }
 
 const canResolve = ({ reason, isUnresolvable }: HeldBack): boolean =>
@@ -99,8 +112,13 @@ export async function discardableAmong(deputy: RunReader, references: string[]):
     const members = named.flatMap(({ contest }) =>
       contest ? [...contest.candidates, contest.judge ?? []].flat() : [],
     );
-    const existing = members.length > 0 ? await deputy.glance({ runs: members.map(({ id }) => id) }) : [];
-    const runs = [...named, ...(await deputy.get(existing.map(({ id }) => id)))];
+    const runs = [
+      ...named,
+      ...(await existingAmong(
+        deputy,
+        members.map(({ id }) => id),
+      )),
+    ];
     const live = runs.find(({ state }) => state !== "ended");
     if (live) throw new DeputyError(`Run ${labelOf(live)} has not ended. Cancel it first.`);
     const isUnwanted = ({ id, unapplied, partlyApplied, changed, contest }: Run): boolean =>

@@ -53,7 +53,7 @@ export interface Landing {
 /** One result for landings that followed each other. */
 export function combined(landings: Partial<Landing>[]): Landing {
   const lists = ["heldBack", "verification", "marked", "commits", "notes"] as const;
-  const all = (key: keyof Landing): unknown[] => landings.flatMap((one): unknown[] => one[key] ?? []);
+  const all = (key: keyof Landing): unknown[] => [...new Set(landings.flatMap((one): unknown[] => one[key] ?? []))];
   const entries = lists.map((key) => [key, all(key)] as const).filter(([, items]) => items.length > 0);
   return { changed: all("changed"), conflicts: all("conflicts"), ...Object.fromEntries(entries) } as Landing;
 }

@@ -1,11 +1,12 @@
 import { hash } from "node:crypto";
+import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { DeputyError } from "../../core/errors.ts";
 import { isWithin } from "../../core/paths.ts";
 import type { ApplySettings, HeldBack, Landing } from "../../core/protocol/landing.ts";
-import type { Verification } from "../../core/run/run.ts";
+import { labelOf, type Verification } from "../../core/run/run.ts";
 import { maskerFor } from "../../guard/secrets/masker.ts";
-import { installStepsFor } from "../../workspace/changes/installs.ts";
+import { installStepsFor, lockFilesOf } from "../../workspace/changes/installs.ts";
 import type { Call } from "../api/call.ts";
 import type { RunRecord } from "../runs/record.ts";
 import { withSources } from "../runs/stack.ts";
@@ -39,6 +40,7 @@ export class CombinedCheck {
   readonly #project: string;
   readonly #queue: Changed[];
   readonly #request: Request;
+  readonly #notes = new Set<string>();
 
   constructor(parts: Parts, project: string, queue: Changed[], request: Request) {
     this.#parts = parts;
@@ -51,10 +53,13 @@ export class CombinedCheck {
   async select(): Promise<{ passing: Changed[] } & Partial<Landing>> {
     const { verify, markers, isRetry } = this.#request;
     const isWanted = verify ?? (!markers && (this.#withAbsorbed(this.#queue).length > 1 || isRetry));
-    if (!isWanted || this.#checksOf(this.#queue).length === 0) return { passing: this.#queue };
+    for (const record of isWanted && !verify ? this.#queue : [])
+      if (record.plan.remote?.label && record.plan.verify.length > 0)
+        this.#notes.add(`The checks of ${labelOf(record)} need its node, so they were not run on the combined result.`);
+    if (!isWanted || this.#checksOf(this.#queue).length === 0) return { passing: this.#queue, notes: [...this.#notes] };
     for (let restarts = 0; restarts <= MAX_RESTARTS; restarts++) {
       const selected = await this.#select();
-      if (selected) return selected;
+      if (selected) return { ...selected, notes: [...this.#notes] };
     }
     throw new DeputyError("Nothing was applied, because the same files kept changing during the check. Try again.");
   }
@@ -125,12 +130,18 @@ export class CombinedCheck {
     const { runs, workspaces } = this.#parts;
     const ids = landed.map(({ record }) => record.id);
     const first = ids.slice(0, count);
-    const above = ids.filter((id) => withSources(runs, [id]).some((source) => first.includes(source)));
-    const wanted = new Set(withSources(runs, above));
-    const records = landed.map(({ record }) => record).filter(({ id }) => wanted.has(id));
-    if (records.length === count || records.length === landed.length) return false;
-    const rehearsal = await rehearse(workspaces, this.#project, records, new Set());
-    return !failureIn(await this.#check(rehearsal.landed));
+    const above = ids.slice(count).filter((id) => withSources(runs, [id]).some((source) => first.includes(source)));
+    // One of those may itself break the check, so the nearest few are also tried alone.
+    const tries = [above, ...above.slice(0, MAX_STEPS_BACK).map((id) => [id])].map((upper) => {
+      const wanted = new Set(withSources(runs, [...first, ...upper]));
+      return ids.filter((id) => wanted.has(id));
+    });
+    for (const wanted of distinct(tries).filter(({ length }) => length > count && length < ids.length)) {
+      const records = landed.map(({ record }) => record).filter(({ id }) => wanted.includes(id));
+      const rehearsal = await rehearse(workspaces, this.#project, records, new Set());
+      if (!failureIn(await this.#check(rehearsal.landed))) return true;
+    }
+    return false;
   }
 
   /** A check that only one run has may well fail without that run. */
@@ -175,12 +186,24 @@ export class CombinedCheck {
     return distinct(checks);
   }
 
-  /** Stops at the first check that fails. */
+  /** Stops at the first check that fails. An install that works only without the runs counts as one. */
   async #check(landed: Landed, checks = this.#checksOf(landed.map(({ record }) => record))): Promise<Result[]> {
+    const { results, failedInstall } = await this.#runInCopy(landed, checks);
+    if (!failedInstall) return results;
+    const { command, cwd } = failedInstall;
+    const isOnline = this.#queue.every(({ plan }) => plan.guard.network);
+    if (isOnline && existsSync(cwd) && !failureIn(await this.#check([], [{ command, cwd }]))) return [failedInstall];
+    this.#notes.add(
+      `\`${command}\` failed in the copy, so the check ran with the dependencies that you have installed.`,
+    );
+    return results;
+  }
+
+  async #runInCopy(landed: Landed, checks: Command[]): Promise<{ results: Result[]; failedInstall?: Result }> {
     const { workspaces: context, paths: state, runs, portConflicts } = this.#parts;
     const { caller, signal } = this.#request;
     const root = this.#project;
-    if (checks.length === 0) return [];
+    if (checks.length === 0) return { results: [] };
 
     // The copy has the sandbox of a reader, with the strictest of the runs' settings for the network.
     const { plan: first, ...rest } = this.#queue.find(({ plan }) => !plan.guard.network) ?? (this.#queue[0] as Changed);
@@ -192,7 +215,7 @@ export class CombinedCheck {
     const isolation = new Isolation(context, plan, root, caller.env);
     const repository = await context.repositoryOf(root, record.gitEnv);
     const edits = [...new Map(landed.flatMap((one) => one.edits).map((edit) => [edit.path, edit])).values()];
-    const { guard, close } = await CheckCopy.open(
+    const { guard, write, close } = await CheckCopy.open(
       { context, record, paths, isolation, repository, source: undefined },
       edits,
     );
@@ -207,7 +230,17 @@ export class CombinedCheck {
       const installs = ((await isolation.canMount()) ? landed : []).flatMap(({ record: { id, changeSet } }) =>
         installStepsFor(changeSet, runs.folderOf(id).versions),
       );
-      for (const install of distinct(installs)) await run(install);
+      const installed: Result[] = [];
+      for (const install of distinct(installs)) installed.push(await run(install));
+      if (installs.length > 0) {
+        // An install rewrites lock files, but the check has to see them as they would land.
+        const store = runs.folderOf(rest.id).versions;
+        const locks = lockFilesOf(installs, root).filter((path) => !edits.some((edit) => edit.path === path));
+        await write([
+          ...edits,
+          ...(await Promise.all(locks.map(async (path) => ({ path, to: await store.add(root, path), store })))),
+        ]);
+      }
       const checking = checkingRunOf(record, () => [checks, caller.env], signal);
       const { results, doubt } = await portConflicts.checkUndisturbed(checking, {
         setOffline: (isOffline) => guard.setOffline(isOffline),
@@ -219,7 +252,7 @@ export class CombinedCheck {
       });
       // A result that is in doubt can neither clear a run nor blame one.
       if (doubt) throw new DeputyError(`Nothing was applied. ${doubt} Apply again when it has stopped.`, "service");
-      return results;
+      return { results, failedInstall: failureIn(installed) };
     } finally {
       await portConflicts.leave(id);
       await close();

@@ -193,11 +193,8 @@ async function applyInProject(
   const { settings, workspaces } = parts;
   const { key, origin, signal } = request;
   requireWritable(parts, queue);
-  const { passing: selected, ...checked } = await new CombinedCheck(parts, project, queue, request).select();
+  const { passing, ...checked } = await selectPassing(parts, project, queue, request);
   signal.throwIfAborted();
-  // A run that has failed its check does not land without the run that mends it.
-  const heldBack = selected.length < queue.length ? await heldAmong(parts, selected, selected, request) : [];
-  const passing = selected.filter(({ id }) => !heldBack.some(({ run }) => run === id));
 
   // What a plain undo takes back is noted first, so that it is right after a crash.
   const last = settings.get("last-landing", origin);
@@ -211,11 +208,27 @@ async function applyInProject(
       ids.add(record.id);
   const isRepeat = ids.size === 0 && queue.every(({ id }) => last?.ids.includes(id));
   if (!isRepeat) settings.set("last-landing", origin, { key, ids: [...ids] });
-  const landing = combined([await landInOrder(parts, passing, "apply", request), { heldBack }, checked]);
+  const landing = combined([await landInOrder(parts, passing, "apply", request), checked]);
   // A conflict keeps all the rewrites out, and `conflicts` names the files that are to blame.
   const rewrites = new Set(queue.filter(isRewrite).map(({ id }) => id));
   const listed = landing.heldBack?.filter(({ run, reason }) => reason !== "conflict" || !rewrites.has(run));
   return combined([{ ...landing, heldBack: listed }]);
+}
+
+/** A run that has failed its check does not land without the run that mends it. What is left then is checked again. */
+async function selectPassing(
+  parts: QueueParts,
+  project: string,
+  queue: Changed[],
+  request: Request,
+): ReturnType<CombinedCheck["select"]> {
+  const selected = await new CombinedCheck(parts, project, queue, request).select();
+  const { passing, verification: _, ...outcome } = selected;
+  const heldBack = passing.length < queue.length ? await heldAmong(parts, passing, passing, request) : [];
+  if (heldBack.length === 0) return selected;
+  const left = passing.filter(({ id }) => !heldBack.some(({ run }) => run === id));
+  const again = await selectPassing(parts, project, left, { ...request, isRetry: true });
+  return { passing: again.passing, ...combined([{ heldBack }, outcome, again]) };
 }
 
 function requireWritable({ writeLocks }: QueueParts, records: Changed[]): void {

@@ -45,6 +45,8 @@ export function viewOf(record: RunRecord, context: ViewContext): Run {
 export function reasonToRefuseApply({ status, progress, plan }: RunRecord): string | undefined {
   if (status.state !== "ended") return undefined;
   if (status.verdict.endReason === "shrunk-rewrite") return status.verdict.error;
+  if (status.verdict.outcome === "done" && plan.score !== undefined && progress.score?.value === undefined)
+    return "Its score command gave no score.";
   const isUnchecked =
     plan.verify.length > 0 &&
     !progress.isVerified &&

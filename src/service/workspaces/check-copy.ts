@@ -34,14 +34,16 @@ interface CopyParts {
 /** A throwaway copy of a run's files, in a sandbox of its own. Nothing that a check builds there reaches the run. */
 export class CheckCopy {
   readonly guard: Guard;
+  /** The paths of `edits` are relative to the project. */
+  readonly write: (edits: Omit<Edit, "from">[]) => Promise<void>;
   readonly close: () => Promise<void>;
 
-  private constructor(guard: Guard, remove: () => Promise<void>) {
+  private constructor(guard: Guard, write: CheckCopy["write"], remove: () => Promise<void>) {
     this.guard = guard;
+    this.write = write;
     this.close = () => guard.close().finally(remove);
   }
 
-  /** The paths of `edits` are relative to the project. */
   static async open(parts: CopyParts, edits: Omit<Edit, "from">[]): Promise<CheckCopy> {
     const { context, record, isolation } = parts;
     const folder = join(context.folderOf(record.id), CHECK_FOLDER);
@@ -61,16 +63,18 @@ export class CheckCopy {
     const mounts = await mountsOf(parts, path);
     const relocated = (await isolation.canMount()) ? undefined : path;
     const view = await isolation.view(paths, folder, mounts, { relocated });
-    const copy = new CheckCopy(serviceGuard(record, isolation.env, { ...paths, kind: "reader" }, view), remove);
-    try {
-      // Only a write through the overlay can delete a file of a lower layer.
+    const guard = serviceGuard(record, isolation.env, { ...paths, kind: "reader" }, view);
+    const write: CheckCopy["write"] = async (some) => {
       const isLive = covers(isolation.inside(paths.live));
-      const wanted = edits.filter((edit) => !isLive(edit.path));
+      const wanted = some.filter((edit) => !isLive(edit.path));
+      // Only a write through the overlay can delete a file of a lower layer.
       if (await isolation.canOverlay())
-        await copy.guard
-          .openSandbox()
-          .use(await copy.guard.shellView(), ({ root }) => overwrite(root + paths.root, wanted));
+        await guard.openSandbox().use(await guard.shellView(), ({ root }) => overwrite(root + paths.root, wanted));
       else await overwrite(path, wanted);
+    };
+    const copy = new CheckCopy(guard, write, remove);
+    try {
+      await write(edits);
     } catch (error) {
       await copy.close();
       throw error;

@@ -1,8 +1,9 @@
 import { existsSync, readFileSync } from "node:fs";
-import { basename, dirname, join } from "node:path";
-import { ancestors } from "../../core/paths.ts";
+import { basename, dirname, join, relative } from "node:path";
+import { ancestors, isWithin } from "../../core/paths.ts";
+import { shellQuote } from "../../core/text/text.ts";
 import { LOCK_FILES } from "../generated.ts";
-import { readable } from "../git/git.ts";
+import { type RawPath, rawOf, readable } from "../git/git.ts";
 import { type ChangeSet, differencesOf } from "./change-set.ts";
 import type { Version, VersionStore } from "./versions.ts";
 
@@ -71,6 +72,25 @@ export function installStepsFor(set: ChangeSet, store: VersionStore): Install[] 
       : [basename(path)];
     const [lock = ""] = locks;
     const command = (Object.hasOwn(LOCK_FILES, lock) && LOCK_FILES[lock]) || manifest?.defaultCommand(path);
-    return command ? { command, cwd: command.endsWith(path) ? set.root : folder } : [];
+    if (!command) return [];
+    const cwd = command.endsWith(path) ? set.root : folder;
+    return { command: command.replace(/^pip\b/, () => pipFor(folder, cwd, set.root)), cwd };
   });
+}
+
+/** The project's own environment is seldom the active one. Its `pip` script may name another copy's interpreter. */
+function pipFor(folder: string, cwd: string, root: string): string {
+  const bin = foldersUp(folder, root)
+    .flatMap((one) => [".venv", "venv"].map((name) => join(one, name, "bin")))
+    .find((one) => existsSync(join(one, "pip")));
+  return bin ? `${shellQuote(relative(cwd, join(bin, "python")))} -m pip` : "pip";
+}
+
+const foldersUp = (folder: string, root: string): string[] => ancestors(folder).filter((one) => isWithin(root, one));
+
+/** The lock files in the checkout that these installs may rewrite. */
+export function lockFilesOf(installs: Install[], root: string): RawPath[] {
+  const folders = new Set(installs.flatMap(({ cwd }) => foldersUp(cwd, root)));
+  const paths = [...folders].flatMap((folder) => Object.keys(LOCK_FILES).map((name) => join(folder, name)));
+  return paths.filter(existsSync).map((path) => rawOf(relative(root, path)));
 }

@@ -153,6 +153,7 @@ test("without a score nothing wins", async () => {
   const spoilt = await world.json(["resume", "up", "$ rm n"]);
   expect(spoilt).toMatchObject({ outcome: "failed", error: "The winner no longer has a score." });
   expect(spoilt.contest.why).toBe("It has the highest score, 2. That was before it was resumed.");
+  await expect(world.deputy.apply("up")).rejects.toThrow("Its score command gave no score.");
 });
 
 test.each([

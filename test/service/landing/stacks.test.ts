@@ -428,3 +428,78 @@ test("what a run has taken back from its source stays gone after that run is cle
   await world.deputy.apply("first");
   expect(world.status()).toBe("M a\n M mine\n?? b\n?? extra");
 });
+
+test("when a run goes out with the one that mends it, what is left is checked again", async () => {
+  const world = await project();
+  await world.writer("low", "touch low", { verify: ["test -e mend"] });
+  await world.writer("mend", "touch mend clash", { base: "low", verify: ["test -e mend"] });
+  await world.writer("user", "touch user");
+  const verify = ["! test -e clash && { ! test -e user || test -e low; }"];
+  const { heldBack } = await world.deputy.apply(["mend", "user"], { verify });
+  expect(heldBack.map(({ label, reason }) => `${label} ${reason}`).sort()).toEqual([
+    "low needs-force",
+    "mend check",
+    "user check",
+  ]);
+  expect(world.status()).toBe("");
+});
+
+test.each([["top"], ["side", "high"], ["other", "top"]])(
+  "a lower run lands with the run that it needs, though another on top of it breaks the check: %s %s",
+  async (...names) => {
+    const world = await project();
+    await world.writer("low", "touch low");
+    await world.writer("high", "touch high", { after: ["low"] });
+    await world.writer("top", "touch bad", { after: ["high"] });
+    await world.writer("side", "touch bad", { after: ["low"] });
+    await world.writer("other", "touch other");
+    const verify = ["! test -e bad && { ! test -e low || test -e high; }"];
+    const { heldBack } = await world.deputy.apply(names, { verify });
+    expect(heldBack).toMatchObject([{ label: names.includes("top") ? "top" : "side", reason: "check" }]);
+    expect(world.status()).toBe(`?? high\n?? low${names.includes("other") ? "\n?? other" : ""}`);
+  },
+);
+
+test("a run that is resolved still has to pass the checks of the run below it", async () => {
+  const world = await project((request) =>
+    request.said.length > 1 && request.body.messages.at(-1).role === "user"
+      ? bash("echo both > mine; echo 1 > a")
+      : script(request),
+  );
+  await world.writer("low", "echo 2 > a", { verify: ["grep 2 a"] });
+  await world.writer("high", "echo high > mine", { after: ["low"] });
+  writeFiles(world.project, { mine: "user\n" });
+  const { heldBack } = await world.deputy.apply("high", { resolve: true });
+  expect(heldBack).toMatchObject([{ label: "high", reason: "check", command: "grep 2 a" }]);
+  expect([world.read("a"), world.read("mine")]).toEqual(["2\n", "user\n"]);
+});
+
+test("the combined check sees the lock file as it would land, and fails if only the changes break the install", async () => {
+  const world = await project(script, { project: NPM_PROJECT });
+  await world.writer("stale", dependOn("lib"));
+  await world.writer("missing", dependOn("missing.tgz"));
+  const heldBy = async (run, command) => (await world.deputy.apply(run, { verify: [command] })).heldBack?.[0].command;
+  expect(await heldBy("missing", "true")).toBe("npm install");
+  expect(await heldBy("stale", "npm ci")).toBe("npm ci");
+  expect(await heldBy("stale", USE)).toBeUndefined();
+});
+
+test("an install that fails without the changes too is named, and does not keep a run out", async () => {
+  const manifest = { name: "app", scripts: { preinstall: "false" } };
+  const world = await project(script, { project: { ...NPM_PROJECT, "package.json": manifest } });
+  await world.writer(
+    "first",
+    `echo '${JSON.stringify({ ...manifest, dependencies: { lib: "file:lib" } })}' > package.json`,
+  );
+  expect(await world.deputy.apply("first", { verify: ["true"] })).toMatchObject({
+    changed: [{ path: "package.json" }],
+    notes: [expect.stringContaining("`npm install` failed in the copy")],
+  });
+});
+
+test("a Python install uses the project's own environment, though it is not the active one", async () => {
+  const world = await project(script, { project: { "requirements.txt": "", ".gitignore": ".venv\n" } });
+  writeFiles(world.project, { ".venv/bin/pip": "" });
+  const { warnings } = await world.writer("first", "echo six > requirements.txt");
+  expect(warnings.join()).toContain("'.venv/bin/python' -m pip install -r requirements.txt");
+});
