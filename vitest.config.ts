@@ -17,7 +17,7 @@ const projects = process.env.PROJECTS_DIR && {
 /** An import of a helper that starts a real service, Pi, cluster or browser. */
 const END_TO_END_IMPORT = /from "[^"]*\/(support\/(world|parent|cluster|browser)|bench\/[\w-]+)\.ts"/;
 
-/** The end-to-end tests of the quick subset. They must be fast, and need no sandbox or other system package. */
+/** The end-to-end tests of the quick subset. They must be fast, and need no system package. */
 const QUICK_END_TO_END = [
   "test/host/models.test.ts",
   "test/service/api/connections.test.ts",

@@ -1,7 +1,5 @@
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
-import { loadConfig } from "../config/config.ts";
-import { guardSettingsOf } from "../config/guard-settings.ts";
 import { isWithin } from "../core/paths.ts";
 import type { Caller } from "../core/protocol/api.ts";
 import type { Plan } from "../core/run/plan.ts";
@@ -9,6 +7,7 @@ import { type ChainParts, resolveChain } from "../service/hosts/resolve-chain.ts
 import { envSnapshotOf } from "../service/runs/environment.ts";
 import { newRecord, type RunRecord } from "../service/runs/record.ts";
 import { reduce } from "../service/runs/reducer.ts";
+import { userGuardOf } from "../service/runs/requirements.ts";
 import type { Needs } from "../service/services.ts";
 import { gitEnvOf, worktreeFor } from "../service/workspaces/reservations.ts";
 import type { StatePaths } from "../system/locations.ts";
@@ -57,13 +56,12 @@ export async function importJob(
       login: here.find(({ model }) => model === one.model)?.login ?? [],
     })) as Plan["chain"];
   };
-  const config = loadConfig({ agentDir: paths.agentDir, home: "", cwd, projectFolders: [] });
   const plan: Plan = {
     ...start.plan,
     cwd,
     chain: await withLogins(start.plan.chain),
     escalation: start.plan.escalation && (await withLogins(start.plan.escalation)),
-    guard: guardSettingsOf(config, !start.plan.guard.network).guard,
+    guard: userGuardOf(paths, !start.plan.guard.network),
     project: { path: origin, pools: route.limits },
     maxParallel: undefined,
     stack: undefined,

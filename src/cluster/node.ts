@@ -2,13 +2,14 @@ import { randomUUID } from "node:crypto";
 import { globSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { DeputyError } from "../core/errors.ts";
+import { DeputyError, messageOf } from "../core/errors.ts";
 import type { Caller } from "../core/protocol/api.ts";
 import type { NodeListing, NodeOrder, NodeReport } from "../core/protocol/cluster.ts";
 import { ACCOUNT_FAULTS } from "../core/run/failure.ts";
 import { plural } from "../core/text/text.ts";
 import { cleanRuns } from "../service/cleanup/clean.ts";
 import { catalogueOf } from "../service/hosts/catalogue.ts";
+import { requireSandbox, userGuardOf } from "../service/runs/requirements.ts";
 import type { Services } from "../service/services.ts";
 import { steadyNow } from "../system/clock.ts";
 import { coalesce } from "../system/locks.ts";
@@ -38,6 +39,7 @@ export class Node {
   readonly #news: string[] = [];
   readonly #stopListening: (() => void)[] = [];
   #models: string[] = [];
+  #lacksSandbox = false;
   #routes = new Map<string, Route>();
   #turn = 0;
   #pausedUntil = 0;
@@ -54,7 +56,7 @@ export class Node {
 
   async join(): Promise<void> {
     const { server, spending } = this.connection;
-    await Promise.all([this.#findModels(), server.failIfDown(spending.exchange())]);
+    await Promise.all([this.#findAbilities(), server.failIfDown(spending.exchange())]);
     if (this.#models.length === 0)
       throw new DeputyError("Pi has no login here, so this machine could take no run. Start pi and enter /login.");
     await this.#removeLeftovers();
@@ -123,6 +125,7 @@ export class Node {
       labels,
       runs,
       models: this.#models,
+      lacksSandbox: this.#lacksSandbox,
       working: this.#jobs.size,
       draining: state !== "serving",
       failing: this.#failing(),
@@ -130,8 +133,14 @@ export class Node {
     if (state !== "leaving") await announceNode(this.connection.server, this.#id, listing, isChanged);
   }
 
-  async #findModels(): Promise<void> {
-    this.#models = (await catalogueOf(this.#parts, this.#caller, this.#parts.paths.state)).map(({ model }) => model);
+  async #findAbilities(): Promise<void> {
+    const { paths } = this.#parts;
+    this.#models = (await catalogueOf(this.#parts, this.#caller, paths.state)).map(({ model }) => model);
+    const place = { guard: userGuardOf(paths), cwd: paths.state };
+    const lead = "This node takes no run that needs a sandbox.";
+    const lack = await requireSandbox(paths, place, this.#caller.env, lead).then(() => "", messageOf);
+    if (lack && !this.#lacksSandbox) this.#news.push(lack);
+    this.#lacksSandbox = lack !== "";
   }
 
   /** Takes one job from each queue in turn, for as long as there is room. */
@@ -142,7 +151,8 @@ export class Node {
       const routes = await listRoutes(server);
       for (const name of this.#routes.keys()) if (!routes.has(name)) server.closeQueue(name);
       this.#routes = routes;
-      const open = [...routes].filter(([, route]) => suits({ labels: this.order.labels, models: this.#models }, route));
+      const own = { labels: this.order.labels, models: this.#models, lacksSandbox: this.#lacksSandbox };
+      const open = [...routes].filter(([, route]) => suits(own, route));
       for (const [name] of open) server.queue(name).isWatched = true;
       while (open.length > 0 && this.#hasRoom) {
         if (this.#jobs.size > 0) await sleep((YIELD_MS * this.#jobs.size) / this.order.runs);
@@ -227,7 +237,7 @@ export class Node {
   }
 
   async #tidy(): Promise<void> {
-    await this.#findModels();
+    await this.#findAbilities();
     for (const [name, route] of this.#routes)
       if (Date.now() - route.usedAt > ROUTE_IDLE_MS) await dropRouteIfEmpty(this.connection.server, name, route);
   }

@@ -37,6 +37,7 @@ export interface Route {
   /** The chain, and the models that it may escalate to. */
   models: string[];
   pool?: string;
+  needsSandbox?: boolean;
   limits: PoolRules;
   usedAt: number;
 }

@@ -40,9 +40,14 @@ export function listNodes(server: RedisServer): Promise<NodeListing[]> {
   });
 }
 
-export function suits({ labels, models }: Pick<NodeListing, "labels" | "models">, route: Route): boolean {
+export function suits(
+  { labels, models, lacksSandbox }: Pick<NodeListing, "labels" | "models" | "lacksSandbox">,
+  route: Route,
+): boolean {
   return (
-    (route.label === undefined || labels.includes(route.label)) && route.models.every((model) => models.includes(model))
+    !(lacksSandbox && route.needsSandbox) &&
+    (route.label === undefined || labels.includes(route.label)) &&
+    route.models.every((model) => models.includes(model))
   );
 }
 

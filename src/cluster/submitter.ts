@@ -8,6 +8,7 @@ import { type Masker, maskerFor } from "../guard/secrets/masker.ts";
 import { isEnvFile } from "../guard/secrets/secret-files.ts";
 import type { DraftRun, Execution, Job } from "../service/runs/executor.ts";
 import type { RunRecord } from "../service/runs/record.ts";
+import { needsSandbox } from "../service/runs/requirements.ts";
 import type { Services } from "../service/services.ts";
 import { extraCertificatesOf } from "../system/locations.ts";
 import { coalesce } from "../system/locks.ts";
@@ -90,7 +91,13 @@ export class Submitter implements RunOwner {
   routeOf(record: RunRecord): { name: string; route: Route } {
     const { chain, escalation = [], remote, pool, project } = record.plan;
     const [own, all] = [chain, [...chain, ...escalation]].map((choices) => choices.map(({ model }) => model));
-    const needs = { label: remote?.label, chain: own ?? [], models: [...new Set(all)], pool };
+    const needs = {
+      label: remote?.label,
+      chain: own ?? [],
+      models: [...new Set(all)],
+      pool,
+      needsSandbox: needsSandbox(record.plan, record.worktree !== undefined),
+    };
     const limits = limitsOf(this.parts.settings, this.parts.dispatcher.config, record);
     return {
       name: `runs-${digestOf([this.machine, project?.path, needs])}`,
@@ -193,7 +200,8 @@ export class Submitter implements RunOwner {
 
   #waitingFor(route: Route, nodes: NodeListing[]): string {
     const suitable = nodes.filter((node) => suits(node, route) && !node.draining);
-    const needs = [route.label && `the label ${route.label}`, ...route.models].filter(Boolean).join(" and ");
+    const sandbox = route.needsSandbox && nodes.some((node) => node.lacksSandbox) && "a sandbox";
+    const needs = [route.label && `the label ${route.label}`, sandbox, ...route.models].filter(Boolean).join(" and ");
     if (suitable.length === 0) return `a node that has ${needs}: none has joined`;
     const spent = spentBudgetOf(route, this.parts.dispatcher.scheduler.capacity);
     if (spent) return `tomorrow: ${spent}`;

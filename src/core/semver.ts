@@ -1,4 +1,5 @@
 export const OLDEST_NODE = "22.19.0";
+export const OLDEST_GIT = "2.31";
 export const PI_PACKAGE = "@earendil-works/pi-coding-agent";
 export const OLDEST_PI = "1.11.0";
 export const NEWEST_TESTED_PI = "1.11.0";

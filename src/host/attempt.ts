@@ -241,6 +241,9 @@ export class Attempt {
     if (event.type === "compaction_start" && this.#answer !== undefined && !session?.agent.hasQueuedMessages())
       session?.abortCompaction();
     if (event.type === "tool_execution_start") this.#budget.countToolCall();
+    // A worker whose sandbox cannot start would answer without its shell, and the run would be done.
+    const failure = event.type === "tool_execution_end" && this.#worker?.guard.sandbox?.failure;
+    if (failure) this.#halt({ reason: "prompt-rejected", error: `The sandbox could not start. ${failure}` });
     if (event.type === "message_end" && event.message.role === "assistant") this.#repliedAt = awakeNow();
     if (event.type === "message_end" && event.message.role === "user") {
       // Pi stores the message after this listener has run, and the tag with it.

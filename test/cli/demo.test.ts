@@ -2,7 +2,8 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { scratchFolder } from "../support/files.ts";
-import { bash, createWorld, pathWithout } from "../support/world.ts";
+import { withoutSandbox } from "../support/no-sandbox.ts";
+import { bash, createWorld } from "../support/world.ts";
 
 /** Starts the scripted demo. `leftovers` lists what it has left in its temp folder. */
 async function startDemo() {
@@ -32,7 +33,7 @@ test("the demo fixes, reviews, resolves and lands with real tools, and leaves th
 
 test("without a sandbox the scripted demo says so, and still plays", async () => {
   const world = await createWorld();
-  const { status, stdout, stderr } = await world.cli(["demo"], { env: { PATH: pathWithout("bwrap") } });
+  const { status, stdout, stderr } = await world.cli(["demo"], { env: withoutSandbox() });
 
   expect(status, stderr).toBe(0);
   expect(stderr).toContain("The script runs without a sandbox");

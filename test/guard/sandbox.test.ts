@@ -1,12 +1,11 @@
-import { execFileSync } from "node:child_process";
 import { once } from "node:events";
-import { chmodSync, existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { createServer } from "node:net";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { commitAll, git, scratchFolder, writeFiles } from "../support/files.ts";
 import { GROWING_LIMIT_TIMEOUT_MS, withGrowingLimit } from "../support/time-limits.ts";
-import { agentFile, bash, createWorld, DEPUTY, doing, heldReply, lastResult, PI, sleepers } from "../support/world.ts";
+import { agentFile, bash, createWorld, DEPUTY, doing, heldReply, lastResult, sleepers } from "../support/world.ts";
 
 const REFUSED = /Read-only file system|Operation not permitted|Permission denied|Device or resource busy/;
 
@@ -253,36 +252,6 @@ test.runIf(process.platform === "linux")("a cap on memory holds, and doctor says
     /ok +sandbox +bubblewrap; network open; memoryMb 200 through (systemd|ulimit)/,
   );
 });
-
-test.runIf(process.platform === "linux")(
-  "where no sandbox can start, a worker has file tools and no shell, and the result names the package",
-  async () => {
-    const world = await createWorld(
-      doing(bash("touch escaped"), { calls: [["write", { path: "made", content: "" }]] }),
-    );
-    const programs = join(world.root, "programs");
-    mkdirSync(programs);
-    for (const name of ["node", "git"])
-      symlinkSync(execFileSync("which", [name], { encoding: "utf8" }).trim(), join(programs, name));
-    // One that a worker could have planted is not used.
-    writeFiles(world.project, { "bin/bwrap": "#!/bin/sh\nexit 0" });
-    chmodSync(join(world.project, "bin/bwrap"), 0o755);
-    const env = { PATH: [join(world.project, "bin"), programs, dirname(PI)].join(":") };
-
-    const run = await world.client({ env }).run("t");
-
-    expect(world.requests[0].tools).not.toContain("bash");
-    expect(run).toMatchObject({
-      outcome: "done",
-      changed: [{ path: "made" }],
-      warnings: [expect.stringContaining("install the package bubblewrap")],
-    });
-    expect(await world.cli(["doctor"], { env })).toMatchObject({
-      status: 1,
-      stdout: expect.stringMatching(/error +sandbox .*bubblewrap/),
-    });
-  },
-);
 
 test("a file that changed after the worker read it is not overwritten", async () => {
   const write = { calls: [["write", { path: "f.txt", content: "worker's" }]] };

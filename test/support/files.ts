@@ -66,3 +66,11 @@ export function contentsOf(folder) {
 /** Enough files in one folder that a private copy borrows it, and does not copy it. */
 export const manyFiles = (folder) =>
   Object.fromEntries(Array.from({ length: 250 }, (_, index) => [`${folder}/package-${index}.js`, "installed\n"]));
+
+/** A PATH on which these shell scripts come before the programs of the same names. */
+export function pathWithScripts(path, scripts) {
+  const folder = scratchFolder("/var/tmp");
+  for (const [name, script] of Object.entries(scripts))
+    writeFileSync(join(folder, name), `#!/bin/bash\nPATH=${path}\n${script}\n`, { mode: 0o755 });
+  return `${folder}:${path}`;
+}

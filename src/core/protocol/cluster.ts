@@ -24,6 +24,8 @@ export interface NodeListing {
   name: string;
   labels: string[];
   models: string[];
+  /** It takes no run that has commands, because nothing can confine them there. */
+  lacksSandbox?: boolean;
   /** How many runs it takes at once, and how many it has. */
   runs: number;
   working: number;

@@ -42,11 +42,10 @@ export async function findConfinement(settings: GuardSettings, env: Variables, c
       : { kind: "seatbelt", program: SANDBOX_EXEC };
   }
   const program = findProgram("bwrap", env.PATH, cwd);
-  if (!program) return { kind: "unavailable", cause: "There is no sandbox: install the package bubblewrap." };
+  if (!program) return { kind: "unavailable", cause: "bubblewrap is not installed." };
   const failure = await probe(program, [...BUBBLEWRAP_BASE, "/bin/sh", "-c", ":"]);
   if (!failure) return { kind: "bubblewrap", program, systemd };
-  const advice = "The package bubblewrap needs user namespaces, which a container or Ubuntu's AppArmor may forbid.";
-  return { kind: "unavailable", cause: `The sandbox cannot start (${failure}). ${advice}` };
+  return { kind: "unavailable", cause: `bubblewrap cannot start (${failure}).` };
 }
 
 async function findSystemd(

@@ -1,5 +1,6 @@
 import { existsSync, writeFileSync } from "node:fs";
 import { delimiter, join, relative } from "node:path";
+import { messageOf } from "../../core/errors.ts";
 import { DEADLINE_FILE, type ShellView } from "../../core/protocol/workspace.ts";
 import type { RunProcess } from "../../core/run/run.ts";
 import { type Variables, WORKER_VARIABLE } from "../../core/variables.ts";
@@ -58,6 +59,8 @@ const canRefresh = ({ overlay }: ShellView): boolean => overlay?.method.kind ===
 /** A run's one sandbox. It starts with the first command, and again if its view has changed or a command has ended it. */
 export class Sandbox {
   static readonly #open = new Set<Sandbox>();
+  /** Why it could not start, if that has happened. */
+  failure: string | undefined;
   readonly #options: SandboxOptions;
   #started: Promise<RunningServer | undefined> = Promise.resolve(undefined);
   #users = 0;
@@ -94,7 +97,10 @@ export class Sandbox {
     this.#users++;
     try {
       const usable = this.#started.then((started) => this.#ensureServer(started, view, isAlone));
-      this.#started = usable.catch(() => undefined);
+      this.#started = usable.catch((error) => {
+        this.failure = messageOf(error);
+        return undefined;
+      });
       return await work((await usable).server);
     } finally {
       this.#users--;
@@ -177,6 +183,7 @@ export class Sandbox {
   }
 
   #start(view: ShellView, launcher: string[]): CommandServer {
+    if (view.confinement.kind === "unavailable") throw new Error(view.confinement.cause);
     const { policy, shell } = this.#options;
     const env = { ...this.#options.env, ...view.variables };
     const { cwd, root, scratch, agentDir, kind } = policy.paths;

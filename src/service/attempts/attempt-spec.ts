@@ -2,7 +2,6 @@ import { randomUUID } from "node:crypto";
 import { loadConfig } from "../../config/config.ts";
 import { configPathsOf } from "../../config/config-paths.ts";
 import type { AttemptSpec } from "../../core/protocol/host.ts";
-import type { Confinement } from "../../core/protocol/workspace.ts";
 import { type Budget, defaultTurnCap } from "../../core/run/budget.ts";
 import { type Plan, type PromptParts, termsOf } from "../../core/run/plan.ts";
 import { spentOf } from "../../core/run/progress.ts";
@@ -15,8 +14,7 @@ import type { Settings } from "../store/settings.ts";
 
 const LOST_VARIABLES = "A restart took these variables out of your shell, so do nothing that depends on them:";
 
-/** `confinement` is looked for only if the worker is to have a shell. */
-export type OpenWorkspace = Pick<AttemptSpec, "paths" | "hasPrivateFiles" | "notes"> & { confinement?: Confinement };
+export type OpenWorkspace = Pick<AttemptSpec, "paths" | "hasPrivateFiles" | "notes">;
 
 export function shellEnvOf(record: RunRecord, { caller, secrets }: Environment): Variables {
   return { ...caller.env, ...record.variables, ...secrets };
@@ -39,7 +37,7 @@ export function specOf(
   { runs, history, paths, settings }: Pick<Resources, "runs" | "history" | "paths" | "settings">,
   record: RunRecord,
   environment: Environment,
-  { confinement, ...workspace }: OpenWorkspace,
+  workspace: OpenWorkspace,
 ): AttemptSpec {
   const { id, plan, progress, cause } = record;
   const warn = (text: string): void => runs.emit(record, { type: "warning", text });
@@ -55,17 +53,6 @@ export function specOf(
   if (progress.taskDelivered && !hasTask)
     warn("The run's Pi session was gone, so the worker began again from the task.");
 
-  const lacksShell = confinement?.kind === "unavailable";
-  if (lacksShell) warn(`The worker has no shell. ${confinement.cause}`);
-  // Without a shell it needs the search tools, which that would have stood in for.
-  const tools = lacksShell
-    ? [
-        ...new Set([
-          ...plan.tools.filter((tool) => tool !== "bash"),
-          ...(plan.tools.includes("read") ? ["grep", "find", "ls"] : []),
-        ]),
-      ]
-    : plan.tools;
   const lacking = describeLackingWork(runs, record);
   if (lacking) warn(`${lacking}. Apply them first, or use a worktree.`);
   const recovering = cause === "recovery" || cause === "requeue";
@@ -73,7 +60,7 @@ export function specOf(
   return {
     ...workspace,
     run: id,
-    plan: { ...plan, cwd: workFolderOf(record), tools },
+    plan: { ...plan, cwd: workFolderOf(record) },
     given: givenVariablesOf(record),
     choice: record.choice,
     sessionFile: folder.session,

@@ -5,7 +5,6 @@ import type { AttemptOrder, AttemptSpec, AttemptUpdate, SandboxCall } from "../.
 import { PendingCalls } from "../../core/protocol/pending-calls.ts";
 import type { Verdict } from "../../core/run/run.ts";
 import { formatDuration } from "../../core/text/duration.ts";
-import { findConfinement } from "../../guard/sandbox/confinement.ts";
 import { endProcessesOf } from "../../guard/sandbox/processes.ts";
 import { modelOf } from "../../scheduler/capacity.ts";
 import type { Decision } from "../../scheduler/scheduler.ts";
@@ -17,6 +16,7 @@ import { atLimit, CANCELLED, interrupted, verdictOnError, verdictOnStop } from "
 import type { Environment } from "../runs/environment.ts";
 import type { Activity } from "../runs/executor.ts";
 import type { RunRecord } from "../runs/record.ts";
+import { requireMachine } from "../runs/requirements.ts";
 import type { NewEvent } from "../runs/runs.ts";
 import type { CheckSandbox } from "../verification/check-runner.ts";
 import { checkingRunOf, type PortConflicts } from "../verification/port-conflicts.ts";
@@ -154,13 +154,12 @@ export class Supervisor {
     }
   }
 
-  #openWorkspace(attempt: Attempt): Promise<OpenWorkspace> {
-    const { guard, cwd, tools } = this.#record.plan;
-    return this.#parts.workspaces.use(this.#record, async (workspace) => {
+  async #openWorkspace(attempt: Attempt): Promise<OpenWorkspace> {
+    await requireMachine(this.#parts.paths, this.#record, attempt.env);
+    return await this.#parts.workspaces.use(this.#record, async (workspace) => {
       await workspace.open(attempt);
-      const confinement = tools.includes("bash") ? await findConfinement(guard, attempt.env, cwd) : undefined;
       const { paths, hasPrivateFiles, notes } = workspace;
-      return { paths, hasPrivateFiles, notes, confinement };
+      return { paths, hasPrivateFiles, notes };
     });
   }
 

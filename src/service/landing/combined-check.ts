@@ -9,6 +9,7 @@ import { maskerFor } from "../../guard/secrets/masker.ts";
 import { installStepsFor, lockFilesOf } from "../../workspace/changes/installs.ts";
 import type { Call } from "../api/call.ts";
 import type { RunRecord } from "../runs/record.ts";
+import { requireSandbox, withOptOut } from "../runs/requirements.ts";
 import { withSources } from "../runs/stack.ts";
 import { reasonToRefuseApply } from "../runs/view.ts";
 import type { Needs } from "../services.ts";
@@ -207,7 +208,9 @@ export class CombinedCheck {
 
     // The copy has the sandbox of a reader, with the strictest of the runs' settings for the network.
     const { plan: first, ...rest } = this.#queue.find(({ plan }) => !plan.guard.network) ?? (this.#queue[0] as Changed);
-    const plan = { ...first, cwd: root, scope: undefined, rewrite: undefined };
+    const settings = await withOptOut(state, { ...first, cwd: root }, caller.env);
+    const plan = { ...first, guard: settings, cwd: root, scope: undefined, rewrite: undefined };
+    await requireSandbox(state, plan, caller.env, "Nothing was applied. The check needs a sandbox, or --no-verify.");
     const id = `landing${hash("sha256", root).slice(0, 6)}`;
     const record: RunRecord = { ...rest, id, plan, worktree: undefined, reservedFiles: undefined };
     const own = runPathsOf(state, record, undefined);

@@ -16,6 +16,7 @@ import { maskerFor } from "../../guard/secrets/masker.ts";
 import { isModelPattern } from "../../scheduler/pools.ts";
 import { projectOf } from "../../system/locations.ts";
 import { Git } from "../../workspace/git/git.ts";
+import { requireGit } from "../../workspace/git/version.ts";
 import type { Dispatcher } from "../attempts/dispatcher.ts";
 import { isLive, requireWinner, standInFor } from "../contests/members.ts";
 import { resolveChain } from "../hosts/resolve-chain.ts";
@@ -27,6 +28,7 @@ import { adoptedSession } from "./adopted-session.ts";
 import { executorFor } from "./executor.ts";
 import { nameKey, requireUniqueName } from "./names.ts";
 import type { RunRecord } from "./record.ts";
+import { requireMachine } from "./requirements.ts";
 import { readForRewrite } from "./rewrites.ts";
 import { baseRunOf, stackOf } from "./stack.ts";
 
@@ -135,6 +137,7 @@ export async function prepare(
       throw new DeputyError("A reservation and a session file are this machine's, so the run cannot be remote.");
     // Its files travel as a branch, and come back as one.
     draft.wantsWorktree = draft.plan.access !== "none" || draft.plan.verify.length > 0;
+    if (draft.wantsWorktree) await requireGit(where.cwd, gitEnvOf(caller));
   }
   if (draft.needsReservation && !reservation && !isWithin(join(paths.state, "worktrees"), where.cwd))
     throw new DeputyError(
@@ -151,6 +154,11 @@ export async function prepare(
     otherModels: await executor.models?.(caller, draft.plan),
   };
   const { chain, warnings } = await resolveChain(parts, caller, draft.plan, draft.models, models);
+  if (!executor.isDetached) {
+    const env = { ...caller.env, ...reservation?.variables, ...submission.env };
+    const worktree = reservation?.worktree ?? draft.wantsWorktree;
+    await requireMachine(paths, { plan: draft.plan, gitEnv: gitEnvOf(caller), worktree }, env);
+  }
   // An agent's own escalation model must not stop a run that is unlikely to need it.
   const isNeeded = submission.escalate !== undefined || draft.plan.verify.length > 0;
   const escalation =

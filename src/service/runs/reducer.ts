@@ -15,7 +15,7 @@ const TURNS_TO_CLEAR = 10;
 export type PrivateEvent =
   | ({ type: "resumed"; key: string } & Pick<RunRecord, "variables" | "secretVariables"> &
       Pick<Plan, "chain" | "budget"> &
-      Partial<Pick<Plan, "verify" | "score" | "waitsForApply">>)
+      Partial<Pick<Plan, "guard" | "verify" | "score" | "waitsForApply">>)
   | { type: "predecessor-done"; id: string }
   | { type: "model-chosen"; choice: number }
   | { type: "host-died"; turnsInAttempt: number }
@@ -100,6 +100,7 @@ function privateChanges(record: RunRecord, event: PrivateEvent): Partial<RunFiel
           ...record.plan,
           chain: event.chain,
           budget: event.budget,
+          guard: event.guard ?? record.plan.guard,
           verify: event.verify ?? record.plan.verify,
           score: event.score ?? record.plan.score,
           waitsForApply: event.waitsForApply,

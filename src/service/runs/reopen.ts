@@ -16,6 +16,8 @@ import { resolveChain } from "../hosts/resolve-chain.ts";
 import type { Needs } from "../services.ts";
 import { envSnapshotOf } from "./environment.ts";
 import { executorFor } from "./executor.ts";
+import type { RunRecord } from "./record.ts";
+import { requireMachine, withOptOut } from "./requirements.ts";
 import type { NewEvent } from "./runs.ts";
 
 export type ReopenParts = Needs<"paths" | "runs" | "settings" | "hosts" | "lifecycle" | "executors">;
@@ -30,6 +32,7 @@ export function reopen(
   const { runs, lifecycle } = parts;
   return withLock(`run ${id}`, async () => {
     const { plan } = runs.get(id);
+    const guard = await guardFor(parts, caller, runs.get(id), settings);
     const chain = plan.contest ? plan.chain : await chainFor(parts, caller, plan, settings);
     const record = runs.get(id);
     if (record.status.state !== "ended") return false;
@@ -44,7 +47,7 @@ export function reopen(
     const lost = record.secretVariables.filter((name) => !(name in { ...caller.env, ...env }));
     const events: NewEvent[] = [
       {
-        ...{ type: "resumed", key, chain, verify: settings.verify, score: settings.score, waitsForApply },
+        ...{ type: "resumed", key, chain, guard, verify: settings.verify, score: settings.score, waitsForApply },
         budget: budgetOf([settings, record.plan.budget]),
         variables: { ...pick(record.variables, (name) => !(name in secrets)), ...plain },
         secretVariables: [...new Set([...record.secretVariables, ...Object.keys(secrets)])],
@@ -65,6 +68,20 @@ export function reopen(
       await reopen(parts, caller, { id: contest.id, key, cause }, { env });
     return true;
   });
+}
+
+/** Refuses an attempt that this machine cannot work on, and gives its sandbox settings. */
+async function guardFor(
+  { paths, executors }: ReopenParts,
+  caller: Caller,
+  { plan, worktree, variables, gitEnv }: RunRecord,
+  { env: given, verify = plan.verify }: ResumeSettings,
+): Promise<Plan["guard"]> {
+  if (executorFor(executors, plan).isDetached) return plan.guard;
+  const env = { ...caller.env, ...variables, ...given };
+  const guard = await withOptOut(paths, plan, env);
+  await requireMachine(paths, { plan: { ...plan, guard, verify }, worktree, gitEnv }, env);
+  return guard;
 }
 
 /** The run's own chain is resolved again too, since this caller's logins may differ. */

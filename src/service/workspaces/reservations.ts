@@ -13,6 +13,7 @@ import { projectOf, type StatePaths } from "../../system/locations.ts";
 import { withLock } from "../../system/locks.ts";
 import { deleteBranch, type Worktree } from "../../workspace/git/branch.ts";
 import type { Repository } from "../../workspace/git/git.ts";
+import { requireGit } from "../../workspace/git/version.ts";
 import type { Resources } from "../resources.ts";
 import { nameKey } from "../runs/names.ts";
 import type { StoredReservation } from "../store/settings.ts";
@@ -61,6 +62,7 @@ export function createReservation(
     const { cwd } = where;
     const id = runs.newId();
     const gitEnv = gitEnvOf(caller);
+    await requireGit(cwd, gitEnv);
     const worktree = { ...(await planWorktree(parts, id, cwd, gitEnv)), reserved: true };
     const { note, log, variables } = filesAndVariablesOf(where, { id, name }, settings, join(paths.state, "notes", id));
     const loaded = loadConfig(where);

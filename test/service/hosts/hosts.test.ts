@@ -105,7 +105,9 @@ test("Pi is found through DEPUTY_PI, behind a wrapper script too, or else beside
   chmodSync(join(world.root, "wrapper"), 0o755);
   expect((await world.client({ env: { DEPUTY_PI: join(world.root, "wrapper") } }).run("t")).outcome).toBe("done");
   expect(world.read("used")).toBe("used\n");
-  expect((await world.client({ env: { PATH: "/nonexistent" } }).run("t")).outcome).toBe("done");
+  expect((await world.client({ env: { PATH: "/nonexistent" } }).run({ task: "t", agent: "auditor" })).outcome).toBe(
+    "done",
+  );
 });
 
 test.each(["models.json", "auth.json"])("a key that a command in %s prints is each caller's own", async (file) => {
