@@ -98,6 +98,7 @@ test("a mistake in the config names its file, line and key, and mending it appli
     "config ok",
     "sandbox ok",
     "git ok",
+    "shell ok",
     "agents ok",
     "service ok",
   ]);

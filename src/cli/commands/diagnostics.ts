@@ -20,7 +20,7 @@ export function addDiagnosticCommands(program: Command): void {
 
   program
     .command("doctor")
-    .description("check Node, Pi, logins, agents, config and the service")
+    .description("check Node, Pi, logins, config, the sandbox, git, agents and the service")
     .action(async ({ json }: JsonFlag) => {
       const checks = await diagnose();
       if (json) printJson(checks);

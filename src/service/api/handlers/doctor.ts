@@ -7,14 +7,16 @@ import { listAgents, modelsByAgent } from "../../../config/planning.ts";
 import { messageOf } from "../../../core/errors.ts";
 import type { Check } from "../../../core/protocol/setup.ts";
 import { plural } from "../../../core/text/text.ts";
-import { describeConfinement, findConfinement } from "../../../guard/sandbox/confinement.ts";
-import { Git } from "../../../workspace/git/git.ts";
+import { describeConfinement } from "../../../guard/sandbox/confinement.ts";
+import { requireGit } from "../../../workspace/git/version.ts";
 import { hostNeedsOf } from "../../hosts/host-needs.ts";
 import { type ChainParts, resolveChain } from "../../hosts/resolve-chain.ts";
 import { userGuardsOf } from "../../hosts/user-guards.ts";
+import { requireSandbox } from "../../runs/requirements.ts";
 import { Isolation } from "../../workspaces/isolation.ts";
 import { gitEnvOf } from "../../workspaces/reservations.ts";
 import { rootOf } from "../../workspaces/run-paths.ts";
+import { proveSandbox } from "../../workspaces/sandbox-proof.ts";
 import type { Handler } from "../call.ts";
 
 /** Checks what a run from this caller would depend on. One failure does not hide the others. */
@@ -75,21 +77,32 @@ export const doctor: Handler<"doctor", keyof ChainParts | "workspaces" | "execut
   });
   if (!hasConfig) return checks;
 
-  await check("sandbox", async (also) => {
-    const { guard, warnings } = guardSettingsOf(loadConfig(where), false);
-    const confinement = await findConfinement(guard, caller.env, where.cwd);
-    if (confinement.kind === "unavailable") throw new Error(`${confinement.cause} Until then workers have no shell.`);
+  const { cwd } = where;
+  const { guard, warnings } = guardSettingsOf(loadConfig(where), false);
+  const settings = { cwd, guard, workspace: loadConfig(where).config.workspace };
+  const hasSandbox = await check("sandbox", async (also) => {
+    const confinement = await requireSandbox(
+      parts.paths,
+      settings,
+      caller.env,
+      "Runs that need a sandbox are refused.",
+    );
     const { detail, gaps } = describeConfinement(confinement, guard);
     for (const gap of [...gaps, ...warnings, ...(guard.sandbox ? [] : ["Workers' shells can do whatever you can."])])
       also("warning", gap);
-    const { cwd } = where;
-    const settings = { cwd, guard, workspace: loadConfig(where).config.workspace };
     const isolation = new Isolation(parts.workspaces, settings, rootOf(cwd, caller.env), caller.env);
     const { options, clone } = await isolation.copying();
     return `${detail}; workspaces from ${options.borrows ? "overlays" : clone ? "clones" : "copies"}`;
   });
 
-  await check("git", async () => await new Git(where.cwd, gitEnvOf(caller)).text(["version"]));
+  const hasGit = await check("git", () => requireGit(cwd, gitEnvOf(caller)));
+  if (hasSandbox && hasGit)
+    await check("shell", async () => {
+      const results = await proveSandbox(parts.workspaces, settings, caller);
+      const failures = results.flatMap(({ name, failure }) => (failure ? `Failed ${name} (${failure}).` : []));
+      if (failures.length > 0) throw new Error(failures.join(" "));
+      return `passed ${results.map(({ name }) => name).join(", ")}`;
+    });
 
   for (const executor of parts.executors)
     for (const [name, examine] of Object.entries(executor.healthChecks?.(caller) ?? {})) await check(name, examine);
