@@ -5,8 +5,8 @@ import { ROOT, writeFiles } from "../support/files.ts";
 import { createWorld } from "../support/world.ts";
 import { isConfig, matchesOf, PAGES, pageAt } from "./pages.ts";
 
-/** Flags of Pi and of the chaos test, which the docs name without their program. */
-const OTHERS_FLAGS = ["--api-key", "--no-approve", "--seed", "--kills"];
+/** Flags of Docker, Pi and the chaos test, which the docs name without their program. */
+const OTHERS_FLAGS = ["--security-opt", "--cap-add", "--api-key", "--no-approve", "--seed", "--kills"];
 
 /** Checks what `find` gives for each page. Finding nothing fails too, because then a pattern has gone stale. */
 function expectEach(find, isRight) {
