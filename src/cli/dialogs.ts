@@ -1,11 +1,14 @@
 import { openSync } from "node:fs";
 import { createInterface } from "node:readline/promises";
+import { setTimeout as sleep } from "node:timers/promises";
 import { ReadStream } from "node:tty";
 import type { Deputy } from "../client/index.ts";
 import type { Dialog, DialogAnswer } from "../core/protocol/dialog.ts";
 import { oneLine, stripControls } from "../core/text/text.ts";
 import { withoutTable } from "./live-table.ts";
 import { paint, print } from "./output.ts";
+
+const DRAIN_MS = 100;
 
 /** Agents set these for their commands. Where one of them has a terminal, no person is at it. */
 const NO_PERSON = ["CI", "CLAUDECODE", "CODEX_SANDBOX", "CODEX_THREAD_ID", "GEMINI_CLI", "OPENCODE", "PI_MODEL"];
@@ -22,13 +25,19 @@ async function ask({ method, worker, title, text, options = [] }: Dialog, signal
   const terminal = createInterface({ input, output: process.stderr, terminal: false });
   const heading = paint("yellow", oneLine(`For the worker ${worker}:`), process.stderr);
   const lines = [title, text ?? [], ...options.map((option, place) => `${place + 1}. ${option}`)].flat();
-  print([heading, ...lines.map(stripControls)], process.stderr);
+  const closed = new Promise<string>((resolve) => terminal.once("close", () => resolve("")));
   try {
+    // Lines that were typed before the dialog came are read and dropped.
+    await sleep(DRAIN_MS, undefined, { signal });
+    print([heading, ...lines.map(stripControls)], process.stderr);
     const prompt = { confirm: "[y/N] ", select: "Number, or Enter to decline: ", input: "> ", editor: "> " }[method];
-    const closed = new Promise<string>((resolve) => terminal.once("close", () => resolve("")));
-    const typed = (await Promise.race([terminal.question(prompt, { signal }), closed])).trim();
-    if (method === "confirm") return /^y(es)?$/i.test(typed);
-    return method === "select" ? options[Number(typed) - 1] : typed || undefined;
+    for (;;) {
+      const typed = (await Promise.race([terminal.question(prompt, { signal }), closed])).trim();
+      if (method === "confirm") return /^y(es)?$/i.test(typed);
+      if (method !== "select" || !typed) return typed || undefined;
+      const chosen = options[Number(typed) - 1] ?? options.find((one) => one.toLowerCase() === typed.toLowerCase());
+      if (chosen) return chosen;
+    }
   } finally {
     terminal.close();
     input.destroy();

@@ -8,8 +8,8 @@ const POLL_MS = 250;
 export type AskPerson = (dialog: Dialog, signal: AbortSignal) => Promise<DialogAnswer>;
 
 export interface DialogOptions {
-  /** Runs or groups. Default: the runs that this client has started or resumed. */
-  runs?: string[];
+  /** Runs or groups, or a function that gives them as they are now. Default: those that this client has started or resumed. */
+  runs?: string[] | (() => string[]);
   signal?: AbortSignal;
 }
 
@@ -27,7 +27,8 @@ export async function answerDialogs(
   for (;;) {
     await sleep(POLL_MS, undefined, { signal, ref: false }).catch(() => {});
     if (signal.aborted) return;
-    const open = await transport.call("dialogs", { runs }, { signal, ifNotRunning: [] }).catch(() => undefined);
+    const params = { runs: typeof runs === "function" ? runs() : runs };
+    const open = await transport.call("dialogs", params, { signal, ifNotRunning: [] }).catch(() => undefined);
     if (!open || open.some(({ id }) => id === shown?.id)) continue;
     shown?.over.abort();
     shown = open[0] && { id: open[0].id, over: new AbortController() };

@@ -16,7 +16,7 @@ import { CARD_MESSAGE, type Card } from "./cards.ts";
 import { askInPi } from "./dialogs.ts";
 import { isShuttingDown, runningPi, watchForSignals } from "./pi-process.ts";
 import { RunTracker } from "./run-tracker.ts";
-import { sessionTrustOf } from "./trust.ts";
+import { passTrustToShell, sessionTrustOf } from "./trust.ts";
 
 const WATCH_MS = 250;
 const ESC_MS = 2000;
@@ -45,17 +45,20 @@ export class ParentSession {
   readonly commands = new Set<AbortController>();
   /** The runs that a tool call is waiting for. The call delivers their results, so they get no notice. */
   readonly #awaited = new Set<string>();
+  /** The runs that each open tool call names. Another caller may have started them. */
+  readonly #named = new Set<string[]>();
 
   constructor(pi: ExtensionAPI) {
     this.#pi = pi;
     pi.on("session_start", (_event, ctx) => {
       this.#state = { ctx, tracker: new RunTracker(pi, ctx), trust: sessionTrustOf(ctx) };
+      passTrustToShell(ctx);
       this.#watch(0);
     });
     pi.on("session_shutdown", () => {
       this.#state = undefined;
       this.#interruptedAt = 0;
-      this.#showDialogs(false);
+      this.#updateDialogs();
       for (const command of this.commands) command.abort();
     });
     pi.on("message_start", ({ message }) => {
@@ -104,6 +107,9 @@ export class ParentSession {
   async delegate(call: Arguments, signal: AbortSignal | undefined, isUser = false): Promise<Delegated> {
     const awaited: string[] = [];
     const mode = this.#state?.ctx.mode;
+    const named = call.jobId?.split(",").map((reference) => this.#delegator.idOf(reference)) ?? [];
+    this.#named.add(named);
+    this.#updateDialogs();
     watchForSignals();
     try {
       const result = await this.#delegator.call(call, {
@@ -131,6 +137,8 @@ export class ParentSession {
       return result;
     } finally {
       for (const id of awaited) this.#awaited.delete(id);
+      this.#named.delete(named);
+      this.#updateDialogs();
     }
   }
 
@@ -148,7 +156,7 @@ export class ParentSession {
 
   /** Polls the open runs. Print and JSON modes do not poll: they show no notices, and must be free to exit. */
   #watch(pauseMs: number): void {
-    this.#showDialogs(Boolean(this.#state?.tracker.open.length));
+    this.#updateDialogs();
     if (this.#isWatching || !this.#state?.ctx.hasUI || this.#state.tracker.open.length === 0) return;
     this.#isWatching = true;
     setTimeout(async () => {
@@ -161,14 +169,15 @@ export class ParentSession {
     }, pauseMs).unref();
   }
 
-  #showDialogs(isWanted: boolean): void {
+  #updateDialogs(): void {
     const ctx = this.#state?.ctx;
-    if (!isWanted || !ctx?.hasUI) {
+    const runs = (): string[] => [this.#state?.tracker.open ?? [], ...this.#named].flat();
+    if (runs().length === 0 || !ctx?.hasUI) {
       this.#dialogs?.abort();
       this.#dialogs = undefined;
     } else if (!this.#dialogs) {
       this.#dialogs = new AbortController();
-      void this.deputy.answerDialogs(askInPi(ctx.ui), { signal: this.#dialogs.signal });
+      void this.deputy.answerDialogs(askInPi(ctx.ui), { runs, signal: this.#dialogs.signal });
     }
   }
 

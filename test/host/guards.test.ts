@@ -126,11 +126,24 @@ test("in Pi the dialog goes to the person, and the parent model never sees it", 
   const world = await createParentWorld(running, asking);
   const parent = world.rpc();
   const calling = parent.call({ task: REMOVE });
-  const { id, title } = await parent.until((event) => event.method === "select");
+  const { id, title, options } = await parent.until((event) => event.method === "select");
+  expect(options).toEqual(["Decline to answer", "Yes", "No"]);
   expect(title).toMatch(/^For the worker general \w{6}: .*rm -rf old/s);
   parent.write({ type: "extension_ui_response", id, value: "Yes" });
   expect((await calling).text).toContain("gone");
   expect(JSON.stringify(world.requests.map(({ body }) => body))).not.toContain("Dangerous");
+});
+
+test("Pi also shows the dialog of a run that it only waits for", async () => {
+  const isAwaited = Promise.withResolvers();
+  const world = await createParentWorld((request) => isAwaited.promise.then(() => running(request)), asking);
+  await world.deputy.start({ task: REMOVE, name: "other" });
+  const parent = world.rpc();
+  const calling = parent.call({ jobId: "other" });
+  isAwaited.resolve(await parent.until((event) => event.type === "tool_execution_start"));
+  const { id } = await parent.until((event) => event.method === "select");
+  parent.write({ type: "extension_ui_response", id, value: "Decline to answer" });
+  expect((await calling).text).toContain("Blocked by user");
 });
 
 test("over MCP the client's user is asked, if the client can ask", async () => {
@@ -151,8 +164,12 @@ test("at a terminal the command line asks, although its task was piped in", asyn
   const world = await createWorld(running, asking);
   const command = `echo '${REMOVE}' | ${process.execPath} ${DEPUTY} run; echo "status $?"; cat`;
   const terminal = openTerminal(world, { command });
+  // This line is typed before the dialog, and must not answer it.
+  terminal.enter("2");
   await terminal.shows(/rm -rf old.*1\. Yes\n2\. No\nNumber/s);
-  terminal.enter("1");
+  terminal.enter("maybe");
+  await terminal.shows(/maybe.*Number/s);
+  terminal.enter("yes");
   await terminal.shows(/gone.*status 0/s);
   expect(existsSync(join(world.project, "old"))).toBe(false);
 });

@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { ROOT } from "../support/files.ts";
 import { createParentWorld } from "../support/parent.ts";
-import { agentFile, createWorld, doing } from "../support/world.ts";
+import { agentFile, createWorld, DEPUTY, doing } from "../support/world.ts";
 
 const SERVER = { command: process.execPath, args: [join(ROOT, "test/support/mcp-server.ts")] };
 const [GET, DELETE] = ["mcp__my_docs__get_item", "mcp__my_docs__delete_item"];
@@ -112,7 +112,10 @@ test.each([
   [[], { project: { ".claude/agents/local.md": agentFile("tools: read") } }, false],
 ])("a parent started with %j in %j passes its trust on: %s", async (flags, options, isTrusted) => {
   const world = await createParentWorld(undefined, { project: PROJECT, ...options });
-  const { text } = await world.rpc(...flags).call({ task: "t", agent: "local" });
+  const parent = world.rpc(...flags);
+  const { text } = await parent.call({ task: "t", agent: "local" });
+  const { exitCode } = await parent.send("bash", { command: `${process.execPath} ${DEPUTY} run --agent local t` });
+  expect(exitCode).toBe(isTrusted ? 0 : 2);
   expect(text).toMatch(isTrusted ? /Did t/ : /There is no agent "local"/);
   expect(world.requests[0].body.tools.some((tool) => /\blocal\b/.test(tool.function.description))).toBe(isTrusted);
 });

@@ -8,6 +8,7 @@ import { ASK_TOOL } from "../../core/run/report.ts";
 import { SESSION_FILE } from "../../core/run/run.ts";
 import { newPauseOf } from "../../core/text/describe-run.ts";
 import { awakeNow } from "../../system/clock.ts";
+import { showDialogs } from "../dialogs.ts";
 import { Feed } from "./feed.ts";
 import { drainInbox } from "./inbox.ts";
 import { sessionStatsOf } from "./session-stats.ts";
@@ -65,6 +66,7 @@ export class Driver {
     let ending: Ending;
     try {
       this.#run = await this.#start(task);
+      showDialogs(this.#deputy, [this.#run.id]);
       const endReason = await this.#supervise(this.#run, signal);
       this.#run = await this.#deputy.cancel(this.#run);
       await this.#copyEvents(this.#run);
