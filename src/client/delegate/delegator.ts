@@ -127,8 +127,7 @@ export class Delegator {
     for (const [place, { name }] of tasks.entries()) if (name) this.#ids.set(name, runs[place]?.id ?? name);
 
     parent.onWork(runs);
-    const placed = (jobs: Job[]): Job[] => (call.tasks ? jobs.map((job, place) => ({ ...job, place })) : jobs);
-    if (call.background) return { jobs: placed(runs.map(jobOf)) };
+    if (call.background) return { jobs: runs.map(jobOf) };
     for (const { id } of runs) this.#foreground.add(id);
     const waited = await waitOrPause(
       parent,
@@ -138,7 +137,7 @@ export class Delegator {
       if (!signal?.aborted) throw error;
       return parent.cancelsOnAbort() ? deputy.cancel(runs) : deputy.get(runs);
     });
-    return { jobs: placed(await checkIn(deputy, waited)) };
+    return { jobs: await checkIn(deputy, waited) };
   }
 
   async #control(call: Arguments, ids: string[], parent: Parent, limits: ParentLimits): Promise<Partial<Delegated>> {

@@ -1,3 +1,4 @@
+import { basename } from "node:path";
 import type { Report } from "../../core/run/report.ts";
 import type { Run } from "../../core/run/run.ts";
 import { oneLine, stripControls } from "../../core/text/text.ts";
@@ -6,8 +7,8 @@ import { oneLine, stripControls } from "../../core/text/text.ts";
 const SHORT_OPENING = 30;
 const EARLIER = "[Its earlier answer, from before the last message:]";
 
-/** A run as the tool returns it. `place` is its index in the `tasks` of the call that has just started it. */
-export type Job = Run & { jobId: string; lastTools?: string[]; diff?: string; place?: number };
+/** A run as the tool returns it. */
+export type Job = Run & { jobId: string; lastTools?: string[]; diff?: string };
 
 export const jobOf = (run: Run): Job => ({ ...run, jobId: run.id });
 
@@ -27,25 +28,37 @@ export function bodyOf(job: Job): string {
   return stripControls([...failures, text.slice(replyAt).trim(), ...lists, earlier].filter(Boolean).join("\n\n"));
 }
 
-/** Names a job's task by its first words, or where other runs' tasks begin alike, by the first words that differ. */
+function sharedLength(task: string, other = ""): number {
+  let length = 0;
+  while (length < other.length && task[length] === other[length]) length++;
+  return length;
+}
+
+/**
+ * Names a job's task by its place in the batch, its folder if those differ, and two parts of its text: where the tasks
+ * begin to differ, and where it differs from the one most like it.
+ */
 export function taskNamer(runs: Run[]): (job: Job, length?: number) => string {
   const tasks = [...new Set(runs.map(({ task }) => task))].sort();
-  const sharedWith = (task: string, other = ""): number => {
-    let length = 0;
-    while (length < other.length && task[length] === other[length]) length++;
-    return length;
-  };
-  const starts = new Map(
-    tasks.map((task, place) => {
-      const shared = Math.max(sharedWith(task, tasks[place - 1]), sharedWith(task, tasks[place + 1]));
-      if (shared <= SHORT_OPENING) return [task, 0];
-      const lineStart = task.lastIndexOf("\n", shared - 1) + 1;
-      return [task, Math.max(lineStart, task.lastIndexOf(" ", shared - SHORT_OPENING / 2) + 1)];
-    }),
+  const sharedByAll = tasks.length > 1 ? sharedLength(tasks[0] ?? "", tasks.at(-1)) : 0;
+  const sharedWithNearest = new Map(
+    tasks.map((task, at) => [task, Math.max(sharedLength(task, tasks[at - 1]), sharedLength(task, tasks[at + 1]))]),
   );
-  return ({ task, agent, place }, length = 80) => {
-    const start = starts.get(task) ?? 0;
-    const words = length < 10 ? "" : `${start > 0 ? "…" : ""}${oneLine(task.slice(start), length)}`;
-    return [place !== undefined && `[${place}]`, length > 60 && `${agent}:`, words].filter(Boolean).join(" ");
+  const hasFolders = runs.some(({ cwd }) => cwd !== runs[0]?.cwd);
+  return ({ task, agent, place, cwd }, length = 80) => {
+    const startBefore = (shared: number): number =>
+      shared <= SHORT_OPENING
+        ? 0
+        : Math.max(task.lastIndexOf("\n", shared - 1), task.lastIndexOf(" ", shared - SHORT_OPENING / 2)) + 1;
+    const [first, last] = [startBefore(sharedByAll), startBefore(sharedWithNearest.get(task) ?? 0)];
+    const parts = first < last ? [task.slice(first, last), task.slice(last)] : [task.slice(first)];
+    const words = parts.map((part) => oneLine(part, Math.floor(length / parts.length))).join(" ");
+    return [
+      place !== undefined && `[${place}]`,
+      length > 60 && `${agent}${hasFolders ? ` in ${oneLine(basename(cwd), 30)}` : ""}:`,
+      length >= 10 && `${first > 0 ? "…" : ""}${words}`,
+    ]
+      .filter(Boolean)
+      .join(" ");
   };
 }

@@ -138,6 +138,8 @@ interface RunFacts {
   name?: string;
   /** The id of the group that it was submitted in: a batch of `map`, the tasks of one `delegate` call, or a contest. */
   group?: string;
+  /** Its index among several tasks that were started together. */
+  place?: number;
   /** Set for a contest. Its text and evidence are its winner's, and its turns and usage those of all its members. */
   contest?: Contest;
   /** For a candidate: what the `score` command printed. */

@@ -32,7 +32,7 @@ export class Planning {
   readonly starts = new Map<string, Promise<StartingPoint>>();
 }
 
-export interface Identity extends Pick<RunRecord, "fingerprint" | "group" | "batch"> {
+export interface Identity extends Pick<RunRecord, "fingerprint" | "group" | "place" | "batch"> {
   /** Makes a repeated request harmless. */
   key: string;
   planning: Planning;

@@ -24,6 +24,7 @@ export interface RunFields {
   name?: string;
   /** The id of its group. */
   group?: string;
+  place?: number;
   batch?: { name: string; file: string };
   /** The project that the caller was in. Names are unique within one. */
   origin: string;

@@ -51,7 +51,13 @@ export function submit(
     const fingerprint = fingerprintOf(parts, caller, submission);
     const { name, existing } = claimName(runs, origin, submission, fingerprint);
     if (existing) return { record: existing, existed: true };
-    const identity = { key: ownKey, planning: shared, fingerprint, group };
+    const identity = {
+      key: ownKey,
+      planning: shared,
+      fingerprint,
+      group,
+      place: submissions.length > 1 ? place : undefined,
+    };
     const planner = isContest(submission) ? planContest : planRun;
     const own = [await planner(parts, caller, { ...submission, name }, identity, { ...asGroup, siblings })].flat();
     planned.set(place, own);
