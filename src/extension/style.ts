@@ -1,6 +1,6 @@
 import { getMarkdownTheme, type Theme, type ThemeColor } from "@earendil-works/pi-coding-agent";
 import { type Component, Markdown, truncateToWidth, visibleWidth, wrapTextWithAnsi } from "@earendil-works/pi-tui";
-import type { Run, RunStatus } from "../core/run/run.ts";
+import { answersOf, type Run, type RunStatus } from "../core/run/run.ts";
 import { describeEffort, detailOf, statusOf, workStateOf } from "../core/text/describe-run.ts";
 import { oneLine, stripControls } from "../core/text/text.ts";
 
@@ -77,7 +77,7 @@ export function titleLine(run: Run, theme: Theme, width: number, label = labelFo
 /** What the run is doing or how it ended, and on which model. `withPreview` adds how a clean answer starts. */
 export function statusLine(run: Run, theme: Theme, width: number, withPreview = false): string {
   const status = run.state === "ended" || run.state === "asking" ? statusOf(run) : "";
-  const preview = withPreview && run.state === "ended" && !detailOf(run) ? previewOf(run.text.slice(run.replyAt)) : "";
+  const preview = withPreview && run.state === "ended" && !detailOf(run) ? previewOf(answersOf(run).newest) : "";
   const detail = oneLine([status, detailOf(run) ?? preview].filter(Boolean).join(": "));
   const colour =
     run.state === "running" ? "muted" : statusOf(run) !== "done" ? colourOf(run) : detailOf(run) ? "warning" : "muted";

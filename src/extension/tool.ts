@@ -9,6 +9,7 @@ import type { Delegated } from "../client/delegate/delegator.ts";
 import { readRoster } from "../client/delegate/read-roster.ts";
 import { ACTIONS, type Arguments, readArguments } from "../client/delegate/request.ts";
 import { describeRoster, type Priced } from "../client/delegate/roster.ts";
+import { answersOf } from "../core/run/run.ts";
 import { oneLine, plural } from "../core/text/text.ts";
 import { type Card, cardOf, drawCard } from "./cards.ts";
 import type { ParentSession } from "./parent-session.ts";
@@ -86,7 +87,10 @@ export function registerDelegate(pi: ExtensionAPI, parent: ParentSession): void 
 }
 
 function structuredOf({ jobs: runs, notes, isBatch, text, isError }: Delegated): object {
-  const jobs = runs.map((job, index) => ({ ...job, note: notes[index] }));
+  const jobs = runs.map((job, index) => {
+    const { newest, earlier } = answersOf(job);
+    return { ...job, text: newest, earlierText: earlier || undefined, replyAt: undefined, note: notes[index] };
+  });
   if (jobs.length === 0) return { text, isError };
   return isBatch ? jobs : (jobs[0] as object);
 }

@@ -1,6 +1,6 @@
 import { basename } from "node:path";
 import type { Report } from "../../core/run/report.ts";
-import type { Run } from "../../core/run/run.ts";
+import { answersOf, type Run } from "../../core/run/run.ts";
 import { oneLine, stripControls } from "../../core/text/text.ts";
 
 /** A shared opening up to this length still leaves room for the words that tell two tasks apart. */
@@ -23,9 +23,9 @@ export function bodyOf(job: Job): string {
   const failures = job.verification.flatMap(({ command, exitCode, tail }) =>
     exitCode === 0 ? [] : [`$ ${command}\n${tail.slice(-1000).trim()}`],
   );
-  const { text, replyAt = 0 } = job;
-  const earlier = replyAt > 0 ? `${EARLIER}\n${text.slice(0, replyAt).trim()}` : "";
-  return stripControls([...failures, text.slice(replyAt).trim(), ...lists, earlier].filter(Boolean).join("\n\n"));
+  const { newest, earlier } = answersOf(job);
+  const parts = [...failures, newest.trim(), ...lists, earlier && `${EARLIER}\n${earlier}`];
+  return stripControls(parts.filter(Boolean).join("\n\n"));
 }
 
 function sharedLength(task: string, other = ""): number {

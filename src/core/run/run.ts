@@ -247,10 +247,16 @@ export function labelOf(run: { id: string; name?: string }): string {
   return run.name ?? run.id;
 }
 
+/** A run that was continued has answered more than once, and its newest answer is the one that holds. */
+export function answersOf({ text, replyAt = 0 }: Run): { newest: string; earlier: string } {
+  return { newest: text.slice(replyAt), earlier: text.slice(0, replyAt).trimEnd() };
+}
+
 /** For lists and cards: a task, an answer and a report can each be megabytes. */
 export function abridged<R extends Run>(run: R, length: number): R {
   const verification = run.verification.map((check) => ({ ...check, tail: check.tail.slice(-length) }));
-  return { ...run, task: clip(run.task, 300), text: clip(run.text, length), report: undefined, verification };
+  const text = clip(answersOf(run).newest, length);
+  return { ...run, task: clip(run.task, 300), text, replyAt: undefined, report: undefined, verification };
 }
 
 /** In a run's folder: its latest answer as plain text, and its Pi session. */
