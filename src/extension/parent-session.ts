@@ -209,7 +209,7 @@ export class ParentSession {
       (run) => !tracker.isStartedByUser(run) && !(run.state === "ended" && run.outcome === "cancelled"),
     );
     tracker.markDelivered(updated);
-    this.#delegator.moveToBackground(updated);
+    this.#delegator.noticed(updated);
     const runs = updated.map((run) => abridged(run, NOTICE_BYTES));
     const details = { runs, notes: [], isQuiet: !updated.some((run) => tracker.isStartedByUser(run)) };
     this.#pi.sendMessage<Card>({ customType: CARD_MESSAGE, content, display: true, details }, { triggerTurn });

@@ -86,10 +86,12 @@ export function registerDelegate(pi: ExtensionAPI, parent: ParentSession): void 
   } as ToolDefinition<ToolDefinition["parameters"], Card | undefined>);
 }
 
-function structuredOf({ jobs: runs, notes, isBatch, text, isError }: Delegated): object {
-  const jobs = runs.map((job, index) => {
+function structuredOf({ jobs: runs, notes, isBatch, text, isError, heldBack }: Delegated): object {
+  const jobs = runs.map((job) => {
     const { newest, earlier } = answersOf(job);
-    return { ...job, text: newest, earlierText: earlier || undefined, replyAt: undefined, note: notes[index] };
+    const isMeant = heldBack?.includes(job.contest?.winner ?? job.id) ?? true;
+    const note = (isMeant && notes.join("\n")) || undefined;
+    return { ...job, text: newest, earlierText: earlier || undefined, replyAt: undefined, note };
   });
   if (jobs.length === 0) return { text, isError };
   return isBatch ? jobs : (jobs[0] as object);

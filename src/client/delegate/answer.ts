@@ -69,7 +69,7 @@ export function answerText(answer: Answer, limit = MAX_ANSWER_BYTES): string {
     ...(siblings ? [] : notes),
   ];
   const bodies = sorted.map(bodyOf);
-  const noteShare = sorted[0] ? (bodies.some(Boolean) ? 0.2 : 0.6) : 1;
+  const noteShare = sorted[0] ? (bodies.some(Boolean) && !answer.isLanding ? 0.2 : 0.6) : 1;
   const top = clipBytes(head.join("\n"), limit * noteShare);
   if (!sorted[0]) return top;
 

@@ -2,14 +2,14 @@ import { DeputyError, messageOf } from "../../core/errors.ts";
 import type { SteerReceipt } from "../../core/protocol/api.ts";
 import type { ParentLimits } from "../../core/protocol/setup.ts";
 import { describeToolCall } from "../../core/run/events.ts";
-import { labelOf, type Run } from "../../core/run/run.ts";
+import { answersOf, labelOf, type Run } from "../../core/run/run.ts";
 import { detailOf } from "../../core/text/describe-run.ts";
 import { formatList, oneLine } from "../../core/text/text.ts";
 import { steadyNow } from "../../system/clock.ts";
 import type { Deputy } from "../deputy.ts";
 import { type Answer, answerText, MAX_ANSWER_BYTES } from "./answer.ts";
 import { type Job, jobOf } from "./job.ts";
-import { Landings, undoAndTell } from "./landings.ts";
+import { Landings, sourcesOf, undoAndTell } from "./landings.ts";
 import { overview } from "./overview.ts";
 import { ACTIONS, type Arguments, tasksOf } from "./request.ts";
 import { inToolTerms } from "./wording.ts";
@@ -48,6 +48,8 @@ export interface Delegated extends Answer {
   limit: number;
   /** Whether the call named several runs, even if only one is there. */
   isBatch: boolean;
+  /** The ids of the runs that a landing has held back. */
+  heldBack?: string[];
   isError: boolean;
 }
 
@@ -59,6 +61,8 @@ export class Delegator {
   readonly #landings = new Landings();
   /** The runs that the parent wants to wait for. It answers the question of any other run and goes on. */
   readonly #foreground = new Set<string>();
+  /** How many turns each run had taken when the parent last got its answer. */
+  readonly #heard = new Map<string, number>();
 
   beginTurn(): void {
     this.#startedThisTurn = 0;
@@ -80,6 +84,7 @@ export class Delegator {
       throw error;
     });
     const answer = { notes: [], jobs: [], offset: starts ? 0 : call.offset, getsNotices: parent.getsNotices, ...done };
+    if (!call.diff) this.#hear(answer.jobs);
     const hasFailed = (job: Job): boolean => job.state === "ended" && job.outcome !== "done";
     return {
       isError: answer.jobs.length > 0 && answer.jobs.every(hasFailed) && !call.cancel && !call.diff,
@@ -90,13 +95,28 @@ export class Delegator {
     };
   }
 
-  /** The parent has gone on to other things while these runs work. */
-  moveToBackground(runs: Run[]): void {
+  /** The parent was told of these runs by a notice, so it is not waiting for them. */
+  noticed(runs: Run[]): void {
     for (const { id } of runs) this.#foreground.delete(id);
+    this.#hear(runs);
   }
 
   idOf(reference: string): string {
     return this.#ids.get(reference) ?? reference;
+  }
+
+  #hear(runs: Run[]): void {
+    for (const { id, state, turns } of runs) if (state === "ended") this.#heard.set(id, turns);
+  }
+
+  /** The runs as they are now, without the answers that the parent has had. A wait marks them as collected. */
+  async #newsOf(deputy: Deputy, runs: Run[]): Promise<Job[]> {
+    return (await deputy.wait(runs, { timeoutMs: 0 })).map((run) => {
+      const heard = this.#heard.get(run.id);
+      if (heard === undefined) return jobOf(run);
+      const news = heard === run.turns ? { text: "", report: undefined } : { text: answersOf(run).newest };
+      return jobOf({ ...run, ...news, replyAt: undefined });
+    });
   }
 
   async #start(call: Arguments, parent: Parent, limits: ParentLimits): Promise<Partial<Delegated>> {
@@ -151,13 +171,14 @@ export class Delegator {
     // The result of an open landing comes first. Only a cancel stops it.
     if (!call.cancel) {
       const patience = !call.apply && call.timeoutMs === 0 ? 0 : patienceOf(call, parent, limits);
-      const { note, isError } = await this.#landings.wait(open, isOtherAction ? 0 : patience);
+      const { note, isError, heldBack } = await this.#landings.wait(open, isOtherAction ? 0 : patience);
       const isNew = isOtherAction || (call.apply && runs.some(({ id }) => !open.ids.includes(id)));
       if (!isNew || !open.hasEnded) {
         const notes = [note, ...(isNew ? ["That landing must end first, so this call did nothing."] : [])];
         return {
           notes: [notes.join("\n")],
-          jobs: await evidenceOf(deputy, runs),
+          jobs: await this.#newsOf(deputy, runs),
+          heldBack,
           isError: isError || Boolean(isNew),
           isLanding: true,
         };
@@ -175,26 +196,21 @@ export class Delegator {
     if (call.undo || call.apply) {
       const landing =
         call.apply && this.#landings.start(deputy, runs, { force, verify, resolve, markers, commit }, signal);
-      const { note, isError } = await (landing
+      const { note, ...told } = await (landing
         ? this.#landings.wait(landing, patienceOf(call, parent, limits))
         : undoAndTell(deputy, runs));
-      return { notes: [note], jobs: await evidenceOf(deputy, runs), isError, isLanding: true };
+      return { notes: [note], jobs: await this.#newsOf(deputy, runs), ...told, isLanding: true };
     }
     // A landing that has ended says nothing about the work that this message starts.
     const open = this.#landings.find(runs);
     if (open?.hasEnded) await this.#landings.end(open);
     const isAside = call.message && runs.every(({ id, state }) => state === "asking" && !this.#foreground.has(id));
     const background = call.background || Boolean(isAside);
-    if (background) this.moveToBackground(runs);
+    if (background) for (const { id } of runs) this.#foreground.delete(id);
     else if (call.message ?? call.after)
       for (const { id, state } of runs) if (state === "ended") this.#foreground.add(id);
     return await control({ ...call, background }, runs, parent, limits);
   }
-}
-
-/** The runs as they are now, without the answers that the parent has had. */
-async function evidenceOf(deputy: Deputy, runs: Run[]): Promise<Job[]> {
-  return (await deputy.get(runs)).map((run) => jobOf({ ...run, text: "", replyAt: undefined, report: undefined }));
 }
 
 async function diffsOf(deputy: Deputy, runs: Run[]): Promise<Partial<Delegated>> {
@@ -202,7 +218,11 @@ async function diffsOf(deputy: Deputy, runs: Run[]): Promise<Partial<Delegated>>
     ...jobOf(run),
     diff: String(await deputy.diff(run, { masked: true })) || "It changed nothing.",
   });
-  return { jobs: await Promise.all(runs.map(withDiff)) };
+  const below = await sourcesOf(deputy, runs, "unapplied");
+  const notes = below
+    ? [`An apply also lands the work that this builds on, which is not shown: jobId "${below}".`]
+    : [];
+  return { notes, jobs: await Promise.all(runs.map(withDiff)) };
 }
 
 /** How long a call waits for what it has set going. */
@@ -244,10 +264,11 @@ async function control(
   const { deputy } = parent;
   const ids = runs.map(({ id }) => id);
   if (call.cancel) return { jobs: (await deputy.cancel(runs)).map(jobOf) };
-  if (call.discard)
-    return {
-      notes: (await deputy.discard(runs)).map(({ run, left }) => `${run}: ${inToolTerms(left ?? "discarded.")}`),
-    };
+  if (call.discard) {
+    const cleaned = await deputy.discard(runs);
+    const notes = cleaned.map(({ run, left }) => `${run}: ${inToolTerms(left ?? "discarded.")}`);
+    return { notes, isError: cleaned.some(({ left }) => left) };
+  }
   if (call.wrap) await Promise.all(runs.map((run) => deputy.wrap(run)));
 
   const { message, after, model, verify } = call;

@@ -1,18 +1,27 @@
 import { DeputyError, messageOf } from "../../core/errors.ts";
-import { type ApplySettings, isComplete, type Landing } from "../../core/protocol/landing.ts";
+import { type ApplySettings, type HeldBack, isComplete, type Landing } from "../../core/protocol/landing.ts";
+import { asData } from "../../core/run/plan.ts";
 import { labelOf, type Run } from "../../core/run/run.ts";
 import { describeHeldBack } from "../../core/text/describe-landing.ts";
 import { LONGEST_TIMER_MS } from "../../core/text/duration.ts";
 import { formatList, plural, stripControls } from "../../core/text/text.ts";
 import type { Deputy } from "../deputy.ts";
 import type { ApplyOptions } from "../landing.ts";
+import { bytesOf, clipBytes, largest } from "./fit.ts";
 import { asArgument, inToolTerms } from "./wording.ts";
+
+/** For the hunks and outputs of one landing together, so that its next steps are not cut off. */
+const DETAIL_BYTES = 3600;
+/** `describeHeldBack` keeps this much of a check's output, and the frame's opening has to be in it. */
+const OUTPUT_CHARS = 1500;
 
 type Named = Pick<Run, "id" | "name">;
 
 interface Told {
   note: string;
   isError: boolean;
+  /** The ids of the runs that did not land. */
+  heldBack?: string[];
 }
 
 interface OpenLanding {
@@ -37,7 +46,7 @@ export class Landings {
     const onPause = (run: Run, reason: string): void => landing.onPause?.(`${labelOf(run)} is ${reason}. `);
     const stop = new AbortController();
     const over = AbortSignal.any([stop.signal, signal ?? []].flat());
-    const result = applyAndTell(deputy, runs, { ...settings, signal: over, onPause }, asArgument).finally(() => {
+    const result = applyAndTell(deputy, runs, { ...settings, signal: over, onPause }, true).finally(() => {
       landing.hasEnded = true;
     });
     const landing: OpenLanding = { ids: runs.map(({ id }) => id), result, stop };
@@ -70,16 +79,35 @@ export class Landings {
   }
 }
 
+/** Hunks and a check's output hold a worker's words, which must not pass for Deputy's. */
+function framed(one: HeldBack, _place: number, all: HeldBack[]): HeldBack {
+  const { reason, detail } = one;
+  const share = DETAIL_BYTES / Math.min(all.length, 5);
+  if (reason === "conflict") return { ...one, detail: asData("conflict", {}, clipBytes(detail, share)) };
+  const tail = (length: number): string =>
+    asData(
+      "output",
+      {},
+      detail
+        .trimEnd()
+        .slice(-1 - length)
+        .toWellFormed(),
+    );
+  const fits = (text: string): boolean => text.length <= OUTPUT_CHARS && bytesOf(text) <= share;
+  return reason === "check" ? { ...one, detail: largest(OUTPUT_CHARS, tail, fits) } : one;
+}
+
 /** Applies runs, and words the result for a front end that has no flags. */
 export async function applyAndTell(
   deputy: Deputy,
   runs: Named[],
   settings: ApplyOptions = {},
-  spell: (option: string) => string = String,
+  isForModel = false,
 ): Promise<Told> {
+  const spell = isForModel ? asArgument : String;
   try {
     const landing = await deputy.apply(runs, settings);
-    const { notes = [], verification = [], commits = [] } = landing;
+    const { notes = [], verification = [], commits = [], heldBack } = landing;
     const lines = [
       headlineOf(runs, landing, "apply", "applied"),
       ...(verification.length > 0
@@ -87,9 +115,9 @@ export async function applyAndTell(
         : []),
       ...commits.flatMap(({ run, commit }) => (commit ? `${run} is commit ${commit.slice(0, 7)}.` : [])),
       ...notes,
-      ...describeHeldBack(landing, spell),
+      ...describeHeldBack(isForModel ? { ...landing, heldBack: heldBack?.map(framed) } : landing, spell),
     ];
-    return { note: lines.join("\n"), isError: !isComplete(landing) };
+    return { note: lines.join("\n"), isError: !isComplete(landing), heldBack: heldBack?.map(({ run }) => run) };
   } catch (error) {
     return {
       note: stripControls(inToolTerms(messageOf(error), spell)),
@@ -99,16 +127,29 @@ export async function applyAndTell(
 }
 
 export async function undoAndTell(deputy: Deputy, runs: Run[]): Promise<Told> {
+  if (runs.every(({ unapplied, partlyApplied }) => unapplied && !partlyApplied))
+    return {
+      note: `${formatList(runs.map(labelOf))}: not applied, so your files have nothing to undo.`,
+      isError: false,
+    };
   const landing = await deputy.undo(runs);
-  const sources = await deputy.glance({ runs: runs.flatMap(({ stackedOn = [] }) => stackedOn) });
-  const staying = sources.filter(({ applied }) => applied).map(({ id }) => id);
+  const staying = await sourcesOf(deputy, runs, "applied");
   const lines = [
     headlineOf(runs, landing, "undo", "undone"),
     ...(landing.notes ?? []),
     ...describeHeldBack(landing, asArgument),
-    ...(staying.length > 0 ? [`The work that it builds on is still applied: jobId "${staying.join()}".`] : []),
+    landing.conflicts.length > 0 && "Take those later changes back first, or revert by hand what the run's diff shows.",
+    landing.changed.length > 0 && "If these changes were committed after the run, that commit stays.",
+    staying && `The work that it builds on is still applied: jobId "${staying}".`,
   ];
-  return { note: lines.join("\n"), isError: !isComplete(landing) };
+  return { note: lines.filter(Boolean).join("\n"), isError: !isComplete(landing) };
+}
+
+/** The ids of the other runs that these build on and whose work is in that state, as a `jobId`. */
+export async function sourcesOf(deputy: Deputy, runs: Run[], state: "applied" | "unapplied"): Promise<string> {
+  const ids = runs.flatMap(({ stackedOn = [] }) => stackedOn).filter((id) => !runs.some((run) => run.id === id));
+  const sources = await deputy.glance({ runs: ids });
+  return sources.flatMap((run) => (run[state] ? run.id : [])).join();
 }
 
 function headlineOf(runs: Named[], landing: Landing, verb: string, done: string): string {
