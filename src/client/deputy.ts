@@ -203,8 +203,8 @@ export class Deputy extends SetupClient {
   }
 
   /** The ids of all live runs, and of this project's ended runs that nobody has waited for. */
-  outstanding(): Promise<string[]> {
-    return this.transport.call("outstanding", {});
+  outstanding(options: { here?: boolean } = {}): Promise<string[]> {
+    return this.transport.call("outstanding", options);
   }
 
   /** Tells a worker something. `now` also ends the command that it is running. An ended run gets a new attempt. */

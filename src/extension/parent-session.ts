@@ -121,7 +121,7 @@ export class ParentSession {
           mode === "tui"
             ? steadyNow() - this.#interruptedAt < ESC_MS
             : this.#state !== undefined && !isShuttingDown(mode),
-        owns: (id) => this.#state?.tracker.owns(id) === true,
+        own: this.#state?.tracker,
         getsNotices: this.#state?.ctx.hasUI,
         conversation: () => (this.#state ? conversationOf(this.#state.ctx) : []),
         onWork: (runs) => {
@@ -210,6 +210,8 @@ export class ParentSession {
     );
     tracker.markDelivered(updated);
     this.#delegator.noticed(updated);
+    // A wait marks them as collected, so that other callers do not list them as open.
+    this.deputy.wait(updated, { timeoutMs: 0 }).catch(() => {});
     const runs = updated.map((run) => abridged(run, NOTICE_BYTES));
     const details = { runs, notes: [], isQuiet: !updated.some((run) => tracker.isStartedByUser(run)) };
     this.#pi.sendMessage<Card>({ customType: CARD_MESSAGE, content, display: true, details }, { triggerTurn });

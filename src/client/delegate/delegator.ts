@@ -10,7 +10,7 @@ import type { Deputy } from "../deputy.ts";
 import { type Answer, answerText, MAX_ANSWER_BYTES } from "./answer.ts";
 import { type Job, jobOf } from "./job.ts";
 import { Landings, sourcesOf, undoAndTell } from "./landings.ts";
-import { overview } from "./overview.ts";
+import { type OwnRuns, overview } from "./overview.ts";
 import { ACTIONS, type Arguments, tasksOf } from "./request.ts";
 import { inToolTerms } from "./wording.ts";
 
@@ -34,8 +34,8 @@ export interface Parent {
   /** The call has set these runs going. */
   onWork(runs: Run[]): void;
   conversation?(): object[];
-  /** Whether this parent started a run. A parent that cannot tell is shown all of its project's unapplied work. */
-  owns?(id: string): boolean;
+  /** A parent that cannot tell which runs are its own is shown those of its project. */
+  own?: OwnRuns;
   /** The parent is told when its runs end, so it need not wait for them. */
   getsNotices?: boolean;
   /** The user's own commands have no budget and no bound on their number. */
@@ -77,7 +77,7 @@ export class Delegator {
       ? this.#start(call, parent, limits)
       : ids.length > 0
         ? this.#control({ ...call, after: call.after?.map((name) => this.idOf(name)) }, ids, parent, limits)
-        : overview(parent.deputy, parent.owns, limit, call.offset).then((note) => ({ notes: [note] }));
+        : overview(parent.deputy, parent.own, limit, call.offset).then((note) => ({ notes: [note] }));
     const done = await work.catch((error) => {
       // The user's commands take the command line's flags.
       if (error instanceof Error && !parent.isUser) error.message = inToolTerms(messageOf(error));

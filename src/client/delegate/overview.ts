@@ -13,20 +13,22 @@ const SPARE_BYTES = 100;
 const RARE_ARGUMENTS =
   "More arguments: name; base, a job whose files it starts from, even a failed one; setup, a command to run first in the worktree; with bestOf, models to try in turn, and score, a command whose highest number wins; with apply, verify; with a message to an ended run, a new model or verify.";
 
+/** The ids of the runs that a parent has started, and of those among them whose result it has not had. */
+export interface OwnRuns {
+  all: string[];
+  open: string[];
+}
+
 /** The result of a call without arguments: the parent's loose ends, and all that it can choose from. */
-export async function overview(
-  deputy: Deputy,
-  owns: ((id: string) => boolean) | undefined,
-  limit: number,
-  offset = 0,
-): Promise<string> {
+export async function overview(deputy: Deputy, own: OwnRuns | undefined, limit: number, offset = 0): Promise<string> {
+  const openIds = own?.open ?? (await deputy.outstanding({ here: true }));
   const [{ agents, aliases }, models, preview, open, unapplied] = await Promise.all([
     deputy.roster(),
     // Without a working Pi there are no prices, and the rest is still of use.
     deputy.models().catch(() => []),
     deputy.preview("-").catch(() => undefined),
-    deputy.outstanding().then((ids) => deputy.glance({ runs: ids.slice(-MOST_OPEN) })),
-    deputy.list({ here: !owns, unapplied: true }),
+    deputy.glance({ runs: openIds.slice(-MOST_OPEN) }),
+    deputy.list({ here: !own, unapplied: true }),
   ]);
   const line = (run: Run, more = ""): string =>
     `jobId ${run.id}${run.name ? ` (${run.name})` : ""} ${statusOf(run)}${more}: ${oneLine(run.task, 80)}`;
@@ -34,16 +36,16 @@ export async function overview(
   const contests = await deputy.glance({ runs: unapplied.flatMap(({ group }) => group ?? []) });
   const work = unapplied
     .map((run) => contests.find(({ contest }) => contest?.winner === run.id) ?? run)
-    .filter(({ id }) => owns?.(id) ?? true);
+    .filter(({ id }) => own?.all.includes(id) ?? true);
   const titled = (title: string, lines: string[]): string[] => (lines.length > 0 ? [title, ...lines] : []);
   const head = [
     "Nothing was started: give task, tasks or jobId.",
     ...titled(
-      "Runs that are going or not yet collected:",
+      `${own ? "Your runs" : "Runs in this project, yours or not,"} that are going or not yet collected:`,
       open.map((run) => line(run)),
     ),
     ...titled(
-      `${owns ? "Your unapplied work" : "Unapplied work in this project, yours or not"}, for action "diff", "apply" or "discard":`,
+      `${own ? "Your unapplied work" : "Unapplied work in this project, yours or not"}, for action "diff", "apply" or "discard":`,
       work.toReversed().map((run) => line(run, `, ${plural(run.changed?.length ?? 0, "file")}`)),
     ),
     RARE_ARGUMENTS,

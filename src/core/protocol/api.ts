@@ -307,8 +307,8 @@ export interface Api {
   checkpoints(params: object): CheckpointListing[];
   restore(params: { id: string; dryRun?: boolean }): Restored;
   parentLimits(params: object): ParentLimits;
-  /** Live runs, and those of the caller's project whose result nobody has collected. */
-  outstanding(params: object): string[];
+  /** Live runs, and those of the caller's project whose result nobody has collected. `here` leaves out other projects. */
+  outstanding(params: { here?: boolean }): string[];
   /** With `told`, it also returns when a run is paused for a reason that is not among those. */
   wait(params: { runs: string[]; timeoutMs?: number; told?: string[] }): Run[];
   steer(params: { key: string; run: string; text: string; now?: boolean }): SteerReceipt;

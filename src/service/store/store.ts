@@ -173,11 +173,11 @@ export class Store {
   }
 
   /** A contest stands for its members, apart from a loser that has been resumed. */
-  outstanding(origin: string): string[] {
-    const sql = `SELECT id FROM runs AS run WHERE (ended_at IS NULL OR (origin = ? AND collected = 0))
+  outstanding(origin: string, here = false): string[] {
+    const sql = `SELECT id FROM runs AS run WHERE ((ended_at IS NULL AND (origin = ?1 OR NOT ?2)) OR (origin = ?1 AND collected = 0))
       AND NOT EXISTS (SELECT 1 FROM runs WHERE id = run.group_id AND (ended_at IS NULL OR run.ended_at NOT NULL))
       ORDER BY position`;
-    return this.#sql.column(sql, origin);
+    return this.#sql.column(sql, origin, Number(here));
   }
 
   #insert(record: RunRecord, json: string, { key, task, attachments }: RunInput): void {

@@ -54,8 +54,8 @@ export const glance: Handler<"glance", "runs" | "lifecycle"> = ({ runs, lifecycl
   return [...distinct.values()].map((record) => abridged(lifecycle.view(record), GLANCE_CHARS));
 };
 
-export const outstanding: Handler<"outstanding", "runs"> = ({ runs }, _params, { origin }) =>
-  runs.store.outstanding(origin).filter((id) => !runs.live.get(id)?.foreignId);
+export const outstanding: Handler<"outstanding", "runs"> = ({ runs }, { here }, { origin }) =>
+  runs.store.outstanding(origin, here).filter((id) => !runs.live.get(id)?.foreignId);
 
 export const members: Handler<"members", "runs"> = ({ runs: { store } }, { batch }, { origin }) =>
   store.groups.currentRuns(store.groups.find(batch, origin) ?? "");
