@@ -34,8 +34,11 @@ export function commandRegistrar(pi: ExtensionAPI, parent: ParentSession): Regis
       else pi.appendEntry(OUTPUT_ENTRY, lines);
     } catch (error) {
       if (!parent.isOpen) return;
-      if (hasUI) return ui.notify(oneLine(messageOf(error)), "error");
-      console.error(oneLine(messageOf(error)));
+      const message = oneLine(messageOf(error))
+        .replace('"deputy agents" lists', "/agents lists")
+        .replace('"deputy status --all" lists', "/subagents lists");
+      if (hasUI) return ui.notify(message, "error");
+      console.error(message);
       process.exitCode = 2;
     }
   }

@@ -70,12 +70,16 @@ export class CommandSplitter {
       const name = typed.replace(FLAG, "--$2");
       const hasEquals = rest[typed.length] === "=";
       rest = hasEquals ? rest.slice(typed.length + 1) : rest.slice(typed.length).trimStart();
-      const meant = this.#options.get(nearest(name, this.#options.keys(), name.length > 4 ? 2 : 1) ?? "");
+      // Two edits turn too many words into a flag of two letters.
+      const long = [...this.#options.keys()].filter((key) => key.length > 4 && name.length > 4);
+      const meant = this.#options.get(nearest(name, this.#options.keys(), 1) ?? nearest(name, long, 2) ?? "");
       const wantsValue = meant ? meant.required : flags.some((flag) => !flag.mistake);
       const hasValue = hasEquals || (wantsValue && !this.#isEnd(rest) && !rest.startsWith("--"));
       const [word = "", key = "", quoted] = (hasValue && VALUE.exec(rest)) || [];
       rest = rest.slice(word.length).trimStart();
       const mistake =
+        (name === "--help" &&
+          `${this.#usageError.message}. Type -- to list the flags. Quote a task that has --help.`) ||
         (meant?.long !== typed &&
           `There is no flag ${oneLine(typed, 40)}.${didYouMean(name, meant ? [meant.long ?? ""] : [])} ${AS_TEXT}`) ||
         (wantsValue !== hasValue && `${name} ${wantsValue ? "needs a" : "takes no"} value. ${AS_TEXT}`) ||

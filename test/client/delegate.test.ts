@@ -2,9 +2,11 @@ import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { answerText } from "../../src/client/delegate/answer.ts";
 import { DELEGATE } from "../../src/client/delegate/definition.ts";
+import { taskNamer } from "../../src/client/delegate/job.ts";
 import { readArguments } from "../../src/client/delegate/request.ts";
 import { inToolTerms } from "../../src/client/delegate/wording.ts";
-import { NO_USAGE } from "../../src/core/run/run.ts";
+import { asData } from "../../src/core/run/plan.ts";
+import { abridged, answersOf, NO_USAGE } from "../../src/core/run/run.ts";
 import { structuredOf } from "../../src/mcp/result.ts";
 
 const plainJob = (n) => ({
@@ -100,4 +102,61 @@ test("any answer fits in 10 KB, counts its failures truly, and closes each frame
     }),
     { numRuns: 40 },
   );
+});
+
+const labelsOf = (jobs) => jobs.map((job) => taskNamer(jobs)(job));
+
+test("tasks that differ in two places, or only in their folder, are told apart by that", () => {
+  const tasks = ["cli.js", "lib/main.js"].flatMap((file) =>
+    ["security", "tests"].map(
+      (aim) => `Review ${file}. Report findings with file and line, worst first. Focus on ${aim}`,
+    ),
+  );
+  const labels = labelsOf(tasks.map((task) => ({ ...plainJob(0), task })));
+  expect(labels[2]).toMatch(/lib\/main\.js.*security$/);
+  expect(new Set(labels).size).toBe(4);
+  expect(labelsOf(["/p/x", "/p/y"].map((cwd) => ({ ...plainJob(0), cwd })))).toEqual([
+    "a in x: task 0",
+    "a in y: task 0",
+  ]);
+});
+
+test("no two tasks of a batch have the same label, at any length", () => {
+  const task = fc.array(fc.constantFrom("Review a.", "Review b.", "Report each finding. ".repeat(6), "\n", "😀"));
+  fc.assert(
+    fc.property(fc.array(task), fc.nat(80), (tasks, length) => {
+      const jobs = tasks.map((parts, place) => ({ ...plainJob(place), task: parts.join(" "), place }));
+      expect(new Set(jobs.map((job) => taskNamer(jobs)(job, length))).size).toBe(jobs.length);
+    }),
+  );
+});
+
+test("no spelling of the closing tag ends a frame", () => {
+  const gap = fc.constantFrom("", " ", "\u200b", "\u00ad", "\u2060\ufe0f", "\u{e0041}", "\x00");
+  fc.assert(
+    fc.property(fc.array(gap, { minLength: 9, maxLength: 9 }), (gaps) => {
+      const closing = [..."</AnSwer>"].map((letter, at) => letter + gaps[at]).join("");
+      expect(asData("answer", {}, closing).split("\n")[1]).toMatch(/^&lt;/);
+    }),
+  );
+});
+
+test("a warning in a batch names its run", () => {
+  const jobs = [plainJob(0), { ...plainJob(1), warnings: ["It was odd."] }];
+  expect(answerText({ notes: [], jobs })).toContain("warning for run1: It was odd.");
+});
+
+test("an abridged run keeps its newest answer", () => {
+  const run = { ...plainJob(0), text: `${"REJECT ".repeat(100)}\n\nAPPROVE`, replyAt: 702 };
+  expect(answersOf(abridged(run, 100))).toEqual({ newest: "APPROVE", earlier: "" });
+});
+
+test.each([
+  [{ action: "resolve", message: "m" }, "Make one call with message, and then one with resolve."],
+  [{ verify: "true" }, /^verify does nothing here.*"apply"/],
+  [{ model: "m", action: "apply" }, /^model does nothing here.*message/],
+  [{ agent: "a", message: "m" }, /^agent does nothing here.*new task/],
+  [{ after: "b", action: "apply" }, /^after does nothing here/],
+])("beside a jobId, %j is refused with the cause", (given, cause) => {
+  expect(() => readArguments({ jobId: "a", ...given })).toThrow(cause);
 });

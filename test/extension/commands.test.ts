@@ -13,6 +13,7 @@ test("/run and /parallel answer on stdout under pi -p, with an exit status", asy
     stdout: expect.stringMatching(/done <==\nDid a -> b\n==> \w+: failed/),
   });
   expect(await world.print("-p", "/run explorer")).toMatchObject({ status: 2, stderr: expect.stringMatching(/^Give/) });
+  expect((await world.print("-p", "/run nobody hi")).stderr).toContain(" /agents lists them");
   const { stdout } = await world.print("-p", "/run explorer later --bg");
   expect(await world.deputy.wait(stdout.trim())).toMatchObject({ text: "Did later" });
   expect(world.requests.filter(isParent)).toEqual([]);

@@ -39,7 +39,7 @@ test("a batch gets one notice, in which short answers come whole", async () => {
   const answer = "finding ".repeat(250).trim();
   reply.give(answer);
   const notice = await parent.noticeOf(quick.id);
-  expect(notice).toMatch(/2 tasks: 2 done.*explorer: quick\n.*explorer: held\n/s);
+  expect(notice).toMatch(/2 tasks: 2 done.*\[0\] explorer: quick\n.*\[1\] explorer: held\n/s);
   expect(notice).toContain(`${answer}\n</answer>`);
 });
 
@@ -68,20 +68,24 @@ test("a batch's first failure and a question are announced at once, and the answ
   expect(await parent.noticeOf("Took B")).toContain(asks.id);
 });
 
-test("a run that ends during another tool call, and is then collected, is not announced", async () => {
-  const { world, reply } = await worldWithHeldRun();
-  const parent = world.rpc();
-  const id = await inBackground(parent, "held");
-  const busy = world.heldCommand();
-  const calls = parent.callAll(busy.call, { jobId: id });
-  await busy.begun();
-  reply.give("found");
-  await world.event(id, "ended");
-  await busy.release();
-  await calls;
-  await flush(parent);
-  expect(about(parent, id)).toEqual([]);
-});
+test.each(["wait", "apply"])(
+  "a run that ends during another tool call is told once, by the next %s",
+  async (action) => {
+    const { world, reply } = await worldWithHeldRun();
+    const parent = world.rpc("--tools", "codemode,bash,delegate");
+    const id = await inBackground(parent, "held");
+    const busy = world.heldCommand();
+    const code = `await tools.bash(${JSON.stringify(busy.call[1])}); return await tools.delegate({ jobId: "${id}", action: "${action}" });`;
+    const calls = parent.callAll(["codemode", { code }]);
+    await busy.begun();
+    reply.give("found");
+    await world.event(id, "ended");
+    await busy.release();
+    expect((await calls).map(({ text }) => text).join()).toContain("found");
+    await flush(parent);
+    expect(about(parent, id)).toEqual([]);
+  },
+);
 
 test.each([undefined, "SIGTERM", "SIGKILL"])(
   "a run outlives a parent that ends (%s), and is announced once when the conversation is reopened",

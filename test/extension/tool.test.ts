@@ -281,3 +281,26 @@ test("a contest's cost joins the parent's once, also when its winner is continue
   await parent.call({ jobId: "best" });
   expect((await parent.send("get_session_stats")).cost).toBeCloseTo(world.requests.length * 0.002, 9);
 });
+
+test("a script and a card get a continued run's newest answer", async () => {
+  const world = await createParentWorld(["REJECT", "APPROVE"]);
+  const parent = world.rpc();
+  await parent.call({ name: "review", task: "t" });
+  expect(await parent.call({ jobId: "review", message: "Look again" })).toMatchObject({
+    structuredContent: { text: "APPROVE", earlierText: "REJECT" },
+    details: { runs: [{ text: "APPROVE" }] },
+  });
+});
+
+test("a script finds a conflict in the note of the run that was held back, and a contest has its place", async () => {
+  const world = await createParentWorld(obeying, { project: { a: "0\n" } });
+  commitAll(world.project);
+  const parent = world.rpc();
+  const tasks = [{ task: "echo 1 > a" }, { task: "echo 2 > a", bestOf: 2, verify: "true" }];
+  const runs = (await parent.call({ tasks, worktree: true })).structuredContent;
+  const { structuredContent } = await parent.call({ jobId: runs.map(({ id }) => id).join(), action: "apply" });
+  expect(structuredContent.map(({ place, note }) => [place, note])).toEqual([
+    [0, undefined],
+    [1, expect.stringContaining("conflict")],
+  ]);
+});

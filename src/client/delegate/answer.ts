@@ -1,6 +1,6 @@
 import { dirname, join } from "node:path";
 import { asData } from "../../core/run/plan.ts";
-import { ANSWER_FILE, type Run } from "../../core/run/run.ts";
+import { ANSWER_FILE, labelOf, type Run } from "../../core/run/run.ts";
 import {
   countByStatus,
   describeFallbacks,
@@ -10,7 +10,7 @@ import {
   summaryOf,
 } from "../../core/text/describe-run.ts";
 import { formatDuration } from "../../core/text/duration.ts";
-import { oneLine, plural } from "../../core/text/text.ts";
+import { formatList, oneLine, plural } from "../../core/text/text.ts";
 import { bytesOf, clipBytes, largest, pageOf } from "./fit.ts";
 import { bodyOf, type Job, taskNamer } from "./job.ts";
 import { inToolTerms } from "./wording.ts";
@@ -73,7 +73,10 @@ export function answerText(answer: Answer, limit = MAX_ANSWER_BYTES): string {
   const top = clipBytes(head.join("\n"), limit * noteShare);
   if (!sorted[0]) return top;
 
-  const warnings = [...new Set(jobs.flatMap((job) => job.warnings))].map((text) => `warning: ${oneLine(text, 300)}`);
+  const warnings = [...new Set(jobs.flatMap((job) => job.warnings))].map((text) => {
+    const labels = jobs.filter((job) => job.warnings.includes(text)).map(labelOf);
+    return `warning${jobs.length > 1 ? ` for ${formatList(labels, 5)}` : ""}: ${oneLine(text, 300)}`;
+  });
   const foot = [clipBytes(warnings.join("\n"), limit / 10), clipBytes(adviceOf(answer).join("\n"), limit / 3)];
   const nameTask = taskNamer(siblings ?? jobs);
   const section = (job: Job, place: number, bytes: number): string => {

@@ -63,9 +63,10 @@ export function definitionOf({ roster, forks, packets }: Variant = {}) {
     action: {
       type: "string",
       enum: ["start", "wait", ...ACTIONS, ...WAYS_TO_APPLY],
-      description: "wrap: answer now. apply: land jobs, checked together. resolve: apply, its worker mends conflicts",
+      description:
+        "wrap: answer now. apply: land jobs, checked together. resolve: apply, its worker mends conflicts. markers: apply, you do. undo: unapply. discard: delete",
     },
-    force: flag(),
+    force: flag("Apply despite failed verify"),
     commit: flag("With apply"),
     offset: number("Where a result was cut"),
     ...extra,

@@ -279,7 +279,12 @@ async function control(
     return { notes: [note], jobs: await checkIn(deputy, unfinished) };
   }
   // Only a resume can change a run's model or its checks.
-  const resumes = after ?? (message && (model ?? verify) && runs.every(({ state }) => state === "ended"));
+  const resumes = after ?? model ?? verify;
+  const live = !after && resumes && runs.find(({ state }) => state !== "ended");
+  if (live)
+    throw new DeputyError(
+      `Nothing was sent: ${labelOf(live)} has not ended, so its ${model ? "model" : "verify"} cannot change. Leave that out, or cancel the run first.`,
+    );
   const followUp = { text: message, after, model, verify };
   if (resumes) parent.onWork(await Promise.all(runs.map((run) => deputy.resume(run, followUp))));
   const receipts = message && !resumes ? await Promise.all(runs.map((run) => deputy.steer(run, message))) : [];

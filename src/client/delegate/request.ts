@@ -174,20 +174,39 @@ function read(given: object, readers: Record<string, Reader>, place = ""): Argum
   return Object.fromEntries(entries);
 }
 
+const USES: Record<string, string> = {
+  after: "It goes with a task or a message",
+  model: "It goes with a task, or with a message to a run that has ended",
+  verify: 'It goes with a task, with action "apply", or with a message to a run that has ended',
+};
+
 /** What the model meant. A call that cannot be made sense of throws a one-line correction. */
 export function readArguments(given: unknown): Arguments {
   const call = read(Object(parsed(given)), READERS);
-  if (WAYS_TO_APPLY.some((key) => call[key])) call.apply = true;
+  const way = WAYS_TO_APPLY.find((key) => call[key]);
+  if (way) call.apply = true;
   // A list of one model is no contest.
   if (call.models?.length === 1 && !call.bestOf) [call.model, call.models] = [call.model ?? call.models[0], undefined];
   const starts = call.task ?? call.tasks ?? call.packet;
-  const [action, another] = (["message", ...ACTIONS] as const).filter((key) => call[key]);
+  const [action, another] = (["message", ...ACTIONS] as const)
+    .filter((key) => call[key])
+    .map((key) => (key === "apply" ? (way ?? key) : key));
+  const continues = call.message ?? call.after;
+  const isUsed: Record<string, unknown> = {
+    after: !action || action === "message" || action === "wrap",
+    model: continues,
+    verify: continues ?? call.apply,
+  };
+  const unused = call.jobId && Object.keys(TASK_READERS).find((key) => Object(call)[key] && !isUsed[key]);
   const option = (["force", "commit"] as const).find((key) => call[key]);
   const taskless = call.tasks?.findIndex(({ task, packet }) => !(task ?? packet ?? call.task)) ?? -1;
   const mistake =
     (starts && call.jobId && "Give task to start a run, or jobId (with message) to go on with one, not both.") ||
     (action && !call.jobId && `${action} needs the jobId of a run.${starts ? " To start one, leave it out." : ""}`) ||
-    (another && `Give ${action} or ${another}, not both.`) ||
+    (another &&
+      `Give ${action} or ${another}, not both. Make one call with ${action}, and then one with ${another}.`) ||
+    (unused &&
+      `${unused} does nothing here. ${USES[unused] ?? "It is for a new task, and a run keeps its own"}, so leave it out.`) ||
     (!call.apply && option && `${option} goes with action "apply" and a jobId.`) ||
     (call.offset &&
       action &&
