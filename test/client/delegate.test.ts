@@ -121,9 +121,9 @@ test("tasks that differ in two places, or only in their folder, are told apart b
   ]);
 });
 
-test("no two tasks of a batch have the same label, at any length", () => {
+test("no two tasks of a batch have the same label, at any length", async () => {
   const task = fc.array(fc.constantFrom("Review a.", "Review b.", "Report each finding. ".repeat(6), "\n", "😀"));
-  fc.assert(
+  await fc.assert(
     fc.property(fc.array(task), fc.nat(80), (tasks, length) => {
       const jobs = tasks.map((parts, place) => ({ ...plainJob(place), task: parts.join(" "), place }));
       expect(new Set(jobs.map((job) => taskNamer(jobs)(job, length))).size).toBe(jobs.length);
@@ -131,9 +131,9 @@ test("no two tasks of a batch have the same label, at any length", () => {
   );
 });
 
-test("no spelling of the closing tag ends a frame", () => {
+test("no spelling of the closing tag ends a frame", async () => {
   const gap = fc.constantFrom("", " ", "\u200b", "\u00ad", "\u2060\ufe0f", "\u{e0041}", "\x00");
-  fc.assert(
+  await fc.assert(
     fc.property(fc.array(gap, { minLength: 9, maxLength: 9 }), (gaps) => {
       const closing = [..."</AnSwer>"].map((letter, at) => letter + gaps[at]).join("");
       expect(asData("answer", {}, closing).split("\n")[1]).toMatch(/^&lt;/);

@@ -100,8 +100,10 @@ test.each(Object.keys(PARENTS))("a landing in %s frames a worker's text, and has
   const parent = await PARENTS[kind](world);
   const { id: jobId } = await world.deputy.run({ task: "t", worktree: true });
 
-  const checked = await parent.call({ jobId, action: "apply", verify: "seq 2000; cat a; false" });
+  const checked = await parent.call({ jobId, action: "apply", verify: "seq 2000; ! grep says a" });
   expect(checked.text).toMatch(/fails\.\n<output note="data.*force\.\n<\/output>\nTo have.*A caveat\./s);
+  const broken = await parent.call({ jobId, action: "apply", verify: "cat a; false" });
+  expect(broken.text).toMatch(/without them:\n<output note="data.*force\.\n<\/output>/s);
   writeFiles(world.project, { a: "mine\n" });
   const clashed = await parent.call({ jobId, action: "apply" });
   expect(clashed.text).toMatch(/<conflict note="data.*with force\..*<\/conflict>\nTo have/s);

@@ -83,16 +83,10 @@ export class Landings {
 function framed(one: HeldBack, _place: number, all: HeldBack[]): HeldBack {
   const { reason, detail } = one;
   const share = DETAIL_BYTES / Math.min(all.length, 5);
-  if (reason === "conflict") return { ...one, detail: asData("conflict", {}, clipBytes(detail, share)) };
-  const tail = (length: number): string =>
-    asData(
-      "output",
-      {},
-      detail
-        .trimEnd()
-        .slice(-1 - length)
-        .toWellFormed(),
-    );
+  if (reason === "conflict" && detail.includes("\n"))
+    return { ...one, detail: asData("conflict", {}, clipBytes(detail, share)) };
+  const output = detail.trimEnd();
+  const tail = (length: number): string => asData("output", {}, output.slice(-1 - length).toWellFormed());
   const fits = (text: string): boolean => text.length <= OUTPUT_CHARS && bytesOf(text) <= share;
   return reason === "check" ? { ...one, detail: largest(OUTPUT_CHARS, tail, fits) } : one;
 }
@@ -109,7 +103,7 @@ export async function applyAndTell(
     const landing = await deputy.apply(runs, settings);
     const { notes = [], verification = [], commits = [], heldBack } = landing;
     const lines = [
-      headlineOf(runs, landing, "apply", "applied"),
+      headlineOf(runs, landing, "nothing is left to apply.", "applied"),
       ...(verification.length > 0
         ? [`Together they passed: ${formatList(verification.map(({ command }) => command))}`]
         : []),
@@ -119,23 +113,24 @@ export async function applyAndTell(
     ];
     return { note: lines.join("\n"), isError: !isComplete(landing), heldBack: heldBack?.map(({ run }) => run) };
   } catch (error) {
-    return {
-      note: stripControls(inToolTerms(messageOf(error), spell)),
-      isError: true,
-    };
+    // An error is one line, unless a command's output follows it.
+    const [cause = "", output] = stripControls(messageOf(error)).split(/(?<=:)\n(.*)/s);
+    const shown = output && isForModel ? asData("output", {}, output) : output;
+    return { note: [inToolTerms(cause, spell), shown].filter(Boolean).join("\n"), isError: true };
   }
 }
 
 export async function undoAndTell(deputy: Deputy, runs: Run[]): Promise<Told> {
-  if (runs.every(({ unapplied, partlyApplied }) => unapplied && !partlyApplied))
-    return {
-      note: `${formatList(runs.map(labelOf))}: not applied, so your files have nothing to undo.`,
-      isError: false,
-    };
   const landing = await deputy.undo(runs);
+  const isOut = runs.every(({ unapplied, undone }) => unapplied && !undone);
   const staying = await sourcesOf(deputy, runs, "applied");
   const lines = [
-    headlineOf(runs, landing, "undo", "undone"),
+    headlineOf(
+      runs,
+      landing,
+      isOut ? "not applied, so there is nothing to undo." : "nothing is left to undo.",
+      "undone",
+    ),
     ...(landing.notes ?? []),
     ...describeHeldBack(landing, asArgument),
     landing.conflicts.length > 0 && "Take those later changes back first, or revert by hand what the run's diff shows.",
@@ -152,9 +147,9 @@ export async function sourcesOf(deputy: Deputy, runs: Run[], state: "applied" | 
   return sources.flatMap((run) => (run[state] ? run.id : [])).join();
 }
 
-function headlineOf(runs: Named[], landing: Landing, verb: string, done: string): string {
+function headlineOf(runs: Named[], landing: Landing, ifNothing: string, done: string): string {
   const files = [...new Set(landing.changed.map(({ path }) => path))];
-  const nothing = isComplete(landing) ? `nothing is left to ${verb}.` : `not ${done}.`;
+  const nothing = isComplete(landing) ? ifNothing : `not ${done}.`;
   const result = files.length > 0 ? `${done} ${plural(files.length, "file")}: ${formatList(files)}` : nothing;
   return `${formatList(runs.map(labelOf))}: ${result}`;
 }
