@@ -155,8 +155,12 @@ test.each([
   [{ action: "resolve", message: "m" }, "Make one call with message, and then one with resolve."],
   [{ verify: "true" }, /^verify does nothing here.*"apply"/],
   [{ model: "m", action: "apply" }, /^model does nothing here.*message/],
-  [{ agent: "a", message: "m" }, /^agent does nothing here.*new task/],
+  [{ agent: "a" }, /^agent does nothing here.*new task/],
   [{ after: "b", action: "apply" }, /^after does nothing here/],
 ])("beside a jobId, %j is refused with the cause", (given, cause) => {
   expect(() => readArguments({ jobId: "a", ...given })).toThrow(cause);
+});
+
+test("beside a jobId, a parent may repeat the run's agent, folder and name", () => {
+  expect(readArguments({ jobId: "a", agent: "x", cwd: "y", name: "z", message: "m" }).message).toBe("m");
 });

@@ -196,6 +196,8 @@ export function readArguments(given: unknown): Arguments {
     after: !action || action === "message" || action === "wrap",
     model: continues,
     verify: continues ?? call.apply,
+    // Models repeat these from the call that started the run, and mean nothing new by them.
+    ...{ cwd: true, name: true, agent: action },
   };
   const unused = call.jobId && Object.keys(TASK_READERS).find((key) => Object(call)[key] && !isUsed[key]);
   const option = (["force", "commit"] as const).find((key) => call[key]);

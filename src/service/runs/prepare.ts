@@ -30,7 +30,7 @@ import { nameKey, requireUniqueName } from "./names.ts";
 import type { RunRecord } from "./record.ts";
 import { requireMachine } from "./requirements.ts";
 import { readForRewrite } from "./rewrites.ts";
-import { baseRunOf, stackOf } from "./stack.ts";
+import { baseRunOf, requireFolderAfter, stackOf } from "./stack.ts";
 
 export interface Prepared extends Pick<PlanDraft, "config" | "warnings" | "forks"> {
   plan: Plan;
@@ -116,11 +116,9 @@ export async function prepare(
   if (!named && submission.base && settings.get("reservation", nameKey(origin, submission.base)))
     throw new DeputyError(`"${submission.base}" is reserved, and has no run to build on yet. Start that run first.`);
   const base = named && !isLive(named) ? requireWinner(runs, named) : named;
-  const stack = stackOf(
-    after.map((run) => standInFor(runs, run)),
-    base,
-    where.cwd,
-  );
+  const standIns = after.map((run) => standInFor(runs, run));
+  if (submission.fromParent && submission.cwd === undefined) requireFolderAfter(standIns, where.cwd);
+  const stack = stackOf(standIns, base, where.cwd);
   if (stack) {
     const revision = stack.map((id) => runs.lookUp(id)?.plan.base).find(Boolean);
     Object.assign(draft.plan, { stack, base: (base ? undefined : submission.base) ?? revision });

@@ -35,6 +35,17 @@ export function stackOf(earlier: RunRecord[], base: RunRecord | undefined, cwd: 
   return ids.length > 0 ? [...new Set(ids)] : undefined;
 }
 
+/** A parent that names no folder may mean its own project or that of the earlier work, and a guess would go unnoticed. */
+export function requireFolderAfter(earlier: RunRecord[], cwd: string): void {
+  const elsewhere = earlier.find(
+    (one) => isWriter(one) && mayLeaveWork(one) && projectOf(one.plan.cwd) !== projectOf(cwd),
+  );
+  if (elsewhere)
+    throw new DeputyError(
+      `Run ${labelOf(elsewhere)} works in another project. Set cwd to ${elsewhere.plan.cwd} to get its files, or to ${cwd} to get only its answer.`,
+    );
+}
+
 /** The run that `--base` names by its branch, its id or its name. A revision of the same name wins. */
 export async function baseRunOf(
   runs: Runs,

@@ -1,6 +1,7 @@
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Delegator } from "../../../src/client/delegate/delegator.ts";
-import { commitAll } from "../../support/files.ts";
+import { commitAll, git, writeFiles } from "../../support/files.ts";
 import { createWorld, heldReply, obeying } from "../../support/world.ts";
 
 async function project(script = obeying) {
@@ -78,4 +79,17 @@ test("a run is not resumed after itself, and a reservation without a run is no b
   await world.deputy.reserve("idea");
   await expect(world.deputy.start({ task: "t", base: "idea" })).rejects.toThrow("has no run to build on yet");
   expect(await world.deputy.list()).toMatchObject([{ attempt: 1 }]);
+});
+
+test("a task after unapplied work in another project has to say where it runs", async () => {
+  const world = await project();
+  const cwd = join(world.home, "other");
+  writeFiles(cwd, { b: "1\n" });
+  git(cwd, "init");
+  commitAll(cwd);
+  await world.call({ name: "far", task: "echo 2 > b", worktree: true, cwd });
+  const review = { task: "cat a b", agent: "reviewer", after: ["far"] };
+  await expect(world.call(review)).rejects.toThrow(`works in another project. Set cwd to ${cwd} to get its files`);
+  for (const folder of [cwd, world.project])
+    expect((await world.call({ ...review, cwd: folder })).jobs).toMatchObject([{ outcome: "done", cwd: folder }]);
 });
