@@ -289,7 +289,7 @@ export class Deputy extends SetupClient {
   async discard(runs: RunRef | RunRef[]): Promise<Cleaned[]> {
     const cleaned: Cleaned[] = [];
     for (const id of await discardableAmong(this, [runs].flat().map(referenceTo)))
-      cleaned.push(...(await this.clean({ run: id, discard: true })));
+      cleaned.push(...(await this.clean({ run: id, discard: true, sparesLaterCommits: true })));
     return cleaned;
   }
 

@@ -91,6 +91,10 @@ function framed(one: HeldBack, _place: number, all: HeldBack[]): HeldBack {
   return reason === "check" ? { ...one, detail: largest(OUTPUT_CHARS, tail, fits) } : one;
 }
 
+/** A hook may print a worker's files. */
+const withFramedError = <T extends { error?: string }>(commit: T): T =>
+  commit.error?.includes("\n") ? { ...commit, error: asData("output", {}, commit.error) } : commit;
+
 /** Applies runs, and words the result for a front end that has no flags. */
 export async function applyAndTell(
   deputy: Deputy,
@@ -109,7 +113,10 @@ export async function applyAndTell(
         : []),
       ...commits.flatMap(({ run, commit }) => (commit ? `${run} is commit ${commit.slice(0, 7)}.` : [])),
       ...notes,
-      ...describeHeldBack(isForModel ? { ...landing, heldBack: heldBack?.map(framed) } : landing, spell),
+      ...describeHeldBack(
+        isForModel ? { ...landing, heldBack: heldBack?.map(framed), commits: commits.map(withFramedError) } : landing,
+        spell,
+      ),
     ];
     return { note: lines.join("\n"), isError: !isComplete(landing), heldBack: heldBack?.map(({ run }) => run) };
   } catch (error) {

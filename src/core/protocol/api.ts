@@ -175,6 +175,8 @@ export interface CleanSettings {
   olderThanMs?: number;
   /** Also deletes the named run's work. */
   discard?: boolean;
+  /** With `discard`: leaves a run whose branch has commits that its result does not show. */
+  sparesLaterCommits?: boolean;
   /** Says what would be removed and left, and changes nothing. */
   dryRun?: boolean;
 }

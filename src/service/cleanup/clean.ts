@@ -30,7 +30,7 @@ import { forecastRetirement, type Retirement } from "./dry-run.ts";
 
 export type CleanParts = Needs<"runs" | "paths" | "settings" | "workspaces">;
 
-interface CleanOptions extends Pick<CleanSettings, "discard" | "dryRun"> {
+interface CleanOptions extends Pick<CleanSettings, "discard" | "dryRun" | "sparesLaterCommits"> {
   byName: boolean;
   isOld: boolean;
 }
@@ -41,10 +41,10 @@ type Owner = WorktreeOwner & Pick<RunRecord, "changeSet">;
 export async function cleanRuns(
   parts: CleanParts,
   caller: Caller,
-  { run, olderThanMs, discard, dryRun }: CleanSettings,
+  { run, olderThanMs, discard, dryRun, sparesLaterCommits }: CleanSettings,
 ): Promise<Cleaned[]> {
   const { runs, settings, paths, workspaces } = parts;
-  const named = { byName: true, isOld: true, discard, dryRun };
+  const named = { byName: true, isOld: true, discard, dryRun, sparesLaterCommits };
   const origin = projectOf(caller.cwd);
   const group = run && runs.store.groups.find(run, origin);
   if (run !== undefined) {
@@ -136,6 +136,17 @@ function cleanRun(parts: CleanParts, id: string, options: CleanOptions): Promise
     if (worktree?.reserved && !how.byName) return { ...cleaned, left: reservedMessage(name) };
     const left = reasonToKeep(runs, record, how);
     if (left) return { ...cleaned, left };
+    const hasBranch = worktree && existsSync(worktree.repository.commonDir);
+    if (
+      how.sparesLaterCommits &&
+      hasBranch &&
+      worktree.saved &&
+      (await tipOf(worktree, record.gitEnv)) !== worktree.saved
+    )
+      return {
+        ...cleaned,
+        left: `Someone has committed to ${worktree.branch} since the run. To delete that too: deputy clean ${cleaned.run} --discard`,
+      };
     const retire = async (owner: WorktreeOwner): Promise<Retirement> =>
       how.dryRun
         ? await forecastRetirement(workspaces, owner, record)
@@ -150,7 +161,6 @@ function cleanRun(parts: CleanParts, id: string, options: CleanOptions): Promise
       settings.set("reservation", nameKey(record.origin, name), undefined);
     const isUnsaved = kindOf(record) === "scoped" && existsSync(workspaces.folderOf(id));
     // Without its repository, the run's folder may have the only copy of a worktree's work.
-    const hasBranch = worktree && existsSync(worktree.repository.commonDir);
     if (!hasBranch && !cleaned.left && !how.discard && (isUnsaved || runs.viewOf(record).unapplied))
       cleaned.left = `Its ${record.plan.rewrite === undefined ? "work" : "rewrite"} was never applied. Apply it, or pass --discard.`;
     const { output } = runs.folderOf(id);

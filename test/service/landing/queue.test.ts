@@ -231,6 +231,16 @@ test("a run that is partly applied cannot be discarded, and a resolve keeps all 
   expect([world.status(), world.read("lines")]).toEqual(["M lines", LINES.replace("5", "mine")]);
 });
 
+test("a discard spares what the user has committed to the run's branch", async () => {
+  const world = await project();
+  const [{ branch }] = await world.workers({ a: "touch first" });
+  git(world.project, "switch", "-q", branch);
+  git(world.project, "commit", "--allow-empty", "-m", "mine");
+  git(world.project, "switch", "-q", "-");
+  expect(await world.deputy.discard("a")).toMatchObject([{ removed: [], left: expect.stringContaining(branch) }]);
+  expect(await world.deputy.clean({ run: "a", discard: true })).toMatchObject([{ removed: ["branch", "run"] }]);
+});
+
 test("two callers do not interleave, and an edit during the check is checked too", async () => {
   const world = await project();
   await world.workers({ left: "touch left; sed -i 1s/1/one/ lines", right: "touch right" });
