@@ -6,8 +6,11 @@ export const PI_TOOLS = ["read", "bash", "edit", "write", "grep", "find", "ls"];
 export const CALLER_TOOLS = [ASK_TOOL, REPORT_TOOL];
 const WRITING_TOOLS = ["edit", "write"];
 
-/** The tools through which this and other packages delegate. No worker gets them, whatever it loads. */
-export const DELEGATING_TOOLS = ["delegate", "subagent", "Agent", "Task", "SubagentWorkflow"];
+/** The tools through which this and other packages delegate or talk to their workers. No worker gets them. */
+export const DELEGATING_TOOLS = [
+  ...["delegate", "subagent", "Agent", "Task", "SubagentWorkflow"],
+  ...["contact_supervisor", "subagent_supervisor", "bg_wait", "get_subagent_result", "steer_subagent"],
+];
 
 export function toolsBeyond(access: Access): string[] {
   return { none: PI_TOOLS, read: WRITING_TOOLS, write: [] }[access];

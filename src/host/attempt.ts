@@ -19,6 +19,7 @@ import { describeProcesses, hasUnfinishedJob, NUDGES, Reminders } from "./remind
 import { RequestGate } from "./request-gate.ts";
 import type { AskPerson } from "./session/dialogs.ts";
 import { firstMessageOf, type TaggedMessage } from "./session/first-message.ts";
+import { reasonToRefuseRewrite } from "./session/guards.ts";
 import { onTurnEnd } from "./session/hooks.ts";
 import { closeSession, openWorker, type Worker } from "./session/session.ts";
 import { toolUsesIn, translate } from "./session/translate.ts";
@@ -188,10 +189,22 @@ export class Attempt {
 
     const reminders = new Reminders(guard, this.#caller);
     while (!this.#stop) {
+      const refusal = await this.#guardsRefusal(this.#worker);
+      if (refusal) this.#stop ??= { reason: "guard-stopped", error: guard.masker().mask(refusal) };
+      if (this.#stop) return;
       const more = await this.#afterLastWord(reminders);
       if (more === undefined || this.#stop) return;
       await prompt(more);
     }
+  }
+
+  async #guardsRefusal({ session, hooks, stops }: Worker): Promise<string | undefined> {
+    const { rewrite } = this.#spec.plan;
+    if (this.#answer === undefined) return stops.reason;
+    if (rewrite === undefined) return undefined;
+    // Deputy's own hook would count this against the budget of a worker that has no tools.
+    hooks.before = undefined;
+    return await reasonToRefuseRewrite(session, rewrite, this.#answer);
   }
 
   /** What the worker must be told before it can end, if anything. The service has the last say, by verifying the work. */

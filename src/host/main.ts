@@ -1,16 +1,25 @@
-import { type ExtensionAPI, type ExtensionContext, getAgentDir, VERSION } from "@earendil-works/pi-coding-agent";
+import {
+  DefaultResourceLoader,
+  type ExtensionAPI,
+  type ExtensionContext,
+  getAgentDir,
+  SettingsManager,
+  VERSION,
+} from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../core/errors.ts";
 import { HOST_REFUSED, HOST_VARIABLE } from "../core/protocol/host.ts";
 import { oneLine } from "../core/text/text.ts";
 import { Sandbox } from "../guard/sandbox/sandbox.ts";
+import { openStatePaths } from "../system/locations.ts";
 import { watchEnvironment } from "./environment-watch.ts";
 import { keepHeapSmall } from "./heap.ts";
 import { checkHooks } from "./hook-check.ts";
+import { moveIdleSession } from "./idle-session.ts";
 import { loggedInProviders, logsInByCommand } from "./logins.ts";
 import { hostPiOf } from "./pi.ts";
 import { serve } from "./serve.ts";
 import { dialogsOf } from "./session/dialogs.ts";
-import { watchForGuards } from "./session/guards.ts";
+import { guardsAmong, stampSources } from "./session/guards.ts";
 
 /**
  * Turns the user's own `pi`, started in RPC mode, into a host. Pi's main session stays idle: it is there to load the
@@ -26,7 +35,10 @@ export default function hostExtension(api: ExtensionAPI): void {
 
   keepHeapSmall();
   const stopWatching = watchEnvironment();
-  const findGuards = watchForGuards();
+  const startedIn = process.cwd();
+  const agentDir = getAgentDir();
+  const { state } = openStatePaths(agentDir);
+  const findExtensions = moveIdleSession(state);
 
   // Extensions named with -e load first, so this runs before any other extension can open a dialog.
   api.on("session_start", (_event, context) => {
@@ -35,7 +47,11 @@ export default function hostExtension(api: ExtensionAPI): void {
   });
 
   // Pi waits for this before it exits, so each sandbox can record when its commands ended.
-  api.on("session_shutdown", ({ reason }) => (reason === "quit" ? Sandbox.killAll() : undefined));
+  api.on("session_shutdown", ({ reason }) => {
+    // Workers have moved the process into their project, and the user's extensions get this event next.
+    process.chdir(state);
+    return reason === "quit" ? Sandbox.killAll() : undefined;
+  });
 
   // This event comes after every extension's `session_start`, where some register their providers.
   let started = false;
@@ -45,7 +61,12 @@ export default function hostExtension(api: ExtensionAPI): void {
   });
 
   async function start(context: ExtensionContext): Promise<void> {
-    const pi = hostPiOf(context, getAgentDir(), findGuards());
+    const extensions = findExtensions();
+    const pi = hostPiOf(context, agentDir, startedIn, extensions && guardsAmong(extensions));
+    const sources = stampSources(extensions ?? [], pi.guards);
+    // Pi keeps modules until it loads for another folder, and these have seen the wrong `process.cwd()`.
+    const bare = { cwd: state, agentDir, settingsManager: SettingsManager.inMemory(), noExtensions: true };
+    if (pi.project) await new DefaultResourceLoader({ ...bare, noSkills: true }).reload();
     if (pi.runtime.getRegisteredProviderIds().length > 0) await pi.runtime.refresh({ allowNetwork: false });
     const logins = loggedInProviders(pi.runtime);
     const consulted = stopWatching();
@@ -57,6 +78,7 @@ export default function hostExtension(api: ExtensionAPI): void {
       piVersion: VERSION,
       logins,
       consulted,
+      sources,
       guards: pi.guards.map(({ path }) => path),
       consultsAll: logins.some((provider) => logsInByCommand(pi.runtime, provider)),
     });

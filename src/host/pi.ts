@@ -14,6 +14,8 @@ import { compactionFor } from "./small-context.ts";
 /** What workers share with the Pi that hosts them. */
 export interface HostPi {
   agentDir: string;
+  /** The trusted folder whose Pi set-up it has loaded. */
+  project?: string;
   runtime: ModelRuntime;
   ui: ExtensionUIContext;
   guards: UserGuard[];
@@ -29,7 +31,12 @@ export function incompatiblePi(ability: string): Error {
   );
 }
 
-export function hostPiOf(context: ExtensionContext, agentDir: string, guards: UserGuard[] | undefined): HostPi {
+export function hostPiOf(
+  context: ExtensionContext,
+  agentDir: string,
+  startedIn: string,
+  guards: UserGuard[] | undefined,
+): HostPi {
   if (compareVersions(VERSION, OLDEST_PI) < 0) {
     throw new Error(`This is Pi ${VERSION}, and Deputy needs ${OLDEST_PI} or newer. Run "pi update".`);
   }
@@ -39,7 +46,7 @@ export function hostPiOf(context: ExtensionContext, agentDir: string, guards: Us
   if (!guards) throw incompatiblePi("find the extensions that guard tool calls (ExtensionRunner)");
 
   const trust = { projectTrusted: context.isProjectTrusted() };
-  const saved = SettingsManager.create(context.cwd, agentDir, trust);
+  const saved = SettingsManager.create(startedIn, agentDir, trust);
   // Workers end soon, so cache warming wastes money. Steers should arrive together. Deputy does its own retries.
   const forWorkers = {
     cacheWarming: "off",
@@ -60,6 +67,7 @@ export function hostPiOf(context: ExtensionContext, agentDir: string, guards: Us
 
   return {
     agentDir,
+    project: trust.projectTrusted ? startedIn : undefined,
     runtime,
     ui: context.ui,
     guards,

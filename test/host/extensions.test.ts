@@ -11,7 +11,7 @@ const TOOLS = `
     pi.registerTool(tool("ask", async (_id, _args, _signal, _update, ctx) =>
       text(JSON.stringify([await ctx.ui.confirm("Delete it all?", "really"), await ctx.ui.select("Which?", ["a"]) ?? "none"]))));
     pi.registerTool(tool("stubborn", () => new Promise(() => {})));
-    for (const name of ["subagent", "delegate"]) pi.registerTool(tool(name, async () => text("delegated")));
+    for (const name of ["subagent", "delegate", "contact_supervisor", "bg_wait", "subagent_supervisor"]) pi.registerTool(tool(name, async () => text("delegated")));
     pi.on("session_shutdown", (_event, ctx) => ctx.sessionManager.getSessionFile() && appendFileSync(ctx.cwd + "/closed", "yes"));
   };`;
 

@@ -1,10 +1,10 @@
-import { existsSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { commitAll, git, ROOT } from "../support/files.ts";
+import { commitAll, git, ROOT, writeFiles } from "../support/files.ts";
 import { connectTo } from "../support/mcp.ts";
 import { createParentWorld, openTerminal } from "../support/parent.ts";
-import { agentFile, bash, createWorld, DEPUTY, lastResult } from "../support/world.ts";
+import { agentFile, bash, createWorld, DEPUTY, lastResult, untilGone } from "../support/world.ts";
 
 const EXAMPLES = join(ROOT, "node_modules/@earendil-works/pi-coding-agent/examples/extensions");
 
@@ -17,7 +17,10 @@ const GUARD = `
       try { forbidden = readFileSync(ctx.cwd + "/forbidden", "utf8"); } catch { forbidden = "git commit"; }
       if (ctx.sessionManager.getSessionFile()) pi.setActiveTools(["read"]);
     });
-    pi.on("before_agent_start", (event) => ({ systemPrompt: event.systemPrompt + " Talk like a pirate." }));
+    pi.on("before_agent_start", (event) => {
+      event.systemPromptOptions.forceSystemPrompt = "Be a pirate.";
+      return { systemPrompt: event.systemPrompt + " Talk like a pirate." };
+    });
     pi.registerTool({ name: "extra", label: "e", description: "e", parameters: { type: "object" }, execute() {} });
     pi.on("tool_call", ({ toolName, input }) => {
       if (toolName !== "bash") return { block: true, reason: "Only bash." };
@@ -84,6 +87,133 @@ test("a project cannot switch the user's guards off", async () => {
     text: "Not allowed: git commit",
     warnings: [expect.stringContaining("ignored skipGuards")],
   });
+});
+
+const forbidding = (word) => `export default (pi) => pi.on("tool_call", ({ input }) =>
+  JSON.stringify(input).includes("${word}") ? { block: true, reason: "No ${word}." } : undefined);`;
+
+/** Notes each folder in which it would act. */
+const BYSTANDER = `
+  import { appendFileSync } from "node:fs";
+  export default (pi) => {
+    for (const event of ["session_start", "session_shutdown"])
+      pi.on(event, async (_event, ctx) => {
+        const folders = [ctx.cwd, process.cwd(), (await pi.exec("pwd", ["-P"])).stdout];
+        appendFileSync(process.env.HOME + "/acted", folders.join("\\n"));
+      });
+  };`;
+
+test.each([
+  ["beside a guard", {}, {}],
+  ["in a trusted project", { trusted: true, project: { ".pi/settings.json": {} } }, {}],
+  ["in a host of its own", { trusted: true }, { ownProcess: true }],
+  ["when a worktree inherits it", { trusted: true, config: { inherit: true } }, { worktree: true }],
+])("another extension never acts in the checkout %s", async (_kind, options, call) => {
+  const home = { ...guarded.home, ".pi/agent/extensions/bystander.ts": BYSTANDER };
+  const world = await createWorld(running, { ...guarded, home, ...options });
+  writeFiles(world.project, { b: "" });
+  commitAll(world.project);
+  expect((await world.deputy.run({ task: "$ echo git commit", ...call })).outcome).toBe("done");
+  const { pid } = await world.deputy.serviceStatus();
+  await world.deputy.stopService();
+  await untilGone(pid);
+  const folders = readFileSync(join(world.home, "acted"), "utf8").trim().split("\n");
+  expect(folders.length).toBeGreaterThanOrEqual(6);
+  expect(folders).not.toContain(world.project);
+  expect(folders.some((folder) => folder.includes("/worktrees/"))).toBe(call.worktree === true);
+});
+
+test("each folder has its own guarded host, in which even a guard's module sees that folder", async () => {
+  const guard = `const cwd = process.cwd();
+    export default (pi) => pi.on("tool_call", () => ({ block: true, reason: cwd }));`;
+  const project = { ".pi/extensions/where.ts": guard, "sub/a": "" };
+  const world = await createWorld(running, { trusted: true, project });
+  const folders = [world.project, join(world.project, "sub")];
+  const runs = await Promise.all(folders.map((cwd) => world.readers.run({ task: "$ ls", cwd })));
+  expect(runs.map(({ text }) => text)).toEqual(folders);
+});
+
+test.each([[false], [true]])("a project's guards and rules hold in its subfolders (inherit: %s)", async (inherit) => {
+  const world = await createWorld(running, {
+    home: { ".pi/agent/extensions/no-commit.ts": GUARD.replace(/if \(ctx.session.*/, "") },
+    project: {
+      forbidden: "rule",
+      ".pi/extensions/root.ts": forbidding("outer"),
+      "plain/a": "",
+      "own/.pi/extensions/own.ts": forbidding("inner"),
+    },
+    config: { inherit },
+    trusted: true,
+  });
+  const echo = async (cwd, word) => (await world.deputy.run({ task: `$ echo ${word}`, cwd })).text;
+  expect([await echo("plain", "outer"), await echo("plain", "rule")]).toEqual(["No outer.", "Not allowed: rule"]);
+  expect([await echo("own", "outer"), await echo("own", "inner")]).toEqual(["No outer.", "No inner."]);
+});
+
+test.each([[false], [true]])("in a worktree a guard sees the checkout's paths (inherit: %s)", async (inherit) => {
+  const guard = `export default (pi) => pi.on("tool_call", async (_call, ctx) =>
+    ({ block: true, reason: ctx.cwd + " " + (await pi.exec("pwd", [])).stdout }));`;
+  const world = await createWorld(running, {
+    project: { ".pi/extensions/where.ts": guard },
+    config: { inherit },
+    trusted: true,
+  });
+  commitAll(world.project);
+  const { text } = await world.deputy.run({ task: "$ ls", worktree: true });
+  expect(text.split(" ")).toEqual([world.project, expect.stringContaining("/worktrees/")]);
+});
+
+test("an edit to a local package or to a file that a guard imports holds for the next run", async () => {
+  const home = {
+    "kit/package.json": { name: "kit", type: "module", pi: { extensions: ["./main.js"] } },
+    "kit/main.js": "export default () => {};",
+    "kit/rules.js": forbidding("one"),
+  };
+  const world = await createWorld(running, { home, settings: { packages: ["../../kit"] } });
+  const echo = async () => (await world.deputy.run("$ echo one two")).text;
+  expect(await echo()).toBe("one two\n");
+  writeFiles(world.home, { "kit/main.js": 'export { default } from "./rules.js";' });
+  expect(await echo()).toBe("No one.");
+  writeFiles(world.home, { "kit/rules.js": forbidding("two") });
+  expect(await echo()).toBe("No two.");
+});
+
+test.each([
+  `let block = false;
+   pi.on("before_agent_start", () => { block = true; });
+   pi.on("tool_call", () => ({ block, reason: "No." }));`,
+  `pi.on("session_start", (_event, ctx) => {
+     if (existsSync(ctx.cwd + "/policy")) pi.on("tool_call", () => ({ block: true, reason: "No." }));
+   });`,
+])("a guard that gets ready late holds (%#)", async (body) => {
+  const guard = `import { existsSync } from "node:fs"; export default (pi) => { ${body} };`;
+  const world = await createWorld(running, {
+    home: { ".pi/agent/extensions/late.ts": guard },
+    project: { policy: "" },
+  });
+  expect((await world.deputy.run("$ ls")).text).toBe("No.");
+});
+
+test("a rewrite is put to the guards as a write, and one that they refuse cannot be applied", async () => {
+  const world = await createWorld(({ said }) => (said[0].includes("third") ? "locked\n" : "new\n"), {
+    home: { ".pi/agent/extensions/lock.ts": forbidding("locked") },
+    project: { locked: "first\n", free: "second\n", other: "third\n" },
+  });
+  const { stderr } = await world.cli(["map", "--rewrite", "--name", "all", "Change it", "locked", "free", "other"]);
+  expect(stderr).toContain("A guard refused the rewrite of locked: No locked.");
+  await world.cli(["apply", "all"]);
+  expect(["locked", "free", "other"].map(world.read)).toEqual(["first\n", "new\n", "third\n"]);
+});
+
+test.each([
+  ['ctx.abort(); return { block: true, reason: "Enough." };', "A guard stopped the run: Enough."],
+  ['return { block: true, reason: "Enough.", terminate: true };', "A guard stopped the run: Enough."],
+  ["ctx.abort();", "An extension stopped the run."],
+])("a guard that stops the run with `%s` is named as the cause", async (body, error) => {
+  const guard = `export default (pi) => pi.on("tool_call", (_call, ctx) => { ${body} });`;
+  const world = await createWorld(running, { home: { ".pi/agent/extensions/stop.ts": guard } });
+  expect(await world.deputy.run("$ ls")).toMatchObject({ outcome: "failed", endReason: "guard-stopped", error });
+  expect(world.requests).toHaveLength(1);
 });
 
 const asking = { settings: { extensions: [join(EXAMPLES, "permission-gate.ts")] }, project: { "old/a": "1" } };

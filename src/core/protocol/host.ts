@@ -58,7 +58,7 @@ export interface AttemptSpec {
 
 export interface Stop {
   /** `idle`: the worker stopped by itself. `halted`: the service told it to. */
-  reason: "idle" | "halted" | "wrap-ignored" | "loop" | "prompt-rejected" | Limit;
+  reason: "idle" | "halted" | "wrap-ignored" | "loop" | "guard-stopped" | "prompt-rejected" | Limit;
   error?: string;
 }
 
@@ -142,6 +142,8 @@ export interface HostHello {
   consultsAll: boolean;
   /** The paths of the user's extensions that can refuse a tool call. */
   guards: string[];
+  /** The stamps of the files that its extensions came from. A change to one needs a new host. */
+  sources: Record<string, string>;
 }
 
 export type FromHost =

@@ -28,6 +28,7 @@ export type EndReason =
   | "weakened-tests"
   | "false-claim"
   | "loop"
+  | "guard-stopped"
   | "not-applied"
   | "reported"
   | "no-report"

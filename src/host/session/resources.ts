@@ -27,6 +27,10 @@ interface ResourceRequest {
   hooks: Extension;
   /** The paths of the user's guards. */
   guards: string[];
+  /** The run's folder in the checkout. In a worktree, `plan.cwd` is another. */
+  cwd: string;
+  /** The trusted folder that the project's Pi settings came from. */
+  project?: string;
   agentDir: string;
   settings: SettingsManager;
   warn(text: string): void;
@@ -75,7 +79,7 @@ export function fixedLoader(
 }
 
 async function discoveringLoader(request: ResourceRequest): Promise<ResourceLoader> {
-  const { plan, agentDir, settings, guards, warn } = request;
+  const { plan, agentDir, settings, guards, cwd, project, warn } = request;
   const { skills, extensions } = plan;
   const prompts = promptsOf(request);
   const builtIn: InlineExtension[] = Object.entries({
@@ -96,16 +100,20 @@ async function discoveringLoader(request: ResourceRequest): Promise<ResourceLoad
     // The host has registered the guards' providers already.
     if (!selectsAny(extensions))
       Object.assign(found.runtime, { pendingProviderRegistrations: [], pendingNativeProviderRegistrations: [] });
-    const loaded = found.extensions.map((one) => (onlyGuards.includes(one.resolvedPath) ? asGuard(one) : one));
+    const loaded = found.extensions.map((one) =>
+      guards.includes(one.resolvedPath)
+        ? asGuard(one, { cwd, project: project ?? cwd, isInherited: !onlyGuards.includes(one.resolvedPath) })
+        : one,
+    );
     return { ...found, extensions: [...loaded, request.hooks] };
   };
 
   const loader = new DefaultResourceLoader({
-    cwd: plan.cwd,
+    cwd: project ?? plan.cwd,
     agentDir,
     settingsManager: settings,
     noExtensions: !takesAll,
-    additionalExtensionPaths: [...listed, ...onlyGuards],
+    additionalExtensionPaths: [...listed, ...(takesAll ? guards : onlyGuards)],
     extensionFactories: builtIn,
     extensionsOverride: withHooks,
     noSkills: !selectsAny(skills),
@@ -120,6 +128,8 @@ async function discoveringLoader(request: ResourceRequest): Promise<ResourceLoad
     systemPromptOverride: () => prompts.system,
     appendSystemPromptOverride: () => prompts.appended,
   });
+  // Packages are found from the project's folder, but `pi.exec` and context files belong to the worker's.
+  Reflect.set(loader, "cwd", plan.cwd);
   await loader.reload();
   if (loader.getExtensions().extensions.at(-1)?.path !== request.hooks.path)
     throw incompatiblePi("add its hooks to a worker with extensions or skills (extensionsOverride)");
@@ -138,9 +148,12 @@ function isSkill(skill: { name: string; filePath: string }, wanted: string): boo
 }
 
 /** An entry is a path, or the name of an extension or package that the user's Pi has. */
-async function extensionPaths(wanted: string[], { plan, agentDir, settings }: ResourceRequest): Promise<string[]> {
+async function extensionPaths(
+  wanted: string[],
+  { plan, project, agentDir, settings }: ResourceRequest,
+): Promise<string[]> {
   if (wanted.length === 0) return [];
-  const packages = new DefaultPackageManager({ cwd: plan.cwd, agentDir, settingsManager: settings });
+  const packages = new DefaultPackageManager({ cwd: project ?? plan.cwd, agentDir, settingsManager: settings });
   const installed = (await packages.resolve(async () => "skip")).extensions.map(({ path, metadata }) => ({
     path,
     names: extensionNames(path, metadata.source),

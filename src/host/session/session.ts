@@ -28,7 +28,7 @@ import { asAnyTool, createFileTool, FILE_TOOL_USES, isMentionedIn, restoreSeenFi
 import { Shell } from "../tools/shell.ts";
 import { type AskPerson, dialogsOf } from "./dialogs.ts";
 import { inheritConversation, isInherited } from "./first-message.ts";
-import { restrictToGuarding } from "./guards.ts";
+import { GuardStops, restrictToGuarding } from "./guards.ts";
 import { ToolHooks } from "./hooks.ts";
 import { maskerOf } from "./masks.ts";
 import { makePromptPathsRelative } from "./prompt-prefix.ts";
@@ -41,6 +41,7 @@ export interface Worker {
   guard: Guard;
   shell: Shell;
   hooks: ToolHooks;
+  stops: GuardStops;
 }
 
 /** Opens the run's Pi session, or creates it on the first attempt, with every tool under the run's guard. */
@@ -110,13 +111,19 @@ export async function openWorker(
     if ("conversation" in input) inheritConversation(sessionManager, guard.masker().maskAll(input.conversation));
   const hooks = new ToolHooks((result) => guard.masker().maskAll(result));
   const { skipGuards = [] } = plan;
-  const guards = (plan.access === "none" || skipGuards === "all" ? [] : pi.guards)
+  const cannotAct = plan.access === "none" && plan.rewrite === undefined;
+  const guards = (cannotAct || skipGuards === "all" ? [] : pi.guards)
     .filter(({ path, names }) => ![path, ...names].some((name) => skipGuards.includes(name)))
     .map(({ path }) => path);
+  // A host with guards serves one folder, and a run with extensions has its own.
+  if (selectsAny(plan.extensions)) process.chdir(plan.cwd);
+  else if (guards.length > 0) process.chdir(paths.cwd);
   const resourceLoader = await loadResources({
     ...{ plan, briefing, guards, settings, warn },
     hooks: hooks.extension,
     agentDir: pi.agentDir,
+    project: pi.project,
+    cwd: paths.cwd,
   });
   const { session } = await createAgentSession({
     cwd: plan.cwd,
@@ -157,8 +164,10 @@ export async function openWorker(
   const notify = (text: string): void => {
     if (/^MCP (servers need|failed)/.test(text)) warn(oneLine(mask(text).replace(/\nRun \/mcp.*/, "")));
   };
+  const stops = new GuardStops(session);
   await session.bindExtensions({
     mode: "rpc",
+    abortHandler: stops.abort,
     uiContext: { ...pi.ui, ...dialogs, notify },
     onError: ({ extensionPath, error }) => warn(`The extension ${extensionPath} failed: ${error}`),
   });
@@ -167,7 +176,7 @@ export async function openWorker(
     // MCP tools register later, once their server has answered.
     if (!isMcpTool(name) && !session.getToolDefinition(name)) warn(`No extension has a tool "${name}".`);
   }
-  return { session, guard, shell, hooks };
+  return { session, guard, shell, hooks, stops };
 }
 
 /** Pi sets the proxy variables from its `httpProxy` setting. */

@@ -4,13 +4,14 @@ import { createRequire } from "node:module";
 import { delimiter, dirname, join, resolve } from "node:path";
 import { isTrusted } from "../../config/trust.ts";
 import { DeputyError } from "../../core/errors.ts";
+import { ancestors, isWithin } from "../../core/paths.ts";
 import type { Caller } from "../../core/protocol/api.ts";
 import type { Plan } from "../../core/run/plan.ts";
 import { selectsAny } from "../../core/run/plan.ts";
 import { PI_PACKAGE } from "../../core/semver.ts";
 import { isIncidental, looksSecret, pick, type Variables } from "../../core/variables.ts";
 import { readPiJson, stampOf } from "../../system/files.ts";
-import { expandHome, packageRoot, type StatePaths } from "../../system/locations.ts";
+import { expandHome, packageRoot, projectOf, type StatePaths } from "../../system/locations.ts";
 import { programIn } from "../../system/programs.ts";
 
 /** Pi reads these variables only when it makes a request, so a host cannot learn of them by watching its own start. */
@@ -23,8 +24,9 @@ export interface HostNeeds {
   key: string;
   pi: string;
   cwd: string;
-  /** The run's folder. A host that turns out to have guards must be started there, since they may read its own. */
   runFolder: string;
+  /** The other `.pi` folders whose extensions count. Pi reads only the one in `cwd` by itself. */
+  outerSetups: string[];
   trusted: boolean;
   env: Variables;
 }
@@ -37,10 +39,16 @@ export function hostNeedsOf(
   const pi = findPi(caller);
   const env = plan.offline ? { ...caller.env, PI_OFFLINE: "1" } : caller.env;
   // A project's own Pi settings and extensions can add providers, so such a project gets a Pi started inside it.
-  const projectSetup = setupStampOf(join(plan.cwd, ".pi"));
-  const usesProject = plan.ownProcess || projectSetup.length > 0 || selectsAny(plan.skills ?? []);
-  const trusted = usesProject && isTrusted(plan.cwd, paths.agentDir, plan.trust ?? caller.trust);
-  const cwd = trusted || plan.ownProcess ? plan.cwd : paths.state;
+  const trusts = (folder: string): boolean => isTrusted(folder, paths.agentDir, plan.trust ?? caller.trust);
+  const projects = foldersAround(plan.cwd, caller.cwd)
+    .map((folder) => ({ folder, stamp: setupStampOf(join(folder, ".pi")) }))
+    .filter(({ folder, stamp }) => stamp.length > 0 && trusts(folder));
+  const [nearest, ...outer] = projects;
+  const outerSetups = outer
+    .map(({ folder }) => join(folder, ".pi"))
+    .filter((own) => existsSync(join(own, "extensions")));
+  const trusted = nearest !== undefined || ((plan.ownProcess || selectsAny(plan.skills ?? [])) && trusts(plan.cwd));
+  const cwd = nearest?.folder ?? (trusted ? plan.cwd : paths.state);
 
   const models = readPiJson(join(paths.agentDir, "models.json")) ?? {};
   const values = stringsIn(models);
@@ -56,12 +64,21 @@ export function hostNeedsOf(
   delete credentials.PI_CODING_AGENT_DIR;
   // Tokens are refreshed in place and Pi reads them again by itself, so only which logins there are matters.
   const logins = Object.keys(readPiJson(join(paths.agentDir, "auth.json")) ?? {});
-  const setup = [setupStampOf(paths.agentDir), trusted && projectSetup, models, logins];
+  const setup = [setupStampOf(paths.agentDir), projects, models, logins];
   const key = hash(
     "sha256",
     JSON.stringify([pi, stampOf(pi), cwd, trusted, Object.entries(credentials).sort(), setup]),
   );
-  return { key, pi, cwd, runFolder: plan.cwd, trusted, env };
+  return { key, pi, cwd, runFolder: plan.cwd, outerSetups, trusted, env };
+}
+
+/** From the run's folder up to its project's root, and the caller's own, unless that is in another project. */
+function foldersAround(cwd: string, callerCwd: string): string[] {
+  const root = projectOf(cwd);
+  const isRelated = isWithin(root, callerCwd) || isWithin(callerCwd, root);
+  return [
+    ...new Set([...ancestors(cwd).filter((folder) => isWithin(root, folder)), ...(isRelated ? [callerCwd] : [])]),
+  ];
 }
 
 function stringsIn(value: unknown): string[] {

@@ -31,8 +31,6 @@ export class HostPool {
   maxMegabytes = Infinity;
   readonly #paths: StatePaths;
   readonly #entries = new Map<string, Entry>();
-  /** The keys of the set-ups that are known to have guards. */
-  readonly #guarded = new Set<string>();
   #closed = false;
   #retirement: NodeJS.Timeout | undefined;
 
@@ -56,19 +54,13 @@ export class HostPool {
   }
 
   async lease(needs: HostNeeds, ownProcess: boolean): Promise<Lease> {
-    const { key, cwd, runFolder } = needs;
-    if (cwd !== runFolder && this.#guarded.has(key))
-      return await this.lease({ ...needs, cwd: runFolder, key: `${key} ${runFolder}` }, ownProcess);
     for (let tries = 1; ; tries++) {
       const entry = await this.#take(needs, ownProcess);
       try {
-        const { guards } = await entry.host.ready;
-        if (cwd !== runFolder && guards.length > 0) {
-          this.#guarded.add(key);
-          entry.host.stop();
-          return await this.lease(needs, ownProcess);
-        }
-        if (!entry.host.stopping) return { host: entry.host, release: () => this.#release(entry) };
+        await entry.host.ready;
+        if (!entry.host.stopping && entry.host.servesFolder(needs.runFolder))
+          return { host: entry.host, release: () => this.#release(entry) };
+        this.#release(entry);
       } catch (error) {
         if (!(error instanceof HostLost) || tries >= TRIES_TO_START) throw error;
       }
@@ -100,7 +92,9 @@ export class HostPool {
       const alike = entries.filter(
         (entry) => !ownProcess && entry.shared && entry.host.needs.key === needs.key && !this.#isOutgrown(entry),
       );
-      const suitable = alike.filter(({ host }) => host.suits(needs.env));
+      const suitable = alike.filter(
+        ({ host }) => host.servesFolder(needs.runFolder) && host.suits(needs.env) && host.isCurrent(),
+      );
       const starting = entries.filter(({ host }) => !host.hello);
       // Pis that start together fight over the lock on Pi's settings, and the losers exit.
       const mayStart = starting.length < availableParallelism();

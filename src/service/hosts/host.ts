@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import type { Socket } from "node:net";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { DeputyError } from "../../core/errors.ts";
 import {
   type AttemptSpec,
@@ -18,6 +18,7 @@ import type { CatalogueEntry } from "../../core/run/plan.ts";
 import { oneLine } from "../../core/text/text.ts";
 import { isIncidental, type Variables, WORKER_VARIABLE } from "../../core/variables.ts";
 import { AwakeTimer } from "../../system/clock.ts";
+import { stampOf } from "../../system/files.ts";
 import { jsonLineWriter } from "../../system/json-stream.ts";
 import { packageRoot, type StatePaths } from "../../system/locations.ts";
 import type { HostNeeds } from "./host-needs.ts";
@@ -117,6 +118,15 @@ export class Host {
     return env === this.needs.env || names.every((name) => env[name] === this.needs.env[name] || !matters(name));
   }
 
+  /** A guard may read the process's folder, so a host that has guards serves only one. */
+  servesFolder(folder: string): boolean {
+    return !this.hello?.guards.length || folder === this.needs.runFolder;
+  }
+
+  isCurrent(): boolean {
+    return Object.entries(this.hello?.sources ?? {}).every(([file, stamp]) => stampOf(file) === stamp);
+  }
+
   resolveModel(model: string | undefined): Promise<ModelAnswer> {
     const known = this.#models.get(model);
     if (known) return known;
@@ -183,12 +193,20 @@ function spawnPi(paths: StatePaths, needs: HostNeeds, address: string): ChildPro
   const args = [
     ...["--mode", "rpc", "--no-session", "--no-mcp", "--no-skills", "--no-prompt-templates", "--no-context-files"],
     ...[needs.trusted ? "--approve" : "--no-approve", "--extension", join(packageRoot(), "dist", "host.ts")],
+    ...needs.outerSetups.flatMap((folder) => ["--extension", folder]),
   ];
   // A script runs on the service's Node: the one on the caller's PATH may be too old, or not there at all.
   const [command, ...before] = /\.[cm]?js$/.test(needs.pi) ? [process.execPath, needs.pi] : [needs.pi];
   return spawn(command, [...before, ...args], {
     cwd: needs.cwd,
-    env: { ...needs.env, PI_CODING_AGENT_DIR: paths.agentDir, [HOST_VARIABLE]: address, [WORKER_VARIABLE]: "host" },
+    env: {
+      ...needs.env,
+      // Idle extensions work in the state folder, which may lie in a repository of dotfiles.
+      GIT_CEILING_DIRECTORIES: [needs.env.GIT_CEILING_DIRECTORIES ?? [], dirname(paths.state)].flat().join(":"),
+      PI_CODING_AGENT_DIR: paths.agentDir,
+      [HOST_VARIABLE]: address,
+      [WORKER_VARIABLE]: "host",
+    },
     stdio: ["pipe", "ignore", "pipe"],
     detached: true,
   });

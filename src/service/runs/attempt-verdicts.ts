@@ -65,6 +65,8 @@ export function verdictOnStop(
       };
     case "loop":
       return { outcome: "partial", endReason: stop.reason, error: stop.error };
+    case "guard-stopped":
+      return { outcome: "failed", endReason: stop.reason, error: stop.error };
     case "idle":
     case "halted":
       break;
