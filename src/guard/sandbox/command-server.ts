@@ -1,17 +1,18 @@
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process";
-import { randomBytes } from "node:crypto";
-import { closeSync, constants, fstatSync, openSync, rmSync, writeFileSync } from "node:fs";
-import { Socket } from "node:net";
+import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import type { Duplex, Readable } from "node:stream";
 import { json } from "node:stream/consumers";
 import { oneLine, shellQuote } from "../../core/text/text.ts";
 import type { Variables } from "../../core/variables.ts";
+import { OutputPipe } from "./output-pipe.ts";
+
+const KILLED = 137;
 
 /**
  * Runs inside the sandbox, in any bash from 3.2 on. A command gets a process group and a named pipe of its own, so that
- * it can be ended alone and its background jobs write into no later command's output. A mark in the pipe gives its end.
+ * it can be ended alone and its background jobs write into no later command's output.
  */
 const SCRIPT = String.raw`
 pipes=$1 shell=$2 next=$3 groups=
@@ -26,11 +27,11 @@ while IFS= read -r -d '' verb && IFS= read -r -d '' setting && IFS= read -r -d '
         (eval "$setting"; exec "$shell" -c "$text") </dev/null >&3 2>&3 3>&- &
         echo "started $next $!"
         wait $! 2>/dev/null
-        printf '\0%s %d\n' "$mark" $? >&3
+        echo "ended $next $?"
       ) &
       next=$((next + 1))
       mkfifo "$pipes/$next" && echo "pipe $next" ;;
-    mark) mark=$text ;;
+    lost) echo "ended $text ${KILLED}" ;;
     keep) groups="$groups -$text" ;;
     kill) kill -KILL -- "-$text" 2>/dev/null ;;
     count) set -- /proc/[0-9]*; echo "count $#" ;;
@@ -38,7 +39,6 @@ while IFS= read -r -d '' verb && IFS= read -r -d '' setting && IFS= read -r -d '
 done
 [ -z "$groups" ] || kill -KILL -- $groups 2>/dev/null
 `;
-const KILLED = 137;
 
 interface ServerOptions {
   /** The command prefix that puts the server in the sandbox. */
@@ -74,9 +74,8 @@ export class CommandServer {
   root = "";
   readonly #child: ChildProcessWithoutNullStreams;
   readonly #pipes: string;
-  readonly #mark = randomBytes(12).toString("hex");
   readonly #pendingReplies = new Map<string, PromiseWithResolvers<string>>();
-  readonly #sockets = new Set<Socket>();
+  readonly #outputs = new Set<OutputPipe>();
   readonly #refresher: Duplex | undefined;
   readonly #refreshes = { asked: 0, done: 0 };
   /** The number of the next pipe. Each server starts far from the last one, so it never meets an old pipe. */
@@ -110,12 +109,14 @@ export class CommandServer {
       this.#child.on("close", () => resolve(oneLine(stderr, 300)));
     }).then((cause) => {
       this.isAlive = false;
-      for (const socket of this.#sockets) socket.destroy();
+      for (const output of this.#outputs) {
+        output.finish();
+        output.close();
+      }
       for (const { reject } of this.#pendingReplies.values())
         reject(new Error(`The sandbox ended${cause && `: ${cause}`}`));
       return cause;
     });
-    this.#send("mark", "", this.#mark);
     const info = hasNamespace ? json(child.stdio[4] as Readable) : undefined;
     info?.catch(() => {});
     this.ready = this.#pendingReply(`pipe ${this.#next}`).promise.then(async () => {
@@ -135,24 +136,29 @@ export class CommandServer {
     const number = this.#next++;
     await this.#waitFor(`pipe ${number}`);
     const path = join(this.#pipes, String(number));
-    const pipe = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK | constants.O_NOFOLLOW);
+    const output = new OutputPipe(path);
+    this.#outputs.add(output);
     const exports = Object.entries(variables).map(([name, value]) => `export ${name}=${shellQuote(value)}`);
-    let group: string;
-    try {
-      if (!fstatSync(pipe).isFIFO()) throw new Error("The sandbox's pipe was replaced.");
-      this.#send("run", exports.join("\n"), command);
-      group = await this.#waitFor(`started ${number}`);
-    } catch (error) {
-      closeSync(pipe);
+    this.#send("run", exports.join("\n"), command);
+    const group = await this.#waitFor(`started ${number}`).catch((error) => {
+      output.close();
       throw error;
-    }
+    });
     rmSync(path, { force: true });
     if (killJobsOnExit) this.#send("keep", "", group);
 
     const kill = (): void => this.#send("kill", "", group);
     if (signal?.aborted) kill();
     signal?.addEventListener("abort", kill);
-    return await this.#readOutput(pipe, onData).finally(() => signal?.removeEventListener("abort", kill));
+    output.follow(onData, () => {
+      this.#outputs.delete(output);
+      // The subshell that reports the status may have been killed. If not, its reply comes before this one.
+      if (this.#pendingReplies.has(`ended ${number}`)) this.#send("lost", "", String(number));
+    });
+    const status = await this.#waitFor(`ended ${number}`).catch(() => KILLED);
+    signal?.removeEventListener("abort", kill);
+    output.finish();
+    return Number(status);
   }
 
   /** Meaningful only in a pid namespace. */
@@ -171,36 +177,6 @@ export class CommandServer {
     }, 1000);
     await this.exited;
     clearTimeout(killTimer);
-  }
-
-  /** Keeps draining the pipe after the command ends. Closing it would kill a background job at its next write. */
-  #readOutput(pipe: number, onData: Execution["onData"]): Promise<number> {
-    const socket = new Socket({ fd: pipe, readable: true, writable: false });
-    const mark = Buffer.from(`\0${this.#mark} `);
-    let pending: Buffer | undefined = Buffer.alloc(0);
-    this.#sockets.add(socket);
-    return new Promise((resolve) => {
-      socket.on("data", (chunk: Buffer) => {
-        // Read one chunk per turn of the event loop, so that heavy output does not stall the host's other runs.
-        socket.pause();
-        setImmediate(() => socket.resume());
-        if (!pending) return;
-        const data: Buffer = pending.length > 0 ? Buffer.concat([pending, chunk]) : chunk;
-        const at = data.indexOf(mark);
-        const cut = at >= 0 ? at : data.indexOf(0, Math.max(0, data.length - mark.length));
-        onData(cut < 0 ? data : data.subarray(0, cut));
-        pending = data.subarray(cut < 0 ? data.length : cut);
-        const status = at >= 0 && /^(\d+)\n/.exec(pending.toString("latin1", mark.length, mark.length + 5));
-        if (!status) return;
-        pending = undefined;
-        resolve(Number(status[1]));
-      });
-      socket.on("error", () => {});
-      socket.on("close", () => {
-        this.#sockets.delete(socket);
-        resolve(KILLED);
-      });
-    });
   }
 
   #send(verb: string, setting: string, text: string): void {
