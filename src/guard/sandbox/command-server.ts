@@ -14,7 +14,7 @@ const KILLED = 137;
  * Runs inside the sandbox, in any bash from 3.2 on. A command gets a process group and a named pipe of its own, so that
  * it can be ended alone and its background jobs write into no later command's output.
  */
-const SCRIPT = String.raw`
+const SCRIPT = `
 pipes=$1 shell=$2 next=$3 groups=
 eval "$4"
 mkfifo "$pipes/$next" && echo "pipe $next"

@@ -1,37 +1,84 @@
-import { type Mount, pinnedFolders, type ShellView } from "../../core/protocol/workspace.ts";
-import type { Policy } from "../policy/policy.ts";
+import { ancestors } from "../../core/paths.ts";
+import { type Mount, mountAt, type ShellView } from "../../core/protocol/workspace.ts";
+import { HARMLESS_SOCKET } from "../policy/known-paths.ts";
+import { byPrecedence, type Policy } from "../policy/policy.ts";
 
-const quote = (path: string): string => `"${path.replace(/["\\]/g, "\\$&")}"`;
+const quote = (text: string): string => `"${text.replace(/["\\]/g, "\\$&")}"`;
 
-function clausesOf({ path, grant, source = path }: Mount): string[] {
-  const subpath = `(subpath ${quote(source)})`;
-  if (grant === "hidden") return [`(deny file-read-data file-write* ${subpath})`];
-  if (grant === "read") return [`(allow file-read-data ${subpath})`, `(deny file-write* ${subpath})`];
-  return [`(allow file-read-data file-write* ${subpath})`];
+/** Only the services that are named can be reached. Others, such as the clipboard and launchd, would act for the worker. */
+const services = (names: string): string =>
+  `(allow mach-lookup ${names.replace(/\S+/g, '(global-name "com.apple.$&")')})`;
+
+const BASE = [
+  "(version 1)",
+  "(deny default)",
+  "(allow process-exec process-fork file-read* pseudo-tty ipc-posix* ipc-sysv* user-preference-read)",
+  // Other processes have the user's secrets in their arguments and environments.
+  '(allow sysctl-read) (deny sysctl-read (sysctl-name-prefix "kern.procargs")) (deny process-info*)',
+  "(allow signal process-info* mach-priv-task-port (target same-sandbox))",
+  // Java and V8 ask about the processor with calls that count as writes.
+  '(allow sysctl-write (sysctl-name "kern.grade_cputype" "kern.tcsm_enable"))',
+  '(allow iokit-get-properties) (allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))',
+  services("system.opendirectoryd.libinfo system.opendirectoryd.membership bsd.dirhelper PowerManagement.control"),
+  services("logd system.logger system.notification_center FSEvents fonts FontObjectsServer"),
+  "(allow system-socket (socket-domain AF_UNIX) (require-all (socket-domain AF_SYSTEM) (socket-protocol 2)))",
+  '(allow file-write* file-ioctl (regex #"^/dev/(null|zero|u?random|tty|ptmx|dtracehelper|fd/[0-9]+)$"))',
+  // Of the terminals, only those that were opened in the sandbox can be used.
+  '(deny file-read-data (regex #"^/dev/ttys"))',
+  '(allow file-read-data file-write* (require-all (regex #"^/dev/ttys") (extension "com.apple.sandbox.pty")))',
+  '(allow file-ioctl (regex #"^/dev/ttys"))',
+  // F_MAKECOMPRESSED and F_TRANSFEREXTENTS change a file that is open only for reading.
+  "(deny system-fcntl (fcntl-command 80 110))",
+  // mktemp, the shims behind git and make, and the here-documents of Apple's bash all ignore TMPDIR.
+  '(allow file-write* (regex #"^/private/var/folders/[^/]+/[^/]+/[TC]/") (regex #"^/private/var/tmp/sh-thd"))',
+];
+
+const OPEN_NETWORK = [
+  "(allow network-bind network-inbound network-outbound) (deny network-outbound (remote unix-socket))",
+  '(allow network-outbound (remote unix-socket (path-literal "/private/var/run/mDNSResponder")))',
+  services("dnssd.service networkd SystemConfiguration.DNSConfiguration SystemConfiguration.configd"),
+  // TLS checks certificates through these.
+  services("SecurityServer trustd.agent ocspd"),
+];
+const CLOSED_NETWORK = [
+  '(allow network-bind) (allow network-inbound (local unix-socket) (local ip "localhost:*"))',
+  '(allow network-outbound (remote ip "localhost:*"))',
+];
+const GPU = '(allow iokit-open) (allow mach-lookup (xpc-service-name "com.apple.MTLCompilerService"))';
+
+function clausesOf({ path, grant }: Mount): string[] {
+  const subpath = `(subpath ${quote(path)})`;
+  return [
+    `(${grant === "hidden" ? "deny" : "allow"} file-read-data file-read-xattr ${subpath})`,
+    `(${grant === "write" ? "allow" : "deny"} file-write* ${subpath})`,
+  ];
 }
 
 /** The policy as a profile for macOS's `sandbox-exec`, in which the last clause that matches decides. */
 export function seatbeltProfile(policy: Policy, view: ShellView): string {
   const { temp, paths, settings } = policy;
-  const ownSockets = [temp, view.relocated ?? paths.root].map(
-    (path) => `(remote unix-socket (subpath ${quote(path)}))`,
+  // Nothing is mounted, so a rule for a link's path is a rule for what it leads to.
+  const rules = policy
+    .mountsFor(view)
+    .map(({ path, grant, source = path }) => ({ path: source, grant }))
+    .sort(byPrecedence);
+  const opened = rules.map(({ path }) => path).filter((path) => policy.isOpenedByUser(path));
+  const sockets = [
+    ...[temp, view.relocated ?? paths.root, ...opened].map((path) => `(subpath ${quote(path)})`),
+    `(path-regex #"${HARMLESS_SOCKET.source.replaceAll("\\/", "/")}")`,
+  ];
+  // A rule holds for a path, so renaming a folder above it would take the files out of its reach.
+  const pinned = [...new Set(rules.flatMap(({ path }) => ancestors(path)))].filter(
+    (path) => (mountAt(rules, path)?.grant ?? "write") === "write",
   );
   return [
-    "(version 1)",
-    "(allow default)",
-    "(deny file-write*)",
-    '(allow file-write* (literal "/dev/null") (literal "/dev/zero") (literal "/dev/ptmx") (literal "/dev/dtracehelper") (regex #"^/dev/(tty|fd/)"))',
-    // Each of these would make a process outside the sandbox act for the worker.
-    "(deny appleevent-send lsopen job-creation)",
-    '(deny mach-lookup (global-name "com.apple.SecurityServer"))',
-    "(deny signal process-info*)",
-    "(allow signal process-info* (target same-sandbox))",
-    "(deny network-outbound (remote unix-socket))",
-    `(allow network-outbound ${ownSockets.join(" ")})`,
-    settings.network
-      ? '(allow network-outbound (remote unix-socket (path-literal "/private/var/run/mDNSResponder")))'
-      : '(deny network-outbound (remote ip "*:*")) (allow network-outbound (remote ip "localhost:*"))',
-    ...policy.mountsFor(view).flatMap(clausesOf),
-    ...pinnedFolders(view, paths.cwd).map((path) => `(deny file-write-unlink (literal ${quote(path)}))`),
+    ...BASE,
+    ...(settings.gpu ? [GPU] : []),
+    ...(settings.network ? OPEN_NETWORK : CLOSED_NETWORK),
+    ...sockets.map((filter) => `(allow network-outbound (remote unix-socket ${filter}))`),
+    ...rules.flatMap(clausesOf),
+    // The service keeps indexes and files here while it makes commits, and /tmp is not private.
+    '(deny file-read-data file-write* (regex #"^/private/tmp/deputy-git-"))',
+    ...pinned.map((path) => `(deny file-write-unlink (literal ${quote(path)}))`),
   ].join("\n");
 }

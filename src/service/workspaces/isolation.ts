@@ -122,7 +122,7 @@ export class Isolation {
       const shared = ["/private/tmp", ...(paths.kind === "in-place" ? tools.caches() : [])];
       const mounts: Mount[] = [
         ...shared.map((path): Mount => ({ path, grant: "write" })),
-        { path: homeOf(this.env), grant: "read" },
+        { path: realPathOf(homeOf(this.env)), grant: "read" },
         ...closed.map(hide),
         ...own,
       ];
