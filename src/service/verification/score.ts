@@ -32,7 +32,7 @@ export async function scoreOf(parts: CheckParts, checks: CheckRunner, command: s
  */
 const scriptFor = (command: string, base: string): string => `
 { git reset -q ${base} && git add --intent-to-add --all :/; } >/dev/null 2>&1 || true
-deputy_out=$(mktemp)
+deputy_out=$(mktemp "$TMPDIR/score.XXXXXX")
 (
 ${command}
 ) >"$deputy_out" && code=0 || code=$?
