@@ -32,6 +32,8 @@ if [ "$1" = --test-tools ]; then
   has ssh-keygen || need openssh-client openssh
   has rg || need ripgrep ripgrep
   has fd || has fdfind || need fd-find fd
+  [ "$(id -u)" != 0 ] || [ ! -e /dev/fuse ] || /usr/bin/python3 -c 'import fusepy' 2>/dev/null || need python3-fusepy ""
+  [ "$(uname)" != Linux ] || [ "$(id -u)" != 0 ] || has mkfs.xfs || need xfsprogs xfsprogs
 else
   # The system's Python, which every user can reach. Debian's comes without venv.
   PATH=/usr/local/bin:/opt/homebrew/bin:/usr/bin python3 -c 'import ensurepip' 2>/dev/null || need python3-venv python

@@ -51,7 +51,7 @@ export class SetupClient {
     const env = pick(options.env ?? process.env, () => true);
     this.caller = { id: options.caller ?? newKey(), cwd, env, pi: options.pi, isOwner: options.isOwner };
     const [, decision, folder] = /^(yes|no):(.+)/s.exec(env.DEPUTY_TRUST ?? "") ?? [];
-    if (options.trust !== undefined) this.caller.trust = { folder: realpathSync(cwd), isTrusted: options.trust };
+    if (options.trust !== undefined) this.caller.trust = { folder: realpathSync.native(cwd), isTrusted: options.trust };
     else if (folder) this.caller.trust = { folder, isTrusted: decision === "yes" };
     this.transport = new Transport(
       options.agentDir ? resolve(cwd, options.agentDir) : agentDirOf(env, cwd),

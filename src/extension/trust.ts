@@ -14,5 +14,5 @@ export function sessionTrustOf(ctx: ExtensionContext): boolean | undefined {
 export function passTrustToShell(ctx: ExtensionContext): void {
   const isTrusted = sessionTrustOf(ctx);
   if (isTrusted === undefined) delete process.env.DEPUTY_TRUST;
-  else process.env.DEPUTY_TRUST = `${isTrusted ? "yes" : "no"}:${realpathSync(ctx.cwd)}`;
+  else process.env.DEPUTY_TRUST = `${isTrusted ? "yes" : "no"}:${realpathSync.native(ctx.cwd)}`;
 }

@@ -43,7 +43,7 @@ export interface StatePaths {
 /** Creates the state folder. Every spelling of an agent folder leads to the same service. */
 export function openStatePaths(agentDir: string): StatePaths {
   mkdirSync(join(agentDir, "deputy"), { recursive: true, mode: 0o700 });
-  const state = realpathSync(join(agentDir, "deputy"));
+  const state = realpathSync.native(join(agentDir, "deputy"));
   const sockets = Buffer.byteLength(state) <= LONGEST_SOCKET_FOLDER ? state : scratchRootOf(state);
   return {
     agentDir,

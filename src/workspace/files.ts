@@ -5,7 +5,8 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { promisify } from "node:util";
 import { codeOf } from "../core/errors.ts";
 import { tryOr } from "../system/files.ts";
-import { onDisk, type RawPath } from "./git/git.ts";
+import { ignoresSpelling, listedName } from "../system/spelling.ts";
+import { onDisk, type RawPath, rawOf, readable } from "./git/git.ts";
 
 const SLICE_MS = 10;
 let sliceBegan = 0;
@@ -78,6 +79,25 @@ export function statsInside(root: string, path: RawPath): Stats | undefined {
   return isReachable ? statsOf(root, path) : undefined;
 }
 
+/** Whether the path, or a folder above it, is found only because the filesystem ignores how names are spelled. */
+export function isMisspelled(root: string, path: RawPath, stats = statsOf(root, path)): boolean {
+  if (!stats || path === "") return false;
+  const file = `${root}/${readable(path)}`;
+  if (!ignoresSpelling(file, stats)) return false;
+  return listedName(file) !== readable(nameOf(path)) || isMisspelled(root, parentOf(path));
+}
+
+/** Like `statsInside`, but does not take `README` for `Readme`, so that such a rename is a deletion and an addition. */
+export function statsAsSpelled(root: string, path: RawPath): Stats | undefined {
+  const stats = statsInside(root, path);
+  return stats && !isMisspelled(root, path, stats) ? stats : undefined;
+}
+
+/** The path as its folders list it. */
+export function listedPath(root: string, path: RawPath): RawPath {
+  return path && childOf(listedPath(root, parentOf(path)), rawOf(listedName(`${root}/${readable(path)}`)));
+}
+
 /** Lists one of Deputy's own folders recursively. The folders in `closed` are listed but not entered. */
 export async function listFiles(
   root: string,
@@ -127,7 +147,7 @@ export function makeParents(root: string, path: RawPath): void {
 
 /** Removes folders of any size in another process. Overlays and Go leave folders that even their owner cannot empty. */
 export async function removeTrees(paths: string[]): Promise<void> {
-  const script = 'rm -rf -- "$@" 2>/dev/null || { chmod -R u+rwX -- "$@"; rm -rf -- "$@"; }';
+  const script = 'rm -rf -- "$@" 2>/dev/null || { chmod -R -- u+rwX "$@"; rm -rf -- "$@"; }';
   await promisify(execFile)("/bin/sh", ["-c", script, "sh", ...paths], { cwd: dirname(paths[0] ?? "/"), env: {} });
 }
 

@@ -24,7 +24,7 @@ export async function createWorld(
   script = () => "ok",
   { home: homeFiles = {}, project: projectFiles = {}, ...options } = {},
 ) {
-  const root = scratchFolder();
+  const root = scratchFolder(options.parent);
   const home = join(root, options.homeName ?? "home");
   const agentDir = join(home, ".pi", "agent");
   const project = join(root, "project");

@@ -11,6 +11,8 @@ import type { FileView } from "./file-view.ts";
 
 /** File tools run in the host process, so these folders would expose the host's environment and open files. */
 const PROCESS_FOLDERS = ["/proc", "/dev"];
+/** Through these, macOS shows files at a second path, which the policy's rules would not match. */
+const SECOND_PATH = /^\/(\.vol|\.nofollow|\.resolve|System\/Volumes\/Data\/(Users|private))(\/|$)/i;
 
 /** By real path: the file's size and date when the worker last read it, or when an earlier attempt read it. */
 export type SeenFiles = Map<string, Pick<Stats, "size" | "mtimeMs"> | { seenAt: number }>;
@@ -167,7 +169,7 @@ export class FileGate {
   #resolveReadable(path: string): string {
     const isPrivate = (one: string): boolean => PROCESS_FOLDERS.some((folder) => isWithin(folder, one));
     const real = isPrivate(path) ? path : this.#view.resolve(path);
-    if (isPrivate(real) || this.#guard.policy.grantFor(real) === "hidden")
+    if (isPrivate(real) || SECOND_PATH.test(real) || this.#guard.policy.grantFor(real) === "hidden")
       throw new Error(`Refused: ${adviceOnReading(path, this.#guard.policy)}`);
     return real;
   }

@@ -1,6 +1,7 @@
 import { existsSync, lstatSync, readlinkSync, realpathSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { tryOr } from "../../system/files.ts";
+import { ignoresSpelling, listedName } from "../../system/spelling.ts";
 
 const MAX_LINKS = 40;
 
@@ -31,18 +32,18 @@ export function realPathInView(
   let links = 0;
   const follow = (folder: string, name: string): string => {
     const plain = view.toWorkerPath(join(folder, name));
-    const target = linkAt(view.locate(plain));
-    if (target === undefined) return plain;
+    const located = view.locate(plain);
+    const stats = tryOr(undefined, () => lstatSync(located, { throwIfNoEntry: false }));
+    // Rules compare paths as text, so ~/library must become ~/Library.
+    const listed = stats && ignoresSpelling(located, stats) && listedName(located);
+    if (listed && listed !== basename(located)) return follow(dirname(plain), listed);
+    const target = stats?.isSymbolicLink() && tryOr(undefined, () => readlinkSync(located));
+    if (!target) return plain;
     links++;
     if (links > MAX_LINKS) throw new Error(`${path} leads through too many links.`);
     return target.split("/").reduce(follow, target.startsWith("/") ? "/" : folder);
   };
   return path.split("/").reduce(follow, "/");
-}
-
-function linkAt(path: string): string | undefined {
-  const isLink = (): boolean => lstatSync(path, { throwIfNoEntry: false })?.isSymbolicLink() === true;
-  return tryOr(undefined, () => (isLink() ? readlinkSync(path) : undefined));
 }
 
 let cache = { at: -1, folders: new Map<string, string>(), paths: new Map<string, string>() };

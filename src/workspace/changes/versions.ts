@@ -17,7 +17,7 @@ import {
 } from "node:fs";
 import { copyFile, link } from "node:fs/promises";
 import { join } from "node:path";
-import { statsInside } from "../files.ts";
+import { statsAsSpelled, statsInside } from "../files.ts";
 import { onDisk, type RawPath } from "../git/git.ts";
 import { decryptFile, ENCRYPTED_SUFFIX, encryptFile } from "./encryption.ts";
 
@@ -67,7 +67,7 @@ async function idOfLargeFile(file: string | Buffer, size: number): Promise<strin
 
 /** The version of the file that is at a path now. */
 export async function versionAt(root: string, path: RawPath): Promise<Version> {
-  const stats = statsInside(root, path);
+  const stats = statsAsSpelled(root, path);
   if (!isStorable(stats)) return undefined;
   return (
     readSmall(root, path, stats)?.version ?? `${modeIn(stats)} ${await idOfLargeFile(onDisk(root, path), stats.size)}`
@@ -99,7 +99,7 @@ export class VersionStore {
 
   /** Stores the file that is at a path now. */
   async add(root: string, path: RawPath): Promise<Version> {
-    const stats = statsInside(root, path);
+    const stats = statsAsSpelled(root, path);
     if (!isStorable(stats)) return undefined;
     const bytes = smallContentOf(onDisk(root, path), stats);
     if (bytes) return this.addBytes(bytes, modeIn(stats));

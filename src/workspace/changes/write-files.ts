@@ -3,6 +3,8 @@ import { DeputyError, messageOf } from "../../core/errors.ts";
 import {
   childOf,
   isFile,
+  isMisspelled,
+  listedPath,
   makeParents,
   parentOf,
   parentsOf,
@@ -57,7 +59,7 @@ export async function planSteps(
     const wanted =
       edit.to && isBlocked(root, edit.path, removed) ? CONFLICT : await outcomeOf(root, edit, found, merge);
     if (wanted === CONFLICT) conflicts.push(edit);
-    else if (wanted !== found) steps.push({ ...edit, from: found, to: wanted, stamp });
+    else if (wanted !== found) steps.push({ ...edit, from: found, to: wanted, stamp: found && stamp });
   }
   return { steps, conflicts };
 }
@@ -190,13 +192,18 @@ function removeEmptyFolder(root: string, path: RawPath): void {
   rmdirSync(onDisk(root, path));
 }
 
-/** Whether a file is where a parent folder must go, or a non-empty folder is where the file must go. */
+/**
+ * Whether a file is where a parent folder must go, or a non-empty folder is where the file must go. So is anything that
+ * has one of their names in another spelling.
+ */
 function isBlocked(root: string, path: RawPath, removed: Set<RawPath>): boolean {
   const stays = (inner: RawPath): boolean =>
     statsInside(root, inner)?.isDirectory()
       ? readdirSync(onDisk(root, inner), "latin1").some((name) => stays(childOf(inner, name)))
       : !removed.has(inner);
-  const isFileInTheWay = (parent: RawPath): boolean =>
-    statsInside(root, parent)?.isDirectory() === false && stays(parent);
-  return parentsOf(path).some(isFileInTheWay) || (statsInside(root, path)?.isDirectory() === true && stays(path));
+  return [path, ...parentsOf(path)].some((one) => {
+    const stats = statsInside(root, one);
+    if (stats && isMisspelled(root, one, stats)) return stays(listedPath(root, one));
+    return stats?.isDirectory() === (one === path) && stays(one);
+  });
 }

@@ -12,7 +12,17 @@ import {
   withMode,
 } from "../changes/versions.ts";
 import { overwrite } from "../changes/write-files.ts";
-import { covers, gitFolderOf, isFile, type Listing, parentOf, stampAt, statsInside, yieldIfDue } from "../files.ts";
+import {
+  covers,
+  gitFolderOf,
+  isFile,
+  type Listing,
+  parentOf,
+  stampAt,
+  statsAsSpelled,
+  statsInside,
+  yieldIfDue,
+} from "../files.ts";
 import { CACHE, GeneratedFiles, type IsAuthored } from "../generated.ts";
 import { commitIfChanged, isAncestor, readingGit, type Worktree } from "../git/branch.ts";
 import { checkoutGit, type Git, type RawPath, readable, repositoryGit } from "../git/git.ts";
@@ -281,8 +291,7 @@ export class WorktreeFiles {
     return withScratchIndex(checkoutGit({ ...this.#tree.repository, root }, this.#env), async (git) => {
       await git.bytes(["read-tree", parent]);
       const gone = `0 ${"0".repeat(parent.length)}`;
-      const isGone = (path: RawPath): boolean =>
-        !statsInside(root, path) || statsInside(root, path)?.isDirectory() === true;
+      const isGone = (path: RawPath): boolean => statsAsSpelled(root, path)?.isDirectory() !== false;
       const links = submodules ? [...(await submodulesIn(git)).keys()].filter((path) => !submodules.has(path)) : [];
       const entries = [
         ...links.map((path) => `${gone}\t${path}`),

@@ -101,7 +101,10 @@ export class Git {
   }
 
   async feed(args: string[], items: RawPath[]): Promise<void> {
-    if (items.length > 0) await this.bytes(args, `${items.join("\0")}\0`);
+    const input = `${items.join("\0")}\0`;
+    // On macOS git composes the Unicode names that it reads from folders and arguments, but not those of its input.
+    if (items.length > 0)
+      await this.bytes(args, process.platform === "darwin" ? rawOf(readable(input).normalize()) : input);
   }
 
   commitOf(revision: string): Promise<string | undefined> {

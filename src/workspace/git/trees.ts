@@ -2,9 +2,10 @@ import { accessSync, constants, lstatSync, mkdtempSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { folded, ignoresSpelling } from "../../system/spelling.ts";
 import { type Difference, modeOf, type Version, type VersionStore, withMode } from "../changes/versions.ts";
-import { yieldIfDue } from "../files.ts";
-import { type Git, onDisk, type RawPath } from "./git.ts";
+import { isMisspelled, yieldIfDue } from "../files.ts";
+import { type Git, onDisk, type RawPath, readable } from "./git.ts";
 
 export async function differences(git: Git, from: string, to: string): Promise<Difference[]> {
   const fields = await git.list(["diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", from, to]);
@@ -116,9 +117,16 @@ export async function stage(
   }
   if (limits && newBytes > limits.maxNewBytes) throw new Error(`it holds more than ${limits.maxNewBytes / 2 ** 30} GB`);
 
+  // Git still finds a file under its old name if only the name's case has changed.
+  const [sample] = fresh;
+  const isLoose = sample && ignoresSpelling(join(git.cwd, readable(sample)), lstatSync(git.cwd));
+  const newNames = new Set(isLoose ? fresh.map((path) => folded(readable(path))) : []);
+  const renamed = new Set(
+    isLoose ? known.filter((path) => newNames.has(folded(readable(path))) && isMisspelled(git.cwd, path)) : [],
+  );
   const pathsOf = (deleted: boolean): RawPath[] =>
-    touched.filter(({ status }) => (status === "D") === deleted).map(({ path }) => path);
-  await git.feed(["update-index", "-z", "--force-remove", "--stdin"], pathsOf(true));
+    touched.filter(({ status, path }) => (status === "D") === deleted && !renamed.has(path)).map(({ path }) => path);
+  await git.feed(["update-index", "-z", "--force-remove", "--stdin"], [...pathsOf(true), ...renamed]);
   await git.feed(["update-index", "-z", "--add", "--remove", "--replace", "--stdin"], [...pathsOf(false), ...fresh]);
   return { tree: await git.text(["write-tree"]), skipped, stored: [...touched.map(({ path }) => path), ...fresh] };
 }
