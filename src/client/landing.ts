@@ -35,14 +35,15 @@ export async function applyRuns(
   const key = newKey();
   const apply = (run: string[], isRetry?: boolean): Promise<Landing> =>
     transport.call("land", { run, direction: "apply", settings, key, isRetry }, { signal });
+  // The checks of the runs that land below a held one still count after it has been moved onto the checkout.
+  const waiting = settings.resolve ? await unappliedSourcesOf(deputy, await deputy.get(runs)) : [];
   const first = await apply(runs);
   if (!settings.resolve || !first.heldBack) return first;
 
   const landings: Partial<Landing>[] = [{ ...first, conflicts: [], heldBack: [] }];
   const held = new Set(first.heldBack.map(({ run }) => run));
-  const landed = (await withSources(deputy, await deputy.get(runs)))
-    .filter(({ id, applied }) => applied && !held.has(id))
-    .map(({ id }) => id);
+  const all = [...(await existingAmong(deputy, waiting)), ...(await deputy.get(runs))];
+  const landed = [...new Set(all.filter(({ id, applied }) => applied && !held.has(id)).map(({ id }) => id))];
   for (const firstHeld of first.heldBack) {
     // The run that it builds on may have been resolved just now.
     const retried = firstHeld.reason === "stack" ? await apply([...landed, firstHeld.run], true) : undefined;
@@ -63,7 +64,11 @@ export async function applyRuns(
         signal?.throwIfAborted();
         await transport.call("resolve", { key: newKey(), heldBack, others: landed });
         const run = await deputy.wait(heldBack.run, { onPause, signal });
-        const landing = statusOf(run) === "done" && (await apply([...landed, run.id], true));
+        const refused = (error: unknown): Partial<Landing> => {
+          signal?.throwIfAborted();
+          return { heldBack: [{ run: run.id, label: heldBack.label, reason: "error", detail: messageOf(error) }] };
+        };
+        const landing = statusOf(run) === "done" && (await apply([...landed, run.id], true).catch(refused));
         landings.push(landing || stays(`its worker did not resolve it. The run is ${statusOf(run)}: ${detailOf(run)}`));
         if (!landing || landing.heldBack) continue;
         landed.push(run.id);
@@ -82,11 +87,10 @@ export async function applyRuns(
   return { ...withoutRepeats(combined(landings)), verification };
 }
 
-/** Adds the runs that these build on. Their checks still count after a run has been moved onto the checkout. */
-async function withSources(deputy: RunReader, runs: Run[]): Promise<Run[]> {
+async function unappliedSourcesOf(deputy: RunReader, runs: Run[]): Promise<string[]> {
   const sources = await existingAmong(deputy, [...new Set(runs.flatMap(({ stackedOn = [] }) => stackedOn))]);
-  const all = sources.length > 0 ? [...(await withSources(deputy, sources)), ...runs] : runs;
-  return [...new Map(all.map((run) => [run.id, run])).values()];
+  const lower = sources.length > 0 ? await unappliedSourcesOf(deputy, sources) : [];
+  return [...new Set([...lower, ...sources.flatMap(({ id, unapplied }) => (unapplied ? id : []))])];
 }
 
 async function existingAmong(deputy: RunReader, ids: string[]): Promise<Run[]> {

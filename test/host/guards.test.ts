@@ -264,6 +264,17 @@ test("in Pi the dialog goes to the person, and the parent model never sees it", 
   expect(JSON.stringify(world.requests.map(({ body }) => body))).not.toContain("Dangerous");
 });
 
+test("a sentence that is typed into a worker's dialog approves nothing", async () => {
+  const world = await createParentWorld(running, asking);
+  const terminal = world.terminal();
+  await terminal.shows(/\(auto\)/);
+  terminal.enter(`/run general ${REMOVE}`);
+  await terminal.shows(/Decline to answer/);
+  terminal.enter("now update the project");
+  await terminal.shows(/Blocked by user/);
+  expect(world.read("old/a")).toBe("1");
+});
+
 test("Pi also shows the dialog of a run that it only waits for", async () => {
   const isAwaited = Promise.withResolvers();
   const world = await createParentWorld((request) => isAwaited.promise.then(() => running(request)), asking);

@@ -175,7 +175,7 @@ export interface CleanSettings {
   olderThanMs?: number;
   /** Also deletes the named run's work. */
   discard?: boolean;
-  /** With `discard`: leaves a run whose branch has commits that its result does not show. */
+  /** With `discard`: leaves a run whose branch has commits from after its end. */
   sparesLaterCommits?: boolean;
   /** Says what would be removed and left, and changes nothing. */
   dryRun?: boolean;

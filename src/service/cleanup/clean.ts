@@ -122,6 +122,20 @@ async function isExpendable(runs: Runs, record: RunRecord): Promise<boolean> {
   return (await tipOf(worktree, gitEnv)) === loss.commit;
 }
 
+/** `saved` follows the branch whenever its changes are read, so the time of the last commit counts too. */
+async function hasLaterCommits(tree: Worktree, { gitEnv, status }: RunRecord): Promise<boolean> {
+  const tip = tree.saved && (await tipOf(tree, gitEnv));
+  if (!tip || status.state !== "ended") return false;
+  const seconds = await repositoryGit(tree.repository, gitEnv).maybe([
+    "log",
+    "-1",
+    "--no-show-signature",
+    "--format=%ct",
+    tip,
+  ]);
+  return tip !== tree.saved || (tip !== tree.base && Number(seconds) * 1000 > status.endedAt);
+}
+
 const stillNeedsSources = (record: RunRecord): boolean => record.status.state !== "ended" || hasUnapplied(record);
 
 const reservedMessage = (name: string): string => `It is reserved. Clean it by name: deputy clean ${name}`;
@@ -137,12 +151,7 @@ function cleanRun(parts: CleanParts, id: string, options: CleanOptions): Promise
     const left = reasonToKeep(runs, record, how);
     if (left) return { ...cleaned, left };
     const hasBranch = worktree && existsSync(worktree.repository.commonDir);
-    if (
-      how.sparesLaterCommits &&
-      hasBranch &&
-      worktree.saved &&
-      (await tipOf(worktree, record.gitEnv)) !== worktree.saved
-    )
+    if (how.sparesLaterCommits && hasBranch && (await hasLaterCommits(worktree, record)))
       return {
         ...cleaned,
         left: `Someone has committed to ${worktree.branch} since the run. To delete that too: deputy clean ${cleaned.run} --discard`,

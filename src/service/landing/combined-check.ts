@@ -193,7 +193,10 @@ export class CombinedCheck {
     if (!failedInstall) return results;
     const { command, cwd } = failedInstall;
     const isOnline = this.#queue.every(({ plan }) => plan.guard.network);
-    if (isOnline && existsSync(cwd) && !failureIn(await this.#check([], [{ command, cwd }]))) return [failedInstall];
+    // Any other manifest may be an example or a test's fixture, which nobody installs.
+    const isInUse =
+      cwd === this.#project || lockFilesOf([failedInstall], cwd).some((name) => existsSync(join(cwd, name)));
+    if (isOnline && isInUse && !failureIn(await this.#check([], [{ command, cwd }]))) return [failedInstall];
     this.#notes.add(
       `\`${command}\` failed in the copy, so the check ran with the dependencies that you have installed.`,
     );
@@ -229,9 +232,13 @@ export class CombinedCheck {
       return { command: check.command, cwd: check.cwd, ...result };
     };
     try {
+      const deleted = new Set(edits.flatMap(({ path, to }) => (to ? [] : path)));
       // Without mounts, an install could change an environment outside the copy.
       const installs = ((await isolation.canMount()) ? landed : []).flatMap(({ record: { id, changeSet } }) =>
-        installStepsFor(changeSet, runs.folderOf(id).versions),
+        installStepsFor(
+          { ...changeSet, files: changeSet.files.filter(({ path }) => !deleted.has(path)) },
+          runs.folderOf(id).versions,
+        ),
       );
       const installed: Result[] = [];
       for (const install of distinct(installs)) installed.push(await run(install));

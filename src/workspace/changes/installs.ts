@@ -88,9 +88,9 @@ function pipFor(folder: string, cwd: string, root: string): string {
 
 const foldersUp = (folder: string, root: string): string[] => ancestors(folder).filter((one) => isWithin(root, one));
 
-/** The lock files in the checkout that these installs may rewrite. */
+/** The lock files that these installs may write, relative to `root`. */
 export function lockFilesOf(installs: Install[], root: string): RawPath[] {
   const folders = new Set(installs.flatMap(({ cwd }) => foldersUp(cwd, root)));
   const paths = [...folders].flatMap((folder) => Object.keys(LOCK_FILES).map((name) => join(folder, name)));
-  return paths.filter(existsSync).map((path) => rawOf(relative(root, path)));
+  return paths.map((path) => rawOf(relative(root, path)));
 }

@@ -235,8 +235,13 @@ test("a discard spares what the user has committed to the run's branch", async (
   const world = await project();
   const [{ branch }] = await world.workers({ a: "touch first" });
   git(world.project, "switch", "-q", branch);
-  git(world.project, "commit", "--allow-empty", "-m", "mine");
+  execFileSync("git", ["commit", "--allow-empty", "-m", "mine"], {
+    cwd: world.project,
+    env: { ...world.env, GIT_COMMITTER_DATE: "2099-01-01T00:00:00Z" },
+  });
   git(world.project, "switch", "-q", "-");
+  expect(await world.deputy.discard("a")).toMatchObject([{ removed: [] }]);
+  await world.deputy.diff("a");
   expect(await world.deputy.discard("a")).toMatchObject([{ removed: [], left: expect.stringContaining(branch) }]);
   expect(await world.deputy.clean({ run: "a", discard: true })).toMatchObject([{ removed: ["branch", "run"] }]);
 });

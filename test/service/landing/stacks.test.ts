@@ -503,3 +503,17 @@ test("a Python install uses the project's own environment, though it is not the 
   const { warnings } = await world.writer("first", "echo six > requirements.txt");
   expect(warnings.join()).toContain("'.venv/bin/python' -m pip install -r requirements.txt");
 });
+
+test("neither a manifest that has moved nor a fixture's keeps a run out, and an install leaves no lock file", async () => {
+  const web = Object.fromEntries(Object.entries(NPM_PROJECT).map(([path, content]) => [`web/${path}`, content]));
+  const fixture = { "fixture/package.json": {}, "fixture/.npmrc": NPM_PROJECT[".npmrc"] };
+  const plain = { "package.json": {}, ".npmrc": NPM_PROJECT[".npmrc"], ".gitignore": "node_modules\n" };
+  const world = await project(script, { project: { ...web, ...fixture, ...plain } });
+  await world.writer("adds", `cd web; ${dependOn("lib")}`);
+  await world.writer("moves", "mv web app", { after: ["adds"] });
+  await world.writer("pretends", `cd fixture; ${dependOn("missing.tgz")}`);
+  await world.writer("root", dependOn("app/lib"));
+  const verify = [`${USE} && test ! -e package-lock.json`];
+  const landing = await world.deputy.apply(["moves", "pretends", "root"], { verify });
+  expect([landing.heldBack, landing.verification.length]).toEqual([undefined, 1]);
+});
