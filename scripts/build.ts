@@ -58,6 +58,12 @@ const targets: BuildOptions[] = [
     outfile: "dist/service.cjs",
     external: ["bullmq", "ioredis", "@reflink/reflink"],
   },
+  {
+    ...program,
+    entryPoints: ["src/guard/sandbox/landlock/main.ts"],
+    outfile: "dist/landlock.cjs",
+    external: ["koffi"],
+  },
   { format: "esm", entryPoints: ["src/client/index.ts"], outfile: "dist/index.js" },
   // Named .ts so that Pi's loader binds the imports to the running Pi. As .js they could reach another copy.
   { format: "esm", entryPoints: ["src/host/main.ts"], outfile: "dist/host.ts", external: ["@earendil-works/*"] },

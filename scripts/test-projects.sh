@@ -31,7 +31,7 @@ copy() {
   mkdir "$to"
   cp -al "$@" "$to" 2>/dev/null || { rm -rf "$to" && mkdir "$to" && cp -a "$@" "$to"; }
 }
-copy deputy package.json agents dist prompts skills node_modules
+copy deputy package.json agents dist prompts skills node_modules src test vitest.config.ts
 rust=$(rustc --print sysroot)
 [ "$rust" = /usr ] || copy rust "$rust/bin" "$rust/lib"
 
@@ -47,4 +47,10 @@ for program in npm go mvn java cmake git-lfs; do
 done
 
 [ "$(id -u)" = 0 ] || echo "Testing as $(id -un) alone. Start as root to test as both users, and with mounts." >&2
+if [ "$(id -u)" = 0 ] && [ "$(uname)" = Linux ] && { [ $# = 0 ] || echo "$*" | grep -q Landlock; }; then
+  # npm test has run these as root, who is refused less.
+  mkdir -m 777 "$scratch/guard"
+  (cd "$scratch/deputy" && setpriv --reuid 65534 --regid 65534 --clear-groups env -i HOME="$scratch/guard" PATH="$path" \
+    node_modules/.bin/vitest run --configLoader native --no-cache test/guard/landlock.test.ts)
+fi
 PROJECTS_DIR=$scratch PROJECTS_PATH=$path vitest run --reporter=verbose --hideSkippedTests "$@"

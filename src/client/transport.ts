@@ -11,6 +11,7 @@ import {
   STATUS_ASK_AGAIN,
 } from "../core/protocol/api.ts";
 import { WORKER_VARIABLE } from "../core/variables.ts";
+import { readSmallFile } from "../system/files.ts";
 import { launchService } from "../system/launch.ts";
 import { openStatePaths, type StatePaths } from "../system/locations.ts";
 import { currentRelease, type Release } from "../system/release.ts";
@@ -108,13 +109,14 @@ export class Transport {
 
   #post(method: string, params: object, signal: AbortSignal | undefined): Promise<IncomingMessage> {
     const { paths, release } = this.#locate();
+    const token = readSmallFile(paths.token);
     return new Promise((resolve, reject) => {
       request(
         { socketPath: paths.serviceSocket, path: `/${method}`, method: "POST", agent: this.#agent, signal },
         resolve,
       )
         .on("error", reject)
-        .end(JSON.stringify({ caller: this.#caller, release, params }));
+        .end(JSON.stringify({ caller: this.#caller, release, token, params }));
     });
   }
 

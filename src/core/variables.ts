@@ -2,6 +2,8 @@ export type Variables = Record<string, string>;
 
 /** Set in every worker's shell, to the id of its run. */
 export const WORKER_VARIABLE = "DEPUTY_RUN";
+/** Set in all processes of a Landlock sandbox, including its own, to the id of its run. */
+export const SANDBOX_VARIABLE = "DEPUTY_SANDBOX";
 
 const SECRET_PART =
   /TOKEN(?!S|IZER)|SECRET|PASS(WORD|WD|PHRASE)|(API|PRIVATE|ACCESS|LICEN[SC]E)KEY|CREDENTIAL|AUTHORIZATION|WEBHOOK|COOKIE/i;

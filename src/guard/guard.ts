@@ -3,11 +3,11 @@ import { basename } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isWithin, movePaths } from "../core/paths.ts";
 import type { SandboxCall } from "../core/protocol/host.ts";
-import type { AskWorkspace, RunPaths, ShellView } from "../core/protocol/workspace.ts";
+import { type AskWorkspace, confines, type RunPaths, type ShellView } from "../core/protocol/workspace.ts";
 import type { GuardSettings } from "../core/run/plan.ts";
 import { isIncidental, type Variables } from "../core/variables.ts";
 import { AwakeTimer } from "../system/clock.ts";
-import { describeSandbox, Refusals } from "./policy/advice.ts";
+import { adviceOnSockets, describeSandbox, Refusals } from "./policy/advice.ts";
 import { Policy } from "./policy/policy.ts";
 import { isBuildServer } from "./sandbox/build-servers.ts";
 import type { Execution } from "./sandbox/command-server.ts";
@@ -64,6 +64,7 @@ export class Guard {
   #working = 0;
   #hasJobs = false;
   #isOffline = false;
+  #hasWarnedOfSockets = false;
   #knowsEnvironment = false;
   readonly workspace: AskWorkspace;
 
@@ -222,8 +223,13 @@ export class Guard {
     const status = await sandbox.run(view, moved, { ...execution, onData: write }).finally(output.end);
     const withheld = Object.keys(env).filter((name) => !(name in (this.#shellEnv ?? env)));
     const advice = refusals.adviceFor(command, status !== 0, { policy: this.policy, env, withheld, view });
-    const isConfined = view.confinement.kind === "bubblewrap" || view.confinement.kind === "seatbelt";
-    if (advice.length > 0 && isConfined) onData(Buffer.from(`\n[${[view.notice ?? [], advice].flat().join(" ")}]\n`));
+    const onSockets = !this.#hasWarnedOfSockets && advice.length > 0 && adviceOnSockets({ policy: this.policy, view });
+    if (onSockets && advice.includes(onSockets)) {
+      this.#hasWarnedOfSockets = true;
+      this.#options.warn?.(onSockets);
+    }
+    if (advice.length > 0 && confines(view.confinement))
+      onData(Buffer.from(`\n[${[view.notice ?? [], advice].flat().join(" ")}]\n`));
     return status;
   }
 

@@ -8,7 +8,7 @@ import { type StatePaths, scratchRootOf } from "../system/locations.ts";
 import { currentRelease, isNewer, type Release } from "../system/release.ts";
 import type { Handlers } from "./api/call.ts";
 import { HANDLERS, WRITING_HANDLERS } from "./api/routes.ts";
-import { type Envelope, respond } from "./api/server.ts";
+import { type Envelope, openToken, respond } from "./api/server.ts";
 import { Dialogs } from "./attempts/dialogs.ts";
 import { Dispatcher } from "./attempts/dispatcher.ts";
 import { PiExecutor } from "./attempts/pi-executor.ts";
@@ -53,6 +53,7 @@ export async function startService(
 ): Promise<void> {
   const release = currentRelease();
   const { sql, store } = await withRoomToStart(paths.state, () => openStore(paths));
+  const token = await withRoomToStart(paths.state, () => openToken(paths.token));
   const history = new History(sql);
   const runs = new Runs(store, history, paths.state);
   const workspaces = await withRoomToStart(paths.state, () => {
@@ -146,7 +147,7 @@ export async function startService(
   }
 
   const server = createHttpServer({ keepAliveTimeout: 60_000 }, (request, response) => {
-    const responded = respond({ handlers, services, admit }, request, response);
+    const responded = respond({ handlers, services, token, admit }, request, response);
     openRequests++;
     if (Object.hasOwn(WRITING_HANDLERS, request.url?.slice(1) ?? "")) writing.add(responded);
     void responded.finally(() => {

@@ -2,8 +2,9 @@ import { existsSync, lstatSync, mkdirSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { DeputyError } from "../core/errors.ts";
-import { ancestors } from "../core/paths.ts";
+import { ancestors, isWithin } from "../core/paths.ts";
 import type { Variables } from "../core/variables.ts";
+import { tryOr } from "./files.ts";
 
 /** macOS allows 104 bytes for the path of a socket, and Linux 108. */
 const LONGEST_SOCKET_FOLDER = 104 - "/service.sock".length - 1;
@@ -38,29 +39,41 @@ export interface StatePaths {
   log: string;
   serviceSocket: string;
   hostSocket: string;
+  /** The file whose text shows that a caller can read the state folder, which no worker can. */
+  token: string;
 }
 
 /** Creates the state folder. Every spelling of an agent folder leads to the same service. */
 export function openStatePaths(agentDir: string): StatePaths {
   mkdirSync(join(agentDir, "deputy"), { recursive: true, mode: 0o700 });
   const state = realpathSync.native(join(agentDir, "deputy"));
-  const sockets = Buffer.byteLength(state) <= LONGEST_SOCKET_FOLDER ? state : scratchRootOf(state);
+  const sockets = Buffer.byteLength(state) <= LONGEST_SOCKET_FOLDER ? state : privateFolderIn("/tmp", state);
   return {
     agentDir,
     state,
     log: join(state, "service.log"),
     serviceSocket: join(sockets, "service.sock"),
     hostSocket: join(sockets, "hosts.sock"),
+    token: join(state, "token"),
   };
 }
 
 /**
- * A private folder with a short path, for sockets and for workers' temp folders. It is under /tmp whatever TMPDIR says:
- * callers with different environments must agree on it.
+ * Holds workers' temp folders. On Linux it lies outside /tmp, because Landlock can open that only as a whole. That
+ * gains nothing if the state folder is in /tmp.
  */
 export function scratchRootOf(state: string): string {
+  const outside =
+    process.platform === "linux" &&
+    !isWithin("/tmp", state) &&
+    tryOr(undefined, () => privateFolderIn("/var/tmp", state));
+  return outside || privateFolderIn("/tmp", state);
+}
+
+/** A private folder with a short path. It ignores TMPDIR, since callers with different environments must agree on it. */
+function privateFolderIn(parent: string, state: string): string {
   const digest = process.getBuiltinModule("node:crypto").hash("sha256", state).slice(0, 16);
-  const folder = `${realpathSync("/tmp")}/deputy-${process.getuid?.()}-${digest}`;
+  const folder = `${realpathSync(parent)}/deputy-${process.getuid?.()}-${digest}`;
   mkdirSync(folder, { recursive: true, mode: 0o700 });
   const stats = lstatSync(folder);
   if (!stats.isDirectory() || stats.uid !== process.getuid?.() || (stats.mode & 0o077) !== 0) {

@@ -31,6 +31,7 @@ function testProject(project, account) {
     // It passes outside Deputy, which also warms its caches.
     await user.shell(project.test, user.cwd);
     user.arrange();
+    if (project.lacksNamespaces) expect(await user.shell("deputy doctor || true")).toMatch(/sandbox +landlock/);
     expect(await user.shell("git --no-optional-locks status --porcelain")).toBe("");
   });
   afterEach(() => {

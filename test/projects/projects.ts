@@ -1,3 +1,5 @@
+import { LACKS_LANDLOCK } from "../support/landlock.ts";
+
 /** Each project's test expects "Hello, Ada" from `file`, so the same two edits suit them all. */
 export const GOOD = { from: "who", to: "person" };
 /** It keeps the file's size, which some caches take as a sign that nothing changed. Only a test can print `shows`. */
@@ -74,11 +76,24 @@ const PLAIN = [
 
 const COPIES = { workspace: { overlay: false } };
 
+/** Every project takes too long for each run of the suite, so DEPUTY_TEST_LANDLOCK=all asks for the rest. */
+const UNDER_LANDLOCK = PLAIN.map(({ name }) => name)
+  .filter((name) => process.env.DEPUTY_TEST_LANDLOCK === "all" || ["npm", "pip", "submodule-lfs"].includes(name))
+  // Version 4 is the one in Ubuntu 24.04.
+  .map((of) => ({
+    of,
+    name: "under Landlock",
+    lacksNamespaces: true,
+    abi: of === "npm" ? undefined : "4",
+    buildsSlowly: of === "go",
+  }));
+
 /**
  * The same projects where an overlay is not to be had. Root runs `prepare` in the empty home folder, and `arrange` in the
  * installed project.
  */
 const VARIANTS = [
+  ...(LACKS_LANDLOCK ? [] : UNDER_LANDLOCK),
   ...["pnpm-package", "pip", "submodule-lfs"].map((of) => ({ of, name: "on copies", config: COPIES })),
   // Go's cache is empty on copies, so every check compiles the standard library.
   { of: "go", name: "on copies", config: COPIES, buildsSlowly: true },

@@ -4,6 +4,7 @@ import { cpSync, lstatSync, mkdtempSync, readdirSync, readFileSync, readlinkSync
 import { join } from "node:path";
 import { startScriptedModel } from "../../src/demo/scripted-model.ts";
 import { writeFiles } from "../support/files.ts";
+import { buildNoNamespaces } from "../support/landlock.ts";
 import { bash } from "../support/world.ts";
 
 const { PROJECTS_DIR, PROJECTS_PATH, DEPUTY_TEST_CONFIG } = process.env;
@@ -47,11 +48,14 @@ export async function createUser({ uid, gid }, project) {
   if (uid) execFileSync("chown", ["-R", `${uid}:${gid}`, home]);
 
   const env = { ...NETWORK, HOME: home, PATH: PROJECTS_PATH, PI_OFFLINE: "1" };
-  Object.assign(env, project.env?.({ ...env, checkout }));
+  Object.assign(env, project.env?.({ ...env, checkout }), project.abi && { DEPUTY_LANDLOCK_ABI: project.abi });
+
+  const wrapper = project.lacksNamespaces ? [buildNoNamespaces(home)] : [];
 
   const launch = (command, args, folder = cwd) =>
     new Promise((resolve) => {
-      execFile(command, args, { cwd: folder, env, uid, gid, timeout: 240_000 }, (error, stdout, stderr) =>
+      const [program, ...rest] = [...wrapper, command, ...args];
+      execFile(program, rest, { cwd: folder, env, uid, gid, timeout: 240_000 }, (error, stdout, stderr) =>
         resolve({ status: error ? (error.code ?? error.signal) : 0, stdout, stderr }),
       ).stdin.end();
     });

@@ -38,14 +38,19 @@ export interface Mount {
   lower?: string[];
   /** The path is a symbolic link to this. */
   link?: string;
+  /** Landlock leaves it open inside a writable folder, where closing it would also keep out new files. */
+  yields?: boolean;
 }
 
 /** `systemd` is the command that puts a process under the configured caps. */
 export type Confinement = { systemd?: string[] } & (
   | { kind: "bubblewrap" | "seatbelt"; program: string }
+  | { kind: "landlock"; program: string; abi: number }
   | { kind: "off" }
   | { kind: "unavailable"; cause: string }
 );
+
+export const confines = ({ kind }: Confinement): boolean => kind !== "off" && kind !== "unavailable";
 
 /** Overlays are mounted by `mount` in a namespace around bubblewrap, or by bubblewrap itself. */
 export type OverlayMethod = { kind: "mount"; unshare: string[]; mount: string } | { kind: "bubblewrap" };

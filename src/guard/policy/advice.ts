@@ -7,6 +7,7 @@ import { formatList } from "../../core/text/text.ts";
 import type { Variables } from "../../core/variables.ts";
 import { steadyNow } from "../../system/clock.ts";
 import { homeOf } from "../../system/locations.ts";
+import { exposedSockets } from "../sandbox/landlock/launcher.ts";
 import type { Policy } from "./policy.ts";
 
 const MAX_NAMED = 20;
@@ -47,6 +48,29 @@ function adviceOnFailedWrite({ policy, view }: AdviceContext, output: string): s
   return `${locked} is too large to be saved for an undo, so it is read-only. Your caller can open it with sandbox.write in deputy.json.`;
 }
 
+/** Landlock refuses a read and a write with the same error. */
+function adviceOnDenial({ policy, view }: AdviceContext): string | false {
+  if (view?.confinement.kind !== "landlock") return false;
+  const { root } = policy.paths;
+  const closed = [...(view.locked ?? []), ...policy.hiddenBelow(root).filter((path) => existsSync(path))];
+  return [
+    adviceOnWriting(policy),
+    view.relocated && `Your copy of the project is ${view.relocated}, and ${root} itself is closed.`,
+    closed.length > 0 &&
+      `${formatList(closed)} must stay closed, so the shell cannot add, replace or remove entries in the folders above. Use the write and edit tools there. Your caller can lift that by installing bubblewrap, or with sandbox.write for what is too large to be saved for an undo.`,
+  ]
+    .filter(Boolean)
+    .join(" ");
+}
+
+export function adviceOnSockets({ policy, view }: Pick<AdviceContext, "policy" | "view">): string | false {
+  const sockets = view ? exposedSockets(view, policy) : [];
+  return (
+    sockets.length > 0 &&
+    `The shell cannot make Unix sockets, because this kernel's Landlock cannot close only those that lead out of the sandbox: ${formatList(sockets)}. Use TCP instead. To lift this, make bubblewrap work, or open those sockets with sandbox.read in deputy.json.`
+  );
+}
+
 /** Each way in which the sandbox makes a command fail, with its cause and the setting that lifts it. */
 const REFUSALS: [RegExp, (context: AdviceContext, output: string) => string | false][] = [
   [
@@ -55,9 +79,12 @@ const REFUSALS: [RegExp, (context: AdviceContext, output: string) => string | fa
       "Git's config is read-only for a writer in place, since it can name programs. In a worktree it can be written.",
   ],
   [/Read-only file system|EROFS|Operation not permitted|Device or resource busy/, adviceOnFailedWrite],
+  [/[:\]] [Pp]ermission denied(?! \(publickey)/, adviceOnDenial],
+  [/[Aa]ddress family not supported|EAFNOSUPPORT/, adviceOnSockets],
   [
     /Invalid cross-device link|EXDEV/,
-    () =>
+    ({ view }) =>
+      view?.confinement.kind !== "landlock" &&
       "That folder is shown through an overlay or a mount, so it cannot be renamed in one step. Use mv, and then git add -A. Your caller can have plain copies with workspace.overlay set to false in deputy.json.",
   ],
   [
@@ -75,7 +102,7 @@ const REFUSALS: [RegExp, (context: AdviceContext, output: string) => string | fa
     () => "Docker's socket is closed, since it leads out of the sandbox. Your caller can open it with sandbox.read.",
   ],
   [
-    /Could not resolve|EAI_AGAIN|ENOTFOUND|ECONNREFUSED|Connection refused|Network is unreachable|failure in name resolution/,
+    /Could not resolve|EAI_AGAIN|ENOTFOUND|ECONNREFUSED|Connection refused|[Nn]etwork is unreachable|ENETUNREACH|failure in name resolution/,
     ({ policy }) => !policy.settings.network && "The network is closed to you, by sandbox.network or by your agent.",
   ],
   [
@@ -84,7 +111,7 @@ const REFUSALS: [RegExp, (context: AdviceContext, output: string) => string | fa
   ],
 ];
 /** How many leading REFUSALS also count when the command exits 0, as a script often does after a failed write. */
-const WRITE_REFUSALS = 2;
+const WRITE_REFUSALS = 3;
 const ANY_REFUSAL = new RegExp(REFUSALS.map(([pattern]) => pattern.source).join("|"), "g");
 
 /** Watches a command's output for signs that the sandbox refused something. */

@@ -25,12 +25,12 @@ export class Policy {
   /** The worker's own temp folder. */
   readonly temp: string;
   readonly credentials: string[];
+  readonly openedByUser: string[];
   /** The rules that apply in every kind of workspace. */
   readonly #rules: Mount[];
   /** `#rules` plus the rules for file tools only. The shell gets its extra rules from its view. */
   readonly #toolRules: Mount[];
   readonly #hiddenByUser: string[];
-  readonly #openedByUser: string[];
   readonly #env: Variables;
   readonly #isInScope: (path: string) => boolean;
 
@@ -45,7 +45,7 @@ export class Policy {
       all.map((path) => ({ path: real(path), grant }));
 
     const allowed = rulesFor("read", resolveAll(settings.read, cwd, env));
-    this.#openedByUser = allowed.map(({ path }) => path);
+    this.openedByUser = allowed.map(({ path }) => path);
     this.#env = env;
     this.credentials = credentialsOf(settings, env, cwd, real);
     this.#hiddenByUser = resolveAll(settings.hide, cwd, env);
@@ -92,7 +92,7 @@ export class Policy {
   }
 
   isOpenedByUser(path: string): boolean {
-    return this.#openedByUser.includes(path);
+    return this.openedByUser.includes(path);
   }
 
   hiddenBelow(folder: string): string[] {

@@ -1,6 +1,8 @@
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { isWithin } from "../../core/paths.ts";
 import { type Mount, mountAt, pinnedFolders, type ShellView } from "../../core/protocol/workspace.ts";
+import type { GuardSettings } from "../../core/run/plan.ts";
+import type { Variables } from "../../core/variables.ts";
 import { expandHome } from "../../system/locations.ts";
 import { byPrecedence, type Policy } from "../policy/policy.ts";
 import { realPathOf } from "../policy/real-path.ts";
@@ -21,12 +23,17 @@ export interface Launcher {
   /** What goes in front of a program to confine it. */
   command: string[];
   onStarted?(): void;
+  /** The variables that the launcher needs in order to give the program `env`. */
+  envFor?(env: Variables): Variables;
+}
+
+export function devicesOf({ gpu, devices }: GuardSettings): string[] {
+  const gpus = gpu ? readdirSync("/dev").filter((name) => GPU_DEVICE.test(name)) : [];
+  return [...devices, ...gpus.map((name) => `/dev/${name}`)];
 }
 
 export function bubblewrapLauncher(program: string, view: ShellView, policy: Policy): Launcher {
   const { settings, paths } = policy;
-  const gpus = settings.gpu ? readdirSync("/dev").filter((name) => GPU_DEVICE.test(name)) : [];
-  const devices = [...settings.devices, ...gpus.map((name) => `/dev/${name}`)];
   const mounts = [...sessionFolderMounts(policy), ...policy.mountsFor(view)]
     .filter(
       ({ path, source = path, link, lower = [] }) => path !== "/" && (link || [source, ...lower].every(existsSync)),
@@ -49,7 +56,7 @@ export function bubblewrapLauncher(program: string, view: ShellView, policy: Pol
     ...[program, ...(overlays?.flags ?? []), ...BUBBLEWRAP_BASE, "--info-fd", "4"],
     ...(process.getuid?.() === 0 ? ROOT_CAPABILITIES.flatMap((capability) => ["--cap-add", capability]) : []),
     ...(settings.network && !view.isOffline ? [] : ["--unshare-net"]),
-    ...devices.flatMap((device) => ["--dev-bind-try", device, device]),
+    ...devicesOf(settings).flatMap((device) => ["--dev-bind-try", device, device]),
     // Linux refuses to rename a mount point, even a covered one. The next mounts cover these, so that files can
     // still be renamed into and out of the folders.
     ...pinnedFolders(view, paths.cwd).flatMap((path) => ["--ro-bind-try", path, path]),
@@ -62,7 +69,7 @@ export function bubblewrapLauncher(program: string, view: ShellView, policy: Pol
 }
 
 /** Hides /run/user/<uid>, which holds the login session's bus, keyring and agents, including later ones. */
-function sessionFolderMounts({ paths }: Policy): Mount[] {
+export function sessionFolderMounts({ paths }: Policy): Mount[] {
   const path = `/run/user/${process.getuid?.()}`;
   // Version managers such as fnm put the PATH's links there.
   const programs: Mount = { path: `${path}/fnm_multishells`, grant: "read" };

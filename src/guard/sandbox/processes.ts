@@ -3,7 +3,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { uptime } from "node:os";
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 import type { RunProcess } from "../../core/run/run.ts";
-import { WORKER_VARIABLE } from "../../core/variables.ts";
+import { SANDBOX_VARIABLE, WORKER_VARIABLE } from "../../core/variables.ts";
 import { tryOr } from "../../system/files.ts";
 import { isBuildServer } from "./build-servers.ts";
 
@@ -16,6 +16,7 @@ const STATES: Record<string, string> = {
   T: "stopped",
 };
 const RUN_ID = new RegExp(`(?:^|[\\0 ])${WORKER_VARIABLE}=(\\w+)`);
+const SANDBOX_ID = new RegExp(`\\0${SANDBOX_VARIABLE}=(\\w+)`);
 /** The unit of a process's start time in /proc. It is fixed, whatever the kernel's own tick rate is. */
 const TICKS_PER_SECOND = 100;
 const MAX_KILL_ROUNDS = 50;
@@ -23,6 +24,7 @@ const MAX_KILL_ROUNDS = 50;
 interface ProcessInfo extends RunProcess {
   parent: number;
   run: string | undefined;
+  sandbox?: string;
 }
 
 /**
@@ -31,8 +33,11 @@ interface ProcessInfo extends RunProcess {
  */
 export function processesOf(runs: ReadonlySet<string>): Map<string, RunProcess[]> {
   const all = new Map((process.platform === "linux" ? scanLinux() : scanMac()).map((info) => [info.pid, info]));
-  const runOf = (info: ProcessInfo | undefined): string | undefined =>
-    info && (info.run ?? runOf(all.get(info.parent)));
+  const runOf = (info: ProcessInfo | undefined): string | undefined => {
+    const parent = info && all.get(info.parent);
+    // A Landlock sandbox adopts orphans, so one that has dropped its variables is known by that parent.
+    return info && (info.run ?? (info.sandbox ? undefined : parent?.sandbox) ?? runOf(parent));
+  };
   const found = new Map<string, RunProcess[]>();
   for (const info of all.values()) {
     const run = runOf(info);
@@ -91,7 +96,10 @@ function scanLinux(): ProcessInfo[] {
     if (state === "Z") return [];
     const ageMs = Math.max(0, Math.round((now - Number(rest[17]) / TICKS_PER_SECOND) * 1000));
     const run = RUN_ID.exec(`\0${environment}`.replaceAll(" ", ""))?.[1];
-    return [{ pid: Number(name), parent: Number(parent), state: STATES[state] ?? state, ageMs, command: "", run }];
+    const sandbox = SANDBOX_ID.exec(`\0${environment}`)?.[1];
+    return [
+      { pid: Number(name), parent: Number(parent), state: STATES[state] ?? state, ageMs, command: "", run, sandbox },
+    ];
   });
 }
 

@@ -7,6 +7,7 @@ import { type Variables, WORKER_VARIABLE } from "../../core/variables.ts";
 import { tryOr } from "../../system/files.ts";
 import { findProgram, USUAL_PATH } from "../../system/programs.ts";
 import type { Policy } from "../policy/policy.ts";
+import type { Launcher } from "./bubblewrap.ts";
 import { ownServerVariables } from "./build-servers.ts";
 import { CommandServer, type Execution } from "./command-server.ts";
 import { launcherOf, ulimitsOf } from "./confinement.ts";
@@ -134,9 +135,10 @@ export class Sandbox {
     this.#setDeadline(Date.now());
   }
 
-  /** After a crash, the deadline tells the run's changes from the user's later ones. Only bubblewrap dies with its host. */
+  /** After a crash, the deadline tells the run's changes from the user's later ones. Only a sandbox on Linux dies with its host. */
   #renewDeadline(view: ShellView): void {
-    const renew = (): void => this.#setDeadline(hasNamespace(view) ? Date.now() + DEADLINE.aheadMs : Infinity);
+    const diesWithHost = hasNamespace(view) || view.confinement.kind === "landlock";
+    const renew = (): void => this.#setDeadline(diesWithHost ? Date.now() + DEADLINE.aheadMs : Infinity);
     clearInterval(this.#renewal);
     renew();
     this.#renewal = setInterval(renew, DEADLINE.renewalMs).unref();
@@ -171,9 +173,9 @@ export class Sandbox {
       try {
         this.#options.policy.createFolders();
         this.#renewDeadline(view);
-        const { command, onStarted } = launcherOf(view, this.#options.policy);
-        const server = this.#start(view, command);
-        await server.ready.finally(onStarted);
+        const launcher = launcherOf(view, this.#options.policy, this.#options.run);
+        const server = this.#start(view, launcher);
+        await server.ready.finally(launcher.onStarted);
         return { server, view };
       } catch (error) {
         // In a busy /tmp, folders vanish all the time. A try that lost one does not count, as the next leaves it out.
@@ -182,7 +184,7 @@ export class Sandbox {
     }
   }
 
-  #start(view: ShellView, launcher: string[]): CommandServer {
+  #start(view: ShellView, { command: launcher, envFor = (env) => env }: Launcher): CommandServer {
     if (view.confinement.kind === "unavailable") throw new Error(view.confinement.cause);
     const { policy, shell } = this.#options;
     const env = { ...this.#options.env, ...view.variables };
@@ -206,7 +208,7 @@ export class Sandbox {
       prelude: [memoryMb && `ulimit -d ${memoryMb * 1024}`, processes && `ulimit -u ${processes}`]
         .filter(Boolean)
         .join(";"),
-      env: {
+      env: envFor({
         ...env,
         ...(policy.settings.sandbox && ownServerVariables(env, policy.temp)),
         // Pi downloads rg and fd into its own bin folder.
@@ -217,7 +219,7 @@ export class Sandbox {
         GIT_CONFIG_PARAMETERS: [env.GIT_CONFIG_PARAMETERS, ...gitSettings.map((setting) => `'${setting}'`)]
           .filter(Boolean)
           .join(" "),
-      },
+      }),
     });
   }
 }

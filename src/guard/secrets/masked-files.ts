@@ -3,7 +3,9 @@ import { hash } from "node:crypto";
 import {
   appendFileSync,
   closeSync,
+  cpSync,
   existsSync,
+  lstatSync,
   mkdirSync,
   openSync,
   readdirSync,
@@ -11,6 +13,7 @@ import {
   readlinkSync,
   rmSync,
   statSync,
+  symlinkSync,
   writeFileSync,
 } from "node:fs";
 import { basename, dirname, join, relative, resolve } from "node:path";
@@ -24,6 +27,7 @@ import {
 } from "../../core/protocol/workspace.ts";
 import { tryOr } from "../../system/files.ts";
 import type { Policy } from "../policy/policy.ts";
+import { realPathOf } from "../policy/real-path.ts";
 import type { Masker } from "./masker.ts";
 
 const LARGEST_BYTES = 16 * 2 ** 20;
@@ -45,6 +49,12 @@ interface MaskedCopy extends SecretFile {
 /** Beside each masked copy is its text at the last sync, so that a change to the copy survives a crash. */
 const syncedFileOf = (copy: string): string => `${copy}.synced`;
 
+/** Whether a path in a private copy is the link that stands for a secret file. */
+export function isSecretLink(path: string): boolean {
+  const isLink = (): boolean => lstatSync(path).isSymbolicLink() && realPathOf(dirname(path)) === dirname(path);
+  return tryOr(false, () => isLink() && /\/secrets\/[\da-f]{16}$/.test(readlinkSync(path)));
+}
+
 /** Whether a crash has left changes in a masked copy that were never written back. */
 export function hasUnsavedCopies({ scratch }: RunPaths): boolean {
   const folder = join(scratch, "secrets");
@@ -64,6 +74,7 @@ export class MaskedFiles {
   readonly #masker: () => Masker;
   readonly #warn: (text: string) => void;
   #shown: MaskedCopy[] = [];
+  readonly #links = new Set<string>();
 
   constructor(policy: Policy, masker: () => Masker, warn: (text: string) => void) {
     this.#policy = policy;
@@ -76,15 +87,21 @@ export class MaskedFiles {
     this.writeBack();
     const policy = this.#policy;
     for (const one of this.#shown) one.isMoved &&= !secretFiles.some(({ path }) => path === one.path);
-    const shown = [...secretFiles, ...this.#shown.filter(({ isMoved }) => isMoved)]
-      .filter(({ path }) => policy.grantFor(path) !== "hidden" && !policy.isOpenedByUser(path))
-      .flatMap((file) => this.#show(file) ?? []);
-    // Seatbelt cannot put one file in another's place.
+    const files = [...secretFiles, ...this.#shown.filter(({ isMoved }) => isMoved)].filter(
+      ({ path }) => policy.grantFor(path) !== "hidden",
+    );
+    const shown = files.filter(({ path }) => !policy.isOpenedByUser(path)).flatMap((file) => this.#show(file) ?? []);
+    const linked = view.confinement.kind === "landlock" && view.relocated;
+    const links = linked
+      ? files.map((file) => this.#link(linked, file, shown.find(({ path }) => path === file.path)?.copy))
+      : [];
+    // Only bubblewrap can put one file in another's place.
     const mounts = shown.flatMap(({ path, file, copy }): Mount[] => {
       if (view.confinement.kind === "bubblewrap") return [{ path, grant: "write", source: copy }];
-      return this.showsReal ? [] : [{ path: file, grant: "hidden" }];
+      return this.showsReal ? [] : [{ path: file, grant: "hidden", yields: true }];
     });
-    return { ...view, mounts: [...view.mounts, ...mounts], masked: shown.map(({ path }) => path) };
+    const masked = view.confinement.kind === "landlock" && !linked ? [] : shown;
+    return { ...view, mounts: [...view.mounts, ...mounts, ...links], masked: masked.map(({ path }) => path) };
   }
 
   /** Masks the copies after verification, so that the worker's background jobs no longer see the real values. */
@@ -113,6 +130,23 @@ export class MaskedFiles {
   close(): void {
     this.writeBack();
     for (const { descriptor } of this.#shown.splice(0)) closeSync(descriptor);
+    for (const link of this.#links) if (isSecretLink(link)) rmSync(link);
+  }
+
+  /** Under Landlock a private copy leaves out secret files. A link to the masked copy, or a plain one, stands there. */
+  #link(folder: string, { path, file }: SecretFile, masked: string | undefined): Mount {
+    const { root, scratch } = this.#policy.paths;
+    const link = join(folder, relative(root, path));
+    const target = masked ?? join(scratch, "secrets", hash("sha256", path).slice(0, 16));
+    // The worker may have put a file of its own there, or removed the folder.
+    tryOr(undefined, () => {
+      if (!isWithin(root, path)) return;
+      if (!masked) cpSync(file, target, { force: false });
+      if (isSecretLink(link) && readlinkSync(link) !== target) rmSync(link);
+      this.#links.add(link);
+      if (realPathOf(dirname(link)) === dirname(link)) symlinkSync(target, link);
+    });
+    return { path: target, grant: "write" };
   }
 
   /** Writes the worker's change to the real file. If the user has changed that too, only an append is merged. */

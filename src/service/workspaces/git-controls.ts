@@ -2,7 +2,8 @@ import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync
 import { join } from "node:path";
 import { type Mount, PROJECT_CONFIG } from "../../core/protocol/workspace.ts";
 import { realPathOf } from "../../guard/policy/real-path.ts";
-import type { RawPath, Repository } from "../../workspace/git/git.ts";
+import { namesIn } from "../../workspace/files.ts";
+import { type RawPath, type Repository, readable } from "../../workspace/git/git.ts";
 import { excludeRulesFor } from "../../workspace/git/ignore.ts";
 import { mkdirIfPossible } from "./isolation.ts";
 
@@ -29,6 +30,18 @@ function modulesIn(folder: string): string[] {
     );
 }
 
+/**
+ * The controls to restore where they cannot be closed. It leaves out what git itself changes while a command runs, for
+ * the user or for other runs.
+ */
+export function restorableControls({ root, gitDir, commonDir }: Repository): string[] {
+  const worktrees = namesIn(commonDir, "worktrees").map((name) => join(commonDir, "worktrees", readable(name)));
+  const common = ["config", "hooks", "info/exclude", "info/attributes", "objects/info/alternates"];
+  return [...new Set([gitDir, commonDir, ...modulesIn(join(gitDir, "modules")), ...worktrees])]
+    .flatMap((folder) => [...common, ...OWN_CONTROLS].map((name) => join(folder, name)))
+    .concat(join(root, ".git"));
+}
+
 /** Mounts the user's git folders for a writer in place. They are writable, except for the parts listed above. */
 export function gitMounts({ root, gitDir, commonDir }: Repository): Mount[] {
   const modules = modulesIn(join(gitDir, "modules"));
@@ -42,7 +55,7 @@ export function gitMounts({ root, gitDir, commonDir }: Repository): Mount[] {
   return [
     // Mount each git folder, so that the worker cannot replace it with one that has other hooks or config.
     ...[...new Set([gitDir, commonDir, ...modules])].map((path): Mount => ({ path, grant: "write" })),
-    ...controls.map((path): Mount => ({ path: realPathOf(path), grant: "read" })),
+    ...controls.map((path): Mount => ({ path: realPathOf(path), grant: "read", yields: true })),
   ];
 }
 

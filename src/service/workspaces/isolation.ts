@@ -1,7 +1,15 @@
-import { existsSync, mkdirSync, readdirSync, readFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
 import { dirname, join, relative, resolve } from "node:path";
 import { isWithin } from "../../core/paths.ts";
-import { type Confinement, type Mount, mountAt, type RunPaths, type ShellView } from "../../core/protocol/workspace.ts";
+import {
+  type Confinement,
+  confines,
+  type Mount,
+  mountAt,
+  type RunPaths,
+  type SecretFile,
+  type ShellView,
+} from "../../core/protocol/workspace.ts";
 import { DEFAULT_COPYING, type Plan } from "../../core/run/plan.ts";
 import type { Variables } from "../../core/variables.ts";
 import { credentialsOf, homeFolderFor } from "../../guard/policy/policy.ts";
@@ -14,9 +22,10 @@ import { type Clone, findClone } from "../../workspace/copies/clone.ts";
 import type { InventoryOptions } from "../../workspace/copies/inventory.ts";
 import { aliasMounts, type CopyKind } from "../../workspace/copies/private-files.ts";
 import { relocatedVariables } from "../../workspace/copies/relocate.ts";
-import { statsOf } from "../../workspace/files.ts";
-import { type RawPath, rawOf } from "../../workspace/git/git.ts";
+import { makeParents, statsInside, statsOf } from "../../workspace/files.ts";
+import { onDisk, type RawPath, rawOf } from "../../workspace/git/git.ts";
 import type { WorkspaceContext } from "./context.ts";
+import { untrackedSecretFiles } from "./secret-files.ts";
 import { TemporaryMounts } from "./temporary-mounts.ts";
 import { ToolFolders } from "./tool-folders.ts";
 
@@ -59,7 +68,18 @@ export class Isolation {
   }
 
   async isConfined(): Promise<boolean> {
-    return (await this.canMount()) || (await this.confinement()).kind === "seatbelt";
+    return confines(await this.confinement());
+  }
+
+  async usesLandlock(): Promise<boolean> {
+    return (await this.confinement()).kind === "landlock";
+  }
+
+  /** The secret files that copies leave out, because Landlock could not close them there. */
+  async #withheld(): Promise<SecretFile[]> {
+    if (!(await this.usesLandlock())) return [];
+    const paths = await untrackedSecretFiles({ root: this.#root, cwd: this.#plan.cwd }, [], this.env);
+    return paths.map((path) => ({ path, file: path, lasts: false }));
   }
 
   async canOverlay(): Promise<boolean> {
@@ -83,9 +103,11 @@ export class Isolation {
     const clone = await findClone(this.#root, this.#context.probeFolder);
     const { maxCopyFiles, maxCopyMb } = { ...DEFAULT_COPYING, ...this.#plan.workspace };
     const limit = borrows ? undefined : { entries: maxCopyFiles, bytes: clone ? Infinity : maxCopyMb * 2 ** 20 };
+    const { hidden, skipped } = this.leftOut;
+    const withheld = this.inside((await this.#withheld()).map(({ path }) => path));
     return {
       form: (await this.canMount()) ? "copy" : "relocated",
-      options: { ...this.leftOut, borrows, limit },
+      options: { hidden, skipped: [...skipped, ...withheld], borrows, limit },
       clone,
     };
   }
@@ -118,15 +140,23 @@ export class Isolation {
     const closed = confinement.kind === "off" ? [] : this.closedInHome(paths);
     const hide = (path: string): Mount => ({ path, grant: "hidden" });
     if (confinement.kind !== "bubblewrap") {
-      const isConfined = confinement.kind === "seatbelt";
-      const shared = ["/private/tmp", ...(paths.kind === "in-place" ? tools.caches() : [])];
+      const isConfined = confines(confinement);
+      if (isConfined && more.relocated && paths.kind === "scoped") this.#linkLivePaths(paths, more.relocated);
+      // Landlock can open only what exists.
+      if (confinement.kind === "landlock" && paths.kind === "in-place") tools.expectedCaches().forEach(mkdirIfPossible);
+      // Landlock cannot open /tmp without opening all that lies in it.
+      const tmp = realPathOf("/tmp");
+      const guarded = [paths.root, homeOf(this.env), ...paths.hidden, ...this.#hidden];
+      const opensTmp = confinement.kind !== "landlock" || !guarded.some((path) => isWithin(tmp, realPathOf(path)));
+      const shared = [...(opensTmp ? [tmp] : []), ...(paths.kind === "in-place" ? tools.caches() : [])];
       const mounts: Mount[] = [
         ...shared.map((path): Mount => ({ path, grant: "write" })),
-        { path: realPathOf(homeOf(this.env)), grant: "read" },
+        { path: realPathOf(homeOf(this.env)), grant: "read", yields: true },
         ...closed.map(hide),
         ...own,
       ];
-      return { confinement, mounts, variables: { ...(isConfined && tools.variables(false)), ...moved }, ...more };
+      const variables = { ...(isConfined && tools.variables(false)), ...moved };
+      return { confinement, mounts, variables, secretFiles: await this.#withheld(), ...more };
     }
 
     const method = await (await this.#overlays())?.method();
@@ -150,6 +180,16 @@ export class Isolation {
       variables: tools.variables(method !== undefined),
       ...more,
     };
+  }
+
+  /** A write to `sandbox.write` must reach the real folder, and a copy at another path can only link to that. */
+  #linkLivePaths({ live }: RunPaths, copy: string): void {
+    const outermost = live.filter((path) => !live.some((other) => other !== path && isWithin(other, path)));
+    for (const path of this.inside(outermost).filter((one) => !statsInside(copy, one)?.isSymbolicLink())) {
+      makeParents(copy, path);
+      this.#context.trash.add(onDisk(copy, path));
+      symlinkSync(onDisk(this.#root, path), onDisk(copy, path));
+    }
   }
 
   /** The paths that must never be copied, because renaming a parent folder would make the copy readable. */

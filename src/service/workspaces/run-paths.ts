@@ -61,6 +61,6 @@ export function runPathsOf(paths: StatePaths, record: RunRecord, repository: Rep
     scope: entries && (isWholeWorktree ? { root, entries: WHOLE_FOLDER } : { root: cwd, entries }),
     protected: entries ? config.filter((path) => path !== cwd && path !== root) : [],
     live: [...opened, ...(record.reservedFiles ?? [])].map((path) => realPathOf(path)),
-    hidden: [paths.state, dirname(scratch)],
+    hidden: [...new Set([paths.state, dirname(scratch), dirname(paths.serviceSocket)])],
   };
 }

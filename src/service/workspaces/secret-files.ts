@@ -17,7 +17,7 @@ const tracked = new Map<string, Promise<string[]>>();
 
 /** The real paths of the project's secret files that git does not track. `known` adds to those that a search finds. */
 export async function untrackedSecretFiles(
-  { root, cwd }: RunPaths,
+  { root, cwd }: Pick<RunPaths, "root" | "cwd">,
   known: string[],
   env: Variables,
 ): Promise<string[]> {

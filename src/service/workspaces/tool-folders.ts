@@ -63,6 +63,14 @@ export class ToolFolders {
     return [...inHome, ...named, ...this.#pnpmStore()].map(this.#real);
   }
 
+  /** The missing caches that a tool would create: the two that most use, and those of the tools that are there. */
+  expectedCaches(): string[] {
+    const home = this.#real(homeOf(this.#env));
+    const isExpected = (path: string): boolean =>
+      dirname(path) === home ? /\/\.(cache|npm)$/.test(path) : existsSync(dirname(path));
+    return this.caches().filter((path) => !existsSync(path) && isExpected(path));
+  }
+
   /** The variables that point tools at their caches. Without `hasLayers`, they get empty caches in the temp folder. */
   variables(hasLayers: boolean): Variables {
     const temp = join(this.#paths.scratch, "tmp");

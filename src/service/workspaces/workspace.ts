@@ -7,6 +7,8 @@ import { textOf } from "../../core/run/progress.ts";
 import type { Verdict } from "../../core/run/run.ts";
 import { formatList } from "../../core/text/text.ts";
 import type { Variables } from "../../core/variables.ts";
+import { isSecretLink } from "../../guard/secrets/masked-files.ts";
+import { isSecretFile } from "../../guard/secrets/secret-files.ts";
 import { type ChangeSet, differencesOf, emptyChangeSet, withoutUndone } from "../../workspace/changes/change-set.ts";
 import { installsFor } from "../../workspace/changes/installs.ts";
 import type { VersionStore } from "../../workspace/changes/versions.ts";
@@ -137,7 +139,13 @@ export abstract class Workspace {
   }
 
   /** Where the bytes of a secret file in the project are. Undefined if the run does not have it. */
-  protected secretFileAt(path: string, inner: RawPath, { mounts, relocated }: ShellView): SecretFile | undefined {
+  protected secretFileAt(
+    path: string,
+    inner: RawPath,
+    { mounts, relocated, confinement }: ShellView,
+  ): SecretFile | undefined {
+    if (relocated && confinement.kind === "landlock")
+      return statsOf(relocated, inner)?.isFile() ? undefined : { path, file: path, lasts: false };
     const {
       source = relocated,
       lower,
@@ -316,6 +324,9 @@ export abstract class Workspace {
       const stats = statsOf(this.paths.root, path);
       return Boolean(stats?.isSocket() || stats?.isFIFO());
     };
-    return (path) => isCovered(path) || isChannel(path);
+    const own = this.paths.worktree ?? join(this.folder, "files");
+    const standsForSecret = (path: RawPath): boolean =>
+      isSecretFile(basename(path)) && isSecretLink(join(own, readable(path)));
+    return (path) => isCovered(path) || isChannel(path) || standsForSecret(path);
   }
 }

@@ -69,6 +69,12 @@ export class BranchSwitch {
     );
   }
 
+  /** Whether one of the user's commits has a file. */
+  async hasTracked(path: RawPath, { known }: History): Promise<boolean> {
+    const input = known.slice(0, MAX_COMMITS_ASKED).map((commit) => `${commit}:${readable(path)}\n`);
+    return /^blob$/m.test(await this.#git.text(["cat-file", "--batch-check=%(objecttype)"], input.join("")));
+  }
+
   /** A tracked folder always counts. A file cannot be made private, so it counts only if its versions differ. */
   async #mayChange(path: string, commits: string[]): Promise<boolean> {
     const name = rawOf(relative(this.#repository.root, path));

@@ -1,6 +1,7 @@
 import { hash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { join, relative } from "node:path";
+import { messageOf } from "../../../core/errors.ts";
 import { isWithin } from "../../../core/paths.ts";
 import type { Mount, ShellView } from "../../../core/protocol/workspace.ts";
 import type { Verdict } from "../../../core/run/run.ts";
@@ -26,9 +27,10 @@ import { BranchSwitch } from "../../../workspace/git/branch-switch.ts";
 import { Git, onDisk, type RawPath, rawOf, readable } from "../../../workspace/git/git.ts";
 import type { History } from "../../../workspace/git/known-versions.ts";
 import { restoreStashes } from "../../../workspace/git/ref-changes.ts";
-import { gitMounts, ignoringUnremovable, removeRedirections } from "../git-controls.ts";
+import { gitMounts, ignoringUnremovable, removeRedirections, restorableControls } from "../git-controls.ts";
 import { mkdirIfPossible } from "../isolation.ts";
 import { JsonFile } from "../json-file.ts";
+import { ProtectedFiles } from "../protected-files.ts";
 import type { Recorded } from "../recorder.ts";
 import { TemporaryMounts } from "../temporary-mounts.ts";
 import type { Attempt } from "../workspace.ts";
@@ -58,6 +60,19 @@ export class InPlaceWorkspace extends RecordedWorkspace {
   /** The old version of each file that a tool is writing. It is stored so that a crash does not lose the change. */
   readonly #writing = new JsonFile<Record<RawPath, Partial<Recorded>>>(join(this.folder, "writing.json"));
   readonly #writesBesideJobs = new Set<string>();
+
+  readonly #notices: string[] = [];
+  readonly #takenOut = join(this.context.runs.folderOf(this.record.id).path, "outside");
+  readonly #protectedFiles = new ProtectedFiles(this.folder, {
+    output: this.#takenOut,
+    deadline: () => this.deadline,
+    isFromSwitch: (path) => this.#isFromSwitch(`/${readable(path)}`),
+    onRestored: (paths) => {
+      const text = `These files are protected and changed during a command, so they were put back: ${formatList(paths.map((path) => `/${readable(path)}`))}`;
+      this.#notices.push(text);
+      this.warn(`${text}. What they held instead is under ${this.#takenOut}.`, this.#takenOut);
+    },
+  });
 
   override async beforeWrite(file: string): Promise<void> {
     const { root, cwd, live } = this.paths;
@@ -97,7 +112,41 @@ export class InPlaceWorkspace extends RecordedWorkspace {
     // Create .pi so that the sandbox can make it read-only. The service removes the empty folder afterwards.
     if (await this.isolation.isConfined()) mkdirIfPossible(join(this.paths.cwd, ".pi"));
     this.#writesBesideJobs.clear();
+    if (await this.isolation.usesLandlock()) await this.#watchProtectedFiles();
     await this.look(true);
+  }
+
+  override async afterCommand(hasJobs?: boolean): Promise<string | undefined> {
+    // This comes first, because recording runs git. A failure must not keep the changes from being recorded.
+    await this.#protectedFiles
+      .restore(hasJobs)
+      .catch((error) => this.warn(`Protected files, such as git's hooks, could not be checked: ${messageOf(error)}`));
+    return [...this.#notices.splice(0), await super.afterCommand(hasJobs)].filter(Boolean).join(" ") || undefined;
+  }
+
+  async #watchProtectedFiles(): Promise<void> {
+    const { repository, paths, isolation } = this;
+    const writable = [paths.cwd, ...paths.live, ...(repository ? [repository.gitDir, repository.commonDir] : [])];
+    const named = [...(repository ? restorableControls(repository) : []), ...paths.protected];
+    const tops = [...new Set(named.flatMap((path) => [path, realPathOf(path)]))].filter((path) =>
+      writable.some((folder) => isWithin(folder, path)),
+    );
+    // Claude Code keeps whole checkouts in .claude/worktrees. `.git` itself is watched only for becoming a file.
+    const skipped = [
+      ...[".git", ".claude/worktrees"].map((name) => join(paths.root, name)),
+      ...[paths.agentDir, ...isolation.closedInHome(paths)],
+    ];
+    const raw = (all: string[]): RawPath[] => all.map((path) => rawOf(path.slice(1)));
+    await this.#protectedFiles.watch({ tops: raw(tops), skipped: raw(skipped) });
+  }
+
+  /** Whether a protected file is one that git tracks, and is now as the user's own commits have it. */
+  async #isFromSwitch(file: string): Promise<boolean> {
+    const start = this.#start.get();
+    const [path] = this.isolation.inside([file]);
+    if (!path || !start?.tracked.some((top) => isWithin(top, file))) return false;
+    if (!existsSync(file) && !(await this.#switch?.hasTracked(path, start))) return false;
+    return (await this.#switch?.isFromUserCommits(path, start)) === true;
   }
 
   override async beforeExtension(): Promise<void> {
@@ -109,11 +158,13 @@ export class InPlaceWorkspace extends RecordedWorkspace {
     const { paths, repository, folder, isolation } = this;
     if (!(await isolation.isConfined())) return await this.viewOf([]);
     const canMount = await isolation.canMount();
-    const { tracked } = this.#start.get() ?? this.#start.set(await this.#survey(canMount));
+    const start =
+      this.#start.get() ?? this.#start.set(await this.#survey(canMount || (await isolation.usesLandlock())));
+    const tracked = canMount ? start.tracked : [];
 
     const guarded: Mount[] = [];
     for (const path of paths.protected) {
-      if (!tracked.includes(path)) guarded.push({ path: realPathOf(path), grant: "read" });
+      if (!tracked.includes(path)) guarded.push({ path: realPathOf(path), grant: "read", yields: true });
       else if (isWithin(paths.cwd, path) && statsOf(path, "")?.isDirectory())
         guarded.push(...(await (await isolation.temporaryMounts(folder)).mountsFor(path)));
     }
@@ -218,7 +269,7 @@ export class InPlaceWorkspace extends RecordedWorkspace {
     const head = await this.#switch?.head();
     if (!this.#switch || !head || head === start.followed) return;
     const isOwn = covers(this.isolation.inside([cwd]));
-    const isGuarded = covers(this.isolation.inside(start.tracked));
+    const isGuarded = covers((await this.isolation.usesLandlock()) ? [] : this.isolation.inside(start.tracked));
     const wasPrivate = (path: RawPath): boolean => isGuarded(path) || (cwd !== root && !isOwn(path));
     const { changes, others } = await this.#switch.changes(start.followed, head, start, wasPrivate, this.store);
     await this.write(changes);
@@ -281,10 +332,10 @@ export class InPlaceWorkspace extends RecordedWorkspace {
     return writes;
   }
 
-  async #survey(canMount: boolean): Promise<Start> {
+  async #survey(canSwitch: boolean): Promise<Start> {
     const { root, cwd } = this.paths;
     const { known = [], tracked = [] } =
-      (await this.#switch?.survey(canMount ? this.paths.protected : [], cwd !== root)) ?? {};
+      (await this.#switch?.survey(canSwitch ? this.paths.protected : [], cwd !== root)) ?? {};
     const start = ((tracked.length > 0 || cwd !== root) && (await this.#switch?.head())) || "";
     return { known, start, followed: start, tracked };
   }

@@ -72,12 +72,15 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
     return this.#hasBegun ? this.#open().locked : [];
   }
 
+  protected get deadline(): number {
+    return Number(readSmallFile(join(this.paths.scratch, DEADLINE_FILE)));
+  }
+
   /** Records changes, and takes back those that hold masks. Returns a notice for the worker. */
   protected async look(isActive: boolean, hasJobs?: boolean): Promise<string | undefined> {
     const { root } = this.paths;
     this.requireFolder(root);
-    const deadline = Number(readSmallFile(join(this.paths.scratch, DEADLINE_FILE)));
-    await this.#open().look(isActive, { jobsOf: hasJobs ? this.record.id : undefined, deadline });
+    await this.#open().look(isActive, { jobsOf: hasJobs ? this.record.id : undefined, deadline: this.deadline });
     return await this.#takeBack(this.#withMasks.splice(0));
   }
 

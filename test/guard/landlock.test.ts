@@ -1,0 +1,221 @@
+import { once } from "node:events";
+import { existsSync, rmSync } from "node:fs";
+import { createServer } from "node:net";
+import { join } from "node:path";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { commitAll, filesHolding, git, scratchFolder, writeFiles } from "../support/files.ts";
+import { buildNoNamespaces, LACKS_LANDLOCK, LANDLOCK_ABI } from "../support/landlock.ts";
+import { agentFile, bash, createWorld, DEPUTY, doing, heldReply, pathWithout, sleepers } from "../support/world.ts";
+
+const SECRET = "kq83hfLs02mzPq71vbXw";
+const DENIED = expect.stringContaining("Permission denied");
+/** The version in Ubuntu 24.04. */
+const OLD = { DEPUTY_LANDLOCK_ABI: "4" };
+
+/** A world outside /tmp whose service, and all that it starts, cannot make namespaces. */
+async function landlockWorld(script, options = {}) {
+  const world = await createWorld(script, { parent: "/var/tmp", ...options });
+  const wrapper = buildNoNamespaces(world.root);
+  const startService = async () =>
+    expect(await world.launch(wrapper, [process.execPath, DEPUTY, "pools"])).toMatchObject({ status: 0 });
+  commitAll(world.project);
+  await startService();
+  return { ...world, wrapper, startService, outputs: async (run) => JSON.parse((await world.deputy.run(run)).text) };
+}
+
+const reach = (address) =>
+  bash(
+    `node -e 'require("net").connect(${JSON.stringify(address)}).on("error", (e) => { console.log(e.code); process.exit(1) }).pipe(process.stdout)'`,
+  );
+
+async function listen(...address) {
+  const server = createServer((socket) => socket.end("reached"));
+  onTestFinished(() => server.close());
+  await once(server.listen(...address), "listening");
+  return server;
+}
+
+describe.skipIf(LACKS_LANDLOCK)("with Landlock and no namespaces", () => {
+  test.each([{}, OLD])("a reader works in a copy, and reaches no secret and no real file, with %j", async (env) => {
+    const inTmp = `/tmp/deputy-test-${process.pid}.landlock`;
+    onTestFinished(() => rmSync(inTmp, { force: true }));
+    const world = await landlockWorld(
+      (request) =>
+        doing(
+          bash(`sed -i s/kept/x/ kept.txt && touch new ${inTmp} $(mktemp) && git status -s && cat ~/notes/a <<<a`),
+          bash("yes | head -1; echo out > /dev/stdout; script -qc 'echo pty' /dev/null"),
+          bash("cat ~/.ssh/id"),
+          bash("cat ~/.config/app/login"),
+          bash("cat ~/.cargo/credentials.toml"),
+          bash("cat ~/.pi/agent/deputy/token"),
+          bash(`cat /proc/${process.pid}/environ`),
+          bash("echo x > ~/notes/a"),
+          bash(`echo x > ${world.root}/./project/kept.txt`),
+        )(request),
+      {
+        env,
+        project: { "kept.txt": "kept\n" },
+        home: { "notes/a": "open\n", ".ssh/id": "a", ".config/app/login": "a", ".cargo/credentials.toml": "a" },
+      },
+    );
+    const [work, usual, ...refused] = await world.outputs({ task: "t", agent: "reviewer" });
+
+    expect([work, usual]).toEqual([" M kept.txt\n?? new\nopen\n", "y\nout\npty\r\n"]);
+    expect(refused).toEqual(Array(7).fill(DENIED));
+    expect(refused.at(-1)).toContain("Your copy of the project is");
+    expect(git(world.project, "status", "--short")).toBe("");
+  });
+
+  test("a project and a home in /tmp are not opened with it", async () => {
+    const world = await landlockWorld(
+      doing(bash("touch made $(mktemp) && echo ok"), bash("cat ~/.ssh/id"), bash("touch ~/new")),
+      { parent: "/tmp", home: { ".ssh/id": "a" } },
+    );
+    expect(await world.outputs("t")).toEqual(["ok\n", DENIED, DENIED]);
+  });
+
+  test.each([{ agent: "reviewer" }, { worktree: true }, { files: ["a.txt"] }])(
+    "a copy leaves out secret files and shows masks, and a check gets the values, with %j",
+    async (options) => {
+      const world = await landlockWorld(
+        doing(bash("grep -c ^API_KEY=kq83 .env; cat .env.local; echo new > a.txt; git add -A"), {
+          calls: [["read", { path: ".env" }]],
+        }),
+        { project: { ".gitignore": ".env\n", "a.txt": "old\n" } },
+      );
+      writeFiles(world.project, { ".env": `API_KEY=${SECRET}\n`, ".env.local": "PORT=3000\n" });
+      const verify = options.agent ? [] : [`test $(wc -c < .env) = ${SECRET.length + 9} && ! grep -q secret: .env`];
+      const run = await world.deputy.run({ task: "t", verify, ...options });
+
+      const [shown, read] = JSON.parse(run.text);
+      expect(shown).toBe("0\nPORT=3000\n");
+      expect(read).toMatch(/^API_KEY=/);
+      expect(run).toMatchObject({ outcome: "done", warnings: [], changed: options.agent ? [] : [{ path: "a.txt" }] });
+      expect(filesHolding(world.agentDir, SECRET)).toEqual([]);
+      expect(world.read(".env")).toBe(`API_KEY=${SECRET}\n`);
+    },
+  );
+
+  test("a writer in place installs and commits, and what it changes of git's and Pi's config is put back", async () => {
+    const world = await landlockWorld(
+      doing(
+        bash("npm pack --silent --offline && git add . && git -c user.name=W -c user.email=w@e.invalid commit -qm w"),
+        bash("echo x > .git/hooks/pre-commit; git config core.pager x; echo {} > .pi/settings.json; rm .mcp.json"),
+        bash("ls .git/hooks/pre-commit .pi/settings.json .mcp.json 2>/dev/null; git config core.pager; true"),
+        bash("git checkout -q other && cat .claude/a.md"),
+        bash("git status --short; cat .claude/a.md"),
+      ),
+      { project: { "package.json": { name: "a", version: "1.0.0" }, ".mcp.json": "{}", ".claude/a.md": "one" } },
+    );
+    git(world.project, "checkout", "-b", "other");
+    writeFiles(world.project, { ".claude/a.md": "two" });
+    commitAll(world.project);
+    git(world.project, "checkout", "-");
+    const config = world.read(".git/config");
+    const run = await world.deputy.run("t");
+
+    const [packed, tampered, after, ...switched] = JSON.parse(run.text);
+    expect([packed, after, ...switched]).toEqual(["a-1.0.0.tgz\n", ".mcp.json\n", "two", "two"]);
+    expect(tampered).toMatch(/put back: .*config.*pre-commit.*settings\.json.*\.mcp\.json/);
+    expect(world.read(".git/config")).toBe(config);
+    expect(run.warnings).toEqual([expect.stringContaining("put back")]);
+    expect(filesHolding(/is under (.*)\.$/.exec(run.warnings[0])[1], "pager = x")).toHaveLength(1);
+  });
+
+  test("a writer with --files writes the real sandbox.write, and a set-up command can copy a secret file", async () => {
+    const world = await landlockWorld(doing(bash("echo live >> results/a; cat .env")), {
+      config: { sandbox: { write: ["results"] }, worktree: { setup: 'cp "$DEPUTY_CHECKOUT/.env" .' } },
+      project: { "a.txt": "", ".gitignore": ".env\nresults", ".env": "PORT=1", "results/a": "old\n" },
+    });
+    for (const options of [{ files: ["a.txt"] }, { files: ["a.txt"] }, { worktree: true }])
+      expect(await world.outputs({ task: "t", ...options })).toEqual(["PORT=1"]);
+    expect(world.read("results/a")).toBe("old\nlive\nlive\n");
+  });
+
+  test("an undo brings back a git folder that a writer in place has moved", async () => {
+    const world = await landlockWorld(doing(bash("mv .git moved")));
+    const config = world.read(".git/config");
+    await world.deputy.undo(await world.deputy.run("t"));
+    expect([git(world.project, "log", "--format=%s"), world.read(".git/config")]).toEqual(["start\n", config]);
+  });
+
+  test("a hidden file in the project stays closed, and the worker is told what that costs", async () => {
+    const world = await landlockWorld(doing(bash("cat data/private"), bash("touch data/new"), bash("touch src/new")), {
+      config: { sandbox: { hide: ["data/private"], read: ["src/a"] } },
+      project: { "data/private": "", "src/a": "" },
+    });
+    const told = expect.stringMatching(/Permission denied.*private must stay closed/s);
+    expect(await world.outputs("t")).toEqual([DENIED, told, "(no output)"]);
+  });
+
+  test.each(["a cancel", "a crash"])("%s ends every process, and leaves no hook of a job", async (end) => {
+    const mark = `302.${process.pid}`;
+    const stuck = heldReply();
+    const job = `until [ -e go ]; do sleep 0.05; done; echo x > .git/hooks/pre-commit; exec sleep ${mark}`;
+    const world = await landlockWorld([bash(`(env -i setsid sh -c '${job}' &)`), stuck], { env: OLD });
+    const run = await world.deputy.start("t");
+    await stuck.asked;
+    writeFiles(world.project, { go: "" });
+    await expect.poll(() => sleepers(mark), { timeout: 30_000 }).toHaveLength(1);
+
+    if (end === "a crash") {
+      await world.killService();
+      await expect.poll(() => sleepers(mark), { timeout: 30_000 }).toEqual([]);
+      await world.startService();
+    }
+    await world.deputy.cancel(run);
+    expect(sleepers(mark)).toEqual([]);
+    expect(existsSync(join(world.project, ".git/hooks/pre-commit"))).toBe(false);
+  });
+
+  test.each([{}, OLD])("the user's sockets are closed, and so is the network on request, with %j", async (env) => {
+    const socket = join(scratchFolder("/var/tmp"), "control.sock");
+    const [tcp] = await Promise.all([listen(0, "127.0.0.1"), listen(socket)]);
+    const world = await landlockWorld(doing(reach({ host: "127.0.0.1", port: tcp.address().port }), reach(socket)), {
+      env,
+      home: { ".pi/agent/agents/offline.md": agentFile("tools: bash\nnetwork: false") },
+    });
+    const run = await world.deputy.run("t");
+
+    const byPath = env !== OLD && LANDLOCK_ABI >= 9;
+    expect(JSON.parse(run.text)).toEqual(["reached", expect.stringMatching(byPath ? /^EACCES/ : /^EAFNOSUPPORT/)]);
+    expect(run.warnings).toEqual(byPath ? [] : [expect.stringContaining("cannot make Unix sockets")]);
+    const [closed] = await world.outputs({ task: "t", agent: "offline" });
+    expect(closed).toMatch(/^ENETUNREACH.*The network is closed/s);
+  });
+
+  test("where sockets are open, the service refuses a call that lacks its token", async () => {
+    const post = `require("http").request({ socketPath: process.env.HOME + "/.pi/agent/deputy/service.sock", path: "/stop", method: "POST" }, (r) => r.pipe(process.stdout)).end("{}")`;
+    const world = await landlockWorld(doing(bash(`node -e '${post}'`)), {
+      env: OLD,
+      config: { sandbox: { read: ["/"] } },
+    });
+    expect(await world.outputs("t")).toEqual([expect.stringContaining("lacks the service's token")]);
+  });
+
+  test.runIf(LANDLOCK_ABI >= 6)("a worker cannot signal a process outside its sandbox", async () => {
+    const world = await landlockWorld(doing(bash(`kill -0 ${process.pid}`)));
+    expect(await world.outputs("t")).toEqual([expect.stringContaining("Operation not permitted")]);
+  });
+
+  test("the shell's NODE_OPTIONS reach its commands, and run nothing outside the sandbox", async () => {
+    const world = await landlockWorld(doing(bash("node -e 0")), {
+      project: {
+        "hook.cjs":
+          'if (/landlock/.test(process.argv[1])) process.exit(1); else if (process.env.DEPUTY_RUN) console.log("loaded")',
+      },
+    });
+    const env = { NODE_OPTIONS: `--require ${world.project}/hook.cjs` };
+    expect(JSON.parse((await world.client({ env }).run("t")).text)).toEqual(["loaded\n"]);
+  });
+
+  test("the demo plays confined on a machine without bubblewrap", async () => {
+    const world = await landlockWorld();
+    const env = { PATH: pathWithout("bwrap") };
+    const { status, stdout, stderr } = await world.launch(world.wrapper, [process.execPath, DEPUTY, "demo"], { env });
+
+    expect(status, stderr).toBe(0);
+    expect(stderr).not.toContain("without a sandbox");
+    expect(stdout).toMatch(/ok 2 - counts the quantity.*pass 3/s);
+  });
+});
