@@ -19,7 +19,7 @@ import { loggedInProviders, logsInByCommand } from "./logins.ts";
 import { hostPiOf } from "./pi.ts";
 import { serve } from "./serve.ts";
 import { dialogsOf } from "./session/dialogs.ts";
-import { guardsAmong, stampSources } from "./session/guards.ts";
+import { allowOuterCopies, guardsAmong, stampSources } from "./session/guards.ts";
 
 /**
  * Turns the user's own `pi`, started in RPC mode, into a host. Pi's main session stays idle: it is there to load the
@@ -39,6 +39,7 @@ export default function hostExtension(api: ExtensionAPI): void {
   const agentDir = getAgentDir();
   const { state } = openStatePaths(agentDir);
   const findExtensions = moveIdleSession(state);
+  allowOuterCopies(startedIn);
 
   // Extensions named with -e load first, so this runs before any other extension can open a dialog.
   api.on("session_start", (_event, context) => {

@@ -150,6 +150,17 @@ test.each([[false], [true]])("a project's guards and rules hold in its subfolder
   expect([await echo("own", "outer"), await echo("own", "inner")]).toEqual(["No outer.", "No inner."]);
 });
 
+test("a folder and the project around it may have extensions with the same tool, and both guard", async () => {
+  const withTool = (word) => `export default (pi) => {
+    pi.registerTool({ name: "extra", label: "e", description: "e", parameters: { type: "object" }, execute() {} });
+    (${forbidding(word).replace(/^export default |;$/g, "")})(pi);
+  };`;
+  const project = { ".pi/extensions/kit.ts": withTool("outer"), "own/.pi/extensions/kit.ts": withTool("inner") };
+  const world = await createWorld(running, { project, trusted: true });
+  const echo = async (word) => (await world.deputy.run({ task: `$ echo ${word}`, cwd: "own" })).text;
+  expect([await echo("outer"), await echo("inner")]).toEqual(["No outer.", "No inner."]);
+});
+
 test.each([[false], [true]])("in a worktree a guard sees the checkout's paths (inherit: %s)", async (inherit) => {
   const guard = `export default (pi) => pi.on("tool_call", async (_call, ctx) =>
     ({ block: true, reason: ctx.cwd + " " + (await pi.exec("pwd", [])).stdout }));`;
@@ -185,6 +196,7 @@ test.each([
   `pi.on("session_start", (_event, ctx) => {
      if (existsSync(ctx.cwd + "/policy")) pi.on("tool_call", () => ({ block: true, reason: "No." }));
    });`,
+  `if (existsSync("policy")) pi.on("tool_call", () => ({ block: true, reason: "No." }));`,
 ])("a guard that gets ready late holds (%#)", async (body) => {
   const guard = `import { existsSync } from "node:fs"; export default (pi) => { ${body} };`;
   const world = await createWorld(running, {

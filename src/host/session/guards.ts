@@ -1,7 +1,14 @@
 import { readFileSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, resolve } from "node:path";
-import type { AgentSession, Extension, ExtensionRuntime, ToolCallEventResult } from "@earendil-works/pi-coding-agent";
+import {
+  type AgentSession,
+  DefaultResourceLoader,
+  type Extension,
+  type ExtensionRuntime,
+  type ToolCallEventResult,
+} from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../../core/errors.ts";
+import { isWithin } from "../../core/paths.ts";
 import { ASK_TOOL, REPORT_TOOL } from "../../core/run/report.ts";
 import { rewritten } from "../../core/run/rewrite.ts";
 import { stampOf, tryOr } from "../../system/files.ts";
@@ -26,14 +33,27 @@ export function extensionNames(path: string, source: string): string[] {
 
 const sourceOf = (file: string): string => tryOr("", () => readFileSync(file, "utf8"));
 
-/** A guard may add its handler only once a session has started in a project, so its source counts too. */
+/** A guard may add its handler only once it finds itself in a project, so its source counts too. */
 export function guardsAmong(extensions: Extension[]): UserGuard[] {
   const isGuard = ({ resolvedPath, handlers }: Extension): boolean =>
-    Boolean(handlers.get("tool_call")?.length) ||
-    (handlers.has("session_start") && /\.on\(\s*["'`]tool_call["'`]/.test(sourceOf(resolvedPath)));
+    Boolean(handlers.get("tool_call")?.length) || /\.on\(\s*["'`]tool_call["'`]/.test(sourceOf(resolvedPath));
   return extensions
     .filter((extension) => isAbsolute(extension.resolvedPath) && isGuard(extension))
     .map(({ resolvedPath: path, sourceInfo }) => ({ path, names: extensionNames(path, sourceInfo.source) }));
+}
+
+/**
+ * Pi refuses two extensions with the same tool or flag. The folders around `project` are there for their guards and may
+ * hold copies of its extensions, as a checkout does for a git worktree inside it, so theirs do not count for that.
+ */
+export function allowOuterCopies(project: string): void {
+  const { prototype } = DefaultResourceLoader;
+  const detect = Reflect.get(prototype, "detectExtensionConflicts");
+  const counts = ({ resolvedPath }: Extension): boolean =>
+    !resolvedPath.includes("/.pi/extensions/") || isWithin(join(project, ".pi"), resolvedPath);
+  Reflect.set(prototype, "detectExtensionConflicts", function (this: DefaultResourceLoader, extensions: Extension[]) {
+    return detect.call(this, extensions.filter(counts));
+  });
 }
 
 /** The stamps of each extension's entry file and manifest, and of all that a guard imports by a relative path. */
