@@ -8,10 +8,9 @@ import { type Extension, ExtensionRunner, type ExtensionRuntime } from "@earendi
  */
 export function moveIdleSession(folder: string): () => Extension[] | undefined {
   const startedIn = process.cwd();
-  process.chdir(folder);
 
   // `pi.exec` is bound to the folder that Pi started in, and calls the runtime's `assertActive` just before it spawns.
-  let isCalling = true;
+  let isCalling = false;
   const spawn = Reflect.get(ChildProcess.prototype, "spawn");
   Reflect.set(ChildProcess.prototype, "spawn", function (this: ChildProcess, options: { cwd?: string }) {
     return spawn.call(this, isCalling && options.cwd === startedIn ? { ...options, cwd: folder } : options);
@@ -22,11 +21,12 @@ export function moveIdleSession(folder: string): () => Extension[] | undefined {
   let extensions: Extension[] | undefined;
   prototype.bindCore = function (this: ExtensionRunner, ...args) {
     prototype.bindCore = bindCore;
+    // By now the extensions have loaded, for which they may need the project's files.
+    process.chdir(folder);
     extensions = Reflect.get(this, "extensions");
     Reflect.set(this, "cwd", folder);
     const runtime: ExtensionRuntime = Reflect.get(this, "runtime");
     const { assertActive } = runtime;
-    isCalling = false;
     runtime.assertActive = () => {
       assertActive();
       isCalling = true;

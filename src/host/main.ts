@@ -1,13 +1,6 @@
-import {
-  DefaultResourceLoader,
-  type ExtensionAPI,
-  type ExtensionContext,
-  getAgentDir,
-  SettingsManager,
-  VERSION,
-} from "@earendil-works/pi-coding-agent";
+import { type ExtensionAPI, type ExtensionContext, getAgentDir, VERSION } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../core/errors.ts";
-import { HOST_REFUSED, HOST_VARIABLE } from "../core/protocol/host.ts";
+import { HOST_REFUSED, HOST_VARIABLE, OUTER_VARIABLE } from "../core/protocol/host.ts";
 import { oneLine } from "../core/text/text.ts";
 import { Sandbox } from "../guard/sandbox/sandbox.ts";
 import { openStatePaths } from "../system/locations.ts";
@@ -16,10 +9,11 @@ import { keepHeapSmall } from "./heap.ts";
 import { checkHooks } from "./hook-check.ts";
 import { moveIdleSession } from "./idle-session.ts";
 import { loggedInProviders, logsInByCommand } from "./logins.ts";
+import { loadOnly, loadOuterExtensions } from "./outer-setups.ts";
 import { hostPiOf } from "./pi.ts";
 import { serve } from "./serve.ts";
 import { dialogsOf } from "./session/dialogs.ts";
-import { allowOuterCopies, guardsAmong, stampSources } from "./session/guards.ts";
+import { guardsAmong, stampSources } from "./session/guards.ts";
 
 /**
  * Turns the user's own `pi`, started in RPC mode, into a host. Pi's main session stays idle: it is there to load the
@@ -28,7 +22,8 @@ import { allowOuterCopies, guardsAmong, stampSources } from "./session/guards.ts
 export default function hostExtension(api: ExtensionAPI): void {
   const [, host, socket] = /^(\w+):(.+)$/s.exec(process.env[HOST_VARIABLE] ?? "") ?? [];
   if (!host || !socket) return;
-  delete process.env[HOST_VARIABLE];
+  const outerFolders: string[] = JSON.parse(process.env[OUTER_VARIABLE] ?? "[]");
+  for (const name of [HOST_VARIABLE, OUTER_VARIABLE]) delete process.env[name];
 
   // A stray timer in one extension would otherwise end every run in this host.
   process.on("uncaughtException", (error) => console.error("Uncaught in a host:", error));
@@ -39,7 +34,6 @@ export default function hostExtension(api: ExtensionAPI): void {
   const agentDir = getAgentDir();
   const { state } = openStatePaths(agentDir);
   const findExtensions = moveIdleSession(state);
-  allowOuterCopies(startedIn);
 
   // Extensions named with -e load first, so this runs before any other extension can open a dialog.
   api.on("session_start", (_event, context) => {
@@ -62,12 +56,12 @@ export default function hostExtension(api: ExtensionAPI): void {
   });
 
   async function start(context: ExtensionContext): Promise<void> {
-    const extensions = findExtensions();
+    const own = findExtensions();
+    const extensions = own && [...own, ...(await loadOuterExtensions(outerFolders, agentDir))];
     const pi = hostPiOf(context, agentDir, startedIn, extensions && guardsAmong(extensions));
     const sources = stampSources(extensions ?? [], pi.guards);
-    // Pi keeps modules until it loads for another folder, and these have seen the wrong `process.cwd()`.
-    const bare = { cwd: state, agentDir, settingsManager: SettingsManager.inMemory(), noExtensions: true };
-    if (pi.project) await new DefaultResourceLoader({ ...bare, noSkills: true }).reload();
+    // Pi keeps modules until it loads for another folder, and these may have seen another `process.cwd()` than the run's.
+    if (pi.project) await loadOnly([], state, agentDir);
     if (pi.runtime.getRegisteredProviderIds().length > 0) await pi.runtime.refresh({ allowNetwork: false });
     const logins = loggedInProviders(pi.runtime);
     const consulted = stopWatching();

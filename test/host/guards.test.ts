@@ -150,6 +150,41 @@ test.each([[false], [true]])("a project's guards and rules hold in its subfolder
   expect([await echo("own", "outer"), await echo("own", "inner")]).toEqual(["No outer.", "No inner."]);
 });
 
+test("a subfolder with settings has the guards that the project's settings list, and not those that they disable", async () => {
+  const project = {
+    ".pi/settings.json": { extensions: ["../listed.ts", "-extensions/off.ts"] },
+    ".pi/extensions/off.ts": "throw new Error('loaded');",
+    "listed.ts": forbidding("outer"),
+    "own/.pi/settings.json": {},
+  };
+  const world = await createWorld(running, { project, trusted: true });
+  expect((await world.deputy.run({ task: "$ echo outer", cwd: "own" })).text).toBe("No outer.");
+});
+
+test("a project's extension can read its files while it loads, and a subfolder keeps its skills", async () => {
+  const project = {
+    ".pi/extensions/reads.ts": `import { readFileSync } from "node:fs"; export default () => void readFileSync(".pi/data");`,
+    ".pi/data": "",
+    "sub/.agents/skills/near/SKILL.md": "---\nname: near\ndescription: The subfolder's skill\n---\n",
+  };
+  const world = await createWorld(running, { project, trusted: true, config: { inherit: { skills: true } } });
+  expect((await world.deputy.run({ task: "$ echo hi", cwd: "sub" })).text).toBe("hi\n");
+  expect(world.requests[0].system).toContain("<name>near</name>");
+});
+
+test("a guard that commits when its session ends does not do so for a worker", async () => {
+  const guard = `export default (pi) => {
+    pi.on("tool_call", () => {});
+    pi.on("session_shutdown", (_event, ctx) => pi.exec("touch", [ctx.cwd + "/committed"]));
+  };`;
+  const world = await createWorld(running, { home: { ".pi/agent/extensions/both.ts": guard } });
+  expect((await world.deputy.run("$ true")).outcome).toBe("done");
+  const { pid } = await world.deputy.serviceStatus();
+  await world.deputy.stopService();
+  await untilGone(pid);
+  expect(existsSync(join(world.project, "committed"))).toBe(false);
+});
+
 test("a folder and the project around it may have extensions with the same tool, and both guard", async () => {
   const withTool = (word) => `export default (pi) => {
     pi.registerTool({ name: "extra", label: "e", description: "e", parameters: { type: "object" }, execute() {} });

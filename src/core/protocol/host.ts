@@ -11,6 +11,8 @@ import type { RunPaths, WorkspaceCall } from "./workspace.ts";
 
 /** Tells a host where to connect, and which host it is: `<id>:<socket path>`. */
 export const HOST_VARIABLE = "DEPUTY_HOST";
+/** Lists, as JSON, the further folders whose guards a host loads. */
+export const OUTER_VARIABLE = "DEPUTY_OUTER_FOLDERS";
 /** The exit status of a host that refuses to work. Its last line on stderr says why. */
 export const HOST_REFUSED = 78;
 

@@ -1,14 +1,7 @@
 import { readFileSync, realpathSync, statSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, resolve } from "node:path";
-import {
-  type AgentSession,
-  DefaultResourceLoader,
-  type Extension,
-  type ExtensionRuntime,
-  type ToolCallEventResult,
-} from "@earendil-works/pi-coding-agent";
+import type { AgentSession, Extension, ExtensionRuntime, ToolCallEventResult } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../../core/errors.ts";
-import { isWithin } from "../../core/paths.ts";
 import { ASK_TOOL, REPORT_TOOL } from "../../core/run/report.ts";
 import { rewritten } from "../../core/run/rewrite.ts";
 import { stampOf, tryOr } from "../../system/files.ts";
@@ -42,20 +35,6 @@ export function guardsAmong(extensions: Extension[]): UserGuard[] {
     .map(({ resolvedPath: path, sourceInfo }) => ({ path, names: extensionNames(path, sourceInfo.source) }));
 }
 
-/**
- * Pi refuses two extensions with the same tool or flag. The folders around `project` are there for their guards and may
- * hold copies of its extensions, as a checkout does for a git worktree inside it, so theirs do not count for that.
- */
-export function allowOuterCopies(project: string): void {
-  const { prototype } = DefaultResourceLoader;
-  const detect = Reflect.get(prototype, "detectExtensionConflicts");
-  const counts = ({ resolvedPath }: Extension): boolean =>
-    !resolvedPath.includes("/.pi/extensions/") || isWithin(join(project, ".pi"), resolvedPath);
-  Reflect.set(prototype, "detectExtensionConflicts", function (this: DefaultResourceLoader, extensions: Extension[]) {
-    return detect.call(this, extensions.filter(counts));
-  });
-}
-
 /** The stamps of each extension's entry file and manifest, and of all that a guard imports by a relative path. */
 export function stampSources(extensions: Extension[], guards: UserGuard[]): Record<string, string> {
   const files = new Set(guards.map(({ path }) => realpathSync(path)));
@@ -77,16 +56,39 @@ interface GuardView {
   /** The folder whose Pi set-up the run uses. A guard looks for a project's rules there when its session starts. */
   project: string;
   isInherited: boolean;
+  runtime: ExtensionRuntime;
+}
+
+/** At the end of a session a guard may stop its timers, but not use `pi.exec`, with which some commit the user's work. */
+async function withoutActions(runtime: ExtensionRuntime, handle: () => unknown): Promise<void> {
+  const { assertActive } = runtime;
+  const refusal = new Error("The worker's session has ended.");
+  runtime.assertActive = () => {
+    throw refusal;
+  };
+  try {
+    await handle();
+  } catch (error) {
+    if (error !== refusal) throw error;
+  } finally {
+    runtime.assertActive = assertActive;
+  }
 }
 
 /**
  * Shows a guard the checkout's paths, which the worker sees and the user's rules name, even in a worktree. One that is
  * not inherited keeps only its guarding part, and a worker's reports and questions are not its concern.
  */
-export function asGuard(extension: Extension, { cwd, project, isInherited }: GuardView): Extension {
+export function asGuard(extension: Extension, { cwd, project, isInherited, runtime }: GuardView): Extension {
   const handlersOf = (type: string): ReturnType<Extension["handlers"]["get"]> => {
     const own = extension.handlers.get(type);
-    if (isInherited ? !DECIDING_EVENTS.test(type) : type === "session_shutdown") return own;
+    if (isInherited && !DECIDING_EVENTS.test(type)) return own;
+    if (type === "session_shutdown")
+      return own?.map(
+        (handler) =>
+          (...args) =>
+            withoutActions(runtime, () => handler(...args)),
+      );
     return (EVENTS.test(type) ? own : undefined)?.map((handler) => async (event, context) => {
       const inCheckout = Object.defineProperties(
         {},

@@ -1,4 +1,5 @@
-import { dirname, isAbsolute } from "node:path";
+import { existsSync } from "node:fs";
+import { dirname, isAbsolute, join } from "node:path";
 import {
   createCodemodeExtension,
   createExtensionRuntime,
@@ -9,13 +10,14 @@ import {
   type InlineExtension,
   type LoadExtensionsResult,
   loadProjectContextFiles,
+  ProjectTrustStore,
   type ResourceLoader,
   type SettingsManager,
 } from "@earendil-works/pi-coding-agent";
-import { isWithin } from "../../core/paths.ts";
+import { ancestors, isWithin } from "../../core/paths.ts";
 import { ALL_INSTALLED, type Plan, selectsAny } from "../../core/run/plan.ts";
 import { didYouMean } from "../../core/text/suggest.ts";
-import { expandHome } from "../../system/locations.ts";
+import { expandHome, projectOf } from "../../system/locations.ts";
 import { incompatiblePi } from "../pi.ts";
 import { asGuard, extensionNames } from "./guards.ts";
 import { mcpFor } from "./mcp.ts";
@@ -102,7 +104,12 @@ async function discoveringLoader(request: ResourceRequest): Promise<ResourceLoad
       Object.assign(found.runtime, { pendingProviderRegistrations: [], pendingNativeProviderRegistrations: [] });
     const loaded = found.extensions.map((one) =>
       guards.includes(one.resolvedPath)
-        ? asGuard(one, { cwd, project: project ?? cwd, isInherited: !onlyGuards.includes(one.resolvedPath) })
+        ? asGuard(one, {
+            cwd,
+            project: project ?? cwd,
+            isInherited: !onlyGuards.includes(one.resolvedPath),
+            runtime: found.runtime,
+          })
         : one,
     );
     return { ...found, extensions: [...loaded, request.hooks] };
@@ -117,7 +124,7 @@ async function discoveringLoader(request: ResourceRequest): Promise<ResourceLoad
     extensionFactories: builtIn,
     extensionsOverride: withHooks,
     noSkills: !selectsAny(skills),
-    additionalSkillPaths: skills === "all" ? [] : skills.filter(isAbsolute),
+    additionalSkillPaths: [...(skills === "all" ? [] : skills.filter(isAbsolute)), ...innerSkillFolders(request)],
     skillsOverride: (found) => ({
       ...found,
       skills: found.skills.filter((skill) => skills === "all" || skills.some((wanted) => isSkill(skill, wanted))),
@@ -141,6 +148,17 @@ async function discoveringLoader(request: ResourceRequest): Promise<ResourceLoad
     if (!loader.getSkills().skills.some((skill) => isSkill(skill, wanted))) warn(`There is no skill "${wanted}".`);
   }
   return loader;
+}
+
+/** Pi looks from the folder that has the settings, and would miss the skills between that and the run's own folder. */
+function innerSkillFolders({ plan, cwd, project = cwd, agentDir }: ResourceRequest): string[] {
+  const inner = ancestors(cwd).filter((folder) => folder !== project && isWithin(project, folder));
+  return (selectsAny(plan.skills) ? inner : [])
+    .filter(
+      (folder) => projectOf(folder) === projectOf(project) && new ProjectTrustStore(agentDir).get(folder) !== false,
+    )
+    .flatMap((folder) => [".pi", ".agents"].map((name) => join(folder, name, "skills")))
+    .filter(existsSync);
 }
 
 function isSkill(skill: { name: string; filePath: string }, wanted: string): boolean {

@@ -25,8 +25,8 @@ export interface HostNeeds {
   pi: string;
   cwd: string;
   runFolder: string;
-  /** The other `.pi` folders whose extensions count. Pi reads only the one in `cwd` by itself. */
-  outerSetups: string[];
+  /** The other folders whose guards count. Pi reads only the set-up in `cwd` by itself. */
+  outerFolders: string[];
   trusted: boolean;
   env: Variables;
 }
@@ -44,9 +44,7 @@ export function hostNeedsOf(
     .map((folder) => ({ folder, stamp: setupStampOf(join(folder, ".pi")) }))
     .filter(({ folder, stamp }) => stamp.length > 0 && trusts(folder));
   const [nearest, ...outer] = projects;
-  const outerSetups = outer
-    .map(({ folder }) => join(folder, ".pi"))
-    .filter((own) => existsSync(join(own, "extensions")));
+  const outerFolders = outer.map(({ folder }) => folder);
   const trusted = nearest !== undefined || ((plan.ownProcess || selectsAny(plan.skills ?? [])) && trusts(plan.cwd));
   const cwd = nearest?.folder ?? (trusted ? plan.cwd : paths.state);
 
@@ -69,7 +67,7 @@ export function hostNeedsOf(
     "sha256",
     JSON.stringify([pi, stampOf(pi), cwd, trusted, Object.entries(credentials).sort(), setup]),
   );
-  return { key, pi, cwd, runFolder: plan.cwd, outerSetups, trusted, env };
+  return { key, pi, cwd, runFolder: plan.cwd, outerFolders, trusted, env };
 }
 
 /** From the run's folder up to its project's root, and the caller's own, unless that is in another project. */

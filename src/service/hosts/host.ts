@@ -11,6 +11,7 @@ import {
   HOST_VARIABLE,
   type HostHello,
   type ModelAnswer,
+  OUTER_VARIABLE,
   type ToHost,
 } from "../../core/protocol/host.ts";
 import { PendingCalls } from "../../core/protocol/pending-calls.ts";
@@ -193,7 +194,6 @@ function spawnPi(paths: StatePaths, needs: HostNeeds, address: string): ChildPro
   const args = [
     ...["--mode", "rpc", "--no-session", "--no-mcp", "--no-skills", "--no-prompt-templates", "--no-context-files"],
     ...[needs.trusted ? "--approve" : "--no-approve", "--extension", join(packageRoot(), "dist", "host.ts")],
-    ...needs.outerSetups.flatMap((folder) => ["--extension", folder]),
   ];
   // A script runs on the service's Node: the one on the caller's PATH may be too old, or not there at all.
   const [command, ...before] = /\.[cm]?js$/.test(needs.pi) ? [process.execPath, needs.pi] : [needs.pi];
@@ -205,6 +205,7 @@ function spawnPi(paths: StatePaths, needs: HostNeeds, address: string): ChildPro
       GIT_CEILING_DIRECTORIES: [needs.env.GIT_CEILING_DIRECTORIES ?? [], dirname(paths.state)].flat().join(":"),
       PI_CODING_AGENT_DIR: paths.agentDir,
       [HOST_VARIABLE]: address,
+      [OUTER_VARIABLE]: JSON.stringify(needs.outerFolders),
       [WORKER_VARIABLE]: "host",
     },
     stdio: ["pipe", "ignore", "pipe"],
