@@ -122,6 +122,32 @@ describe.skipIf(LACKS_LANDLOCK)("with Landlock and no namespaces", () => {
     expect(filesHolding(/is under (.*)\.$/.exec(run.warnings[0])[1], "pager = x")).toHaveLength(1);
   });
 
+  test("every version that is taken out of a protected file is kept", async () => {
+    const world = await landlockWorld(doing(bash("git remote add one /first"), bash("git remote add two /second")));
+    const { warnings } = await world.deputy.run("t");
+
+    const kept = /is under (.*)\.$/.exec(warnings[0])[1];
+    expect(["/first", "/second"].map((url) => filesHolding(kept, `url = ${url}`).length)).toEqual([1, 1]);
+  });
+
+  test("the user's worktrees survive a worker's removal, and the user can move and remove them meanwhile", async () => {
+    const world = await landlockWorld(
+      doing(bash("git worktree remove --force ../kept; touch waits; until rm go 2>/dev/null; do sleep 0.1; done")),
+    );
+    for (const name of ["kept", "moved", "removed"]) git(world.project, "worktree", "add", `../${name}`);
+    writeFiles(join(world.root, "kept"), { "staged.txt": "a" });
+    git(join(world.root, "kept"), "add", ".");
+    const run = world.deputy.run("t");
+    await expect.poll(() => existsSync(join(world.project, "waits")), { timeout: 30_000 }).toBe(true);
+    git(world.project, "worktree", "move", "../moved", "../there");
+    git(world.project, "worktree", "remove", "../removed");
+    writeFiles(world.project, { go: "" });
+
+    expect((await run).warnings).toEqual([expect.stringMatching(/put back: .*worktrees\/kept/)]);
+    expect(git(join(world.root, "kept"), "status", "--short")).toContain("A  staged.txt");
+    expect(git(world.project, "worktree", "list")).toMatch(/^\S+project .*\n\S+kept .*\n\S+there .*\]\s*$/);
+  });
+
   test("a writer with --files writes the real sandbox.write, and a set-up command can copy a secret file", async () => {
     const world = await landlockWorld(doing(bash("echo live >> results/a; cat .env")), {
       config: { sandbox: { write: ["results"] }, worktree: { setup: 'cp "$DEPUTY_CHECKOUT/.env" .' } },

@@ -1,7 +1,8 @@
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { type Mount, PROJECT_CONFIG } from "../../core/protocol/workspace.ts";
 import { realPathOf } from "../../guard/policy/real-path.ts";
+import { readSmallFile } from "../../system/files.ts";
 import { namesIn } from "../../workspace/files.ts";
 import { type RawPath, type Repository, readable } from "../../workspace/git/git.ts";
 import { excludeRulesFor } from "../../workspace/git/ignore.ts";
@@ -30,14 +31,24 @@ function modulesIn(folder: string): string[] {
     );
 }
 
+const worktreesIn = (commonDir: string): string[] =>
+  namesIn(commonDir, "worktrees").map((name) => join(commonDir, "worktrees", readable(name)));
+
+/** The git folders of the repository's other linked worktrees, each with the `.git` file that leads to it. */
+export function otherWorktrees({ gitDir, commonDir }: Repository): [folder: string, link: string][] {
+  return worktreesIn(commonDir).flatMap((folder): [string, string][] => {
+    const link = folder !== gitDir && readSmallFile(join(folder, "gitdir"))?.trim();
+    return link ? [[folder, resolve(folder, link)]] : [];
+  });
+}
+
 /**
  * The controls to restore where they cannot be closed. It leaves out what git itself changes while a command runs, for
  * the user or for other runs.
  */
 export function restorableControls({ root, gitDir, commonDir }: Repository): string[] {
-  const worktrees = namesIn(commonDir, "worktrees").map((name) => join(commonDir, "worktrees", readable(name)));
   const common = ["config", "hooks", "info/exclude", "info/attributes", "objects/info/alternates"];
-  return [...new Set([gitDir, commonDir, ...modulesIn(join(gitDir, "modules")), ...worktrees])]
+  return [...new Set([gitDir, commonDir, ...modulesIn(join(gitDir, "modules")), ...worktreesIn(commonDir)])]
     .flatMap((folder) => [...common, ...OWN_CONTROLS].map((name) => join(folder, name)))
     .concat(join(root, ".git"));
 }

@@ -21,6 +21,20 @@ export interface Watched {
   tops: RawPath[];
   /** Folders whose content is not watched. */
   skipped: RawPath[];
+  /** The git folders of other worktrees, each with the `.git` file that leads to it. */
+  worktrees?: Record<RawPath, RawPath>;
+}
+
+/** The user's work in another worktree changes these, so they are put back only if its whole git folder is removed. */
+const WORKTREE_STATE = ["HEAD", "index", "gitdir", "locked"];
+
+const stateOf = (folders: RawPath[]): RawPath[] =>
+  folders.flatMap((folder) => WORKTREE_STATE.map((name) => childOf(folder, name)));
+
+/** A name in `folder` for a version of `path` that does not replace an earlier one. */
+function freeName(folder: string, path: RawPath, count = 1): RawPath {
+  const name = count === 1 ? path : `${path}.${count}`;
+  return statsOf(folder, name) ? freeName(folder, path, count + 1) : name;
 }
 
 type Files = Record<RawPath, { stamp: string; version: Version }>;
@@ -74,28 +88,34 @@ export class ProtectedFiles {
     if (!saved) return;
     const { output, deadline, isFromSwitch, onRestored } = this.#restoring;
     const store = this.#store;
-    // If the folder around them is gone, as after `git worktree remove`, there is nothing left to protect.
-    const gone = saved.tops.filter((top) => !statsOf("/", parentOf(top)));
+    // A worker's `git worktree remove` cannot remove the checkout, but goes on to remove its git folder.
+    const worktrees = Object.entries(saved.worktrees ?? {});
+    const orphaned = worktrees.flatMap(([folder, link]) => (!statsOf("/", folder) && statsOf("/", link) ? folder : []));
+    const spared = [
+      // If the folder around them is gone, as after the user's `git worktree remove`, there is nothing left to protect.
+      ...saved.tops.filter((top) => !statsOf("/", parentOf(top)) && !orphaned.includes(parentOf(top))),
+      ...stateOf(worktrees.flatMap(([folder]) => (orphaned.includes(folder) ? [] : folder))),
+    ];
     const now = await this.#scan(saved, saved.files);
     const changes = Object.keys({ ...saved.files, ...now })
       .map((path): Difference => ({ path, from: now[path]?.version, to: saved.files[path]?.version }))
       .filter(({ path, from, to }) => from !== to && !(changeTimeIn(now[path]?.stamp ?? "") > deadline()))
-      .filter(({ path }) => !gone.some((top) => `${path}/`.startsWith(`${top}/`)));
+      .filter(({ path }) => !spared.some((top) => `${path}/`.startsWith(`${top}/`)));
     const restored: RawPath[] = [];
     // The order of `tops` puts git's own files first, so that git never runs with the worker's config.
     const placeOf = ({ path }: Difference): number => saved.tops.findIndex((top) => `${path}/`.startsWith(`${top}/`));
     for (const { path, from, to } of changes.sort((a, b) => placeOf(a) - placeOf(b))) {
       if (await isFromSwitch(path)) continue;
-      if (from) await overwrite(output, [{ path, to: from, store }]);
+      if (from) await overwrite(output, [{ path: freeName(output, path), to: from, store }]);
       await overwrite("/", [{ path, to, store }]);
       restored.push(path);
     }
     if (restored.length > 0) onRestored(restored);
   }
 
-  async #scan({ tops, skipped }: Watched, known: Files = {}): Promise<Files> {
+  async #scan({ tops, skipped, worktrees = {} }: Watched, known: Files = {}): Promise<Files> {
     const files: Files = {};
-    const paths = [...tops];
+    const paths = [...new Set([...tops, ...stateOf(Object.keys(worktrees))])];
     for (const path of paths) {
       const stats = statsInside("/", path);
       if (!stats || (stats.isDirectory() && skipped.includes(path))) continue;

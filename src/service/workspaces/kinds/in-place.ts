@@ -27,7 +27,13 @@ import { BranchSwitch } from "../../../workspace/git/branch-switch.ts";
 import { Git, onDisk, type RawPath, rawOf, readable } from "../../../workspace/git/git.ts";
 import type { History } from "../../../workspace/git/known-versions.ts";
 import { restoreStashes } from "../../../workspace/git/ref-changes.ts";
-import { gitMounts, ignoringUnremovable, removeRedirections, restorableControls } from "../git-controls.ts";
+import {
+  gitMounts,
+  ignoringUnremovable,
+  otherWorktrees,
+  removeRedirections,
+  restorableControls,
+} from "../git-controls.ts";
 import { mkdirIfPossible } from "../isolation.ts";
 import { JsonFile } from "../json-file.ts";
 import { ProtectedFiles } from "../protected-files.ts";
@@ -137,7 +143,8 @@ export class InPlaceWorkspace extends RecordedWorkspace {
       ...[paths.agentDir, ...isolation.closedInHome(paths)],
     ];
     const raw = (all: string[]): RawPath[] => all.map((path) => rawOf(path.slice(1)));
-    await this.#protectedFiles.watch({ tops: raw(tops), skipped: raw(skipped) });
+    const worktrees = Object.fromEntries((repository ? otherWorktrees(repository) : []).map(raw));
+    await this.#protectedFiles.watch({ tops: raw(tops), skipped: raw(skipped), worktrees });
   }
 
   /** Whether a protected file is one that git tracks, and is now as the user's own commits have it. */
