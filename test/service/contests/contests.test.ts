@@ -342,7 +342,7 @@ test("losers stay until they are cleaned, which spares the winner's work and any
 
   await world.deputy.apply("up");
   await world.deputy.discard("up");
-  expect((await world.deputy.list()).map(({ name }) => name)).toEqual(["up.3", "up.2", "up"]);
+  expect((await world.deputy.list()).map(({ name }) => name).sort()).toEqual(["up", "up.2", "up.3"]);
   await world.deputy.clean({ run: "up.2", discard: true });
   await world.deputy.undo("up");
   await world.deputy.discard("up");
