@@ -302,9 +302,10 @@ export class Attempt {
       if (reason && toolName !== REPORT_TOOL) return reason;
       if (!GUARDED_TOOLS.includes(toolName)) {
         const refusal = reasonToWithhold(session, this.#spec.plan, toolName);
-        if (refusal)
+        if (refusal) {
           this.#emit({ type: "warning", text: `${refusal} To allow it, set inherit for this agent by name.` });
-        if (refusal) return refusal;
+          return refusal;
+        }
         unguarded.set(toolCallId, guard.beginWork());
         await this.#askWorkspace("extension");
       }

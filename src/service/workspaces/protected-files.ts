@@ -6,6 +6,7 @@ import { overwrite } from "../../workspace/changes/write-files.ts";
 import {
   changeTimeIn,
   childOf,
+  covers,
   isFile,
   namesIn,
   parentOf,
@@ -91,19 +92,19 @@ export class ProtectedFiles {
     // A worker's `git worktree remove` cannot remove the checkout, but goes on to remove its git folder.
     const worktrees = Object.entries(saved.worktrees ?? {});
     const orphaned = worktrees.flatMap(([folder, link]) => (!statsOf("/", folder) && statsOf("/", link) ? folder : []));
-    const spared = [
+    const isSpared = covers([
       // If the folder around them is gone, as after the user's `git worktree remove`, there is nothing left to protect.
       ...saved.tops.filter((top) => !statsOf("/", parentOf(top)) && !orphaned.includes(parentOf(top))),
       ...stateOf(worktrees.flatMap(([folder]) => (orphaned.includes(folder) ? [] : folder))),
-    ];
+    ]);
     const now = await this.#scan(saved, saved.files);
     const changes = Object.keys({ ...saved.files, ...now })
       .map((path): Difference => ({ path, from: now[path]?.version, to: saved.files[path]?.version }))
       .filter(({ path, from, to }) => from !== to && !(changeTimeIn(now[path]?.stamp ?? "") > deadline()))
-      .filter(({ path }) => !spared.some((top) => `${path}/`.startsWith(`${top}/`)));
+      .filter(({ path }) => !isSpared(path));
     const restored: RawPath[] = [];
     // The order of `tops` puts git's own files first, so that git never runs with the worker's config.
-    const placeOf = ({ path }: Difference): number => saved.tops.findIndex((top) => `${path}/`.startsWith(`${top}/`));
+    const placeOf = ({ path }: Difference): number => saved.tops.findIndex((top) => covers([top])(path));
     for (const { path, from, to } of changes.sort((a, b) => placeOf(a) - placeOf(b))) {
       if (await isFromSwitch(path)) continue;
       if (from) await overwrite(output, [{ path: freeName(output, path), to: from, store }]);
