@@ -47,8 +47,10 @@ export function handleFailure(request: Request, failed: Failed, capacity: Capaci
   tries.lastNumber = failed.number;
   tries.passedOver += wasPassedOver ? 1 : 0;
   tries.unanswered = wasPassedOver ? 1 : tries.unanswered + 1;
+  tries.failedAlone += wasPassedOver && !tries.wasRefused ? 1 : 0;
 
   const cause = causeOf(request, failed, capacity);
+  tries.wasRefused = cause === "capacity" || cause === "quota";
   const reason = { cause: failure.silent ? "silence" : cause, error: failure.text };
   const waitMs = waitOf(failure);
   const hasFallback = capacity.firstUsableChoice(demand, demand.choice + 1, now) !== undefined;
@@ -122,10 +124,10 @@ function causeOf(request: Request, { model, failure, othersServed }: Failed, cap
       ? capacity.workingAddresses.has(failure.address ?? "")
       : lastAnswered > 0 || demand.answeredBy?.includes(model) || (cause === "outage" && Boolean(waitOf(failure)));
   // A request that keeps losing its connection while others are answered has a fault of its own.
-  if (cause === "outage") return hasWorked && tries.passedOver < REFUSALS_TO_BLAME ? cause : "transient";
+  if (cause === "outage") return hasWorked && tries.failedAlone < REFUSALS_TO_BLAME ? cause : "transient";
   if (cause !== "transient" || !GATEWAY_STATUSES.includes(failure.status ?? 0) || !hasWorked) return cause;
   if (gatewayFailures.size < REQUESTS_TO_SHOW_OUTAGE) gatewayFailures.add(request);
-  return gatewayFailures.size >= REQUESTS_TO_SHOW_OUTAGE && tries.passedOver < REFUSALS_TO_BLAME ? "outage" : cause;
+  return gatewayFailures.size >= REQUESTS_TO_SHOW_OUTAGE && tries.failedAlone < REFUSALS_TO_BLAME ? "outage" : cause;
 }
 
 /** Whether the server has been down since this request last lost its connection, and has now gone away under it again. */

@@ -10,6 +10,9 @@ interface Tries {
   /** How often a later request was answered between two of them, and how many have come since one last was. */
   passedOver: number;
   unanswered: number;
+  /** How often a later request was answered after a failure that was not a refusal. */
+  failedAlone: number;
+  wasRefused?: boolean;
   backoffMs: number;
   /** How often the server came back and then went down under this request, and the last try that it dropped. */
   crashes: number;
@@ -25,6 +28,7 @@ export const NO_TRIES: Tries = {
   refusals: 0,
   passedOver: 0,
   unanswered: 0,
+  failedAlone: 0,
   backoffMs: 0,
   crashes: 0,
 };

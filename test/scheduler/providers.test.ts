@@ -185,6 +185,19 @@ describe("an outage", () => {
     expect(result.endedAt).toBeLessThan(ms + 45_000);
   });
 
+  test.each([
+    [BUSY, UNREACHABLE],
+    [OVERLOADED, UNREACHABLE],
+    [OVERLOADED, { status: 502, text: "Bad Gateway" }],
+  ])("is waited out by a request that was refused while others were answered: %j, %j", (refusal, failure) => {
+    const provider = (request) =>
+      request.demand.isUnlucky && request.now < 20_000
+        ? { ms: 1100, failure: refusal }
+        : down(20_000, HOUR, failure)(request);
+    const runs = [{ ...BATCH[0], isUnlucky: true }, ...times(4, { chain: ["a/x"], requests: 60 })];
+    expect(outcomesOf(simulate({ runs, provider }))).toEqual(["done"]);
+  });
+
   test("ends its runs after 12 hours, within seconds on an address that never worked, and yields to a fallback", () => {
     const play = (from, chain) => simulate({ runs: times(2, { chain, requests: 4 }), provider: down(from, Infinity) });
     const ends = [play(1500, ["a/x"]), play(0, ["a/x"]), play(1500, ["a/x", "b/x"])];
