@@ -49,7 +49,7 @@ export interface BackupArea {
 }
 
 export const isInGit = ({ gitDirs }: BackupArea, path: RawPath): boolean =>
-  gitFolderOf(path) !== undefined || gitDirs.some((gitDir) => `${path}/`.startsWith(`${gitDir}/`));
+  gitFolderOf(path) !== undefined || covers(gitDirs)(path);
 
 /** The paths in each folder. They are kept between scans, so that only the folders that changed are read again. */
 export type Listings = Map<RawPath, { stats: Stats; paths: RawPath[] }>;
@@ -213,7 +213,8 @@ export class BackupSelection {
           .filter(([, { length }]) => length > 1 && length >= fullest / 4)
           .sort(([a], [b]) => b.length - a.length)[0] ?? [];
       if (locked.length <= MAX_LOCKED || folder === undefined) return locked;
-      locked = [folder, ...locked.filter((path) => !path.startsWith(`${folder}/`))];
+      const isInFolder = covers([folder]);
+      locked = [folder, ...locked.filter((path) => !isInFolder(path))];
     }
   }
 }
