@@ -7,7 +7,7 @@ import { type AskWorkspace, confines, type RunPaths, type ShellView } from "../c
 import type { GuardSettings } from "../core/run/plan.ts";
 import { isIncidental, type Variables } from "../core/variables.ts";
 import { AwakeTimer } from "../system/clock.ts";
-import { adviceOnSockets, describeSandbox, Refusals } from "./policy/advice.ts";
+import { describeSandbox, limitsOf, Refusals } from "./policy/advice.ts";
 import { Policy } from "./policy/policy.ts";
 import { isBuildServer } from "./sandbox/build-servers.ts";
 import type { Execution } from "./sandbox/command-server.ts";
@@ -64,7 +64,7 @@ export class Guard {
   #working = 0;
   #hasJobs = false;
   #isOffline = false;
-  #hasWarnedOfSockets = false;
+  readonly #limitsMet = new Set<string>();
   #knowsEnvironment = false;
   readonly workspace: AskWorkspace;
 
@@ -223,10 +223,10 @@ export class Guard {
     const status = await sandbox.run(view, moved, { ...execution, onData: write }).finally(output.end);
     const withheld = Object.keys(env).filter((name) => !(name in (this.#shellEnv ?? env)));
     const advice = refusals.adviceFor(command, status !== 0, { policy: this.policy, env, withheld, view });
-    const onSockets = !this.#hasWarnedOfSockets && advice.length > 0 && adviceOnSockets({ policy: this.policy, view });
-    if (onSockets && advice.includes(onSockets)) {
-      this.#hasWarnedOfSockets = true;
-      this.#options.warn?.(onSockets);
+    for (const limit of advice.length > 0 ? limitsOf({ policy: this.policy, view }) : []) {
+      if (this.#limitsMet.has(limit) || !advice.join().includes(limit)) continue;
+      this.#limitsMet.add(limit);
+      this.#options.warn?.(limit);
     }
     if (advice.length > 0 && confines(view.confinement))
       onData(Buffer.from(`\n[${[view.notice ?? [], advice].flat().join(" ")}]\n`));

@@ -1,5 +1,6 @@
+import { execFileSync } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, rmSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, statSync, truncateSync } from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
@@ -171,7 +172,46 @@ describe.skipIf(LACKS_LANDLOCK)("with Landlock and no namespaces", () => {
       project: { "data/private": "", "src/a": "" },
     });
     const told = expect.stringMatching(/Permission denied.*private must stay closed/s);
-    expect(await world.outputs("t")).toEqual([DENIED, told, "(no output)"]);
+    const run = await world.deputy.run("t");
+    expect(JSON.parse(run.text)).toEqual([DENIED, told, "(no output)"]);
+    expect(run.warnings).toEqual([expect.stringContaining("private must stay closed")]);
+  });
+
+  test("files that are too large to save block no work, and come back when they are removed", async () => {
+    const world = await landlockWorld(
+      doing(
+        bash("echo a > new; sed -i s/a/b/ new; mkdir made; echo c | tee made/c many/c many/temp"),
+        bash("rm many/temp"),
+        bash("rm huge.bin many/1; mv data moved; rm -r moved"),
+        bash("rm huge.bin"),
+      ),
+      { project: { ".gitignore": "*.bin\nmany\n", "huge.bin": "", "data/big.bin": "", "many/1": "mine" } },
+    );
+    const sizes = { "huge.bin": 20 * 2 ** 30, "data/big.bin": 101 * 2 ** 20 };
+    for (const [name, size] of Object.entries(sizes)) truncateSync(join(world.project, name), size);
+    execFileSync("sh", ["-c", "seq 10001 | xargs touch"], { cwd: join(world.project, "many") });
+    const run = await world.deputy.run("t");
+
+    const putBack = (names) => expect.stringMatching(`put back: ${names}`);
+    expect(JSON.parse(run.text)).toEqual(["c\n", "(no output)", putBack(".*big.bin"), putBack("huge.bin")]);
+    expect(run.warnings).toEqual([putBack(".*many/1"), putBack("huge.bin$")]);
+    expect(run.changed.map(({ path }) => path).sort()).toEqual(["made/c", "many/c", "new"]);
+    expect(Object.keys(sizes).map((name) => statSync(join(world.project, name)).size)).toEqual(Object.values(sizes));
+    expect([world.read("many/1"), existsSync(join(world.project, "many/temp"))]).toEqual(["mine", false]);
+  });
+
+  test("a large file that is written into has its old version kept, or the user is told that there is none", async () => {
+    const world = await landlockWorld(doing(bash("echo oops > big.bin; echo oops >> huge.bin")), {
+      project: { ".gitignore": "*.bin", "huge.bin": "", "big.bin": "mine" },
+    });
+    truncateSync(join(world.project, "big.bin"), 101 * 2 ** 20);
+    truncateSync(join(world.project, "huge.bin"), 20 * 2 ** 30);
+    const { warnings } = await world.deputy.run("t");
+
+    const old = readFileSync(join(/is under (.*): .*big\.bin/.exec(warnings[0])[1], "big.bin"));
+    expect([old.length, old.toString("utf8", 0, 4)]).toEqual([101 * 2 ** 20, "mine"]);
+    // A filesystem that can clone files has kept the huge one too.
+    expect(warnings.join()).toMatch(/no copy of what they held before: huge\.bin|big\.bin, huge\.bin/);
   });
 
   test.each(["a cancel", "a crash"])("%s ends every process, and leaves no hook of a job", async (end) => {

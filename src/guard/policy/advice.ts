@@ -48,16 +48,22 @@ function adviceOnFailedWrite({ policy, view }: AdviceContext, output: string): s
   return `${locked} is too large to be saved for an undo, so it is read-only. Your caller can open it with sandbox.write in deputy.json.`;
 }
 
+function adviceOnClosedPaths({ policy, view }: Pick<AdviceContext, "policy" | "view">): string | false {
+  if (view?.confinement.kind !== "landlock" || policy.paths.kind !== "in-place") return false;
+  const closed = [...(view.locked ?? []), ...policy.hiddenBelow(policy.paths.root).filter((path) => existsSync(path))];
+  return (
+    closed.length > 0 &&
+    `${formatList(closed)} must stay closed, so the shell cannot add, replace or remove entries in the folders above. The write and edit tools can. To lift this, make bubblewrap work, or list what is too large to be saved for an undo in sandbox.write.`
+  );
+}
+
 /** Landlock refuses a read and a write with the same error. */
 function adviceOnDenial({ policy, view }: AdviceContext): string | false {
   if (view?.confinement.kind !== "landlock") return false;
-  const { root } = policy.paths;
-  const closed = [...(view.locked ?? []), ...policy.hiddenBelow(root).filter((path) => existsSync(path))];
   return [
     adviceOnWriting(policy),
-    view.relocated && `Your copy of the project is ${view.relocated}, and ${root} itself is closed.`,
-    closed.length > 0 &&
-      `${formatList(closed)} must stay closed, so the shell cannot add, replace or remove entries in the folders above. Use the write and edit tools there. Your caller can lift that by installing bubblewrap, or with sandbox.write for what is too large to be saved for an undo.`,
+    view.relocated && `Your copy of the project is ${view.relocated}, and ${policy.paths.root} itself is closed.`,
+    adviceOnClosedPaths({ policy, view }),
   ]
     .filter(Boolean)
     .join(" ");
@@ -70,6 +76,10 @@ export function adviceOnSockets({ policy, view }: Pick<AdviceContext, "policy" |
     `The shell cannot make Unix sockets, because this kernel's Landlock cannot close only those that lead out of the sandbox: ${formatList(sockets)}. Use TCP instead. To lift this, make bubblewrap work, or open those sockets with sandbox.read in deputy.json.`
   );
 }
+
+/** The limits of Landlock that can block ordinary work. The user is told of those that the worker runs into. */
+export const limitsOf = (context: Pick<AdviceContext, "policy" | "view">): string[] =>
+  [adviceOnSockets(context), adviceOnClosedPaths(context)].filter((limit) => limit !== false);
 
 /** Each way in which the sandbox makes a command fail, with its cause and the setting that lifts it. */
 const REFUSALS: [RegExp, (context: AdviceContext, output: string) => string | false][] = [

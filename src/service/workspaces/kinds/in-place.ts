@@ -1,7 +1,6 @@
 import { hash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { join, relative } from "node:path";
-import { messageOf } from "../../../core/errors.ts";
 import { isWithin } from "../../../core/paths.ts";
 import type { Mount, ShellView } from "../../../core/protocol/workspace.ts";
 import type { Verdict } from "../../../core/run/run.ts";
@@ -27,16 +26,10 @@ import { BranchSwitch } from "../../../workspace/git/branch-switch.ts";
 import { Git, onDisk, type RawPath, rawOf, readable } from "../../../workspace/git/git.ts";
 import type { History } from "../../../workspace/git/known-versions.ts";
 import { restoreStashes } from "../../../workspace/git/ref-changes.ts";
-import {
-  gitMounts,
-  ignoringUnremovable,
-  otherWorktrees,
-  removeRedirections,
-  restorableControls,
-} from "../git-controls.ts";
+import { gitMounts, ignoringUnremovable, removeRedirections } from "../git-controls.ts";
 import { mkdirIfPossible } from "../isolation.ts";
 import { JsonFile } from "../json-file.ts";
-import { ProtectedFiles } from "../protected-files.ts";
+import { LandlockWatch } from "../landlock/watch.ts";
 import type { Recorded } from "../recorder.ts";
 import { TemporaryMounts } from "../temporary-mounts.ts";
 import type { Attempt } from "../workspace.ts";
@@ -67,17 +60,15 @@ export class InPlaceWorkspace extends RecordedWorkspace {
   readonly #writing = new JsonFile<Record<RawPath, Partial<Recorded>>>(join(this.folder, "writing.json"));
   readonly #writesBesideJobs = new Set<string>();
 
-  readonly #notices: string[] = [];
-  readonly #takenOut = join(this.context.runs.folderOf(this.record.id).path, "outside");
-  readonly #protectedFiles = new ProtectedFiles(this.folder, {
-    output: this.#takenOut,
+  readonly #watch = new LandlockWatch({
+    context: this.context,
+    record: this.record,
+    paths: this.paths,
+    repository: this.repository,
     deadline: () => this.deadline,
-    isFromSwitch: (path) => this.#isFromSwitch(`/${readable(path)}`),
-    onRestored: (paths) => {
-      const text = `These files are protected and changed during a command, so they were put back: ${formatList(paths.map((path) => `/${readable(path)}`))}`;
-      this.#notices.push(text);
-      this.warn(`${text}. What they held instead is under ${this.#takenOut}.`, this.#takenOut);
-    },
+    locked: () => this.locked,
+    isFromSwitch: (file) => this.#isFromSwitch(file),
+    warn: (text, path) => this.warn(text, path),
   });
 
   override async beforeWrite(file: string): Promise<void> {
@@ -118,33 +109,16 @@ export class InPlaceWorkspace extends RecordedWorkspace {
     // Create .pi so that the sandbox can make it read-only. The service removes the empty folder afterwards.
     if (await this.isolation.isConfined()) mkdirIfPossible(join(this.paths.cwd, ".pi"));
     this.#writesBesideJobs.clear();
-    if (await this.isolation.usesLandlock()) await this.#watchProtectedFiles();
+    const usesLandlock = await this.isolation.usesLandlock();
+    if (usesLandlock) await this.#watch.saveProtectedFiles(this.isolation.closedInHome(this.paths));
     await this.look(true);
+    if (usesLandlock) await this.#watch.keepLargeFiles();
   }
 
   override async afterCommand(hasJobs?: boolean): Promise<string | undefined> {
-    // This comes first, because recording runs git. A failure must not keep the changes from being recorded.
-    await this.#protectedFiles
-      .restore(hasJobs)
-      .catch((error) => this.warn(`Protected files, such as git's hooks, could not be checked: ${messageOf(error)}`));
-    return [...this.#notices.splice(0), await super.afterCommand(hasJobs)].filter(Boolean).join(" ") || undefined;
-  }
-
-  async #watchProtectedFiles(): Promise<void> {
-    const { repository, paths, isolation } = this;
-    const writable = [paths.cwd, ...paths.live, ...(repository ? [repository.gitDir, repository.commonDir] : [])];
-    const named = [...(repository ? restorableControls(repository) : []), ...paths.protected];
-    const tops = [...new Set(named.flatMap((path) => [path, realPathOf(path)]))].filter((path) =>
-      writable.some((folder) => isWithin(folder, path)),
-    );
-    // Claude Code keeps whole checkouts in .claude/worktrees. `.git` itself is watched only for becoming a file.
-    const skipped = [
-      ...[".git", ".claude/worktrees"].map((name) => join(paths.root, name)),
-      ...[paths.agentDir, ...isolation.closedInHome(paths)],
-    ];
-    const raw = (all: string[]): RawPath[] => all.map((path) => rawOf(path.slice(1)));
-    const worktrees = Object.fromEntries((repository ? otherWorktrees(repository) : []).map(raw));
-    await this.#protectedFiles.watch({ tops: raw(tops), skipped: raw(skipped), worktrees });
+    // This comes first, because recording runs git.
+    const notices = await this.#watch.restore(hasJobs);
+    return [...notices, await super.afterCommand(hasJobs)].filter(Boolean).join(" ") || undefined;
   }
 
   /** Whether a protected file is one that git tracks, and is now as the user's own commits have it. */
@@ -169,6 +143,9 @@ export class InPlaceWorkspace extends RecordedWorkspace {
       this.#start.get() ?? this.#start.set(await this.#survey(canMount || (await isolation.usesLandlock())));
     const tracked = canMount ? start.tracked : [];
 
+    const keptAside = canMount ? [] : this.#watch.largeFiles.open;
+    const locked = this.locked.flatMap((path) => (keptAside.includes(path) ? [] : join(paths.root, readable(path))));
+
     const guarded: Mount[] = [];
     for (const path of paths.protected) {
       if (!tracked.includes(path)) guarded.push({ path: realPathOf(path), grant: "read", yields: true });
@@ -185,10 +162,10 @@ export class InPlaceWorkspace extends RecordedWorkspace {
               ...(canMount ? ignoringUnremovable(repository, folder, isolation.inside(this.secretPaths)) : []),
             ]
           : []),
-        ...(await this.#lockedMounts()),
+        ...(await this.#lockedMounts(locked)),
         ...guarded,
       ],
-      { locked: this.locked.map((path) => join(paths.root, readable(path))) },
+      { locked },
     );
   }
 
@@ -200,15 +177,12 @@ export class InPlaceWorkspace extends RecordedWorkspace {
   override async dropStrayWrites(): Promise<string[]> {
     const writes = await this.#privateWrites();
     const { root } = this.paths;
-    const files: Difference[] = [];
-    let room = MAX_LISTED_BYTES;
-    for (const { path, file } of writes.filter(({ isNew }) => isNew)) {
+    const made = writes.filter(({ isNew }) => isNew);
+    for (const { path, file } of made) {
       makeParents(root, path);
       moveTree(file, onDisk(root, path));
-      room -= statsOf(root, path)?.size ?? 0;
-      if (room >= 0 && !gitFolderOf(path)) files.push({ path, from: undefined, to: await this.store.add(root, path) });
     }
-    this.add({ files });
+    await this.#listAsNew(made.map(({ path }) => path));
     for (const { layer } of this.#privateFolders()) this.context.trash.add(layer);
     const isLocked = covers(this.locked);
     const refused = writes.flatMap(({ path, isNew }) => (isNew ? [] : path));
@@ -227,6 +201,7 @@ export class InPlaceWorkspace extends RecordedWorkspace {
     await this.followSwitch();
     await this.#restoreConfig();
     await this.dropStrayWrites();
+    await this.#listAsNew(this.#watch.largeFiles.made);
     await this.endRecording();
     this.isolation.toolFolders(this.paths).keepNewCaches(join(this.folder, "layers"));
     return verdict;
@@ -302,15 +277,28 @@ export class InPlaceWorkspace extends RecordedWorkspace {
   }
 
   /** A locked file is read-only. A locked folder gets a private layer, from which only new files land. */
-  async #lockedMounts(): Promise<Mount[]> {
+  async #lockedMounts(locked: string[]): Promise<Mount[]> {
     const mounts: Mount[] = [];
-    for (const path of this.locked.map((one) => join(this.paths.root, readable(one)))) {
+    for (const path of locked) {
       const temporaryMounts = statsOf(path, "")?.isDirectory()
         ? await this.isolation.temporaryMounts(this.folder)
         : undefined;
       mounts.push((await temporaryMounts?.overlayFor(path)) ?? { path, grant: "read" });
     }
     return mounts;
+  }
+
+  /** Records the files that the run has made in locked folders, which no scan covers. */
+  async #listAsNew(paths: RawPath[]): Promise<void> {
+    const { root } = this.paths;
+    const files: Difference[] = [];
+    let room = MAX_LISTED_BYTES;
+    for (const path of paths) {
+      room -= statsOf(root, path)?.size ?? 0;
+      const to = room >= 0 && !gitFolderOf(path) && (await this.store.add(root, path));
+      if (to) files.push({ path, from: undefined, to });
+    }
+    this.add({ files });
   }
 
   #privateFolders(): { top: RawPath; layer: string }[] {

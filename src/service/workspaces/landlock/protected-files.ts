@@ -1,8 +1,8 @@
 import { chmodSync } from "node:fs";
 import { join } from "node:path";
-import { withLock } from "../../system/locks.ts";
-import { type Difference, type Version, VersionStore } from "../../workspace/changes/versions.ts";
-import { overwrite } from "../../workspace/changes/write-files.ts";
+import { withLock } from "../../../system/locks.ts";
+import { type Difference, type Version, VersionStore } from "../../../workspace/changes/versions.ts";
+import { overwrite } from "../../../workspace/changes/write-files.ts";
 import {
   changeTimeIn,
   childOf,
@@ -13,9 +13,9 @@ import {
   stampFrom,
   statsInside,
   statsOf,
-} from "../../workspace/files.ts";
-import { onDisk, type RawPath } from "../../workspace/git/git.ts";
-import { JsonFile } from "./json-file.ts";
+} from "../../../workspace/files.ts";
+import { onDisk, type RawPath } from "../../../workspace/git/git.ts";
+import { JsonFile } from "../json-file.ts";
 
 /** All paths here are relative to the top of the filesystem, because a git folder can lie outside the project. */
 export interface Watched {
