@@ -10,7 +10,7 @@ import { withLock } from "../../system/locks.ts";
 import { isPending } from "../../workspace/changes/change-set.ts";
 import { isSameVersion, versionAt } from "../../workspace/changes/versions.ts";
 import { yieldIfDue } from "../../workspace/files.ts";
-import { isAncestor, readingGit, tipOf, type Worktree } from "../../workspace/git/branch.ts";
+import { isAncestor, noteDeletion, readingGit, tipOf, type Worktree } from "../../workspace/git/branch.ts";
 import { readable, repositoryGit } from "../../workspace/git/git.ts";
 import { differences } from "../../workspace/git/trees.ts";
 import { contestOf, isLive, lossOf, membersOf } from "../contests/members.ts";
@@ -257,7 +257,7 @@ async function cleanWorktree(
     const checkout = await git.text(["for-each-ref", "--format=%(worktreepath)", `refs/heads/${tree.branch}`]);
     if (checkout && checkout !== tree.path) throw new Error(`its branch ${tree.branch} is checked out in ${checkout}.`);
     // Unlike update-ref, this also refuses a branch that is being rebased.
-    if (!dryRun && (await git.commitOf(`refs/heads/${tree.branch}`))) await git.bytes(["branch", "-D", tree.branch]);
+    if (!dryRun && (await noteDeletion(tree, owner.gitEnv))) await git.bytes(["branch", "-D", tree.branch]);
     cleaned.removed.push("branch");
   } catch (error) {
     cleaned.left = `${existsSync(tree.path) ? `The worktree ${tree.path} stays` : "It stays"}: ${messageOf(error)}`;

@@ -17,7 +17,7 @@ import { type Difference, modeOf, type Version, type VersionStore } from "../../
 import type { FolderEdit } from "../../workspace/changes/write-files.ts";
 import { childOf, covers, nameOf, parentOf, parentsOf } from "../../workspace/files.ts";
 import { CACHE, GeneratedFiles } from "../../workspace/generated.ts";
-import { isAncestor } from "../../workspace/git/branch.ts";
+import { deletedByDeputy, isAncestor } from "../../workspace/git/branch.ts";
 import { type Git, type RawPath, rawOf, readable } from "../../workspace/git/git.ts";
 import { ignoredAmong } from "../../workspace/git/ignore.ts";
 import {
@@ -266,7 +266,7 @@ export class Recorder {
       ([old = new Map(), now = new Map()]) => movesBetween(old, now),
       () => ({}),
     );
-    const change = gitChangeBetween(before, after, staged, created);
+    const change = gitChangeBetween(before, after, staged, [...created, ...deletedByDeputy]);
     const { cwd, gitDirs } = this.#area;
     // A linked worktree's branches are recorded once, with its own HEAD.
     if (gitDirs.length > 1 && gitDir === gitDirs[0]) Object.assign(change, gitChangeBetween(after, after, {}));

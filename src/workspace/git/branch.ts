@@ -164,9 +164,21 @@ export async function moveBranch(tree: Worktree, commit: string, env: Variables)
   tree.saved = commit;
 }
 
+/** The branches that this process has deleted, each as "name commit", so that no writer in place is blamed for it. */
+export const deletedByDeputy = new Set<string>();
+
+/** Call it before deleting a run's branch. Returns whether the branch exists. */
+export async function noteDeletion({ repository, branch }: Worktree, env: Variables): Promise<boolean> {
+  const commit = await repositoryGit(repository, env).commitOf(`refs/heads/${branch}`);
+  if (commit) deletedByDeputy.add(`refs/heads/${branch} ${commit}`);
+  return commit !== undefined;
+}
+
 /** With `expected`, the branch is deleted only if it still points to that commit. */
 export async function deleteBranch(tree: Worktree, env: Variables, expected?: string): Promise<void> {
   const args = ["update-ref", "-d", `refs/heads/${tree.branch}`, ...(expected ? [expected] : [])];
+  if (expected) deletedByDeputy.add(`refs/heads/${tree.branch} ${expected}`);
+  else await noteDeletion(tree, env);
   await repositoryGit(tree.repository, env).maybe(args);
 }
 

@@ -21,7 +21,8 @@ export interface GitChange {
 const IN_PROGRESS =
   /^(MERGE_\w+|(CHERRY_PICK|REVERT|REBASE)_HEAD|BISECT_\w+|(rebase-merge|rebase-apply|sequencer)\/.*)$/s;
 /** Files that undo skips: refs are restored by value, and the others are temporary. */
-const NOT_AS_FILES = /^(refs\/.*|reftable\/.*|packed-refs|logs\/refs\/stash|FETCH_HEAD|.*\.lock|.*\/tmp_\w+)$/s;
+const NOT_AS_FILES =
+  /^(refs\/.*|reftable\/.*|packed-refs|logs\/refs\/(stash|heads\/deputy\/.*)|FETCH_HEAD|.*\.lock|.*\/tmp_\w+)$/s;
 
 const commitOfStash = (stash: string): string => stash.split(" ")[0] ?? "";
 
