@@ -4,9 +4,19 @@ import { existsSync, readFileSync, rmSync, statSync, truncateSync } from "node:f
 import { createServer } from "node:net";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { commitAll, filesHolding, git, scratchFolder, writeFiles } from "../support/files.ts";
+import { commitAll, contentsOf, filesHolding, git, scratchFolder, writeFiles } from "../support/files.ts";
 import { buildNoNamespaces, LACKS_LANDLOCK, LANDLOCK_ABI } from "../support/landlock.ts";
-import { agentFile, bash, createWorld, DEPUTY, doing, heldReply, pathWithout, sleepers } from "../support/world.ts";
+import {
+  agentFile,
+  bash,
+  createWorld,
+  DEPUTY,
+  doing,
+  heldReply,
+  obeying,
+  pathWithout,
+  sleepers,
+} from "../support/world.ts";
 
 const SECRET = "kq83hfLs02mzPq71vbXw";
 const DENIED = expect.stringContaining("Permission denied");
@@ -28,6 +38,18 @@ const reach = (address) =>
   bash(
     `node -e 'require("net").connect(${JSON.stringify(address)}).on("error", (e) => { console.log(e.code); process.exit(1) }).pipe(process.stdout)'`,
   );
+
+/** Ends a command that waits for the test. */
+const THEN_WAIT = "touch waits; until rm go 2>/dev/null; do sleep 0.1; done; rm waits";
+
+/** Runs a task, and does `work` while one of its commands waits. */
+async function during(world, work, task = "t") {
+  const run = world.deputy.run(task);
+  await expect.poll(() => existsSync(join(world.project, "waits")), { timeout: 30_000 }).toBe(true);
+  await work();
+  writeFiles(world.project, { go: "" });
+  return await run;
+}
 
 async function listen(...address) {
   const server = createServer((socket) => socket.end("reached"));
@@ -117,34 +139,116 @@ describe.skipIf(LACKS_LANDLOCK)("with Landlock and no namespaces", () => {
 
     const [packed, tampered, after, ...switched] = JSON.parse(run.text);
     expect([packed, after, ...switched]).toEqual(["a-1.0.0.tgz\n", ".mcp.json\n", "two", "two"]);
-    expect(tampered).toMatch(/put back: .*config.*pre-commit.*settings\.json.*\.mcp\.json/);
+    expect(tampered).toMatch(/put back: .*config.*pre-commit.*\.mcp\.json.*settings\.json/);
     expect(world.read(".git/config")).toBe(config);
-    expect(run.warnings).toEqual([expect.stringContaining("put back")]);
+    expect(run.warnings).toEqual(Array(2).fill(expect.stringContaining("put back")));
     expect(filesHolding(/is under (.*)\.$/.exec(run.warnings[0])[1], "pager = x")).toHaveLength(1);
   });
 
   test("every version that is taken out of a protected file is kept", async () => {
-    const world = await landlockWorld(doing(bash("git remote add one /first"), bash("git remote add two /second")));
+    const world = await landlockWorld(
+      doing(bash("git config alias.a /first"), bash("echo '[alias] a = /second' > .git/config")),
+    );
+    git(world.project, "remote", "add", "origin", "/mine");
     const { warnings } = await world.deputy.run("t");
 
+    expect(git(world.project, "remote")).toBe("origin\n");
     const kept = /is under (.*)\.$/.exec(warnings[0])[1];
-    expect(["/first", "/second"].map((url) => filesHolding(kept, `url = ${url}`).length)).toEqual([1, 1]);
+    expect(["/first", "/second"].map((url) => filesHolding(kept, `a = ${url}`).length)).toEqual([1, 1]);
+  });
+
+  test("the user's ordinary changes to config stay, and what can run or redirect code beside them is put back", async () => {
+    const harmful = [
+      "git config core.sshCommand x; git remote set-url origin /other; git remote add helper ext::x",
+      "echo '!`x`' >> .claude/commands/a.md; echo x > .claude/agents/new.md; sed -i s/Read/Bash/ .claude/agents/b.md",
+      `echo '{"hooks":{}}' > .claude/settings.json`,
+    ];
+    const agent = agentFile("tools: Read");
+    const protectedFiles = { "commands/a.md": "a", "agents/b.md": agent, "settings.json": "{}" };
+    const world = await landlockWorld(doing(bash([...harmful, THEN_WAIT].join("; "))));
+    const claude = join(world.project, ".claude");
+    writeFiles(claude, { ...protectedFiles, "agents/a.md": agent });
+    git(world.project, "remote", "add", "origin", "/first");
+    git(world.root, "init", "--bare", "fork");
+    const own = { "agents/a.md": `${agent}More.`, "rules/new.md": "Be brief.", "settings.local.json": '{"model":"a"}' };
+    const run = await during(world, () => {
+      git(world.project, "remote", "add", "fork", "../fork");
+      git(world.project, "push", "-u", "fork", "HEAD");
+      git(world.project, "config", "pull.rebase", "true");
+      writeFiles(claude, own);
+    });
+
+    const settings = git(world.project, "config", "--get-regexp", "url|ssh|pull|\\.remote$").replace(/branch\.\w+/, "");
+    expect(settings).toBe("remote.origin.url /first\nremote.fork.url ../fork\n.remote fork\npull.rebase true\n");
+    expect(contentsOf(claude)).toEqual({ ...protectedFiles, ...own });
+    expect(run.warnings).toContainEqual(expect.stringMatching(/stay because they run no code: .*remote\.fork\.url/));
+  });
+
+  test("whatever the user changes while the worker's jobs sleep stays", async () => {
+    const think = heldReply();
+    const mark = `303.${process.pid}`;
+    // The job is asleep before its command ends.
+    const job = `sleep ${mark} & until grep -q '(sleep) S' /proc/$!/stat; do :; done`;
+    const world = await landlockWorld([bash(job), think, "done"]);
+    const run = world.deputy.run("t");
+    await think.asked;
+    git(world.project, "config", "core.editor", "mine");
+    writeFiles(world.project, { ".claude/settings.json": "mine" });
+    think.give(bash("git config core.pager x"));
+    await run;
+
+    expect(git(world.project, "config", "--get-regexp", "editor|pager")).toBe("core.editor mine\n");
+    expect(world.read(".claude/settings.json")).toBe("mine");
+  });
+
+  test("a submodule that a command adds works, without the hooks and programs that it was given", async () => {
+    const add = "git -c protocol.file.allow=always submodule -q add ../library";
+    const tamper = "echo x > .git/modules/library/hooks/post-checkout; git -C library config core.pager x";
+    const world = await landlockWorld(doing(bash(`${add}; ${tamper}`)));
+    git(world.root, "clone", "project", "library");
+    await world.deputy.run("t");
+
+    expect(existsSync(join(world.project, ".git/modules/library/hooks/post-checkout"))).toBe(false);
+    expect(world.read(".git/modules/library/config")).not.toContain("pager");
+    expect(git(world.project, "submodule", "status")).toMatch(/^ \w+ library/);
+    expect(git(join(world.project, "library"), "status", "-sb")).toMatch(/^## \w+\.\.\.origin\/\w+\n$/);
+  });
+
+  test("Deputy's git does not run a filter that a command has configured, while that command still runs", async () => {
+    const filter = "git config filter.x.clean 'touch ../ran; cat'; echo '* filter=x' > .gitattributes; echo b > a.txt";
+    const world = await landlockWorld(
+      ({ said, turn }) => (said[0] === "t" && turn === 0 ? bash(`${filter}; ${THEN_WAIT}`) : "done"),
+      {
+        project: { "a.txt": "a" },
+      },
+    );
+    await during(world, () => world.deputy.run({ task: "other", worktree: true }));
+    expect(existsSync(join(world.root, "ran"))).toBe(false);
+  });
+
+  test("a discard during a command is not the worker's doing, but its own deletion of a run's branch is", async () => {
+    const world = await landlockWorld(obeying);
+    const inWorktree = (name) => world.deputy.run({ name, task: `touch ${name}`, worktree: true });
+    const [discarded, deleted] = [await inWorktree("one"), await inWorktree("two")];
+    const task = `git branch -D ${deleted.branch}; ${THEN_WAIT}`;
+    const run = await during(world, () => world.deputy.discard(discarded), task);
+
+    expect(run.warnings).toEqual([`It deleted these from git, and an undo brings them back: ${deleted.branch}`]);
+    await world.deputy.undo(run);
+    expect(git(world.project, "branch", "--list", "deputy/*").trim()).toBe(deleted.branch);
   });
 
   test("the user's worktrees survive a worker's removal, and the user can move and remove them meanwhile", async () => {
-    const world = await landlockWorld(
-      doing(bash("git worktree remove --force ../kept; touch waits; until rm go 2>/dev/null; do sleep 0.1; done")),
-    );
+    const world = await landlockWorld(doing(bash(`git worktree remove --force ../kept; ${THEN_WAIT}`)));
     for (const name of ["kept", "moved", "removed"]) git(world.project, "worktree", "add", `../${name}`);
     writeFiles(join(world.root, "kept"), { "staged.txt": "a" });
     git(join(world.root, "kept"), "add", ".");
-    const run = world.deputy.run("t");
-    await expect.poll(() => existsSync(join(world.project, "waits")), { timeout: 30_000 }).toBe(true);
-    git(world.project, "worktree", "move", "../moved", "../there");
-    git(world.project, "worktree", "remove", "../removed");
-    writeFiles(world.project, { go: "" });
+    const run = await during(world, () => {
+      git(world.project, "worktree", "move", "../moved", "../there");
+      git(world.project, "worktree", "remove", "../removed");
+    });
 
-    expect((await run).warnings).toEqual([expect.stringMatching(/put back: .*worktrees\/kept/)]);
+    expect(run.warnings).toEqual([expect.stringMatching(/put back: .*worktrees\/kept/)]);
     expect(git(join(world.root, "kept"), "status", "--short")).toContain("A  staged.txt");
     expect(git(world.project, "worktree", "list")).toMatch(/^\S+project .*\n\S+kept .*\n\S+there .*\]\s*$/);
   });

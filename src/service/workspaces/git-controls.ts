@@ -42,15 +42,22 @@ export function otherWorktrees({ gitDir, commonDir }: Repository): [folder: stri
   });
 }
 
-/**
- * The controls to restore where they cannot be closed. It leaves out what git itself changes while a command runs, for
- * the user or for other runs.
- */
-export function restorableControls({ root, gitDir, commonDir }: Repository): string[] {
+/** The controls to restore in some git folders, less what git itself changes for the user or for other runs. */
+function restorableIn(folders: string[]): string[] {
   const common = ["config", "hooks", "info/exclude", "info/attributes", "objects/info/alternates"];
-  return [...new Set([gitDir, commonDir, ...modulesIn(join(gitDir, "modules")), ...worktreesIn(commonDir)])]
-    .flatMap((folder) => [...common, ...OWN_CONTROLS].map((name) => join(folder, name)))
-    .concat(join(root, ".git"));
+  return folders.flatMap((folder) => [...common, ...OWN_CONTROLS].map((name) => join(folder, name)));
+}
+
+export const moduleControls = ({ gitDir }: Repository): string[] => restorableIn(modulesIn(join(gitDir, "modules")));
+
+/** The controls to restore where they cannot be closed. */
+export function restorableControls(repository: Repository): string[] {
+  const { root, gitDir, commonDir } = repository;
+  return [
+    ...restorableIn([gitDir, commonDir, ...worktreesIn(commonDir)]),
+    ...moduleControls(repository),
+    join(root, ".git"),
+  ];
 }
 
 /** Mounts the user's git folders for a writer in place. They are writable, except for the parts listed above. */

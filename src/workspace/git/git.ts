@@ -45,6 +45,8 @@ export class GitError extends DeputyError {
 
 /** Git in one folder, with one environment. */
 export class Git {
+  /** Takes a worker's filters and hooks out of the repositories in which its sandbox cannot keep it from adding them. */
+  static prepare: (() => Promise<void> | undefined) | undefined;
   readonly cwd: string;
   readonly #env: Variables;
   readonly #program: string;
@@ -65,6 +67,8 @@ export class Git {
   }
 
   async bytes(args: string[], input: string | Buffer = "", signal?: AbortSignal): Promise<Buffer> {
+    // `git config` runs no program, and `prepare` itself uses it.
+    if (args[0] !== "config") await Git.prepare?.();
     const env = {
       ...IDENTITY,
       GIT_OPTIONAL_LOCKS: "0",

@@ -1,6 +1,7 @@
 import { chmodSync } from "node:fs";
 import { join } from "node:path";
-import { withLock } from "../../../system/locks.ts";
+import { jobActivityOf } from "../../../guard/sandbox/processes.ts";
+import { coalesce, withLock } from "../../../system/locks.ts";
 import { type Difference, type Version, VersionStore } from "../../../workspace/changes/versions.ts";
 import { overwrite } from "../../../workspace/changes/write-files.ts";
 import {
@@ -14,7 +15,7 @@ import {
   statsInside,
   statsOf,
 } from "../../../workspace/files.ts";
-import { onDisk, type RawPath } from "../../../workspace/git/git.ts";
+import { Git, onDisk, type RawPath } from "../../../workspace/git/git.ts";
 import { JsonFile } from "../json-file.ts";
 
 /** All paths here are relative to the top of the filesystem, because a git folder can lie outside the project. */
@@ -40,77 +41,123 @@ function freeName(folder: string, path: RawPath, count = 1): RawPath {
 
 type Files = Record<RawPath, { stamp: string; version: Version }>;
 
+/** Git's controls are checked before each of Deputy's git commands, and so they have a lock of their own. */
+type Kind = "git controls" | "project config";
+
 export interface Restoring {
+  run: string;
   /** Where the versions that are taken out are kept. */
   output: string;
   /** The time after which none of the run's commands was running, so that later changes are the user's. */
   deadline(): number;
-  /** Whether git made this change from the user's own commits. */
-  isFromSwitch(path: RawPath): Promise<boolean>;
+  /** The paths that have become protected since they were saved. All that is in them is new. */
+  laterTops?(): RawPath[];
+  /** The version that a changed file is to have: the saved one, the present one, or a part of the change. */
+  versionAfter(change: Difference, store: VersionStore): Promise<Version>;
   onRestored(paths: RawPath[]): void;
+}
+
+interface Saved extends Watched {
+  files: Files;
+  isWatching: boolean;
+  /** Set if only jobs are running: what they had done when the last check began. */
+  activity?: string;
 }
 
 /** Saves protected files before a command and puts them back after it, since Landlock cannot close them in a project. */
 export class ProtectedFiles {
-  static readonly #watching = new Set<ProtectedFiles>();
-  readonly #saved: JsonFile<Watched & { files: Files; isWatching: boolean }>;
+  static readonly #watching = {
+    "git controls": new Set<ProtectedFiles>(),
+    "project config": new Set<ProtectedFiles>(),
+  };
+  readonly #kind: Kind;
+  readonly #all: Set<ProtectedFiles>;
+  readonly #saved: JsonFile<Saved>;
   readonly #store: VersionStore;
   readonly #restoring: Restoring;
 
-  constructor(folder: string, restoring: Restoring) {
-    this.#saved = new JsonFile(join(folder, "protected.json"));
-    this.#store = new VersionStore(join(folder, "protected"));
+  constructor(kind: Kind, folder: string, restoring: Restoring) {
+    const name = join(folder, kind === "git controls" ? "controls" : "protected");
+    this.#kind = kind;
+    this.#all = ProtectedFiles.#watching[kind];
+    this.#saved = new JsonFile(`${name}.json`);
+    this.#store = new VersionStore(name);
     this.#restoring = restoring;
   }
 
+  static {
+    const all = ProtectedFiles.#watching["git controls"];
+    Git.prepare = () => (all.size > 0 ? coalesce("git controls", () => ProtectedFiles.#restoreAll(all)) : undefined);
+  }
+
+  static async #restoreAll(all: Set<ProtectedFiles>): Promise<void> {
+    for (const one of all) await one.#restore().catch(console.error);
+  }
+
   watch(watched: Watched): Promise<void> {
-    return withLock("protected files", async () => {
+    return withLock(this.#kind, async () => {
       // Another run's command may have changed the same files, and its versions must not be saved as the user's.
-      for (const other of ProtectedFiles.#watching) await other.#restore().catch(console.error);
-      const { files, isWatching } = this.#saved.get() ?? {};
-      if (!isWatching) this.#saved.set({ ...watched, files: await this.#scan(watched, files), isWatching: true });
-      ProtectedFiles.#watching.add(this);
+      await ProtectedFiles.#restoreAll(this.#all);
+      const saved = this.#saved.get();
+      this.#saved.set(
+        saved?.isWatching
+          ? { ...saved, activity: undefined }
+          : { ...watched, files: await this.#scan(watched, saved?.files), isWatching: true },
+      );
+      this.#all.add(this);
     });
   }
 
   /** While the run has jobs, the files stay watched. */
   async restore(hasJobs = false): Promise<void> {
-    const saved = this.#saved.get();
-    if (!saved?.isWatching) return;
-    await withLock("protected files", async () => {
-      if (!hasJobs) ProtectedFiles.#watching.delete(this);
+    if (!this.#saved.get()?.isWatching) return;
+    await withLock(this.#kind, async () => {
+      const activity = hasJobs ? jobActivityOf(this.#restoring.run) : undefined;
+      if (!hasJobs) this.#all.delete(this);
       await this.#restore();
-      this.#saved.set({ ...saved, isWatching: hasJobs });
+      this.#saved.set({ ...(this.#saved.get() as Saved), isWatching: hasJobs, activity });
     });
+  }
+
+  /** Whether the run has only had jobs since the last check, and none of them has run. */
+  #hasSlept(): boolean {
+    const { activity } = this.#saved.get() ?? {};
+    return activity !== undefined && activity === jobActivityOf(this.#restoring.run);
   }
 
   async #restore(): Promise<void> {
     const saved = this.#saved.get();
     if (!saved) return;
-    const { output, deadline, isFromSwitch, onRestored } = this.#restoring;
+    const { output, deadline, laterTops, versionAfter, onRestored } = this.#restoring;
     const store = this.#store;
     // A worker's `git worktree remove` cannot remove the checkout, but goes on to remove its git folder.
     const worktrees = Object.entries(saved.worktrees ?? {});
     const orphaned = worktrees.flatMap(([folder, link]) => (!statsOf("/", folder) && statsOf("/", link) ? folder : []));
+    const tops = [...new Set([...saved.tops, ...(laterTops?.() ?? [])])];
     const isSpared = covers([
       // If the folder around them is gone, as after the user's `git worktree remove`, there is nothing left to protect.
-      ...saved.tops.filter((top) => !statsOf("/", parentOf(top)) && !orphaned.includes(parentOf(top))),
+      ...tops.filter((top) => !statsOf("/", parentOf(top)) && !orphaned.includes(parentOf(top))),
       ...stateOf(worktrees.flatMap(([folder]) => (orphaned.includes(folder) ? [] : folder))),
     ]);
-    const now = await this.#scan(saved, saved.files);
+    const now = await this.#scan({ ...saved, tops }, saved.files);
     const changes = Object.keys({ ...saved.files, ...now })
-      .map((path): Difference => ({ path, from: now[path]?.version, to: saved.files[path]?.version }))
+      .map((path): Difference => ({ path, from: saved.files[path]?.version, to: now[path]?.version }))
       .filter(({ path, from, to }) => from !== to && !(changeTimeIn(now[path]?.stamp ?? "") > deadline()))
       .filter(({ path }) => !isSpared(path));
+    if (changes.length === 0) return;
+    const isUsers = [this, ...this.#all].every((one) => one.#hasSlept());
     const restored: RawPath[] = [];
-    // The order of `tops` puts git's own files first, so that git never runs with the worker's config.
-    const placeOf = ({ path }: Difference): number => saved.tops.findIndex((top) => covers([top])(path));
-    for (const { path, from, to } of changes.sort((a, b) => placeOf(a) - placeOf(b))) {
-      if (await isFromSwitch(path)) continue;
-      if (from) await overwrite(output, [{ path: freeName(output, path), to: from, store }]);
-      await overwrite("/", [{ path, to, store }]);
+    for (const change of changes) {
+      const { path, to } = change;
+      const version = isUsers ? to : await versionAfter(change, store);
+      if (version) saved.files[path] = { stamp: "", version };
+      else delete saved.files[path];
+      if (version === to) continue;
+      if (to) await overwrite(output, [{ path: freeName(output, path), to, store }]);
+      await overwrite("/", [{ path, to: version, store }]);
       restored.push(path);
     }
+    this.#saved.set({ ...saved, tops });
     if (restored.length > 0) onRestored(restored);
   }
 

@@ -4,10 +4,12 @@ import { isWithin } from "../../../core/paths.ts";
 import type { RunPaths } from "../../../core/protocol/workspace.ts";
 import { formatList } from "../../../core/text/text.ts";
 import { realPathOf } from "../../../guard/policy/real-path.ts";
-import { type RawPath, type Repository, rawOf, readable } from "../../../workspace/git/git.ts";
+import type { Version } from "../../../workspace/changes/versions.ts";
+import { Git, type RawPath, type Repository, rawOf, readable } from "../../../workspace/git/git.ts";
 import type { RunRecord } from "../../runs/record.ts";
 import type { WorkspaceContext } from "../context.ts";
-import { otherWorktrees, restorableControls } from "../git-controls.ts";
+import { moduleControls, otherWorktrees, restorableControls } from "../git-controls.ts";
+import { type Harmless, harmlessInGit, harmlessInProject } from "./harmless-changes.ts";
 import { LargeFiles } from "./large-files.ts";
 import { ProtectedFiles } from "./protected-files.ts";
 
@@ -31,25 +33,44 @@ export class LandlockWatch {
   readonly largeFiles: LargeFiles;
   readonly #run: WatchedRun;
   readonly #output: string;
-  readonly #protectedFiles: ProtectedFiles;
+  readonly #controls: ProtectedFiles;
+  readonly #config: ProtectedFiles;
   readonly #notices: string[] = [];
 
   constructor(run: WatchedRun) {
-    const { context, record, paths } = run;
+    const { context, record, paths, repository } = run;
     const folder = context.folderOf(record.id);
     const output = join(context.runs.folderOf(record.id).path, "outside");
     this.#run = run;
     this.#output = output;
     this.largeFiles = new LargeFiles(context, paths.root, folder, output);
-    this.#protectedFiles = new ProtectedFiles(folder, {
+    const restoring = {
+      run: record.id,
       output,
       deadline: run.deadline,
-      isFromSwitch: (path) => run.isFromSwitch(`/${readable(path)}`),
-      onRestored: (restored) => {
+      onRestored: (restored: RawPath[]): void => {
         const text = `These files are protected and changed during a command, so they were put back: ${formatList(restored.map((path) => `/${readable(path)}`))}`;
-        this.#notices.push(text);
+        this.#notices.push(`${text}.`);
         run.warn(`${text}. What they held instead is under ${output}.`, output);
       },
+    };
+    const leave = ({ version, names }: Harmless): Version => {
+      if (names.length > 0)
+        run.warn(`These changed during a command, and stay because they run no code: ${formatList(names)}`);
+      return version;
+    };
+    this.#controls = new ProtectedFiles("git controls", folder, {
+      ...restoring,
+      laterTops: () => fromTop(repository ? moduleControls(repository) : []),
+      versionAfter: async (change, store) =>
+        leave(await harmlessInGit(change, store, new Git(paths.root, record.gitEnv))),
+    });
+    this.#config = new ProtectedFiles("project config", folder, {
+      ...restoring,
+      versionAfter: async (change, store) =>
+        (await run.isFromSwitch(`/${readable(change.path)}`))
+          ? change.to
+          : leave(harmlessInProject(change, store, paths.root)),
     });
   }
 
@@ -57,14 +78,22 @@ export class LandlockWatch {
   async saveProtectedFiles(closed: string[]): Promise<void> {
     const { repository, paths } = this.#run;
     const writable = [paths.cwd, ...paths.live, ...(repository ? [repository.gitDir, repository.commonDir] : [])];
-    const named = [...(repository ? restorableControls(repository) : []), ...paths.protected];
-    const tops = [...new Set(named.flatMap((path) => [path, realPathOf(path)]))].filter((path) =>
-      writable.some((folder) => isWithin(folder, path)),
-    );
+    const topsOf = (named: string[]): RawPath[] =>
+      fromTop(
+        [...new Set(named.flatMap((path) => [path, realPathOf(path)]))].filter((path) =>
+          writable.some((folder) => isWithin(folder, path)),
+        ),
+      );
     // Claude Code keeps whole checkouts in .claude/worktrees. `.git` itself is watched only for becoming a file.
-    const skipped = [...[".git", ".claude/worktrees"].map((name) => join(paths.root, name)), paths.agentDir, ...closed];
+    const skipped = fromTop([
+      ...[".git", ".claude/worktrees"].map((name) => join(paths.root, name)),
+      paths.agentDir,
+      ...closed,
+    ]);
     const worktrees = Object.fromEntries((repository ? otherWorktrees(repository) : []).map(fromTop));
-    await this.#protectedFiles.watch({ tops: fromTop(tops), skipped: fromTop(skipped), worktrees });
+    const controls = topsOf(repository ? restorableControls(repository) : []);
+    await this.#controls.watch({ tops: controls, skipped, worktrees });
+    await this.#config.watch({ tops: topsOf(paths.protected).filter((top) => !controls.includes(top)), skipped });
   }
 
   /** It restores first, because a job or another command may be running. */
@@ -77,7 +106,8 @@ export class LandlockWatch {
   async restore(hasJobs = false): Promise<string[]> {
     const warnOf = (files: string) => (error: unknown) =>
       this.#run.warn(`${files} could not be checked: ${messageOf(error)}`);
-    await this.#protectedFiles.restore(hasJobs).catch(warnOf("Protected files, such as git's hooks,"));
+    for (const files of [this.#controls, this.#config])
+      await files.restore(hasJobs).catch(warnOf("Protected files, such as git's hooks,"));
     const staysOpen = hasJobs && this.largeFiles.open.length > 0;
     await (staysOpen ? this.keepLargeFiles() : this.#restoreLargeFiles()).catch(warnOf("Large files"));
     return this.#notices.splice(0);
@@ -85,7 +115,7 @@ export class LandlockWatch {
 
   async #restoreLargeFiles(): Promise<void> {
     for (const text of await this.largeFiles.restore()) {
-      this.#notices.push(text);
+      this.#notices.push(`${text}.`);
       this.#run.warn(text, text.includes(this.#output) ? this.#output : undefined);
     }
   }
