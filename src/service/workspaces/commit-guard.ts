@@ -109,6 +109,14 @@ export function commitGuardVariables(
   }
   return {
     PATH: [join(folder, "bin"), env.PATH ?? USUAL_PATH].join(delimiter),
+    ...includingConfig(config, gitDir, env),
+  };
+}
+
+/** The variables to add to `env`, so that git reads one more config file in one repository. */
+export function includingConfig(config: string, gitDir: string, env: Variables): Variables {
+  const count = Number(env.GIT_CONFIG_COUNT) || 0;
+  return {
     GIT_CONFIG_COUNT: String(count + 1),
     [`GIT_CONFIG_KEY_${count}`]: `includeIf.gitdir:${gitDir.replace(/[\\*?[]/g, "\\$&")}.path`,
     [`GIT_CONFIG_VALUE_${count}`]: config,

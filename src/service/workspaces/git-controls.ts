@@ -1,11 +1,15 @@
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { dirname, join, resolve } from "node:path";
+import { isWithin } from "../../core/paths.ts";
 import { type Mount, PROJECT_CONFIG } from "../../core/protocol/workspace.ts";
+import type { Variables } from "../../core/variables.ts";
 import { realPathOf } from "../../guard/policy/real-path.ts";
-import { readSmallFile } from "../../system/files.ts";
+import { readSmallFile, tryOr } from "../../system/files.ts";
+import { homeOf } from "../../system/locations.ts";
 import { namesIn } from "../../workspace/files.ts";
-import { type RawPath, type Repository, readable } from "../../workspace/git/git.ts";
+import { checkoutGit, type RawPath, type Repository, rawOf, readable } from "../../workspace/git/git.ts";
 import { excludeRulesFor } from "../../workspace/git/ignore.ts";
+import { includingConfig } from "./commit-guard.ts";
 import { mkdirIfPossible } from "./isolation.ts";
 
 /** The parts of a git folder through which a worker could run code outside the sandbox, or hide its changes. */
@@ -77,17 +81,38 @@ export function gitMounts({ root, gitDir, commonDir }: Repository): Mount[] {
   ];
 }
 
-/** Makes the worker's git ignore the files that it cannot remove, as `git stash -u` and `git clean` fail on them. */
+/** Writes the rules of `base` to `file`, with more for the paths on which `git stash -u` and `git clean` would fail. */
+function writeIgnoreFile(file: string, base: string, secretFiles: RawPath[]): void {
+  const rules = [base, ...PROJECT_CONFIG.map((name) => `**/${name}`)].join("\n") + excludeRulesFor(secretFiles);
+  mkdirSync(dirname(file), { recursive: true, mode: 0o700 });
+  if (!existsSync(file) || readFileSync(file, "latin1") !== rules) writeFileSync(file, rules, "latin1");
+}
+
+/** Makes the worker's git ignore the files that it cannot remove. */
 export function ignoringUnremovable({ commonDir }: Repository, folder: string, secretFiles: RawPath[]): Mount[] {
   const exclude = join(commonDir, "info", "exclude");
   if (!existsSync(exclude)) return [];
   const source = join(folder, "exclude");
-  const rules =
-    [readFileSync(exclude, "latin1"), ...PROJECT_CONFIG.map((name) => `**/${name}`)].join("\n") +
-    excludeRulesFor(secretFiles);
-  mkdirSync(folder, { recursive: true });
-  if (!existsSync(source) || readFileSync(source, "latin1") !== rules) writeFileSync(source, rules, "latin1");
+  writeIgnoreFile(source, readFileSync(exclude, "latin1"), secretFiles);
   return [{ path: realPathOf(exclude), grant: "read", source }];
+}
+
+/** The same without a mount. The variables replace the user's own ignore file, in this repository only. */
+export async function ignoringByVariables(
+  repository: Repository,
+  scratch: string,
+  secretFiles: RawPath[],
+  env: Variables,
+): Promise<Variables> {
+  const { root, gitDir } = repository;
+  const [file, config] = [join(scratch, "ignore"), join(scratch, "ignore.config")];
+  const configured = await checkoutGit(repository, env).maybe(["config", "--type=path", "core.excludesFile"]);
+  const users = resolve(root, configured ?? join(env.XDG_CONFIG_HOME || join(homeOf(env), ".config"), "git/ignore"));
+  // In the project, a worker could have made it a link to a hidden file.
+  const isTrusted = !isWithin(root, users) || realPathOf(users) === users;
+  writeIgnoreFile(file, rawOf((isTrusted && tryOr("", () => readSmallFile(users))) || ""), secretFiles);
+  if (!existsSync(config)) writeFileSync(config, `[core]\nexcludesFile = ${JSON.stringify(file)}\n`);
+  return includingConfig(config, gitDir, env);
 }
 
 /**

@@ -26,7 +26,7 @@ import { BranchSwitch } from "../../../workspace/git/branch-switch.ts";
 import { Git, onDisk, type RawPath, rawOf, readable } from "../../../workspace/git/git.ts";
 import type { History } from "../../../workspace/git/known-versions.ts";
 import { restoreStashes } from "../../../workspace/git/ref-changes.ts";
-import { gitMounts, ignoringUnremovable, removeRedirections } from "../git-controls.ts";
+import { gitMounts, ignoringByVariables, ignoringUnremovable, removeRedirections } from "../git-controls.ts";
 import { mkdirIfPossible } from "../isolation.ts";
 import { JsonFile } from "../json-file.ts";
 import { LandlockWatch } from "../landlock/watch.ts";
@@ -152,21 +152,22 @@ export class InPlaceWorkspace extends RecordedWorkspace {
       else if (isWithin(paths.cwd, path) && statsOf(path, "")?.isDirectory())
         guarded.push(...(await (await isolation.temporaryMounts(folder)).mountsFor(path)));
     }
-    return await this.viewOf(
+    const secretFiles = isolation.inside(this.secretPaths);
+    const view = await this.viewOf(
       [
         ...(await this.mountsAbove()),
         { path: paths.cwd, grant: "write" },
         ...(repository
-          ? [
-              ...gitMounts(repository),
-              ...(canMount ? ignoringUnremovable(repository, folder, isolation.inside(this.secretPaths)) : []),
-            ]
+          ? [...gitMounts(repository), ...(canMount ? ignoringUnremovable(repository, folder, secretFiles) : [])]
           : []),
         ...(await this.#lockedMounts(locked)),
         ...guarded,
       ],
       { locked },
     );
+    if (canMount || !repository) return view;
+    const ignoring = await ignoringByVariables(repository, paths.scratch, secretFiles, isolation.env);
+    return { ...view, variables: { ...view.variables, ...ignoring } };
   }
 
   override async hasStrayWrites(): Promise<boolean> {
