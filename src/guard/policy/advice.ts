@@ -73,7 +73,7 @@ export function adviceOnSockets({ policy, view }: Pick<AdviceContext, "policy" |
   const sockets = view ? exposedSockets(view, policy) : [];
   return (
     sockets.length > 0 &&
-    `The shell cannot make Unix sockets, because this kernel's Landlock cannot close only those that lead out of the sandbox: ${formatList(sockets)}. Use TCP instead. To lift this, make bubblewrap work, or open those sockets with sandbox.read in deputy.json.`
+    `The shell cannot make Unix sockets, because this kernel's Landlock cannot close only those that lead out of the sandbox: ${formatList(sockets)}. Use TCP instead: "node --import tsx" in place of tsx, and in Python SyncManager(address=("127.0.0.1", 0)) in place of Manager(). To lift this, make bubblewrap work, or open those sockets with sandbox.read in deputy.json.`
   );
 }
 
@@ -120,8 +120,8 @@ const REFUSALS: [RegExp, (context: AdviceContext, output: string) => string | fa
     ({ policy }) => !policy.settings.gpu && "The GPU is closed to you. Your caller can open it with sandbox.gpu.",
   ],
 ];
-/** How many leading REFUSALS also count when the command exits 0, as a script often does after a failed write. */
-const WRITE_REFUSALS = 3;
+/** How many leading REFUSALS also count when the command exits 0, as a script or a pipeline often does after a failure. */
+const SILENT_REFUSALS = 4;
 const ANY_REFUSAL = new RegExp(REFUSALS.map(([pattern]) => pattern.source).join("|"), "g");
 
 /** Watches a command's output for signs that the sandbox refused something. */
@@ -139,7 +139,7 @@ export class Refusals {
   adviceFor(command: string, hasFailed: boolean, context: AdviceContext): string[] {
     const { policy, env, withheld, view } = context;
     const matches = [...this.#matches].join("\n");
-    const all = REFUSALS.filter(([pattern], index) => (hasFailed || index < WRITE_REFUSALS) && pattern.test(matches));
+    const all = REFUSALS.filter(([pattern], index) => (hasFailed || index < SILENT_REFUSALS) && pattern.test(matches));
     const known = all[0] === REFUSALS[0] ? all.filter((refusal) => refusal !== REFUSALS[1]) : all;
     const expanded = hasFailed ? `${command}\n${this.#tail}`.replace(/(~|\$HOME)\//g, () => `${homeOf(env)}/`) : "";
     // Ignore the run's saved outputs, which are readable although they are in a hidden folder.

@@ -6,6 +6,7 @@ import type { Plan } from "../../core/run/plan.ts";
 import { oneLine } from "../../core/text/text.ts";
 import type { Variables } from "../../core/variables.ts";
 import type { Guard } from "../../guard/guard.ts";
+import { adviceOnSockets } from "../../guard/policy/advice.ts";
 import { Git } from "../../workspace/git/git.ts";
 import { newRecord } from "../runs/record.ts";
 import { gitEnvOf } from "./reservations.ts";
@@ -77,7 +78,7 @@ export async function proveSandbox(
   workspaces: Workspaces,
   settings: Pick<Plan, "guard" | "workspace">,
   caller: Caller,
-): Promise<{ name: string; failure: string | false }[]> {
+): Promise<{ results: { name: string; failure: string | false }[]; socketLimit: string | false }> {
   const id = `doctor${randomBytes(4).toString("hex")}`;
   const secret = randomBytes(16).toString("hex");
   const folder = join(workspaces.probeFolder, id);
@@ -99,7 +100,7 @@ export async function proveSandbox(
     const results = [];
     for (const step of stepsFor(folder, secret, settings.guard.sandbox))
       results.push({ name: step.name, failure: await failureOf(guard, step, { SCRATCH: folder }) });
-    return results;
+    return { results, socketLimit: adviceOnSockets({ policy: guard.policy, view: await guard.shellView() }) };
   } finally {
     await guard?.close();
     workspaces.tidy(record);

@@ -97,8 +97,9 @@ export const doctor: Handler<"doctor", keyof ChainParts | "workspaces" | "execut
 
   const hasGit = await check("git", () => requireGit(cwd, gitEnvOf(caller)));
   if (hasSandbox && hasGit)
-    await check("shell", async () => {
-      const results = await proveSandbox(parts.workspaces, settings, caller);
+    await check("shell", async (also) => {
+      const { results, socketLimit } = await proveSandbox(parts.workspaces, settings, caller);
+      if (socketLimit) also("warning", socketLimit);
       const failures = results.flatMap(({ name, failure }) => (failure ? `Failed ${name} (${failure}).` : []));
       if (failures.length > 0) throw new Error(failures.join(" "));
       return `passed ${results.map(({ name }) => name).join(", ")}`;
