@@ -9,7 +9,7 @@ import { seatbeltProfile } from "../../src/guard/sandbox/seatbelt.ts";
 const [home, state] = ["/Users/ada", "/Users/ada/.pi/agent/deputy"];
 const root = `${home}/a "project" with a path that is longer than the state folder's`;
 
-function profileOf(mounts, { relocated, ...settings } = {}) {
+function profileOf(mounts, { relocated, guarded = [], ...settings } = {}) {
   const paths = {
     cwd: root,
     root,
@@ -18,7 +18,7 @@ function profileOf(mounts, { relocated, ...settings } = {}) {
     logs: `${state}/logs`,
   };
   const policy = new Policy(
-    { ...paths, protected: [], live: [], hidden: [state, "/private/tmp/d"] },
+    { ...paths, protected: guarded, live: [], hidden: [state, "/private/tmp/d"] },
     { read: [], hide: [], network: true, ...settings },
     { HOME: home },
   );
@@ -27,7 +27,8 @@ function profileOf(mounts, { relocated, ...settings } = {}) {
 
 /** What the last clause for this operation and path says. */
 function allows(profile, operation, path) {
-  const clauses = [...profile.matchAll(/^\((allow|deny) ([^(]+)\((subpath|literal) (".*")\)\)$/gm)];
+  const plain = profile.replace(/\(remote unix-socket (.*)\)\)$/gm, "$1)");
+  const clauses = [...plain.matchAll(/^\((allow|deny) ([^(]+)\((subpath|literal) (".*")\)\)$/gm)];
   const last = clauses.findLast(
     ([, , operations, filter, text]) =>
       operations.split(" ").some((one) => operation.startsWith(one.replace("*", "") || "none")) &&
@@ -60,6 +61,23 @@ test("a run in a copy reads the checkout's git objects and none of its files", (
   const paths = [`${root}/.git/objects/a`, `${relocated}/a`, `${root}/a`, `${relocated}/keys`, `${state}/deputy.db`];
   expect(paths.filter((path) => allows(profile, "file-read-data", path))).toEqual(paths.slice(0, 2));
   expect(paths.filter((path) => allows(profile, "file-write-data", path))).toEqual([paths[1]]);
+});
+
+test("the project's sockets are open, except in its hidden folders", () => {
+  const profile = profileOf([{ path: `${root}/.docker`, grant: "hidden" }], { read: [`${home}/open.sock`] });
+  const open = [`${root}/own.sock`, "/private/tmp/d/run/tmp/own.sock", `${home}/open.sock`];
+  const paths = [...open, `${root}/.docker/run/docker.sock`, `${state}/service.sock`, `${home}/other.sock`];
+  expect(paths.filter((path) => allows(profile, "network-outbound", path))).toEqual(open);
+});
+
+test("a protected path cannot be created, nor replaced if it is a link", () => {
+  const mounts = [
+    { path: root, grant: "write" },
+    { path: `${root}/.git/commondir`, grant: "read" },
+  ];
+  const profile = profileOf(mounts, { guarded: [`${root}/.claude`] });
+  expect(allows(profile, "file-write-unlink", `${root}/.claude`)).toBe(false);
+  expect(profile).toContain(`(deny file-write* (literal ${JSON.stringify(`${root}/.git/commondir`)}))`);
 });
 
 test.each([true, false])("every clause is whole, and TLS's services follow the network, which is %s", (network) => {

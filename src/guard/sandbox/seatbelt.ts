@@ -19,6 +19,8 @@ const BASE = [
   // Java and V8 ask about the processor with calls that count as writes.
   '(allow sysctl-write (sysctl-name "kern.grade_cputype" "kern.tcsm_enable"))',
   '(allow iokit-get-properties) (allow iokit-open (iokit-registry-entry-class "RootDomainUserClient"))',
+  // An XPC service runs outside the sandbox, and is looked up by a name of another kind.
+  '(deny mach-lookup (xpc-service-name-prefix ""))',
   services("system.opendirectoryd.libinfo system.opendirectoryd.membership bsd.dirhelper PowerManagement.control"),
   services("logd system.logger system.notification_center FSEvents fonts FontObjectsServer"),
   "(allow system-socket (socket-domain AF_UNIX) (require-all (socket-domain AF_SYSTEM) (socket-protocol 2)))",
@@ -46,11 +48,15 @@ const CLOSED_NETWORK = [
 ];
 const GPU = '(allow iokit-open) (allow mach-lookup (xpc-service-name "com.apple.MTLCompilerService"))';
 
+const denyWriting = (path: string): string => `(deny file-write* (literal ${quote(path)}))`;
+
 function clausesOf({ path, grant }: Mount): string[] {
   const subpath = `(subpath ${quote(path)})`;
   return [
     `(${grant === "hidden" ? "deny" : "allow"} file-read-data file-read-xattr ${subpath})`,
     `(${grant === "write" ? "allow" : "deny"} file-write* ${subpath})`,
+    // A subpath does not match the first creation of its own top.
+    ...(grant === "write" ? [] : [denyWriting(path)]),
   ];
 }
 
@@ -62,11 +68,11 @@ export function seatbeltProfile(policy: Policy, view: ShellView): string {
     .mountsFor(view)
     .map(({ path, grant, source = path }) => ({ path: source, grant }))
     .sort(byPrecedence);
-  const opened = rules.map(({ path }) => path).filter((path) => policy.isOpenedByUser(path));
+  // The project may hold hidden folders with sockets in them, as the home folder does.
   const sockets = [
-    ...[temp, view.relocated ?? paths.root, ...opened].map((path) => `(subpath ${quote(path)})`),
-    `(path-regex #"${HARMLESS_SOCKET.source.replaceAll("\\/", "/")}")`,
-  ];
+    ...[temp, view.relocated ?? paths.root, ...policy.openedByUser].map((path): Mount => ({ path, grant: "read" })),
+    ...rules.filter(({ grant }) => grant === "hidden"),
+  ].sort(byPrecedence);
   // A rule holds for a path, so renaming a folder above it would take the files out of its reach.
   const pinned = [...new Set(rules.flatMap(({ path }) => ancestors(path)))].filter(
     (path) => (mountAt(rules, path)?.grant ?? "write") === "write",
@@ -75,10 +81,14 @@ export function seatbeltProfile(policy: Policy, view: ShellView): string {
     ...BASE,
     ...(settings.gpu ? [GPU] : []),
     ...(settings.network ? OPEN_NETWORK : CLOSED_NETWORK),
-    ...sockets.map((filter) => `(allow network-outbound (remote unix-socket ${filter}))`),
+    `(allow network-outbound (remote unix-socket (path-regex #"${HARMLESS_SOCKET.source.replaceAll("\\/", "/")}")))`,
+    ...sockets.map(
+      ({ path, grant }) =>
+        `(${grant === "hidden" ? "deny" : "allow"} network-outbound (remote unix-socket (subpath ${quote(path)})))`,
+    ),
     ...rules.flatMap(clausesOf),
-    // The service keeps indexes and files here while it makes commits, and /tmp is not private.
-    '(deny file-read-data file-write* (regex #"^/private/tmp/deputy-git-"))',
+    // The rules name what a protected link leads to, and the link itself must not be replaced either.
+    ...paths.protected.map(denyWriting),
     ...pinned.map((path) => `(deny file-write-unlink (literal ${quote(path)}))`),
   ].join("\n");
 }
