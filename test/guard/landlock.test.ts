@@ -145,6 +145,35 @@ describe.skipIf(LACKS_LANDLOCK)("with Landlock and no namespaces", () => {
     expect(filesHolding(/is under (.*)\.$/.exec(run.warnings[0])[1], "pager = x")).toHaveLength(1);
   });
 
+  test("git in place leaves untracked protected and secret files alone, and follows the user's ignore file", async () => {
+    const world = await landlockWorld(
+      doing(
+        bash("touch new; git stash -uq"),
+        bash("git stash pop -q >/dev/null && git add -A && git status -s"),
+        bash("cd $TMPDIR; git init -q; touch .mcp.json; git status -s .mcp.json"),
+      ),
+      { home: { ".config/git/ignore": "*.swp", ".gitconfig": "[user]\nname = A\nemail = a@example.invalid" } },
+    );
+    writeFiles(world.project, { ".claude/settings.local.json": "{}", ".env": `API_KEY=${SECRET}\n`, "a.swp": "" });
+    const run = await world.deputy.run("t");
+    expect([JSON.parse(run.text), run.warnings]).toEqual([["(no output)", "A  new\n", "?? .mcp.json\n"], []]);
+  });
+
+  test("the caches that Deputy has just made for a writer in place stay open to its next commands", async () => {
+    const world = await landlockWorld(
+      doing(...["a", "b"].map((name) => bash(`touch ~/.npm/${name} ~/.cache/${name}`))),
+    );
+    expect(await world.outputs("t")).toEqual(Array(2).fill("(no output)"));
+  });
+
+  test("no run can look up the build servers that the user has started", async () => {
+    const world = await landlockWorld(doing(bash("cat ~/.m2/mvnd/registry/a"), bash("cat ~/.m2/settings.xml")), {
+      home: { ".m2/mvnd/registry/a": "port", ".m2/settings.xml": "open" },
+    });
+    for (const kind of [{}, { agent: "reviewer" }])
+      expect(await world.outputs({ task: "t", ...kind })).toEqual([DENIED, "open"]);
+  });
+
   test("every version that is taken out of a protected file is kept", async () => {
     const world = await landlockWorld(
       doing(bash("git config alias.a /first"), bash("echo '[alias] a = /second' > .git/config")),
@@ -352,6 +381,18 @@ describe.skipIf(LACKS_LANDLOCK)("with Landlock and no namespaces", () => {
     expect(run.warnings).toEqual(byPath ? [] : [expect.stringContaining("cannot make Unix sockets")]);
     const [closed] = await world.outputs({ task: "t", agent: "offline" });
     expect(closed).toMatch(/^ENETUNREACH.*The network is closed/s);
+  });
+
+  test("where Unix sockets are banned, doctor names the cause, and the worker learns a way round", async () => {
+    const socket = join(scratchFolder("/var/tmp"), "control.sock");
+    await listen(socket);
+    const listens = `node -e 'require("net").createServer().listen("own.sock")' 2>&1 | cat`;
+    const world = await landlockWorld(doing(bash(listens)), { env: OLD });
+
+    const warning = { name: "shell", status: "warning", detail: expect.stringContaining("cannot make Unix sockets") };
+    expect(await world.deputy.doctor()).toContainEqual(warning);
+    // Only the first few sockets are named, and the machine may have others.
+    expect((await world.outputs("t"))[0]).toMatch(/(control\.sock|more).*node --import tsx/);
   });
 
   test("where sockets are open, the service refuses a call that lacks its token", async () => {

@@ -152,7 +152,8 @@ export class Isolation {
       const mounts: Mount[] = [
         ...shared.map((path): Mount => ({ path, grant: "write" })),
         { path: realPathOf(homeOf(this.env)), grant: "read", yields: true },
-        ...closed.map(hide),
+        // A cache that has just been made may still be listed as closed.
+        ...[...closed.filter((path) => !shared.includes(path)), ...tools.serverRegistries()].map(hide),
         ...own,
       ];
       const variables = { ...(isConfined && tools.variables(false)), ...moved };

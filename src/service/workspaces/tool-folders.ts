@@ -49,8 +49,11 @@ export class ToolFolders {
     const unique = [...new Map(all.map((mount) => [mount.path, mount])).values()];
     const isShown = ({ path }: Mount): boolean =>
       !isTaken(path) && !lasting.some((top) => top !== path && isWithin(top, path));
-    const registries = SERVER_REGISTRIES.map((path) => this.#real(join(home, path))).filter(existsSync);
-    return [...unique.filter(isShown), ...registries.map((path) => temporaryMounts.emptyMountFor(path))];
+    return [...unique.filter(isShown), ...this.serverRegistries().map((path) => temporaryMounts.emptyMountFor(path))];
+  }
+
+  serverRegistries(): string[] {
+    return SERVER_REGISTRIES.map((path) => this.#real(join(homeOf(this.#env), path))).filter(existsSync);
   }
 
   caches(): string[] {
