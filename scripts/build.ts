@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { copyFileSync, existsSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { type BuildOptions, build, type Plugin } from "esbuild";
 import { configJsonSchema } from "../src/config/schema.ts";
@@ -57,7 +57,10 @@ const targets: BuildOptions[] = [
     entryPoints: ["src/service-main.ts"],
     outfile: "dist/service.cjs",
     external: ["bullmq", "ioredis", "@reflink/reflink"],
+    // The isolate's package finds its files by `import.meta.url` only where it is not told where they are.
+    logOverride: { "empty-import-meta": "silent" },
   },
+  { ...program, entryPoints: ["@earendil-works/pi-codemode/worker"], outfile: "dist/isolate.cjs" },
   {
     ...program,
     entryPoints: ["src/guard/sandbox/landlock/main.ts"],
@@ -83,6 +86,8 @@ const results = await Promise.all(
     }),
   ),
 );
+
+copyFileSync(new URL(import.meta.resolve("quickjs-wasi/quickjs.wasm")), "dist/quickjs.wasm");
 
 const inputs = results.flatMap((result) => Object.keys(result.metafile?.inputs ?? {}));
 const bundled = new Set(inputs.flatMap((path) => path.match(/^.*node_modules\/(@[^/]+\/)?[^/]+/)?.[0] ?? []));

@@ -7,6 +7,9 @@ run --worktree --verify "npm test" --name jitter "add jitter to the retries"
 run --on gpu "train for one epoch and report the loss"
 map --agent reviewer "review {}" src/*.ts
 map --rewrite --name docs "add doc comments" src/*.ts
+flow
+flow review --max-cost 2
+flow audit.js --args '{"folder":"src"}' --name audit --bg
 resume jitter "now add a test for it"
 wait jitter --timeout 5m
 wait --all

@@ -1,5 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Deputy } from "../client/index.ts";
+import { progressOf } from "../core/text/describe-run.ts";
+import { oneLine } from "../core/text/text.ts";
 import { runTable } from "./describe.ts";
 import { note } from "./output.ts";
 
@@ -48,7 +50,11 @@ export async function withLiveTable<T>(deputy: Deputy, ids: string[], waiting: P
       stop.signal.throwIfAborted();
       if (isHidden) continue;
       const hidden = shown.length - runs.length;
-      draw([...runTable(runs, screen), ...(hidden > 0 ? [`and ${hidden} more`] : [])]);
+      const phases = runs
+        .flatMap(({ flow }) => (flow ? progressOf(flow) : []))
+        .map(({ value }) => `  ${oneLine(value)}`);
+      const below = phases.slice(Math.max(0, phases.length + runs.length - room));
+      draw([...runTable(runs, screen), ...below, ...(hidden > 0 ? [`and ${hidden} more`] : [])]);
       const toDrop = runs.filter((run) => run.state === "ended").slice(0, hidden);
       shown = shown.filter((id) => !toDrop.some((run) => run.id === id));
     }

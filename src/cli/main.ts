@@ -9,6 +9,7 @@ import { addControlCommands } from "./commands/control.ts";
 import { addDemoCommand } from "./commands/demo.ts";
 import { addDiagnosticCommands } from "./commands/diagnostics.ts";
 import { addDriveCommand } from "./commands/drive.ts";
+import { addFlowCommand } from "./commands/flow.ts";
 import { addInspectCommands } from "./commands/inspect.ts";
 import { addMapCommand } from "./commands/map.ts";
 import { addMcpCommands } from "./commands/mcp.ts";
@@ -34,6 +35,7 @@ async function main(args: string[]): Promise<void> {
   for (const add of [
     addRunCommands,
     addMapCommand,
+    addFlowCommand,
     addInspectCommands,
     addControlCommands,
     addChangeCommands,

@@ -9,6 +9,7 @@ import {
   type CleanSettings,
   checkInputSize,
   type EventsParams,
+  type FlowSettings,
   type Overdue,
   type Preview,
   type Reservation,
@@ -20,6 +21,7 @@ import {
   type SteerReceipt,
   type Submission,
 } from "../core/protocol/api.ts";
+import { type ApplyOptions, applyRuns, type Lander, type PauseListener } from "../core/protocol/apply-runs.ts";
 import type { Fleet } from "../core/protocol/fleet.ts";
 import type { Landing } from "../core/protocol/landing.ts";
 import type { RunEvent } from "../core/run/events.ts";
@@ -32,8 +34,7 @@ import { readAttachments, WHOLE_INPUT } from "../system/attachments.ts";
 import { steadyNow } from "../system/clock.ts";
 import { type BenchOptions, type BenchResult, bench } from "./bench.ts";
 import { type AskPerson, answerDialogs, type DialogOptions } from "./dialogs.ts";
-import type { ApplyOptions } from "./landing.ts";
-import { applyRuns, discardableAmong, type PauseListener } from "./landing.ts";
+import { discardableAmong } from "./discard.ts";
 import { newKey, SetupClient } from "./setup-client.ts";
 import { Starter } from "./starter.ts";
 
@@ -55,6 +56,8 @@ export interface MapOptions extends Omit<RunOptions, "rewrite"> {
   /** The list holds pieces of text, such as the names of packages, and not paths. */
   items?: boolean;
 }
+
+export interface FlowOptions extends FlowSettings, Pick<RunOptions, "signal" | "onPause"> {}
 
 export interface WaitOptions extends PauseListener {
   /** When it runs out the runs are returned as they are, and go on. */
@@ -83,13 +86,7 @@ export class Deputy extends SetupClient {
   /** Starts a run and waits until it ends, whatever the outcome, or asks a question. Aborting `signal` cancels the run. */
   async run(options: string | RunOptions): Promise<EndedRun | AskingRun> {
     const { signal, onPause }: RunOptions = typeof options === "string" ? {} : options;
-    const run = await this.start(options);
-    try {
-      return await this.wait(run, { signal, onPause });
-    } catch (error) {
-      if (!signal?.aborted) throw error;
-      return await this.cancel(run);
-    }
+    return await this.#waitOrCancel(await this.start(options), { signal, onPause });
   }
 
   /**
@@ -141,6 +138,31 @@ export class Deputy extends SetupClient {
       items,
       submission: await this.#submissionOf(options),
     });
+  }
+
+  /** Runs a workflow script and waits until it ends. `report` is what it returned. Aborting `signal` cancels it. */
+  async flow(options: FlowOptions): Promise<EndedRun> {
+    return (await this.#waitOrCancel(await this.startFlow(options), options)) as EndedRun;
+  }
+
+  /** Starts a flow that outlives this program. `existed` is set when the same flow is going already under its name. */
+  async startFlow({ signal, onPause: _, ...settings }: FlowOptions): Promise<Run & { existed?: true }> {
+    signal?.throwIfAborted();
+    checkInputSize(Buffer.byteLength(JSON.stringify(settings)), "The script with its args");
+    this.#remember(settings.env);
+    const { run, existed } = await this.transport.call("flow", { key: newKey(), settings });
+    return existed ? { ...run, existed } : run;
+  }
+
+  /** The saved scripts that `flow` finds by name. */
+  flows(options: { approve?: boolean } = {}): Promise<Result<"flows">> {
+    return this.transport.call("flows", options);
+  }
+
+  /** The runs that a flow has started, from the oldest. `last` gives only so many of the newest, with short texts. */
+  async steps(flow: RunRef, { last }: { last?: number } = {}): Promise<Run[]> {
+    const runs = await this.transport.call("steps", { run: referenceTo(flow), last });
+    return await (last === undefined ? this.get(runs) : this.glance({ runs }));
   }
 
   /** The ids of a batch's runs. None if there is no such batch. */
@@ -277,7 +299,12 @@ export class Deputy extends SetupClient {
 
   /** Merges runs' unapplied changes into the checkout in order, or redoes those that were undone. */
   apply(runs: RunRef | RunRef[], settings: ApplyOptions = {}): Promise<Landing> {
-    return applyRuns(this, this.transport, [runs].flat().map(referenceTo), settings);
+    const lander: Lander = {
+      newKey,
+      land: (params) => this.transport.call("land", params, { signal: settings.signal }),
+      resolve: (params) => this.transport.call("resolve", params),
+    };
+    return applyRuns(this, lander, [runs].flat().map(referenceTo), settings);
   }
 
   /** Takes runs' changes back, or else those of the project's last apply. A run whose lines have changed since stays. */
@@ -316,6 +343,15 @@ export class Deputy extends SetupClient {
   watch({ timeoutMs, signal }: Omit<WaitOptions, "onPause"> = {}): Promise<Overdue[]> {
     const left = countDown(timeoutMs);
     return this.transport.call("watch", () => ({ timeoutMs: left() }), { signal });
+  }
+
+  async #waitOrCancel(run: Run, { signal, onPause }: FlowOptions): Promise<EndedRun | AskingRun> {
+    try {
+      return await this.wait(run, { signal, onPause });
+    } catch (error) {
+      if (!signal?.aborted) throw error;
+      return await this.cancel(run);
+    }
   }
 
   #remember(env: Variables = {}): void {

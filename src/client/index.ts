@@ -15,6 +15,7 @@ export type {
   ResumeSettings,
   SteerReceipt,
 } from "../core/protocol/api.ts";
+export type { ApplyOptions } from "../core/protocol/apply-runs.ts";
 export type { NodeListing } from "../core/protocol/cluster.ts";
 export type { Dialog, DialogAnswer } from "../core/protocol/dialog.ts";
 export type { Fleet, Trends } from "../core/protocol/fleet.ts";
@@ -23,6 +24,7 @@ export type {
   AgentListing,
   Check,
   CheckpointListing,
+  FlowListing,
   KindStats,
   ModelListing,
   OwnerSetup,
@@ -38,14 +40,16 @@ export type {
   Contest,
   ContestMember,
   EndedRun,
+  Flow,
+  Phase,
   QueuedRun,
   Run,
   RunningRun,
   RunProcess,
+  Step,
 } from "../core/run/run.ts";
 export type { BenchOptions, BenchResult } from "./bench.ts";
-export type { Deputy, EventOptions, MapOptions, RunOptions, RunRef, WaitOptions } from "./deputy.ts";
-export type { ApplyOptions } from "./landing.ts";
+export type { Deputy, EventOptions, FlowOptions, MapOptions, RunOptions, RunRef, WaitOptions } from "./deputy.ts";
 export type { ConnectOptions };
 
 /** A client of the service. It starts nothing until it is used, and keeps no program from exiting. */

@@ -9,7 +9,17 @@ export function asksForOwner({ orchestrator, composition }: Config): boolean {
 export function parentLimitsOf(config: Config, isOwner: boolean | undefined): ParentLimits {
   const { composition, defaultTimeoutMs, maxTimeoutMs, checkIntervalMs, maxOutputBytes } = config;
   const { maxDelegationsPerTurn = isOwner ? 4 : 32, maxParallel = isOwner ? 3 : 32 } = composition ?? {};
-  return { maxDelegationsPerTurn, maxParallel, defaultTimeoutMs, maxTimeoutMs, checkIntervalMs, maxOutputBytes };
+  // A flow must not be a way round a limit that the user has chosen.
+  const maxFlowSteps = isOwner || composition?.maxDelegationsPerTurn !== undefined ? maxDelegationsPerTurn : 1000;
+  return {
+    maxDelegationsPerTurn,
+    maxFlowSteps,
+    maxParallel,
+    defaultTimeoutMs,
+    maxTimeoutMs,
+    checkIntervalMs,
+    maxOutputBytes,
+  };
 }
 
 export function usesRtk(config: Config, isOwner: boolean | undefined): boolean {

@@ -8,7 +8,7 @@ import { describeAgents, describeSetup } from "./describe-setup.ts";
 import { openInspector } from "./inspector.ts";
 import type { ParentSession } from "./parent-session.ts";
 import { type Completer, commandRegistrar } from "./register-command.ts";
-import { runCommand, runCompleter } from "./run-commands.ts";
+import { flowCommand, flowCompleter, runCommand, runCompleter } from "./run-commands.ts";
 
 const NO_PRESET = "--clear";
 
@@ -30,6 +30,12 @@ export function registerCommands(pi: ExtensionAPI, parent: ParentSession): void 
     'Run tasks side by side: /parallel [FLAGS] AGENT "TASK" -> AGENT "TASK"',
     runCommand("parallel", pi, parent),
     runCompleter("parallel", parent),
+  );
+  register(
+    "flow",
+    "Run a workflow script, or list them: /flow NAME [FLAGS] [TEXT]",
+    flowCommand(pi, parent),
+    flowCompleter(parent),
   );
   register("agents", "List the agents, with their models and files", (_line, { cwd }) =>
     describeAgents(parent.deputy, cwd),

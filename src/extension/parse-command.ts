@@ -2,9 +2,11 @@ import { homedir } from "node:os";
 import { resolve } from "node:path";
 import type { AutocompleteItem } from "@earendil-works/pi-tui";
 import { Command } from "commander";
+import { type FlowFlags, flowSettingsOf, withFlowOptions } from "../client/flags/flow-flags.ts";
 import { optionsOf, type RunFlags, withContestOptions, withRunOptions } from "../client/flags/run-flags.ts";
 import type { RunOptions } from "../client/index.ts";
 import { DeputyError } from "../core/errors.ts";
+import type { FlowSettings } from "../core/protocol/api.ts";
 import { expandHome } from "../system/locations.ts";
 import { CommandSplitter, type Flag, type Step } from "./split-command.ts";
 
@@ -18,7 +20,11 @@ export interface ParsedCommand extends Pick<RunFlags, "bg" | "timeout" | "dryRun
 
 /** Commander keeps what it has parsed, so each step gets a new one. */
 function flagParser(locate?: (path: string) => string): Command {
-  return withContestOptions(withRunOptions(new Command(), locate))
+  return throwing(withContestOptions(withRunOptions(new Command(), locate)));
+}
+
+function throwing(command: Command): Command {
+  return command
     .configureOutput({ outputError: () => {} })
     .exitOverride(({ message }) => {
       throw new DeputyError(message.replace(/^error: /, ""));
@@ -54,6 +60,18 @@ export function parseCommand(name: "run" | "parallel", line: string, cwd: string
   );
   const { bg, timeout, dryRun } = parsed[0] ?? {};
   return { runs, warnings, bg, timeout, dryRun };
+}
+
+/** Reads what follows `/flow`. */
+export function parseFlow(line: string): FlowSettings & Pick<RunFlags, "bg" | "timeout"> {
+  const parser = throwing(withFlowOptions(new Command()));
+  const usage = { hasSteps: false, message: "Name a flow: /flow NAME [FLAGS] [TEXT]" };
+  const [{ before, agent: flow = "", own, task, after }] = new CommandSplitter(parser.options, usage).split(line) as [
+    Step,
+  ];
+  const typed = [...before, ...own, ...after].map(({ argument }) => argument);
+  const flags = parser.parse(typed, { from: "user" }).opts<FlowFlags>();
+  return { ...flowSettingsOf(flow, task ? [task] : [], flags), bg: flags.bg, timeout: flags.timeout };
 }
 
 /** Flags at either end of the command hold for every step, and a step's own override them. */

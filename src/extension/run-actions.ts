@@ -36,6 +36,7 @@ export function actionsFor(run: Run, parent: ParentSession): Action[] {
       perform: () => parent.deputy.wrap(run).then(() => "It is told to wrap up."),
     };
     const cancel = twice("c", "cancel", async () => `It ended as ${(await parent.deputy.cancel(run)).outcome}.`);
+    if (run.flow) return [cancel];
     return [steer, ...(run.state === "queued" ? [] : [wrap]), cancel];
   }
 
@@ -60,7 +61,7 @@ export function actionsFor(run: Run, parent: ParentSession): Action[] {
   const isOut = run.unapplied || run.undone;
   const isInCheckout = run.partlyApplied || (!isOut && Boolean(run.changed?.length));
   return [
-    steer,
+    ...(run.flow ? [] : [steer]),
     ...(isOut ? [apply] : []),
     ...(isInCheckout ? [twice("u", "undo", async () => (await undoAndTell(parent.deputy, [run])).note)] : []),
     ...(!isInCheckout && (run.unapplied || run.contest) ? [discard] : []),

@@ -6,10 +6,11 @@ import type { ParentSession } from "./parent-session.ts";
 import { justify, statusLine, titleLine, WIDEST_ROW, wrap } from "./style.ts";
 
 const ENDED_SHOWN = 200;
+const STEPS_SHOWN = 100;
 
 interface Row {
   run: Run;
-  /** Set for a member of the contest above it. */
+  /** Set for a member of the contest or the flow above it. */
   role?: string;
 }
 
@@ -33,11 +34,15 @@ export class RunList {
         : { runs: [...runIds.slice(-ENDED_SHOWN), ...live.map(({ id }) => id)] },
     );
     const known = new Set(listed.map(({ id }) => id));
+    const opened = listed.filter(
+      ({ flow, id, state }) => flow && (state !== "ended" || [selected?.id, selected?.group].includes(id)),
+    );
+    const steps = await Promise.all(opened.map((flow) => deputy.steps(flow, { last: STEPS_SHOWN })));
     const missing = listed.flatMap(memberIdsOf).filter((id) => !known.has(id));
     const members = missing.length > 0 ? await deputy.glance({ runs: missing }) : [];
     if (showsAll !== this.showsAll) return;
     const selectedId = this.selected?.id;
-    this.#rows = rowsOf([...listed, ...members]);
+    this.#rows = rowsOf([...listed, ...members, ...steps.flat().filter(({ id }) => !known.has(id))]);
     const index = this.#rows.findIndex(({ run }) => run.id === selectedId);
     this.scroll(index < 0 ? 0 : index - this.#index);
   }
@@ -63,7 +68,7 @@ export class RunList {
   }
 
   #title(rows: Row[], theme: Theme, width: number): string {
-    // A contest's cost and work are those of its members, so they are not counted again.
+    // The cost and work of a contest or a flow are those of its members, so they are not counted again.
     const runs = rows.filter(({ role }) => !role).map(({ run }) => run);
     const unapplied = runs.filter((run) => workStateOf(run) === "unapplied").length;
     const name = theme.fg("accent", theme.bold(this.showsAll ? "All runs" : "Deputy"));
@@ -77,17 +82,22 @@ export class RunList {
 const memberIdsOf = ({ contest }: Run): string[] =>
   contest ? [...contest.candidates, contest.judge ?? []].flat().map(({ id }) => id) : [];
 
-/** Live runs first, then the newest, with each contest's members beneath it. */
+/** Live runs first, then the newest, with the members of each contest and flow beneath it. */
 function rowsOf(runs: Run[]): Row[] {
-  const contests = new Set(runs.filter(({ contest }) => contest).map(({ id }) => id));
-  const members = Map.groupBy(runs, ({ group = "" }) => (contests.has(group) ? group : ""));
+  const owners = new Set(runs.filter(({ contest, flow }) => contest ?? flow).map(({ id }) => id));
+  const members = Map.groupBy(runs, ({ group = "" }) => (owners.has(group) ? group : ""));
   const endedLast = (run: Run): number => Number(run.state === "ended");
   // Break ties by id. The service's order for equal times depends on the selection, so rows would jump.
   const sorted = (members.get("") ?? []).sort(
     (a, b) => endedLast(a) - endedLast(b) || b.createdAt.localeCompare(a.createdAt) || a.id.localeCompare(b.id),
   );
-  return sorted.flatMap((run) => [{ run }, ...memberRows(run, members.get(run.id) ?? [])]);
+  return sorted.flatMap((run) => [{ run }, ...(run.flow ? stepRows : memberRows)(run, members.get(run.id) ?? [])]);
 }
+
+const stepRows = (_flow: Run, steps: Run[]): Row[] =>
+  steps
+    .sort((a, b) => a.createdAt.localeCompare(b.createdAt) || a.id.localeCompare(b.id))
+    .map((run) => ({ run, role: oneLine([run.step?.phase ?? [], run.step?.label].flat().join(": "), 80) }));
 
 function memberRows({ contest }: Run, members: Run[]): Row[] {
   const { winner, candidates = [] } = contest ?? {};

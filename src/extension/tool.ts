@@ -103,7 +103,8 @@ function describeCall(given: unknown): string {
     const { tasks, task, packet, agent, jobId, message, background, ...rest } = readArguments(given);
     const action = message ? "steer" : (ACTIONS.find((key) => key in rest) ?? "wait for");
     if (jobId) return oneLine(`${action} ${jobId} ${message ?? ""}`);
-    const what = tasks ? plural(tasks.length, "task") : (task ?? packet?.goal ?? "list the agents");
+    const flow = rest.script ? "a flow" : rest.flow && `flow ${rest.flow}`;
+    const what = tasks ? plural(tasks.length, "task") : (task ?? packet?.goal ?? flow ?? "list the agents");
     return oneLine([agent, background && "in the background", what].filter(Boolean).join(" · "));
   } catch {
     return "";

@@ -15,6 +15,7 @@ import { PiExecutor } from "./attempts/pi-executor.ts";
 import { fillReserve, withRoomToStart } from "./cleanup/disk-reserve.ts";
 import { startExpiry } from "./cleanup/expiry.ts";
 import { ContestExecutor } from "./contests/contest-executor.ts";
+import { FlowExecutor } from "./flows/flow-executor.ts";
 import { HostPool } from "./hosts/host-pool.ts";
 import { finishInterruptedLanding } from "./landing/land.ts";
 import { finishInterruptedQueues } from "./landing/queue.ts";
@@ -81,7 +82,11 @@ export async function startService(
   const services: Services = { ...resources, dispatcher, executors, portConflicts, writeLocks, lifecycle };
   const plugins = createPlugins(services);
   // These executors are asked first, and let go of their runs before the Pi executor stops.
-  executors.unshift(new ContestExecutor(services), ...plugins.map(({ executor }) => executor));
+  executors.unshift(
+    new FlowExecutor(services),
+    new ContestExecutor(services),
+    ...plugins.map(({ executor }) => executor),
+  );
   const { hosts } = resources;
   await listen(
     createServer((socket) => hosts.accept(socket)),

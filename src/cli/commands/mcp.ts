@@ -10,6 +10,7 @@ import { type Launch, type McpClient, mcpClientsOf, type Step } from "../mcp-cli
 import { type JsonFlag, note, print, printJson } from "../output.ts";
 
 /** Marks the skill file that Deputy installed. A file without it is the user's own. */
+const SKILLS = ["deputy", "deputy-flows"];
 const SKILL_MARKER = "source: pi-deputy";
 
 export function addMcpCommands(program: Command): void {
@@ -32,7 +33,10 @@ function setUp(name: string, { remove, dryRun, json }: JsonFlag & { remove?: boo
   const client = mcpClientsOf(process.env, homedir())[name] as McpClient;
   const outputOf = ([command = "", ...args]: string[]): string =>
     spawnSync(command, args, { encoding: "utf8" }).stdout ?? "";
-  const steps = [...client.steps(remove ? undefined : launchOf(), outputOf), ...skillSteps(client, remove)];
+  const steps = [
+    ...client.steps(remove ? undefined : launchOf(), outputOf),
+    ...SKILLS.flatMap((skill) => skillSteps(client, skill, remove)),
+  ];
   for (const step of steps) {
     if (!dryRun) applyStep(step);
     if (!json) print(oneLine(`${dryRun ? "would " : ""}${describeStep(step)}`, 2000));
@@ -61,9 +65,9 @@ function launchOf(): Launch {
   return { command: process.execPath, args: [join(packageRoot(), "dist", "deputy.cjs"), "mcp"], env };
 }
 
-function skillSteps({ skills }: McpClient, remove: boolean | undefined): Step[] {
-  const path = join(skills, "deputy", "SKILL.md");
-  const text = readFileSync(join(packageRoot(), "skills", "deputy", "SKILL.md"), "utf8");
+function skillSteps({ skills }: McpClient, name: string, remove: boolean | undefined): Step[] {
+  const path = join(skills, name, "SKILL.md");
+  const text = readFileSync(join(packageRoot(), "skills", name, "SKILL.md"), "utf8");
   const installed = existsSync(path) ? readFileSync(path, "utf8") : undefined;
   if (installed?.includes(SKILL_MARKER) === false) {
     note(`${path} is not Deputy's, so it stays as it is.`, "yellow");

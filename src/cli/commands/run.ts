@@ -81,7 +81,7 @@ async function run(words: string[], flags: RunFlags): Promise<void> {
   await follow(deputy, started, flags, signal);
 }
 
-async function follow(deputy: Deputy, started: Run, flags: StartFlags, signal: AbortSignal): Promise<void> {
+export async function follow(deputy: Deputy, started: Run, flags: StartFlags, signal: AbortSignal): Promise<void> {
   if (!flags.json) warn(started.warnings);
   if (flags.bg && !signal.aborted) return flags.json ? printJson(started) : print(started.id);
   // Print the id now, so that a caller that kills this process can still find the run.

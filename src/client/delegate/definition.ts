@@ -56,6 +56,8 @@ export function definitionOf({ roster, forks, packets }: Variant = {}) {
       description: "Parallel. Each may override any of the above",
       items: object({ task: text(), name: text(), agent: text(), files: list(), after: list(), ...extra }),
     },
+    flow: text("Saved workflow, or a script (see its skill)"),
+    args: text("JSON"),
     background: flag(),
     timeoutMs: number("Longest wait; work goes on. 0 peeks"),
     jobId: text("Or a,b"),

@@ -11,7 +11,7 @@ import { type Answer, answerText, MAX_ANSWER_BYTES } from "./answer.ts";
 import { type Job, jobOf } from "./job.ts";
 import { Landings, sourcesOf, undoAndTell } from "./landings.ts";
 import { type OwnRuns, overview } from "./overview.ts";
-import { ACTIONS, type Arguments, tasksOf } from "./request.ts";
+import { ACTIONS, type Arguments, startsWork, type Task, tasksOf } from "./request.ts";
 import { inToolTerms } from "./wording.ts";
 
 /** With more runs than this, a check-in says only what each is doing now. */
@@ -72,7 +72,7 @@ export class Delegator {
     const limits = await parent.deputy.parentLimits();
     const limit = Math.min(MAX_ANSWER_BYTES, Math.max(1000, limits.maxOutputBytes));
     const ids = [...new Set(call.jobId?.split(",").map((reference) => this.idOf(reference)))];
-    const starts = call.task ?? call.tasks ?? call.packet;
+    const starts = startsWork(call);
     const work: Promise<Partial<Delegated>> = starts
       ? this.#start(call, parent, limits)
       : ids.length > 0
@@ -121,7 +121,8 @@ export class Delegator {
 
   async #start(call: Arguments, parent: Parent, limits: ParentLimits): Promise<Partial<Delegated>> {
     const { deputy, signal, isUser } = parent;
-    const tasks = tasksOf(call);
+    const isFlow = (call.flow ?? call.script) !== undefined;
+    const tasks: Task[] = isFlow ? [{ name: call.name }] : tasksOf(call);
     const counted = isUser ? 0 : tasks.reduce((sum, { bestOf, models }) => sum + (bestOf ?? models?.length ?? 1), 0);
     const allowed = limits.maxDelegationsPerTurn;
     const left = allowed - this.#startedThisTurn;
@@ -140,7 +141,12 @@ export class Delegator {
       signal,
       fromParent: true,
     }));
-    const runs = await deputy.startGroup(members, parent.conversation).catch((error) => {
+    const { background, timeoutMs, offset, ...settings } = call;
+    const forModel = isUser ? {} : { fromParent: true, maxSteps: limits.maxFlowSteps };
+    const starting = isFlow
+      ? deputy.startFlow({ ...settings, ...forModel, signal }).then((run) => [run])
+      : deputy.startGroup(members, parent.conversation);
+    const runs = await starting.catch((error) => {
       this.#startedThisTurn -= counted;
       throw error;
     });
@@ -278,18 +284,20 @@ async function control(
     const note = `Nothing was handed over, because ${formatList(unfinished.map(labelOf))} has not ended. Repeat this call.`;
     return { notes: [note], jobs: await checkIn(deputy, unfinished) };
   }
-  // Only a resume can change a run's model or its checks.
-  const resumes = after ?? model ?? verify;
+  // Only a resume can change a run's model or its checks. A flow has no worker to read a message, and just goes on.
+  const areEndedFlows = runs.every(({ flow, state }) => flow && state === "ended");
+  const resumes = after ?? model ?? verify ?? (areEndedFlows ? message : undefined);
   const live = !after && resumes && runs.find(({ state }) => state !== "ended");
   if (live)
     throw new DeputyError(
       `Nothing was sent: ${labelOf(live)} has not ended, so its ${model ? "model" : "verify"} cannot change. Leave that out, or cancel the run first.`,
     );
-  const followUp = { text: message, after, model, verify };
+  const followUp = { text: areEndedFlows ? undefined : message, after, model, verify };
   if (resumes) parent.onWork(await Promise.all(runs.map((run) => deputy.resume(run, followUp))));
   const receipts = message && !resumes ? await Promise.all(runs.map((run) => deputy.steer(run, message))) : [];
   parent.onWork(receipts.filter(({ delivery }) => delivery === "resumed").map(({ run }) => run));
   const notes = receipts.map(({ run, delivery }) => `${labelOf(run)}: ${RECEIPTS[delivery]}`);
+  if (message && areEndedFlows) notes.push("A flow reads no message. Its script ran again, and reused what it could.");
   const onlySteered = message && !resumes && receipts.every(({ delivery }) => delivery === "queued");
   // Beside an action a zero is filler, and only alone does it ask for a peek.
   const asked = message || after || call.wrap ? call.timeoutMs || undefined : call.timeoutMs;

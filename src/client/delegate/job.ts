@@ -16,7 +16,7 @@ export const jobOf = (run: Run): Job => ({ ...run, jobId: run.id });
 export function bodyOf(job: Job): string {
   if (job.diff) return stripControls(job.diff);
   if (job.state !== "ended") return job.state === "asking" ? stripControls(job.question) : "";
-  const { evidence, risks, followUp } = Object(job.report) as Partial<Report>;
+  const { evidence, risks, followUp } = Object(job.flow ? {} : job.report) as Partial<Report>;
   const lists = Object.entries({ evidence, risks, followUp }).flatMap(([title, items]) =>
     Array.isArray(items) && items.length > 0 ? [`${title}:\n- ${items.join("\n- ")}`] : [],
   );

@@ -1,4 +1,5 @@
 import { DeputyError, messageOf } from "../../core/errors.ts";
+import type { ApplyOptions } from "../../core/protocol/apply-runs.ts";
 import { type ApplySettings, type HeldBack, isComplete, type Landing } from "../../core/protocol/landing.ts";
 import { asData } from "../../core/run/plan.ts";
 import { labelOf, type Run } from "../../core/run/run.ts";
@@ -6,7 +7,6 @@ import { describeHeldBack } from "../../core/text/describe-landing.ts";
 import { LONGEST_TIMER_MS } from "../../core/text/duration.ts";
 import { formatList, plural, stripControls } from "../../core/text/text.ts";
 import type { Deputy } from "../deputy.ts";
-import type { ApplyOptions } from "../landing.ts";
 import { bytesOf, clipBytes, largest } from "./fit.ts";
 import { asArgument, inToolTerms } from "./wording.ts";
 

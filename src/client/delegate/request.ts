@@ -1,6 +1,6 @@
 import { DeputyError } from "../../core/errors.ts";
 import { parseJsonLine } from "../../core/json-lines.ts";
-import type { Packet } from "../../core/protocol/api.ts";
+import type { FlowSettings, Packet } from "../../core/protocol/api.ts";
 import { didYouMean } from "../../core/text/suggest.ts";
 import { oneLine } from "../../core/text/text.ts";
 
@@ -25,7 +25,7 @@ export interface Task {
 }
 
 /** A call's arguments, with its `action` as the flag of that name. */
-export interface Arguments extends Task {
+export interface Arguments extends Task, Pick<FlowSettings, "flow" | "script" | "args" | "maxCost"> {
   tasks?: Task[];
   background?: boolean;
   timeoutMs?: number;
@@ -100,6 +100,8 @@ const SYNONYMS: Record<string, string> = {
   best_of: "bestOf",
   run_in_background: "background",
   inherit_context: "fork",
+  workflow: "flow",
+  scriptPath: "flow",
 };
 
 const TASK_READERS: Record<string, Reader> = {
@@ -139,6 +141,10 @@ const READERS: Record<string, Reader> = {
       .flat()
       .filter((item) => !isFiller(item))
       .map((item, index) => read(isObject(item) ? item : { task: item }, TASK_READERS, `tasks[${index}].`)),
+  flow: text,
+  script: (value, key) => (typeof value === "string" ? value : wrong(key, "a string")),
+  args: parsed,
+  maxCost: (value, key) => (Number(value) > 0 ? Number(value) : wrong(key, "a number of dollars")),
   background: flag,
   timeoutMs: (value, key) => (Number(value) >= 0 ? Number(value) : wrong(key, "a number of milliseconds, 0 or more")),
   jobId: (value, key) => (listOf(/[\n,]|(?<=\b\w{6}) (?=\w{6}\b)/)(value, key) as string[]).map(name).join(),
@@ -160,6 +166,8 @@ function read(given: object, readers: Record<string, Reader>, place = ""): Argum
     const key = Object.hasOwn(SYNONYMS, spelled) ? (SYNONYMS[spelled] ?? "") : spelled;
     if (key === "after" && Array.isArray(value) && value.some((item) => typeof item === "number"))
       wrong(place + key, "names of tasks, not numbers");
+    if (key === "args" && key in readers && typeof value === "object" && Object.keys(value ?? {}).length > 0)
+      return [[key, value]];
     if (isFiller(value) && !(key === "timeoutMs" && value === 0 && key in readers)) return [];
     if (key !== spelled && !isFiller(Object(given)[key])) return [];
     if (!Object.hasOwn(readers, key)) {
@@ -180,6 +188,9 @@ const USES: Record<string, string> = {
   verify: 'It goes with a task, with action "apply", or with a message to a run that has ended',
 };
 
+export const startsWork = ({ task, tasks, packet, flow, script }: Arguments): boolean =>
+  (task ?? tasks ?? packet ?? flow ?? script) !== undefined;
+
 /** What the model meant. A call that cannot be made sense of throws a one-line correction. */
 export function readArguments(given: unknown): Arguments {
   const call = read(Object(parsed(given)), READERS);
@@ -187,7 +198,15 @@ export function readArguments(given: unknown): Arguments {
   if (way) call.apply = true;
   // A list of one model is no contest.
   if (call.models?.length === 1 && !call.bestOf) [call.model, call.models] = [call.model ?? call.models[0], undefined];
-  const starts = call.task ?? call.tasks ?? call.packet;
+  // No name or path has a line break or a call in it.
+  if (/\n|\b(agent|return)\b.*[("'`]/.test(call.flow ?? "")) [call.script, call.flow] = [call.flow, undefined];
+  const starts = startsWork(call);
+  const isFlow = (call.flow ?? call.script) !== undefined;
+  const misplaced = isFlow
+    ? ["tasks", ...Object.keys(TASK_READERS)].find(
+        (key) => Object(call)[key] && !["model", "cwd", "name"].includes(key),
+      )
+    : (["args", "maxCost"] as const).find((key) => call[key]);
   const [action, another] = (["message", ...ACTIONS] as const)
     .filter((key) => call[key])
     .map((key) => (key === "apply" ? (way ?? key) : key));
@@ -203,6 +222,10 @@ export function readArguments(given: unknown): Arguments {
   const option = (["force", "commit"] as const).find((key) => call[key]);
   const taskless = call.tasks?.findIndex(({ task, packet }) => !(task ?? packet ?? call.task)) ?? -1;
   const mistake =
+    (misplaced &&
+      isFlow &&
+      `${misplaced} does not go with flow. The script sets up its steps, and gets its input in args.`) ||
+    (misplaced && `${misplaced} goes with flow, so leave it out.`) ||
     (starts && call.jobId && "Give task to start a run, or jobId (with message) to go on with one, not both.") ||
     (action && !call.jobId && `${action} needs the jobId of a run.${starts ? " To start one, leave it out." : ""}`) ||
     (another &&

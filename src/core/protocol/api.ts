@@ -1,6 +1,6 @@
 import { DeputyError, type ErrorKind } from "../errors.ts";
 import type { Budget } from "../run/budget.ts";
-import type { Attachment, Retry, Trust } from "../run/plan.ts";
+import type { Attachment, Plan, Retry, Trust } from "../run/plan.ts";
 import type { Access, Run, RunningRun, RunProcess, ThinkingLevel } from "../run/run.ts";
 import type { Variables } from "../variables.ts";
 import type { NodeListing, NodeOrder, NodeReport } from "./cluster.ts";
@@ -11,6 +11,7 @@ import type {
   AgentListing,
   Check,
   CheckpointListing,
+  FlowListing,
   KindStats,
   ModelListing,
   OwnerSetup,
@@ -119,6 +120,26 @@ export interface BatchRequest {
   submission: Submission;
 }
 
+export interface FlowSettings extends Pick<RunSettings, "cwd" | "env" | "approve"> {
+  /** The path of a script, or the name of a saved one. */
+  flow?: string;
+  /** The text of a script, in place of `flow`. */
+  script?: string;
+  /** What the script gets as `args`. */
+  args?: unknown;
+  /** A flow that has this name or id runs again, and reuses the steps that are unaffected. */
+  name?: string;
+  /** These two replace what the script asks for, in every step. */
+  model?: string;
+  thinking?: ThinkingLevel;
+  /** US dollars, for all steps together. */
+  maxCost?: number;
+  /** Default: 20,000. */
+  maxSteps?: number;
+  /** Set by the `delegate` tool. */
+  fromParent?: boolean;
+}
+
 export interface Batch {
   name: string;
   /** The ids of its runs. */
@@ -200,9 +221,10 @@ export interface Submission extends RunSettings {
   /** Where piped input begins in the task. From there on it is masked, as an attachment is. */
   pipedAt?: number;
   attachments: Attachment[];
-  /** These two are set only inside the service. */
+  /** These three are set only inside the service. */
   readOnly?: boolean;
   isCandidate?: boolean;
+  step?: Plan["step"];
 }
 
 export interface ResumeSettings extends Budget {
@@ -290,6 +312,10 @@ export interface Api {
     conversation?: Conversation;
   }): Run[] | typeof SEND_CONVERSATION;
   map(params: { key: string } & BatchRequest): Batch;
+  flow(params: { key: string; settings: FlowSettings }): Started;
+  flows(params: { approve?: boolean }): { flows: FlowListing[]; warnings: string[] };
+  /** The ids of a flow's steps, from the oldest. With `last`, only so many of the newest. */
+  steps(params: { run: string; last?: number }): string[];
   preview(params: { submission: Submission }): Preview;
   /** The run for a batch's first file, and how many runs there would be. */
   previewMap(params: BatchRequest): { file: string; count: number; preview: Preview };

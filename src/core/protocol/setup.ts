@@ -30,11 +30,23 @@ export interface OwnerSetup {
 /** The config's bounds on one parent. */
 export interface ParentLimits {
   maxDelegationsPerTurn: number;
+  maxFlowSteps: number;
   maxParallel: number;
   defaultTimeoutMs: number;
   maxTimeoutMs: number;
   checkIntervalMs: number;
   maxOutputBytes: number;
+}
+
+/** A saved script. `name` is that of its file, and `title` the one in its `meta`. Either finds it. */
+export interface FlowListing {
+  name: string;
+  title: string;
+  description: string;
+  scope: "project" | "user" | "built-in";
+  file: string;
+  /** Why it cannot run. */
+  error?: string;
 }
 
 export interface AgentListing {

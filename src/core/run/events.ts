@@ -2,6 +2,7 @@ import type { TestRun } from "../checks/test-runs.ts";
 import { oneLine } from "../text/text.ts";
 import type { MemberResult, Score } from "./contest.ts";
 import type { FailureCause } from "./failure.ts";
+import type { FlowEvent } from "./flow.ts";
 import type { TestChange, Usage, Verdict, Verification } from "./run.ts";
 
 /** Why an attempt exists. `resume` and `escalation` begin a new answer; the others add to the one there is. */
@@ -45,6 +46,7 @@ export type WorkerEvent =
 
 export type EventBody =
   | WorkerEvent
+  | FlowEvent
   | { type: "queued"; attempt: number; cause: AttemptCause }
   | { type: "started"; attempt: number; model: string; host: number; node?: string }
   | { type: "message"; id: string; text: string }

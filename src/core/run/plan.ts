@@ -2,7 +2,7 @@ import { stripControls } from "../text/text.ts";
 import type { Budget } from "./budget.ts";
 import { REPORT_TOOL } from "./report.ts";
 import type { Original } from "./rewrite.ts";
-import type { Access, ThinkingLevel } from "./run.ts";
+import type { Access, Step, ThinkingLevel } from "./run.ts";
 import { describeScope, isNarrow, type ScopeEntry } from "./scope.ts";
 
 /** `"all"` is whatever the user's Pi has. A list holds names or paths, and an empty one means none. */
@@ -141,6 +141,10 @@ export interface Plan {
   score?: string;
   /** Set for a contest, which has no worker of its own. */
   contest?: ContestPlan;
+  /** Set for a flow, which has no worker either. Its script is in its log. */
+  flow?: true;
+  /** `isShared`: a writer that works beside others of its flow, in private, and whose changes are merged when it ends. */
+  step?: Step & { isShared?: boolean };
   mendRounds: number;
   /** For each verification or set-up command. */
   checkTimeoutMs: number;
@@ -156,6 +160,9 @@ export interface Plan {
   /** It runs on a node of the cluster. `ca` is the file of certificates that its caller trusts. */
   remote?: { label?: string; ca?: string };
 }
+
+/** Contests and flows have no worker. Their members are the group that has their id. */
+export const hasMembers = ({ contest, flow }: Pick<Plan, "contest" | "flow">): boolean => Boolean(contest ?? flow);
 
 export interface ContestPlan {
   candidates: string[];

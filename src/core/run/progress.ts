@@ -2,6 +2,7 @@ import { standingFailure } from "../checks/test-runs.ts";
 import { NOTHING_SPENT, type Spent } from "./budget.ts";
 import type { MemberResult, Score } from "./contest.ts";
 import { type Doubt, describeToolCall, type ReplyStop, type RunEvent, TASK_MESSAGE } from "./events.ts";
+import { type FlowProgress, reduceFlow, type StepEnd } from "./flow.ts";
 import { ASK_TOOL, type Evidence, REPORT_TOOL } from "./report.ts";
 import {
   addUsage,
@@ -75,6 +76,7 @@ export interface Progress {
   /** For a contest: its members that have ended, by id, and its winner with the attempt in which that was picked. */
   members?: Record<string, MemberResult>;
   won?: { winner: string; why: string; attempt: number };
+  flow?: FlowProgress;
   warnings: string[];
 }
 
@@ -180,6 +182,14 @@ function changesBy(event: RunEvent, progress: Progress): Partial<Progress> | und
       return { members: { ...progress.members, [event.result.id]: event.result } };
     case "won":
       return { won: { winner: event.winner, why: event.why, attempt: event.attempt } };
+    case "script":
+    case "script-started":
+    case "step-started":
+    case "phase":
+    case "log":
+      return { flow: reduceFlow(progress.flow, event) };
+    case "step-ended":
+      return { ...(event.effort && withEffort(progress, event.effort)), flow: reduceFlow(progress.flow, event) };
     case "report": {
       const answers = [...(event.replacesAnswer ? [] : progress.answers), event.text];
       return {
@@ -293,6 +303,11 @@ function withUse({ models }: Progress, model: string, change: (use: ModelUse) =>
 function withSpending(progress: Progress, { model, usage }: { model: string; usage: Usage }): Partial<Progress> {
   const models = withUse(progress, model, (use) => ({ usage: addUsage(use.usage, usage) }));
   return { models, usage: addUsage(progress.usage, usage) };
+}
+
+function withEffort(progress: Progress, { turns, toolCalls, models }: NonNullable<StepEnd["effort"]>): Progress {
+  const counted = { ...progress, turns: progress.turns + turns, toolCalls: progress.toolCalls + toolCalls };
+  return models.reduce((sum, use) => Object.assign(sum, withSpending(sum, use)), counted);
 }
 
 function withWarning({ warnings }: Progress, text: string): Partial<Progress> {

@@ -33,6 +33,9 @@ export type EndReason =
   | "reported"
   | "no-report"
   | "no-winner"
+  | "script-error"
+  | "step-cap"
+  | "steps-failed"
   | "unanswered"
   | "disk-full"
   | "pi-exited"
@@ -134,15 +137,46 @@ export interface Contest {
   judge?: ContestMember;
 }
 
+/** The steps of a flow that have one title, counted by how they stand. */
+export interface Phase {
+  /** Empty for the steps that have no phase. */
+  title: string;
+  /** Those that are queued count too. */
+  running: number;
+  done: number;
+  failed: number;
+  /** How many of `done` an earlier run of the script paid for. */
+  reused: number;
+  /** US dollars. */
+  cost: number;
+}
+
+export interface Flow {
+  /** From the script's `meta`. */
+  name: string;
+  phases: Phase[];
+  /** The last lines that the script has logged. */
+  log: string[];
+}
+
+/** What its flow calls a run. */
+export interface Step {
+  label: string;
+  phase?: string;
+}
+
 interface RunFacts {
   id: string;
   name?: string;
-  /** The id of the group that it was submitted in: a batch of `map`, the tasks of one `delegate` call, or a contest. */
+  /** The id of the group that it was submitted in: a batch of `map`, the tasks of one `delegate` call, a contest or a flow. */
   group?: string;
   /** Its index among several tasks that were started together. */
   place?: number;
   /** Set for a contest. Its text and evidence are its winner's, and its turns and usage those of all its members. */
   contest?: Contest;
+  /** Set for a flow. Its `report` is what its script returned, and its turns and usage are those of all its steps. */
+  flow?: Flow;
+  step?: Step;
   /** For a candidate: what the `score` command printed. */
   score?: number;
   /** It is a candidate, and another has won. */

@@ -1,7 +1,7 @@
 import { describeToolCall, type RunEvent, TASK_MESSAGE } from "../run/events.ts";
 import { describeMember, describeTestChange } from "./describe-run.ts";
 import { formatDuration } from "./duration.ts";
-import { oneLine } from "./text.ts";
+import { oneLine, plural } from "./text.ts";
 
 const OUTPUT_LINES = 5;
 const COPIES = {
@@ -73,6 +73,21 @@ export function eventText(event: RunEvent, isFull = false): [label: string, text
       return ["result", describeMember(event.result)];
     case "won":
       return ["winner", `${event.label}. ${event.why}`];
+    case "script":
+      return ["script", event.script.file ?? event.script.name];
+    case "script-started":
+      return event.dropped.length > 0
+        ? ["script", `${plural(event.dropped.length, "step")} cannot be reused`]
+        : undefined;
+    case "step-started":
+      return ["step", `${event.label}: started as ${event.run}`];
+    case "step-ended":
+      return ["step", [event.label, event.isReused ? "reused" : event.outcome, event.error ?? []].flat().join(": ")];
+    case "call-ended":
+      return ["call", [event.summary, event.error ?? []].flat().join(": ")];
+    case "phase":
+    case "log":
+      return [event.type, event.text];
     case "report":
       return ["report", event.text];
     case "verifying":

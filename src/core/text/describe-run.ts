@@ -1,4 +1,4 @@
-import type { Contest, ContestMember } from "../run/run.ts";
+import type { Contest, ContestMember, Flow, Phase } from "../run/run.ts";
 import { labelOf, type Run, type RunStatus, type TestChange, type Verification } from "../run/run.ts";
 import { formatDuration } from "./duration.ts";
 import { oneLine, plural } from "./text.ts";
@@ -125,7 +125,28 @@ export function evidenceOf(run: Run): EvidenceLine[] {
   if (worktree) lines.push({ label: "worktree", value: worktree });
   if (run.stackedOn) lines.push({ label: "builds on", value: run.stackedOn.join(", ") });
   if (branch) lines.push({ label: "branch", value: run.applied ? `${branch} (applied)` : branch });
-  return run.contest ? [...standingsOf(run.contest), ...lines] : lines;
+  return [...(run.contest ? standingsOf(run.contest) : []), ...(run.flow ? progressOf(run.flow) : []), ...lines];
+}
+
+/** Such as "2 running, 9 done (4 reused), 1 not done". */
+export function countSteps({ running, done, reused, failed }: Phase): string {
+  const counts = [
+    running && `${running} running`,
+    done && `${done} done${reused ? ` (${reused} reused)` : ""}`,
+    failed && `${failed} not done`,
+  ];
+  return counts.filter(Boolean).join(", ") || "no steps";
+}
+
+/** A flow's phases and its last lines. */
+export function progressOf({ phases, log }: Flow): EvidenceLine[] {
+  return [
+    ...phases.map((phase) => ({
+      label: phase.title ? "phase" : "steps",
+      value: [phase.title, countSteps(phase), formatCost(phase.cost)].filter(Boolean).join(" · "),
+    })),
+    ...log.map((value) => ({ label: "log", value })),
+  ];
 }
 
 function standingsOf({ winner, why, candidates, judge }: Contest): EvidenceLine[] {

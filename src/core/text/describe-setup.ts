@@ -1,7 +1,8 @@
 import type { Preview } from "../protocol/api.ts";
-import type { PoolStatus, Presets } from "../protocol/setup.ts";
+import type { FlowListing, PoolStatus, Presets } from "../protocol/setup.ts";
 import { formatCost } from "./describe-run.ts";
 import { formatDuration } from "./duration.ts";
+import { table } from "./table.ts";
 import { oneLine } from "./text.ts";
 
 export const POOL_HEADER = ["POOL", "RUNS", "REQUESTS", "WAITING", "REFUSED", "TODAY", "COOLDOWN"];
@@ -54,4 +55,13 @@ export function previewRows(preview: Preview): string[][] {
     ["remote", preview.remote === true ? "on any node" : preview.remote ? `on a node labelled ${preview.remote}` : ""],
     ["host", preview.ownProcess ? "its own" : "shared"],
   ];
+}
+
+export function describeFlows(flows: FlowListing[], width?: number): string[] {
+  const rows = flows.map(({ name, scope, description, error }) => [
+    oneLine(name, 40),
+    scope,
+    oneLine(error ? `cannot run: ${error}` : description),
+  ]);
+  return table([["FLOW", "FROM", "DESCRIPTION"], ...rows], width);
 }

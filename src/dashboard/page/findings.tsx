@@ -1,8 +1,8 @@
 import type { ComponentChildren, VNode } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import type { Report } from "../../core/run/report.ts";
-import type { Run } from "../../core/run/run.ts";
-import { describeFailure, describeTestChange } from "../../core/text/describe-run.ts";
+import type { Flow, Run } from "../../core/run/run.ts";
+import { describeFailure, describeTestChange, progressOf } from "../../core/text/describe-run.ts";
 import { callApi, usePolling } from "./data.ts";
 import { Badge } from "./parts.tsx";
 
@@ -15,9 +15,14 @@ export function Findings({ run, actions }: { run: Run; actions: ComponentChildre
   const hasEnded = run.state === "ended";
   return (
     <div class="findings">
+      {run.flow && <Phases flow={run.flow} />}
       <section class="panel card">
         <h2>
-          Report <small>the worker's words{run.textIsPartial && ", so far"}</small>
+          Report{" "}
+          <small>
+            {run.flow ? "what the script returned" : "the worker's words"}
+            {run.textIsPartial && ", so far"}
+          </small>
         </h2>
         <p class={run.text ? "words" : "hint"}>{run.text || (hasEnded ? "It gave no answer." : "Nothing yet.")}</p>
         {!run.hasSchema && <Claims report={Object(run.report)} />}
@@ -78,6 +83,21 @@ export function Findings({ run, actions }: { run: Run; actions: ComponentChildre
       </section>
       {hasEnded && Boolean(changed?.length) && <Diff key={run.endedAt} id={run.id} actions={actions} />}
     </div>
+  );
+}
+
+function Phases({ flow }: { flow: Flow }): VNode {
+  return (
+    <section class="panel card">
+      <h2>
+        Phases <small>{flow.name}</small>
+      </h2>
+      {progressOf(flow).map(({ label, value }) => (
+        <p key={value} class={label === "log" ? "hint" : ""}>
+          {value}
+        </p>
+      ))}
+    </section>
   );
 }
 

@@ -67,7 +67,7 @@ export function RunDetail({ row }: { row: RunRow }): VNode | null {
           </h1>
           <small>{facts.join(" · ")}</small>
         </div>
-        {isLive(row) && row.standing !== "queued" && button("wrap", "Wrap up")}
+        {isLive(row) && row.standing !== "queued" && !run.flow && button("wrap", "Wrap up")}
         {isLive(row) && button("cancel", "Cancel", "danger")}
       </header>
       <p role="status" class={outcome?.isError ? "error" : "receipt"}>
@@ -81,7 +81,11 @@ export function RunDetail({ row }: { row: RunRow }): VNode | null {
               {run.state === "asking" ? run.question : row.detail}
             </p>
           )}
-          <Composer row={row} isBusy={isBusy} act={act} />
+          {run.flow ? (
+            !isLive(row) && !isDone && button("resume", "Resume")
+          ) : (
+            <Composer row={row} isBusy={isBusy} act={act} />
+          )}
         </div>
         <Findings run={run} actions={changeButtons} />
       </div>

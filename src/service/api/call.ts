@@ -3,6 +3,7 @@ import type { Caller, Method, Params, Refusal, Result } from "../../core/protoco
 import type { Run } from "../../core/run/run.ts";
 import { LONGEST_TIMER_MS } from "../../core/text/duration.ts";
 import { requireWinner } from "../contests/members.ts";
+import { writersOf } from "../flows/flow-view.ts";
 import type { Runs } from "../runs/runs.ts";
 import type { Needs, Services } from "../services.ts";
 
@@ -33,11 +34,18 @@ export function idsOf(runs: Runs, references: string[], origin: string): string[
   });
 }
 
-/** Like `idsOf`, for a call about changes: a contest stands for its winner. */
+/** Whether a reference stands for the changes of several runs. */
+export const isGroup = (runs: Runs, reference: string, origin: string): boolean =>
+  runs.store.groups.find(reference, origin) !== undefined || runs.find(reference, origin).plan.flow === true;
+
+/** Like `idsOf`, for a call about changes: a contest stands for its winner, and a flow for its writers. */
 export function changedIdsOf(runs: Runs, references: string[], origin: string): string[] {
   return references.flatMap((reference) => {
     const group = runs.store.groups.find(reference, origin);
-    if (!group) return requireWinner(runs, runs.find(reference, origin)).id;
+    if (!group) {
+      const record = runs.find(reference, origin);
+      return record.plan.flow ? writersOf(runs, record) : requireWinner(runs, record).id;
+    }
     return runs.store.groups.currentRuns(group).map((id) => runs.get(id).progress.won?.winner ?? id);
   });
 }

@@ -10,6 +10,7 @@ import { checkpoint, checkpoints, restore } from "./handlers/checkpoints.ts";
 import { clean } from "./handlers/clean.ts";
 import { doctor } from "./handlers/doctor.ts";
 import { fleet, trends } from "./handlers/fleet.ts";
+import { flow, flows, steps } from "./handlers/flows.ts";
 import { draft, get, glance, list, members, outstanding, processes } from "./handlers/inspect.ts";
 import { diff, land } from "./handlers/land.ts";
 import { map } from "./handlers/map.ts";
@@ -28,7 +29,7 @@ import { wrap } from "./handlers/wrap.ts";
 
 /** The calls that change something, and so must be finished before the service gives up its store. */
 export const WRITING_HANDLERS = {
-  ...{ start, startGroup, map, steer, resume, reserve },
+  ...{ start, startGroup, map, flow, steer, resume, reserve },
   ...{ diff, land, resolve, clean, checkpoint, restore },
 } satisfies Partial<Handlers>;
 
@@ -36,7 +37,7 @@ export const WRITING_HANDLERS = {
 export const HANDLERS = {
   ...WRITING_HANDLERS,
   ...{ preview, previewMap, wait, watch, wrap, cancel },
-  ...{ get, list, glance, outstanding, members, draft, processes, fleet, trends },
+  ...{ get, list, glance, outstanding, members, flows, steps, draft, processes, fleet, trends },
   ...{ models, recordVerdict, preset, pools, changePool, ownerSetup, checkpoints, doctor },
   dialogs: ({ dialogs, runs }, params, { caller, origin }) =>
     dialogs.isEmpty ? [] : dialogs.showTo(caller.id, params.runs && idsOf(runs, params.runs, origin)),

@@ -3,6 +3,7 @@ import { budgetShape, thinkingLevel } from "../../config/schema.ts";
 import { firstProblem, strictObject } from "../../config/strict-object.ts";
 import { DeputyError } from "../../core/errors.ts";
 import type { BatchRequest } from "../../core/protocol/api.ts";
+import { DEFAULT_MAX_STEPS } from "../../core/run/flow.ts";
 import { isContest } from "../contests/plan-contest.ts";
 
 export const word = z.string().trim().min(1, "must not be empty");
@@ -20,6 +21,17 @@ export const resumeSchema = strictObject({ ...resumable, text: z.string(), score
 export const reserveSchema = strictObject({ name, cwd: path, base: word, env: variables, note: path, log: path })
   .partial()
   .required({ name: true });
+
+export const flowSchema = strictObject({
+  ...{ flow: path, script: z.string(), args: z.any(), name, cwd: path, env: variables, approve: z.boolean() },
+  ...{
+    model: word,
+    thinking: thinkingLevel,
+    maxCost: budgetShape.maxCost,
+    maxSteps: z.int().min(1).max(DEFAULT_MAX_STEPS),
+  },
+  fromParent: z.boolean(),
+}).partial();
 
 export const submissionSchema = strictObject({
   ...resumable,

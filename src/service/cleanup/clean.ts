@@ -3,6 +3,7 @@ import { rm } from "node:fs/promises";
 import { loadUserConfig, maxAgeMsOf } from "../../config/config.ts";
 import { DeputyError, messageOf } from "../../core/errors.ts";
 import type { Caller, Cleaned, CleanSettings } from "../../core/protocol/api.ts";
+import { hasMembers } from "../../core/run/plan.ts";
 import { labelOf } from "../../core/run/run.ts";
 import { formatList } from "../../core/text/text.ts";
 import { projectOf } from "../../system/locations.ts";
@@ -13,7 +14,7 @@ import { yieldIfDue } from "../../workspace/files.ts";
 import { isAncestor, noteDeletion, readingGit, tipOf, type Worktree } from "../../workspace/git/branch.ts";
 import { readable, repositoryGit } from "../../workspace/git/git.ts";
 import { differences } from "../../workspace/git/trees.ts";
-import { contestOf, isLive, lossOf, membersOf } from "../contests/members.ts";
+import { isLive, lossOf, membersOf, ownerOf } from "../contests/members.ts";
 import { refreshApplied, withEndedRun } from "../landing/ended-runs.ts";
 import { readApplied } from "../landing/land.ts";
 import { nameKey } from "../runs/names.ts";
@@ -90,24 +91,27 @@ export async function cleanIfDue(parts: CleanParts, id: string, before: number, 
   return [await cleanRun(parts, id, { byName: false, isOld, dryRun }).catch(stays)];
 }
 
-/** A contest goes after its members, and only if they all go. */
+/** A contest or a flow goes after its members, and only if they all go. */
 async function cleanWithMembers(parts: CleanParts, record: RunRecord, how: CleanOptions): Promise<Cleaned[]> {
-  const members = record.plan.contest && !isLive(record) ? membersOf(parts.runs, record) : [];
+  const members = hasMembers(record.plan) && !isLive(record) ? membersOf(parts.runs, record) : [];
   const cleaned: Cleaned[] = [];
-  for (const { id } of members) cleaned.push(await cleanRun(parts, id, how));
+  // A flow's later steps may build on its earlier ones.
+  for (const member of record.plan.flow ? members.toReversed() : members)
+    cleaned.push(...(await cleanWithMembers(parts, member, how)));
   return cleaned.some(({ left }) => left) ? cleaned : [...cleaned, await cleanRun(parts, record.id, how)];
 }
 
 /** Why other runs still need this one. */
 function reasonToKeep(runs: Runs, record: RunRecord, { isOld, byName }: CleanOptions): string | undefined {
-  const contest = contestOf(runs, record);
-  if (contest && isLive(contest)) return `Its contest, ${labelOf(contest)}, has not ended.`;
+  const owner = ownerOf(runs, record);
+  const above = owner && [owner, ownerOf(runs, owner) ?? []].flat().find(isLive);
+  if (above) return `Its ${above.plan.flow ? "flow" : "contest"}, ${labelOf(above)}, has not ended.`;
   if (!isOld) return undefined;
-  if (record.plan.contest)
+  if (hasMembers(record.plan))
     return byName || membersOf(runs, record).length === 0
       ? undefined
-      : "It is removed only after all its candidates are.";
-  const ids = contest?.progress.won?.winner === record.id ? [record.id, contest.id] : [record.id];
+      : `It is removed only after all its ${record.plan.flow ? "steps" : "candidates"} are.`;
+  const ids = owner?.plan.flow || owner?.progress.won?.winner === record.id ? [record.id, owner.id] : [record.id];
   const dependents = runs.viewOf(record).unapplied ? ids.flatMap((id) => runs.store.buildingOn(id)) : [];
   const dependent = dependents.find(stillNeedsSources);
   return dependent && `Run ${labelOf(dependent)} builds on its work. Apply or discard that run first.`;

@@ -1,5 +1,6 @@
 import { DeputyError } from "../../core/errors.ts";
 import type { MemberResult } from "../../core/run/contest.ts";
+import { hasMembers } from "../../core/run/plan.ts";
 import { workingTimeOf } from "../../core/run/progress.ts";
 import type { Run } from "../../core/run/run.ts";
 import { labelOf } from "../../core/run/run.ts";
@@ -8,6 +9,7 @@ import type { Store } from "../store/store.ts";
 
 export interface RunLookup {
   store: Store;
+  live: ReadonlyMap<string, RunRecord>;
   lookUp(id: string): RunRecord | undefined;
   get(id: string): RunRecord;
   viewOf(record: RunRecord): Run;
@@ -17,8 +19,18 @@ export interface RunLookup {
 export const membersOf = (runs: RunLookup, { id }: RunRecord): RunRecord[] =>
   runs.store.groups.allRuns(id).map((member) => runs.get(member));
 
-export const contestOf = (runs: RunLookup, { group }: RunRecord): RunRecord | undefined =>
+/** The members, each after its own. */
+export const descendantsOf = (runs: RunLookup, record: RunRecord): RunRecord[] =>
+  hasMembers(record.plan) ? membersOf(runs, record).flatMap((member) => [...descendantsOf(runs, member), member]) : [];
+
+/** The contest or the flow that a run is a member of. */
+export const ownerOf = (runs: RunLookup, { group }: RunRecord): RunRecord | undefined =>
   group === undefined ? undefined : runs.lookUp(group);
+
+export function contestOf(runs: RunLookup, record: RunRecord): RunRecord | undefined {
+  const owner = ownerOf(runs, record);
+  return owner?.plan.contest && owner;
+}
 
 export const winnerOf = (runs: RunLookup, { progress }: RunRecord): RunRecord | undefined =>
   progress.won && runs.lookUp(progress.won.winner);
@@ -46,6 +58,10 @@ export function activeMembersOf(runs: RunLookup, contest: RunRecord): RunRecord[
 
 /** The runs that a message to `record` is for: itself, or for a contest those that can still change its result. */
 export function addresseesOf(runs: RunLookup, record: RunRecord): RunRecord[] {
+  if (record.plan.flow)
+    throw new DeputyError(
+      `${labelOf(record)} is a flow, which has no worker to tell. Name one of its steps, or cancel it.`,
+    );
   if (!record.plan.contest) return [record];
   if (record.progress.won) return [requireWinner(runs, record)];
   const members = membersOf(runs, record);

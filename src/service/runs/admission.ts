@@ -1,6 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { DeputyError, messageOf } from "../../core/errors.ts";
 import type { Caller, Submission } from "../../core/protocol/api.ts";
+import type { EventBody } from "../../core/run/events.ts";
 import { splitSecrets } from "../../core/variables.ts";
 import { projectOf } from "../../system/locations.ts";
 import { createBranches, deleteBranch, type StartingPoint } from "../../workspace/git/branch.ts";
@@ -89,10 +90,16 @@ export async function planRun(
 }
 
 /** Writes a new run's folder, and gives its record after its first events. */
-export function withFolder(parts: AdmissionParts, draft: RunRecord, input: RunInput, warnings: string[]): RunRecord {
+export function withFolder(
+  parts: AdmissionParts,
+  draft: RunRecord,
+  input: RunInput,
+  warnings: string[],
+  ...events: EventBody[]
+): RunRecord {
   const warned = warnings.map((text) => ({ type: "warning" as const, text }));
   const queued = { type: "queued", attempt: 1, cause: "start" } as const;
-  return storing(parts, () => parts.runs.createFolder(draft, input, [queued, ...warned]));
+  return storing(parts, () => parts.runs.createFolder(draft, input, [queued, ...warned, ...events]));
 }
 
 function sharedStart(

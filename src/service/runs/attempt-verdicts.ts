@@ -9,6 +9,8 @@ import type { FallbackReason } from "../../scheduler/capacity.ts";
 import { hasStarted, type RunRecord } from "./record.ts";
 
 const HOST_DEATHS_TO_FAIL = 5;
+/** A step whose changes conflict with those of another step is sent back to resolve that. */
+const SHARED_STEP_ATTEMPTS = 5;
 const ESCALATES: EndReason[] = ["verification-failed", "weakened-tests", "loop"];
 
 export const CANCELLED: Verdict = { outcome: "cancelled", endReason: "cancelled" };
@@ -99,6 +101,8 @@ export function nextCause(record: RunRecord, verdict: Verdict): AttemptCause | u
   if (isInterruption(verdict) && !hasStarted(record)) return record.cause;
   if (isInterruption(verdict)) return verdict.endReason === "requeued" ? "requeue" : "recovery";
   if (ESCALATES.includes(verdict.endReason) && record.plan.escalation && !record.order) return "escalation";
+  if (verdict.endReason === "not-applied" && record.plan.step?.isShared && !record.order)
+    return record.attempt < SHARED_STEP_ATTEMPTS ? "resume" : undefined;
   // A steer can cross with the worker's last word.
   return verdict.outcome === "done" && record.inbox.length > 0 && record.order !== "cancel" ? "steer" : undefined;
 }

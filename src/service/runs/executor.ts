@@ -55,7 +55,7 @@ export interface Executor {
   readonly isDetached: boolean;
   /** How many of its runs count towards `maxQueued`. */
   readonly queueLength: number;
-  accepts(plan: Pick<Plan, "remote" | "contest">): boolean;
+  accepts(plan: Pick<Plan, "remote" | "contest" | "flow">): boolean;
   /** How many runs like this one it could start at once now. */
   freePlaces(record: RunRecord, environment: Environment): number;
   start(job: Job): Execution;
@@ -72,7 +72,7 @@ export interface Executor {
   healthChecks?(caller: Caller): Record<string, () => Promise<string>>;
 }
 
-export function executorFor(executors: Executor[], plan: Pick<Plan, "remote" | "contest">): Executor {
+export function executorFor(executors: Executor[], plan: Parameters<Executor["accepts"]>[0]): Executor {
   const executor = executors.find((one) => one.accepts(plan));
   if (!executor) throw new DeputyError("This service cannot work on that kind of run.", "service");
   return executor;

@@ -1,4 +1,5 @@
 import type { AttemptCause, EventBody } from "../../core/run/events.ts";
+import { hasMembers } from "../../core/run/plan.ts";
 import type { EndReason, Run, Verdict } from "../../core/run/run.ts";
 import type { Workspaces } from "../workspaces/workspaces.ts";
 import { CANCELLED, diskFull, finalVerdict, nextCause, verdictOnError } from "./attempt-verdicts.ts";
@@ -72,7 +73,7 @@ export class Lifecycle {
     let starting = 0;
     for (const [count, { record, environment, maxQueued }] of candidates.entries()) {
       const { plan, awaited } = record;
-      if (plan.contest) continue;
+      if (hasMembers(plan)) continue;
       const kind = JSON.stringify([plan.remote, plan.pool, plan.chain]);
       const places = placesByKind.get(kind) ?? executorFor(executors, plan).freePlaces(record, environment);
       placesByKind.set(kind, places);

@@ -1,6 +1,7 @@
 import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { configPathsOf } from "../../config/config-paths.ts";
+import { familyOf } from "../../config/models.ts";
 import { parentLimitsOf, usesRtk } from "../../config/owner.ts";
 import { applyPacket } from "../../config/packet.ts";
 import { draftPlan, type PlanDraft } from "../../config/planning.ts";
@@ -9,7 +10,9 @@ import { DeputyError } from "../../core/errors.ts";
 import { isWithin } from "../../core/paths.ts";
 import type { Caller, Conversation, Submission } from "../../core/protocol/api.ts";
 import { EVERY_RUN, type Input, LOCAL, type Plan } from "../../core/run/plan.ts";
+import { ASK_TOOL } from "../../core/run/report.ts";
 import { REWRITE_INSTRUCTIONS } from "../../core/run/rewrite.ts";
+import { isNarrow } from "../../core/run/scope.ts";
 import { didYouMean } from "../../core/text/suggest.ts";
 import { formatList } from "../../core/text/text.ts";
 import { maskerFor } from "../../guard/secrets/masker.ts";
@@ -86,8 +89,17 @@ export async function prepare(
           maskerFor(paths.agentDir, where.cwd, { ...caller.env, ...submission.env }),
         );
   const call = rewrite ? { ...submission, tools: [], worktree: false } : submission;
-  const draft = draftPlan(where, call, settings.presetIn(where.cwd));
+  // A script says "sonnet" as an agent's file does.
+  const spelling = submission.step && familyOf(submission.model ?? "") && { origin: "file" };
+  const draft = draftPlan(where, { ...call, ...spelling }, settings.presetIn(where.cwd));
   draft.plan.isCandidate = submission.isCandidate;
+  if (submission.step) {
+    // Nobody is there to answer a step.
+    draft.plan.tools = draft.plan.tools.filter((tool) => tool !== ASK_TOOL);
+    const { isShared, ...step } = submission.step;
+    const canShare = draft.plan.scope && !isNarrow(draft.plan.scope) && draft.plan.guard.sandbox;
+    draft.plan.step = isShared && canShare ? submission.step : step;
+  }
   if (submission.fork) draft.forks = true;
   if (submission.isCandidate) draft.wantsWorktree ||= draft.plan.access === "write";
   if (rewrite) {

@@ -7,7 +7,7 @@ import { type ModelLimits, wantedModels } from "../../config/models.ts";
 import { DeputyError } from "../../core/errors.ts";
 import type { Caller, ResumeSettings } from "../../core/protocol/api.ts";
 import { budgetOf } from "../../core/run/budget.ts";
-import type { Plan } from "../../core/run/plan.ts";
+import { hasMembers, type Plan } from "../../core/run/plan.ts";
 import { labelOf } from "../../core/run/run.ts";
 import { pick, splitSecrets } from "../../core/variables.ts";
 import { withLock } from "../../system/locks.ts";
@@ -33,7 +33,7 @@ export function reopen(
   return withLock(`run ${id}`, async () => {
     const { plan } = runs.get(id);
     const guard = await guardFor(parts, caller, runs.get(id), settings);
-    const chain = plan.contest ? plan.chain : await chainFor(parts, caller, plan, settings);
+    const chain = hasMembers(plan) ? plan.chain : await chainFor(parts, caller, plan, settings);
     const record = runs.get(id);
     if (record.status.state !== "ended") return false;
     if (runs.live.has(id))

@@ -7,6 +7,7 @@ import { didYouMean } from "../../core/text/suggest.ts";
 import { noticeClockJump, onClockJump } from "../../system/clock.ts";
 import { contestViewOf } from "../contests/contest-view.ts";
 import { lossOf } from "../contests/members.ts";
+import { flowViewOf } from "../flows/flow-view.ts";
 import type { History } from "../store/history.ts";
 import { RunFolder, type RunInput } from "../store/run-folder.ts";
 import type { NewRun, Store } from "../store/store.ts";
@@ -70,6 +71,7 @@ export class Runs {
     const context = { ...activity, task: this.store.task(id), folder: this.folderOf(id).path, now: Date.now() };
     const run = viewOf(record, context);
     if (record.plan.contest) return contestViewOf(this, record, run);
+    if (record.plan.flow) return flowViewOf(this, record, run);
     return lossOf(this, record) ? { ...run, lost: true } : run;
   }
 

@@ -29,9 +29,11 @@ export function stackOf(earlier: RunRecord[], base: RunRecord | undefined, cwd: 
     ...(base ? [base] : []),
     ...earlier.filter((record) => isHere(record) && !record.worktree?.reserved),
   ];
-  const ids = sources.flatMap((record) =>
-    isWriter(record) && mayLeaveWork(record) ? record.id : (record.plan.stack ?? []),
-  );
+  const ids = sources.flatMap((record) => {
+    const { plan, progress, status } = record;
+    if (plan.flow) return status.state !== "ended" || progress.flow?.writers.length ? record.id : [];
+    return isWriter(record) && mayLeaveWork(record) ? record.id : (plan.stack ?? []);
+  });
   return ids.length > 0 ? [...new Set(ids)] : undefined;
 }
 
@@ -58,12 +60,13 @@ export async function baseRunOf(
   return ofBranch ?? (named && !(await git().commitOf(base)) ? named : undefined);
 }
 
-/** The runs, each after those that it is stacked on. A contest stands for its winner. */
+/** The runs, each after those that it is stacked on. A contest stands for its winner, and a flow for its writers. */
 export function withSources(runs: Runs, ids: string[], seen = new Set<string>()): string[] {
   return ids.flatMap((id) => {
     const record = seen.has(id) ? undefined : runs.lookUp(id);
     seen.add(id);
     if (record?.plan.contest) return withSources(runs, [record.progress.won?.winner ?? []].flat(), seen);
+    if (record?.plan.flow) return withSources(runs, record.progress.flow?.writers ?? [], seen);
     return record ? [...withSources(runs, record.worktree?.stacked?.runs ?? passedOnBy(record), seen), id] : [];
   });
 }

@@ -56,14 +56,18 @@ export function reasonToRefuseApply({ status, progress, plan }: RunRecord): stri
   );
 }
 
-type Identity = Pick<Run, "id" | "name" | "group" | "place" | "batch" | "file" | "isRewrite" | "agent" | "task">;
+type Identity = Pick<
+  Run,
+  "id" | "name" | "group" | "place" | "batch" | "file" | "isRewrite" | "step" | "agent" | "task"
+>;
 
 function identityOf(
   { id, foreignId, name = foreignId && `guest-${foreignId}`, group, place, batch, plan }: RunRecord,
   { task }: ViewContext,
 ): Identity {
   const isRewrite = plan.rewrite === undefined ? undefined : true;
-  return { id, name, group, place, batch: batch?.name, file: batch?.file, isRewrite, agent: plan.agent, task };
+  const step = plan.step && { label: plan.step.label, phase: plan.step.phase };
+  return { id, name, group, place, batch: batch?.name, file: batch?.file, isRewrite, step, agent: plan.agent, task };
 }
 
 function workOf(

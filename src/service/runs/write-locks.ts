@@ -17,6 +17,12 @@ export function scopeInPlace({ plan, worktree }: RunRecord): Scope | undefined {
 export const hasBegun = (record: RunRecord): boolean =>
   hasStarted(record) || (record.attempt > 1 && record.cause !== "resume" && record.cause !== "steer");
 
+/** Shared steps of one flow work side by side. Those that are resolving a conflict take turns, so as not to get another. */
+const mayShare = (a: RunRecord, b: RunRecord): boolean =>
+  Boolean(a.plan.step?.isShared && b.plan.step?.isShared) &&
+  a.group === b.group &&
+  !(a.cause === "resume" && b.cause === "resume");
+
 /** The writers that work in place, in the order in which they became ready. Those whose scopes overlap take turns. */
 export class WriteLocks {
   readonly #queue: { record: RunRecord; scope: Scope; tops: string[] }[] = [];
@@ -38,7 +44,10 @@ export class WriteLocks {
     const isNear = (other: string): boolean => tops.some((top) => isWithin(top, other) || isWithin(other, top));
     return this.#queue.findLast(
       (entry, index) =>
-        (place < 0 || index < place) && entry.tops.some(isNear) && scopesOverlap(entry.scope, scope, isFile),
+        (place < 0 || index < place) &&
+        !mayShare(record, entry.record) &&
+        entry.tops.some(isNear) &&
+        scopesOverlap(entry.scope, scope, isFile),
     )?.record;
   }
 
@@ -49,7 +58,7 @@ export class WriteLocks {
 
   /** A writer that has begun, and may change one of these files. */
   workingOn(paths: string[]): RunRecord | undefined {
-    const begun = this.#queue.filter(({ record }) => hasBegun(record));
+    const begun = this.#queue.filter(({ record }) => hasBegun(record) && !record.plan.step?.isShared);
     return begun.find(({ scope }) => paths.some((path) => scopeCovers(scope, path)))?.record;
   }
 }

@@ -177,6 +177,10 @@ export class RunFolder {
     renameSync(draft, path);
   }
 
+  readAttempt(attempt: number): EndedRun | undefined {
+    return this.#readJson(`attempt-${attempt}.json`);
+  }
+
   #readJson<T>(name: string): T | undefined {
     return statsOf(this.path, name) && parseJsonLine<T>(readFileSync(join(this.path, name), "utf8"));
   }

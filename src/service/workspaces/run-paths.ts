@@ -20,7 +20,7 @@ const scopeOf = ({ rewrite, scope }: Plan): ScopeEntry[] | undefined =>
 export function kindOf({ plan, worktree }: RunRecord): WorkspaceKind {
   if (worktree) return "worktree";
   if (!scopeOf(plan)) return "reader";
-  return isNarrow(scopeOf(plan)) ? "scoped" : "in-place";
+  return isNarrow(scopeOf(plan)) || plan.step?.isShared ? "scoped" : "in-place";
 }
 
 /** The top of the project that holds `cwd`. A dotfiles repository in the home folder does not count as one. */

@@ -27,7 +27,7 @@ export const fleet: Handler<"fleet", "runs" | "lifecycle" | "history"> = async (
 
 function rowOf(run: Run, project: string, isOverdue: boolean): RunRow {
   const { id, name, batch, file, agent, model, turns, elapsedMs } = run;
-  const task = oneLine(run.task, 200);
+  const task = oneLine([run.step?.phase ?? [], run.task].flat().join(": "), 200);
   return {
     ...{ id, name: name ?? batch, project, agent, model, turns, elapsedMs },
     task: file && !task.includes(file) ? oneLine(`${file}: ${task}`, 300) : task,
@@ -47,8 +47,8 @@ function needOf(run: Run): RunRow["need"] {
   if (run.lost) return undefined;
   const { outcome, endedAt } = run;
   if ((outcome === "failed" || outcome === "blocked") && Date.now() - Date.parse(endedAt) < DAY_MS) return outcome;
-  // A contest's winner has a row of its own.
-  return run.unapplied === true && !run.contest && outcome !== "cancelled" ? "not applied" : undefined;
+  // A contest's winner has a row of its own, and so have a flow's steps.
+  return run.unapplied === true && !run.contest && !run.flow && outcome !== "cancelled" ? "not applied" : undefined;
 }
 
 export const trends: Handler<"trends", "dispatcher" | "history"> = ({ dispatcher, history }) => {

@@ -4,9 +4,10 @@ import { DeputyError } from "../../../core/errors.ts";
 import { combined, type Landing } from "../../../core/protocol/landing.ts";
 import { formatList, withoutBinaryPatches } from "../../../core/text/text.ts";
 import { maskerFor } from "../../../guard/secrets/masker.ts";
+import { descendantsOf, isLive } from "../../contests/members.ts";
 import { diffAll, landingLabelOf } from "../../landing/ended-runs.ts";
 import { applyAll, type QueueParts, undoAll } from "../../landing/queue.ts";
-import { changedIdsOf, type Handler } from "../call.ts";
+import { changedIdsOf, type Handler, isGroup } from "../call.ts";
 import { validate, word } from "../schemas.ts";
 
 const flag = z.boolean();
@@ -20,8 +21,7 @@ const applySchema = strictObject({
 
 export const diff: Handler<"diff", "runs" | "workspaces" | "paths"> = async (parts, params, { origin, caller }) => {
   const { run, stat, masked } = params;
-  const isGroup = parts.runs.store.groups.find(run, origin) !== undefined;
-  const patch = await diffAll(parts, changedIdsOf(parts.runs, [run], origin), isGroup, stat);
+  const patch = await diffAll(parts, changedIdsOf(parts.runs, [run], origin), isGroup(parts.runs, run, origin), stat);
   if (!masked) return patch.toString("base64");
   const masker = maskerFor(parts.paths.agentDir, parts.runs.find(run, origin).plan.cwd, {
     ...caller.env,
@@ -44,10 +44,12 @@ export const land: Handler<"land", keyof QueueParts> = async (
       const group = groups.find(reference, call.origin);
       return group ? groups.allRuns(group) : runs.find(reference, call.origin).id;
     });
-    // Whichever of a contest's candidates was applied is taken back.
-    return undoAll(parts, [
-      ...new Set(ids.flatMap((id) => [...groups.allRuns(id).filter((one) => runs.hasEnded(one)), id])),
-    ]);
+    // Whichever of a contest's candidates was applied is taken back, and all that a flow has landed.
+    const withMembers = (id: string): string[] => {
+      const members = descendantsOf(runs, runs.get(id)).filter((member) => !isLive(member));
+      return [...members.sort((a, b) => a.progress.lastEventAt - b.progress.lastEventAt).map((one) => one.id), id];
+    };
+    return undoAll(parts, [...new Set(ids.flatMap(withMembers))]);
   }
 
   const wanted = validate(applySchema, settings);
@@ -57,7 +59,7 @@ export const land: Handler<"land", keyof QueueParts> = async (
   const named = new Set(
     changedIdsOf(
       runs,
-      references.filter((reference) => !groups.find(reference, call.origin)),
+      references.filter((reference) => !isGroup(runs, reference, call.origin)),
       call.origin,
     ),
   );

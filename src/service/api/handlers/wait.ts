@@ -1,4 +1,5 @@
 import { setMaxListeners } from "node:events";
+import { hasMembers } from "../../../core/run/plan.ts";
 import { newPauseOf } from "../../../core/text/describe-run.ts";
 import { questionOf } from "../../runs/record.ts";
 import { collect, type Handler, idsOf, within } from "../call.ts";
@@ -13,7 +14,7 @@ export const wait: Handler<"wait", "runs" | "lifecycle" | "dispatcher"> = async 
   const ids = idsOf(runs, params.runs, call.origin);
   const hasNewPause = (id: string): boolean => {
     const record = runs.live.get(id);
-    if (!told || !record || !(record.plan.remote || record.plan.contest || dispatcher.hasPauses)) return false;
+    if (!told || !record || !(record.plan.remote || hasMembers(record.plan) || dispatcher.hasPauses)) return false;
     return lifecycle.activityOf(record).pause !== undefined && newPauseOf(lifecycle.view(record), told) !== undefined;
   };
   await within(timeoutMs, call.signal, async (signal) => {

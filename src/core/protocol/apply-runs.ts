@@ -1,10 +1,9 @@
-import { DeputyError, messageOf } from "../core/errors.ts";
-import { type ApplySettings, combined, type HeldBack, type Landing } from "../core/protocol/landing.ts";
-import { labelOf, type Run } from "../core/run/run.ts";
-import { detailOf, statusOf } from "../core/text/describe-run.ts";
-import { formatList } from "../core/text/text.ts";
-import { newKey } from "./setup-client.ts";
-import type { Transport } from "./transport.ts";
+import { messageOf } from "../errors.ts";
+import type { Run } from "../run/run.ts";
+import { detailOf, statusOf } from "../text/describe-run.ts";
+import { formatList } from "../text/text.ts";
+import type { Params } from "./api.ts";
+import { type ApplySettings, combined, type HeldBack, type Landing } from "./landing.ts";
 
 export interface PauseListener {
   /** Called once for each reason for which a provider holds runs up for long. The wait goes on. */
@@ -16,10 +15,17 @@ export interface ApplyOptions extends ApplySettings, PauseListener {
   signal?: AbortSignal;
 }
 
-interface RunReader {
+export interface RunReader {
   get(runs: string[]): Promise<Run[]>;
   glance(options: { runs: string[] }): Promise<Run[]>;
   wait(run: string, options: Omit<ApplyOptions, keyof ApplySettings>): Promise<Run>;
+}
+
+/** The calls of the API that a landing is made of. */
+export interface Lander {
+  newKey(): string;
+  land(params: Params<"land">): Promise<Landing>;
+  resolve(params: Params<"resolve">): Promise<Run>;
 }
 
 /**
@@ -28,13 +34,13 @@ interface RunReader {
  */
 export async function applyRuns(
   deputy: RunReader,
-  transport: Transport,
+  lander: Lander,
   runs: string[],
   { onPause, signal, ...settings }: ApplyOptions,
 ): Promise<Landing> {
-  const key = newKey();
+  const key = lander.newKey();
   const apply = (run: string[], isRetry?: boolean): Promise<Landing> =>
-    transport.call("land", { run, direction: "apply", settings, key, isRetry }, { signal });
+    lander.land({ run, direction: "apply", settings, key, isRetry });
   // The checks of the runs that land below a held one still count after it has been moved onto the checkout.
   const waiting = settings.resolve ? await unappliedSourcesOf(deputy, await deputy.get(runs)) : [];
   const first = await apply(runs);
@@ -62,7 +68,7 @@ export async function applyRuns(
     else
       try {
         signal?.throwIfAborted();
-        await transport.call("resolve", { key: newKey(), heldBack, others: landed });
+        await lander.resolve({ key: lander.newKey(), heldBack, others: landed });
         const run = await deputy.wait(heldBack.run, { onPause, signal });
         const refused = (error: unknown): Partial<Landing> => {
           signal?.throwIfAborted();
@@ -93,7 +99,7 @@ async function unappliedSourcesOf(deputy: RunReader, runs: Run[]): Promise<strin
   return [...new Set([...lower, ...sources.flatMap(({ id, unapplied }) => (unapplied ? id : []))])];
 }
 
-async function existingAmong(deputy: RunReader, ids: string[]): Promise<Run[]> {
+export async function existingAmong(deputy: RunReader, ids: string[]): Promise<Run[]> {
   const existing = ids.length > 0 ? await deputy.glance({ runs: ids }) : [];
   return await deputy.get(existing.map(({ id }) => id));
 }
@@ -107,36 +113,3 @@ function withoutRepeats({ commits = [], ...rest }: Landing): Landing {
 
 const canResolve = ({ reason, isUnresolvable }: HeldBack): boolean =>
   !isUnresolvable && (reason === "conflict" || reason === "check");
-
-/** Refuses before anything is deleted. A run whose changes are in the checkout is needed to undo them. */
-export async function discardableAmong(deputy: RunReader, references: string[]): Promise<string[]> {
-  const all = new Map<string, Run>();
-  for (const reference of references) {
-    const named = await deputy.get([reference]);
-    const members = named.flatMap(({ contest }) =>
-      contest ? [...contest.candidates, contest.judge ?? []].flat() : [],
-    );
-    const runs = [
-      ...named,
-      ...(await existingAmong(
-        deputy,
-        members.map(({ id }) => id),
-      )),
-    ];
-    const live = runs.find(({ state }) => state !== "ended");
-    if (live) throw new DeputyError(`Run ${labelOf(live)} has not ended. Cancel it first.`);
-    const isUnwanted = ({ id, unapplied, partlyApplied, changed, contest }: Run): boolean =>
-      contest
-        ? runs.every((member) => member.group !== id || isUnwanted(member))
-        : (unapplied && !partlyApplied) || changed?.length === 0;
-    const unwanted = runs.filter(isUnwanted);
-    if (unwanted.length === 0)
-      throw new DeputyError(
-        `${reference} has changes in your checkout. Take them back first: deputy undo ${reference}`,
-      );
-    // A contest takes its members with it.
-    for (const run of unwanted) if (!unwanted.some(({ id }) => id === run.group)) all.set(run.id, run);
-  }
-  // The newest go first, since a run that another builds on has to stay.
-  return [...all.values()].sort((a, b) => b.createdAt.localeCompare(a.createdAt)).map(({ id }) => id);
-}

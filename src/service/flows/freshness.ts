@@ -1,0 +1,189 @@
+import { realpathSync } from "node:fs";
+import { basename, join, relative, resolve } from "node:path";
+import { ancestors, isWithin } from "../../core/paths.ts";
+import { WEB_TOOLS } from "../../core/protocol/web.ts";
+import type { FlowScript } from "../../core/run/flow.ts";
+import { REPORT_TOOL } from "../../core/run/report.ts";
+import { tryOr } from "../../system/files.ts";
+import { expandHome } from "../../system/locations.ts";
+import { hasChanges } from "../../workspace/changes/change-set.ts";
+import { isSameVersion, versionAt } from "../../workspace/changes/versions.ts";
+import { takeInventory } from "../../workspace/copies/inventory.ts";
+import { changeTimeIn, covers, isFile, type Stamp, statsOf, yieldIfDue } from "../../workspace/files.ts";
+import { CACHE, GeneratedFiles } from "../../workspace/generated.ts";
+import { Git, rawOf, readable } from "../../workspace/git/git.ts";
+import { descendantsOf } from "../contests/members.ts";
+import type { RunRecord } from "../runs/record.ts";
+import type { Runs } from "../runs/runs.ts";
+import type { Needs } from "../services.ts";
+import { JsonFile } from "../workspaces/json-file.ts";
+import { rootOf } from "../workspaces/run-paths.ts";
+import type { EarlierStep } from "./journal.ts";
+
+const MAX_FILES = 300_000;
+const FILE_TOOLS = ["read", "grep", "find", "ls", "edit", "write"];
+/** Every worker is given these. */
+const INSTRUCTIONS = /^(AGENTS|CLAUDE)(\.override)?\.md$/i;
+
+/** The project's files when the script last started. Paths are absolute, and `.git` stands for HEAD and the branches. */
+interface Baseline {
+  at: number;
+  stamps: Record<string, Stamp>;
+  /** Large ignored folders, of which only the folder's own date is known. */
+  unlisted: string[];
+}
+
+/** The latest times at which the flow's own steps, and at which others, changed something at or below a path. */
+type ChangeTimes = Map<string, { own: number; others: number }>;
+
+/** Decides which earlier steps a script may reuse: those whose answers are not about files that have changed. */
+export class Freshness {
+  readonly #parts: Needs<"runs" | "workspaces">;
+  readonly #flow: RunRecord;
+  readonly #root: string;
+  readonly #stored: JsonFile<Baseline | null>;
+  /** What has changed since the script last started, through steps that were not reused. */
+  readonly #recent: ChangeTimes = new Map();
+
+  constructor(parts: Needs<"runs" | "workspaces">, flow: RunRecord) {
+    this.#parts = parts;
+    this.#flow = flow;
+    this.#root = rootOf(flow.plan.cwd, flow.gitEnv);
+    this.#stored = new JsonFile(join(parts.runs.folderOf(flow.id).path, "files.json"));
+  }
+
+  /** Null for a folder that cannot be listed. Then no step that used a tool is reused. */
+  scan(): Promise<Baseline | null> {
+    return this.#scan().catch(() => null);
+  }
+
+  save(baseline: Baseline | null): void {
+    this.#stored.set(baseline);
+  }
+
+  /**
+   * The keys of the steps that are out of date. A step that changed files still counts after other steps of the flow have
+   * changed more, and with `isResume` every step does.
+   */
+  async staleAmong(
+    steps: Map<string, EarlierStep>,
+    now: Baseline | null,
+    { file }: FlowScript,
+    isResume: boolean,
+  ): Promise<string[]> {
+    const { runs } = this.#parts;
+    const before = this.#stored.get();
+    const times = before && now && (await this.#changesBetween(before, now, file));
+    const isUnlisted = (path: string): boolean =>
+      !isWithin(this.#root, path) || Boolean(before?.unlisted.some((folder) => isWithin(folder, path)));
+    const stale: string[] = [];
+    for (const [key, { run }] of steps) {
+      await yieldIfDue();
+      const record = runs.lookUp(run);
+      const { changeSet } = (record?.progress.won ? runs.lookUp(record.progress.won.winner) : record) ?? {};
+      const isWriter = changeSet !== undefined && hasChanges(changeSet);
+      const hasChanged = (path: string): boolean => {
+        const stats = isUnlisted(path) ? statsOf(path, "") : undefined;
+        if (isUnlisted(path)) return !stats?.isFile() || stats.ctimeMs >= (record?.createdAt ?? 0);
+        const { own = 0, others = 0 } = times?.get(path) ?? {};
+        return !times || Math.max(others, isWriter || isResume ? 0 : own) >= (record?.createdAt ?? 0);
+      };
+      const isDone = record?.status.state === "ended" && record.status.verdict.outcome === "done";
+      const isThere = !record?.progress.won || runs.lookUp(record.progress.won.winner);
+      if (!isDone || !isThere || changeSet?.state === "undone" || this.#inputsOf(record).some(hasChanged))
+        stale.push(key);
+    }
+    return stale;
+  }
+
+  /** Call it for a step that has just run, or just been applied. */
+  noteChangesOf({ changeSet }: RunRecord): void {
+    if (changeSet?.state !== "applied") return;
+    for (const path of [...changeSet.files.map((file) => file.path), ...(changeSet.repositories ? [".git"] : [])])
+      mark(this.#recent, join(changeSet.root, readable(path)), "own", 1);
+  }
+
+  /** False if a step that had to run again has changed what this one looked at. */
+  isUnaffected(step: RunRecord): boolean {
+    return this.#recent.size === 0 || !this.#inputsOf(step).some((path) => this.#recent.has(path));
+  }
+
+  /** The files and folders that a step may have looked at. A command, or a check, can look at all of the project. */
+  #inputsOf(step: RunRecord): string[] {
+    const { runs } = this.#parts;
+    const { plan, gitEnv } = step;
+    if (plan.contest || plan.verify.length > 0) return [this.#root];
+    const named = toolCallsOf(runs, step).flatMap(({ tool, args }) => {
+      if (tool === REPORT_TOOL || WEB_TOOLS.includes(tool)) return [];
+      if (!FILE_TOOLS.includes(tool)) return this.#root;
+      const path = resolve(plan.cwd, expandHome(String(args.path ?? ".").replace(/^@/, ""), gitEnv));
+      return [path, tryOr(path, () => realpathSync.native(path))];
+    });
+    return [...new Set([...named, ...(plan.projectContext ? [join(this.#root, "AGENTS.md")] : [])])];
+  }
+
+  async #changesBetween(before: Baseline, now: Baseline, script = ""): Promise<ChangeTimes> {
+    const { runs } = this.#parts;
+    const landed = descendantsOf(runs, this.#flow).flatMap(({ changeSet, progress }) =>
+      changeSet?.state === "applied"
+        ? changeSet.files.map((file) => ({ ...file, root: changeSet.root, at: progress.lastEventAt }))
+        : [],
+    );
+    const byPath = Map.groupBy(landed, ({ root, path }) => join(root, readable(path)));
+    const times: ChangeTimes = new Map();
+    for (const path of new Set([...Object.keys(before.stamps), ...Object.keys(now.stamps), ...byPath.keys()])) {
+      const stamp = now.stamps[path];
+      const changedAt = (stamp && changeTimeIn(stamp)) || Infinity;
+      // A file that changed while it was being listed has the same stamp in both.
+      const isSame = stamp === before.stamps[path] && (changedAt < before.at || changedAt === Infinity);
+      // Editors keep files beside the script that have its name in theirs.
+      const isScript = script !== "" && join(path, "..") === join(script, "..") && path.includes(basename(script));
+      if ((isSame && !byPath.has(path)) || isScript) continue;
+      const version = byPath.has(path) ? await versionAt(this.#root, rawOf(relative(this.#root, path))) : undefined;
+      const own = byPath.get(path)?.findLast((file) => isSameVersion(file.landed, version));
+      const paths = INSTRUCTIONS.test(basename(path)) ? [path, join(this.#root, "AGENTS.md")] : [path];
+      for (const one of paths) mark(times, one, own ? "own" : "others", own ? own.at : changedAt);
+    }
+    return times;
+  }
+
+  async #scan(): Promise<Baseline> {
+    const { workspaces } = this.#parts;
+    const [root, { gitEnv }, at] = [this.#root, this.#flow, Date.now()];
+    const repository = await workspaces.repositoryOf(root, gitEnv);
+    const options = { borrows: true, hidden: [], skipped: [], limit: { entries: MAX_FILES, bytes: Infinity } };
+    const [{ entries, ignored, borrowed }, refs] = await Promise.all([
+      takeInventory(workspaces.projectAt(root, repository, gitEnv), options),
+      repository && new Git(root, gitEnv).maybe(["show-ref", "--head", "--heads"]),
+    ]);
+    const [isIgnored, generated] = [covers(ignored), new GeneratedFiles(root)];
+    const counts = (path: string): boolean => !CACHE.test(path) && !(isIgnored(path) && generated.has(path));
+    const absolute = (path: string): string => join(root, readable(path));
+    const stamps = [
+      ...[...entries].filter(([, stamp]) => isFile(stamp)),
+      ...borrowed.map((path) => [path, `f0:0:${statsOf(root, path)?.ctimeMs}`] as const),
+      [".git", `x${refs?.replace(/^.* refs\/heads\/deputy\/.*\n?/gm, "").trim()}`] as const,
+    ].filter(([path]) => counts(path));
+    return {
+      at,
+      stamps: Object.fromEntries(stamps.map(([path, stamp]) => [absolute(path), stamp])),
+      unlisted: borrowed.map(absolute),
+    };
+  }
+}
+
+function toolCallsOf(runs: Runs, { id, progress }: RunRecord): { tool: string; args: Record<string, unknown> }[] {
+  return progress.toolCalls === 0
+    ? []
+    : runs
+        .folderOf(id)
+        .recoverEvents(0)
+        .filter((event) => event.type === "tool_start");
+}
+
+function mark(times: ChangeTimes, path: string, by: "own" | "others", at: number): void {
+  for (const one of ancestors(path)) {
+    const known = times.get(one) ?? { own: 0, others: 0 };
+    times.set(one, { ...known, [by]: Math.max(known[by], at) });
+  }
+}
