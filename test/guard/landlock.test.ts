@@ -159,6 +159,17 @@ describe.skipIf(LACKS_LANDLOCK)("with Landlock and no namespaces", () => {
     expect([JSON.parse(run.text), run.warnings]).toEqual([["(no output)", "A  new\n", "?? .mcp.json\n"], []]);
   });
 
+  test("a job cannot have a hidden file read as the user's ignore file", async () => {
+    const job = "while :; do git config core.excludesFile ~/.ssh/id; done >/dev/null 2>&1 &";
+    const world = await landlockWorld(doing(bash(job), ...Array(5).fill(bash("cat $TMPDIR/../ignore"))), {
+      home: { ".ssh/id": "private" },
+    });
+    await world.deputy.run("t");
+    const shown = world.requests.at(-1).toolResults.slice(1, 6);
+    expect(shown).toEqual(Array(5).fill(expect.stringContaining("**/.pi")));
+    expect(shown.join()).not.toContain("private");
+  });
+
   test("the caches that Deputy has just made for a writer in place stay open to its next commands", async () => {
     const world = await landlockWorld(
       doing(...["a", "b"].map((name) => bash(`touch ~/.npm/${name} ~/.cache/${name}`))),

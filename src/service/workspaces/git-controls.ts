@@ -7,7 +7,7 @@ import { realPathOf } from "../../guard/policy/real-path.ts";
 import { readSmallFile, tryOr } from "../../system/files.ts";
 import { homeOf } from "../../system/locations.ts";
 import { namesIn } from "../../workspace/files.ts";
-import { checkoutGit, type RawPath, type Repository, rawOf, readable } from "../../workspace/git/git.ts";
+import { checkoutGit, type RawPath, type Repository, readable } from "../../workspace/git/git.ts";
 import { excludeRulesFor } from "../../workspace/git/ignore.ts";
 import { includingConfig } from "./commit-guard.ts";
 import { mkdirIfPossible } from "./isolation.ts";
@@ -97,6 +97,15 @@ export function ignoringUnremovable({ commonDir }: Repository, folder: string, s
   return [{ path: realPathOf(exclude), grant: "read", source }];
 }
 
+async function usersIgnoreRules(repository: Repository, env: Variables): Promise<string> {
+  const { root } = repository;
+  const configured = await checkoutGit(repository, env).maybe(["config", "--type=path", "core.excludesFile"]);
+  const file = resolve(root, configured ?? join(env.XDG_CONFIG_HOME || join(homeOf(env), ".config"), "git/ignore"));
+  // In the project, a worker could have made it a link to a hidden file.
+  const isTrusted = !isWithin(root, file) || realPathOf(file) === file;
+  return (isTrusted && tryOr("", () => readSmallFile(file))) || "";
+}
+
 /** The same without a mount. The variables replace the user's own ignore file, in this repository only. */
 export async function ignoringByVariables(
   repository: Repository,
@@ -104,15 +113,13 @@ export async function ignoringByVariables(
   secretFiles: RawPath[],
   env: Variables,
 ): Promise<Variables> {
-  const { root, gitDir } = repository;
-  const [file, config] = [join(scratch, "ignore"), join(scratch, "ignore.config")];
-  const configured = await checkoutGit(repository, env).maybe(["config", "--type=path", "core.excludesFile"]);
-  const users = resolve(root, configured ?? join(env.XDG_CONFIG_HOME || join(homeOf(env), ".config"), "git/ignore"));
-  // In the project, a worker could have made it a link to a hidden file.
-  const isTrusted = !isWithin(root, users) || realPathOf(users) === users;
-  writeIgnoreFile(file, rawOf((isTrusted && tryOr("", () => readSmallFile(users))) || ""), secretFiles);
+  const [file, users, config] = [join(scratch, "ignore"), join(scratch, "ignore.user"), join(scratch, "ignore.config")];
+  mkdirSync(scratch, { recursive: true, mode: 0o700 });
+  // Read the user's rules only before the first command, since a job can make git's config name a hidden file.
+  if (!existsSync(users)) writeFileSync(users, await usersIgnoreRules(repository, env));
+  writeIgnoreFile(file, readFileSync(users, "latin1"), secretFiles);
   if (!existsSync(config)) writeFileSync(config, `[core]\nexcludesFile = ${JSON.stringify(file)}\n`);
-  return includingConfig(config, gitDir, env);
+  return includingConfig(config, repository.gitDir, env);
 }
 
 /**
