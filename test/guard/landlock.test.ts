@@ -3,6 +3,7 @@ import { once } from "node:events";
 import { existsSync, readFileSync, rmSync, statSync, truncateSync } from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { commitAll, contentsOf, filesHolding, git, scratchFolder, writeFiles } from "../support/files.ts";
 import { buildNoNamespaces, LACKS_LANDLOCK, LANDLOCK_ABI } from "../support/landlock.ts";
@@ -343,6 +344,45 @@ describe.skipIf(LACKS_LANDLOCK)("with Landlock and no namespaces", () => {
     expect(Object.keys(sizes).map((name) => statSync(join(world.project, name)).size)).toEqual(Object.values(sizes));
     expect([world.read("many/1"), existsSync(join(world.project, "many/temp"))]).toEqual(["mine", false]);
   });
+
+  test("a large file is kept when its folder is replaced by a link or a file, and so are those", async () => {
+    const world = await landlockWorld(doing(bash("rm -r a b; ln -s small a; echo new > b")), {
+      project: { ".gitignore": "*.bin", "a/big.bin": "mine", "b/big.bin": "mine", "small/big.bin": "" },
+    });
+    for (const name of ["a", "b"]) truncateSync(join(world.project, name, "big.bin"), 101 * 2 ** 20);
+    const { warnings } = await world.deputy.run("t");
+
+    expect(warnings).toEqual([expect.stringMatching(/is under .*: a\/big\.bin, b\/big\.bin$/)]);
+    const kept = /is under (.*): /.exec(warnings[0])[1];
+    expect(["a", "b"].map((name) => statSync(join(kept, name, "big.bin")).size)).toEqual(Array(2).fill(101 * 2 ** 20));
+    expect(world.read("b")).toBe("new\n");
+  });
+
+  test.each(["the worker's jobs sleep", "the service is down"])(
+    "an undo leaves the files that the user adds to a large folder while %s",
+    async (time) => {
+      const think = heldReply();
+      const job = `sleep 304 & until grep -q '(sleep) S' /proc/$!/stat; do :; done`;
+      const write = { calls: [["write", { path: "many/written", content: "" }]] };
+      const world = await landlockWorld([bash(`touch many/made; ${job}`), think, "done"], {
+        project: { ".gitignore": "many", "many/1": "" },
+      });
+      execFileSync("sh", ["-c", "seq 10001 | xargs touch"], { cwd: join(world.project, "many") });
+      const run = await world.deputy.start("t");
+      await think.asked;
+      const isDown = time === "the service is down";
+      // Changes count as the worker's for three seconds after a crash.
+      if (isDown) await world.killService().then(() => sleep(3100));
+      writeFiles(world.project, { "many/mine": "" });
+      think.give(write);
+      if (isDown) await world.startService();
+      const { changed } = await world.deputy.wait(run);
+      await world.deputy.undo(run);
+
+      expect(changed.map(({ path }) => path).sort()).toEqual(["many/made", "many/written"]);
+      expect(existsSync(join(world.project, "many/mine"))).toBe(true);
+    },
+  );
 
   test("a large file that is written into has its old version kept, or the user is told that there is none", async () => {
     const world = await landlockWorld(doing(bash("echo oops > big.bin; echo oops >> huge.bin")), {

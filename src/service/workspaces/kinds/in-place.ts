@@ -77,6 +77,7 @@ export class InPlaceWorkspace extends RecordedWorkspace {
     // A scan would count this write as the user's if the jobs are asleep, so it is recorded like a command.
     if (path && (this.hasOnlyJobs || this.#writesBesideJobs.size > 0)) {
       await this.look(true);
+      if (this.#watch.largeFiles.open.length > 0) await this.#watch.keepLargeFiles();
       this.#writesBesideJobs.add(file);
     }
     if (!path || this.isActive || covers(this.isolation.inside(live))(path)) return;

@@ -2,6 +2,7 @@ import { constants, copyFileSync, linkSync, type Stats, utimesSync } from "node:
 import { copyFile } from "node:fs/promises";
 import { join } from "node:path";
 import { formatList } from "../../../core/text/text.ts";
+import { jobActivityOf } from "../../../guard/sandbox/processes.ts";
 import { SMALL_FILE_BYTES } from "../../../workspace/changes/versions.ts";
 import { findClone } from "../../../workspace/copies/clone.ts";
 import {
@@ -10,6 +11,7 @@ import {
   makeParents,
   moveTree,
   namesIn,
+  parentsOf,
   statsInside,
   statsOf,
   yieldIfDue,
@@ -34,6 +36,8 @@ interface Kept {
   closed: RawPath[];
   stamps: Record<RawPath, string>;
   isWatching: boolean;
+  /** Set if only jobs are running: what they had done when the files were kept. */
+  activity?: string;
 }
 
 /**
@@ -65,10 +69,10 @@ export class LargeFiles {
     return Object.entries(this.#kept.get()?.stamps ?? {}).flatMap(([path, stamp]) => (stamp === OWN ? path : []));
   }
 
-  async keep(locked: RawPath[]): Promise<void> {
+  async keep(locked: RawPath[], activity?: string): Promise<void> {
     if (locked.length === 0) return;
     const before = this.#kept.get();
-    const kept: Kept = { open: [], closed: before?.closed ?? [], stamps: {}, isWatching: true };
+    const kept: Kept = { open: [], closed: before?.closed ?? [], stamps: {}, isWatching: true, activity };
     const canClone = await findClone(this.#root, this.#context.probeFolder);
     let room = canClone ? Infinity : COPIES.bytes;
     const keepAll = async (top: RawPath): Promise<void> => {
@@ -94,20 +98,30 @@ export class LargeFiles {
     this.#kept.set(kept);
   }
 
-  /** Puts back what was removed since `keep`. A changed file stays, as it may be a database in use. Returns warnings. */
-  async restore(): Promise<string[]> {
+  /**
+   * Puts back what was removed since `keep`. A changed file stays, as it may be a database in use. Files made after
+   * `deadline` are the user's, and so is every change while the jobs of `run` sleep. Returns warnings.
+   */
+  async restore(run: string, deadline: number): Promise<string[]> {
     const kept = this.#kept.get();
     if (!kept?.isWatching) return [];
+    if (kept.activity !== undefined && kept.activity === jobActivityOf(run)) {
+      this.#kept.set({ ...kept, isWatching: false });
+      return [];
+    }
     const now = await this.#filesIn(kept.open);
     const [removed, changed, lost]: [RawPath[], RawPath[], RawPath[]] = [[], [], []];
-    for (const path of now.keys()) kept.stamps[path] ??= OWN;
+    for (const [path, { ctimeMs }] of now) if (!(ctimeMs > deadline)) kept.stamps[path] ??= OWN;
     for (const [path, stamp] of Object.entries(kept.stamps)) {
       const stats = now.get(path) ?? statsInside(this.#root, path);
       const old = stamp === OWN || (stats && stampOf(stats) === stamp) ? undefined : statsOf(this.#aside, path);
       if (!old) continue;
       const isLost = old.ino === stats?.ino && old.dev === stats.dev;
-      const target = stats ? this.#output : this.#root;
-      (isLost ? lost : stats ? changed : removed).push(path);
+      // A file or link that has taken the place of its folder must stay too.
+      const isReplaced =
+        stats || parentsOf(path).some((parent) => statsOf(this.#root, parent)?.isDirectory() === false);
+      const target = isReplaced ? this.#output : this.#root;
+      (isLost ? lost : isReplaced ? changed : removed).push(path);
       // Only the first version is kept, because each is large.
       if (!isLost && !statsOf(target, path)) {
         makeParents(target, path);

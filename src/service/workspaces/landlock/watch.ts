@@ -4,6 +4,7 @@ import { isWithin } from "../../../core/paths.ts";
 import type { RunPaths } from "../../../core/protocol/workspace.ts";
 import { formatList } from "../../../core/text/text.ts";
 import { realPathOf } from "../../../guard/policy/real-path.ts";
+import { jobActivityOf } from "../../../guard/sandbox/processes.ts";
 import type { Version } from "../../../workspace/changes/versions.ts";
 import { Git, type RawPath, type Repository, rawOf, readable } from "../../../workspace/git/git.ts";
 import type { RunRecord } from "../../runs/record.ts";
@@ -97,9 +98,10 @@ export class LandlockWatch {
   }
 
   /** It restores first, because a job or another command may be running. */
-  async keepLargeFiles(): Promise<void> {
+  async keepLargeFiles(hasOnlyJobs = false): Promise<void> {
+    const activity = hasOnlyJobs ? jobActivityOf(this.#run.record.id) : undefined;
     await this.#restoreLargeFiles();
-    await this.largeFiles.keep(this.#run.locked());
+    await this.largeFiles.keep(this.#run.locked(), activity);
   }
 
   /** Returns what the worker must be told. It never fails, since the command's changes must still be recorded. */
@@ -109,12 +111,12 @@ export class LandlockWatch {
     for (const files of [this.#controls, this.#config])
       await files.restore(hasJobs).catch(warnOf("Protected files, such as git's hooks,"));
     const staysOpen = hasJobs && this.largeFiles.open.length > 0;
-    await (staysOpen ? this.keepLargeFiles() : this.#restoreLargeFiles()).catch(warnOf("Large files"));
-    return this.#notices.splice(0);
+    await (staysOpen ? this.keepLargeFiles(true) : this.#restoreLargeFiles()).catch(warnOf("Large files"));
+    return [...new Set(this.#notices.splice(0))];
   }
 
   async #restoreLargeFiles(): Promise<void> {
-    for (const text of await this.largeFiles.restore()) {
+    for (const text of await this.largeFiles.restore(this.#run.record.id, this.#run.deadline())) {
       this.#notices.push(`${text}.`);
       this.#run.warn(text, text.includes(this.#output) ? this.#output : undefined);
     }
