@@ -90,6 +90,12 @@ describe.skipIf(LACKS_LANDLOCK)("with Landlock and no namespaces", () => {
     expect(git(world.project, "status", "--short")).toBe("");
   });
 
+  test("a failure that names a file in the worker's copy is not blamed on a hidden folder", async () => {
+    const world = await landlockWorld(doing(bash('echo "$PWD/a.py failed"; false')));
+    for (const kind of [{ worktree: true }, { agent: "reviewer" }])
+      expect((await world.outputs({ task: "t", ...kind }))[0]).not.toContain("cannot be read");
+  });
+
   test("a project and a home in /tmp are not opened with it", async () => {
     const world = await landlockWorld(
       doing(bash("touch made $(mktemp) && echo ok"), bash("cat ~/.ssh/id"), bash("touch ~/new")),

@@ -142,8 +142,8 @@ export class Refusals {
     const all = REFUSALS.filter(([pattern], index) => (hasFailed || index < SILENT_REFUSALS) && pattern.test(matches));
     const known = all[0] === REFUSALS[0] ? all.filter((refusal) => refusal !== REFUSALS[1]) : all;
     const expanded = hasFailed ? `${command}\n${this.#tail}`.replace(/(~|\$HOME)\//g, () => `${homeOf(env)}/`) : "";
-    // Ignore the run's saved outputs, which are readable although they are in a hidden folder.
-    const text = expanded.replaceAll(policy.paths.logs, "");
+    // Ignore the run's saved outputs and its copy of the project, which are readable although they are in a hidden folder.
+    const text = expanded.replaceAll(policy.paths.logs, "").replaceAll(view?.relocated ?? "", "");
     const isHiddenFromIt = (path: string): boolean =>
       !isWithin(path, policy.temp) && !isWithin(path, policy.paths.root);
     const hidden = text && policy.hiddenBelow("/").find((path) => text.includes(path) && isHiddenFromIt(path));
