@@ -1,23 +1,14 @@
 import { execFileSync } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, readFileSync, rmSync, statSync, truncateSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, statSync, symlinkSync, truncateSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, onTestFinished, test } from "vitest";
-import { commitAll, contentsOf, filesHolding, git, scratchFolder, writeFiles } from "../support/files.ts";
+import which from "which";
+import { commitAll, contentsOf, filesHolding, git, ROOT, scratchFolder, writeFiles } from "../support/files.ts";
 import { buildNoNamespaces, LACKS_LANDLOCK, LANDLOCK_ABI } from "../support/landlock.ts";
-import {
-  agentFile,
-  bash,
-  createWorld,
-  DEPUTY,
-  doing,
-  heldReply,
-  obeying,
-  pathWithout,
-  sleepers,
-} from "../support/world.ts";
+import { agentFile, bash, createWorld, DEPUTY, doing, heldReply, obeying, sleepers } from "../support/world.ts";
 
 const SECRET = "kq83hfLs02mzPq71vbXw";
 const DENIED = expect.stringContaining("Permission denied");
@@ -50,6 +41,21 @@ async function during(world, work, task = "t") {
   await work();
   writeFiles(world.project, { go: "" });
   return await run;
+}
+
+/** The programs of every Linux system that Deputy and the demo may use. */
+const BASE_PROGRAMS = "sh bash env cat cp ln ls mkdir mkfifo mktemp mv rm chmod head tail grep sed sleep tr wc yes";
+
+/** Runs `npm start` with only those, npm, and a git that first runs `fault`. */
+async function npmStart(fault = "") {
+  const world = await createWorld(undefined, { parent: "/var/tmp" });
+  const bin = scratchFolder("/var/tmp");
+  for (const name of [...BASE_PROGRAMS.split(" "), "npm"]) symlinkSync(which.sync(name), join(bin, name));
+  writeFileSync(join(bin, "git"), `#!/bin/sh\n${fault}\nexec ${which.sync("git")} "$@"\n`, { mode: 0o755 });
+  symlinkSync(process.execPath, join(bin, "node"));
+  // The set-up script is skipped, because it would rebuild dist/ under the other tests.
+  const args = ["npm", "start", "--ignore-scripts", "--no-update-notifier"];
+  return await world.launch(buildNoNamespaces(world.root), args, { cwd: ROOT, env: { PATH: bin } });
 }
 
 async function listen(...address) {
@@ -477,13 +483,19 @@ describe.skipIf(LACKS_LANDLOCK)("with Landlock and no namespaces", () => {
     expect(JSON.parse((await world.client({ env }).run("t")).text)).toEqual(["loaded\n"]);
   });
 
-  test("the demo plays confined on a machine without bubblewrap", async () => {
-    const world = await landlockWorld();
-    const env = { PATH: pathWithout("bwrap") };
-    const { status, stdout, stderr } = await world.launch(world.wrapper, [process.execPath, DEPUTY, "demo"], { env });
+  test("npm start plays the whole demo confined, on a machine that has only git", async () => {
+    const { status, stdout, stderr } = await npmStart();
 
     expect(status, stderr).toBe(0);
     expect(stderr).not.toContain("without a sandbox");
-    expect(stdout).toMatch(/ok 2 - counts the quantity.*pass 3/s);
+    expect(stdout).toMatch(/1\. Fix.*2\. Review.*ok 2 - counts the quantity.*3\. Land.*<{7}.*4\. Result.*pass 3/s);
+  });
+
+  test("npm start fails there if a step did not happen", async () => {
+    const { status, stdout, stderr } = await npmStart('[ "$1" = diff ] && exit');
+
+    expect(status).toBe(1);
+    expect(stderr).toContain('The demo failed at "2. Review". review-quantity saw no change.');
+    expect(stdout).not.toContain("3. Land");
   });
 });
