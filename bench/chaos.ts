@@ -9,14 +9,14 @@ import { createFixture } from "./fixture.ts";
 
 const STEPS = 3;
 const FAULTS = { "429": 0.08, "500": 0.04, "529": 0.08, reset: 0.02, dropped: 0.03, stalled: 0.005 };
-/** Each of these meets every request for a while. They take turns, halfway between the kills. */
+/** Each of these meets every request for a while. They take turns, at even intervals of the work. */
 const SPELLS = ["outage", "spent window", "rate limit"] as const;
 const SPELL_MS = 2000;
 
 interface ChaosOptions {
   runs: number;
   seed: number;
-  /** How many times a host or the service is killed. They take turns, at even intervals of the work. */
+  /** How many times a host or the service is killed. They take turns, each at a random point of its share of the work. */
   kills: number;
 }
 
@@ -27,12 +27,22 @@ interface ChaosReport {
   violations: string[];
 }
 
-/** Each run appends numbered steps to a file of its own, while the provider and the processes fail around it. */
+/** The second stage's tasks depend on the order in which the first stage's steps end. */
+const FLOW = `let next = args.first + args.items;
+const run = (n) => agent("run-" + n, { files: ["run-" + n + "/"] });
+return await pipeline([...Array(args.items).keys()], (n) => run(args.first + n), async (last) => [last, await run(next++)]);`;
+
+/**
+ * Each run appends numbered steps to a file of its own, while the provider and the processes fail around it. Two in five
+ * of the runs are the steps of a flow.
+ */
 export async function chaos({ runs, seed, kills }: ChaosOptions): Promise<ChaosReport> {
   const faults: Record<string, number> = {};
   const count = (fault: string): void => {
     faults[fault] = (faults[fault] ?? 0) + 1;
   };
+  const randomFor = (key: string): number =>
+    Number.parseInt(hash("sha256", `${seed} ${key}`).slice(0, 8), 16) / 2 ** 32;
   const tries = new Map<string, number>();
   let served = 0;
   let killing = Promise.resolve();
@@ -54,9 +64,7 @@ export async function chaos({ runs, seed, kills }: ChaosOptions): Promise<ChaosR
     const task = said[0]?.split("\n")[0];
     const key = `${task} ${turn}`;
     tries.set(key, (tries.get(key) ?? 0) + 1);
-    const fault = faultFor(
-      Number.parseInt(hash("sha256", `${seed} ${key} ${tries.get(key)}`).slice(0, 8), 16) / 2 ** 32,
-    );
+    const fault = faultFor(randomFor(`${key} ${tries.get(key)}`));
     if (fault) count(fault);
     if (fault === "reset") return void response.destroy();
     if (Number(fault)) return { status: Number(fault), body: { error: { message: "chaos" } } };
@@ -69,27 +77,40 @@ export async function chaos({ runs, seed, kills }: ChaosOptions): Promise<ChaosR
     }
 
     const interval = Math.floor((runs * (STEPS + 1)) / (kills + 1));
-    const kill = ++served / interval;
-    const name = SPELLS[Math.floor(kill) % SPELLS.length];
+    const share = Math.floor(++served / interval);
+    const name = SPELLS[share % SPELLS.length];
     if (name && served % interval === interval >> 1) spell = { name, until: now + SPELL_MS };
-    if (Number.isInteger(kill) && kill <= kills)
-      killing = killing.then(() => killOne(deputy, kill % 2 === 1 ? "host" : "service")).then(count);
+    if (share < kills && served % interval === 1 + Math.floor(randomFor(`kill ${share}`) * (interval - 1)))
+      killing = killing.then(() => killOne(deputy, share % 2 === 0 ? "host" : "service")).then(count);
     return turn < STEPS ? { calls: [["bash", { command: `echo ${turn} >> ${task}/steps` }]] } : `finished ${task}`;
   }
 
   const fixture = await createFixture(script, { retry: { baseDelayMs: 20 }, budget: { maxSilenceMs: 5000 } });
   const { deputy } = fixture;
   try {
-    const ended = await Promise.all(
-      Array.from(
-        { length: runs },
-        (_, index) => deputy.run({ task: `run-${index}`, files: [`run-${index}/`] }) as Promise<EndedRun>,
-      ),
-    );
+    const items = Math.floor(runs / 5);
+    const first = runs - 2 * items;
+    const [flow, ...alone] = await Promise.all([
+      deputy.flow({ script: FLOW, args: { first, items } }),
+      ...Array.from({ length: first }, (_, index) => deputy.run({ task: `run-${index}`, files: [`run-${index}/`] })),
+    ]);
     await killing;
+    const steps = await deputy.steps(flow);
+    const ended = [...alone, ...steps] as EndedRun[];
     const stored = await deputy.list({ all: true });
     const violations = ended.flatMap((run) => violationsOf(run, fixture.project).map((what) => `${run.task}: ${what}`));
-    if (stored.length !== runs) violations.push(`${stored.length} runs are stored`);
+    const answers = [flow.report].flat(2).sort().join();
+    if (
+      flow.outcome !== "done" ||
+      answers !==
+        steps
+          .map(({ text }) => text)
+          .sort()
+          .join()
+    )
+      violations.push(`the flow ended as ${flow.outcome}, with ${flow.error ?? answers}`);
+    if (flow.turns !== 2 * items * (STEPS + 1)) violations.push(`the flow counted ${flow.turns} turns`);
+    if (stored.length !== runs + 1) violations.push(`${stored.length} runs are stored`);
     return { faults, recoveries: ended.reduce((sum, run) => sum + run.attempt - 1, 0), violations };
   } finally {
     await fixture.close();

@@ -13,6 +13,8 @@ export interface Contender {
   folder: string;
   /** The parent's tool calls that run these tasks, at most `cap` at once. */
   callsFor(tasks: string[], cap: number, fixture: Fixture): ToolCall[];
+  /** Its call returns at once, and a message brings the result. */
+  reportsLater?: boolean;
   prepare?(fixture: Fixture, cap: number): void;
 }
 

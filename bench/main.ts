@@ -6,6 +6,7 @@ import pMap from "p-map";
 import { chartOf } from "./chart.ts";
 import { type Contender, DEPUTY_IN_PI, installPeers, PI_SUBAGENTS, TINTINWEB } from "./contenders.ts";
 import { createFixture, DEPUTY, type Measurement, PI, ROOT, repeat, summarize, threeTurns } from "./fixture.ts";
+import { FLOW_CONTENDERS, timeSteps } from "./flows.ts";
 import { limitedProvider, SLOTS } from "./limited-provider.ts";
 import { addedToStart, type Race, raceInPi } from "./parent.ts";
 import { printTargets, target } from "./targets.ts";
@@ -103,6 +104,21 @@ const PARTS: Record<string, () => Promise<void>> = {
     const [few, many] = [await race(100, 3), await race(1000, 1)];
     target("1,000 workers: megabytes", many.megabytes, "at most", 1024);
     target("1,000 workers: time for each over that at 100", many.ms / few.ms / 10, "at most", 1.2);
+  },
+
+  async flows() {
+    const work = "A flow of 32 items in two stages";
+    const results = await raceInPi(FLOW_CONTENDERS, { workers: 32, rounds: 9, script: threeTurns });
+    for (const [place, result] of results.entries()) row(work, FLOW_CONTENDERS[place]?.name ?? "", 64, result);
+    const [ours, ...peers] = results as [Measurement, ...Measurement[]];
+    const best = Math.min(...peers.filter(({ finished }) => finished === 64).map(({ ms }) => ms));
+    if (best === Infinity) throw new Error(`${work}: no peer finished, so there is nothing to compare with.`);
+    target("A two-stage flow: speed over the fastest peer's", best / ours.ms, "at least", 2);
+
+    const [few, many] = (await timeSteps([100, 10_000])) as [Measurement, Measurement];
+    row("A flow of 100 steps", "Deputy", 100, few);
+    row("A flow of 10,000 steps", "Deputy", 10_000, many);
+    target("A flow of 10,000 steps: time for each over that at 100", many.ms / few.ms / 100, "at most", 1);
   },
 
   async stored() {

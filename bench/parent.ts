@@ -37,7 +37,7 @@ export async function raceInPi(contenders: Contender[], race: Race): Promise<Mea
 }
 
 interface Racer {
-  /** Times from the parent's tool call to its next request. */
+  /** Times from the parent's tool call to its request that has the results. */
   round(): Promise<Measurement>;
   close(): Promise<void>;
 }
@@ -60,7 +60,7 @@ async function startRacer(
       calledAt = performance.now();
       return { calls: contender.callsFor(tasks, cap, fixture) };
     }
-    if (request.turn === 1) ms = performance.now() - calledAt;
+    if (request.turn === (contender.reportsLater ? 2 : 1)) ms = performance.now() - calledAt;
     return "Finished.";
   };
   const fixture: Fixture = await createFixture(model, LIFTED, [contender.folder]);
@@ -68,15 +68,19 @@ async function startRacer(
   const pi = startPi(fixture);
   pi.stderr.resume();
   const lines = createInterface({ input: pi.stdout })[Symbol.asyncIterator]();
-  const send = async (command: object, until: string): Promise<void> => {
-    pi.stdin.write(`${JSON.stringify(command)}\n`);
+  const hear = async (until: string): Promise<void> => {
     let line = "";
     while (!line.includes(until)) line = (await lines.next()).value;
   };
+  const send = (command: object, until: string): Promise<void> => {
+    pi.stdin.write(`${JSON.stringify(command)}\n`);
+    return hear(until);
+  };
   const round = async (): Promise<Measurement> => {
-    finished = 0;
+    [ms, finished] = [Number.NaN, 0];
     const { megabytes } = await fixture.measure(async () => {
       await send({ type: "prompt", message: "Start." }, '"type":"agent_settled"');
+      if (contender.reportsLater && Number.isNaN(ms)) await hear('"type":"agent_settled"');
       return "";
     });
     await send({ type: "new_session" }, '"command":"new_session"');

@@ -29,8 +29,8 @@ function anyWorker({ system, said, tools, toolResults, turn, body }) {
   if (system.includes("You rewrite one file")) return "/** Retries a request. */\n// retry\n";
   const report = body.tools?.find((tool) => tool.function.name === "subagent_report")?.function;
   if (report) {
-    const { files, winner } = report.parameters.properties;
-    const usual = files ? { files: [] } : { status: "done", summary: "Done." };
+    const { files, findings, winner } = report.parameters.properties;
+    const usual = files ? { files: [] } : findings ? { findings: [] } : { status: "done", summary: "Done." };
     const result = winner ? { winner: winner.enum[0], why: "It is the simplest." } : usual;
     return { calls: [[report.name, result]] };
   }
@@ -72,7 +72,7 @@ async function followPage(world, { blocks }) {
   const run = terminalIn(world);
   for (const block of blocks) {
     // The configs name real models and servers, so references.test.ts loads them instead.
-    const file = !isConfig(block) && /^\/\/ (\S+\.json)\n/.exec(block.code)?.[1];
+    const file = !isConfig(block) && /^\/\/ (\S+\.(?:json|js))\n/.exec(block.code)?.[1];
     if (file) writeFiles(world.project, { [file]: block.code });
     if (isRunnable(block)) await run(block);
   }

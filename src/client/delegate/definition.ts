@@ -10,10 +10,10 @@ const flag = (description?: string): object => described({ type: "boolean" }, de
 const list = (description?: string): object => described({ type: "array", items: text() }, description);
 const object = (properties: Properties): ObjectSchema => ({ type: "object", properties });
 
-const DESCRIPTION = `Hand a task to a worker with its own context; get its answer and evidence. For wide searches, bulk edits, parallel work or a fresh review, not small jobs.
+const DESCRIPTION = `Hand a task to a worker with its own context; get an answer and evidence. For wide searches, bulk edits, parallel work or fresh reviews, not small jobs.
 A worker sees only its task: give the goal, paths, limits and what to return. Trust the evidence over its words.
 Readers: explorer, reviewer, planner, auditor, oracle, researcher. Writers: fixer, general (default); without own files or a worktree they take turns.
-Start with task or tasks. With jobId: wait, message or action. {} lists all agents, models and open jobs.`;
+Start with task or tasks. With jobId: wait, message or action. {} lists agents, models and open jobs.`;
 
 const PACKETS = {
   reason: text("What delegating buys here"),
@@ -53,11 +53,10 @@ export function definitionOf({ roster, forks, packets }: Variant = {}) {
     judge: text("Agent"),
     tasks: {
       type: "array",
-      description: "Parallel. Each may override any of the above",
+      description: "Parallel. Each may override the above",
       items: object({ task: text(), name: text(), agent: text(), files: list(), after: list(), ...extra }),
     },
-    flow: text("Saved workflow, or a script (see its skill)"),
-    args: text("JSON"),
+    flow: text("Saved flow, or script"),
     background: flag(),
     timeoutMs: number("Longest wait; work goes on. 0 peeks"),
     jobId: text("Or a,b"),
@@ -70,7 +69,7 @@ export function definitionOf({ roster, forks, packets }: Variant = {}) {
     },
     force: flag("Apply despite failed verify"),
     commit: flag("With apply"),
-    offset: number("Where a result was cut"),
+    offset: number("Where it is cut"),
     ...extra,
   });
   return { name: "delegate", description: [DESCRIPTION, roster].filter(Boolean).join("\n"), parameters };

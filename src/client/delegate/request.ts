@@ -202,6 +202,8 @@ export function readArguments(given: unknown): Arguments {
   if (/\n|\b(agent|return)\b.*[("'`]/.test(call.flow ?? "")) [call.script, call.flow] = [call.flow, undefined];
   const starts = startsWork(call);
   const isFlow = (call.flow ?? call.script) !== undefined;
+  // The definition does not list args, so a model may well put a flow's input in task.
+  if (isFlow && call.args === undefined) [call.args, call.task] = [call.task, undefined];
   const misplaced = isFlow
     ? ["tasks", ...Object.keys(TASK_READERS)].find(
         (key) => Object(call)[key] && !["model", "cwd", "name"].includes(key),
