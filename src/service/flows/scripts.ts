@@ -10,13 +10,13 @@ import { evaluateMetas } from "./isolate.ts";
 
 const MAX_SCRIPT_CHARS = 2 ** 20;
 const SPACE_OR_COMMENT = /\s+|\/\/.*|\/\*[\s\S]*?\*\//y;
-const META = /(?<=^[ \t]*|\*\/[ \t]*)export(\s+const\s+meta\s*=)/gm;
+const META = /(?<=(?:^|\*\/)[^\S\n]*)export(\s+const\s+meta\s*=)/gm;
 
 export type Script = FlowMeta & { source: string; file?: string };
 
 /** The source with the declaration of `meta` replaced, and each line where it was. Undefined if it has none. */
 function replaceMeta(source: string, replace: (declaration: string) => string): string | undefined {
-  const text = source.replace(/^#!/, "//");
+  const text = source.replace(/^\ufeff?#!/, "//");
   // A comment at the top may quote the declaration.
   META.lastIndex = 0;
   SPACE_OR_COMMENT.lastIndex = 0;

@@ -1,0 +1,44 @@
+import * as fc from "fast-check";
+import { expect, test } from "vitest";
+import { bodyOf, parseScript } from "../../../src/service/flows/scripts.ts";
+
+const QUOTE = 'export const meta = { name: "quoted" }';
+
+const joined = (...pieces) => fc.array(fc.constantFrom(...pieces), { maxLength: 4 }).map((some) => some.join(""));
+const gap = fc.constantFrom(" ", "\t", "\n", " \n  ");
+
+/** The text before and after the `export` of a script that also quotes the declaration in comments and strings. */
+const scripts = fc
+  .record({
+    start: fc.constantFrom("", "\ufeff", "#!/usr/bin/env node\n", "\ufeff#!/usr/bin/env node\n"),
+    head: joined(" ", "\t", "\u00a0", "\n", `// ${QUOTE}\n`, `/*\n${QUOTE}\n*/`, `/** */ // */ ${QUOTE}\n`, "// /*\n"),
+    gaps: fc.tuple(gap, gap, gap),
+    tail: joined("\n", `log(\`\n${QUOTE}\`);\n`, `/* */ // ${QUOTE}\n`, 'log("$& $1");\n'),
+    newline: fc.constantFrom("\n", "\r\n"),
+  })
+  .map(({ start, head, gaps: [a, b, c], tail, newline }) =>
+    [start + head, `${a}const${b}meta${c}= { name: "real" };\n${tail}`].map((text) => text.replaceAll("\n", newline)),
+  );
+
+test("a script's body lacks only the export of its meta, and has each line where it was", async () => {
+  const AsyncFunction = (async () => {}).constructor;
+  await fc.assert(
+    fc.asyncProperty(scripts, async ([before, after]) => {
+      const body = bodyOf(`${before}export${after}`);
+      expect(body.endsWith(after)).toBe(true);
+      expect(body.split("\n")).toHaveLength((before + after).split("\n").length);
+      expect(await new AsyncFunction("log", `${body}return meta.name`)(() => {})).toBe("real");
+    }),
+  );
+});
+
+test("the real meta is read, and a syntax error names its line, whatever surrounds the declaration", async () => {
+  await fc.assert(
+    fc.asyncProperty(scripts, async ([before, after]) => {
+      const source = `${before}export${after}`;
+      expect(await parseScript(source)).toMatchObject({ name: "real" });
+      await expect(parseScript(`${source}const broken = ;`)).rejects.toThrow(`line ${source.split("\n").length}: `);
+    }),
+    { numRuns: 20 },
+  );
+});
