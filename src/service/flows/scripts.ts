@@ -33,6 +33,14 @@ export const bodyOf = (source: string): string => replaceMeta(source, (declarati
 const metaBodyOf = (source: string): string =>
   replaceMeta(source, (declaration) => `return 0,${declaration.replace(/[^\n]/g, "")}`) ?? `return;${source}`;
 
+/** Adds the rule of the dialect that an error comes from, where the engine's words do not say it. */
+function explain(error: string, source: string): string {
+  const line = source.split("\n")[Number(/^line (\d+): SyntaxError/.exec(error)?.[1]) - 1] ?? "";
+  if (/^\s*(import|export)\b(?!\s+const\s+meta\b)/.test(line))
+    return `${error}. A script cannot import, and exports only its meta.`;
+  return error.replace(/ReferenceError: .*/, "$&. The script must open with its meta, as a plain literal.");
+}
+
 /** Reads each script's `meta`, or says what is wrong with it. */
 async function inspect(scripts: { source: string; name: string }[]): Promise<(FlowMeta & { error?: string })[]> {
   const results = await evaluateMetas(scripts.map(({ source }) => metaBodyOf(source)));
@@ -45,7 +53,7 @@ async function inspect(scripts: { source: string; name: string }[]): Promise<(Fl
       name: oneLine(String(name), 80),
       description: oneLine(String(description), 300),
       phases: [...new Set(titles)],
-      error: error?.replace(/ReferenceError: .*/, "$&. The script must open with its meta, as a plain literal."),
+      error: error && explain(error, scripts[place]?.source ?? ""),
     };
   });
 }

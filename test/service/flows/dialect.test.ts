@@ -42,3 +42,11 @@ test("the real meta is read, and a syntax error names its line, whatever surroun
     { numRuns: 20 },
   );
 });
+
+test("an import or a second export is refused with the rule that it breaks", async () => {
+  const meta = "export const meta = {};\n";
+  const rule = /line 2: .*cannot import, and exports only its meta/;
+  await expect(parseScript(`// Shared parts\nimport { a } from "./a.js";\n${meta}`)).rejects.toThrow(rule);
+  await expect(parseScript(`${meta}export default async function () {}`)).rejects.toThrow(rule);
+  await expect(parseScript("export const meta = { name: };")).rejects.not.toThrow(/cannot import/);
+});
