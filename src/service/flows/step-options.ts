@@ -21,6 +21,7 @@ const RUN_OPTIONS = [
   ...["maxTurns", "maxToolCalls", "maxTimeMs", "maxSilenceMs", "maxCost"],
 ];
 const LISTS = ["tools", "files", "verify", "models"];
+const SWITCHES = ["worktree", "remote"];
 
 const dialectSchema = z
   .object({
@@ -36,10 +37,14 @@ const KNOWN = ["label", "phase", ...Object.keys(dialectSchema.shape), ...RUN_OPT
 /** A step as its script asks for it. `resume` is the run whose conversation it goes on with. */
 export type StepRequest = Submission & { resume?: string };
 
+/** `isolation: isWriter && "worktree"` leaves the option out when it is false. Only a switch can be set to false. */
+const isSet = (key: string, value: unknown): boolean =>
+  value !== null && value !== "" && (value !== false || SWITCHES.includes(key));
+
 /** Reads the arguments of `agent()`. `ignored` are the options that mean nothing here. */
 export function readStep(prompt: unknown, given: object, script: FlowScript): { step: StepRequest; ignored: string[] } {
   if (typeof prompt !== "string") throw new DeputyError("A step's prompt must be a string.");
-  const options = Object.fromEntries(Object.entries(given).filter(([, value]) => value !== null && value !== ""));
+  const options = Object.fromEntries(Object.entries(given).filter(([key, value]) => isSet(key, value)));
   const ignored = Object.keys(options).filter((key) => !KNOWN.includes(key));
   for (const key of ignored) {
     const meant = nearest(key, KNOWN, key.length > 4 ? 2 : 1);

@@ -1,6 +1,7 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { bodyOf, parseScript } from "../../../src/service/flows/scripts.ts";
+import { readStep } from "../../../src/service/flows/step-options.ts";
 
 const QUOTE = 'export const meta = { name: "quoted" }';
 
@@ -49,4 +50,10 @@ test("an import or a second export is refused with the rule that it breaks", asy
   await expect(parseScript(`// Shared parts\nimport { a } from "./a.js";\n${meta}`)).rejects.toThrow(rule);
   await expect(parseScript(`${meta}export default async function () {}`)).rejects.toThrow(rule);
   await expect(parseScript("export const meta = { name: };")).rejects.not.toThrow(/cannot import/);
+});
+
+test("an option that is false is left out, unless it is a switch", () => {
+  const stepOf = (options) => readStep("task", options, {}).step;
+  expect(stepOf({ isolation: false, agentType: false, model: false, schema: false })).toEqual(stepOf({}));
+  expect(stepOf({ worktree: false, remote: false })).toMatchObject({ worktree: false, remote: false });
 });
