@@ -20,15 +20,14 @@ const FINDINGS = object({
 const VERDICT = object({ refuted: { type: "boolean" }, reason: text });
 
 const result = { confirmed: [], refuted: [], unchecked: [], unreviewed: [] };
-await pipeline(
+const reviewed = await pipeline(
   Object.entries(ASPECTS),
   ([aspect, subject]) =>
     agent(
       `Review ${target}. Look only for ${subject}. Report a fault only with the input or the steps that trigger it. No findings is a good answer.`,
       { label: aspect, phase: "Review", agentType: "reviewer", schema: FINDINGS },
     ),
-  async (review, [aspect]) => {
-    if (!review) return result.unreviewed.push(aspect);
+  async (review) => {
     await parallel(
       review.findings.map((finding) => async () => {
         const verdict = await agent(
@@ -41,6 +40,7 @@ await pipeline(
     );
   },
 );
+result.unreviewed = Object.keys(ASPECTS).filter((_, place) => reviewed[place] === null);
 
 for (const list of [result.confirmed, result.refuted, result.unchecked])
   list.sort((a, b) => a.file.localeCompare(b.file) || a.line - b.line);

@@ -40,9 +40,9 @@ interface ModelSource {
   origin?: Origin;
 }
 
-/** `sonnet`, `opus` or `haiku`, if the name is one of them. */
+/** The Claude family that the name is, such as `sonnet`. */
 export function familyOf(name: string): string | undefined {
-  return /^(sonnet|opus|haiku)$/.exec(splitLevel(name.toLowerCase())[0])?.[0];
+  return /^(sonnet|opus|haiku|fable)$/.exec(splitLevel(name.toLowerCase())[0])?.[0];
 }
 
 /**

@@ -82,6 +82,7 @@ function summarizeJob(job: Job, body: string, offset: number, size: number): obj
       candidates: contest.candidates.slice(0, Math.max(3, size / 100)).map(member),
       judge: contest.judge && member(contest.judge),
     },
+    phases: few(job.flow?.phases),
     changed,
     changedCount: changed?.length === job.changed?.length ? undefined : job.changed?.length,
     verification: few(job.verification)?.map(({ command, exitCode, failsWithoutChange }) => ({

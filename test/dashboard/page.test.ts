@@ -175,3 +175,16 @@ test("a run shows whole commands, the end of a long output under its own call, a
     expect.stringContaining("missing"),
   ]);
 });
+
+test("a flow shows its phases and their cost, and its steps' changes are applied together", async () => {
+  const world = await createWorld([bash("echo new > a.txt"), "Wrote it."], { project: { "a.txt": "old\n" } });
+  commitAll(world.project);
+  const script = 'export const meta = { name: "renew" }; phase("Write"); await agent("t", { worktree: true })';
+  await world.deputy.flow({ script });
+  const page = await openPage((await startUi(world, ["--no-open"], { cwd: world.home })).url);
+  await page.getByRole("link", { name: /renew/ }).click();
+  await page.getByText("Write · 1 done · $0.0040").waitFor();
+  await page.getByRole("button", { name: "Apply", exact: true }).click();
+  await page.getByText("applied 1 file").waitFor();
+  expect(world.read("a.txt")).toBe("new\n");
+});

@@ -139,6 +139,22 @@ test("the inspector lists a contest's candidates beneath it, and counts their co
   await terminal.shows(/No runs yet/);
 });
 
+test("the inspector lists a live flow's steps beneath it, and counts their cost once", async () => {
+  const held = heldReply();
+  const script = `export const meta = {};
+    phase("Look"); await agent("first", { label: "quick" }); await agent("second", { label: "slow" })`;
+  const world = await createParentWorld((request) => (request.said[0] === "second" ? held(request) : "Seen."), {
+    home: { ".claude/workflows/two.js": script },
+  });
+  const terminal = world.terminal();
+  await terminal.shows(READY);
+  terminal.enter("/flow two");
+  await terminal.shows(/Look: 1 running, 1 done/);
+  terminal.press("Down");
+  const rows = await terminal.shows(/Deputy 1 running +\$0.0020 · 1\/3/);
+  expect(rows).toMatch(/flow two.*│ ✓ Look: quick.*│ . Look: slow/s);
+});
+
 test("the inspector scrolls through 200 runs", async () => {
   const world = await createParentWorld();
   await Promise.all(Array.from({ length: 200 }, (_, n) => world.readers.run(`task ${n} ${"広".repeat(60)}`)));

@@ -171,3 +171,9 @@ test("a writer starts in the home folder only if cwd names it, and a reader need
   for (const meant of [{ agent: "explorer" }, { cwd: world.project }, { cwd: "~" }])
     expect((await call({ task: "t", ...meant })).structuredContent).toMatchObject({ outcome: "done" });
 });
+
+test("a client runs a flow, whose input may be the task", async () => {
+  const { call } = await connectTo(await createWorld(({ said }) => `Did ${said[0]}`));
+  const { structuredContent } = await call({ flow: 'phase("Only");\nreturn await agent(args)', task: "this" });
+  expect(structuredContent).toMatchObject({ outcome: "done", text: "Did this", phases: [{ title: "Only", done: 1 }] });
+});

@@ -97,8 +97,8 @@ export async function runScript(
     if (stages.some((stage) => typeof stage !== "function"))
       throw new TypeError("pipeline() takes a function for each stage.");
     return each("pipeline", items, async (item, index) => {
-      let last = item;
-      for (const stage of stages) last = await stage(last, item, index);
+      let last = await item;
+      for (const stage of stages) if (last !== null) last = await stage(last, item, index);
       return last;
     });
   }

@@ -2,6 +2,7 @@ import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { bodyOf, parseScript } from "../../../src/service/flows/scripts.ts";
 import { readStep } from "../../../src/service/flows/step-options.ts";
+import { createWorld } from "../../support/world.ts";
 
 const QUOTE = 'export const meta = { name: "quoted" }';
 
@@ -56,4 +57,10 @@ test("an option that is false is left out, unless it is a switch", () => {
   const stepOf = (options) => readStep("task", options, {}).step;
   expect(stepOf({ isolation: false, agentType: false, model: false, schema: false })).toEqual(stepOf({}));
   expect(stepOf({ worktree: false, remote: false })).toMatchObject({ worktree: false, remote: false });
+});
+
+test("a null skips the later stages of its item, and other empty values do not", async () => {
+  const world = await createWorld();
+  const script = "return await pipeline([null, 0, 1, Promise.resolve(2)], (n) => (n === 1 ? null : n), (n) => n + 10)";
+  expect((await world.deputy.flow({ script })).report).toEqual([null, 10, null, 12]);
 });
