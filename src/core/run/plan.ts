@@ -211,7 +211,7 @@ export function asData(tag: string, attributes: Record<string, string>, text: st
 }
 
 /** What the worker should know of this run's limits. It follows the task, so all runs of an agent share one system prompt. */
-export function termsOf({ scope, verify, score, tools }: Plan, inWorktree: boolean): string {
+export function termsOf({ scope, verify, score, tools, step }: Plan, inWorktree: boolean): string {
   return [
     inWorktree &&
       scope &&
@@ -221,6 +221,9 @@ export function termsOf({ scope, verify, score, tools }: Plan, inWorktree: boole
       tools.includes("bash") &&
       "Commands can write elsewhere in the project, but those changes are dropped before your work is checked or kept.",
     isNarrow(scope) && !inWorktree && tools.includes("bash") && "Your commits are dropped too.",
+    step?.isShared &&
+      !inWorktree &&
+      "You work beside others, on a private copy of the project. Your changes to files are merged when you finish, but your commits are dropped.",
     verify.length > 0 &&
       `When you have finished, your work is checked with: ${verify.map((command) => `\`${command}\``).join(", ")}`,
     score && `Other workers have the same task. The work for which \`${score}\` prints the highest number is kept.`,

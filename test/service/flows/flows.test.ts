@@ -154,6 +154,7 @@ test("writers work side by side, their changes are merged, and a conflict goes b
   expect(run).toMatchObject({ outcome: "done", report: ["done", "done", "done"], doubts: [] });
   expect(world.read("list.txt").trim().split("\n").sort()).toEqual(["a", "b", "top"]);
   expect(world.read("c.txt")).toBe("c\n");
+  expect(world.requests[0].said[0]).toContain("your commits are dropped");
 
   await world.deputy.undo(run);
   expect(world.read("list.txt")).toBe("top\n");
