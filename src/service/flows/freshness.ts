@@ -1,5 +1,5 @@
 import { realpathSync } from "node:fs";
-import { basename, join, relative, resolve } from "node:path";
+import { basename, dirname, join, relative, resolve } from "node:path";
 import { ancestors, isWithin } from "../../core/paths.ts";
 import { WEB_TOOLS } from "../../core/protocol/web.ts";
 import type { FlowScript } from "../../core/run/flow.ts";
@@ -31,6 +31,8 @@ interface Baseline {
   stamps: Record<string, Stamp>;
   /** Large ignored folders, of which only the folder's own date is known. */
   unlisted: string[];
+  /** Caches and ignored build output. A change to one counts only against a step that named the file. */
+  output?: Record<string, Stamp>;
 }
 
 /** The latest times at which the flow's own steps, and at which others, changed something at or below a path. */
@@ -131,14 +133,19 @@ export class Freshness {
     );
     const byPath = Map.groupBy(landed, ({ root, path }) => join(root, readable(path)));
     const times: ChangeTimes = new Map();
-    for (const path of new Set([...Object.keys(before.stamps), ...Object.keys(now.stamps), ...byPath.keys()])) {
-      const stamp = now.stamps[path];
+    const isOutput = (path: string): boolean => !(path in before.stamps || path in now.stamps);
+    const listed = [before, now].flatMap(({ stamps, output = {} }) => [...Object.keys(stamps), ...Object.keys(output)]);
+    for (const path of new Set([...listed, ...byPath.keys()])) {
+      await yieldIfDue();
+      const stamp = stampIn(now, path);
       const changedAt = (stamp && changeTimeIn(stamp)) || Infinity;
       // A file that changed while it was being listed has the same stamp in both.
-      const isSame = stamp === before.stamps[path] && (changedAt < before.at || changedAt === Infinity);
-      // Editors keep files beside the script that have its name in theirs.
-      const isScript = script !== "" && join(path, "..") === join(script, "..") && path.includes(basename(script));
-      if ((isSame && !byPath.has(path)) || isScript) continue;
+      const isSame = stamp === stampIn(before, path) && (changedAt < before.at || changedAt === Infinity);
+      if (isSame && !byPath.has(path)) continue;
+      if (!byPath.has(path) && (isOutput(path) || isScriptOrDraft(path, script))) {
+        times.set(path, { own: 0, others: changedAt });
+        continue;
+      }
       const version = byPath.has(path) ? await versionAt(this.#root, rawOf(relative(this.#root, path))) : undefined;
       const own = byPath.get(path)?.findLast((file) => isSameVersion(file.landed, version));
       const paths = INSTRUCTIONS.test(basename(path)) ? [path, join(this.#root, "AGENTS.md")] : [path];
@@ -163,13 +170,19 @@ export class Freshness {
       ...[...entries].filter(([, stamp]) => isFile(stamp)),
       ...borrowed.map((path) => [path, `f0:0:${statsOf(root, path)?.ctimeMs}`] as const),
       [".git", `x${refs?.replace(/^.* refs\/heads\/deputy\/.*\n?/gm, "").trim()}`] as const,
-    ].filter(([path]) => counts(path));
-    return {
-      at,
-      stamps: Object.fromEntries(stamps.map(([path, stamp]) => [absolute(path), stamp])),
-      unlisted: borrowed.map(absolute),
-    };
+    ];
+    const baseline: Required<Baseline> = { at, stamps: {}, output: {}, unlisted: borrowed.map(absolute) };
+    for (const [path, stamp] of stamps) baseline[counts(path) ? "stamps" : "output"][absolute(path)] = stamp;
+    return baseline;
   }
+}
+
+const stampIn = ({ stamps, output }: Baseline, path: string): Stamp | undefined => stamps[path] ?? output?.[path];
+
+/** Editing the script is no change to the project, and neither are the files that an editor keeps beside it. */
+function isScriptOrDraft(path: string, script: string): boolean {
+  const bare = (file: string): string => basename(file).replace(/^[.#]+|(~|#|\.(sw[a-p]|bak|tmp.*))$/g, "");
+  return script !== "" && dirname(path) === dirname(script) && bare(path) === bare(script);
 }
 
 function toolCallsOf(runs: Runs, { id, progress }: RunRecord): { tool: string; args: Record<string, unknown> }[] {

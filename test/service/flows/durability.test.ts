@@ -1,0 +1,41 @@
+import { expect, test } from "vitest";
+import { git, writeFiles } from "../../support/files.ts";
+import { bash, createWorld, heldReply, refusal } from "../../support/world.ts";
+
+const META = 'export const meta = { name: "test", description: "A test." };\n';
+const taskOf = ({ said }) => said[0].split("\n")[0];
+const tasksOf = (world) => world.requests.filter(({ turn }) => turn === 0).map(taskOf);
+const flow = (world, body, options) => world.deputy.flow({ script: META + body, name: "job", ...options });
+
+/** Reads the file of a task like "read a.txt", runs any other task as a command, and answers with the result. */
+function working(request) {
+  const task = taskOf(request);
+  if (request.turn > 0) return request.toolResults.at(-1).trim();
+  return task.startsWith("read ") ? { calls: [["read", { path: task.slice(5) }]] } : bash(task);
+}
+
+async function committedWorld(script, project, options) {
+  const home = { ".gitconfig": "[user]\nname = Test\nemail = test@example.com\n" };
+  const world = await createWorld(script, { project, home, ...options });
+  git(world.project, "add", ".");
+  git(world.project, "commit", "-m", "First");
+  return world;
+}
+
+async function resumed(world, run) {
+  await world.deputy.resume(run, {});
+  return await world.deputy.wait(run);
+}
+
+test("an answer is not reused after a change to build output that it read, or to a file named like the script", async () => {
+  const project = { ".gitignore": "dist\n", "dist/out.txt": "old", "audit.json": "old" };
+  const body = `return await pipeline(["read dist/out.txt", "read audit.json", "cat audit.json"], (task) => agent(task))`;
+  const world = await createWorld(working, { project: { ...project, "audit.js": META + body } });
+  const run = async () => (await world.deputy.flow({ flow: "audit.js", name: "job" })).report;
+  expect(await run()).toEqual(["old", "old", "old"]);
+  writeFiles(world.project, { "dist/out.txt": "new", "audit.json": "new" });
+  expect(await run()).toEqual(["new", "new", "new"]);
+  writeFiles(world.project, { "audit.js": `${META + body};`, ".audit.js.swp": "", "audit.js~": "", "dist/more": "" });
+  await run();
+  expect(tasksOf(world)).toHaveLength(6);
+});
