@@ -1,3 +1,4 @@
+import { hash } from "node:crypto";
 import { realpathSync } from "node:fs";
 import { basename, dirname, join, relative, resolve } from "node:path";
 import { ancestors, isWithin } from "../../core/paths.ts";
@@ -25,7 +26,7 @@ const FILE_TOOLS = ["read", "grep", "find", "ls", "edit", "write"];
 /** Every worker is given these. */
 const INSTRUCTIONS = /^(AGENTS|CLAUDE)(\.override)?\.md$/i;
 
-/** The project's files when the script last started. Paths are absolute, and `.git` stands for HEAD and the branches. */
+/** The project's files when the script last started. Paths are absolute, and `.git` stands for the refs and the index. */
 interface Baseline {
   at: number;
   stamps: Record<string, Stamp>;
@@ -154,14 +155,23 @@ export class Freshness {
     return times;
   }
 
+  async #gitStamp(): Promise<string> {
+    const git = new Git(this.#root, this.#flow.gitEnv);
+    const [refs = "", staged] = await Promise.all([
+      git.maybe(["show-ref", "--head"]),
+      git.maybe(["ls-files", "--stage"]),
+    ]);
+    return hash("sha256", `${refs.replace(/^.* refs\/heads\/deputy\/.*\n?/gm, "").trim()}\n${staged}`);
+  }
+
   async #scan(): Promise<Baseline> {
     const { workspaces } = this.#parts;
     const [root, { gitEnv }, at] = [this.#root, this.#flow, Date.now()];
     const repository = await workspaces.repositoryOf(root, gitEnv);
     const options = { borrows: true, hidden: [], skipped: [], limit: { entries: MAX_FILES, bytes: Infinity } };
-    const [{ entries, ignored, borrowed }, refs] = await Promise.all([
+    const [{ entries, ignored, borrowed }, git] = await Promise.all([
       takeInventory(workspaces.projectAt(root, repository, gitEnv), options),
-      repository && new Git(root, gitEnv).maybe(["show-ref", "--head", "--heads"]),
+      repository ? this.#gitStamp() : "",
     ]);
     const [isIgnored, generated] = [covers(ignored), new GeneratedFiles(root)];
     const counts = (path: string): boolean => !CACHE.test(path) && !(isIgnored(path) && generated.has(path));
@@ -169,7 +179,7 @@ export class Freshness {
     const stamps = [
       ...[...entries].filter(([, stamp]) => isFile(stamp)),
       ...borrowed.map((path) => [path, `f0:0:${statsOf(root, path)?.ctimeMs}`] as const),
-      [".git", `x${refs?.replace(/^.* refs\/heads\/deputy\/.*\n?/gm, "").trim()}`] as const,
+      [".git", `x${git}`] as const,
     ];
     const baseline: Required<Baseline> = { at, stamps: {}, output: {}, unlisted: borrowed.map(absolute) };
     for (const [path, stamp] of stamps) baseline[counts(path) ? "stamps" : "output"][absolute(path)] = stamp;

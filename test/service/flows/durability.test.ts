@@ -39,3 +39,14 @@ test("an answer is not reused after a change to build output that it read, or to
   await run();
   expect(tasksOf(world)).toHaveLength(6);
 });
+test("a command's answer is not reused after a file was staged or a tag was made", async () => {
+  const world = await committedWorld(working, { "a.txt": "a" });
+  writeFiles(world.project, { "a.txt": "changed" });
+  const run = async () =>
+    (await flow(world, 'return await agent("echo $(git diff --cached --name-only; git tag).")')).text;
+  expect(await run()).toBe(".");
+  git(world.project, "add", ".");
+  expect(await run()).toBe("a.txt.");
+  git(world.project, "tag", "v1");
+  expect(await run()).toBe("a.txt v1.");
+});
