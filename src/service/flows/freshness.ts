@@ -79,17 +79,27 @@ export class Freshness {
     const times = before && now && (await this.#changesBetween(before, now, file));
     const isUnlisted = (path: string): boolean =>
       !isWithin(this.#root, path) || Boolean(before?.unlisted.some((folder) => isWithin(folder, path)));
+    const undone = descendantsOf(runs, this.#flow)
+      .filter(({ changeSet }) => changeSet?.state === "undone")
+      .map((step) => ({
+        from: step.createdAt,
+        to: step.progress.lastEventAt,
+        paths: new Set(pathsOf(step).flatMap(ancestors)),
+      }));
     const stale: string[] = [];
     for (const [key, { run }] of steps) {
       await yieldIfDue();
       const record = runs.lookUp(run);
       const { changeSet } = (record?.progress.won ? runs.lookUp(record.progress.won.winner) : record) ?? {};
       const isWriter = changeSet !== undefined && hasChanges(changeSet);
+      const since = record?.createdAt ?? 0;
       const hasChanged = (path: string): boolean => {
+        // An undo can leave the files just as the baseline has them.
+        if (undone.some(({ from, to, paths }) => from < since && since < to && paths.has(path))) return true;
         const stats = isUnlisted(path) ? statsOf(path, "") : undefined;
-        if (isUnlisted(path)) return !stats?.isFile() || stats.ctimeMs >= (record?.createdAt ?? 0);
+        if (isUnlisted(path)) return !stats?.isFile() || stats.ctimeMs >= since;
         const { own = 0, others = 0 } = times?.get(path) ?? {};
-        return !times || Math.max(others, isWriter || isResume ? 0 : own) >= (record?.createdAt ?? 0);
+        return !times || Math.max(others, isWriter || isResume ? 0 : own) >= since;
       };
       const isDone = record?.status.state === "ended" && record.status.verdict.outcome === "done";
       const isThere = !record?.progress.won || runs.lookUp(record.progress.won.winner);
@@ -100,10 +110,8 @@ export class Freshness {
   }
 
   /** Call it for a step that has just run, or just been applied. */
-  noteChangesOf({ changeSet }: RunRecord): void {
-    if (changeSet?.state !== "applied") return;
-    for (const path of [...changeSet.files.map((file) => file.path), ...(changeSet.repositories ? [".git"] : [])])
-      mark(this.#recent, join(changeSet.root, readable(path)), "own", 1);
+  noteChangesOf(step: RunRecord): void {
+    if (step.changeSet?.state === "applied") for (const path of pathsOf(step)) mark(this.#recent, path, "own", 1);
   }
 
   /** False if a step that had to run again has changed what this one looked at. */
@@ -193,6 +201,12 @@ const stampIn = ({ stamps, output }: Baseline, path: string): Stamp | undefined 
 function isScriptOrDraft(path: string, script: string): boolean {
   const bare = (file: string): string => basename(file).replace(/^[.#]+|(~|#|\.(sw[a-p]|bak|tmp.*))$/g, "");
   return script !== "" && dirname(path) === dirname(script) && bare(path) === bare(script);
+}
+
+function pathsOf({ changeSet }: RunRecord): string[] {
+  if (!changeSet) return [];
+  const paths = [...changeSet.files.map((file) => file.path), ...(changeSet.repositories ? [".git"] : [])];
+  return paths.map((path) => join(changeSet.root, readable(path)));
 }
 
 function toolCallsOf(runs: Runs, { id, progress }: RunRecord): { tool: string; args: Record<string, unknown> }[] {

@@ -50,3 +50,12 @@ test("a command's answer is not reused after a file was staged or a tag was made
   git(world.project, "tag", "v1");
   expect(await run()).toBe("a.txt v1.");
 });
+test("an answer about a step's work is not reused after that work was taken back", async () => {
+  const world = await createWorld(working, { project: { "a.txt": "0\n" } });
+  const first = 'await agent("echo 1 >> a.txt");';
+  const last = 'return await agent("read a.txt")';
+  const run = await flow(world, `${first} await agent("echo 2 >> a.txt"); ${last}`);
+  expect(run.text).toBe("0\n1\n2");
+  await world.deputy.undo((await world.deputy.steps(run)).find(({ task }) => task.includes("2")));
+  expect((await flow(world, first + last)).text).toBe("0\n1");
+});
