@@ -155,8 +155,13 @@ export class Freshness {
         times.set(path, { own: 0, others: changedAt });
         continue;
       }
-      const version = byPath.has(path) ? await versionAt(this.#root, rawOf(relative(this.#root, path))) : undefined;
-      const own = byPath.get(path)?.findLast((file) => isSameVersion(file.landed, version));
+      const last = byPath.get(path)?.reduce((a, b) => (b.at >= a.at ? b : a));
+      // A file that was merged as it landed has a version that no step wrote.
+      const isAsLanded =
+        last &&
+        (changedAt < last.at + 1 ||
+          isSameVersion(last.landed, await versionAt(this.#root, rawOf(relative(this.#root, path)))));
+      const own = isAsLanded ? last : undefined;
       const paths = INSTRUCTIONS.test(basename(path)) ? [path, join(this.#root, "AGENTS.md")] : [path];
       for (const one of paths) mark(times, one, own ? "own" : "others", own ? own.at : changedAt);
     }

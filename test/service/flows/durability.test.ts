@@ -59,3 +59,18 @@ test("an answer about a step's work is not reused after that work was taken back
   await world.deputy.undo((await world.deputy.steps(run)).find(({ task }) => task.includes("2")));
   expect((await flow(world, first + last)).text).toBe("0\n1");
 });
+test("a resume reuses writers whose changes were merged in one file", async () => {
+  const both = Promise.withResolvers();
+  let written = 0;
+  const reply = async (request) => {
+    if (request.turn === 0) return working(request);
+    if (++written === 2) both.resolve();
+    return both.promise.then(() => "done");
+  };
+  const world = await createWorld(reply, { project: { "a.txt": "1\n2\n3\n4\n5\n" } });
+  const edits = ["1", "5"].map((line) => `sed 's/${line}/${line}+/' a.txt > b && mv b a.txt`);
+  const run = await flow(world, `await pipeline(${JSON.stringify(edits)}, (task) => agent(task)); throw 1`);
+  await resumed(world, run);
+  expect(world.read("a.txt")).toBe("1+\n2\n3\n4\n5+\n");
+  expect(tasksOf(world)).toHaveLength(2);
+});
