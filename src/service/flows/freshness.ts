@@ -7,6 +7,7 @@ import type { FlowScript } from "../../core/run/flow.ts";
 import { REPORT_TOOL } from "../../core/run/report.ts";
 import { tryOr } from "../../system/files.ts";
 import { expandHome } from "../../system/locations.ts";
+import { withLock } from "../../system/locks.ts";
 import { hasChanges } from "../../workspace/changes/change-set.ts";
 import { isSameVersion, versionAt } from "../../workspace/changes/versions.ts";
 import { takeInventory } from "../../workspace/copies/inventory.ts";
@@ -45,6 +46,8 @@ export class Freshness {
   readonly #flow: RunRecord;
   readonly #root: string;
   readonly #stored: JsonFile<Baseline | null>;
+  /** The state of git after the last step or landing that changed it. */
+  readonly #ownGit: JsonFile<{ stamp: Stamp; at: number }>;
   /** What has changed since the script last started, through steps that were not reused. */
   readonly #recent: ChangeTimes = new Map();
 
@@ -53,6 +56,7 @@ export class Freshness {
     this.#flow = flow;
     this.#root = rootOf(flow.plan.cwd, flow.gitEnv);
     this.#stored = new JsonFile(join(parts.runs.folderOf(flow.id).path, "files.json"));
+    this.#ownGit = new JsonFile(join(parts.runs.folderOf(flow.id).path, "git.json"));
   }
 
   /** Null for a folder that cannot be listed. Then no step that used a tool is reused. */
@@ -114,6 +118,14 @@ export class Freshness {
     if (step.changeSet?.state === "applied") for (const path of pathsOf(step)) mark(this.#recent, path, "own", 1);
   }
 
+  /** Call it when a step or a landing has just changed the refs or the index. */
+  noteGit(): Promise<void> {
+    const at = Date.now();
+    return withLock(`git of flow ${this.#flow.id}`, async () => {
+      this.#ownGit.set({ stamp: await this.#gitStamp(), at });
+    });
+  }
+
   /** False if a step that had to run again has changed what this one looked at. */
   isUnaffected(step: RunRecord): boolean {
     return this.#recent.size === 0 || !this.#inputsOf(step).some((path) => this.#recent.has(path));
@@ -142,6 +154,7 @@ export class Freshness {
     );
     const byPath = Map.groupBy(landed, ({ root, path }) => join(root, readable(path)));
     const times: ChangeTimes = new Map();
+    const ownGit = this.#ownGit.get();
     const isOutput = (path: string): boolean => !(path in before.stamps || path in now.stamps);
     const listed = [before, now].flatMap(({ stamps, output = {} }) => [...Object.keys(stamps), ...Object.keys(output)]);
     for (const path of new Set([...listed, ...byPath.keys()])) {
@@ -150,6 +163,10 @@ export class Freshness {
       const changedAt = (stamp && changeTimeIn(stamp)) || Infinity;
       // A file that changed while it was being listed has the same stamp in both.
       const isSame = stamp === stampIn(before, path) && (changedAt < before.at || changedAt === Infinity);
+      if (ownGit && stamp === ownGit.stamp) {
+        mark(times, path, "own", ownGit.at);
+        continue;
+      }
       if (isSame && !byPath.has(path)) continue;
       if (!byPath.has(path) && (isOutput(path) || isScriptOrDraft(path, script))) {
         times.set(path, { own: 0, others: changedAt });
@@ -168,13 +185,14 @@ export class Freshness {
     return times;
   }
 
-  async #gitStamp(): Promise<string> {
+  async #gitStamp(): Promise<Stamp> {
     const git = new Git(this.#root, this.#flow.gitEnv);
     const [refs = "", staged] = await Promise.all([
       git.maybe(["show-ref", "--head"]),
       git.maybe(["ls-files", "--stage"]),
     ]);
-    return hash("sha256", `${refs.replace(/^.* refs\/heads\/deputy\/.*\n?/gm, "").trim()}\n${staged}`);
+    const others = refs.replace(/^.* refs\/heads\/deputy\/.*\n?/gm, "").trim();
+    return `x${hash("sha256", `${others}\n${staged}`)}`;
   }
 
   async #scan(): Promise<Baseline> {
@@ -184,7 +202,7 @@ export class Freshness {
     const options = { borrows: true, hidden: [], skipped: [], limit: { entries: MAX_FILES, bytes: Infinity } };
     const [{ entries, ignored, borrowed }, git] = await Promise.all([
       takeInventory(workspaces.projectAt(root, repository, gitEnv), options),
-      repository ? this.#gitStamp() : "",
+      repository ? this.#gitStamp() : "x",
     ]);
     const [isIgnored, generated] = [covers(ignored), new GeneratedFiles(root)];
     const counts = (path: string): boolean => !CACHE.test(path) && !(isIgnored(path) && generated.has(path));
@@ -192,7 +210,7 @@ export class Freshness {
     const stamps = [
       ...[...entries].filter(([, stamp]) => isFile(stamp)),
       ...borrowed.map((path) => [path, `f0:0:${statsOf(root, path)?.ctimeMs}`] as const),
-      [".git", `x${git}`] as const,
+      [".git", git] as const,
     ];
     const baseline: Required<Baseline> = { at, stamps: {}, output: {}, unlisted: borrowed.map(absolute) };
     for (const [path, stamp] of stamps) baseline[counts(path) ? "stamps" : "output"][absolute(path)] = stamp;

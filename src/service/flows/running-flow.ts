@@ -1,6 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { setImmediate as yieldToOthers } from "node:timers/promises";
 import { DeputyError, messageOf } from "../../core/errors.ts";
+import type { Landing } from "../../core/protocol/landing.ts";
 import type { RunEvent } from "../../core/run/events.ts";
 import { type FlowEvent, totalOf } from "../../core/run/flow.ts";
 import { spentOf } from "../../core/run/progress.ts";
@@ -273,6 +274,8 @@ export class RunningFlow implements Execution {
       (value) => ({ value }),
       (error) => ({ error: messageOf(error) }),
     );
+    if (call.type === "apply" && "value" in ended && (ended.value as Landing).commits?.length)
+      await this.#freshness.noteGit();
     if (signal.aborted) return;
     const ids = call.type === "apply" ? call.runs.map(String) : [];
     for (const id of ids) if (runs.lookUp(id)?.group === this.#flow.id) this.#noteEndOf(runs.get(id));
@@ -298,6 +301,7 @@ export class RunningFlow implements Execution {
       this.#live.delete(id);
       queueMicrotask(() => this.#advance());
       this.#noteEndOf(runs.get(id));
+      if (runs.get(id).changeSet?.repositories) this.#track(() => this.#freshness.noteGit());
       this.#answer(call, stepEndOf(runs, call, runs.get(id)));
     };
     runs.listen(id, AbortSignal.any([ended.signal, this.#over.signal]), (event) =>

@@ -74,3 +74,11 @@ test("a resume reuses writers whose changes were merged in one file", async () =
   expect(world.read("a.txt")).toBe("1+\n2\n3\n4\n5+\n");
   expect(tasksOf(world)).toHaveLength(2);
 });
+test("a resume reuses the steps of a flow that has made commits", async () => {
+  const world = await committedWorld(working, { "a.txt": "0\n" });
+  const body = `await agent("echo 1 >> a.txt"); await agent("git commit -qam One");
+    await deputy.apply(await deputy.run("echo 2 >> a.txt", { worktree: true }), { commit: true }); throw 1`;
+  await resumed(world, await flow(world, body));
+  expect(world.read("a.txt")).toBe("0\n1\n2\n");
+  expect(tasksOf(world)).toHaveLength(3);
+});
