@@ -2,6 +2,7 @@ import { hash } from "node:crypto";
 import { realpathSync } from "node:fs";
 import { basename, dirname, join, relative, resolve } from "node:path";
 import { ancestors, isWithin } from "../../core/paths.ts";
+import type { Landing } from "../../core/protocol/landing.ts";
 import { WEB_TOOLS } from "../../core/protocol/web.ts";
 import type { FlowScript } from "../../core/run/flow.ts";
 import { REPORT_TOOL } from "../../core/run/report.ts";
@@ -17,6 +18,7 @@ import { Git, rawOf, readable } from "../../workspace/git/git.ts";
 import { descendantsOf } from "../contests/members.ts";
 import type { RunRecord } from "../runs/record.ts";
 import type { Runs } from "../runs/runs.ts";
+import { withSources } from "../runs/stack.ts";
 import type { Needs } from "../services.ts";
 import { JsonFile } from "../workspaces/json-file.ts";
 import { rootOf } from "../workspaces/run-paths.ts";
@@ -113,9 +115,16 @@ export class Freshness {
     return stale;
   }
 
-  /** Call it for a step that has just run, or just been applied. */
+  /** Call it for a step that has just run. */
   noteChangesOf(step: RunRecord): void {
     if (step.changeSet?.state === "applied") for (const path of pathsOf(step)) mark(this.#recent, path, "own", 1);
+  }
+
+  /** `landing` is unset for one that failed, perhaps halfway. */
+  noteLanding(steps: unknown[], landing: Landing | undefined): void {
+    const { runs } = this.#parts;
+    if (landing?.changed.length === 0) return;
+    for (const id of withSources(runs, steps.map(String))) this.noteChangesOf(runs.get(id));
   }
 
   /** Call it when a step or a landing has just changed the refs or the index. */

@@ -278,7 +278,6 @@ export class RunningFlow implements Execution {
       await this.#freshness.noteGit();
     if (signal.aborted) return;
     const ids = call.type === "apply" ? call.runs.map(String) : [];
-    for (const id of ids) if (runs.lookUp(id)?.group === this.#flow.id) this.#noteEndOf(runs.get(id));
     const summary = call.type === "load" ? `load ${oneLine(String(call.reference), 80)}` : `apply ${formatList(ids)}`;
     if ("error" in ended) runs.emit(this.#flow, { type: "warning", text: `${summary}: ${oneLine(ended.error, 300)}` });
     this.#answer(call, { type: "call-ended", key: call.key, summary, ...ended });
@@ -323,6 +322,8 @@ export class RunningFlow implements Execution {
   #deliver(call: Call, answer: Answered): void {
     this.#counts.unanswered--;
     this.#counts.chars -= call.size;
+    if (call.type === "apply" && answer.type === "call-ended")
+      this.#freshness.noteLanding(call.runs, answer.value as Landing | undefined);
     if (!this.#end) this.#isolate?.deliver(call.id, answer.at, outcomeOf(this.#parts.runs, call, answer));
   }
 

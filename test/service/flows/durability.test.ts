@@ -82,3 +82,25 @@ test("a resume reuses the steps of a flow that has made commits", async () => {
   expect(world.read("a.txt")).toBe("0\n1\n2\n");
   expect(tasksOf(world)).toHaveLength(3);
 });
+test("a landing that changes nothing in a resume costs no later step", async () => {
+  const world = await committedWorld(working, { "a.txt": "0\n" });
+  const body = `await deputy.apply(await deputy.run("echo 1 >> a.txt", { worktree: true })); await agent("read a.txt"); throw 1`;
+  await resumed(world, await flow(world, body));
+  expect(tasksOf(world)).toHaveLength(2);
+});
+
+test("a landing from before a crash still keeps earlier answers from being reused", async () => {
+  const held = heldReply();
+  const world = await committedWorld((request) => (taskOf(request) === "wait" ? held : working)(request), {
+    "a.txt": "old",
+  });
+  const last = 'return await agent("read a.txt")';
+  const write = 'const run = await deputy.run("echo new > a.txt", { worktree: true });';
+  await flow(world, write + last);
+  const landing = `${write} await deputy.apply(run); await agent("wait");`;
+  const { id } = await world.deputy.startFlow({ script: META + landing + last, name: "job" });
+  await held.asked;
+  await world.killService();
+  held.give("done");
+  expect((await world.deputy.wait(id)).text).toBe("new");
+});
