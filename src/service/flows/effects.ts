@@ -1,12 +1,12 @@
 import { randomUUID } from "node:crypto";
-import { dirname } from "node:path";
+import { dirname, join } from "node:path";
 import { configPathsOf } from "../../config/config-paths.ts";
 import { DeputyError } from "../../core/errors.ts";
 import type { Caller, Submission } from "../../core/protocol/api.ts";
 import { applyRuns, type Lander, type RunReader } from "../../core/protocol/apply-runs.ts";
 import type { Landing } from "../../core/protocol/landing.ts";
 import type { FlowScript } from "../../core/run/flow.ts";
-import type { Run } from "../../core/run/run.ts";
+import type { Run, Usage } from "../../core/run/run.ts";
 import { get, glance } from "../api/handlers/inspect.ts";
 import { land } from "../api/handlers/land.ts";
 import { resolve } from "../api/handlers/resolve.ts";
@@ -15,7 +15,9 @@ import { isContest, planContest } from "../contests/plan-contest.ts";
 import { type Planning, planRun, startPlanned } from "../runs/admission.ts";
 import type { Environment } from "../runs/environment.ts";
 import type { RunRecord } from "../runs/record.ts";
+import { withSources } from "../runs/stack.ts";
 import type { Services } from "../services.ts";
+import { JsonFile } from "../workspaces/json-file.ts";
 import type { StepCall } from "./calls.ts";
 import type { Loaded } from "./dialect.ts";
 import { bodyOf, loadScript } from "./scripts.ts";
@@ -58,7 +60,7 @@ export class Effects {
   }
 
   /** Lands steps as `deputy apply` does. */
-  apply(references: unknown, settings: unknown, signal: AbortSignal): Promise<Landing> {
+  async apply(references: unknown, settings: unknown, signal: AbortSignal): Promise<Landing> {
     const [parts, flow] = [this.#parts, this.#flow];
     const { runs } = parts;
     const ids = [references].flat().map((one) => standInFor(runs, ownStep(runs, flow, one)).id);
@@ -71,13 +73,19 @@ export class Effects {
     const lander: Lander = {
       newKey: randomUUID,
       land: async (params) => await land(parts, params, call),
-      resolve: async (params) => await resolve(parts, params, call),
+      resolve: async (params) => {
+        const { id, progress } = runs.get(params.heldBack.run);
+        this.#countedOf(id).set(progress.usage);
+        return await resolve(parts, params, call);
+      },
     };
     const { force, verify, resolve: resolves, markers, commit, ...others } = Object(settings);
     const [unknown] = Object.keys(others);
     if (unknown) throw new DeputyError(`deputy.apply() has no option ${unknown}.`);
     const checks = verify === undefined ? undefined : [verify].flat();
-    return applyRuns(reader, lander, ids, { force, verify: checks, resolve: resolves, markers, commit, signal });
+    // The service may have stopped while this same landing waited for a resolution.
+    for (const id of withSources(runs, ids)) await this.#waitForResolution(id, signal);
+    return await applyRuns(reader, lander, ids, { force, verify: checks, resolve: resolves, markers, commit, signal });
   }
 
   /** A path is taken from the flow's folder, or else from that of its script. */
@@ -94,13 +102,21 @@ export class Effects {
   /** What a worker spends on resolving a conflict is the flow's too. */
   async #waitForResolution(id: string, signal: AbortSignal): Promise<Run> {
     const { runs } = this.#parts;
-    const before = runs.get(id).progress.usage;
     await runs.until(id, () => runs.hasEnded(id), signal);
     const run = runs.viewOf(runs.get(id));
-    const usage = { ...run.usage };
-    for (const key of Object.keys(usage) as (keyof typeof usage)[]) usage[key] -= before[key];
-    runs.emit(this.#flow, { type: "spent", model: run.model, usage });
+    const before = this.#countedOf(id).get();
+    if (before) {
+      const usage = { ...run.usage };
+      for (const key of Object.keys(usage) as (keyof Usage)[]) usage[key] -= before[key];
+      runs.emit(this.#flow, { type: "spent", model: run.model, usage });
+      this.#countedOf(id).set(runs.hasEnded(id) ? null : run.usage);
+    }
     signal.throwIfAborted();
     return run;
+  }
+
+  /** Set while a step resolves a conflict: how much of its usage the flow has counted. */
+  #countedOf(id: string): JsonFile<Usage | null> {
+    return new JsonFile(join(this.#parts.runs.folderOf(id).path, "counted.json"));
   }
 }

@@ -104,3 +104,20 @@ test("a landing from before a crash still keeps earlier answers from being reuse
   held.give("done");
   expect((await world.deputy.wait(id)).text).toBe("new");
 });
+const CLASHING = `const runs = await pipeline(["a", "b", "c"].slice(0, args), (word) => deputy.run("echo " + word + " > a.txt", { worktree: true }));
+  return (await deputy.apply(runs, { resolve: true })).heldBack ?? "landed"`;
+const resolving = (request) =>
+  request.turn === 2 ? bash("echo all > a.txt") : request.turn ? "done" : working(request);
+
+test("a landing goes on after a crash during the resolution of a conflict", async () => {
+  const held = heldReply();
+  const world = await committedWorld((request) => (request.turn === 3 ? held : resolving)(request), { "a.txt": "0\n" });
+  const { id } = await world.deputy.startFlow({ script: META + CLASHING, args: 2 });
+  await held.asked;
+  await world.killService();
+  held.give("done");
+  const run = await world.deputy.wait(id);
+  expect(run).toMatchObject({ outcome: "done", text: "landed" });
+  expect(world.read("a.txt")).toBe("all\n");
+  expect(run.usage.cost).toBeCloseTo(6 * 0.002);
+});
