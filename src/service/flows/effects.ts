@@ -59,8 +59,13 @@ export class Effects {
     return unbounded[0]?.record as RunRecord;
   }
 
-  /** Lands steps as `deputy apply` does. */
-  async apply(references: unknown, settings: unknown, signal: AbortSignal): Promise<Landing> {
+  /** Lands steps as `deputy apply` does. `beforeSpending` may abort `signal`. */
+  async apply(
+    references: unknown,
+    settings: unknown,
+    signal: AbortSignal,
+    beforeSpending: () => void,
+  ): Promise<Landing> {
     const [parts, flow] = [this.#parts, this.#flow];
     const { runs } = parts;
     const ids = [references].flat().map((one) => standInFor(runs, ownStep(runs, flow, one)).id);
@@ -74,6 +79,8 @@ export class Effects {
       newKey: randomUUID,
       land: async (params) => await land(parts, params, call),
       resolve: async (params) => {
+        beforeSpending();
+        signal.throwIfAborted();
         const { id, progress } = runs.get(params.heldBack.run);
         this.#countedOf(id).set(progress.usage);
         return await resolve(parts, params, call);

@@ -200,9 +200,12 @@ export class RunningFlow implements Execution {
 
   #canLaunch(): boolean {
     if (this.#isLaunching || this.#queued.size === 0) return false;
-    const left = this.#moneyLeft();
-    if (left <= 0 && this.#live.size === 0) this.#stop(atLimit("cost-cap", this.#flow.plan.budget));
-    return this.#hasRoom(left);
+    if (this.#live.size === 0) this.#stopIfSpent();
+    return this.#hasRoom(this.#moneyLeft());
+  }
+
+  #stopIfSpent(): void {
+    if (this.#moneyLeft() <= 0) this.#stop(atLimit("cost-cap", this.#flow.plan.budget));
   }
 
   /** Under a cap on cost, only as many steps start as the rest of the money pays for, at the price of the dearest so far. */
@@ -269,7 +272,7 @@ export class RunningFlow implements Execution {
     const perform = async (): Promise<unknown> =>
       await (call.type === "load"
         ? this.#effects.load(call.reference)
-        : this.#effects.apply(call.runs, call.settings, signal));
+        : this.#effects.apply(call.runs, call.settings, signal, () => this.#stopIfSpent()));
     const ended = await perform().then(
       (value) => ({ value }),
       (error) => ({ error: messageOf(error) }),
@@ -293,7 +296,7 @@ export class RunningFlow implements Execution {
     const ended = new AbortController();
     const onChange = (event?: RunEvent): void => {
       if (!runs.hasEnded(id)) {
-        if (goesOnAfter(event) && this.#moneyLeft() <= 0) this.#stop(atLimit("cost-cap", this.#flow.plan.budget));
+        if (goesOnAfter(event)) this.#stopIfSpent();
         return;
       }
       ended.abort();
@@ -302,6 +305,8 @@ export class RunningFlow implements Execution {
       this.#noteEndOf(runs.get(id));
       if (runs.get(id).changeSet?.repositories) this.#track(() => this.#freshness.noteGit());
       this.#answer(call, stepEndOf(runs, call, runs.get(id)));
+      // A step that waits for a pool would take this one's place.
+      if (this.#live.keys().some((other) => effortOf(runs, runs.get(other)).turns === 0)) this.#stopIfSpent();
     };
     runs.listen(id, AbortSignal.any([ended.signal, this.#over.signal]), (event) =>
       this.#guarded(() => onChange(event)),
@@ -311,7 +316,9 @@ export class RunningFlow implements Execution {
 
   #noteEndOf(record: RunRecord): void {
     const { runs } = this.#parts;
-    this.#dearestStep = Math.max(this.#dearestStep ?? 0, effortOf(runs, record).usage.cost);
+    const { cost, output } = effortOf(runs, record).usage;
+    // A step that got no reply says nothing about prices.
+    if (cost > 0 || output > 0) this.#dearestStep = Math.max(this.#dearestStep ?? 0, cost);
     for (const one of [record, ...descendantsOf(runs, record)]) this.#freshness.noteChangesOf(one);
   }
 

@@ -121,3 +121,19 @@ test("a landing goes on after a crash during the resolution of a conflict", asyn
   expect(world.read("a.txt")).toBe("all\n");
   expect(run.usage.cost).toBeCloseTo(6 * 0.002);
 });
+test("the cap on cost bounds the resolution of conflicts", async () => {
+  const world = await committedWorld(resolving, { "a.txt": "0\n" });
+  expect(await flow(world, CLASHING, { args: 3, maxCost: 0.015 })).toMatchObject({ endReason: "cost-cap" });
+  expect(world.requests).toHaveLength(8);
+});
+
+test.each([
+  ["failed for free", refusal(400, "no")],
+  ["was cheap", { text: "ok", promptTokens: 1 }],
+])("the cap on cost holds when the first step %s", async (_, first) => {
+  const reply = (request) => (taskOf(request) === "first" ? first : { text: "ok", promptTokens: 1900 });
+  const world = await createWorld(reply, { config: { pools: { "lab/*": { runs: 2 } } } });
+  const body = 'await agent("first"); await pipeline([...Array(30).keys()], (n) => agent("step " + n))';
+  expect(await flow(world, body, { maxCost: 0.05 })).toMatchObject({ endReason: "cost-cap" });
+  expect(world.requests.length).toBeLessThanOrEqual(7);
+});
