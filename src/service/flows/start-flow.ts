@@ -8,7 +8,7 @@ import { labelOf } from "../../core/run/run.ts";
 import { pick, splitSecrets } from "../../core/variables.ts";
 import { projectOf } from "../../system/locations.ts";
 import { withLock } from "../../system/locks.ts";
-import { isLive } from "../contests/members.ts";
+import { isLive, type RunLookup } from "../contests/members.ts";
 import { freeName } from "../contests/plan-contest.ts";
 import { type AdmissionParts, startPlanned, withFolder } from "../runs/admission.ts";
 import { envSnapshotOf } from "../runs/environment.ts";
@@ -108,11 +108,16 @@ async function runAgain(
       `The flow ${labelOf(record)} is going, with another script or other settings. Cancel it first.`,
     );
   }
-  const [step] = liveStepsOf(runs, record);
-  if (step) throw new DeputyError(`Its step ${step.id} has not ended. Wait for it, or cancel it.`);
+  requireEndedSteps(runs, record);
   runs.emit(record, { type: "script", script });
   await reopen(parts, caller, { id, key, cause: "resume" }, { maxCost, env });
   return { record: runs.get(id), existed: false };
+}
+
+/** A step that is at work when its script starts again would be started a second time. */
+export function requireEndedSteps(runs: RunLookup, flow: RunRecord): void {
+  const [step] = isLive(flow) ? [] : liveStepsOf(runs, flow);
+  if (step) throw new DeputyError(`Its step ${step.id} has not ended. Wait for it, or cancel it.`);
 }
 
 const digestOf = ({ source, args, model, thinking, maxSteps }: FlowScript): string =>

@@ -137,3 +137,11 @@ test.each([
   expect(await flow(world, body, { maxCost: 0.05 })).toMatchObject({ endReason: "cost-cap" });
   expect(world.requests.length).toBeLessThanOrEqual(7);
 });
+test("a flow is not resumed while one of its steps is at work again", async () => {
+  const held = heldReply();
+  const world = await createWorld((request) => (request.turn > 0 ? held(request) : "ok"));
+  const run = await flow(world, 'await agent("a"); throw 1');
+  const [step] = await world.deputy.steps(run);
+  await world.deputy.resume(step, "more");
+  await expect(world.deputy.resume(run, {})).rejects.toThrow(`Its step ${step.id} has not ended`);
+});

@@ -1,7 +1,7 @@
 import { DeputyError } from "../../../core/errors.ts";
 import { labelOf } from "../../../core/run/run.ts";
 import { addresseesOf } from "../../contests/members.ts";
-import { requireFlowSettings } from "../../flows/start-flow.ts";
+import { requireEndedSteps, requireFlowSettings } from "../../flows/start-flow.ts";
 import { executorFor } from "../../runs/executor.ts";
 import type { RunRecord } from "../../runs/record.ts";
 import { type ReopenParts, reopen } from "../../runs/reopen.ts";
@@ -17,7 +17,10 @@ export const resume: Handler<"resume", keyof ReopenParts> = async (
   const found = runs.find(run, origin);
   const { id } = found;
   const wanted = validate(resumeSchema, settings);
-  if (found.plan.flow) requireFlowSettings(wanted);
+  if (found.plan.flow) {
+    requireFlowSettings(wanted);
+    requireEndedSteps(runs, found);
+  }
   const addressees = found.plan.flow ? [found] : addresseesOf(runs, found);
   for (const record of addressees)
     await executorFor(executors, record.plan).checkMessage?.(record, caller, wanted.text ?? "", wanted.env);
