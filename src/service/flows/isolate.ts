@@ -1,12 +1,14 @@
 import { join } from "node:path";
 import { type CodemodeOutcome, type CodemodeRun, CodemodeSandbox, loadQuickJSWasm } from "@earendil-works/pi-codemode";
 import type { Verdict } from "../../core/run/run.ts";
+import { clip } from "../../core/text/text.ts";
 import { packageRoot } from "../../system/locations.ts";
 import { describeError, type Loaded, type Request, readMetas, runScript } from "./dialect.ts";
 
 const MEMORY_MB = 512;
 /** The most that a script may compute between two results. */
 const CPU_SECONDS = 10;
+const MAX_ERROR_CHARS = 100_000;
 
 /** QuickJS in WebAssembly, on a thread of its own. It has no files, network, modules or timers. */
 function newSandbox(): CodemodeSandbox {
@@ -62,7 +64,10 @@ export class Isolate {
     this.ended = this.#run.result.then((result) => {
       clearInterval(watchdog);
       if (result.ok) return { value: result.value };
-      const error = result.error.message.replace("InternalError: out of memory", `it needs over ${MEMORY_MB} MB.`);
+      const error = clip(result.error.message, MAX_ERROR_CHARS).replace(
+        "InternalError: out of memory",
+        `it needs over ${MEMORY_MB} MB.`,
+      );
       return { verdict: { outcome: "failed", endReason: "script-error", error: `The script failed: ${error}` } };
     });
   }

@@ -28,6 +28,8 @@ import { bodyOf } from "./scripts.ts";
 /** More steps than this wait in the flow, and are no runs yet. The pools say how many of the runs work at once. */
 const MAX_LIVE_STEPS = 512;
 const MAX_WAITING_MB = 256;
+/** A result is part of its run's record, which is read and written whole. */
+const MAX_RESULT_MB = 16;
 /** Answers from before the script last started are given after its own. */
 const EARLIER = 2 ** 40;
 
@@ -368,6 +370,10 @@ export class RunningFlow implements Execution {
     if ("value" in end) {
       const { value } = end;
       const text = typeof value === "string" ? value : (JSON.stringify(value, null, 2) ?? "");
+      if (text.length > MAX_RESULT_MB * 2 ** 20) {
+        this.#stop(scriptError(`What the script returned is above the limit of ${MAX_RESULT_MB} MB.`));
+        return;
+      }
       this.#parts.runs.emit(this.#flow, { type: "report", report: value, text, replacesAnswer: true });
     }
     const { done, failed } = totalOf(this.#flow.progress.flow?.phases ?? []);

@@ -145,3 +145,8 @@ test("a flow is not resumed while one of its steps is at work again", async () =
   await world.deputy.resume(step, "more");
   await expect(world.deputy.resume(run, {})).rejects.toThrow(`Its step ${step.id} has not ended`);
 });
+test("a huge result or error is not stored", async () => {
+  const world = await createWorld();
+  expect((await flow(world, 'return "x".repeat(2e7)')).error).toContain("above the limit");
+  expect((await flow(world, 'throw new Error("x".repeat(2e7))')).error.length).toBeLessThan(200_000);
+});
