@@ -172,7 +172,9 @@ export class Freshness {
       const changedAt = (stamp && changeTimeIn(stamp)) || Infinity;
       // A file that changed while it was being listed has the same stamp in both.
       const isSame = stamp === stampIn(before, path) && (changedAt < before.at || changedAt === Infinity);
-      if (ownGit && stamp === ownGit.stamp) {
+      // What an own change left may have been replaced before the baseline, and brought back since.
+      const mayBeOwn = (at: number): boolean => isSame || at >= before.at;
+      if (ownGit && stamp === ownGit.stamp && mayBeOwn(ownGit.at)) {
         mark(times, path, "own", ownGit.at);
         continue;
       }
@@ -185,6 +187,7 @@ export class Freshness {
       // A file that was merged as it landed has a version that no step wrote.
       const isAsLanded =
         last &&
+        mayBeOwn(last.at) &&
         (changedAt < last.at + 1 ||
           isSameVersion(last.landed, await versionAt(this.#root, rawOf(relative(this.#root, path)))));
       const own = isAsLanded ? last : undefined;

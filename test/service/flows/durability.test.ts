@@ -150,3 +150,12 @@ test("a huge result or error is not stored", async () => {
   expect((await flow(world, 'return "x".repeat(2e7)')).error).toContain("above the limit");
   expect((await flow(world, 'throw new Error("x".repeat(2e7))')).error.length).toBeLessThan(200_000);
 });
+
+test("an answer is not reused after its file has gone back to what a step wrote", async () => {
+  const world = await createWorld(working, { project: { "a.txt": "old" } });
+  await flow(world, 'await agent("printf written > a.txt")');
+  for (const text of ["mine", "written"]) {
+    writeFiles(world.project, { "a.txt": text });
+    expect((await flow(world, 'return await agent("read a.txt")')).text).toBe(text);
+  }
+});
