@@ -10,7 +10,7 @@ import { hasStarted, type RunRecord } from "./record.ts";
 
 const HOST_DEATHS_TO_FAIL = 5;
 /** A step whose changes conflict with those of another step is sent back to resolve that. */
-const SHARED_STEP_ATTEMPTS = 5;
+const MAX_CONFLICT_ROUNDS = 4;
 const ESCALATES: EndReason[] = ["verification-failed", "weakened-tests", "loop"];
 
 export const CANCELLED: Verdict = { outcome: "cancelled", endReason: "cancelled" };
@@ -102,7 +102,7 @@ export function nextCause(record: RunRecord, verdict: Verdict): AttemptCause | u
   if (isInterruption(verdict)) return verdict.endReason === "requeued" ? "requeue" : "recovery";
   if (ESCALATES.includes(verdict.endReason) && record.plan.escalation && !record.order) return "escalation";
   if (verdict.endReason === "not-applied" && record.plan.step?.isShared && !record.order)
-    return record.attempt < SHARED_STEP_ATTEMPTS ? "resume" : undefined;
+    return (record.resumes ?? 0) < MAX_CONFLICT_ROUNDS ? "resume" : undefined;
   // A steer can cross with the worker's last word.
   return verdict.outcome === "done" && record.inbox.length > 0 && record.order !== "cancel" ? "steer" : undefined;
 }

@@ -54,6 +54,8 @@ export interface RunFields {
   order?: "wrap" | "cancel";
   /** Hosts that have died under this run since the caller last started or resumed it. */
   hostDeaths: number;
+  /** For a shared step: how often it has been sent back. */
+  resumes?: number;
   progress: Readonly<Progress>;
   /** What git needs of the caller's environment. */
   gitEnv: Variables;

@@ -57,6 +57,7 @@ function loggedChanges(record: RunRecord, event: RunEvent): Partial<RunFields> |
       if (event.attempt <= record.attempt) return undefined;
       return {
         ...(event.cause === "escalation" && escalated(record)),
+        ...(event.cause === "resume" && record.plan.step?.isShared && { resumes: (record.resumes ?? 0) + 1 }),
         attempt: event.attempt,
         cause: event.cause,
         status: { state: "queued" },

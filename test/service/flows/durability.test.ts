@@ -159,3 +159,27 @@ test("an answer is not reused after its file has gone back to what a step wrote"
     expect((await flow(world, 'return await agent("read a.txt")')).text).toBe(text);
   }
 });
+
+test("restarts of the service do not use up a step's tries at a conflict", async () => {
+  let held = heldReply();
+  const reply = (request) => {
+    if (taskOf(request) === "other") return "done";
+    if (request.body.messages.at(-1).role === "user" && request.said.at(-1).includes("conflict"))
+      return bash("echo both > a.txt");
+    return request.turn === 0 ? working(request) : held(request);
+  };
+  const world = await createWorld(reply, { project: { "a.txt": "old" } });
+  const script = `${META}return await pipeline(["echo step > a.txt", "other"], (task) => agent(task))`;
+  const { id } = await world.deputy.startFlow({ script });
+  for (let restarts = 0; restarts < 4; restarts++) {
+    await held.asked;
+    await world.killService();
+    held = heldReply();
+    await world.deputy.get(id);
+  }
+  await held.asked;
+  writeFiles(world.project, { "a.txt": "mine" });
+  held.give("done");
+  expect((await world.deputy.wait(id)).report).toEqual(["done", "done"]);
+  expect(world.read("a.txt")).toBe("both\n");
+});
