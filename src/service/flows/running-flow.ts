@@ -364,6 +364,9 @@ export class RunningFlow implements Execution {
     // The last is cancelled first, so that no queued step starts in the place of one that has just gone.
     for (const run of live.toReversed())
       if (isLive(run) && run.order !== "cancel") lifecycle.send(run, { type: "cancel" }).catch(console.error);
+    // The flow also ends after the steps that it does not follow, such as one that is resolving a conflict.
+    const other = this.#tasks.size === 0 && liveStepsOf(runs, this.#flow).find(({ id }) => !this.#live.has(id));
+    if (other) this.#track(() => runs.until(other.id, () => runs.hasEnded(other.id), this.#over.signal));
   }
 
   #finish(end: ScriptEnd): void {

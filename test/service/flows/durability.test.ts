@@ -183,3 +183,15 @@ test("restarts of the service do not use up a step's tries at a conflict", async
   expect((await world.deputy.wait(id)).report).toEqual(["done", "done"]);
   expect(world.read("a.txt")).toBe("both\n");
 });
+
+test("a flow that throws ends after the step that is resolving a conflict", async () => {
+  const held = heldReply();
+  const reply = (request) =>
+    taskOf(request) === "wait" ? held.asked.then(() => "done") : (request.turn === 3 ? held : resolving)(request);
+  const world = await committedWorld(reply, { "a.txt": "0\n" });
+  const run = await flow(world, `(async () => { ${CLASHING} })(); await agent("wait"); throw 1`, { args: 2 });
+  const steps = await world.deputy.steps(run);
+  expect(steps.map(({ outcome }) => outcome).sort()).toEqual(["cancelled", "done", "done"]);
+  const { endedAt } = steps.find(({ outcome }) => outcome === "cancelled");
+  expect(Date.parse(endedAt)).toBeLessThanOrEqual(Date.parse(run.endedAt));
+});
