@@ -101,7 +101,12 @@ export function nextCause(record: RunRecord, verdict: Verdict): AttemptCause | u
   if (isInterruption(verdict) && !hasStarted(record)) return record.cause;
   if (isInterruption(verdict)) return verdict.endReason === "requeued" ? "requeue" : "recovery";
   if (ESCALATES.includes(verdict.endReason) && record.plan.escalation && !record.order) return "escalation";
-  if (verdict.endReason === "not-applied" && record.plan.step?.isShared && !record.order)
+  if (
+    verdict.endReason === "not-applied" &&
+    verdict.outcome === "partial" &&
+    record.plan.step?.isShared &&
+    !record.order
+  )
     return (record.resumes ?? 0) < MAX_CONFLICT_ROUNDS ? "resume" : undefined;
   // A steer can cross with the worker's last word.
   return verdict.outcome === "done" && record.inbox.length > 0 && record.order !== "cancel" ? "steer" : undefined;

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { git, writeFiles } from "../../support/files.ts";
-import { bash, createWorld, heldReply, refusal } from "../../support/world.ts";
+import { bash, createWorld, heldReply, ISOLATIONS, refusal } from "../../support/world.ts";
 
 const META = 'export const meta = { name: "test", description: "A test." };\n';
 const taskOf = ({ said }) => said[0].split("\n")[0];
@@ -194,4 +194,17 @@ test("a flow that throws ends after the step that is resolving a conflict", asyn
   expect(steps.map(({ outcome }) => outcome).sort()).toEqual(["cancelled", "done", "done"]);
   const { endedAt } = steps.find(({ outcome }) => outcome === "cancelled");
   expect(Date.parse(endedAt)).toBeLessThanOrEqual(Date.parse(run.endedAt));
+});
+
+test.each(["overlays", "copies"])("on %s, a stash that a step leaves takes no uncommitted work away", async (kind) => {
+  const world = await committedWorld(working, { "a.txt": "old" }, ISOLATIONS[kind]());
+  writeFiles(world.project, { "a.txt": "earlier" });
+  git(world.project, "stash");
+  writeFiles(world.project, { "a.txt": "mine" });
+  const tasks = ["git stash", "git stash && echo b > b.txt && git stash pop"];
+  const run = await flow(world, "return await pipeline(args, async (task) => (await deputy.run(task)).outcome)", {
+    args: tasks,
+  });
+  expect(run.report).toEqual(["blocked", "done"]);
+  expect([world.read("a.txt"), world.read("b.txt")]).toEqual(["mine", "b\n"]);
 });

@@ -33,9 +33,13 @@ export class ScopedWorkspace extends RecordedWorkspace {
   /** For each held file that the user has changed since: their version, and the one that the worker was given. */
   readonly #merged = new Map<RawPath, { found: Version; given: Version }>();
 
+  /** Set if the worker has left a stash. It goes with the private git folder, and may hold the user's uncommitted work. */
+  #hasStashed = false;
+
   override async open(attempt: Attempt): Promise<void> {
     await super.open(attempt);
     this.notes = [];
+    this.#hasStashed = false;
     if (this.record.cause !== "resume" || this.#pending().length === 0 || this.record.plan.rewrite !== undefined)
       return;
     const conflicts = (await this.layer()).files.exists ? [] : await this.#begin(() => this.makeLayer(), true);
@@ -99,6 +103,14 @@ export class ScopedWorkspace extends RecordedWorkspace {
     const hasPassed = record.progress.isVerified && !verdictOnChecks(record.progress);
     if (record.plan.verify.length > 0 && !hasPassed) return verdict;
 
+    if (this.#hasStashed) {
+      const error =
+        "It left a git stash, which does not last, so its changes may take away uncommitted work. They are kept: check their diff before you apply them.";
+      if (verdict.outcome === "done") return { outcome: "blocked", endReason: "not-applied", error };
+      this.warn(error);
+      return verdict;
+    }
+
     const obstacle = await land(this.context, [record], "apply").then(
       ({ conflicts }) =>
         conflicts.length > 0 && `Its changes conflict with edits made meanwhile to ${formatList(conflicts)}.`,
@@ -126,6 +138,7 @@ export class ScopedWorkspace extends RecordedWorkspace {
   protected async collect(): Promise<string[]> {
     const layer = await this.layer();
     if (!layer.files.exists) return [];
+    if (this.record.plan.step?.isShared) this.#hasStashed ||= await this.#hasOwnStash(layer.files);
     const pending = this.#pending().map(({ path }) => path);
     const { changes, dropped, built } = await layer.collect(this.store, pending, this.coveredPaths(), this.authored());
     let set = withoutUndone(this.changeSet);
@@ -148,6 +161,13 @@ export class ScopedWorkspace extends RecordedWorkspace {
       this.warn(`Build output does not land, so build these again: ${formatList(built.map(readable))}`);
     // After a check, the writes outside the scope are the check's own.
     return [...this.dropMasked(masked), ...this.drop(this.record.progress.isVerified ? [] : dropped)];
+  }
+
+  async #hasOwnStash(files: PrivateFiles): Promise<boolean> {
+    const ref = ".git/refs/stash";
+    if (!statsOf(files.path, ref)?.isFile()) return false;
+    const known = await new Git(this.paths.root, this.record.gitEnv).commitOf("refs/stash");
+    return readFileSync(join(files.path, ref), "utf8").trim() !== known;
   }
 
   /** Makes the private files, with the changes that have not landed on top of the checkout's. Returns the conflicts. */
