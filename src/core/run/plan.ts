@@ -223,7 +223,8 @@ export function termsOf({ scope, verify, score, tools, step }: Plan, inWorktree:
     isNarrow(scope) && !inWorktree && tools.includes("bash") && "Your commits are dropped too.",
     step?.isShared &&
       !inWorktree &&
-      "You work beside others, on a private copy of the project. Your changes to files are merged when you finish, but your commits are dropped.",
+      tools.includes("bash") &&
+      "Other workers change the project too, so you work on private files that are merged when you end. Your commits, branches and stashes are dropped.",
     verify.length > 0 &&
       `When you have finished, your work is checked with: ${verify.map((command) => `\`${command}\``).join(", ")}`,
     score && `Other workers have the same task. The work for which \`${score}\` prints the highest number is kept.`,

@@ -208,3 +208,12 @@ test.each(["overlays", "copies"])("on %s, a stash that a step leaves takes no un
   expect(run.report).toEqual(["blocked", "done"]);
   expect([world.read("a.txt"), world.read("b.txt")]).toEqual(["mine", "b\n"]);
 });
+
+test("only a writer that works beside others is told that its commits are dropped", async () => {
+  const world = await createWorld(({ said }) => String(/commits.* are dropped/.test(said[0])));
+  const run = await flow(
+    world,
+    'return [await agent("alone"), ...(await pipeline(["a", "b"], (task) => agent(task)))]',
+  );
+  expect(run.report).toEqual(["false", "true", "true"]);
+});
