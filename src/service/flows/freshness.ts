@@ -151,7 +151,8 @@ export class Freshness {
       const path = resolve(plan.cwd, expandHome(String(args.path ?? ".").replace(/^@/, ""), gitEnv));
       return [path, tryOr(path, () => realpathSync.native(path))];
     });
-    return [...new Set([...named, ...(plan.projectContext ? [join(this.#root, "AGENTS.md")] : [])])];
+    const given = [plan.projectContext && "AGENTS.md", plan.base && ".git"];
+    return [...new Set([...named, ...given.flatMap((name) => (name ? join(this.#root, name) : []))])];
   }
 
   async #changesBetween(before: Baseline, now: Baseline, script = ""): Promise<ChangeTimes> {

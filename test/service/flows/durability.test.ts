@@ -217,3 +217,13 @@ test("only a writer that works beside others is told that its commits are droppe
   );
   expect(run.report).toEqual(["false", "true", "true"]);
 });
+
+test("an answer about a base is not reused after the base has moved", async () => {
+  const world = await committedWorld(working, { "a.txt": "old" });
+  writeFiles(world.project, { "a.txt": "new" });
+  const run = async () =>
+    (await flow(world, 'return await agent("read a.txt", { worktree: true, base: "HEAD" })')).text;
+  expect(await run()).toBe("old");
+  git(world.project, "commit", "-am", "Second");
+  expect(await run()).toBe("new");
+});
