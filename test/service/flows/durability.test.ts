@@ -227,3 +227,20 @@ test("an answer about a base is not reused after the base has moved", async () =
   git(world.project, "commit", "-am", "Second");
   expect(await run()).toBe("new");
 });
+
+test.each(["overlays", "copies"])("on %s, a step's resolution of a conflict survives a crash", async (kind) => {
+  const held = heldReply();
+  const reply = (request) => {
+    if (taskOf(request) === "other") return "done";
+    if (request.turn === 1) writeFiles(world.project, { "a.txt": "mine\n" });
+    return (request.turn === 3 ? held : resolving)(request);
+  };
+  const world = await createWorld(reply, { project: { "a.txt": "old\n" }, ...ISOLATIONS[kind]() });
+  const script = `${META}return await pipeline(["echo step > a.txt", "other"], (task) => agent(task))`;
+  const { id } = await world.deputy.startFlow({ script });
+  await held.asked;
+  await world.killService();
+  held.give("done");
+  expect((await world.deputy.wait(id)).report).toEqual(["done", "done"]);
+  expect(world.read("a.txt")).toBe("all\n");
+});

@@ -22,16 +22,23 @@ import { covers, nameOf, statsOf } from "../../../workspace/files.ts";
 import { Git, type RawPath, rawOf, readable } from "../../../workspace/git/git.ts";
 import { land } from "../../landing/land.ts";
 import { mkdirIfPossible } from "../isolation.ts";
+import { JsonFile } from "../json-file.ts";
 import { maskFinder } from "../secret-files.ts";
 import type { Attempt } from "../workspace.ts";
 import { RecordedWorkspace, type Writable } from "./recorded.ts";
+
+interface Merges {
+  /** For each held file that the user has changed since: their version, and the one that the worker was given. */
+  files: [RawPath, { found: Version; given: Version }][];
+  conflicts: string[];
+}
 
 /** A writer with `--files`. It works in private, and what it changed in its scope lands when it ends. */
 export class ScopedWorkspace extends RecordedWorkspace {
   protected readonly part: Part = this.#partOf(this.paths.scope as Scope);
 
-  /** For each held file that the user has changed since: their version, and the one that the worker was given. */
-  readonly #merged = new Map<RawPath, { found: Version; given: Version }>();
+  /** Stored, so that a resolution still counts after a crash. */
+  readonly #merges = new JsonFile<Merges>(join(this.folder, "merges.json"));
 
   /** Set if the worker has left a stash. It goes with the private git folder, and may hold the user's uncommitted work. */
   #hasStashed = false;
@@ -40,9 +47,12 @@ export class ScopedWorkspace extends RecordedWorkspace {
     await super.open(attempt);
     this.notes = [];
     this.#hasStashed = false;
-    if (this.record.cause !== "resume" || this.#pending().length === 0 || this.record.plan.rewrite !== undefined)
+    const { cause, plan } = this.record;
+    if ((cause !== "resume" && cause !== "recovery") || this.#pending().length === 0 || plan.rewrite !== undefined)
       return;
-    const conflicts = (await this.layer()).files.exists ? [] : await this.#begin(() => this.makeLayer(), true);
+    const conflicts = (await this.layer()).files.exists
+      ? (this.#merges.get()?.conflicts ?? [])
+      : await this.#begin(() => this.makeLayer(), true);
     if (conflicts.length > 0)
       this.notes = [
         `Your changes conflict with edits that were made meanwhile. Resolve the marked conflicts in: ${formatList(conflicts)}`,
@@ -144,15 +154,16 @@ export class ScopedWorkspace extends RecordedWorkspace {
     let set = withoutUndone(this.changeSet);
     const own = new Map(set.files.map((file) => [this.#fromRoot(file.path), file]));
     const isHeld = new Set(pending);
+    const merges = new Map(this.#merges.get()?.files);
     const hasMask = maskFinder(this.paths, this.store);
     const masked = hasMask ? changes.filter(hasMask).map(({ path }) => path) : [];
     const fresh = changes.filter(({ path, from, to }) => {
       if (masked.includes(path)) return false;
-      const before = this.#merged.has(path) ? this.#merged.get(path)?.given : own.get(path)?.tip;
+      const before = merges.has(path) ? merges.get(path)?.given : own.get(path)?.tip;
       return to !== (isHeld.has(path) ? before : from);
     });
     for (const { path, to } of fresh) {
-      const merged = this.#merged.get(path);
+      const merged = merges.get(path);
       const isResolved = merged && !(to && /^<{7} checkout/m.test(readFileSync(this.store.fileOf(to), "latin1")));
       if (isResolved) set = rebased(set, own.get(path)?.path ?? path, merged.found, to);
     }
@@ -176,14 +187,14 @@ export class ScopedWorkspace extends RecordedWorkspace {
     const { store, paths } = this;
     const { root, cwd, scope } = paths;
     await make();
-    this.#merged.clear();
+    const merges: Merges["files"] = [];
     const conflicts: string[] = [];
     const edits: Omit<Edit, "from">[] = [];
     for (const { path, landed: from, tip: to } of this.#pending()) {
       const found = await store.add(root, path);
       const merged = await mergeForWorker({ from, to, store }, found, new Git(root, this.record.gitEnv));
       const given = merged && (merged.isClean || marksConflicts) ? merged.version : undefined;
-      if (given) this.#merged.set(path, { found, given });
+      if (given) merges.push([path, { found, given }]);
       if (given && !merged?.isClean) conflicts.push(relative(cwd, join(root, readable(path))));
       edits.push({ path, to: given ?? to, store });
     }
@@ -191,6 +202,7 @@ export class ScopedWorkspace extends RecordedWorkspace {
     const folders = (scope?.entries ?? []).flatMap(({ base, folder }) => (folder ? join(cwd, base) : []));
     for (const folder of folders.filter((path) => !existsSync(path)))
       mkdirIfPossible(join(files.path, relative(root, folder)));
+    if (merges.length > 0 || this.#merges.get()) this.#merges.set({ files: merges, conflicts });
     files.save();
     return conflicts;
   }
