@@ -24,10 +24,10 @@ export async function discardableAmong(
     ];
     const live = runs.find(({ state }) => state !== "ended");
     if (live) throw new DeputyError(`Run ${labelOf(live)} has not ended. Cancel it first.`);
-    const isUnwanted = ({ id, unapplied, partlyApplied, changed, contest, flow }: Run): boolean =>
+    const isUnwanted = ({ id, unapplied, partlyApplied, undone, changed, contest, flow }: Run): boolean =>
       contest || flow
         ? runs.every((member) => member.group !== id || isUnwanted(member))
-        : (unapplied && !partlyApplied) || changed?.length === 0;
+        : (unapplied && !partlyApplied) || undone || changed?.length === 0;
     const unwanted = runs.filter(isUnwanted);
     if (unwanted.length === 0)
       throw new DeputyError(

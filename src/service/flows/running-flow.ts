@@ -306,6 +306,8 @@ export class RunningFlow implements Execution {
       queueMicrotask(() => this.#advance());
       this.#noteEndOf(runs.get(id));
       if (runs.get(id).changeSet?.repositories) this.#track(() => this.#freshness.noteGit());
+      for (const text of runs.get(id).progress.warnings)
+        if (!this.#flow.progress.warnings.includes(text)) runs.emit(this.#flow, { type: "warning", text });
       this.#answer(call, stepEndOf(runs, call, runs.get(id)));
       // A step that waits for a pool would take this one's place.
       if (this.#live.keys().some((other) => effortOf(runs, runs.get(other)).turns === 0)) this.#stopIfSpent();

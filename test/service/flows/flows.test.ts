@@ -40,6 +40,7 @@ test("a script in the dialect runs unchanged, and the command prints what it ret
   expect(stderr).toContain("phase: One · 2 done · $0.0040\nphase: Two · 2 done, 1 not done · $0.0040\nlog: found 3");
   expect(stderr).toContain("An entry of parallel() is null, from line 9: oops");
   expect(stderr).toMatch(/done · lab\/main · 4 turns .* \$0.0080 · doubt: 1 step of 5 ended without being done: b: /);
+  expect(stderr).toContain("sonnet");
   expect(status).toBe(0);
   expect(world.requests.flatMap(({ tools }) => tools)).not.toContain("ask_caller");
 });
@@ -154,11 +155,13 @@ test("writers work side by side, their changes are merged, and a conflict goes b
   expect(run).toMatchObject({ outcome: "done", report: ["done", "done", "done"], doubts: [] });
   expect(world.read("list.txt").trim().split("\n").sort()).toEqual(["a", "b", "top"]);
   expect(world.read("c.txt")).toBe("c\n");
-  expect(world.requests[0].said[0]).toContain("your commits are dropped");
+  expect(world.requests[0].said[0]).toContain("branches and stashes are dropped");
 
   await world.deputy.undo(run);
   expect(world.read("list.txt")).toBe("top\n");
   expect(existsSync(join(world.project, "c.txt"))).toBe(false);
+  await world.deputy.discard(run);
+  expect(await world.deputy.list({ all: true })).toEqual([]);
 });
 
 test("a flow stands for its steps in diff, apply, discard and clean", async () => {
