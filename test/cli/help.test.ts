@@ -38,11 +38,12 @@ test("setup keeps the rest of OpenCode's config, can be run twice, and is taken 
   const steps = async (...flags) => (await world.json(["setup", "opencode", ...flags])).steps.length;
   const read = () => world.read(`../home/${name}`);
 
-  expect([await steps("--dry-run"), read()]).toEqual([2, config]);
-  expect([await steps(), await steps()]).toEqual([2, 0]);
+  expect([await steps("--dry-run"), read()]).toEqual([3, config]);
+  expect([await steps(), await steps()]).toEqual([3, 0]);
   expect(read()).toMatch(/\/\/ mine\r\n.*"deputy".*deputy\.cjs.*"other"/s);
   expect(world.read("../home/.config/opencode/skills/deputy/SKILL.md")).toContain("name: deputy");
-  expect([await steps("--remove"), read(), await steps("--remove")]).toEqual([2, config, 0]);
+  expect(world.read("../home/.config/opencode/skills/deputy-flows/SKILL.md")).toContain("name: deputy-flows");
+  expect([await steps("--remove"), read(), await steps("--remove")]).toEqual([3, config, 0]);
 
   writeFiles(world.home, { [name]: "{ broken" });
   expect([(await world.cli(["setup", "opencode"])).status, read()]).toEqual([2, "{ broken"]);
