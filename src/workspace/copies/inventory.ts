@@ -23,6 +23,8 @@ const SMALL = { entries: 200, bytes: 4 * 2 ** 20 };
 /** What a private copy of a project, or of a part of it, is made from. */
 export interface Inventory {
   project: Project;
+  /** Set if it is of a part. */
+  tops?: RawPath[];
   /** What is to be copied. */
   entries: Listing;
   bytes: number;
@@ -70,7 +72,7 @@ class Walk {
   #known: KnownStamps | undefined;
 
   constructor(project: Project, options: InventoryOptions) {
-    this.inventory = { project, entries: new Map(), bytes: 0, ignored: [], borrowed: [] };
+    this.inventory = { project, tops: options.part?.tops, entries: new Map(), bytes: 0, ignored: [], borrowed: [] };
     this.#options = options;
     this.#root = project.root;
   }

@@ -8,6 +8,7 @@ import {
   type Listing,
   nameOf,
   parentsOf,
+  stampAt,
   statsInside,
   statsOf,
   yieldIfDue,
@@ -15,11 +16,13 @@ import {
 import { CACHE, GeneratedFiles, type IsAuthored } from "../generated.ts";
 import type { RawPath } from "../git/git.ts";
 import { ignoredAmong } from "../git/ignore.ts";
-import type { Trash } from "../trash.ts";
 import type { Clone } from "./clone.ts";
-import { Copy } from "./copy.ts";
+import type { Copy } from "./copy.ts";
 import type { Inventory, Part } from "./inventory.ts";
-import type { CopyKind, PrivateFiles } from "./private-files.ts";
+import type { CopyKind, PrivateFiles, Storage } from "./private-files.ts";
+
+/** A smaller layer is as quickly made anew, and would push larger spares out. */
+const SMALLEST_SPARE = 200;
 
 /** What was written in a layer. */
 interface Written {
@@ -41,13 +44,15 @@ export class Layer {
   readonly files: PrivateFiles;
   readonly #part: Part;
   readonly #base: string;
-  readonly #trash: Trash;
+  readonly #storage: Storage;
+  /** Unset in a restarted service, which can read the base but not reuse it. */
+  #baseCopy: Copy | undefined;
 
-  constructor(files: PrivateFiles, part: Part, folder: string, trash: Trash) {
+  constructor(files: PrivateFiles, part: Part, folder: string, storage: Storage) {
     this.files = files;
     this.#part = part;
     this.#base = join(folder, "base");
-    this.#trash = trash;
+    this.#storage = storage;
   }
 
   /** The caller must then call `files.save()`, or the files count as incomplete. */
@@ -55,9 +60,10 @@ export class Layer {
     const { files } = this;
     await files.fill(inventory, form, clone);
     await files.touchIfRelocated();
-    this.#trash.add(this.#base);
+    this.#storage.trash.add(this.#base);
     const own = [...files.copy.listing].filter(([path, stamp]) => isFile(stamp) && this.#part.includes(path));
-    if (own.length > 0) await new Copy(this.#base, this.#trash).update(files.path, new Map(own), clone);
+    this.#baseCopy = own.length > 0 ? await this.#storage.spares.take(this.#baseKey, this.#base) : undefined;
+    await this.#baseCopy?.update(files.path, new Map(own), clone);
   }
 
   /** `known` are files that may differ although their stamps do not. `isCovered`: something else is mounted there. */
@@ -101,9 +107,22 @@ export class Layer {
     };
   }
 
-  remove(listing?: Listing): void {
-    this.files.remove(listing);
-    this.#trash.add(this.#base);
+  /** Removes the files and their base. Large ones are kept as spares. */
+  async remove(): Promise<void> {
+    const { files } = this;
+    const { trash, spares } = this.#storage;
+    const base = this.#baseCopy;
+    this.#baseCopy = undefined;
+    const isKept = files.contents.form !== "layer" || files.copy.manifest.size >= SMALLEST_SPARE;
+    const [key, { bytes }] = [this.#baseKey, files.contents];
+    files.remove(isKept ? await files.list() : undefined);
+    if (base && base.manifest.size >= SMALLEST_SPARE) spares.keep(key, base, base.listing, bytes);
+    else trash.add(this.#base);
+  }
+
+  /** A base matches only the folder that it was copied from, whose stamp stays the same when it is moved. */
+  get #baseKey(): string {
+    return `base ${stampAt(this.files.path, "")}`;
   }
 
   /** Paths that the caller named always count as source, so only the rest of each path is tested. */

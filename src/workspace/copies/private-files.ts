@@ -41,7 +41,7 @@ import { updateWhiteouts } from "./whiteouts.ts";
 export type CopyKind = "layer" | "copy" | "relocated";
 
 /** Saved with the manifest, so that a restarted service can still find the worker's changes. */
-interface Contents extends Pick<Inventory, "ignored" | "borrowed" | "bytes"> {
+interface Contents extends Pick<Inventory, "ignored" | "borrowed" | "bytes" | "tops"> {
   form: CopyKind;
   repositories: Project["repositories"];
   /** For a worktree: the commit that it was created from. */
@@ -50,7 +50,7 @@ interface Contents extends Pick<Inventory, "ignored" | "borrowed" | "bytes"> {
   leftOut?: RawPath[];
 }
 
-interface Storage {
+export interface Storage {
   trash: Trash;
   spares: Spares;
 }
@@ -89,11 +89,11 @@ export class PrivateFiles {
 
   /** Recreates the files, which are incomplete until `save`. Returns false if the checkout changed meanwhile. */
   async fill(inventory: Inventory, form: CopyKind, clone: Clone | undefined): Promise<boolean> {
-    const { trash, spares } = this.#storage;
     this.remove();
-    const { ignored, borrowed, bytes, project } = inventory;
-    const copy = form === "layer" ? new Copy(this.path, trash) : await spares.take(this.#keyOf(form), this.path);
-    const contents = { form, ignored, borrowed, bytes: clone ? 0 : bytes, repositories: project.repositories };
+    const { ignored, borrowed, bytes, project, tops } = inventory;
+    const { repositories } = project;
+    const contents = { form, ignored, borrowed, tops, bytes: clone ? 0 : bytes, repositories };
+    const copy = await this.#storage.spares.take(this.#keyOf(contents), this.path);
     this.#state = { copy, contents };
     return (await this.update(inventory, clone)).isExact;
   }
@@ -186,13 +186,12 @@ export class PrivateFiles {
     return [{ ...own, lower: whiteouts ? [whiteouts, root] : [root] }, ...aliases];
   }
 
-  /** Removes the files. If their current `listing` is given, a whole copy is kept as a spare. */
+  /** Removes the files. If their current `listing` is given, they are kept as a spare. */
   remove(listing?: Listing): void {
     const { trash, spares } = this.#storage;
     const state = listing && this.#load();
     rmSync(this.#manifestFile, { force: true });
-    if (state && state.contents.form !== "layer")
-      spares.keep(this.#keyOf(state.contents.form), state.copy, listing, state.contents.bytes);
+    if (state) spares.keep(this.#keyOf(state.contents), state.copy, listing, state.contents.bytes);
     this.#state = undefined;
     for (const path of [this.path, join(this.#folder, "mask")]) if (existsSync(path)) trash.add(path);
   }
@@ -201,8 +200,8 @@ export class PrivateFiles {
     return join(this.#folder, "manifest.json");
   }
 
-  #keyOf(form: CopyKind): string {
-    return `${form} ${this.#project.root}`;
+  #keyOf({ form, tops }: Contents): string {
+    return JSON.stringify([form, this.#project.root, tops]);
   }
 
   #load(): { copy: Copy; contents: Contents } {

@@ -48,6 +48,24 @@ describe.each(Object.keys(WAYS))("with %s", (way) => {
     expect(globSync("deputy/{spares,trash,worktrees,workspaces}/*", { cwd: world.agentDir })).toEqual([]);
   });
 
+  test("a writer with --files that gets an earlier one's copy sees, and is compared with, today's checkout", async () => {
+    const world = await repository(showing, { ...manyFiles("src/many"), "src/one/x": "x\n" }, WAYS[way]());
+    const before = world.read("src/many/package-3.js");
+    const litter = "echo mine > src/many/package-1.js; rm src/many/package-2.js a.txt; mv src/one src/two; touch stray";
+    const first = await world.deputy.run({ task: litter, files: ["src"], verify: ["false"] });
+    expect(first).toMatchObject({ unapplied: true });
+    writeFiles(world.project, { "src/many/package-3.js": `the user's\n${before}`, "src/later": "later\n" });
+
+    const task = "git status -s; cat src/later src/one/x; echo mine >> src/many/package-3.js";
+    const second = await world.deputy.run({ task, files: ["src"] });
+    expect(second.text).toBe(" M src/many/package-3.js\n?? src/later\nlater\nx\n");
+    expect(second.changed.map(({ path }) => path)).toEqual(["src/many/package-3.js"]);
+    expect(world.read("src/many/package-3.js")).toBe(`the user's\n${before}mine\n`);
+    expect(globSync("deputy/spares/*", { cwd: world.agentDir })).toHaveLength(2);
+    await world.deputy.undo(second);
+    expect(world.read("src/many/package-3.js")).toBe(`the user's\n${before}`);
+  });
+
   test("no link, launcher or variable that names the checkout leads a check there", async () => {
     const world = await repository(obeying, {}, WAYS[way]());
     const { project } = world;

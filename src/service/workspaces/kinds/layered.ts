@@ -107,10 +107,9 @@ export abstract class LayeredWorkspace extends Workspace {
     });
   }
 
-  /** Removes the private files. A full copy is kept as a spare for the next run. */
   protected async removeLayer(): Promise<void> {
     const layer = await this.layer();
-    if (layer.files.exists) layer.remove(layer.files.contents.form === "layer" ? undefined : await layer.files.list());
+    if (layer.files.exists) await layer.remove();
   }
 
   async #open(): Promise<{ layer: Layer; project: Project }> {
@@ -119,7 +118,7 @@ export abstract class LayeredWorkspace extends Workspace {
     const repository = this.repository ?? (await context.repositoryOf(paths.cwd, record.gitEnv).catch(() => undefined));
     const files = context.privateFiles(record.id, join(folder, "files"), paths.root, repository, record.gitEnv);
     const project = context.projectAt(paths.root, repository, record.gitEnv);
-    this.#layer = { layer: new Layer(files, this.part, folder, context.trash), project };
+    this.#layer = { layer: new Layer(files, this.part, folder, context), project };
     return this.#layer;
   }
 }
