@@ -14,13 +14,14 @@ import { Dispatcher } from "./attempts/dispatcher.ts";
 import { PiExecutor } from "./attempts/pi-executor.ts";
 import { fillReserve, withRoomToStart } from "./cleanup/disk-reserve.ts";
 import { startExpiry } from "./cleanup/expiry.ts";
-import { ContestExecutor } from "./contests/contest-executor.ts";
-import { FlowExecutor } from "./flows/flow-executor.ts";
+import { RunningContest } from "./contests/running-contest.ts";
+import { RunningFlow } from "./flows/running-flow.ts";
 import { HostPool } from "./hosts/host-pool.ts";
 import { finishInterruptedLanding } from "./landing/land.ts";
 import { finishInterruptedQueues } from "./landing/queue.ts";
 import type { Environment } from "./runs/environment.ts";
 import type { Executor } from "./runs/executor.ts";
+import { GroupExecutor } from "./runs/group-executor.ts";
 import { Lifecycle } from "./runs/lifecycle.ts";
 import { Recovery } from "./runs/recovery.ts";
 import { Runs } from "./runs/runs.ts";
@@ -83,8 +84,8 @@ export async function startService(
   const plugins = createPlugins(services);
   // These executors are asked first, and let go of their runs before the Pi executor stops.
   executors.unshift(
-    new FlowExecutor(services),
-    new ContestExecutor(services),
+    new GroupExecutor("flow", (job) => new RunningFlow(services, job)),
+    new GroupExecutor("contest", (job) => new RunningContest(services, job)),
     ...plugins.map(({ executor }) => executor),
   );
   const { hosts } = resources;

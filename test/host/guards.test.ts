@@ -299,6 +299,21 @@ test("a person answers a dialog, a steer does not, and a cancel takes it away", 
   await answering;
 });
 
+test("whoever waits for a flow is shown the dialog of a candidate in one of its steps", async () => {
+  const isWatched = Promise.withResolvers();
+  const world = await createWorld((request) => isWatched.promise.then(() => running(request)), asking);
+  commitAll(world.project);
+  const flow = await world.deputy.startFlow({ script: `await agent("${REMOVE}", { bestOf: 2, verify: "true" })` });
+  const [shown, over] = [Promise.withResolvers(), new AbortController()];
+  const ask = async (dialog) => shown.resolve(dialog) ?? "Yes";
+  const answering = world.deputy.answerDialogs(ask, { runs: [flow.id], signal: over.signal });
+  isWatched.resolve();
+  expect(await shown.promise).toMatchObject({ title: expect.stringContaining("rm -rf old") });
+  expect(await world.deputy.wait(flow)).toMatchObject({ outcome: "done" });
+  over.abort();
+  await answering;
+});
+
 test("in Pi the dialog goes to the person, and the parent model never sees it", async () => {
   const world = await createParentWorld(running, asking);
   const parent = world.rpc();

@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import { envOption, repeated } from "../../client/flags/options.ts";
 import { type ApplySettings, type CleanSettings, connect, type ReserveSettings } from "../../client/index.ts";
+import type { EndedRun } from "../../core/run/run.ts";
 import { parseDuration } from "../../core/text/duration.ts";
 import { oneLine, stripControls } from "../../core/text/text.ts";
 import { showDialogs } from "../dialogs.ts";
@@ -61,8 +62,14 @@ export function addChangeCommands(program: Command): void {
       const landing = await connect().undo(references.length > 0 ? references : undefined);
       printLanding(landing, "undo", flags);
       if (landing.changed.length === 0 || flags.json || references.length === 0) return;
-      const force = (await connect().get(references)).some((run) => run.needsForce) ? " --force" : "";
-      note(`If any of these changes were yours, "deputy apply ${references.join(" ")}${force}" brings them all back.`);
+      const runs = (await connect().get(references)) as EndedRun[];
+      const force = runs.some((run) => run.needsForce) ? " --force" : "";
+      // Applying a flow covers only the steps that were done when its script last ran.
+      const flow = runs.find((run) => run.flow && (run.attempt > 1 || run.outcome !== "done" || run.doubts.length > 0));
+      const advice = flow
+        ? `"deputy apply STEP" brings back those of a step. "deputy logs ${flow.id}" names the steps.`
+        : `"deputy apply ${references.join(" ")}${force}" brings them all back.`;
+      note(`If any of these changes were yours, ${advice}`);
     });
 
   program

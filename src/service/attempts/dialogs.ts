@@ -12,7 +12,8 @@ const ABANDONED_MS = 10_000;
 interface OpenDialog {
   dialog: Dialog;
   caller: string;
-  group: string | undefined;
+  /** Its run, and the groups that this is in: a contest can be a step of a flow. */
+  runs: (string | undefined)[];
   silence: AwakeTimer;
   settle(answer?: DialogAnswer): void;
 }
@@ -25,11 +26,18 @@ export class Dialogs {
     return this.#open.size === 0;
   }
 
-  async ask(record: RunRecord, caller: string, request: DialogRequest, signal: AbortSignal): Promise<DialogAnswer> {
+  async ask(
+    record: RunRecord,
+    owner: RunRecord | undefined,
+    caller: string,
+    request: DialogRequest,
+    signal: AbortSignal,
+  ): Promise<DialogAnswer> {
     const { promise, resolve: settle } = Promise.withResolvers<DialogAnswer>();
     const decline = (): void => settle(undefined);
     const dialog = { ...request, id: randomUUID(), run: record.id, worker: `${record.plan.agent} ${labelOf(record)}` };
-    const open = { dialog, caller, group: record.group, settle, silence: new AwakeTimer(UNSEEN_MS, decline) };
+    const runs = [record.id, record.group, owner?.group];
+    const open = { dialog, caller, runs, settle, silence: new AwakeTimer(UNSEEN_MS, decline) };
     const limit = new AwakeTimer(record.plan.askTimeoutMs, decline);
     this.#open.set(dialog.id, open);
     signal.addEventListener("abort", decline);
@@ -40,10 +48,10 @@ export class Dialogs {
     });
   }
 
-  /** The dialogs of these runs or contests, or else those of the runs that the caller has started or resumed. */
+  /** The dialogs of these runs or groups, or else those of the runs that the caller has started or resumed. */
   showTo(caller: string, runs: string[] | undefined): Dialog[] {
     const shown = [...this.#open.values()].filter((open) =>
-      runs ? runs.some((id) => id === open.dialog.run || id === open.group) : open.caller === caller,
+      runs ? runs.some((id) => open.runs.includes(id)) : open.caller === caller,
     );
     for (const open of shown) {
       open.silence.clear();

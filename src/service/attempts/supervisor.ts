@@ -9,6 +9,7 @@ import { endProcessesOf } from "../../guard/sandbox/processes.ts";
 import { modelOf } from "../../scheduler/capacity.ts";
 import type { Decision } from "../../scheduler/scheduler.ts";
 import { AwakeTimer, awakeNow } from "../../system/clock.ts";
+import { ownerOf } from "../contests/members.ts";
 import { hostNeedsOf } from "../hosts/host-needs.ts";
 import type { Lease } from "../hosts/host-pool.ts";
 import type { Resources } from "../resources.ts";
@@ -251,7 +252,13 @@ export class Supervisor {
     this.#dialogs.set(ask, withdrawn);
     this.#work?.clock.pause();
     const signal = AbortSignal.any([withdrawn.signal, this.#over.signal]);
-    const answer = await this.#parts.dialogs.ask(this.#record, caller, request, signal);
+    const answer = await this.#parts.dialogs.ask(
+      this.#record,
+      ownerOf(this.#parts.runs, this.#record),
+      caller,
+      request,
+      signal,
+    );
     this.#dialogs.delete(ask);
     if (this.#dialogs.size === 0) this.#work?.clock.resume();
     return answer;

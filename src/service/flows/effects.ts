@@ -7,6 +7,7 @@ import { applyRuns, type Lander, type RunReader } from "../../core/protocol/appl
 import type { Landing } from "../../core/protocol/landing.ts";
 import type { FlowScript } from "../../core/run/flow.ts";
 import type { Run, Usage } from "../../core/run/run.ts";
+import { tryOr } from "../../system/files.ts";
 import { get, glance } from "../api/handlers/inspect.ts";
 import { land } from "../api/handlers/land.ts";
 import { resolve } from "../api/handlers/resolve.ts";
@@ -21,6 +22,7 @@ import { JsonFile } from "../workspaces/json-file.ts";
 import type { StepCall } from "./calls.ts";
 import type { Loaded } from "./dialect.ts";
 import { bodyOf, loadScript } from "./scripts.ts";
+import { setupOf } from "./step-inputs.ts";
 import { ownStep, type StepRequest, submissionOf } from "./step-options.ts";
 
 /** What a script can have the service do, in the name of the flow's caller. */
@@ -30,6 +32,7 @@ export class Effects {
   readonly #script: FlowScript;
   readonly #caller: Caller;
   readonly #env: Submission["env"];
+  readonly #setups = new Map<string, string>();
 
   constructor(parts: Services, flow: RunRecord, script: FlowScript, { caller, secrets }: Environment) {
     this.#parts = parts;
@@ -49,14 +52,21 @@ export class Effects {
       ...submissionOf(parts.runs, flow, step),
       ...{ env: this.#env, fromParent: this.#script.fromParent, step: { label, phase, isShared } },
     };
+    const fingerprint = this.setupOf(step);
     const planner = isContest(submission) ? planContest : planRun;
-    const planned = [
-      await planner(parts, this.#caller, submission, { ...identity, fingerprint: "", group: flow.id }, {}),
-    ];
+    const planned = [await planner(parts, this.#caller, submission, { ...identity, fingerprint, group: flow.id }, {})];
     // The flow bounds its own steps.
     const unbounded = planned.flat().map((one) => ({ ...one, maxQueued: Infinity }));
     await startPlanned(parts, unbounded);
     return unbounded[0]?.record as RunRecord;
+  }
+
+  /** It is read once for each kind of step. Empty for a step that cannot be planned. */
+  setupOf(step: StepRequest): string {
+    const key = JSON.stringify([step.agent, step.model, step.thinking, step.cwd]);
+    const setup = this.#setups.get(key) ?? tryOr("", () => setupOf(this.#parts, this.#caller, this.#flow, step));
+    this.#setups.set(key, setup);
+    return setup;
   }
 
   /** Lands steps as `deputy apply` does. `beforeSpending` may abort `signal`. */

@@ -1,43 +1,24 @@
-import { hash } from "node:crypto";
-import { realpathSync } from "node:fs";
-import { basename, dirname, join, relative, resolve } from "node:path";
+import { basename, dirname, join, relative } from "node:path";
 import { ancestors, isWithin } from "../../core/paths.ts";
 import type { Landing } from "../../core/protocol/landing.ts";
-import { WEB_TOOLS } from "../../core/protocol/web.ts";
 import type { FlowScript } from "../../core/run/flow.ts";
-import { REPORT_TOOL } from "../../core/run/report.ts";
-import { tryOr } from "../../system/files.ts";
-import { expandHome } from "../../system/locations.ts";
 import { withLock } from "../../system/locks.ts";
 import { hasChanges } from "../../workspace/changes/change-set.ts";
 import { isSameVersion, versionAt } from "../../workspace/changes/versions.ts";
-import { takeInventory } from "../../workspace/copies/inventory.ts";
-import { changeTimeIn, covers, isFile, type Stamp, statsOf, yieldIfDue } from "../../workspace/files.ts";
-import { CACHE, GeneratedFiles } from "../../workspace/generated.ts";
-import { Git, rawOf, readable } from "../../workspace/git/git.ts";
+import { changeTimeIn, type Stamp, statsOf, yieldIfDue } from "../../workspace/files.ts";
+import { rawOf, readable } from "../../workspace/git/git.ts";
 import { descendantsOf } from "../contests/members.ts";
 import type { RunRecord } from "../runs/record.ts";
-import type { Runs } from "../runs/runs.ts";
 import { withSources } from "../runs/stack.ts";
 import type { Needs } from "../services.ts";
 import { JsonFile } from "../workspaces/json-file.ts";
 import { rootOf } from "../workspaces/run-paths.ts";
+import { type Baseline, gitStampOf, stampIn, takeBaseline } from "./baseline.ts";
 import type { EarlierStep } from "./journal.ts";
+import { pathsSeenBy } from "./step-inputs.ts";
 
-const MAX_FILES = 300_000;
-const FILE_TOOLS = ["read", "grep", "find", "ls", "edit", "write"];
 /** Every worker is given these. */
 const INSTRUCTIONS = /^(AGENTS|CLAUDE)(\.override)?\.md$/i;
-
-/** The project's files when the script last started. Paths are absolute, and `.git` stands for the refs and the index. */
-interface Baseline {
-  at: number;
-  stamps: Record<string, Stamp>;
-  /** Large ignored folders, of which only the folder's own date is known. */
-  unlisted: string[];
-  /** Caches and ignored build output. A change to one counts only against a step that named the file. */
-  output?: Record<string, Stamp>;
-}
 
 /** The latest times at which the flow's own steps, and at which others, changed something at or below a path. */
 type ChangeTimes = Map<string, { own: number; others: number }>;
@@ -63,7 +44,7 @@ export class Freshness {
 
   /** Null for a folder that cannot be listed. Then no step that used a tool is reused. */
   scan(): Promise<Baseline | null> {
-    return this.#scan().catch(() => null);
+    return takeBaseline(this.#parts.workspaces, this.#root, this.#flow.gitEnv).catch(() => null);
   }
 
   save(baseline: Baseline | null): void {
@@ -131,7 +112,7 @@ export class Freshness {
   noteGit(): Promise<void> {
     const at = Date.now();
     return withLock(`git of flow ${this.#flow.id}`, async () => {
-      this.#ownGit.set({ stamp: await this.#gitStamp(), at });
+      this.#ownGit.set({ stamp: await gitStampOf(this.#root, this.#flow.gitEnv), at });
     });
   }
 
@@ -140,19 +121,8 @@ export class Freshness {
     return this.#recent.size === 0 || !this.#inputsOf(step).some((path) => this.#recent.has(path));
   }
 
-  /** The files and folders that a step may have looked at. A command, or a check, can look at all of the project. */
   #inputsOf(step: RunRecord): string[] {
-    const { runs } = this.#parts;
-    const { plan, gitEnv } = step;
-    if (plan.contest || plan.verify.length > 0) return [this.#root];
-    const named = toolCallsOf(runs, step).flatMap(({ tool, args }) => {
-      if (tool === REPORT_TOOL || WEB_TOOLS.includes(tool)) return [];
-      if (!FILE_TOOLS.includes(tool)) return this.#root;
-      const path = resolve(plan.cwd, expandHome(String(args.path ?? ".").replace(/^@/, ""), gitEnv));
-      return [path, tryOr(path, () => realpathSync.native(path))];
-    });
-    const given = [plan.projectContext && "AGENTS.md", plan.base && ".git"];
-    return [...new Set([...named, ...given.flatMap((name) => (name ? join(this.#root, name) : []))])];
+    return pathsSeenBy(this.#parts.runs, step, this.#root);
   }
 
   async #changesBetween(before: Baseline, now: Baseline, script = ""): Promise<ChangeTimes> {
@@ -166,7 +136,7 @@ export class Freshness {
     const times: ChangeTimes = new Map();
     const ownGit = this.#ownGit.get();
     const isOutput = (path: string): boolean => !(path in before.stamps || path in now.stamps);
-    const listed = [before, now].flatMap(({ stamps, output = {} }) => [...Object.keys(stamps), ...Object.keys(output)]);
+    const listed = [before, now].flatMap(({ stamps, output }) => [...Object.keys(stamps), ...Object.keys(output)]);
     for (const path of new Set([...listed, ...byPath.keys()])) {
       await yieldIfDue();
       const stamp = stampIn(now, path);
@@ -197,41 +167,7 @@ export class Freshness {
     }
     return times;
   }
-
-  async #gitStamp(): Promise<Stamp> {
-    const git = new Git(this.#root, this.#flow.gitEnv);
-    const [refs = "", staged] = await Promise.all([
-      git.maybe(["show-ref", "--head"]),
-      git.maybe(["ls-files", "--stage"]),
-    ]);
-    const others = refs.replace(/^.* refs\/heads\/deputy\/.*\n?/gm, "").trim();
-    return `x${hash("sha256", `${others}\n${staged}`)}`;
-  }
-
-  async #scan(): Promise<Baseline> {
-    const { workspaces } = this.#parts;
-    const [root, { gitEnv }, at] = [this.#root, this.#flow, Date.now()];
-    const repository = await workspaces.repositoryOf(root, gitEnv);
-    const options = { borrows: true, hidden: [], skipped: [], limit: { entries: MAX_FILES, bytes: Infinity } };
-    const [{ entries, ignored, borrowed }, git] = await Promise.all([
-      takeInventory(workspaces.projectAt(root, repository, gitEnv), options),
-      repository ? this.#gitStamp() : "x",
-    ]);
-    const [isIgnored, generated] = [covers(ignored), new GeneratedFiles(root)];
-    const counts = (path: string): boolean => !CACHE.test(path) && !(isIgnored(path) && generated.has(path));
-    const absolute = (path: string): string => join(root, readable(path));
-    const stamps = [
-      ...[...entries].filter(([, stamp]) => isFile(stamp)),
-      ...borrowed.map((path) => [path, `f0:0:${statsOf(root, path)?.ctimeMs}`] as const),
-      [".git", git] as const,
-    ];
-    const baseline: Required<Baseline> = { at, stamps: {}, output: {}, unlisted: borrowed.map(absolute) };
-    for (const [path, stamp] of stamps) baseline[counts(path) ? "stamps" : "output"][absolute(path)] = stamp;
-    return baseline;
-  }
 }
-
-const stampIn = ({ stamps, output }: Baseline, path: string): Stamp | undefined => stamps[path] ?? output?.[path];
 
 /** Editing the script is no change to the project, and neither are the files that an editor keeps beside it. */
 function isScriptOrDraft(path: string, script: string): boolean {
@@ -243,15 +179,6 @@ function pathsOf({ changeSet }: RunRecord): string[] {
   if (!changeSet) return [];
   const paths = [...changeSet.files.map((file) => file.path), ...(changeSet.repositories ? [".git"] : [])];
   return paths.map((path) => join(changeSet.root, readable(path)));
-}
-
-function toolCallsOf(runs: Runs, { id, progress }: RunRecord): { tool: string; args: Record<string, unknown> }[] {
-  return progress.toolCalls === 0
-    ? []
-    : runs
-        .folderOf(id)
-        .recoverEvents(0)
-        .filter((event) => event.type === "tool_start");
 }
 
 function mark(times: ChangeTimes, path: string, by: "own" | "others", at: number): void {

@@ -14,6 +14,8 @@ export class Journal {
   script!: FlowScript;
   /** Set until the script has started from its top for the latest start, resume or new script. */
   due: "resume" | "new script" | undefined;
+  /** Whether that start was for a resume. */
+  isResume = false;
   /** The `seq` and the time of that start. */
   pass = 0;
   startedAt = 0;
@@ -71,6 +73,7 @@ export class Journal {
     this.answered.clear();
     this.started.clear();
     this.notes = 0;
+    this.isResume = this.due === "resume";
     this.due = undefined;
   }
 }

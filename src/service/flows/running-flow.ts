@@ -3,22 +3,23 @@ import { setImmediate as yieldToOthers } from "node:timers/promises";
 import { DeputyError, messageOf } from "../../core/errors.ts";
 import type { Landing } from "../../core/protocol/landing.ts";
 import type { RunEvent } from "../../core/run/events.ts";
-import { type FlowEvent, totalOf } from "../../core/run/flow.ts";
-import { spentOf } from "../../core/run/progress.ts";
-import { REPORT_TOOL } from "../../core/run/report.ts";
+import type { FlowEvent } from "../../core/run/flow.ts";
 import type { Verdict } from "../../core/run/run.ts";
-import { formatList, oneLine, plural } from "../../core/text/text.ts";
+import { formatList, oneLine } from "../../core/text/text.ts";
 import { descendantsOf, isLive } from "../contests/members.ts";
 import { Planning } from "../runs/admission.ts";
 import { atLimit, CANCELLED, verdictOnError } from "../runs/attempt-verdicts.ts";
 import type { Environment } from "../runs/environment.ts";
-import type { Activity, Execution, Job } from "../runs/executor.ts";
+import type { Activity, Job } from "../runs/executor.ts";
+import type { GroupExecution } from "../runs/group-executor.ts";
 import { choiceOf, type RunRecord } from "../runs/record.ts";
 import type { Services } from "../services.ts";
+import { Allowance, spendsMoreAfter } from "./allowance.ts";
 import { outcomeOf, stepEndOf } from "./answers.ts";
 import { type Call, CallReader, type StepCall } from "./calls.ts";
 import type { Request } from "./dialect.ts";
 import { Effects } from "./effects.ts";
+import { atStepCap, scriptError, textOfResult, verdictOnReturn } from "./flow-verdicts.ts";
 import { effortOf, liveStepsOf } from "./flow-view.ts";
 import { Freshness } from "./freshness.ts";
 import { Isolate, type ScriptEnd } from "./isolate.ts";
@@ -28,18 +29,14 @@ import { bodyOf } from "./scripts.ts";
 /** More steps than this wait in the flow, and are no runs yet. The pools say how many of the runs work at once. */
 const MAX_LIVE_STEPS = 512;
 const MAX_WAITING_MB = 256;
-/** A result is part of its run's record, which is read and written whole. */
-const MAX_RESULT_MB = 16;
 /** Answers from before the script last started are given after its own. */
 const EARLIER = 2 ** 40;
-
-const scriptError = (error: string): Verdict => ({ outcome: "failed", endReason: "script-error", error });
 
 /**
  * One attempt of a flow. Its script always runs from the top, and first gets the answers that the journal has, one at a
  * time and in the order in which it got them before. So it makes the same calls, however its parallel steps ended.
  */
-export class RunningFlow implements Execution {
+export class RunningFlow implements GroupExecution {
   readonly #parts: Services;
   readonly #job: Job;
   readonly #flow: RunRecord;
@@ -55,6 +52,7 @@ export class RunningFlow implements Execution {
   readonly #begun: [StepCall, string][] = [];
   readonly #queued = new Set<Call>();
   readonly #live = new Map<string, StepCall>();
+  readonly #allowance: Allowance;
   #journal!: Journal;
   #reader!: CallReader;
   #effects!: Effects;
@@ -63,12 +61,12 @@ export class RunningFlow implements Execution {
   #end: ScriptEnd | undefined;
   #isLaunching = false;
   #counts = { steps: 0, notes: 0, unanswered: 0, chars: 0 };
-  #dearestStep: number | undefined;
 
   constructor(parts: Services, job: Job) {
     this.#parts = parts;
     this.#job = job;
     this.#flow = job.record;
+    this.#allowance = new Allowance(parts.runs, job.record, this.#live);
     setMaxListeners(0, this.#over.signal);
   }
 
@@ -96,7 +94,6 @@ export class RunningFlow implements Execution {
     this.#advance();
   }
 
-  /** Leaves the flow and its steps as they are, for another service. */
   async letGo(): Promise<void> {
     this.#over.abort();
     this.#stopping.abort();
@@ -149,11 +146,8 @@ export class RunningFlow implements Execution {
     const call = this.#reader.read(id, request);
     this.#counts.unanswered++;
     this.#counts.chars += call.size;
-    const { maxSteps } = journal.script;
-    if (++this.#counts.steps > maxSteps) {
-      const error = `The flow reached its limit of ${plural(maxSteps, "step")}. Those that were done are kept.`;
-      this.#stop({ outcome: "partial", endReason: "step-cap", error });
-    } else if (this.#counts.chars > MAX_WAITING_MB * 2 ** 20)
+    if (++this.#counts.steps > journal.script.maxSteps) this.#stop(atStepCap(this.#flow, journal.script));
+    else if (this.#counts.chars > MAX_WAITING_MB * 2 ** 20)
       this.#stop(scriptError(`The prompts of the steps that wait are above the limit of ${MAX_WAITING_MB} MB.`));
 
     const begun = call.type === "step" && runs.store.idByKey(this.#requestKeyOf(call));
@@ -195,37 +189,29 @@ export class RunningFlow implements Execution {
       const record = own.type === "step-ended" && own.effort && runs.lookUp(own.run ?? "");
       if (record) this.#noteEndOf(record);
       this.#deliver(call, own);
-    } else if (call.type === "step" && earlier && !isLive(earlier) && this.#freshness.isUnaffected(earlier))
+    } else if (call.type === "step" && earlier && this.#canReuse(earlier, call))
       this.#answer(call, stepEndOf(runs, call, earlier, true));
     else this.#queued.add(call);
+  }
+
+  /** A resume goes on with the flow as it is, so there a step's agent and model may have changed. */
+  #canReuse(earlier: RunRecord, call: StepCall): boolean {
+    if (isLive(earlier) || !("step" in call) || !this.#freshness.isUnaffected(earlier)) return false;
+    return this.#journal.isResume || earlier.fingerprint === this.#effects.setupOf(call.step);
   }
 
   #canLaunch(): boolean {
     if (this.#isLaunching || this.#queued.size === 0) return false;
     if (this.#live.size === 0) this.#stopIfSpent();
-    return this.#hasRoom(this.#moneyLeft());
+    return this.#hasRoom();
   }
 
   #stopIfSpent(): void {
-    if (this.#moneyLeft() <= 0) this.#stop(atLimit("cost-cap", this.#flow.plan.budget));
+    if (this.#allowance.isSpent) this.#stop(atLimit("cost-cap", this.#flow.plan.budget));
   }
 
-  /** Under a cap on cost, only as many steps start as the rest of the money pays for, at the price of the dearest so far. */
-  #hasRoom(left: number): boolean {
-    if (this.#stopping.signal.aborted || this.#live.size >= MAX_LIVE_STEPS || left <= 0) return false;
-    return (
-      left === Infinity || this.#live.size === 0 || (this.#live.size + 1) * (this.#dearestStep ?? Infinity) <= left
-    );
-  }
-
-  #moneyLeft(): number {
-    const { runs } = this.#parts;
-    const { maxCost } = this.#flow.plan.budget;
-    if (!maxCost) return Infinity;
-    const costs = liveStepsOf(runs, this.#flow).map((step) =>
-      this.#live.has(step.id) ? effortOf(runs, step).usage.cost : 0,
-    );
-    return costs.reduce((left, cost) => left - cost, maxCost - spentOf(this.#flow.progress).cost) - 1e-9;
+  #hasRoom(): boolean {
+    return !this.#stopping.signal.aborted && this.#live.size < MAX_LIVE_STEPS && this.#allowance.paysForAnother;
   }
 
   async #launchQueued(): Promise<void> {
@@ -235,7 +221,7 @@ export class RunningFlow implements Execution {
     const together = [...this.#queued.values().take(MAX_LIVE_STEPS)];
     try {
       for (const call of together) {
-        if (!this.#hasRoom(this.#moneyLeft())) break;
+        if (!this.#hasRoom()) break;
         this.#queued.delete(call);
         if (call.type === "step") await this.#launch(call, planning);
         else this.#track(() => this.#perform(call));
@@ -298,7 +284,7 @@ export class RunningFlow implements Execution {
     const ended = new AbortController();
     const onChange = (event?: RunEvent): void => {
       if (!runs.hasEnded(id)) {
-        if (goesOnAfter(event)) this.#stopIfSpent();
+        if (spendsMoreAfter(event)) this.#stopIfSpent();
         return;
       }
       ended.abort();
@@ -320,9 +306,7 @@ export class RunningFlow implements Execution {
 
   #noteEndOf(record: RunRecord): void {
     const { runs } = this.#parts;
-    const { cost, output } = effortOf(runs, record).usage;
-    // A step that got no reply says nothing about prices.
-    if (cost > 0 || output > 0) this.#dearestStep = Math.max(this.#dearestStep ?? 0, cost);
+    this.#allowance.noteEndOf(record);
     for (const one of [record, ...descendantsOf(runs, record)]) this.#freshness.noteChangesOf(one);
   }
 
@@ -373,20 +357,15 @@ export class RunningFlow implements Execution {
 
   #finish(end: ScriptEnd): void {
     if ("value" in end) {
-      const { value } = end;
-      const text = typeof value === "string" ? value : (JSON.stringify(value, null, 2) ?? "");
-      if (text.length > MAX_RESULT_MB * 2 ** 20) {
-        this.#stop(scriptError(`What the script returned is above the limit of ${MAX_RESULT_MB} MB.`));
+      const text = textOfResult(end.value);
+      if (typeof text !== "string") {
+        this.#stop(text);
         return;
       }
-      this.#parts.runs.emit(this.#flow, { type: "report", report: value, text, replacesAnswer: true });
+      this.#parts.runs.emit(this.#flow, { type: "report", report: end.value, text, replacesAnswer: true });
     }
-    const { done, failed } = totalOf(this.#flow.progress.flow?.phases ?? []);
-    const error = `No step was done. The first: ${this.#flow.progress.flow?.failures[0]}`;
     this.#over.abort();
-    if ("verdict" in end) this.#job.onEnd(end.verdict);
-    else if (done === 0 && failed > 0) this.#job.onEnd({ outcome: "partial", endReason: "steps-failed", error });
-    else this.#job.onEnd({ outcome: "done", endReason: "idle" });
+    this.#job.onEnd("verdict" in end ? end.verdict : verdictOnReturn(this.#flow));
   }
 
   #track(work: () => Promise<void>): void {
@@ -408,9 +387,3 @@ export class RunningFlow implements Execution {
     }
   }
 }
-
-/** Whether a step is about to spend more. One that has just answered is paid for, and is not worth cancelling. */
-const goesOnAfter = (event?: RunEvent): boolean =>
-  (event?.type === "tool_end" && event.tool !== REPORT_TOOL) ||
-  event?.type === "mend" ||
-  event?.type === "member-ended";

@@ -244,3 +244,40 @@ test.each(["overlays", "copies"])("on %s, a step's resolution of a conflict surv
   expect((await world.deputy.wait(id)).report).toEqual(["done", "done"]);
   expect(world.read("a.txt")).toBe("all\n");
 });
+
+test("a step is not reused after its agent, its model or the flow's variables have changed, except in a resume", async () => {
+  const agent = (prompt) => ({ ".pi/agent/agents/mine.md": `---\nname: mine\ndescription: Mine.\n---\n${prompt}` });
+  const world = await createWorld(() => "ok", { home: agent("Be brief.") });
+  const body =
+    'await agent("own", { agentType: "mine" }); await agent("plain"); await agent("fixed", { model: "main" })';
+  const paidFor = async (start) => {
+    world.requests.length = 0;
+    expect(await start()).toMatchObject({ outcome: "done" });
+    return tasksOf(world);
+  };
+  const first = await flow(world, body);
+  writeFiles(world.home, agent("Be thorough."));
+  expect(await paidFor(() => resumed(world, first))).toEqual([]);
+  expect(await paidFor(() => flow(world, body))).toEqual(["own"]);
+
+  const other = { deputy: world.client({ env: { PI_PROVIDER: "lab", PI_MODEL: "other" } }) };
+  expect(await paidFor(() => flow(other, body))).toEqual(["own", "plain"]);
+  expect(await paidFor(() => flow(other, body, { env: { STAGE: "2" } }))).toEqual(["own", "plain", "fixed"]);
+  expect(await paidFor(() => flow(other, body, { env: { STAGE: "2" } }))).toEqual([]);
+});
+
+test("a result that is nested too deeply is the script's error", async () => {
+  const run = await flow(
+    await createWorld(() => "ok"),
+    "let all = []; for (let i = 0; i < 300; i++) all = [all]; return all",
+  );
+  expect(run).toMatchObject({ endReason: "script-error", error: expect.stringContaining("200 levels") });
+});
+
+test("an undo promises that one apply brings everything back only if the flow has run once", async () => {
+  const world = await createWorld(working);
+  await flow(world, 'await agent("echo a > a.txt")');
+  expect((await world.cli(["undo", "job"])).stderr).toContain('"deputy apply job" brings them all back');
+  await flow(world, 'await agent("echo b > b.txt")');
+  expect((await world.cli(["undo", "job"])).stderr).toContain('"deputy apply STEP"');
+});

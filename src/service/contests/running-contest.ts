@@ -1,61 +1,23 @@
 import { hash } from "node:crypto";
 import { messageOf } from "../../core/errors.ts";
-import type { Plan } from "../../core/run/plan.ts";
 import { labelOf, type Verdict } from "../../core/run/run.ts";
 import { coalesce } from "../../system/locks.ts";
 import { type AdmissionParts, Planning, planRun, startPlanned } from "../runs/admission.ts";
 import { CANCELLED, verdictOnError } from "../runs/attempt-verdicts.ts";
 import type { Environment } from "../runs/environment.ts";
-import type { Activity, Execution, Executor, Job } from "../runs/executor.ts";
+import type { Activity, Job } from "../runs/executor.ts";
+import type { GroupExecution } from "../runs/group-executor.ts";
 import { questionOf, type RunRecord } from "../runs/record.ts";
 import { judgeSubmissionFor, pickOf } from "./judge.ts";
 import { activeMembersOf, hasPassed, isJudge, isLive, resultOf } from "./members.ts";
 import { pickWinner, type Winner } from "./pick-winner.ts";
 import { freeName } from "./plan-contest.ts";
 
-/** Sees contests through. Their members are ordinary runs, on whichever executor takes them. */
-export class ContestExecutor implements Executor {
-  readonly isDetached = false;
-  readonly queueLength = 0;
-  readonly #parts: AdmissionParts;
-  readonly #running = new Set<RunningContest>();
-  #isStopping = false;
-
-  constructor(parts: AdmissionParts) {
-    this.#parts = parts;
-  }
-
-  accepts({ contest }: Partial<Plan>): boolean {
-    return contest !== undefined;
-  }
-
-  freePlaces(): number {
-    return Infinity;
-  }
-
-  start(job: Job): Execution {
-    const onEnd = (verdict: Verdict): void => {
-      this.#running.delete(contest);
-      job.onEnd(verdict);
-    };
-    const contest = new RunningContest(this.#parts, { ...job, onEnd });
-    this.#running.add(contest);
-    void (this.#isStopping ? contest.stop() : contest.sync());
-    return contest;
-  }
-
-  async stop(): Promise<number> {
-    this.#isStopping = true;
-    await Promise.all([...this.#running].map((contest) => contest.stop()));
-    return 0;
-  }
-}
-
 const noWinner = (error: string): Verdict => ({ outcome: "failed", endReason: "no-winner", error });
 const verdictOf = ({ status }: RunRecord): Verdict | undefined => ("verdict" in status ? status.verdict : undefined);
 
 /** Each step follows from the stored runs alone, so another service can take a contest up anywhere. */
-class RunningContest implements Execution {
+export class RunningContest implements GroupExecution {
   readonly #parts: AdmissionParts;
   readonly #job: Job;
   readonly #over = new AbortController();
@@ -64,6 +26,10 @@ class RunningContest implements Execution {
   constructor(parts: AdmissionParts, job: Job) {
     this.#parts = parts;
     this.#job = job;
+  }
+
+  begin(): void {
+    void this.sync();
   }
 
   activity(): Activity {
@@ -84,7 +50,7 @@ class RunningContest implements Execution {
   }
 
   /** Resolves when a step that is under way has ended. */
-  stop(): Promise<void> {
+  letGo(): Promise<void> {
     this.#over.abort();
     return this.sync();
   }
