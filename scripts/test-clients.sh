@@ -13,4 +13,4 @@ fi
 
 [ "$(id -u)" = 0 ] && as_root="" || as_root=--map-root-user
 exec env -i PATH="$PATH:/usr/sbin:/sbin" CLIENTS_BIN="$clients/node_modules/.bin" \
-  unshare --net $as_root sh -c 'ip link set lo up && vitest run --reporter=verbose'
+  unshare --net $as_root sh -c 'ip link set lo up && exec vitest run --reporter=verbose "$@"' sh "$@"

@@ -1,11 +1,13 @@
 import type { RunSettings } from "../core/protocol/api.ts";
 import type { AgentListing } from "../core/protocol/setup.ts";
+import { type OtherRunner, runnerModel } from "../core/run/runner.ts";
 import { didYouMean } from "../core/text/suggest.ts";
 import { type Agent, entriesFor, lookUpAgent, namesOf } from "./agents.ts";
 import type { Config } from "./config.ts";
 import type { AgentFile } from "./formats/agent-file.ts";
 import { idleKeysIn, overridesIn, type SubagentsSettings } from "./formats/subagents-settings.ts";
 import { familyOf, type ModelLimits, splitLevel, type WantedModels, wantedModels } from "./models.ts";
+import { chooseRunner, runnerModelOf } from "./runners.ts";
 import type { AgentConfig } from "./schema.ts";
 
 /** Everything that has a say in an agent's models, apart from the call and the agent itself. */
@@ -17,6 +19,7 @@ export interface ModelSetup {
 }
 
 export interface AgentModels {
+  runner: OtherRunner | undefined;
   models: WantedModels;
   escalation: WantedModels | undefined;
   listing: Pick<AgentListing, "model" | "modelNote">;
@@ -32,10 +35,29 @@ function last<Values, Key extends keyof Values>(layers: Layers<Values>, key: Key
   return layer && { path: layer.path, value: layer.values[key] };
 }
 
-/** In order of precedence: the call, the config, pi-subagents' overrides, the agent's file, pi-subagents' defaults. */
+type UsableAgent = Pick<Agent, "name" | "scope"> & { file: AgentFile };
+
 export function agentModelsOf(
   setup: ModelSetup,
-  { name, scope, file }: Pick<Agent, "name" | "scope"> & { file: AgentFile },
+  agent: UsableAgent,
+  entry: AgentConfig,
+  call: RunSettings = {},
+): AgentModels {
+  const { runner, file, configured } = chooseRunner(call, entry, agent.file);
+  if (!runner) return piModelsOf(setup, { ...agent, file }, configured, call);
+  const models = runnerModelOf(runner, [call, configured, file]);
+  const escalate = call.escalate ?? configured.escalate ?? file.escalate;
+  return {
+    ...{ runner, models, listing: { model: runnerModel(runner, models.candidates[0]) } },
+    escalation: escalate ? runnerModelOf(runner, [{ model: escalate }]) : undefined,
+    switchedOffIn: piModelsOf(setup, agent, entry).switchedOffIn,
+  };
+}
+
+/** In order of precedence: the call, the config, pi-subagents' overrides, the agent's file, pi-subagents' defaults. */
+function piModelsOf(
+  setup: ModelSetup,
+  { name, scope, file }: UsableAgent,
   configured: AgentConfig,
   call: RunSettings = {},
 ): AgentModels {
@@ -97,6 +119,7 @@ export function agentModelsOf(
     : `if Pi has a login for one, or else ${named(defaultModel?.value) ?? "the caller's model"}`;
   const note = setting ? `set in ${setting.path}` : familyOf(model ?? "") && familyNote;
   return {
+    runner: undefined,
     models,
     escalation: escalation || undefined,
     listing: { model: configured.model ?? model, modelNote: isOurs ? undefined : note },

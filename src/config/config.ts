@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { findNodeAtLocation, type Node } from "jsonc-parser";
 import { EVERY_RUN, LOCAL, type PoolRules, type ProjectLimits } from "../core/run/plan.ts";
+import { RUNNER_POOLS } from "../core/run/runner.ts";
 import { errorAt, parseJsonc } from "../core/text/jsonc.ts";
 import { cachedReader, stampOf } from "../system/files.ts";
 import type { ConfigPaths } from "./config-paths.ts";
@@ -76,7 +77,8 @@ export function maxAgeMsOf({ cleanup }: Config): number {
 }
 
 export function configuredPools({ maxConcurrent, maxLocalConcurrent, pools }: Config): PoolRules {
-  return deepMerge({ [EVERY_RUN]: { runs: maxConcurrent }, [LOCAL]: { runs: maxLocalConcurrent } }, pools ?? {});
+  const builtIn = { [EVERY_RUN]: { runs: maxConcurrent }, [LOCAL]: { runs: maxLocalConcurrent }, ...RUNNER_POOLS };
+  return deepMerge(builtIn, pools ?? {});
 }
 
 export function projectLimitsOf({ layers }: LoadedConfig): ProjectLimits | undefined {

@@ -41,7 +41,7 @@ export function draftPlan(paths: ConfigPaths, call: RunSettings & { readOnly?: b
   if (call.setup !== undefined && call.worktree === false)
     throw new DeputyError("A set-up command runs in a worktree. Leave it out, or let the run have one.");
   const setup = modelSetupOf(paths, loaded, agentSet, preset);
-  const { models, escalation, switchedOffIn } = agentModelsOf(setup, agent, agentConfig, call);
+  const { runner, models, escalation, switchedOffIn } = agentModelsOf(setup, agent, agentConfig, call);
   if (switchedOffIn) {
     throw new DeputyError(
       `The agent "${agent.name}" is switched off under "subagents" in ${switchedOffIn}. To use it, give it an entry under "agents" in deputy.json.`,
@@ -60,10 +60,13 @@ export function draftPlan(paths: ConfigPaths, call: RunSettings & { readOnly?: b
       promptMode: access === "none" && file.instructions !== "" ? "replace" : file.promptMode,
       projectContext: file.projectContext,
       ...abilities,
+      runner,
+      // Codex reads files through its shell.
+      ...(runner === "codex" && { tools: [...new Set([...abilities.tools, "bash"])] }),
       skipGuards: skipGuards === true ? "all" : skipGuards || undefined,
       trust: paths.trust,
       cwd: paths.cwd,
-      ownProcess: call.ownProcess === true || selectsAny(abilities.extensions),
+      ownProcess: call.ownProcess === true || (!runner && selectsAny(abilities.extensions)),
       offline: agentConfig.offline === true,
       budget,
       retry: { ...loaded.config.retry, ...call.retry },

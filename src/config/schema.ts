@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { SEARCH_PROVIDERS } from "../core/protocol/web.ts";
 import { THINKING_LEVELS } from "../core/run/run.ts";
+import { RUNNERS } from "../core/run/runner.ts";
 import { strictObject } from "./strict-object.ts";
 
 const count = z.int().min(1);
@@ -39,6 +40,7 @@ export type Inherit = z.infer<typeof inherit>;
 
 const agentConfig = section({
   inherit,
+  runner: z.enum(RUNNERS).describe("The program that does its work. Default: pi."),
   model: text.describe("A model as Pi's --model takes it, or an alias."),
   thinking: thinkingLevel,
   tools: names.describe("Replaces the agent's tools."),

@@ -13,10 +13,11 @@ import type { Timing } from "../core/run/events.ts";
 import type { Failure } from "../core/run/failure.ts";
 import { selectsAny } from "../core/run/plan.ts";
 import { formatDuration, LONGEST_TIMER_MS } from "../core/text/duration.ts";
+import { textIn } from "../core/tool-result.ts";
 import { AwakeTimer, awakeNow } from "../system/clock.ts";
 import { findModel, nameOf } from "./models.ts";
 import { ResponseWatcher } from "./response-watcher.ts";
-import { textIn, usageOf } from "./session/translate.ts";
+import { usageOf } from "./session/translate.ts";
 
 type Stream = ModelRuntime["streamSimple"];
 type Context = Parameters<Stream>[1];

@@ -2,10 +2,12 @@ import { connect } from "node:net";
 import { messageOf } from "../core/errors.ts";
 import type { AttemptSpec, AttemptUpdate, FromHost, HostHello, ToHost } from "../core/protocol/host.ts";
 import { jsonLineWriter, onJsonLine } from "../system/json-stream.ts";
-import { Attempt } from "./attempt.ts";
+import type { Attempt } from "./attempt.ts";
 import { watchLoad } from "./load.ts";
 import { catalogueOf, resolveModel } from "./models.ts";
 import type { HostPi } from "./pi.ts";
+import { PiAttempt } from "./pi-attempt.ts";
+import { RunnerAttempt } from "./runner-attempt.ts";
 
 /** Carries out what the service asks, until the service goes away. */
 export function serve(pi: HostPi, socketPath: string, hello: HostHello): void {
@@ -19,7 +21,7 @@ export function serve(pi: HostPi, socketPath: string, hello: HostHello): void {
     const tell = (update: AttemptUpdate): void => {
       if (attempts.get(run) === attempt) send({ ...update, run });
     };
-    const attempt: Attempt = new Attempt(pi, spec, tell);
+    const attempt: Attempt = new (spec.plan.runner ? RunnerAttempt : PiAttempt)(pi, spec, tell);
     attempts.set(run, attempt);
     setBusy(true);
     const stop = await attempt.run();

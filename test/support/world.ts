@@ -199,6 +199,6 @@ export const ISOLATIONS = {
 
 export function pathWithout(program) {
   const folder = scratchFolder("/var/tmp");
-  execFileSync("sh", ["-c", `ln -s /usr/bin/* ${folder}; rm ${folder}/${program}`]);
+  execFileSync("sh", ["-c", `ln -s /usr/bin/* ${folder}; rm -f ${folder}/${program}`]);
   return [dirname(process.execPath), folder, dirname(PI)].join(delimiter);
 }

@@ -1,12 +1,14 @@
 import { DeputyError } from "../../core/errors.ts";
 import { parseJsonLine } from "../../core/json-lines.ts";
 import type { FlowSettings, Packet } from "../../core/protocol/api.ts";
+import type { Runner } from "../../core/run/runner.ts";
 import { didYouMean } from "../../core/text/suggest.ts";
 import { oneLine } from "../../core/text/text.ts";
 
 export interface Task {
   task?: string;
   agent?: string;
+  runner?: Runner;
   model?: string;
   cwd?: string;
   files?: string[];
@@ -107,6 +109,7 @@ const SYNONYMS: Record<string, string> = {
 const TASK_READERS: Record<string, Reader> = {
   task: text,
   agent: text,
+  runner: (value, key) => String(text(value, key)).toLowerCase(),
   model: (value, key) => (/^(default|inherit)$/i.test(String(value)) ? undefined : text(value, key)),
   cwd: text,
   files: names,

@@ -1,7 +1,8 @@
-import type { Command } from "commander";
+import { type Command, Option } from "commander";
 import { DeputyError } from "../../core/errors.ts";
 import type { RunSettings } from "../../core/protocol/api.ts";
 import type { Budget } from "../../core/run/budget.ts";
+import { RUNNERS } from "../../core/run/runner.ts";
 import { readJsonFile } from "../../system/input-files.ts";
 import {
   type BudgetFlags,
@@ -31,6 +32,7 @@ export function withRunOptions(command: Command, locate = (path: string) => path
   const toolFlags = new Set<string>();
   const withOwn = command
     .option("--agent <name>", "who does it (default: general)")
+    .addOption(new Option("--runner <name>", "the program that does it (default: pi)").choices(RUNNERS))
     .addOption(modelOption())
     .addOption(thinkingOption())
     .option("--tools <a,b>", "replace the agent's tools, or change them with +name and -name", (list) => [list])

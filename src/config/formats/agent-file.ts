@@ -3,6 +3,7 @@ import { DeputyError } from "../../core/errors.ts";
 import { type Budget, budgetOf } from "../../core/run/budget.ts";
 import { type Plan, type Selection, selectsAny } from "../../core/run/plan.ts";
 import { type Access, THINKING_LEVELS, type ThinkingLevel } from "../../core/run/run.ts";
+import { RUNNERS, type Runner } from "../../core/run/runner.ts";
 import { parseDuration } from "../../core/text/duration.ts";
 import { didYouMean, nearest } from "../../core/text/suggest.ts";
 import { PI_TOOLS, toolsBeyond } from "../tools.ts";
@@ -23,6 +24,7 @@ export interface AgentFile extends PlanFields {
   inheritsModel: boolean;
   thinking?: ThinkingLevel;
   fallbackModels: string[];
+  runner?: Runner;
   pool?: string;
   /** A string names the label of the nodes to run on. */
   remote?: boolean | string;
@@ -55,6 +57,7 @@ const SPELLINGS = {
   inheritSkills: ["inheritSkills"],
   extensions: ["extensions"],
   fallbackModels: ["fallbackModels"],
+  runner: ["runner"],
   pool: ["pool"],
   remote: ["remote"],
   escalate: ["escalate"],
@@ -149,6 +152,7 @@ export function parseAgentFile(text: string, path: string): AgentFile | undefine
     inheritsModel,
     thinking: /^(true|inherit)$/i.test(thinking ?? "") ? undefined : choice("thinking", THINKING_LEVELS, thinking),
     fallbackModels: splitList(values.get("fallbackModels")),
+    runner: choice("runner", RUNNERS),
     pool: scalar("pool"),
     remote: /^(true|false|yes|no)$/i.test(scalar("remote") ?? "") ? flag("remote") : scalar("remote"),
     escalate: scalar("escalate"),
@@ -183,7 +187,8 @@ function groupBySetting({ entries }: Frontmatter): { values: Map<Setting, unknow
   const unknownKeys: string[] = [];
   for (const [key, value] of entries) {
     const setting = SETTING_OF.get(normalizeKey(key));
-    if (!setting) unknownKeys.push(key);
+    // pi-subagents has a section of this name, for commands of its own.
+    if (!setting || (setting === "runner" && typeof value === "object" && value)) unknownKeys.push(key);
     else if (!values.has(setting)) values.set(setting, value);
     else if (setting === "aliases" || setting === "denied") values.set(setting, [values.get(setting), value].flat());
     else if (JSON.stringify(values.get(setting)) !== JSON.stringify(value)) {

@@ -2,6 +2,7 @@ import { DeputyError, type ErrorKind } from "../errors.ts";
 import type { Budget } from "../run/budget.ts";
 import type { Attachment, Plan, Retry, Trust } from "../run/plan.ts";
 import type { Access, Run, RunningRun, RunProcess, ThinkingLevel } from "../run/run.ts";
+import type { Runner } from "../run/runner.ts";
 import type { Variables } from "../variables.ts";
 import type { NodeListing, NodeOrder, NodeReport } from "./cluster.ts";
 import type { Dialog, DialogAnswer } from "./dialog.ts";
@@ -52,7 +53,9 @@ export interface Caller {
 export interface RunSettings extends Budget {
   /** Default: `general`. */
   agent?: string;
-  /** What Pi's `--model` takes, or an alias from the config. */
+  /** The program that does the work. Default: the agent's, or else Pi. */
+  runner?: Runner;
+  /** What Pi's `--model` takes, or an alias from the config. For another runner, what that program takes. */
   model?: string;
   thinking?: ThinkingLevel;
   /** Replaces the agent's tools, or changes them with `+name` and `-name`. An empty list is text in, text out. */

@@ -26,6 +26,8 @@ export interface RunPaths {
   /** Writes here are real in every kind of workspace: `sandbox.write`, and a reservation's note and log. */
   live: string[];
   hidden: string[];
+  /** For Codex and Claude Code: the program's own folder, and the one for its sessions. Both are `live`. */
+  runner?: { home: string; sessions: string };
 }
 
 /** What a sandbox shows at a path. Of the mounts that cover a file, the one with the longest path decides. */

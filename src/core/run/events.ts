@@ -38,6 +38,9 @@ export type WorkerEvent =
   | { type: "tool_start"; call: string; tool: string; args: Record<string, unknown> }
   | { type: "tool_end"; call: string; tool: string; isError: boolean; output: string; testRuns?: TestRun[] }
   | { type: "compaction"; error?: string }
+  | { type: "retry"; model: string; cause: FailureCause; error: string; delayMs: number }
+  /** Usage that is part of no reply: a summary's, a failed request's, or what a runner reports only later. */
+  | { type: "spent"; model: string; usage: Usage }
   | { type: "question"; text: string }
   | { type: "report"; report: unknown; text: string; replacesAnswer?: true }
   | { type: "dialog"; method: string; title: string; isAnswered?: true }
@@ -64,13 +67,10 @@ export type EventBody =
   | { type: "mend"; doubt?: Doubt }
   /** The run's changes were written to the checkout, or taken out of it. The files in `skipped` were left as they are. */
   | { type: "applied" | "undone"; skipped?: string[] }
-  | { type: "retry"; model: string; cause: FailureCause; error: string; delayMs: number }
   | { type: "left"; model: string; cause: string; error: string; to?: string }
   | { type: "waited"; ms: number }
   /** The wall clock moved this far while the run stood still: the machine slept, or its clock was set. */
   | { type: "clock"; ms: number }
-  /** Usage that is part of no reply: a summary's, or a failed request's. */
-  | { type: "spent"; model: string; usage: Usage }
   | ({ type: "ended"; attempt: number } & Verdict);
 
 /** One line of a run's `events.jsonl`. `seq` counts from 1, and `at` is in milliseconds since the epoch. */

@@ -3,6 +3,7 @@ import type { Budget } from "./budget.ts";
 import { REPORT_TOOL } from "./report.ts";
 import type { Original } from "./rewrite.ts";
 import type { Access, Step, ThinkingLevel } from "./run.ts";
+import type { OtherRunner } from "./runner.ts";
 import { describeScope, isNarrow, type ScopeEntry } from "./scope.ts";
 
 /** `"all"` is whatever the user's Pi has. A list holds names or paths, and an empty one means none. */
@@ -89,6 +90,8 @@ export const DEFAULT_COPYING = { overlay: true, maxCopyFiles: 300_000, maxCopyMb
 /** Everything about how a run works, settled when it is submitted. It is stored, so it holds no secret. */
 export interface Plan {
   agent: string;
+  /** Unset for Pi. */
+  runner?: OtherRunner;
   instructions: string;
   /** Whether `instructions` replace Pi's system prompt or follow it. */
   promptMode: "replace" | "append";

@@ -110,6 +110,12 @@ export const CREDENTIAL_FILE_VARIABLES = [
   "NETRC",
 ];
 
+/** Variables that move a program's folder, each with the files in it that can hold logins. */
+export const CREDENTIALS_IN_FOLDERS = {
+  CODEX_HOME: ["auth.json", "config.toml", ".credentials.json"],
+  CLAUDE_CONFIG_DIR: [".credentials.json", ".claude.json", "settings.json"],
+};
+
 /** All else in Pi's agent folder is hidden: it holds logins, keys in models.json, and past conversations. */
 export const AGENT_DIR_READABLE = ["bin", "skills", "npm", "git"];
 

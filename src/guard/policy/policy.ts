@@ -7,7 +7,13 @@ import { scopeMatcher } from "../../core/run/scope.ts";
 import type { Variables } from "../../core/variables.ts";
 import { expandHome, homeOf } from "../../system/locations.ts";
 import { HomeFolder } from "./home-folder.ts";
-import { AGENT_DIR_READABLE, CREDENTIAL_FILE_VARIABLES, CREDENTIALS, PRIVATE_CACHES } from "./known-paths.ts";
+import {
+  AGENT_DIR_READABLE,
+  CREDENTIAL_FILE_VARIABLES,
+  CREDENTIALS,
+  CREDENTIALS_IN_FOLDERS,
+  PRIVATE_CACHES,
+} from "./known-paths.ts";
 import { realPathOf, realPathsSince } from "./real-path.ts";
 
 const STRICTNESS = { write: 0, read: 1, hidden: 2 };
@@ -149,6 +155,9 @@ export function credentialsOf({ read }: GuardSettings, env: Variables, cwd: stri
   const opened = resolveAll(read, cwd, env).map((path) => real(path));
   return [
     ...CREDENTIALS.map((path) => join(homeOf(env), path)),
+    ...Object.entries(CREDENTIALS_IN_FOLDERS).flatMap(([name, files]) =>
+      files.map((file) => join(env[name] || ".", file)),
+    ),
     ...CREDENTIAL_FILE_VARIABLES.flatMap((name) => env[name]?.split(":") ?? []),
   ].filter((path) => path.startsWith("/") && (opened.length === 0 || !opened.includes(real(path))));
 }

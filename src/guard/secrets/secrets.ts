@@ -62,7 +62,7 @@ function passwordsIn(text: string, name: string): Secret[] {
 }
 
 /** The strings under any key that sounds like a credential, at any depth. */
-function secretsInJson(value: unknown, name: string, isInside = false): Secret[] {
+export function secretsInJson(value: unknown, name: string, isInside = false): Secret[] {
   if (typeof value === "string")
     return isInside && !value.startsWith("!") ? secretsIn({ [name]: value }, [name]) : passwordsIn(value, name);
   return Object.entries(typeof value === "object" && value !== null ? value : {}).flatMap(([key, inner]) =>

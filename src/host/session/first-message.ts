@@ -1,5 +1,5 @@
 import type { AssistantMessage, Message as PiMessage } from "@earendil-works/pi-ai";
-import type { AgentSession, SessionManager } from "@earendil-works/pi-coding-agent";
+import type { SessionManager } from "@earendil-works/pi-coding-agent";
 import type { AttemptSpec, Message } from "../../core/protocol/host.ts";
 import { TASK_MESSAGE, type WorkerEvent } from "../../core/run/events.ts";
 import type { Image } from "../../core/run/plan.ts";
@@ -39,18 +39,23 @@ export function isInherited(message: object): boolean {
 }
 
 /** Chooses an attempt's first message. The stored session shows what the worker has been told already. */
-export function firstMessageOf(session: AgentSession, guard: Guard, spec: AttemptSpec, inbox: Message[]): FirstMessage {
+export function firstMessageOf(
+  session: SessionManager,
+  guard: Guard,
+  spec: AttemptSpec,
+  inbox: Message[],
+): FirstMessage {
   const opening = readSession(session, guard, spec, inbox);
   if (!opening.first || spec.notes.length === 0) return opening;
   return { ...opening, first: { ...opening.first, text: [opening.first.text, ...spec.notes].join("\n\n") } };
 }
 
-function readSession(session: AgentSession, guard: Guard, spec: AttemptSpec, inbox: Message[]): FirstMessage {
+function readSession(session: SessionManager, guard: Guard, spec: AttemptSpec, inbox: Message[]): FirstMessage {
   const waiting = new Set([...(spec.prompt ? [TASK_MESSAGE] : []), ...inbox.map((message) => message.id)]);
   const missed: WorkerEvent[] = [];
   let replies = 0;
   let lastReply: AssistantMessage | undefined;
-  for (const entry of session.sessionManager.getEntries()) {
+  for (const entry of session.getEntries()) {
     if (entry.type !== "message" || isInherited(entry.message)) continue;
     const { message } = entry;
     if (message.role === "assistant") {

@@ -14,12 +14,10 @@ import { isMcpTool, selectsAny } from "../../core/run/plan.ts";
 import { ASK_TOOL, REPORT_TOOL } from "../../core/run/report.ts";
 import { oneLine } from "../../core/text/text.ts";
 import { pick, type Variables } from "../../core/variables.ts";
-import { Guard } from "../../guard/guard.ts";
+import type { Guard } from "../../guard/guard.ts";
 import { FileViews } from "../../guard/policy/file-view.ts";
-import { hasUnsavedCopies } from "../../guard/secrets/masked-files.ts";
 import { withoutSecrets } from "../../guard/secrets/secrets.ts";
 import { webTools } from "../../system/web-tools.ts";
-import { providerSecrets } from "../logins.ts";
 import { findModel } from "../models.ts";
 import type { HostPi } from "../pi.ts";
 import { contextWarningFor } from "../small-context.ts";
@@ -30,7 +28,7 @@ import { type AskPerson, dialogsOf } from "./dialogs.ts";
 import { inheritConversation, isInherited } from "./first-message.ts";
 import { GuardStops, restrictToGuarding } from "./guards.ts";
 import { ToolHooks } from "./hooks.ts";
-import { maskerOf } from "./masks.ts";
+import { openGuard } from "./open-guard.ts";
 import { makePromptPathsRelative } from "./prompt-prefix.ts";
 import { loadResources } from "./resources.ts";
 
@@ -53,7 +51,7 @@ export async function openWorker(
   emit: (event: WorkerEvent) => void,
   askPerson: AskPerson,
 ): Promise<Worker> {
-  const { plan, run, paths, env, given } = spec;
+  const { plan, paths, env } = spec;
   const choice = plan.chain[spec.choice] ?? plan.chain[0];
   const model = findModel(pi.runtime, choice.model);
   if (!model) throw new Error(`Pi no longer has the model ${choice.model}.`);
@@ -62,24 +60,9 @@ export async function openWorker(
   const tooSmall = contextWarningFor(model);
   if (tooSmall) warn(tooSmall);
   const settings = pi.settings(plan.chain.flatMap((one) => findModel(pi.runtime, one.model) ?? []));
-  const { inputs = [], earlier = [] } = spec.prompt ?? {};
-  const hasNothingToMask = plan.access === "none" && inputs.length + earlier.length === 0;
+  const { inputs = [] } = spec.prompt ?? {};
   const sessionManager = SessionManager.open(spec.sessionFile, undefined, plan.cwd);
-  const secrets = hasNothingToMask ? [] : await providerSecrets(pi.runtime);
-  const guard = new Guard({
-    run,
-    paths,
-    settings: plan.guard,
-    workspace,
-    env,
-    given,
-    secrets,
-    masker: maskerOf(sessionManager, spec.maskKey),
-    shell: settings.getShellPath(),
-    commandPrefix: settings.getShellCommandPrefix(),
-    warn,
-  });
-  if (hasUnsavedCopies(paths)) await guard.shellView("command").finally(guard.beginWork());
+  const guard = await openGuard(pi, spec, settings, sessionManager, workspace, warn);
   const rtkEnv = plan.rtk ? withoutSecrets(env, [], []) : undefined;
   const shell = new Shell(guard, {
     cwd: plan.cwd,

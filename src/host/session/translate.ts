@@ -3,6 +3,7 @@ import type { AgentSessionEvent } from "@earendil-works/pi-coding-agent";
 import type { ReplyStop, WorkerEvent } from "../../core/run/events.ts";
 import type { Usage } from "../../core/run/run.ts";
 import { clip } from "../../core/text/text.ts";
+import { textIn } from "../../core/tool-result.ts";
 import type { ToolUse } from "../loop-detector.ts";
 
 const PREVIEW_CHARS = 2000;
@@ -60,23 +61,18 @@ function stopOf({ stopReason, content }: AssistantMessage): ReplyStop {
   return stopReason === "toolUse" || content.some((block) => block.type === "toolCall") ? "tools" : "answer";
 }
 
-export function textIn(content: string | { type: string; text?: string }[]): string {
-  if (typeof content === "string") return content;
-  return content.flatMap((block) => (block.type === "text" ? [block.text ?? ""] : [])).join("\n");
-}
-
 export function usageOf(usage: PiUsage | undefined): Usage {
   const { input = 0, output = 0, cacheRead = 0, cacheWrite = 0, cost } = usage ?? {};
   return { input, output, cacheRead, cacheWrite, cost: cost?.total ?? 0 };
 }
 
 /** Keeps the end of a long output too, because errors are usually there. */
-function bothEndsOf(text: string): string {
+export function bothEndsOf(text: string): string {
   const half = PREVIEW_CHARS / 2;
   return text.length <= PREVIEW_CHARS ? text : `${clip(text, half - 1)}\n${text.slice(-half).toWellFormed()}`;
 }
 
-function previewOf(args: unknown): Record<string, unknown> {
+export function previewOf(args: unknown): Record<string, unknown> {
   const shorten = (value: unknown): unknown => {
     const text = typeof value === "string" ? value : (JSON.stringify(value) ?? "");
     return text.length > PREVIEW_CHARS ? clip(text, PREVIEW_CHARS) : value;

@@ -17,12 +17,12 @@ import {
 } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../../core/errors.ts";
 import { isWithin } from "../../core/paths.ts";
+import { textIn } from "../../core/tool-result.ts";
 import type { Guard } from "../../guard/guard.ts";
 import { FileGate, type Knowledge } from "../../guard/policy/file-gate.ts";
 import { DIRECT_VIEW, type FileUse, type FileView, type FileViews } from "../../guard/policy/file-view.ts";
 import { realPathOf } from "../../guard/policy/real-path.ts";
 import { expandHome } from "../../system/locations.ts";
-import { textIn } from "../session/translate.ts";
 
 const SMALL_FILE_BYTES = 256 * 1024;
 

@@ -4,6 +4,7 @@ import { firstProblem, strictObject } from "../../config/strict-object.ts";
 import { DeputyError } from "../../core/errors.ts";
 import type { BatchRequest } from "../../core/protocol/api.ts";
 import { DEFAULT_MAX_STEPS } from "../../core/run/flow.ts";
+import { RUNNERS } from "../../core/run/runner.ts";
 import { isContest } from "../contests/plan-contest.ts";
 
 export const word = z.string().trim().min(1, "must not be empty");
@@ -38,6 +39,7 @@ export const submissionSchema = strictObject({
   task: z.string(),
   attachments: z.array(z.any()),
   agent: word,
+  runner: z.enum(RUNNERS),
   tools: z.array(z.string()),
   cwd: path,
   name,

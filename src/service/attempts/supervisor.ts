@@ -3,7 +3,7 @@ import { isUsageError } from "../../core/errors.ts";
 import type { DialogAnswer, DialogRequest } from "../../core/protocol/dialog.ts";
 import type { AttemptOrder, AttemptSpec, AttemptUpdate, SandboxCall } from "../../core/protocol/host.ts";
 import { PendingCalls } from "../../core/protocol/pending-calls.ts";
-import type { Verdict } from "../../core/run/run.ts";
+import type { Usage, Verdict } from "../../core/run/run.ts";
 import { formatDuration } from "../../core/text/duration.ts";
 import { endProcessesOf } from "../../guard/sandbox/processes.ts";
 import { modelOf } from "../../scheduler/capacity.ts";
@@ -181,6 +181,8 @@ export class Supervisor {
       onNear: () => send({ type: "time-is-short" }),
       onOver: () => this.stop(atLimit("wall-clock", spec.budget)),
     });
+    // A runner asks for no slot, which is what would start the clock.
+    if (record.plan.runner) clock.resume(1);
     const useWorkspace: UseWorkspace = (work) =>
       workspaces.use(record, (workspace) => {
         workspace.requireFolder();
@@ -230,12 +232,18 @@ export class Supervisor {
         break;
       case "event":
         this.#emit(update.event);
+        // The broker counts what Pi spends.
+        if (spec.plan.runner && "usage" in update.event) this.#spend(update.event);
         this.#timeQuestion(clock);
         break;
       default:
         if (update.type !== "request") this.#draft = update.type === "heard" ? update.draft : "";
         this.#stopOnError(() => broker.receive(update));
     }
+  }
+
+  #spend({ model, usage }: { model: string; usage: Usage }): void {
+    this.#stopOnError(() => this.#parts.dispatcher.spend(this.#demand, model, usage.cost));
   }
 
   async #answer(ask: number, work: Promise<unknown>): Promise<void> {

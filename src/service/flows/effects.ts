@@ -63,7 +63,7 @@ export class Effects {
 
   /** It is read once for each kind of step. Empty for a step that cannot be planned. */
   setupOf(step: StepRequest): string {
-    const key = JSON.stringify([step.agent, step.model, step.thinking, step.cwd]);
+    const key = JSON.stringify([step.agent, step.runner, step.model, step.thinking, step.cwd]);
     const setup = this.#setups.get(key) ?? tryOr("", () => setupOf(this.#parts, this.#caller, this.#flow, step));
     this.#setups.set(key, setup);
     return setup;

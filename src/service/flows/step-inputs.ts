@@ -35,16 +35,16 @@ export function setupOf(
   { paths, settings }: Needs<"paths" | "settings">,
   caller: Caller,
   flow: RunRecord,
-  { agent, model, thinking, cwd }: StepRequest,
+  { agent, runner, model, thinking, cwd }: StepRequest,
 ): string {
   const where = configPathsOf(paths.agentDir, caller, cwd);
-  const { plan, models } = draftPlan(where, { agent, model, thinking }, settings.presetIn(where.cwd));
+  const { plan, models } = draftPlan(where, { agent, runner, model, thinking }, settings.presetIn(where.cwd));
   const { defaultProvider, defaultModel } = readPiJson(join(paths.agentDir, "settings.json")) ?? {};
   const { PI_PROVIDER = defaultProvider, PI_MODEL = defaultModel } = caller.env;
   // A family without a login means the caller's model.
-  const mayInherit = models.candidates.length === 0 || models.candidates.some((name) => name && familyOf(name));
+  const mayInherit = !plan.runner && (models.candidates.length === 0 || models.candidates.some(familyOf));
   const parts = [
-    ...[plan.instructions, plan.promptMode, plan.access, plan.tools, plan.skills],
+    ...[plan.runner, plan.instructions, plan.promptMode, plan.access, plan.tools, plan.skills],
     ...[models.candidates, models.thinking ?? models.defaultThinking, mayInherit && [PI_PROVIDER, PI_MODEL]],
     Object.entries(flow.variables).sort(),
   ];

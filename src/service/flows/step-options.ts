@@ -4,6 +4,7 @@ import { DeputyError } from "../../core/errors.ts";
 import { isWithin } from "../../core/paths.ts";
 import type { Submission } from "../../core/protocol/api.ts";
 import type { FlowScript } from "../../core/run/flow.ts";
+import { splitRunner } from "../../core/run/runner.ts";
 import { describeScope } from "../../core/run/scope.ts";
 import { nearest } from "../../core/text/suggest.ts";
 import { realPathOf } from "../../guard/policy/real-path.ts";
@@ -16,7 +17,7 @@ import { rootOf } from "../workspaces/run-paths.ts";
 
 /** The options of a run that a script may set. The others could widen what the caller has allowed. */
 const RUN_OPTIONS = [
-  ...["agent", "model", "thinking", "tools", "cwd", "files", "worktree", "base", "setup", "after", "verify"],
+  ...["agent", "runner", "model", "thinking", "tools", "cwd", "files", "worktree", "base", "setup", "after", "verify"],
   ...["escalate", "bestOf", "models", "score", "judge", "schema", "pool", "remote", "on"],
   ...["maxTurns", "maxToolCalls", "maxTimeMs", "maxSilenceMs", "maxCost"],
 ];
@@ -61,7 +62,7 @@ export function readStep(prompt: unknown, given: object, script: FlowScript): { 
     ...{ task: prompt, attachments: [], agent: agentType, thinking: effort },
     ...(isolation && { [isolation]: true }),
     ...Object.fromEntries(own),
-    ...(script.model && { model: script.model, models: undefined }),
+    ...(script.model && { model: script.model, models: undefined, runner: splitRunner(script.model).runner ?? "pi" }),
     ...(script.model && options.models && { bestOf: options.bestOf ?? [options.models].flat().length }),
     ...(script.thinking && { thinking: script.thinking }),
   });
@@ -82,6 +83,7 @@ export function submissionOf(runs: Runs, flow: RunRecord, { resume, ...step }: S
     ...(worktree && { worktree: true, base: hasUnapplied(earlier) ? id : undefined }),
     ...step,
     agent: step.agent ?? plan.agent,
+    runner: step.runner ?? plan.runner,
     model: step.model ?? choiceOf(earlier).model,
     thinking: step.thinking ?? choiceOf(earlier).thinking,
     session: folder.hasSession() ? folder.session : undefined,

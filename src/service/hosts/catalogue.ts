@@ -33,7 +33,9 @@ export async function listModels(parts: ChainParts, caller: Caller): Promise<Mod
   const preset = settings.presetIn(where.cwd);
   const wanted = [
     ...[...new Set([undefined, ...named])].map((model) => wantedModels(config, preset, [{ model }])),
-    ...modelsByAgent(where, preset).flatMap(({ models, escalation }) => [models, escalation ?? []].flat()),
+    ...modelsByAgent(where, preset).flatMap(({ runner, models, escalation }) =>
+      runner ? [] : [models, escalation ?? []].flat(),
+    ),
   ];
   const chains = await Promise.allSettled(wanted.map((models) => resolveChain(parts, caller, plan, models)));
   const configured = new Set(

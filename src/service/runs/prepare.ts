@@ -1,7 +1,7 @@
 import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { configPathsOf } from "../../config/config-paths.ts";
-import { familyOf } from "../../config/models.ts";
+import { familyOf, type WantedModels } from "../../config/models.ts";
 import { parentLimitsOf, usesRtk } from "../../config/owner.ts";
 import { applyPacket } from "../../config/packet.ts";
 import { draftPlan, type PlanDraft } from "../../config/planning.ts";
@@ -12,6 +12,7 @@ import type { Caller, Conversation, Submission } from "../../core/protocol/api.t
 import { EVERY_RUN, type Input, LOCAL, type Plan } from "../../core/run/plan.ts";
 import { ASK_TOOL } from "../../core/run/report.ts";
 import { REWRITE_INSTRUCTIONS } from "../../core/run/rewrite.ts";
+import { RUNNER_TITLES, splitRunner } from "../../core/run/runner.ts";
 import { isNarrow } from "../../core/run/scope.ts";
 import { didYouMean } from "../../core/text/suggest.ts";
 import { formatList } from "../../core/text/text.ts";
@@ -33,6 +34,7 @@ import { nameKey, requireUniqueName } from "./names.ts";
 import type { RunRecord } from "./record.ts";
 import { requireMachine } from "./requirements.ts";
 import { readForRewrite } from "./rewrites.ts";
+import { checkRunnerPlan, requireRunnerSettings, runnerChain } from "./runners.ts";
 import { baseRunOf, requireFolderAfter, stackOf } from "./stack.ts";
 
 export interface Prepared extends Pick<PlanDraft, "config" | "warnings" | "forks"> {
@@ -100,6 +102,13 @@ export async function prepare(
     const canShare = draft.plan.scope && !isNarrow(draft.plan.scope) && draft.plan.guard.sandbox;
     draft.plan.step = isShared && canShare ? submission.step : step;
   }
+  const { runner } = draft.plan;
+  if (runner) {
+    requireRunnerSettings(runner, submission);
+    draft.warnings.push(...checkRunnerPlan(runner, draft.plan));
+    if (draft.forks) draft.warnings.push(`${RUNNER_TITLES[runner]} cannot start from its parent's conversation.`);
+    draft.forks = false;
+  }
   if (submission.fork) draft.forks = true;
   if (submission.isCandidate) draft.wantsWorktree ||= draft.plan.access === "write";
   if (rewrite) {
@@ -163,9 +172,13 @@ export async function prepare(
     image: attachments.find((file) => "image" in file)?.path,
     otherModels: await executor.models?.(caller, draft.plan),
   };
-  const { chain, warnings } = await resolveChain(parts, caller, draft.plan, draft.models, models);
+  const env = { ...caller.env, ...reservation?.variables, ...submission.env };
+  const chainOf = async (wanted: WantedModels): ReturnType<typeof resolveChain> =>
+    runner
+      ? { chain: await runnerChain(runner, wanted, env, where.cwd), warnings: [] }
+      : await resolveChain(parts, caller, draft.plan, wanted, models);
+  const { chain, warnings } = await chainOf(draft.models);
   if (!executor.isDetached) {
-    const env = { ...caller.env, ...reservation?.variables, ...submission.env };
     const worktree = reservation?.worktree ?? draft.wantsWorktree;
     await requireMachine(paths, { plan: draft.plan, gitEnv: gitEnvOf(caller), worktree }, env);
   }
@@ -173,7 +186,7 @@ export async function prepare(
   const isNeeded = submission.escalate !== undefined || draft.plan.verify.length > 0;
   const escalation =
     draft.escalation &&
-    (await resolveChain(parts, caller, draft.plan, draft.escalation, models).then(
+    (await chainOf(draft.escalation).then(
       (resolved) => {
         warnings.push(...resolved.warnings.filter((warning) => !warnings.includes(warning)));
         return resolved.chain;
@@ -190,9 +203,23 @@ export async function prepare(
     rtk: usesRtk(draft.config, caller.isOwner) || undefined,
   };
   const guards =
-    executor.isDetached && plan.access !== "none" && !plan.skipGuards ? await userGuardsOf(parts, caller, plan) : [];
-  if (guards.length > 0)
-    warnings.push(`A remote run obeys the guards of its node, and not yours: ${formatList(guards)}`);
+    (executor.isDetached || runner) && plan.access !== "none" && !plan.skipGuards
+      ? await userGuardsOf(parts, caller, plan)
+      : [];
+  const unguarded = runner
+    ? `${RUNNER_TITLES[runner]} does not obey the guards in your Pi: ${formatList(guards)}`
+    : `A remote run obeys the guards of its node, and not yours: ${formatList(guards)}`;
+  // Choosing a runner must not be a model's way round them.
+  if (
+    guards.length > 0 &&
+    runner &&
+    submission.fromParent &&
+    (submission.runner ?? splitRunner(submission.model).runner)
+  )
+    throw new DeputyError(
+      `${unguarded}. So only the user can choose it, with "runner" in an agent's file or in the config.`,
+    );
+  if (guards.length > 0) warnings.push(unguarded);
   if (draft.forks && !conversation)
     warnings.push(`${plan.agent} is meant to start from a parent's conversation, and there is none here.`);
   return { ...draft, plan, task, inputs, session, warnings: [...draft.warnings, ...warnings], after, reservation };

@@ -4,6 +4,7 @@ import { loadConfig } from "../../config/config.ts";
 import { configPathsOf } from "../../config/config-paths.ts";
 import { loadSubagentsSettings } from "../../config/formats/subagents-settings.ts";
 import { type ModelLimits, wantedModels } from "../../config/models.ts";
+import { runnerModelOf } from "../../config/runners.ts";
 import { DeputyError } from "../../core/errors.ts";
 import type { Caller, ResumeSettings } from "../../core/protocol/api.ts";
 import { budgetOf } from "../../core/run/budget.ts";
@@ -18,6 +19,7 @@ import { envSnapshotOf } from "./environment.ts";
 import { executorFor } from "./executor.ts";
 import type { RunRecord } from "./record.ts";
 import { requireMachine, withOptOut } from "./requirements.ts";
+import { requireRunnerSettings, runnerChain } from "./runners.ts";
 import type { NewEvent } from "./runs.ts";
 
 export type ReopenParts = Needs<"paths" | "runs" | "settings" | "hosts" | "lifecycle" | "executors">;
@@ -33,7 +35,7 @@ export function reopen(
   return withLock(`run ${id}`, async () => {
     const { plan } = runs.get(id);
     const guard = await guardFor(parts, caller, runs.get(id), settings);
-    const chain = hasMembers(plan) ? plan.chain : await chainFor(parts, caller, plan, settings);
+    const chain = hasMembers(plan) ? plan.chain : await chainFor(parts, caller, runs.get(id), settings);
     const record = runs.get(id);
     if (record.status.state !== "ended") return false;
     if (runs.live.has(id))
@@ -88,9 +90,14 @@ async function guardFor(
 async function chainFor(
   parts: ReopenParts,
   caller: Caller,
-  plan: Plan,
+  { plan, variables }: RunRecord,
   settings: ResumeSettings,
 ): Promise<Plan["chain"]> {
+  if (plan.runner) {
+    requireRunnerSettings(plan.runner, settings);
+    const env = { ...caller.env, ...variables, ...settings.env };
+    return await runnerChain(plan.runner, runnerModelOf(plan.runner, [settings, plan.chain[0]]), env, plan.cwd);
+  }
   const where = configPathsOf(parts.paths.agentDir, caller, plan.cwd, plan.trust);
   const limits = (): ModelLimits =>
     modelLimitsOf({ subagents: loadSubagentsSettings(where), agents: loadAgents(where).agents }, plan.agent, true);

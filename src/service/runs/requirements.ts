@@ -12,11 +12,11 @@ import { findProgram } from "../../system/programs.ts";
 import { requireGit } from "../../workspace/git/version.ts";
 
 type Place = Pick<Plan, "guard" | "cwd">;
-type Work = Place & Pick<Plan, "tools" | "verify" | "score" | "setup" | "scope">;
+type Work = Place & Pick<Plan, "runner" | "tools" | "verify" | "score" | "setup" | "scope">;
 
 /** The user's own commands count too, because they run what workers have written. */
-export function needsSandbox({ tools, verify, score, setup }: Work, hasWorktree: boolean): boolean {
-  return tools.includes("bash") || verify.length > 0 || Boolean(score || (hasWorktree && setup));
+export function needsSandbox({ runner, tools, verify, score, setup }: Work, hasWorktree: boolean): boolean {
+  return tools.includes("bash") || verify.length > 0 || Boolean(runner || score || (hasWorktree && setup));
 }
 
 /** Refuses a run that this machine lacks the sandbox or the git for. `env` is that of its shell. */

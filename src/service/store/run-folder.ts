@@ -58,6 +58,11 @@ export class RunFolder {
     return join(this.path, SESSION_FILE);
   }
 
+  /** The sessions that Codex or Claude Code keeps in its own format. */
+  get runnerSessions(): string {
+    return join(this.path, "runner");
+  }
+
   /** Both versions of each file that the run changed. */
   get versions(): VersionStore {
     return new VersionStore(join(this.path, "changes"), keyFileIn(join(this.path, "../..")));

@@ -50,17 +50,20 @@ export function runPathsOf(paths: StatePaths, record: RunRecord, repository: Rep
     // Protect all of .husky, because the hooks in .husky/_ only call the scripts in the folder above.
     ...(repository ? [repository.hooks.replace(/(?<=\/\.husky)\/_\/?$/, "")] : []),
   ];
+  const folder = new RunFolder(paths.state, id);
+  const runner = plan.runner && { home: join(scratch, "runner"), sessions: folder.runnerSessions };
   return {
+    runner,
     kind: kindOf(record),
     cwd,
     root,
     worktree: worktree?.path,
     agentDir: paths.agentDir,
     scratch,
-    logs: new RunFolder(paths.state, id).logs,
+    logs: folder.logs,
     scope: entries && (isWholeWorktree ? { root, entries: WHOLE_FOLDER } : { root: cwd, entries }),
     protected: entries ? config.filter((path) => path !== cwd && path !== root) : [],
-    live: [...opened, ...(record.reservedFiles ?? [])].map((path) => realPathOf(path)),
+    live: [...opened, ...(record.reservedFiles ?? []), ...Object.values(runner ?? {})].map((path) => realPathOf(path)),
     hidden: [...new Set([paths.state, dirname(scratch), dirname(paths.serviceSocket)])],
   };
 }

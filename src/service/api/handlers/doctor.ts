@@ -6,13 +6,16 @@ import { guardSettingsOf } from "../../../config/guard-settings.ts";
 import { listAgents, modelsByAgent } from "../../../config/planning.ts";
 import { messageOf } from "../../../core/errors.ts";
 import type { Check } from "../../../core/protocol/setup.ts";
+import { OTHER_RUNNERS } from "../../../core/run/runner.ts";
 import { plural } from "../../../core/text/text.ts";
 import { describeConfinement } from "../../../guard/sandbox/confinement.ts";
+import { tryOr } from "../../../system/files.ts";
 import { requireGit } from "../../../workspace/git/version.ts";
 import { hostNeedsOf } from "../../hosts/host-needs.ts";
 import { type ChainParts, resolveChain } from "../../hosts/resolve-chain.ts";
 import { userGuardsOf } from "../../hosts/user-guards.ts";
 import { requireSandbox } from "../../runs/requirements.ts";
+import { checkRunner } from "../../runs/runners.ts";
 import { Isolation } from "../../workspaces/isolation.ts";
 import { gitEnvOf } from "../../workspaces/reservations.ts";
 import { rootOf } from "../../workspaces/run-paths.ts";
@@ -108,6 +111,17 @@ export const doctor: Handler<"doctor", keyof ChainParts | "workspaces" | "execut
   for (const executor of parts.executors)
     for (const [name, examine] of Object.entries(executor.healthChecks?.(caller) ?? {})) await check(name, examine);
 
+  const wanted = tryOr([], () => modelsByAgent(where));
+  for (const runner of OTHER_RUNNERS)
+    checks.push(
+      await checkRunner(
+        runner,
+        caller.env,
+        plan.cwd,
+        wanted.some((agent) => agent.runner === runner),
+      ),
+    );
+
   await check("agents", async (also) => {
     const { agents, warnings } = listAgents(where);
     for (const warning of warnings) also("warning", warning);
@@ -116,7 +130,8 @@ export const doctor: Handler<"doctor", keyof ChainParts | "workspaces" | "execut
       if (ignored.length > 0) also("warning", `${name}: ignored ${ignored.join(" ")}`);
     }
     const findings: Check[] = [];
-    for (const { name, models } of hasLogin ? modelsByAgent(where, parts.settings.presetIn(where.cwd)) : []) {
+    for (const { name, runner, models } of hasLogin ? modelsByAgent(where, parts.settings.presetIn(where.cwd)) : []) {
+      if (runner) continue;
       await resolveChain(parts, caller, plan, models).then(
         (resolved) =>
           findings.push(...resolved.warnings.map((detail) => ({ name, status: "warning" as const, detail }))),

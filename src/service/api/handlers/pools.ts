@@ -4,6 +4,7 @@ import { configPathsOf } from "../../../config/config-paths.ts";
 import { poolRule } from "../../../config/schema.ts";
 import { DeputyError } from "../../../core/errors.ts";
 import type { Caller } from "../../../core/protocol/api.ts";
+import { RUNNER_POOLS } from "../../../core/run/runner.ts";
 import { didYouMean } from "../../../core/text/suggest.ts";
 import { type Pool, poolOf } from "../../../scheduler/pools.ts";
 import { steadyNow, wallTimeOf } from "../../../system/clock.ts";
@@ -12,16 +13,24 @@ import type { Handler } from "../call.ts";
 import { validate } from "../schemas.ts";
 
 /** The configured pools, as the caller's project sees them, then each model that has been used. */
-function poolsSeenBy({ dispatcher, paths }: Needs<"dispatcher" | "paths">, caller: Caller): Pool[] {
+function poolsSeenBy(
+  { dispatcher, paths, settings }: Needs<"dispatcher" | "paths" | "settings">,
+  caller: Caller,
+): Pool[] {
   const { capacity } = dispatcher.scheduler;
   dispatcher.refresh();
   const configured = capacity.poolsIn(projectLimitsOf(loadConfig(configPathsOf(paths.agentDir, caller))));
   const used = new Set([...capacity.models.keys(), ...capacity.runs.models(), ...capacity.spend.models()]);
   const others = [...used].filter((model) => model !== "" && !configured.some(({ name }) => name === model));
-  return [...configured, ...others.sort().map((model) => poolOf(model, {}))];
+  // A runner's pool is left out until it has been used or changed.
+  const isIdle = ({ name, covers }: Pool): boolean =>
+    name in RUNNER_POOLS &&
+    !(dispatcher.config.pools?.[name] ?? settings.get("pool", name)) &&
+    !others.some((model) => covers({ model }));
+  return [...configured.filter((pool) => !isIdle(pool)), ...others.sort().map((model) => poolOf(model, {}))];
 }
 
-export const pools: Handler<"pools", "dispatcher" | "paths"> = (parts, _params, { caller }) => {
+export const pools: Handler<"pools", "dispatcher" | "paths" | "settings"> = (parts, _params, { caller }) => {
   const { scheduler } = parts.dispatcher;
   const { capacity } = scheduler;
   const now = steadyNow();
