@@ -24,7 +24,7 @@ const SMALL = { entries: 200, bytes: 4 * 2 ** 20 };
 export interface Inventory {
   project: Project;
   /** Set if it is of a part. */
-  tops?: RawPath[];
+  partId?: string;
   /** What is to be copied. */
   entries: Listing;
   bytes: number;
@@ -35,6 +35,8 @@ export interface Inventory {
 
 /** A part of a project. Nothing outside `tops` is in it. */
 export interface Part {
+  /** Tells apart two parts that have the same `tops`. */
+  id?: string;
   tops: RawPath[];
   includes(path: RawPath): boolean;
 }
@@ -72,7 +74,7 @@ class Walk {
   #known: KnownStamps | undefined;
 
   constructor(project: Project, options: InventoryOptions) {
-    this.inventory = { project, tops: options.part?.tops, entries: new Map(), bytes: 0, ignored: [], borrowed: [] };
+    this.inventory = { project, partId: options.part?.id, entries: new Map(), bytes: 0, ignored: [], borrowed: [] };
     this.#options = options;
     this.#root = project.root;
   }

@@ -41,7 +41,7 @@ import { updateWhiteouts } from "./whiteouts.ts";
 export type CopyKind = "layer" | "copy" | "relocated";
 
 /** Saved with the manifest, so that a restarted service can still find the worker's changes. */
-interface Contents extends Pick<Inventory, "ignored" | "borrowed" | "bytes" | "tops"> {
+interface Contents extends Pick<Inventory, "ignored" | "borrowed" | "bytes" | "partId"> {
   form: CopyKind;
   repositories: Project["repositories"];
   /** For a worktree: the commit that it was created from. */
@@ -90,9 +90,9 @@ export class PrivateFiles {
   /** Recreates the files, which are incomplete until `save`. Returns false if the checkout changed meanwhile. */
   async fill(inventory: Inventory, form: CopyKind, clone: Clone | undefined): Promise<boolean> {
     this.remove();
-    const { ignored, borrowed, bytes, project, tops } = inventory;
+    const { ignored, borrowed, bytes, project, partId } = inventory;
     const { repositories } = project;
-    const contents = { form, ignored, borrowed, tops, bytes: clone ? 0 : bytes, repositories };
+    const contents = { form, ignored, borrowed, partId, bytes: clone ? 0 : bytes, repositories };
     const copy = await this.#storage.spares.take(this.#keyOf(contents), this.path);
     this.#state = { copy, contents };
     return (await this.update(inventory, clone)).isExact;
@@ -200,8 +200,9 @@ export class PrivateFiles {
     return join(this.#folder, "manifest.json");
   }
 
-  #keyOf({ form, tops }: Contents): string {
-    return JSON.stringify([form, this.#project.root, tops]);
+  /** An overlay marks a folder that was moved as opaque, so a spare fits only where the same paths show through it. */
+  #keyOf({ form, partId, borrowed }: Contents): string {
+    return JSON.stringify([form, this.#project.root, partId, borrowed.toSorted()]);
   }
 
   #load(): { copy: Copy; contents: Contents } {

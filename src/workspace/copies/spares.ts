@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { mkdirSync, renameSync } from "node:fs";
+import { chmodSync, mkdirSync, renameSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { type Listing, nameOf } from "../files.ts";
 import type { Trash } from "../trash.ts";
@@ -52,6 +52,8 @@ export class Spares {
   keep(key: string, copy: Copy, listing: Listing, bytes: number): void {
     const path = join(this.#folder, randomUUID());
     mkdirSync(this.#folder, { recursive: true });
+    // The worker may have changed the top folder's mode, and a read-only folder cannot be moved.
+    chmodSync(copy.path, statSync(this.#folder).mode);
     renameSync(copy.path, path);
     copy.path = path;
     // A stamp that matches nothing makes `revert` delete the file, so no secret file stays behind in a spare.

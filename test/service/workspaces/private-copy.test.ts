@@ -66,6 +66,23 @@ describe.each(Object.keys(WAYS))("with %s", (way) => {
     expect(world.read("src/many/package-3.js")).toBe(`the user's\n${before}`);
   });
 
+  test("a folder that an earlier writer moved and moved back hides nothing from the next", async () => {
+    const world = await repository(showing, { ...manyFiles("src/many"), "src/doc.md": "doc\n" }, WAYS[way]());
+    const run = async (task, files) => (await world.deputy.run({ task, files })).text;
+    await run("mv src aside; mv aside src", ["src"]);
+    expect(await run("cat src/doc.md", ["src/**/*.js"])).toBe("doc\n");
+    await run("mv src aside; mv aside src", ["src"]);
+    writeFiles(world.project, manyFiles("src/node_modules"));
+    expect(await run("cat src/node_modules/package-1.js", ["src"])).toBe("installed\n");
+  });
+
+  test("a writer that makes its project's folder read-only does not make the next one's", async () => {
+    const world = await repository(showing, manyFiles("src/many"), WAYS[way]());
+    const run = async (task) => (await world.deputy.run({ task, files: ["src"] })).text;
+    const mode = await run("stat -c %a .; chmod 500 .");
+    expect(await run("stat -c %a .")).toBe(mode);
+  });
+
   test("no link, launcher or variable that names the checkout leads a check there", async () => {
     const world = await repository(obeying, {}, WAYS[way]());
     const { project } = world;

@@ -223,6 +223,6 @@ export class ScopedWorkspace extends RecordedWorkspace {
     const isProtected = covers(this.record.plan.rewrite === undefined ? this.protectedPaths() : []);
     const tops = scope.entries.map(({ base }) => rawOf(relative(root, join(scope.root, base))));
     const includes = (path: RawPath): boolean => matches(join(root, readable(path))) && !isProtected(path);
-    return { tops: [...new Set(tops)].sort(), includes };
+    return { id: JSON.stringify(scope), tops: [...new Set(tops)].sort(), includes };
   }
 }
