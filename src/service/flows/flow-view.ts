@@ -19,6 +19,16 @@ export function writersOf(runs: RunLookup, flow: RunRecord): string[] {
   return (flow.progress.flow?.writers ?? []).filter((id) => runs.lookUp(id));
 }
 
+/** The steps, each after those of the flow that it built on. Their changes land with it, even if they were not done. */
+function withBases(runs: RunLookup, flow: RunRecord, ids: string[], seen = new Set<string>()): RunRecord[] {
+  return ids.flatMap((id) => {
+    const step = seen.has(id) ? undefined : runs.lookUp(id);
+    seen.add(id);
+    const bases = step?.worktree?.stacked?.runs.filter((base) => runs.lookUp(base)?.group === flow.id) ?? [];
+    return step ? [...withBases(runs, flow, bases, seen), step] : [];
+  });
+}
+
 /** A flow as a run, with the effort and the changes of its steps. `own` is its plain view. */
 export function flowViewOf(runs: RunLookup, record: RunRecord, own: Run): Run {
   const { name, log, failures, writers, ...progress } =
@@ -32,7 +42,7 @@ export function flowViewOf(runs: RunLookup, record: RunRecord, own: Run): Run {
   }));
   const total = totalOf(phases);
   const current = phases.findLast(({ running }) => running > 0)?.title;
-  const written = isLive(record) ? [] : writers.flatMap((id) => runs.lookUp(id) ?? []);
+  const written = isLive(record) ? [] : withBases(runs, record, writers);
   const changed = new Map(written.flatMap(({ changed = [] }) => changed).map((change) => [change.path, change]));
   const lastHeardAt = Math.max(...[record, ...steps].map((one) => one.progress.lastEventAt));
   const doubt = `${plural(total.failed, "step")} of ${total.done + total.failed} ended without being done: ${failures.map((one) => oneLine(one, 200)).join("; ")}`;

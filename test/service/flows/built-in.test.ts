@@ -37,6 +37,16 @@ test("fix builds on each failed round, and changes the checkout only when the ch
   expect(world.read("count.txt")).toBe("x\nx\n");
 });
 
+test("fix lists what its failed rounds changed, because that lands too", async () => {
+  const reply = ({ turn, said }) => (turn > 0 ? DONE : bash(`echo x > ${/Another worker/.test(said[0]) ? "b" : "a"}`));
+  const world = await committed(reply, { a: "", b: "" }, { verify: { rounds: 0 } });
+  const run = await world.deputy.flow({ flow: "fix", args: "test -s b" });
+  expect(run.changed.map(({ path }) => path)).toEqual(["a", "b"]);
+  await world.deputy.undo(run);
+  expect(await world.cli(["apply", run.id])).toMatchObject({ status: 0 });
+  expect([world.read("a"), world.read("b")]).toEqual(["x\n", "x\n"]);
+});
+
 test("migrate lands the files that pass together, and fails for one that does not", async () => {
   const reply = ({ said: [task], turn }) => {
     const file = /Do this in (\S+) only/.exec(task)?.[1];
