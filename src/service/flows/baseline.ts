@@ -42,13 +42,14 @@ export async function takeBaseline(workspaces: WorkspaceContext, root: string, g
   return baseline;
 }
 
-/** Changes with the index and with any ref but the branches of runs. */
+/** Changes with the index, the current branch and with any ref but the branches of runs. */
 export async function gitStampOf(root: string, gitEnv: Variables): Promise<Stamp> {
   const git = new Git(root, gitEnv);
-  const [refs = "", staged] = await Promise.all([
+  const [refs = "", staged, branch] = await Promise.all([
     git.maybe(["show-ref", "--head"]),
     git.maybe(["ls-files", "--stage"]),
+    git.maybe(["symbolic-ref", "HEAD"]),
   ]);
   const others = refs.replace(/^.* refs\/heads\/deputy\/.*\n?/gm, "").trim();
-  return `x${hash("sha256", `${others}\n${staged}`)}`;
+  return `x${hash("sha256", `${others}\n${staged}\n${branch}`)}`;
 }

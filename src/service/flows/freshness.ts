@@ -65,7 +65,13 @@ export class Freshness {
     const before = this.#stored.get();
     const times = before && now && (await this.#changesBetween(before, now, file));
     const isUnlisted = (path: string): boolean =>
-      !isWithin(this.#root, path) || Boolean(before?.unlisted.some((folder) => isWithin(folder, path)));
+      !isWithin(this.#root, path) ||
+      isWithin(join(this.#root, ".git"), dirname(path)) ||
+      Boolean(before?.unlisted.some((folder) => isWithin(folder, path)));
+    // A baseline has no folders, so what it has above a path is a link.
+    const isLink = (path: string): boolean =>
+      [before, now].some((one) => one && stampIn(one, path)) && !isUnlisted(path);
+    const withLinks = (path: string): string[] => [path, ...ancestors(dirname(path)).filter(isLink)];
     const undone = descendantsOf(runs, this.#flow)
       .filter(({ changeSet }) => changeSet?.state === "undone")
       .map((step) => ({
@@ -90,8 +96,8 @@ export class Freshness {
       };
       const isDone = record?.status.state === "ended" && record.status.verdict.outcome === "done";
       const isThere = !record?.progress.won || runs.lookUp(record.progress.won.winner);
-      if (!isDone || !isThere || changeSet?.state === "undone" || this.#inputsOf(record).some(hasChanged))
-        stale.push(key);
+      const stands = isDone && isThere && changeSet?.state !== "undone";
+      if (!stands || this.#inputsOf(record).flatMap(withLinks).some(hasChanged)) stale.push(key);
     }
     return stale;
   }
@@ -140,7 +146,9 @@ export class Freshness {
     for (const path of new Set([...listed, ...byPath.keys()])) {
       await yieldIfDue();
       const stamp = stampIn(now, path);
-      const changedAt = (stamp && changeTimeIn(stamp)) || Infinity;
+      const dated = (stamp && changeTimeIn(stamp)) || Infinity;
+      // A file that came with a moved folder keeps its old date.
+      const changedAt = dated < before.at && stamp !== stampIn(before, path) ? Infinity : dated;
       // A file that changed while it was being listed has the same stamp in both.
       const isSame = stamp === stampIn(before, path) && (changedAt < before.at || changedAt === Infinity);
       // What an own change left may have been replaced before the baseline, and brought back since.

@@ -1,5 +1,4 @@
 import { hash } from "node:crypto";
-import { realpathSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { configPathsOf } from "../../config/config-paths.ts";
 import { familyOf } from "../../config/models.ts";
@@ -7,6 +6,7 @@ import { draftPlan } from "../../config/planning.ts";
 import type { Caller } from "../../core/protocol/api.ts";
 import { WEB_TOOLS } from "../../core/protocol/web.ts";
 import { REPORT_TOOL } from "../../core/run/report.ts";
+import { realPathOf } from "../../guard/policy/real-path.ts";
 import { readPiJson, tryOr } from "../../system/files.ts";
 import { expandHome } from "../../system/locations.ts";
 import type { RunRecord } from "../runs/record.ts";
@@ -24,7 +24,7 @@ export function pathsSeenBy(runs: Runs, { id, plan, gitEnv, progress }: RunRecor
     if (event.type !== "tool_start" || event.tool === REPORT_TOOL || WEB_TOOLS.includes(event.tool)) return [];
     if (!FILE_TOOLS.includes(event.tool)) return root;
     const path = resolve(plan.cwd, expandHome(String(event.args.path ?? ".").replace(/^@/, ""), gitEnv));
-    return [path, tryOr(path, () => realpathSync.native(path))];
+    return [path, tryOr(path, () => realPathOf(path))];
   });
   const given = [plan.projectContext && "AGENTS.md", plan.base && ".git"];
   return [...new Set([...named, ...given.flatMap((name) => (name ? join(root, name) : []))])];

@@ -1,3 +1,5 @@
+import { renameSync, rmSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { git, writeFiles } from "../../support/files.ts";
 import { bash, createWorld, heldReply, ISOLATIONS, refusal } from "../../support/world.ts";
@@ -280,4 +282,39 @@ test("an undo promises that one apply brings everything back only if the flow ha
   expect((await world.cli(["undo", "job"])).stderr).toContain('"deputy apply job" brings them all back');
   await flow(world, 'await agent("echo b > b.txt")');
   expect((await world.cli(["undo", "job"])).stderr).toContain('"deputy apply STEP"');
+});
+
+test("an answer is not reused after a folder with older files was moved into its place", async () => {
+  const world = await createWorld(working, { project: { "conf/a": "old", "next/a": "new" } });
+  const run = async () => (await flow(world, 'return await agent("read conf/a")')).text;
+  expect(await run()).toBe("old");
+  rmSync(join(world.project, "conf"), { recursive: true });
+  renameSync(join(world.project, "next"), join(world.project, "conf"));
+  expect(await run()).toBe("new");
+});
+
+test("an answer is not reused after a link on the way to its file was changed, or has lost its target", async () => {
+  const world = await createWorld(working, { project: { "v1/a": "old", "v2/a": "new" } });
+  const run = async () => (await flow(world, 'return await agent("read current/a")')).text;
+  const link = join(world.project, "current");
+  symlinkSync("v1", link);
+  expect([await run(), await run(), tasksOf(world).length]).toEqual(["old", "old", 1]);
+  rmSync(link);
+  symlinkSync("v2", link);
+  expect(await run()).toBe("new");
+  rmSync(join(world.project, "v2/a"));
+  expect(await run()).toContain("ENOENT");
+});
+
+test("an answer about the branch is not reused after a switch, unless the flow made it", async () => {
+  const world = await committedWorld(working, { "a.txt": "a" });
+  for (const branch of ["one", "two"]) git(world.project, "branch", branch);
+  const asking = 'return [await agent("git branch --show-current"), await agent("read .git/HEAD")]';
+  for (const branch of ["one", "two"]) {
+    git(world.project, "switch", branch);
+    expect((await flow(world, asking)).report).toEqual([branch, `ref: refs/heads/${branch}`]);
+  }
+  const run = await flow(world, 'await agent("echo b >> a.txt"); await agent("git switch one")');
+  await resumed(world, run);
+  expect(world.read("a.txt")).toBe("ab\n");
 });
