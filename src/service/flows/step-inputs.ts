@@ -39,7 +39,9 @@ export function setupOf(
 ): string {
   const where = configPathsOf(paths.agentDir, caller, cwd);
   const { plan, models } = draftPlan(where, { agent, runner, model, thinking }, settings.presetIn(where.cwd));
-  const { defaultProvider, defaultModel } = readPiJson(join(paths.agentDir, "settings.json")) ?? {};
+  const folders = where.projectFolders.flatMap(({ folder, trusted }) => (trusted() ? join(folder, ".pi") : []));
+  const piSettings = [paths.agentDir, ...folders.reverse()].map((folder) => readPiJson(join(folder, "settings.json")));
+  const { defaultProvider, defaultModel } = Object.assign({}, ...piSettings);
   const { PI_PROVIDER = defaultProvider, PI_MODEL = defaultModel } = caller.env;
   // A family without a login means the caller's model.
   const mayInherit = !plan.runner && (models.candidates.length === 0 || models.candidates.some(familyOf));

@@ -318,3 +318,11 @@ test("an answer about the branch is not reused after a switch, unless the flow m
   await resumed(world, run);
   expect(world.read("a.txt")).toBe("ab\n");
 });
+
+test("a step is not reused after its project has got a default model of its own", async () => {
+  const world = await createWorld(({ model }) => model, { trusted: true });
+  const run = async () => (await flow(world, 'return await agent("Who are you?")')).text;
+  expect(await run()).toBe("main");
+  writeFiles(world.project, { ".pi/settings.json": { defaultProvider: "lab", defaultModel: "other" } });
+  expect(await run()).toBe("other");
+});
