@@ -28,6 +28,14 @@ export function textOfResult(value: unknown): string | Verdict {
   return scriptError(`What the script returned is above the limit of ${MAX_RESULT_MB} MB.`);
 }
 
+/** What a flow says of a step that has ended. A flow's `changed` lacks the changes of one that was not done. */
+export function warningsFrom({ id }: RunRecord, { status, changeSet, changed, progress }: RunRecord): string[] {
+  const isDone = status.state === "ended" && status.verdict.outcome === "done";
+  if (isDone || changeSet?.state !== "applied" || !changed?.length) return progress.warnings;
+  const text = `Steps that were not done have left changes in your files. "deputy logs ${id}" names the steps, and "deputy undo ${id}" takes back all of the flow's changes.`;
+  return [...progress.warnings, text];
+}
+
 /** For a flow whose script has returned. */
 export function verdictOnReturn({ progress: { flow } }: RunRecord): Verdict {
   const { done, failed } = totalOf(flow?.phases ?? []);

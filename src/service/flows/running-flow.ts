@@ -19,7 +19,7 @@ import { outcomeOf, stepEndOf } from "./answers.ts";
 import { type Call, CallReader, type StepCall } from "./calls.ts";
 import type { Request } from "./dialect.ts";
 import { Effects } from "./effects.ts";
-import { atStepCap, scriptError, textOfResult, verdictOnReturn } from "./flow-verdicts.ts";
+import { atStepCap, scriptError, textOfResult, verdictOnReturn, warningsFrom } from "./flow-verdicts.ts";
 import { effortOf, liveStepsOf } from "./flow-view.ts";
 import { Freshness } from "./freshness.ts";
 import { Isolate, type ScriptEnd } from "./isolate.ts";
@@ -292,7 +292,7 @@ export class RunningFlow implements GroupExecution {
       queueMicrotask(() => this.#advance());
       this.#noteEndOf(runs.get(id));
       if (runs.get(id).changeSet?.repositories) this.#track(() => this.#freshness.noteGit());
-      for (const text of runs.get(id).progress.warnings)
+      for (const text of warningsFrom(this.#flow, runs.get(id)))
         if (!this.#flow.progress.warnings.includes(text)) runs.emit(this.#flow, { type: "warning", text });
       this.#answer(call, stepEndOf(runs, call, runs.get(id)));
       // A step that waits for a pool would take this one's place.

@@ -223,3 +223,13 @@ test("a flow in which no step was done is not done", async () => {
   const run = await flow(world, 'return (await parallel([() => agent("a")])).filter(Boolean)');
   expect(run).toMatchObject({ outcome: "partial", endReason: "steps-failed", report: [] });
 });
+
+test("a flow says when a step that was not done has left changes in the checkout", async () => {
+  const held = heldReply();
+  const world = await createWorld([bash("echo half > a.txt"), held]);
+  const run = await world.deputy.startFlow({ script: `${META}await agent("Write it.")` });
+  await held.asked;
+  await world.deputy.cancel(run);
+  expect(world.read("a.txt")).toBe("half\n");
+  expect((await world.deputy.wait(run)).warnings).toEqual([expect.stringContaining(`deputy undo ${run.id}`)]);
+});
