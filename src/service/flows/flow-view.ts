@@ -20,7 +20,7 @@ export function writersOf(runs: RunLookup, flow: RunRecord): string[] {
 }
 
 /** The steps, each after those of the flow that it built on. Their changes land with it, even if they were not done. */
-function withBases(runs: RunLookup, flow: RunRecord, ids: string[], seen = new Set<string>()): RunRecord[] {
+export function withBases(runs: RunLookup, flow: RunRecord, ids: string[], seen = new Set<string>()): RunRecord[] {
   return ids.flatMap((id) => {
     const step = seen.has(id) ? undefined : runs.lookUp(id);
     seen.add(id);

@@ -42,6 +42,7 @@ test("fix lists what its failed rounds changed, because that lands too", async (
   const world = await committed(reply, { a: "", b: "" }, { verify: { rounds: 0 } });
   const run = await world.deputy.flow({ flow: "fix", args: "test -s b" });
   expect(run.changed.map(({ path }) => path)).toEqual(["a", "b"]);
+  expect((await world.cli(["diff", run.id])).stdout.match(/^\+\+\+ .*/gm)).toEqual(["+++ b/a", "+++ b/b"]);
   await world.deputy.undo(run);
   expect(await world.cli(["apply", run.id])).toMatchObject({ status: 0 });
   expect([world.read("a"), world.read("b")]).toEqual(["x\n", "x\n"]);

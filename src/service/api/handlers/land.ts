@@ -5,6 +5,7 @@ import { combined, type Landing } from "../../../core/protocol/landing.ts";
 import { formatList, withoutBinaryPatches } from "../../../core/text/text.ts";
 import { maskerFor } from "../../../guard/secrets/masker.ts";
 import { descendantsOf, isLive } from "../../contests/members.ts";
+import { withBases } from "../../flows/flow-view.ts";
 import { diffAll, landingLabelOf } from "../../landing/ended-runs.ts";
 import { applyAll, type QueueParts, undoAll } from "../../landing/queue.ts";
 import { changedIdsOf, type Handler, isGroup } from "../call.ts";
@@ -21,7 +22,11 @@ const applySchema = strictObject({
 
 export const diff: Handler<"diff", "runs" | "workspaces" | "paths"> = async (parts, params, { origin, caller }) => {
   const { run, stat, masked } = params;
-  const patch = await diffAll(parts, changedIdsOf(parts.runs, [run], origin), isGroup(parts.runs, run, origin), stat);
+  const { runs } = parts;
+  const named = changedIdsOf(runs, [run], origin);
+  const record = runs.store.groups.find(run, origin) ? undefined : runs.find(run, origin);
+  const ids = record?.plan.flow ? withBases(runs, record, named).map(({ id }) => id) : named;
+  const patch = await diffAll(parts, ids, record === undefined, stat);
   if (!masked) return patch.toString("base64");
   const masker = maskerFor(parts.paths.agentDir, parts.runs.find(run, origin).plan.cwd, {
     ...caller.env,
