@@ -16,6 +16,7 @@ import {
 } from "../../core/protocol/host.ts";
 import { PendingCalls } from "../../core/protocol/pending-calls.ts";
 import type { CatalogueEntry } from "../../core/run/plan.ts";
+import { OLDEST_PI } from "../../core/semver.ts";
 import { oneLine } from "../../core/text/text.ts";
 import { isIncidental, type Variables, WORKER_VARIABLE } from "../../core/variables.ts";
 import { AwakeTimer } from "../../system/clock.ts";
@@ -180,10 +181,13 @@ export class Host {
     this.#socket?.destroy();
     const complaint = /^\s*(?:\w*Error|FATAL ERROR): (.*)/m.exec(this.#stderr)?.[1] ?? this.#stderr;
     const said = complaint.trim() === "" ? "" : `: ${oneLine(complaint, 300)}`;
+    const advice = /unknown option/i.test(complaint)
+      ? `Deputy needs Pi ${OLDEST_PI} or newer. Run "pi update".`
+      : "Check that it runs by itself.";
     const failure =
       cause === `exit status ${HOST_REFUSED}`
         ? `Deputy cannot use ${this.needs.pi}. ${this.#stderr.trim().split("\n").at(-1)}`
-        : `Pi (${this.needs.pi}) did not start (${cause})${said.replace(/\.$/, "")}. Check that it runs by itself.`;
+        : `Pi (${this.needs.pi}) did not start (${cause})${said.replace(/\.$/, "")}. ${advice}`;
     this.#hello.reject(/^SIG(KILL|TERM)$/.test(cause) ? new HostLost(failure) : new DeputyError(failure));
     this.#asks.close(new HostLost(`Pi exited (${cause}). Try again.`, "service"));
     for (const listener of [...this.attempts.values()]) listener.onHostDeath(cause);

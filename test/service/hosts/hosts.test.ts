@@ -110,6 +110,13 @@ test("Pi is found through DEPUTY_PI, behind a wrapper script too, or else beside
   );
 });
 
+test("a Pi that does not know a host's flags is called too old", async () => {
+  const world = await createWorld();
+  writeFiles(world.root, { "old-pi.js": 'console.error("Error: Unknown options: --no-mcp"); process.exit(1)' });
+  const old = world.client({ env: { DEPUTY_PI: join(world.root, "old-pi.js") } });
+  await expect(old.run("t")).rejects.toThrow(/Unknown options.*or newer\. Run "pi update"/);
+});
+
 test.each(["models.json", "auth.json"])("a key that a command in %s prints is each caller's own", async (file) => {
   const world = await createWorld(keyOf, {
     apiKey: file === "models.json" ? "!sh $HOME/key.sh" : undefined,
