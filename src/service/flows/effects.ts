@@ -32,7 +32,6 @@ export class Effects {
   readonly #script: FlowScript;
   readonly #caller: Caller;
   readonly #env: Submission["env"];
-  readonly #setups = new Map<string, string>();
 
   constructor(parts: Services, flow: RunRecord, script: FlowScript, { caller, secrets }: Environment) {
     this.#parts = parts;
@@ -61,12 +60,9 @@ export class Effects {
     return unbounded[0]?.record as RunRecord;
   }
 
-  /** It is read once for each kind of step. Empty for a step that cannot be planned. */
+  /** Empty for a step that cannot be planned. */
   setupOf(step: StepRequest): string {
-    const key = JSON.stringify([step.agent, step.runner, step.model, step.thinking, step.cwd]);
-    const setup = this.#setups.get(key) ?? tryOr("", () => setupOf(this.#parts, this.#caller, this.#flow, step));
-    this.#setups.set(key, setup);
-    return setup;
+    return tryOr("", () => setupOf(this.#parts, this.#caller, this.#flow, step));
   }
 
   /** Lands steps as `deputy apply` does. `beforeSpending` may abort `signal`. */

@@ -58,11 +58,18 @@ async function inspect(scripts: { source: string; name: string }[]): Promise<(Fl
   });
 }
 
+/** Reading a script starts a thread, and a flow may call the same inner flow for each of its items. */
+let lastRead: { source: string; name: string; metas: ReturnType<typeof inspect> } | undefined;
+
 /** Refuses a script with a syntax error. */
 export async function parseScript(source: string, file?: string, name = "flow"): Promise<Script> {
   if (source.trim() === "") throw new DeputyError(`${file ?? "The script"} is empty.`);
   if (source.length > MAX_SCRIPT_CHARS) throw new DeputyError("The script is above the limit of 1 MB.");
-  const [{ error, ...meta }] = (await inspect([{ source, name }])) as [FlowMeta & { error?: string }];
+  if (lastRead?.source !== source || lastRead.name !== name)
+    lastRead = { source, name, metas: inspect([{ source, name }]) };
+  const [{ error, ...meta }] = (await lastRead.metas) as [FlowMeta & { error?: string }];
+  // The cause may have been a busy machine.
+  if (error) lastRead = undefined;
   if (error) throw new DeputyError(`${file ?? "The script"}${error.startsWith("line") ? "," : ":"} ${error}`);
   return { ...meta, source, file };
 }
