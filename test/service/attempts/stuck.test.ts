@@ -1,6 +1,7 @@
-import { renameSync, writeFileSync } from "node:fs";
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { withClocks } from "../../support/clocks.ts";
 import { scratchFolder } from "../../support/files.ts";
 import { bash, createWorld, doing, heldReply, lastResult, refusal, sleepers } from "../../support/world.ts";
 
@@ -160,25 +161,6 @@ test("a question that outlives a restart still has its time limit", async () => 
 
 const HOUR = 3_600_000;
 
-/** A world whose service and hosts take their wall clock and their monotonic clock from a file. */
-async function withClocks(script, options) {
-  const folder = scratchFolder("/var/tmp");
-  const [file, hook] = [join(folder, "offsets"), join(folder, "hook.cjs")];
-  const set = (wall, monotonic = 0) => {
-    writeFileSync(`${file}.new`, JSON.stringify({ wall, monotonic }));
-    renameSync(`${file}.new`, file);
-  };
-  set(0);
-  writeFileSync(
-    hook,
-    `const offsets = () => JSON.parse(require("fs").readFileSync(${JSON.stringify(file)}, "utf8"));
-    const [wall, monotonic] = [Date.now, performance.now.bind(performance)];
-    Date.now = () => wall() + offsets().wall;
-    performance.now = () => monotonic() + offsets().monotonic;`,
-  );
-  return { ...(await createWorld(script, { ...options, env: { NODE_OPTIONS: `--require ${hook}` } })), set };
-}
-
 test.each([
   ["a sleep that stops the monotonic clock", 8 * HOUR, 0],
   ["a sleep that the monotonic clock counts", 8 * HOUR, 8 * HOUR],
@@ -193,6 +175,7 @@ test.each([
   reply.give(bash("echo awake"));
   const ended = await world.deputy.wait(run);
   expect(ended).toMatchObject({ outcome: "done", warnings: [] });
+  expect(Math.abs(Date.parse(ended.endedAt) - Date.now())).toBeGreaterThan(7 * HOUR);
   expect(ended.elapsedMs).toBeGreaterThan(0);
   expect(ended.elapsedMs + ended.waitedMs).toBeLessThan(HOUR);
 });
