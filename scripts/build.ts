@@ -28,7 +28,13 @@ const extension: BuildOptions = {
 // The page shares pure modules with the rest, and none of their parts that need Node.
 const dropBuiltIns: Plugin = {
   name: "drop-built-ins",
-  setup: (bundler) => bundler.onResolve({ filter: /^node:/ }, () => ({ external: true, sideEffects: false })),
+  setup(bundler) {
+    bundler.onResolve({ filter: /^node:/ }, () => ({ external: true, sideEffects: false }));
+    bundler.onEnd(({ metafile }) => {
+      const needed = Object.values(metafile?.outputs ?? {}).flatMap(({ imports }) => imports);
+      return { errors: needed.map(({ path }) => ({ text: `The page uses code that needs ${path}.` })) };
+    });
+  },
 };
 const page: BuildOptions = {
   format: "esm",

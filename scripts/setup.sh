@@ -27,6 +27,8 @@ has cc || need "gcc libc6-dev" gcc
 if [ "$1" = --test-tools ]; then
   has tmux || need tmux tmux
   has chromium || has chromium-browser || has google-chrome || need chromium chromium
+  # Other systems have no such package, and skip the test that needs it.
+  has firefox-esr || ! grep -qsx ID=debian /etc/os-release || need firefox-esr ""
   has valkey-server || has redis-server || need redis-server valkey
   has openssl || need openssl openssl
   has ssh-keygen || need openssh-client openssh

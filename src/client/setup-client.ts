@@ -88,7 +88,17 @@ export class SetupClient {
     return this.transport.call("pools", {});
   }
 
-  /** Each model's use since the service started, and two weeks of spending. */
+  /** For the dashboard: takes runs off the list of those that need a person, until they end or start again. */
+  async dismiss(runs: string[]): Promise<void> {
+    await this.transport.call("dismiss", { runs });
+  }
+
+  /** For the dashboard: for each word, the runs whose tasks hold it and are too long for their rows. */
+  searchTasks(words: string[]): Promise<string[][]> {
+    return this.transport.call("searchTasks", { words });
+  }
+
+  /** Each model's recent use, the daily budgets, and two weeks of spending. */
   trends(): Promise<Trends> {
     return this.transport.call("trends", {});
   }

@@ -4,15 +4,16 @@ import { applyAndTell } from "../client/delegate/landings.ts";
 import { connect, type Deputy } from "../client/index.ts";
 import { DeputyError } from "../core/errors.ts";
 import type { Trends } from "../core/protocol/fleet.ts";
+import type { ApplySettings } from "../core/protocol/landing.ts";
 import type { PoolStatus } from "../core/protocol/setup.ts";
 import type { Run } from "../core/run/run.ts";
 import { eventText } from "../core/text/describe-event.ts";
-import { clip, plural, stripControls, withoutBinaryPatches } from "../core/text/text.ts";
+import { clip, plural, stripControls } from "../core/text/text.ts";
+import { filesIn } from "./patch.ts";
 import { type RunTimeline, TimelineBuilder } from "./timeline.ts";
 
 /** Longer texts slow the page down. The run's folder and the command line have them in full. */
 const MAX_CHARS = 100_000;
-const MAX_DIFF_CHARS = 1_000_000;
 const MAX_CONCURRENT_READS = 8;
 const MAX_TIMELINES = 2000;
 
@@ -27,6 +28,8 @@ export type PoolsAndTrends = Trends & { pools: PoolStatus[] };
 export interface ActionResult {
   note: string;
   isError?: boolean;
+  /** The runs that were held back, and that their workers can mend. */
+  resolvable?: string[];
 }
 
 interface Query {
@@ -66,6 +69,11 @@ export function routesOf(deputy: Deputy, passive: Deputy): Routes {
     return transcript;
   }
 
+  /** `ids` are separated by commas. */
+  async function apply(ids: string, settings?: ApplySettings): Promise<ActionResult> {
+    return await applyAndTell(deputy, await deputy.get(ids.split(",")), settings);
+  }
+
   return {
     "GET runs": ({ search }) => (search.get("since") ? passive : deputy).fleet(search.get("since") ?? undefined),
     "GET timeline": ({ search }) => timelinesOf(search.get("runs")?.split(",") ?? []),
@@ -75,19 +83,22 @@ export function routesOf(deputy: Deputy, passive: Deputy): Routes {
       return { ...whole, task: displayText(whole.task), text: displayText(whole.text) };
     },
     "GET runs/:run/transcript": ({ run, search }) => transcriptOf(run, Number(search.get("after")) || 0),
-    "GET runs/:run/diff": async ({ run }) => {
-      const patch = withoutBinaryPatches(String(await passive.diff(run)));
-      const rest =
-        patch.length > MAX_DIFF_CHARS ? `\n… The rest is left out here. See all with: deputy diff ${run}` : "";
-      return patch.slice(0, MAX_DIFF_CHARS) + rest;
-    },
+    "GET runs/:run/diff": async ({ run }) => filesIn(String(await passive.diff(run))),
+    "GET search": ({ search }) => passive.searchTasks(search.getAll("word")),
     "POST runs/:run/steer": async ({ run, text }) => ({ note: RECEIPTS[(await deputy.steer(run, text)).delivery] }),
     "POST runs/:run/resume": ({ run, text }) => deputy.resume(run, text).then(() => ({ note: "It goes on." })),
     "POST runs/:run/wrap": ({ run }) => deputy.wrap(run).then(() => ({ note: "It is told to wrap up." })),
     "POST runs/:run/cancel": async ({ run }) => ({ note: `It ended as ${(await deputy.cancel(run)).outcome}.` }),
-    "POST runs/:run/apply": async ({ run }) => await applyAndTell(deputy, [await deputy.get(run)]),
-    "POST runs/:run/force-apply": async ({ run }) =>
-      await applyAndTell(deputy, [await deputy.get(run)], { force: true }),
+    "POST apply": ({ text }) => apply(text),
+    "POST force-apply": ({ text }) => apply(text, { force: true }),
+    "POST resolve": ({ text }) => apply(text, { resolve: true }),
+    "POST dismiss": ({ text }) => deputy.dismiss(text.split(",")).then(() => ({ note: "Dismissed." })),
+    "POST discard": async ({ text }) => {
+      const results = await deputy.discard(text.split(","));
+      const stayed = results.flatMap(({ run, left }) => (left ? `${run}: ${left}` : []));
+      const note = [`Discarded ${plural(results.length - stayed.length, "run")}.`, ...stayed].join("\n");
+      return { note, isError: stayed.length > 0 };
+    },
     "POST runs/:run/apply-batch": async ({ run }) => {
       const { cwd, batch = run } = await deputy.get(run);
       // A batch's name means something only in its own project.

@@ -13,12 +13,14 @@ export interface RunTimeline {
 export class TimelineBuilder {
   readonly timeline: RunTimeline = { spans: [], marks: [] };
   seq = 0;
+  #lastAt = 0;
   readonly #openTools = new Set<string>();
 
   add(event: RunEvent): void {
     if (event.seq <= this.seq) return;
     this.seq = event.seq;
-    const { at } = event;
+    const [{ at }, lastAt] = [event, this.#lastAt];
+    this.#lastAt = at;
     switch (event.type) {
       case "queued":
         this.#enter("queued", at);
@@ -47,9 +49,18 @@ export class TimelineBuilder {
       case "left":
         if (event.to) this.timeline.marks.push({ kind: "fallback", at, title: `On to ${event.to} (${event.cause})` });
         break;
+      case "clock": {
+        // The machine slept.
+        const last = this.timeline.spans.at(-1);
+        const phase = last?.to === undefined ? last?.phase : undefined;
+        this.#enter(undefined, at - event.ms);
+        this.#enter(phase, at);
+        break;
+      }
       case "ended":
         this.#openTools.clear();
-        this.#enter(undefined, at);
+        // Nobody knows when a service or a node died, so its attempt counts up to its last event.
+        this.#enter(undefined, event.endReason === "service-stopped" || event.endReason === "node-lost" ? lastAt : at);
         break;
     }
   }

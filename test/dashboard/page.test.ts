@@ -1,12 +1,10 @@
 import { expect, test } from "vitest";
-import { openPage, startUi } from "../support/browser.ts";
+import { eventually, openPage, startUi, tasksOn } from "../support/browser.ts";
 import { commitAll } from "../support/files.ts";
 import { bash, createWorld, heldReply, QUICK_RETRIES, refusal } from "../support/world.ts";
 
 const MARKUP = '<img src=x onerror="alert(1)"><script>alert(2)</script>';
 const chunk = (choice) => `data: ${JSON.stringify({ model: "main", choices: [{ index: 0, ...choice }] })}\n\n`;
-const tasksOn = (page) => page.locator(".row b").allTextContents();
-const eventually = (read) => expect.poll(read, { timeout: 60_000 });
 
 test("a run is watched as it streams, steered and applied, and its markup is shown and not run", async () => {
   const stream = heldReply();
@@ -32,7 +30,7 @@ test("a run is watched as it streams, steered and applied, and its markup is sho
   response.end(`${chunk({ delta: {}, finish_reason: "stop" })}data: [DONE]\n\n`);
 
   await page.locator(".words", { hasText: `Done: ${MARKUP}` }).waitFor();
-  await page.locator(".diff .plus", { hasText: "+<b>new</b>" }).waitFor();
+  await page.locator(".diff .plus", { hasText: "<b>new</b>" }).waitFor();
   await page.locator("summary", { hasText: "passed" }).click();
   expect(await page.locator(".tail").innerText()).toBe("12 passing\n");
   expect(await page.locator("main img, main script, .diff b").count()).toBe(0);
@@ -60,7 +58,7 @@ test("runs that need a person come first, and are found, answered, wrapped, canc
   const hung = await world.readers.start("hang");
   await world.deputy.run({ task: "fine", model: "other" });
   const page = await openPage((await startUi(world)).url, { viewport: { width: 400, height: 700 } });
-  await eventually(() => tasksOn(page)).toEqual(["ask", "break", "hang", "fine"]);
+  await eventually(() => tasksOn(page)).toEqual(["ask", "hang", "break", "fine"]);
   expect(await page.evaluate("document.documentElement.scrollWidth")).toBe(400);
 
   for (const [facet, value, task] of [
@@ -164,10 +162,8 @@ test("a run shows whole commands, the end of a long output under its own call, a
   ]);
   const { id } = await world.deputy.run("t");
   const page = await openPage(`${(await startUi(world)).url}#/run/${id}`);
-  await page.locator(".diff .plus", { hasText: "+text" }).waitFor();
-  expect(await page.locator(".diff .file").first().textContent()).toMatch(
-    /b\/né.bin\n.*\nA binary file has changed.\ndiff/,
-  );
+  await page.locator(".diff .plus", { hasText: "text" }).waitFor();
+  expect(await page.locator(".diff .file").last().textContent()).toBe("addedné.binbinaryA binary file is not shown.");
   await eventually(() => page.locator(":is(.entry-tool, .entry-result, .entry-failed) p").allTextContents()).toEqual([
     `$ ${slow}`,
     expect.stringMatching(/^1\n2\n.*THE_END$/s),

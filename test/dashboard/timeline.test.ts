@@ -1,5 +1,6 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
+import { TimeScale } from "../../src/dashboard/time-scale.ts";
 import { TimelineBuilder } from "../../src/dashboard/timeline.ts";
 import { ChangeFeed } from "../../src/service/runs/change-feed.ts";
 
@@ -47,6 +48,25 @@ test("spans never overlap or run backwards, whatever the events and their clocks
       const times = spansOf([...events, [0, "ended"]]).flatMap(({ from, to }) => [from, to]);
       expect(times).not.toContain(undefined);
       expect(times).toEqual(times.toSorted((a, b) => a - b));
+    }),
+  );
+});
+
+test("a time scale keeps order and the length of all work, and gives breaks at most a third of the axis", async () => {
+  const interval = fc.tuple(fc.nat(10_000_000), fc.integer({ min: 1, max: 20_000 }));
+  await fc.assert(
+    fc.property(fc.array(interval, { minLength: 1, maxLength: 30 }), (pairs) => {
+      const scale = new TimeScale(pairs.map(([from, ms]) => ({ from, to: from + ms })));
+      for (const [from, ms] of pairs) {
+        expect(scale.positionOf(from + ms) - scale.positionOf(from)).toBeCloseTo(ms);
+        expect(scale.timeAt(scale.positionOf(from + ms / 2))).toBeCloseTo(from + ms / 2);
+      }
+      const positions = pairs
+        .map(([from]) => from)
+        .sort((a, b) => a - b)
+        .map((time) => scale.positionOf(time));
+      expect(positions).toEqual(positions.toSorted((a, b) => a - b));
+      expect(scale.breaks.reduce((sum, { width }) => sum + width, 0) / scale.length).toBeLessThan(0.34);
     }),
   );
 });

@@ -25,3 +25,19 @@ export async function openPage(url, options = {}) {
   await page.goto(url);
   return page;
 }
+
+/** The dashboard of a world, at a route such as `run/ID`. */
+export async function openDashboard(world, route = "", { cwd, ...options } = {}) {
+  return await openPage(`${(await startUi(world, undefined, { cwd })).url}#/${route}`, options);
+}
+
+export const tasksOn = (page) => page.locator(".row :is(b, strong)").allTextContents();
+export const eventually = (read) => expect.poll(read, { timeout: 60_000 });
+export const button = (within, name) => within.getByRole("button", { name, exact: true });
+
+/** Whether nothing hides the middle of an element. */
+export const isInView = (locator) =>
+  locator.evaluate((element) => {
+    const { x, y, width, height } = element.getBoundingClientRect();
+    return element.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+  });

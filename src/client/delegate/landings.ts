@@ -1,5 +1,5 @@
 import { DeputyError, messageOf } from "../../core/errors.ts";
-import type { ApplyOptions } from "../../core/protocol/apply-runs.ts";
+import { type ApplyOptions, canResolve } from "../../core/protocol/apply-runs.ts";
 import { type ApplySettings, type HeldBack, isComplete, type Landing } from "../../core/protocol/landing.ts";
 import { asData } from "../../core/run/plan.ts";
 import { labelOf, type Run } from "../../core/run/run.ts";
@@ -22,6 +22,8 @@ interface Told {
   isError: boolean;
   /** The ids of the runs that did not land. */
   heldBack?: string[];
+  /** Those of them that their workers can be asked to mend, and those that build on these. */
+  resolvable?: string[];
 }
 
 interface OpenLanding {
@@ -118,7 +120,13 @@ export async function applyAndTell(
         spell,
       ),
     ];
-    return { note: lines.join("\n"), isError: !isComplete(landing), heldBack: heldBack?.map(({ run }) => run) };
+    const resolvable = heldBack?.some(canResolve)
+      ? heldBack.filter((one) => canResolve(one) || one.reason === "stack")
+      : [];
+    return {
+      ...{ note: lines.join("\n"), isError: !isComplete(landing) },
+      ...{ heldBack: heldBack?.map(({ run }) => run), resolvable: resolvable.map(({ run }) => run) },
+    };
   } catch (error) {
     // An error is one line, unless a command's output follows it.
     const [cause = "", output] = stripControls(messageOf(error)).split(/(?<=:)\n(.*)/s);

@@ -327,6 +327,10 @@ export interface Api {
   list(params: ListSettings): Run[];
   glance(params: { runs?: string[]; recent?: number }): Run[];
   fleet(params: { since?: string }): Fleet;
+  /** Takes runs off the list of those that need a person. */
+  dismiss(params: { runs: string[] }): null;
+  /** For each word, the runs with a long task that holds it. */
+  searchTasks(params: { words: string[] }): string[][];
   trends(params: object): Trends;
   draft(params: { run: string }): string;
   /** The ids of a group's runs. None if there is no such group. */

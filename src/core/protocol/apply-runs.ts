@@ -111,5 +111,5 @@ function withoutRepeats({ commits = [], ...rest }: Landing): Landing {
   return combined([{ ...rest, commits: commits.filter((one) => one.commit || one === lastOf(one.run)) }]);
 }
 
-const canResolve = ({ reason, isUnresolvable }: HeldBack): boolean =>
+export const canResolve = ({ reason, isUnresolvable }: HeldBack): boolean =>
   !isUnresolvable && (reason === "conflict" || reason === "check");

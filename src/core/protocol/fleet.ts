@@ -3,11 +3,26 @@ import type { RunStatus } from "../run/run.ts";
 /** Why a run needs a person, the most pressing first. */
 export const NEEDS = ["asking", "overdue", "failed", "blocked", "not applied"] as const;
 
+/** A row has this much of its task. The service searches the rest. */
+export const SEARCHED_IN_PAGE = 200;
+
 /** As little of a run as a list of thousands can carry. Times are in milliseconds since the epoch. */
 export interface RunRow {
   id: string;
   name?: string;
+  /** The top of the project that it works in. */
   project: string;
+  kind?: "contest" | "flow";
+  group?: string;
+  batch?: string;
+  phase?: string;
+  /** The last of the runs whose work it started from. */
+  stackedOn?: string;
+  lost?: true;
+  /** Where its changes are. A flow's can be out of date, because its steps hold them. */
+  changes?: "applied" | "unapplied" | "undone";
+  /** That of its last event. */
+  seq: number;
   agent: string;
   model: string;
   task: string;
@@ -30,6 +45,15 @@ export interface Fleet {
   isWhole: boolean;
   runs: RunRow[];
   gone: string[];
+  checks: LandingCheck[];
+  /** Set while the user's config cannot be read. */
+  configError?: string;
+}
+
+/** A check that a landing is running now, on the combined result of `runs`. */
+export interface LandingCheck {
+  runs: string[];
+  commands: string[];
 }
 
 /** One second in which a model's requests changed. */
@@ -39,7 +63,7 @@ export interface PoolSample {
   peak: number;
   requests: number;
   learnedLimit?: number;
-  /** Since the service started. */
+  /** A running total. */
   refusals: number;
 }
 
@@ -51,7 +75,18 @@ export interface Spending {
   cost: number;
 }
 
+export interface DailyBudget {
+  /** The pool's name, and the project whose config sets it, if one does. */
+  name: string;
+  project?: string;
+  spentToday: number;
+  dailyCost: number;
+}
+
 export interface Trends {
+  /** The UTC days that `spending` covers, with today last. */
+  days: string[];
+  budgets: DailyBudget[];
   /** By model. */
   samples: Record<string, PoolSample[]>;
   spending: Spending[];

@@ -35,7 +35,7 @@ export function formatList(names: string[], most = 10): string {
 
 /** A git patch without the encoded bytes of its binary files. */
 export const withoutBinaryPatches = (patch: string): string =>
-  patch.replace(/^GIT binary patch\n.*?\n\n.*?\n\n/gms, "A binary file has changed.\n");
+  patch.replace(/(?<=\n)GIT binary patch\n.*?\n\n.*?\n\n/gs, "A binary file has changed.\n");
 
 /** The text as one word of a POSIX shell. */
 export const shellQuote = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;

@@ -2,6 +2,7 @@ import { useEffect, useRef, useState } from "preact/hooks";
 import type { Fleet, RunRow } from "../../core/protocol/fleet.ts";
 
 const FLEET_MS = 500;
+const PATIENCE_MS = 5000;
 const token = new URLSearchParams(location.search).get("token");
 
 /** Shown when `deputy ui` has exited, or another instance has taken its port. */
@@ -32,13 +33,16 @@ export function usePolling(step: () => Promise<void>, pauseMs: number, alsoHidde
     let isStopped = false;
     void (async () => {
       for (let isFirst = true; !isStopped; isFirst = false) {
-        if (isFirst || alsoHidden || !document.hidden)
+        if (isFirst || alsoHidden || !document.hidden) {
+          const overdue = setTimeout(() => setFailure(new Error("The service does not answer.")), PATIENCE_MS);
           setFailure(
             await latest.current().then(
               () => undefined,
               (error) => error,
             ),
           );
+          clearTimeout(overdue);
+        }
         await new Promise((resolve) => setTimeout(resolve, pauseMs));
       }
     })();
@@ -49,30 +53,45 @@ export function usePolling(step: () => Promise<void>, pauseMs: number, alsoHidde
   return failure;
 }
 
-/** Every run, kept up to date. Undefined until the first answer. */
-export function useFleet(): { rows: RunRow[] | undefined; failure: ApiError | undefined } {
+/** Fetches `path` again whenever `stamp` has changed. */
+export function useFetched<T>(path: string, stamp: unknown): { value: T | undefined; failure: ApiError | undefined } {
+  const [value, setValue] = useState<T>();
+  const fetched = useRef("");
+  const failure = usePolling(async () => {
+    const wanted = JSON.stringify([path, stamp]);
+    if (wanted !== fetched.current) setValue(await callApi<T>(path));
+    fetched.current = wanted;
+  }, 200);
+  return { value, failure };
+}
+
+export interface LiveFleet extends Pick<Fleet, "checks" | "configError"> {
+  /** Undefined until the first answer. */
+  rows: RunRow[] | undefined;
+  heardAt: number;
+  failure: ApiError | undefined;
+}
+
+/** Every run, kept up to date. */
+export function useFleet(): LiveFleet {
   const [rows, setRows] = useState<RunRow[]>();
-  const known = useRef({ cursor: "", rows: new Map<string, RunRow>() }).current;
+  const [notices, setNotices] = useState('{"checks":[]}');
+  const known = useRef({ cursor: "", heardAt: 0, rows: new Map<string, RunRow>() }).current;
   const failure = usePolling(
     async () => {
-      const { cursor, isWhole, runs, gone } = await callApi<Fleet>(`runs?since=${known.cursor}`);
-      known.cursor = cursor;
+      const { cursor, isWhole, runs, gone, ...rest } = await callApi<Fleet>(`runs?since=${known.cursor}`);
+      Object.assign(known, { cursor, heardAt: Date.now() });
       if (isWhole) known.rows.clear();
       for (const row of runs) known.rows.set(row.id, row);
       for (const id of gone) known.rows.delete(id);
       if (isWhole || runs.length + gone.length > 0) setRows([...known.rows.values()]);
+      // As text, an unchanged answer draws nothing again.
+      setNotices(JSON.stringify(rest));
     },
     FLEET_MS,
     true,
   );
-  return { rows, failure };
-}
-
-/** The part of the address after `#/`. */
-export function useRoute(): string {
-  const [hash, setHash] = useState(location.hash);
-  useEffect(() => addEventListener("hashchange", () => setHash(location.hash)), []);
-  return hash.slice(2);
+  return { ...JSON.parse(notices), rows, failure, heardAt: known.heardAt };
 }
 
 export const isLive = ({ endedAt }: RunRow): boolean => endedAt === undefined;

@@ -1,22 +1,19 @@
-import type { ComponentChildren, VNode } from "preact";
-import { useMemo, useState } from "preact/hooks";
+import type { VNode } from "preact";
 import type { Report } from "../../core/run/report.ts";
 import type { Flow, Run } from "../../core/run/run.ts";
 import { describeFailure, describeTestChange, progressOf } from "../../core/text/describe-run.ts";
-import { callApi, usePolling } from "./data.ts";
 import { Badge } from "./parts.tsx";
 
 const MAX_CHANGES = 200;
-const LINE_KINDS: Record<string, string> = { "+": "plus", "-": "minus", "@": "hunk" };
 
 /** What the worker claims, beside what Deputy saw. */
-export function Findings({ run, actions }: { run: Run; actions: ComponentChildren }): VNode {
-  const { changed, verification, contradictions, testChanges, warnings, branch, applied } = run;
+export function Findings({ run }: { run: Run }): VNode {
+  const { changed, verification, warnings, branch, applied } = run;
   const hasEnded = run.state === "ended";
   return (
-    <div class="findings">
+    <>
       {run.flow && <Phases flow={run.flow} />}
-      <section class="panel card">
+      <section class="panel card summary">
         <h2>
           Report{" "}
           <small>
@@ -27,39 +24,12 @@ export function Findings({ run, actions }: { run: Run; actions: ComponentChildre
         <p class={run.text ? "words" : "hint"}>{run.text || (hasEnded ? "It gave no answer." : "Nothing yet.")}</p>
         {!run.hasSchema && <Claims report={Object(run.report)} />}
       </section>
-      <section class="panel card">
+      <section class="panel card summary">
         <h2>
           Evidence <small>what Deputy saw</small>
         </h2>
-        {contradictions.map((claim) => (
-          <p key={claim} class="error">
-            Untrue: {claim}
-          </p>
-        ))}
-        {testChanges.slice(0, MAX_CHANGES).map((change) => (
-          <p key={change.path} class={change.weakens ? "warning" : "hint"}>
-            Test: {describeTestChange(change)}
-          </p>
-        ))}
-        {verification.map(({ command, exitCode, tail, ...more }) => (
-          <details key={command} open={exitCode !== 0}>
-            <summary>
-              <Badge word={exitCode === 0 ? "passed" : "failed"} /> <code>{command}</code>
-              {exitCode !== 0 && ` ${describeFailure({ exitCode, ...more })}`}
-            </summary>
-            <pre class="tail">
-              <span>{tail || "It printed nothing."}</span>
-            </pre>
-          </details>
-        ))}
-        <ul class="changes">
-          {changed?.slice(0, MAX_CHANGES).map(({ path, status }) => (
-            <li key={path}>
-              <Badge word={status} /> <code>{path}</code>
-            </li>
-          ))}
-          {changed && changed.length > MAX_CHANGES && <li>and {changed.length - MAX_CHANGES} more</li>}
-        </ul>
+        <Checks run={run} />
+        {hasEnded && verification.length === 0 && <p class="hint">No check was run.</p>}
         {!changed?.length && (
           <p class="hint">
             {!hasEnded
@@ -81,14 +51,42 @@ export function Findings({ run, actions }: { run: Run; actions: ComponentChildre
           </p>
         ))}
       </section>
-      {hasEnded && Boolean(changed?.length) && <Diff key={run.endedAt} id={run.id} actions={actions} />}
-    </div>
+    </>
+  );
+}
+
+/** The checks that Deputy ran, and what they say of the worker's claims and tests. */
+export function Checks({ run: { contradictions, testChanges, verification } }: { run: Run }): VNode {
+  return (
+    <>
+      {contradictions.map((claim) => (
+        <p key={claim} class="error">
+          Untrue: {claim}
+        </p>
+      ))}
+      {testChanges.slice(0, MAX_CHANGES).map((change) => (
+        <p key={change.path} class={change.weakens ? "warning" : "hint"}>
+          Test: {describeTestChange(change)}
+        </p>
+      ))}
+      {verification.map(({ command, exitCode, tail, ...more }) => (
+        <details key={command} open={exitCode !== 0}>
+          <summary>
+            <Badge word={exitCode === 0 ? "passed" : "failed"} /> <code>{command}</code>
+            {exitCode !== 0 && ` ${describeFailure({ exitCode, ...more })}`}
+          </summary>
+          <pre class="tail">
+            <span>{tail || "It printed nothing."}</span>
+          </pre>
+        </details>
+      ))}
+    </>
   );
 }
 
 function Phases({ flow }: { flow: Flow }): VNode {
   return (
-    <section class="panel card">
+    <section class="panel card summary">
       <h2>
         Phases <small>{flow.name}</small>
       </h2>
@@ -130,37 +128,4 @@ function Claims({ report }: { report: Partial<Report> }): VNode {
       )}
     </>
   );
-}
-
-function Diff({ id, actions }: { id: string; actions: ComponentChildren }): VNode {
-  const [patch, setPatch] = useState<string>();
-  const failure = usePolling(async () => setPatch(patch ?? (await callApi<string>(`runs/${id}/diff`))), 2000);
-  const blocks = useMemo(() => blocksOf(patch ?? ""), [patch]);
-  return (
-    <section class="panel card diff">
-      <h2>
-        Diff <span class="actions">{actions}</span>
-      </h2>
-      {failure && <p class="error">{failure.message}</p>}
-      <pre>
-        {blocks.map(({ kind, text }) => (
-          <span class={kind}>{text}</span>
-        ))}
-      </pre>
-    </section>
-  );
-}
-
-/** Lines of one kind share an element, which keeps a long diff light. */
-function blocksOf(patch: string): { kind: string; text: string }[] {
-  const blocks: { kind: string; text: string }[] = [];
-  for (const line of patch.split(/(?<=\n)/)) {
-    const last = blocks.at(-1);
-    const isHead = line.startsWith("diff ") || (last?.kind === "file" && !line.startsWith("@"));
-    const kind = isHead ? "file" : (LINE_KINDS[line.charAt(0)] ?? "");
-    if (isHead && /^(index|---|\+\+\+) /.test(line)) continue;
-    if (last?.kind === kind) last.text += line;
-    else blocks.push({ kind, text: line });
-  }
-  return blocks;
 }

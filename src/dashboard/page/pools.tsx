@@ -10,6 +10,7 @@ import { Empty } from "./parts.tsx";
 import { Meter, Spend } from "./spend.tsx";
 
 const LONGEST_SHOWN_MS = 3_600_000;
+const TABLE_ROWS = 600;
 
 export function Pools(): VNode | null {
   const [data, setData] = useState<PoolsAndTrends>();
@@ -17,8 +18,9 @@ export function Pools(): VNode | null {
   if (!data) return failure ? <Empty title="The pools cannot be shown">{failure.message}</Empty> : null;
   const used = Object.entries(data.samples).filter(([, samples]) => samples.some(({ peak }) => peak > 0));
   return (
-    <div class="cards">
-      <Spend spending={data.spending} pools={data.pools} />
+    <div class={failure ? "cards stale" : "cards"}>
+      {failure && <p class="panel card error">These figures are out of date. {failure.message}</p>}
+      <Spend {...data} />
       {used.map(([model, samples]) => (
         <ModelRequests
           key={model}
@@ -29,9 +31,7 @@ export function Pools(): VNode | null {
       ))}
       {used.length === 0 && (
         <section class="panel">
-          <Empty title="No requests yet">
-            Each model gets a chart here once a run has used it since the service started.
-          </Empty>
+          <Empty title="No requests yet">Each model gets a chart here once a run has used it.</Empty>
         </section>
       )}
       <section class="panel card">
@@ -60,9 +60,10 @@ function ModelRequests({ model, samples, pool }: { model: string; samples: PoolS
     ...(at + 1000 < (samples[index + 1]?.at ?? now) ? [{ x: at + 1000, y }] : []),
   ]);
   const limit = [...samples, { ...last, at: now }].map(({ at, learnedLimit }) => ({ x: at, y: learnedLimit ?? null }));
-  const refusals = samples
-    .map(({ at, refusals: total }, index) => ({ x: at + 500, y: total - (samples[index - 1]?.refusals ?? 0) }))
-    .filter(({ y }) => y > 0);
+  // The first sample only gives the total so far, unless it is the model's first.
+  const refusedIn = (index: number): number =>
+    (samples[index]?.refusals ?? 0) - (samples[index - 1]?.refusals ?? ((samples[0]?.at ?? 0) < from ? Infinity : 0));
+  const refusals = samples.map(({ at }, index) => ({ x: at + 500, y: refusedIn(index) })).filter(({ y }) => y > 0);
   const line = { stepped: true, pointRadius: 0, borderWidth: 2 };
   const area = { fill: true, borderColor: COLOURS.blue, backgroundColor: `${COLOURS.blue}30` };
   const datasets = [
@@ -94,6 +95,15 @@ function ModelRequests({ model, samples, pool }: { model: string; samples: PoolS
       )}
       <Plot
         label={`Requests to ${model} over time`}
+        table={() => [
+          ["Time", "Most in flight", "Learned limit", "Refusals"],
+          ...samples
+            .map(({ at, peak, learnedLimit = "–" }, index) =>
+              [clock(at), peak, learnedLimit, Math.max(0, refusedIn(index))].map(String),
+            )
+            .reverse()
+            .slice(0, TABLE_ROWS),
+        ]}
         config={{
           type: "line",
           data: { datasets },

@@ -1,10 +1,10 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import { type Spending, TREND_DAYS } from "../../core/protocol/fleet.ts";
-import type { PoolStatus } from "../../core/protocol/setup.ts";
+import { type Spending, TREND_DAYS, type Trends } from "../../core/protocol/fleet.ts";
 import { EVERY_RUN } from "../../core/run/plan.ts";
 import { formatCost } from "../../core/text/describe-run.ts";
 import { COLOURS, Plot, solid } from "./chart.tsx";
+import { projectName } from "./filters.tsx";
 
 const { red, ...OTHERS } = COLOURS;
 const SERIES = Object.values(OTHERS);
@@ -28,15 +28,11 @@ export function Meter({ label, used, limit, caption }: MeterProps): VNode {
   );
 }
 
-export function Spend({ spending, pools }: { spending: Spending[]; pools: PoolStatus[] }): VNode {
+export function Spend({ spending, budgets, days }: Trends): VNode {
   const [by, setBy] = useState<"model" | "agent">("model");
-  const days = Array.from({ length: TREND_DAYS }, (_, back) =>
-    new Date(Date.now() - back * 86_400_000).toISOString().slice(0, 10),
-  ).reverse();
   const groups = [...Map.groupBy(spending, (row) => row[by])].sort(([, a], [, b]) => costOf(b) - costOf(a));
   const costOn = (day: string | undefined, rows: Spending[]): number => costOf(rows.filter((row) => row.day === day));
-  const budgets = pools.filter(({ dailyCost }) => dailyCost !== undefined);
-  const overall = budgets.find(({ name }) => name === EVERY_RUN)?.dailyCost;
+  const overall = budgets.find(({ name, project }) => name === EVERY_RUN && !project)?.dailyCost;
   const budgetLine = {
     type: "line" as const,
     label: "Daily budget",
@@ -47,11 +43,22 @@ export function Spend({ spending, pools }: { spending: Spending[]; pools: PoolSt
     borderWidth: 2,
     pointRadius: 0,
   };
-  const bars = groups.map(([label, rows], index) => ({
+  // No colour is used twice, so the cheapest share the last one. The table has them all.
+  const rest = groups.length > SERIES.length ? groups.slice(SERIES.length - 1) : [];
+  const others = rest.length > 0 ? [[`${rest.length} others`, rest.flatMap(([, rows]) => rows)] as const] : [];
+  const bars = [...groups.slice(0, groups.length - rest.length), ...others].map(([label, rows], index) => ({
     label,
     data: days.map((day) => costOn(day, rows)),
-    backgroundColor: SERIES[index % SERIES.length],
+    ...solid(SERIES[index] ?? ""),
   }));
+  const table = (): string[][] => {
+    const paid = days.filter((day) => costOn(day, spending) > 0).reverse();
+    const rowOf = ([label, rows]: [string, Spending[]]): string[] => [
+      label,
+      ...[costOf(rows), ...paid.map((day) => costOn(day, rows))].map((cost) => formatCost(cost)),
+    ];
+    return [[by, "Total", ...paid.map((day) => day.slice(5))], ...groups.map(rowOf), rowOf(["All", spending])];
+  };
   const today = costOn(days.at(-1), spending);
   return (
     <>
@@ -71,6 +78,7 @@ export function Spend({ spending, pools }: { spending: Spending[]; pools: PoolSt
         </h2>
         <Plot
           label={`Cost by day and ${by}`}
+          table={table}
           config={{
             type: "bar",
             data: {
@@ -96,10 +104,10 @@ export function Spend({ spending, pools }: { spending: Spending[]; pools: PoolSt
           Today <small>{formatCost(today)}</small>
         </h2>
         <h3>Daily budgets</h3>
-        {budgets.map(({ name, spentToday, dailyCost = 0 }) => (
+        {budgets.map(({ name, project, spentToday, dailyCost }) => (
           <Meter
-            key={name}
-            label={name}
+            key={`${project} ${name}`}
+            label={project ? `${name}, in ${projectName(project)}` : name}
             used={spentToday}
             limit={dailyCost}
             caption={`${formatCost(spentToday)} of ${formatCost(dailyCost)}`}

@@ -2,9 +2,10 @@ import type { VNode } from "preact";
 import { useMemo, useRef, useState } from "preact/hooks";
 import type { RunRow } from "../../core/protocol/fleet.ts";
 import { formatDuration } from "../../core/text/duration.ts";
+import { type Interval, TimeScale } from "../time-scale.ts";
 import type { Phase, RunTimeline } from "../timeline.ts";
 import { callApi, isLive, usePolling } from "./data.ts";
-import { RunList } from "./parts.tsx";
+import { RunList } from "./run-list.tsx";
 
 const PHASES: Record<Phase, string> = {
   queued: "Queued",
@@ -14,6 +15,7 @@ const PHASES: Record<Phase, string> = {
   asking: "Asking",
 };
 const MAX_RUNS = 500;
+const MAX_ZOOM = 1024;
 const TICKS = [0, 0.25, 0.5, 0.75, 1];
 /** Starts are aligned by default once the whole range is this many times the longest run, or the bars would be tiny. */
 const SPREAD_TO_ALIGN = 8;
@@ -21,59 +23,98 @@ const SPREAD_TO_ALIGN = 8;
 const scrollState = { top: 0 };
 
 type Span = Required<RunTimeline["spans"][number]>;
-type Bar = RunRow & { spans: Span[]; marks: RunTimeline["marks"]; from: number; to: number };
+type Bar = RunRow & { spans: Span[]; marks: RunTimeline["marks"]; scale: TimeScale };
 
-export function Timeline({ rows }: { rows: RunRow[] }): VNode {
+/** `now` stands still while the service does not answer. */
+export function Timeline({ rows, now }: { rows: RunRow[]; now: number }): VNode {
   const latest = useMemo(() => runsToShow(rows), [rows]);
   const timelines = useTimelines(latest);
   const [choice, setChoice] = useState<boolean>();
-  const bars = latest.map((row) => barOf(row, timelines.get(row.id)));
+  const [{ zoom, centre }, setView] = useState({ zoom: 1, centre: 0.5 });
+  const bars = latest.map((row) => barOf(row, now, timelines.get(row.id)));
 
-  const start = Math.min(...bars.map(({ from }) => from));
-  const longest = Math.max(1, ...bars.map(({ from, to }) => to - from));
-  const whole = Math.max(1, ...bars.map(({ to }) => to - start));
-  const isAligned = choice ?? whole > SPREAD_TO_ALIGN * longest;
-  const width = isAligned ? longest : whole;
+  const shared = new TimeScale(bars.flatMap(({ spans }) => spans));
+  const longest = Math.max(1, ...bars.map(({ scale }) => scale.length));
+  const isAligned = choice ?? shared.length > SPREAD_TO_ALIGN * longest;
+  const whole = isAligned ? longest : Math.max(1, shared.length);
+  const width = whole / zoom;
+  const start = (whole - width) * centre;
   const percent = (ms: number): string => `${(100 * ms) / width}%`;
 
   const draw = (bar: Bar): VNode => {
-    const origin = isAligned ? bar.from : start;
+    const scale = isAligned ? bar.scale : shared;
+    const placeOf = ({ from, to }: Interval): { left: string; width: string } => ({
+      left: percent(scale.positionOf(from) - start),
+      width: percent(scale.positionOf(to) - scale.positionOf(from)),
+    });
+    const name = bar.name ?? bar.batch;
     return (
       <>
         <span>
-          <span class={`dot ${bar.standing}`} title={bar.standing} /> {bar.name && <i>{bar.name}</i>}
+          <span class={`dot ${bar.standing}`} title={bar.standing} /> {name && <i>{name}</i>}
           {bar.task}
         </span>
         <span class="track">
-          {bar.spans.map(({ phase, from, to }) => (
+          {scale.breaks.map((pause) => (
+            <span class="break" style={placeOf(pause)} title={`${formatDuration(pause.to - pause.from)} left out`} />
+          ))}
+          {bar.spans.map((span) => (
             <span
-              class={`span phase-${phase}`}
-              style={{ left: percent(from - origin), width: percent(to - from) }}
-              title={`${PHASES[phase]}: ${formatDuration(to - from)}`}
+              class={`span phase-${span.phase}`}
+              style={placeOf(span)}
+              title={`${PHASES[span.phase]}: ${formatDuration(span.to - span.from)}`}
             />
           ))}
           {bar.marks.map(({ kind, at, title }) => (
-            <span class={`mark ${kind}`} style={{ left: percent(at - origin) }} title={title} />
+            <span class={`mark ${kind}`} style={{ left: percent(scale.positionOf(at) - start) }} title={title} />
           ))}
         </span>
       </>
     );
   };
+  const zoomButton = (label: string, sign: string, next: number): VNode => {
+    const isPossible = next >= 1 && next <= MAX_ZOOM;
+    const onClick = (): void => setView({ zoom: isPossible ? next : zoom, centre });
+    return (
+      <button type="button" class="repeats" aria-label={label} aria-disabled={!isPossible} onClick={onClick}>
+        {sign}
+      </button>
+    );
+  };
+  const spanMs = shared.timeAt(shared.length) - shared.timeAt(0);
 
   return (
     <section class="panel timeline">
       <TimeBreakdown bars={bars} isAll={latest.length === rows.length} />
-      <div class="head">
+      <div class="zoom">
         <label>
           <input type="checkbox" checked={isAligned} onChange={() => setChoice(!isAligned)} /> Align starts
         </label>
+        {zoom > 1 && (
+          <input
+            type="range"
+            aria-label="Position"
+            max={1}
+            step={0.25 / zoom}
+            value={centre}
+            onInput={({ currentTarget }) => setView({ zoom, centre: currentTarget.valueAsNumber })}
+          />
+        )}
+        <span>{zoom}×</span>
+        {zoomButton("Zoom out", "−", zoom / 2)}
+        {zoomButton("Zoom in", "+", zoom * 2)}
+      </div>
+      <div class="head">
+        <span />
         <span class="axis">
           {TICKS.map((share) => (
             <span
               key={share}
               style={{ left: `${100 * share}%`, translate: `${share === 0 || share === 1 ? -100 * share : -50}%` }}
             >
-              {isAligned ? formatDuration(share * width) : clockOf(start + share * width, width)}
+              {isAligned
+                ? formatDuration(start + share * width)
+                : clockOf(shared.timeAt(start + share * width), spanMs)}
             </span>
           ))}
         </span>
@@ -97,7 +138,9 @@ function runsToShow(rows: RunRow[]): RunRow[] {
 }
 
 const clockOf = (time: number, widthMs: number): string =>
-  widthMs > 86_400_000 ? new Date(time).toLocaleDateString() : new Date(time).toLocaleTimeString();
+  widthMs > 86_400_000
+    ? new Date(time).toLocaleString(undefined, { dateStyle: "short", timeStyle: "short" })
+    : new Date(time).toLocaleTimeString();
 
 /** Polls the timelines of live runs. That of an ended run is fetched once. */
 function useTimelines(rows: RunRow[]): Map<string, RunTimeline> {
@@ -117,8 +160,8 @@ function useTimelines(rows: RunRow[]): Map<string, RunTimeline> {
   return timelines;
 }
 
-function barOf(row: RunRow, { spans, marks }: RunTimeline = { spans: [], marks: [] }): Bar {
-  const to = row.endedAt ?? Date.now();
+function barOf(row: RunRow, now: number, { spans, marks }: RunTimeline = { spans: [], marks: [] }): Bar {
+  const to = row.endedAt ?? now;
   const { isWaiting } = row;
   const closed = spans.map(
     (span): Span =>
@@ -126,7 +169,8 @@ function barOf(row: RunRow, { spans, marks }: RunTimeline = { spans: [], marks: 
         ? { ...span, to, phase: isWaiting && span.phase === "model" ? "slot" : span.phase }
         : (span as Span),
   );
-  return { ...row, spans: closed.filter((span) => span.to > span.from), marks, from: row.createdAt, to };
+  const shown = closed.filter((span) => span.to > span.from);
+  return { ...row, spans: shown, marks, scale: new TimeScale(shown) };
 }
 
 /** Where the time of all these runs went. */

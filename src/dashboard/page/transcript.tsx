@@ -11,12 +11,12 @@ export function LiveTranscript({ row, task }: { row: RunRow; task: string }): VN
   const [{ seq, entries, draft }, setTranscript] = useState<Transcript>({ seq: 0, entries: [], draft: "" });
   const [skipped, setSkipped] = useState<number>();
   const frame = useRef<HTMLElement>(null);
-  const seen = useRef({ endedAt: 0, isAtEnd: true }).current;
+  const seen = useRef({ seq: -1, isAtEnd: true }).current;
 
   usePolling(async () => {
-    if (!isLive(row) && seen.endedAt === row.endedAt) return;
+    if (!isLive(row) && seen.seq === row.seq) return;
     const more = await callApi<Transcript>(`runs/${row.id}/transcript?after=${seq}`);
-    seen.endedAt = row.endedAt ?? 0;
+    seen.seq = isLive(row) ? -1 : row.seq;
     setSkipped(skipped ?? Math.max(0, more.entries.length - ENTRIES_AT_FIRST));
     setTranscript({ ...more, entries: more.entries.length > 0 ? [...entries, ...more.entries] : entries });
   }, 250);

@@ -9,7 +9,7 @@ import { cancel } from "./handlers/cancel.ts";
 import { checkpoint, checkpoints, restore } from "./handlers/checkpoints.ts";
 import { clean } from "./handlers/clean.ts";
 import { doctor } from "./handlers/doctor.ts";
-import { fleet, trends } from "./handlers/fleet.ts";
+import { dismiss, fleet, searchTasks } from "./handlers/fleet.ts";
 import { flow, flows, steps } from "./handlers/flows.ts";
 import { draft, get, glance, list, members, outstanding, processes } from "./handlers/inspect.ts";
 import { diff, land } from "./handlers/land.ts";
@@ -23,6 +23,7 @@ import { resolve } from "./handlers/resolve.ts";
 import { resume } from "./handlers/resume.ts";
 import { start, startGroup } from "./handlers/start.ts";
 import { steer } from "./handlers/steer.ts";
+import { trends } from "./handlers/trends.ts";
 import { wait } from "./handlers/wait.ts";
 import { watch } from "./handlers/watch.ts";
 import { wrap } from "./handlers/wrap.ts";
@@ -37,7 +38,8 @@ export const WRITING_HANDLERS = {
 export const HANDLERS = {
   ...WRITING_HANDLERS,
   ...{ preview, previewMap, wait, watch, wrap, cancel },
-  ...{ get, list, glance, outstanding, members, flows, steps, draft, processes, fleet, trends },
+  ...{ get, list, glance, outstanding, members, flows, steps, draft, processes },
+  ...{ fleet, dismiss, searchTasks, trends },
   ...{ models, recordVerdict, preset, pools, changePool, ownerSetup, checkpoints, doctor },
   dialogs: ({ dialogs, runs }, params, { caller, origin }) =>
     dialogs.isEmpty ? [] : dialogs.showTo(caller.id, params.runs && idsOf(runs, params.runs, origin)),

@@ -1,5 +1,6 @@
 import { hash } from "node:crypto";
 import { type Config, configuredPools, loadUserConfig } from "../../config/config.ts";
+import { messageOf } from "../../core/errors.ts";
 import { admit } from "../../scheduler/admission.ts";
 import { claimOf, type Demand, modelOf } from "../../scheduler/capacity.ts";
 import { ModelHealth } from "../../scheduler/model-health.ts";
@@ -7,6 +8,7 @@ import { Tally } from "../../scheduler/pools.ts";
 import { Samples } from "../../scheduler/samples.ts";
 import { type Decision, Scheduler } from "../../scheduler/scheduler.ts";
 import { steadyNow, wallTimeOf } from "../../system/clock.ts";
+import { tryOr } from "../../system/files.ts";
 import type { Resources } from "../resources.ts";
 import type { Environment, ExternalLimits } from "../runs/environment.ts";
 import type { Activity } from "../runs/executor.ts";
@@ -16,6 +18,8 @@ import { availableMegabytes } from "./free-memory.ts";
 
 /** While something waits, the dispatcher polls for an edited config, freed memory and a new day, since none of them sends an event. */
 const RECHECK_MS = 1000;
+const SAVE_SAMPLES_MS = 5000;
+const SAMPLES_KEPT_MS = 86_400_000;
 
 export interface RunDemand extends Demand {
   record: RunRecord;
@@ -47,6 +51,7 @@ export class Dispatcher {
   readonly samples = new Samples();
   /** The user's, as last read without a mistake. */
   config: Config;
+  configError: string | undefined;
   readonly #parts: DispatcherParts;
   readonly #savedLimits: Record<string, number | undefined>;
   /** The ends of pauses as callers were told them. Converting one again could round to another second. */
@@ -54,6 +59,7 @@ export class Dispatcher {
   #day = "";
   #isDue = false;
   #timer: NodeJS.Timeout | undefined;
+  #saving: NodeJS.Timeout | undefined;
   #stopped = false;
 
   constructor(parts: DispatcherParts) {
@@ -62,6 +68,12 @@ export class Dispatcher {
     this.#savedLimits = parts.settings.all("learned-limit");
     for (const [model, limit] of Object.entries(this.#savedLimits))
       this.scheduler.capacity.models.set(model, new ModelHealth(limit));
+    for (const [model, samples] of Object.entries(parts.settings.all("samples"))) {
+      const { at = 0, refusals = 0 } = samples.at(-1) ?? {};
+      if (Date.now() - at > SAMPLES_KEPT_MS) continue;
+      this.samples.restore(model, samples);
+      this.scheduler.capacity.health(model).refusals = refusals;
+    }
     this.applyRules();
     this.refresh();
   }
@@ -120,6 +132,7 @@ export class Dispatcher {
     for (const decision of this.scheduler.decide(steadyNow())) decision.demand.onDecision(decision);
     this.samples.take(this.scheduler.capacity.models, Date.now());
     this.#saveLimits();
+    if (this.samples.unsaved.size > 0) this.#saving ??= setTimeout(() => this.#saveSamples(), SAVE_SAMPLES_MS).unref();
     clearTimeout(this.#timer);
     if (this.scheduler.isIdle) this.#wallTimes.clear();
     else this.#timer = setTimeout(() => this.decide(), Math.min(RECHECK_MS, this.scheduler.wakeAt - steadyNow()));
@@ -127,6 +140,7 @@ export class Dispatcher {
 
   stop(): void {
     this.#stopped = true;
+    this.#saveSamples();
   }
 
   spend(demand: RunDemand, model: string, cost: number): void {
@@ -151,8 +165,10 @@ export class Dispatcher {
     const before = this.config;
     try {
       this.config = loadUserConfig(this.#parts.paths.agentDir);
-    } catch {
+      this.configError = undefined;
+    } catch (error) {
       // A config that is being edited does not stop the queue. The next submission reports the mistake.
+      this.configError = messageOf(error);
     }
     if (this.config !== before) this.applyRules();
     this.#loadTodaysSpend();
@@ -177,6 +193,15 @@ export class Dispatcher {
     const spend = new Tally();
     for (const { cost, ...claim } of this.#parts.history.spendOn(today)) spend.add(claim, cost);
     this.scheduler.capacity.spend = spend;
+  }
+
+  #saveSamples(): void {
+    const { unsaved, byModel } = this.samples;
+    clearTimeout(this.#saving);
+    this.#saving = undefined;
+    // A full disk costs only the charts.
+    for (const model of unsaved) tryOr(undefined, () => this.#parts.settings.set("samples", model, byModel.get(model)));
+    unsaved.clear();
   }
 
   #saveLimits(): void {

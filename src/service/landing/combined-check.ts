@@ -3,6 +3,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { DeputyError } from "../../core/errors.ts";
 import { isWithin } from "../../core/paths.ts";
+import type { LandingCheck } from "../../core/protocol/fleet.ts";
 import type { ApplySettings, HeldBack, Landing } from "../../core/protocol/landing.ts";
 import { labelOf, type Verification } from "../../core/run/run.ts";
 import { maskerFor } from "../../guard/secrets/masker.ts";
@@ -25,6 +26,9 @@ import { type MergedRun, type Rehearsal, rehearse } from "./rehearsal.ts";
 /** A check is repeated if the user edits the same files meanwhile, but not for ever. */
 const MAX_RESTARTS = 3;
 const MAX_STEPS_BACK = 3;
+
+/** What landings are checking now, for those who watch. */
+export const runningChecks = new Set<LandingCheck>();
 
 type Parts = Needs<"paths" | "workspaces" | "runs" | "portConflicts">;
 type Request = Pick<ApplySettings, "verify" | "markers"> & Pick<Call, "caller" | "signal"> & { isRetry?: boolean };
@@ -189,7 +193,9 @@ export class CombinedCheck {
 
   /** Stops at the first check that fails. An install that works only without the runs counts as one. */
   async #check(landed: Landed, checks = this.#checksOf(landed.map(({ record }) => record))): Promise<Result[]> {
-    const { results, failedInstall } = await this.#runInCopy(landed, checks);
+    const shown = { runs: landed.map(({ record }) => labelOf(record)), commands: checks.map(({ command }) => command) };
+    runningChecks.add(shown);
+    const { results, failedInstall } = await this.#runInCopy(landed, checks).finally(() => runningChecks.delete(shown));
     if (!failedInstall) return results;
     const { command, cwd } = failedInstall;
     const isOnline = this.#queue.every(({ plan }) => plan.guard.network);

@@ -1,3 +1,4 @@
+import type { PoolSample } from "../../core/protocol/fleet.ts";
 import type { ModelVerdict } from "../../core/protocol/setup.ts";
 import type { PoolRule } from "../../core/run/plan.ts";
 import type { Variables } from "../../core/variables.ts";
@@ -25,6 +26,10 @@ interface Kinds {
   "mask-key": string;
   /** By model. */
   "learned-limit": number;
+  /** By model: its use in the hour before it was last used. */
+  samples: PoolSample[];
+  /** By run: the state in which the user said that it needs them no more. */
+  dismissed: string;
   /** By pool: what `deputy pools set` has set. */
   pool: PoolRule;
   /** By model. */

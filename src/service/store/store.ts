@@ -1,5 +1,5 @@
 import type { SQLInputValue } from "node:sqlite";
-import type { EarlierResult, Input } from "../../core/run/plan.ts";
+import type { EarlierResult, Input, ProjectLimits } from "../../core/run/plan.ts";
 import type { EnvSnapshot } from "../runs/environment.ts";
 import type { RunRecord } from "../runs/record.ts";
 import { Groups } from "./groups.ts";
@@ -147,6 +147,18 @@ export class Store {
 
   idsByPrefix(prefix: string): string[] {
     return this.#sql.column("SELECT id FROM runs WHERE id >= ? AND id < ? LIMIT 6", prefix, `${prefix}~`);
+  }
+
+  idsWithTaskOver(bytes: number): string[] {
+    return this.#sql.column("SELECT id FROM inputs WHERE octet_length(task) > ?", bytes);
+  }
+
+  /** The limits that projects have set for their runs since a time, the oldest first. */
+  projectLimitsSince(time: number): ProjectLimits[] {
+    const sql = `SELECT json_extract(record, '$.plan.project') AS limits FROM runs
+      WHERE (ended_at IS NULL OR ended_at > ?) AND instr(record, '"dailyCost":') AND limits NOT NULL
+      GROUP BY limits ORDER BY max(position)`;
+    return this.#sql.parsed(sql, time);
   }
 
   recentNames(): string[] {

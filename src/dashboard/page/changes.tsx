@@ -1,0 +1,65 @@
+import type { VNode } from "preact";
+import type { Run } from "../../core/run/run.ts";
+import { plural } from "../../core/text/text.ts";
+import { followUpOf } from "../patch.ts";
+import { ActionButton, DiscardButton, Outcome, useActions } from "./actions.tsx";
+import { type Comments, Diff } from "./diff.tsx";
+import { useDraft } from "./drafts.ts";
+import { Badge } from "./parts.tsx";
+
+/** An ended run's diff, with all that can be done about it. `isUndone` is for a flow, whose steps hold that state. */
+export function Changes({ run, isUndone = run.undone }: { run: Run & { state: "ended" }; isUndone?: boolean }): VNode {
+  const { id, unapplied, batch, needsForce, outcome, endedAt, flow } = run;
+  const actions = useActions();
+  const [comments, setComments] = useDraft<Comments>(`comments ${id}`, {});
+  const written = Object.values(comments)
+    .filter(({ text }) => text.trim() !== "")
+    .sort(
+      (a, b) =>
+        a.path.localeCompare(b.path) || (a.line.after ?? a.line.before ?? 0) - (b.line.after ?? b.line.before ?? 0),
+    );
+  const send = async (): Promise<void> => {
+    if (await actions.act(`runs/${id}/resume`, followUpOf(written))) setComments(() => ({}));
+  };
+  const isOut = unapplied || isUndone;
+  const isSound = outcome === "done" && !needsForce;
+  return (
+    <section class="panel card changes">
+      <header>
+        <h2>
+          Changes <Badge word={isUndone ? "undone" : unapplied ? "not applied" : "applied"} />
+          {!flow && written.length === 0 && <small>Click a line's number to comment.</small>}
+          <span class="actions">
+            {written.length > 0 && (
+              <button type="button" class="primary" aria-disabled={actions.isBusy} onClick={send}>
+                Send {plural(written.length, "comment")}
+              </button>
+            )}
+            {isOut && <DiscardButton actions={actions} ids={[id]} />}
+            {isOut && batch && (
+              <ActionButton actions={actions} path={`runs/${id}/apply-batch`}>
+                Apply its whole batch
+              </ActionButton>
+            )}
+            {isOut ? (
+              <ActionButton
+                actions={actions}
+                path={needsForce ? "force-apply" : "apply"}
+                text={id}
+                kind={isSound && written.length === 0 ? "primary" : ""}
+              >
+                {isSound ? "Apply" : "Apply anyway"}
+              </ActionButton>
+            ) : (
+              <ActionButton actions={actions} path={`runs/${id}/undo`}>
+                Undo
+              </ActionButton>
+            )}
+          </span>
+        </h2>
+        <Outcome actions={actions} />
+      </header>
+      <Diff id={id} stamp={endedAt} review={flow ? undefined : { comments, setComments }} />
+    </section>
+  );
+}

@@ -1,0 +1,162 @@
+import { Fragment, type VNode } from "preact";
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import type { LineComment, PatchFile, PatchLine } from "../patch.ts";
+import { useFetched } from "./data.ts";
+import { highlightHunk } from "./highlight.tsx";
+import { Badge } from "./parts.tsx";
+
+/** Files beyond this many lines start folded, and are drawn when they are opened. */
+const LINES_AT_FIRST = 2000;
+
+/** By `keyOf`. */
+export type Comments = Record<string, LineComment>;
+
+export interface Review {
+  comments: Comments;
+  setComments(change: (before: Comments) => Comments): void;
+}
+
+const keyOf = (path: string, { before, after, text }: PatchLine): string => JSON.stringify([path, before, after, text]);
+
+/** `stamp` changes when the diff may have. With `review`, the user can comment on lines. */
+export function Diff({ id, stamp, review }: { id: string; stamp: unknown; review?: Review }): VNode {
+  const { value: files = [], failure } = useFetched<PatchFile[]>(`runs/${id}/diff`, stamp);
+  const frame = useRef<HTMLDivElement>(null);
+  let lines = 0;
+  const show = (place: number): void => {
+    const file = frame.current?.querySelectorAll("details")[place];
+    file?.setAttribute("open", "");
+    file?.scrollIntoView();
+    file?.querySelector("summary")?.focus({ preventScroll: true });
+  };
+  return (
+    <div class="diff" ref={frame}>
+      {failure && <p class="error">{failure.message}</p>}
+      {files.length > 1 && (
+        <ul class="files" aria-label="Files">
+          {files.map((file, place) => (
+            <li key={place}>
+              <button type="button" onClick={() => show(place)}>
+                <FileTitle file={file} />
+              </button>
+            </li>
+          ))}
+        </ul>
+      )}
+      {files.map((file, place) => {
+        const size = file.hunks.reduce((sum, hunk) => sum + hunk.length, 0);
+        const fits = lines + size <= LINES_AT_FIRST;
+        if (fits) lines += size;
+        return <File key={`${place} ${file.path}`} file={file} startsOpen={fits && size > 0} review={review} />;
+      })}
+    </div>
+  );
+}
+
+function FileTitle({ file }: { file: PatchFile }): VNode {
+  const { path, oldPath, status, isBinary, isLeftOut, mode, added, deleted } = file;
+  return (
+    <>
+      <Badge word={status} />
+      <code>{oldPath ? `${oldPath} → ${path}` : path}</code>
+      {isBinary && <Badge word="binary" />}
+      {isLeftOut && <Badge word="too large" />}
+      {mode && <small>mode {mode.slice(-3)}</small>}
+      {added + deleted > 0 && (
+        <small class="figure">
+          <span class="receipt">+{added}</span> <span class="error">−{deleted}</span>
+        </small>
+      )}
+    </>
+  );
+}
+
+function File({ file, startsOpen, review }: { file: PatchFile; startsOpen: boolean; review?: Review }): VNode {
+  const [isOpen, setOpen] = useState(startsOpen);
+  const { path, hunks, isBinary, isLeftOut } = file;
+  const whyEmpty = isLeftOut
+    ? 'It is too large for this page. "deputy diff" shows it.'
+    : isBinary
+      ? "A binary file is not shown."
+      : "No line has changed.";
+  return (
+    <details class="file" open={isOpen} onToggle={({ currentTarget }) => setOpen(currentTarget.open)}>
+      <summary>
+        <FileTitle file={file} />
+      </summary>
+      {isOpen && hunks.map((lines, place) => <Hunk key={place} path={path} lines={lines} review={review} />)}
+      {hunks.length === 0 && <p class="hint">{whyEmpty}</p>}
+    </details>
+  );
+}
+
+/** One line of a hunk is in the tab order, and the arrow keys reach the others. */
+function moveAmongLines(event: KeyboardEvent & { currentTarget: HTMLElement }): void {
+  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  if (!step) return;
+  const buttons = [...(event.currentTarget.closest(".diff")?.querySelectorAll<HTMLElement>(".gutter") ?? [])];
+  buttons[buttons.indexOf(event.currentTarget) + step]?.focus();
+  event.preventDefault();
+}
+
+function Hunk({ path, lines, review }: { path: string; lines: PatchLine[]; review?: Review }): VNode {
+  const code = useMemo(() => highlightHunk(path, lines), [lines]);
+  const [added, setAdded] = useState<string>();
+  const comment = (line: PatchLine): void => {
+    review?.setComments((before) => ({ [keyOf(path, line)]: { path, line, text: "" }, ...before }));
+    setAdded(keyOf(path, line));
+  };
+  return (
+    <>
+      {(lines[0]?.after ?? 0) > 1 && <div class="hunk">⋯</div>}
+      {lines.map((line, place) => {
+        const key = keyOf(path, line);
+        const numbers = [line.before, line.after].map((number) => <span>{number}</span>);
+        return (
+          <Fragment key={place}>
+            <div class={`code ${line.kind}`}>
+              {review ? (
+                <button
+                  type="button"
+                  class="gutter"
+                  tabIndex={place === 0 ? 0 : -1}
+                  aria-label={`Comment on ${line.after ? `line ${line.after}` : `the deleted line ${line.before}`} of ${path}`}
+                  onClick={() => comment(line)}
+                  onKeyDown={moveAmongLines}
+                >
+                  {numbers}
+                </button>
+              ) : (
+                <span class="gutter">{numbers}</span>
+              )}
+              <code>{code[place]}</code>
+            </div>
+            {review?.comments[key] && <CommentBox id={key} review={review} isNew={key === added} />}
+          </Fragment>
+        );
+      })}
+    </>
+  );
+}
+
+function CommentBox({ id, review, isNew }: { id: string; review: Review; isNew: boolean }): VNode {
+  const { comments, setComments } = review;
+  const box = useRef<HTMLTextAreaElement>(null);
+  useEffect(() => void (isNew && box.current?.focus()), [isNew]);
+  const write = (text: string): void => setComments((all) => ({ ...all, [id]: { ...(all[id] as LineComment), text } }));
+  return (
+    <div class="comment">
+      <textarea
+        ref={box}
+        rows={2}
+        aria-label="Comment"
+        placeholder="What should change here?"
+        value={comments[id]?.text}
+        onInput={({ currentTarget }) => write(currentTarget.value)}
+      />
+      <button type="button" onClick={() => setComments(({ [id]: _removed, ...others }) => others)}>
+        Remove
+      </button>
+    </div>
+  );
+}
