@@ -99,6 +99,8 @@ test("a mistake in the config names its file, line and key, and mending it appli
     "sandbox ok",
     "git ok",
     "shell ok",
+    "codex ok",
+    "claude ok",
     "agents ok",
     "service ok",
   ]);

@@ -8,7 +8,7 @@ import { bash, createWorld, DEPUTY } from "../support/world.ts";
 import { isConfig, matchesOf, PAGES, pageAt } from "./pages.ts";
 
 /** Lines that install or test Deputy itself, need another program or machine, or run until they are stopped. */
-const NOT_RUN = /^(npm|npx|pi install|ssh|valkey-server|deputy (ui|node|setup))\b.*\n/gm;
+const NOT_RUN = /^(npm|npx|pi install|ssh|valkey-server|deputy (ui|node|setup|run --runner))\b.*\n/gm;
 
 /** The project that the examples speak of. */
 const PROJECT = {
