@@ -35,7 +35,7 @@ pools clear
 pools reset 'groq/*'
 preset local
 stats --json
-watch --timeout 10m
+watch --here --timeout 10m
 agents --json
 models --json
 bench --models cheap --timeout 30s

@@ -72,7 +72,14 @@ export async function bench(deputy: BenchClient, options: BenchOptions = {}): Pr
 async function benchModel(deputy: BenchClient, model: string, options: BenchOptions): Promise<BenchResult> {
   const { prompt, timeoutMs = 120_000, signal } = options;
   const attempt = async (settings: TaskOptions): Promise<EndedRun> => {
-    const run = await deputy.start({ ...settings, model, signal, maxTurns: 10, retry: { maxRetries: 1 } });
+    const run = await deputy.start({
+      ...settings,
+      model,
+      signal,
+      isProbe: true,
+      maxTurns: 10,
+      retry: { maxRetries: 1 },
+    });
     // A model that its provider has paused is reported at once, with the reason.
     const paused = Promise.withResolvers<string>();
     const waiting = deputy.wait(run, { timeoutMs, signal, onPause: (_, reason) => paused.resolve(`It is ${reason}.`) });

@@ -20,6 +20,7 @@ import {
   SEND_CONVERSATION,
   type SteerReceipt,
   type Submission,
+  type WatchSettings,
 } from "../core/protocol/api.ts";
 import { type ApplyOptions, applyRuns, type Lander, type PauseListener } from "../core/protocol/apply-runs.ts";
 import type { Fleet } from "../core/protocol/fleet.ts";
@@ -340,9 +341,12 @@ export class Deputy extends SetupClient {
   }
 
   /** Waits until some runs have taken unusually long for their agent and model. Empty if the time runs out first. */
-  watch({ timeoutMs, signal }: Omit<WaitOptions, "onPause"> = {}): Promise<Overdue[]> {
+  watch(options: Omit<WaitOptions, "onPause"> & WatchSettings & { runs?: RunRef[] } = {}): Promise<Overdue[]> {
+    const { timeoutMs, signal, runs, ...filter } = options;
     const left = countDown(timeoutMs);
-    return this.transport.call("watch", () => ({ timeoutMs: left() }), { signal });
+    return this.transport.call("watch", () => ({ ...filter, runs: runs?.map(referenceTo), timeoutMs: left() }), {
+      signal,
+    });
   }
 
   async #waitOrCancel(run: Run, { signal, onPause }: FlowOptions): Promise<EndedRun | AskingRun> {

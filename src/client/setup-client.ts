@@ -1,6 +1,6 @@
 import { realpathSync } from "node:fs";
 import { resolve } from "node:path";
-import type { Caller, Restored, Result } from "../core/protocol/api.ts";
+import type { Caller, KindFilter, Restored, Result } from "../core/protocol/api.ts";
 import type { NodeListing, NodeOrder, NodeReport } from "../core/protocol/cluster.ts";
 import type { Trends } from "../core/protocol/fleet.ts";
 import type {
@@ -103,9 +103,9 @@ export class SetupClient {
     return this.transport.call("trends", {});
   }
 
-  /** Takes effect at once, and lasts until the pool is reset. */
-  changePool(name: string, change: PoolChange): Promise<PoolStatus[]> {
-    return this.transport.call("changePool", { name, change });
+  /** Takes effect at once, and lasts until the pool is reset. With `here` it replaces only this project's own limits. */
+  changePool(name: string, change: PoolChange, { here }: { here?: boolean } = {}): Promise<PoolStatus[]> {
+    return this.transport.call("changePool", { name, change, here });
   }
 
   /** With a name, makes that the preset of this project. `null` switches presets off. */
@@ -122,8 +122,8 @@ export class SetupClient {
     await this.transport.call("recordVerdict", { model, tools });
   }
 
-  stats(): Promise<KindStats[]> {
-    return this.transport.call("stats", {});
+  stats(filter: KindFilter = {}): Promise<KindStats[]> {
+    return this.transport.call("stats", filter);
   }
 
   agents(): Promise<Result<"agents">> {

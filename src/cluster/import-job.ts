@@ -1,5 +1,5 @@
 import { mkdirSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { isWithin } from "../core/paths.ts";
 import type { Caller } from "../core/protocol/api.ts";
 import type { Plan } from "../core/run/plan.ts";
@@ -9,13 +9,14 @@ import { newRecord, type RunRecord } from "../service/runs/record.ts";
 import { reduce } from "../service/runs/reducer.ts";
 import { userGuardOf } from "../service/runs/requirements.ts";
 import type { Needs } from "../service/services.ts";
-import { gitEnvOf, worktreeFor } from "../service/workspaces/reservations.ts";
+import { gitEnvOf, worktreeFor } from "../service/workspaces/plan-worktree.ts";
 import type { StatePaths } from "../system/locations.ts";
 import { repositoryGit } from "../workspace/git/git.ts";
 import { writeSession } from "./job-log.ts";
 import { receiveChanges, receiveWorkspace } from "./packs.ts";
 import type { JobInput, LogEntry, Route } from "./protocol.ts";
 import type { RedisServer } from "./redis-server.ts";
+import { applyFileChanges } from "./reserved-files.ts";
 
 /** Holds a node's copies of projects. It is also the project that the records of its jobs belong to. */
 export const jobsFolderOf = ({ state }: StatePaths): string => join(state, "cluster");
@@ -40,7 +41,7 @@ export async function importJob(
   { job, start, entries, route, choice }: IncomingJob,
 ): Promise<RunRecord> {
   const { runs, paths } = parts;
-  const { workspace, attempt, cause, inbox, progress, variables } = start;
+  const { workspace, attempt, cause, inbox, progress, reservedFiles: homeFiles = [] } = start;
   const origin = jobsFolderOf(paths);
   const gitEnv = gitEnvOf(caller);
   const repository = workspace && (await receiveWorkspace(server.redis, origin, workspace, gitEnv));
@@ -67,7 +68,19 @@ export async function importJob(
     stack: undefined,
     remote: undefined,
   };
-  const identity = { id: runs.newId(), origin, plan, variables, gitEnv, caller: `cluster ${start.home}` };
+  const id = runs.newId();
+  const moved = new Map(
+    homeFiles.map(({ path }, place) => [path, join(runs.folderOf(id).path, "reserved", `${place}`, basename(path))]),
+  );
+  const reservedFiles = homeFiles.map(({ path }) => moved.get(path) ?? "");
+  const longestFirst = [...moved].sort(([a], [b]) => b.length - a.length);
+  const variables = Object.fromEntries(
+    Object.entries(start.variables).map(([name, value = ""]) => [
+      name,
+      longestFirst.reduce((text, [there, here]) => text.split(there).join(here), value),
+    ]),
+  );
+  const identity = { id, reservedFiles, origin, plan, variables, gitEnv, caller: `cluster ${start.home}` };
   const fresh = newRecord({ ...identity, foreignId: start.id, attempt, cause, inbox, progress });
   const replayed = entries.flatMap(({ events }) => events).reduce(reduce, fresh);
   // The node's choice is a place in the first chain, and so means nothing after an escalation.
@@ -86,6 +99,10 @@ export async function importJob(
   runs.createFolder(record, { key: record.id, task: start.task, attachments: start.inputs }, []);
   if (start.session) writeSession(session, { offset: 0, text: start.session });
   for (const entry of entries) writeSession(session, entry.session);
+  applyFileChanges(reservedFiles, [
+    ...homeFiles.map(({ base64 }, place) => ({ place, base64, replaces: true })),
+    ...entries.flatMap(({ reserved = [] }) => reserved),
+  ]);
   runs.add([{ record, snapshot: envSnapshotOf({ caller, secrets: {} }) }]);
   for (const [place, result] of start.earlier.entries()) runs.store.saveEarlierResult(record.id, place, result);
   return record;

@@ -9,8 +9,9 @@ import type { Workspaces } from "../service/workspaces/workspaces.ts";
 import { repositoryGit } from "../workspace/git/git.ts";
 import { type IncomingJob, lastFilesOf } from "./import-job.ts";
 import { sendChanges } from "./packs.ts";
-import type { LogEntry } from "./protocol.ts";
+import type { FileChange, LogEntry } from "./protocol.ts";
 import type { RedisServer } from "./redis-server.ts";
+import { FileFollower, MAX_SENT_MEGABYTES } from "./reserved-files.ts";
 
 const READING_TOOLS = ["read", "grep", "find", "ls"];
 
@@ -21,6 +22,7 @@ export class JobSaver {
   readonly #server: RedisServer;
   readonly #record: RunRecord;
   readonly #incoming: IncomingJob;
+  readonly #followers: FileFollower[];
   #events: RunEvent[] = [];
   #sessionBytes: number;
   #saved: { tip: string; tree?: string } | undefined;
@@ -38,6 +40,12 @@ export class JobSaver {
     this.#incoming = incoming;
     this.#sessionBytes = statSync(runs.folderOf(record.id).session, { throwIfNoEntry: false })?.size ?? 0;
     this.#saved = lastFilesOf(incoming.entries) ?? undefined;
+    this.#followers = [...new Set(record.reservedFiles)].map((path, place) => new FileFollower(path, place));
+  }
+
+  /** A note or a log grows during a command, which gives no event. */
+  get hasNewLines(): boolean {
+    return this.#followers.some(({ hasChanged }) => hasChanged);
   }
 
   /** The submitting machine has logged its own controls. */
@@ -51,10 +59,24 @@ export class JobSaver {
     const all = this.#events.splice(0);
     const end = status.state === "ended" ? { verdict: status.verdict, at: status.endedAt } : undefined;
     const events = end ? all.filter((event) => event.type !== "ended" || event.attempt < this.#record.attempt) : all;
+    const reserved = await this.#reservedChanges();
+    // No later save would carry a warning about those.
+    if (end) events.push(...this.#events.splice(0));
     const session = await this.#newSession();
     const hasWritten = plan.scope && mayHaveWritten(session?.text ?? "");
     const files = end ? await this.#result() : hasWritten ? await this.#snapshot() : undefined;
-    return events.length > 0 || session || end ? { events, session, files, end } : undefined;
+    return events.length > 0 || session || reserved || end ? { events, session, files, reserved, end } : undefined;
+  }
+
+  async #reservedChanges(): Promise<LogEntry["reserved"]> {
+    const changes: FileChange[] = [];
+    for (const follower of this.#followers) {
+      const [{ path }, change] = [follower, await follower.next()];
+      const text = `A note or a log stops travelling at ${MAX_SENT_MEGABYTES} MB. The whole of it is in ${path}.`;
+      if (change === "too large") this.#runs.emit(this.#record, { type: "warning", text, path });
+      else if (change) changes.push(change);
+    }
+    return changes.length > 0 ? changes : undefined;
   }
 
   async #newSession(): Promise<LogEntry["session"]> {

@@ -14,12 +14,14 @@ const RECHECK_MS = 1000;
 /** The pools of the submitting machine. `maxConcurrent` and its kin are each machine's own, and stay behind. */
 export function limitsOf(settings: Settings, { pools = {} }: Config, { plan }: RunRecord): PoolRules {
   const set = settings.all("pool");
+  const here = settings.get("project-pools", plan.project?.path ?? "") ?? {};
   const projects = plan.project?.pools ?? {};
   const ruleOf = (name: string): PoolRule => {
-    const [users, project] = [pools[name] ?? {}, projects[name] ?? {}];
+    const users = { ...pools[name], ...set[name] };
+    const project = name in projects ? { ...projects[name], ...set[name], ...here[name] } : {};
     const both = (["runs", "requests", "dailyCost"] as const).filter((key) => key in users && key in project);
     const least = both.map((key) => [key, Math.min(users[key] ?? 0, project[key] ?? 0)]);
-    return { ...users, ...project, ...Object.fromEntries(least), ...set[name] };
+    return { ...users, ...project, ...Object.fromEntries(least) };
   };
   return Object.fromEntries(
     Object.keys({ ...pools, ...projects, ...set })

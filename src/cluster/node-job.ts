@@ -103,7 +103,8 @@ export class NodeJob {
   /** Sends the run's activity to the submitter. A run that this node's pools or a budget hold up is handed back. */
   tick(): void {
     if (!this.#work) return;
-    const { record, gate } = this.#work;
+    const { record, gate, saver } = this.#work;
+    if (saver.hasNewLines) void this.#save();
     const { waitingFor, pause, lastHeardAt = 0, draft = "" } = this.#context.parts.lifecycle.activityOf(record);
     if (record.status.state === "queued" && waitingFor) this.#handBack(pause !== undefined).catch(console.error);
     const activity = { waitingFor: gate.waitingFor ?? waitingFor, pause, draft: draft.slice(-DRAFT_CHARS) };

@@ -52,6 +52,15 @@ export interface JobInput
   session: string;
   /** `folder` is the run's, relative to the root of its repository. */
   workspace?: { project: string; base: string; tip: string; folder: string };
+  /** A reservation's note and log, with their paths on the submitting machine. */
+  reservedFiles?: { path: string; base64: string }[];
+}
+
+/** Bytes that were appended to one of `reservedFiles`, or that replace it. */
+export interface FileChange {
+  place: number;
+  base64: string;
+  replaces: boolean;
 }
 
 /** A steer is stored under its id, and any other order under its type. */
@@ -64,6 +73,7 @@ export interface LogEntry {
   session?: { offset: number; text: string };
   /** Null when the run has no changes. */
   files?: { base: string; tip: string } | null;
+  reserved?: FileChange[];
   end?: { verdict: Verdict; at: number };
 }
 

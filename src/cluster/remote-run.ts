@@ -18,6 +18,7 @@ import { receiveChanges } from "./packs.ts";
 import { CHANNELS, JOB_PARTS, type JobInput, type JobOrder, KEYS, type LogEntry, type Route } from "./protocol.ts";
 import type { RedisServer } from "./redis-server.ts";
 import { saveRoute } from "./registry.ts";
+import { applyFileChanges, packReservedFiles } from "./reserved-files.ts";
 
 /** What a remote run needs of the machine that submitted it. */
 export interface RunOwner {
@@ -37,6 +38,8 @@ interface Assignment {
   job: string;
   /** The commit that the job begins at. */
   tip?: string;
+  /** How many entries of its log have had their changes to the note and the log copied. */
+  copied?: number;
   end?: LogEntry["end"];
 }
 
@@ -108,6 +111,7 @@ export class RemoteRun {
     let end: LogEntry["end"];
     for (const entry of entries) {
       this.#copyEntry(entry);
+      this.#copyReservedFiles(entry);
       end ??= entry.end;
       if (!end) this.#entriesRead++;
     }
@@ -140,6 +144,7 @@ export class RemoteRun {
       ...{ id, variables, attempt, cause, inbox, progress, workspace },
       plan: { ...plan, budget: budgetFor(parts, plan) },
       home: machine,
+      reservedFiles: record.reservedFiles && packReservedFiles(record.reservedFiles),
       task: runs.store.task(id),
       inputs: runs.store.attachments(id),
       earlier: runs.store.earlierResults(id),
@@ -185,6 +190,15 @@ export class RemoteRun {
     if (events.some(({ type }) => type === "started")) this.activity.pause = undefined;
     if (events.length > 0 && !this.activity.pause)
       Object.assign(this.activity, { lastHeardAt: Date.now(), draft: "", waitingFor: undefined });
+  }
+
+  /** The log is read from its start after a restart, and an append must not be done twice. */
+  #copyReservedFiles({ reserved }: LogEntry): void {
+    const { assignment, record } = this;
+    if (!reserved || this.#entriesRead < (assignment?.copied ?? 0)) return;
+    applyFileChanges(record.reservedFiles ?? [], reserved);
+    const state = { ...assignment, copied: this.#entriesRead + 1 };
+    this.#submitter.parts.runs.emit(record, { type: "executor-state", state });
   }
 
   async #collectFiles({ redis }: RedisServer, { job, tip: start = "" }: Assignment): Promise<void> {

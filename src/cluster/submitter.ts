@@ -6,6 +6,7 @@ import type { Input, Plan } from "../core/run/plan.ts";
 import { looksSecret, pick, type Variables } from "../core/variables.ts";
 import { type Masker, maskerFor } from "../guard/secrets/masker.ts";
 import { isEnvFile } from "../guard/secrets/secret-files.ts";
+import { saveForTravel } from "../service/reservations/reserve.ts";
 import type { DraftRun, Execution, Job } from "../service/runs/executor.ts";
 import type { RunRecord } from "../service/runs/record.ts";
 import { needsSandbox } from "../service/runs/requirements.ts";
@@ -20,6 +21,7 @@ import { sendWorkspace } from "./packs.ts";
 import { CHANNELS, digestOf, type JobInput, type JobUpdate, type Route } from "./protocol.ts";
 import { listNodes, saveRoute, suits } from "./registry.ts";
 import { RemoteRun, type RunOwner } from "./remote-run.ts";
+import { packReservedFiles } from "./reserved-files.ts";
 import { refuseKnownSecrets, refuseSecretVariables, refuseUncommittedSecrets } from "./secrets.ts";
 
 /** Sends this machine's remote runs to the cluster, and follows them. */
@@ -121,11 +123,15 @@ export class Submitter implements RunOwner {
       if ("text" in input) refuseKnownSecrets(masker, input.text, input.path);
       if ("original" in input) refuseKnownSecrets(masker, input.original.text, record.plan.rewrite ?? "");
     }
+    for (const { path, base64 } of packReservedFiles(record.reservedFiles ?? []))
+      refuseKnownSecrets(masker, Buffer.from(base64, "base64").toString(), path);
     const connection = this.connectionFor(record);
+    const removeFiles = worktree?.reserved && (await saveForTravel(this.parts, { ...record, worktree }));
     if (record.after.length === 0 && !record.plan.stack)
       await connection.server.failIfDown(this.sendWorkspace(record, worktree, caller.env));
     // The nodes must know what this machine has spent before they spend more.
     await connection.server.failIfDown(connection.spending.exchange());
+    if (removeFiles) await removeFiles();
     return { plan, inputs: inputs.map((input) => ("conversation" in input ? masker.maskAll(input) : input)) };
   }
 
@@ -149,10 +155,10 @@ export class Submitter implements RunOwner {
     if (!worktree.base) await setBase(worktree, await baseOf(repository, plan.base, gitEnv), gitEnv);
     if (plan.stack && !worktree.stacked) await this.#stack(record, worktree);
     const { base = "", stacked } = worktree;
-    const tip = record.attempt > 1 || stacked ? ((await tipOf(worktree, gitEnv)) ?? base) : base;
+    const tip = record.attempt > 1 || stacked || worktree.reserved ? ((await tipOf(worktree, gitEnv)) ?? base) : base;
     const snapshot = { project: digestOf([this.machine, commonDir]), base, tip };
     const inspect = async (): Promise<void> => {
-      for (const commit of new Set([base, stacked?.on ?? base]))
+      for (const commit of new Set([base, stacked?.on ?? base, tip]))
         await refuseUncommittedSecrets(this.#maskerFor(record, env), git, commit);
     };
     await coalesce(`${server.name} ${digestOf(snapshot)}`, () => sendWorkspace(server.redis, git, snapshot, inspect));

@@ -34,7 +34,7 @@ export function draftPlan(paths: ConfigPaths, call: RunSettings & { readOnly?: b
   const { file } = agent;
   const agentConfig = agentConfigOf(loaded.layers, agentSet.agents, agent.name);
   const { guard, warnings } = guardSettingsOf(loaded, !file.network || agentConfig.network === false);
-  const { inherit } = loaded.config;
+  const inherit = call.plainPi || loaded.config.inherit;
   const { refused, ...abilities } = abilitiesOf({ file, agentConfig, inherit, call, hasNetwork: guard.network });
   const { access } = abilities;
   const verify = [...new Set(call.verify ?? [])];
@@ -77,6 +77,7 @@ export function draftPlan(paths: ConfigPaths, call: RunSettings & { readOnly?: b
       base: call.base,
       hardLimits: call.hardLimits,
       plainPi: call.plainPi,
+      isProbe: call.isProbe,
       remote: remoteOf(call, agentConfig.remote ?? file.remote),
       workspace: loaded.config.workspace,
       setup: call.setup ?? loaded.config.worktree?.setup,

@@ -48,9 +48,11 @@ export class Capacity {
   shortage: string | undefined;
   #configured: PoolRules = {};
   #overrides: PoolRules = {};
+  #overridesByProject: Record<string, PoolRules> = {};
   #pools = new Map<string, Pool[]>();
 
-  setRules(configured: PoolRules, setByCommand: PoolRules): void {
+  setRules(configured: PoolRules, setByCommand: PoolRules, setByProject: Record<string, PoolRules> = {}): void {
+    this.#overridesByProject = setByProject;
     this.#configured = configured;
     this.#overrides = setByCommand;
     this.#pools = new Map();
@@ -64,7 +66,9 @@ export class Capacity {
 
   poolsIn(project: ProjectLimits | undefined): Pool[] {
     const key = JSON.stringify(project ?? null);
-    const pools = this.#pools.get(key) ?? poolsOf(this.#configured, this.#overrides, project);
+    const pools =
+      this.#pools.get(key) ??
+      poolsOf(this.#configured, this.#overrides, project, this.#overridesByProject[project?.path ?? ""]);
     this.#pools.set(key, pools);
     return pools;
   }

@@ -35,15 +35,22 @@ export function poolOf(name: string, rule: PoolRule): Pool {
   return { ...rule, name, byModel: true, covers: ({ model }) => pattern.test(model) };
 }
 
-/** A project's pools apply in addition to the user's, so they only narrow. `overrides` come from `pools set`. */
-export function poolsOf(configured: PoolRules, overrides: PoolRules, project: ProjectLimits | undefined): Pool[] {
+/** A project's pools apply in addition to the user's, so they only narrow. `overrides` come from `pools set`, and `here` from its `--here`. */
+export function poolsOf(
+  configured: PoolRules,
+  overrides: PoolRules,
+  project: ProjectLimits | undefined,
+  here: PoolRules = {},
+): Pool[] {
   const own = Object.keys({ ...configured, ...overrides }).map((name) =>
     poolOf(name, { ...configured[name], ...overrides[name] }),
   );
   if (!project) return own;
   const { path, maxConcurrent, pools = {} } = project;
   const cap: Pool = { name: path, runs: maxConcurrent, byModel: false, covers: (claim) => claim.project === path };
-  const projects = Object.entries(pools).map(([name, rule]) => poolOf(name, { ...rule, ...overrides[name] }));
+  const projects = Object.entries(pools).map(([name, rule]) =>
+    poolOf(name, { ...rule, ...overrides[name], ...here[name] }),
+  );
   return [...own, ...projects, ...(maxConcurrent ? [cap] : [])];
 }
 

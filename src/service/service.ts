@@ -57,9 +57,10 @@ export async function startService(
   const { sql, store } = await withRoomToStart(paths.state, () => openStore(paths));
   const token = await withRoomToStart(paths.state, () => openToken(paths.token));
   const history = new History(sql);
+  const settings = new Settings(sql);
   const runs = new Runs(store, history, paths.state);
   const workspaces = await withRoomToStart(paths.state, () => {
-    const opened = new Workspaces(paths, runs);
+    const opened = new Workspaces(paths, runs, settings);
     // The service's temp files hold copies of the user's. Here workers cannot read them, and a crash's are found again.
     process.env.TMPDIR = join(paths.state, "tmp");
     opened.trash.add(process.env.TMPDIR);
@@ -73,7 +74,7 @@ export async function startService(
     workspaces,
     hosts: new HostPool(paths),
     dialogs: new Dialogs(),
-    settings: new Settings(sql),
+    settings,
   };
   const dispatcher = new Dispatcher(resources);
   const portConflicts = new PortConflicts();

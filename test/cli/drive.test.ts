@@ -2,7 +2,8 @@ import { execFileSync } from "node:child_process";
 import { readdirSync, readFileSync, renameSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
-import { readJsonLines, writeFiles } from "../support/files.ts";
+import { withClocks } from "../support/clocks.ts";
+import { commitAll, readJsonLines, writeFiles } from "../support/files.ts";
 import { bash, createWorld, heldReply, PI, refusal } from "../support/world.ts";
 
 function drive(world, flags = [], name = "run") {
@@ -39,10 +40,11 @@ test("a run leaves its feed and its summary, with the figures that Pi has, and i
   expect(
     run
       .feed()
-      .map(({ kind }) => kind)
+      .flatMap(({ kind }) => (kind === "waiting" ? [] : kind))
       .join(" "),
   ).toBe("turn_start assistant tool_start tool_end turn_start retry assistant settled");
 
+  expect((await world.json(["clean", summary.run, "--discard"])).removed).toContain("run");
   const pi = world.launch(PI, ["--mode", "rpc", "--session", summary.sessionStats.sessionFile], { input: null });
   pi.child.stdin.write('{"type":"get_session_stats"}\n');
   await pi.says("stdout", /get_session_stats.*\n/);
@@ -93,5 +95,55 @@ test("--session goes on from a Pi session, and adds to it", async () => {
   for (const turn of [1, 2]) {
     const summary = await drive(world, ["--session=pi.jsonl"], `run-${turn}`).summary();
     expect(summary).toMatchObject({ endReason: "idle", turns: 1, lastAssistantText: `reply ${turn}` });
+    expect(summary.sessionStats.sessionFile).toBe(join(world.root, "pi.jsonl"));
   }
 });
+
+test("waiting behind another writer shows in the feed, and is not wall time", async () => {
+  const first = heldReply();
+  const world = await withClocks((request) => (request.said[0] === "first" ? first(request) : "ok"));
+  await world.deputy.start({ task: "first", name: "ahead" });
+  await first.asked;
+  const run = drive(world, ["--wall-seconds=30"]);
+  const waits = () => run.feed().flatMap(({ kind, text }) => (kind === "waiting" ? text : []));
+  await vi.waitFor(() => expect(waits()).toContainEqual(expect.stringContaining("ahead")), 30_000);
+  // A larger step would count as a sleep of the machine, which is no wall time either.
+  for (let ms = 1000; ms <= 31_000; ms += 1000) {
+    world.set(ms, ms);
+    await world.cli(["status"]);
+  }
+  first.give("ok");
+  const summary = await run.summary();
+  expect(summary).toMatchObject({ endReason: "idle", turns: 1 });
+  expect(summary.totalMilliseconds).toBeGreaterThan(30_000);
+});
+
+test("drives with their own files, a worktree or a reading agent work side by side", async () => {
+  const allAsked = Promise.withResolvers();
+  const world = await createWorld(
+    async ({ turn }) => {
+      if (world.requests.length === 3) allAsked.resolve();
+      await allAsked.promise;
+      return turn === 0 ? bash("echo new | tee a b") : "ok";
+    },
+    { project: { a: "", b: "" } },
+  );
+  commitAll(world.project);
+  const flags = [["--files=a"], ["--worktree"], ["--agent=reviewer", "--tools=read,bash", "--thinking=high"]];
+  const summaries = await Promise.all(flags.map((some, place) => drive(world, some, `run-${place}`).summary()));
+  expect(summaries).toMatchObject([{ status: 0 }, { status: 0, branch: `deputy/${summaries[1].run}` }, { status: 0 }]);
+  expect(["a", "b"].map(world.read)).toEqual(["new\n", ""]);
+  const reviewer = world.requests.find(({ body }) => body.reasoning_effort === "high");
+  expect(reviewer.tools.toSorted()).toEqual(["bash", "read"]);
+  expect(world.requests.flatMap(({ tools }) => tools)).not.toContain("ask_caller");
+});
+
+test.each(["session_start", "before_agent_start"])(
+  "an extension of the user's sets the thinking level at %s",
+  async (hook) => {
+    const extension = `export default (pi) => pi.on("${hook}", () => pi.setThinkingLevel("high"));`;
+    const world = await createWorld(() => "ok", { home: { ".pi/agent/extensions/think.ts": extension } });
+    expect(await drive(world).summary()).toMatchObject({ endReason: "idle" });
+    expect(world.requests.map(({ body }) => body.reasoning_effort)).toEqual(["high"]);
+  },
+);

@@ -5,53 +5,66 @@ import { commitAll, ROOT } from "../support/files.ts";
 import { createParentWorld } from "../support/parent.ts";
 import { bash, lastResult } from "../support/world.ts";
 
-const EXPERIMENT = `sed -i "s/RATE = 0.01/RATE = $AUTOLAB_HYPOTHESIS/" train.mjs
+const NOTEBOOK = "research/notebook.md";
+const WORKER = ["--agent", "experiment-worker", "Run the experiment."];
+const EXPERIMENT = `sed -i "s/\${AUTOLAB_HYPOTHESIS%% *} = .*/$AUTOLAB_HYPOTHESIS;/" train.mjs
 node train.mjs | tee -a "$AUTOLAB_LOG_PATH"; env | grep ^AUTOLAB_ | sort >> "$AUTOLAB_EXPERIMENT_NOTE"`;
 
-test("three experiments are reserved, inspected, run on one GPU slot in turn, recorded and cleaned", async () => {
-  const record = { calls: [["write", { path: "research/notebook.md", content: "recorded" }]] };
-  const act = ({ system }) => (system.includes("Add a row") ? record : bash(EXPERIMENT));
-  const world = await createParentWorld([act, lastResult], { trusted: true });
+/** Reads the notebook and the logs of the experiments that it is told of, and adds their rows. */
+function keepMemory({ said, turn, toolResults: [notebook, ...logs] }) {
+  const names = /Record (.*)\./.exec(said[0])[1].split(" ");
+  const paths = [NOTEBOOK, ...names.map((name) => `research/live/${name}.log`)];
+  if (turn === 0) return { calls: paths.map((path) => ["read", { path }]) };
+  const rows = names.map((name, place) => `| ${name} | ${logs[place].trim().split(" ")[1]} |\n`);
+  return turn === 1 ? { calls: [["write", { path: NOTEBOOK, content: notebook + rows.join("") }]] } : "Recorded.";
+}
+
+test("a campaign trains on its GPU slots, records each result, promotes the best and goes on from it", async () => {
+  const slots = { used: 0, most: 0, filled: Promise.withResolvers() };
+  async function train(request) {
+    if (request.turn > 0) return `${lastResult(request)} on slot ${slots.used--}`;
+    slots.most = Math.max(slots.most, ++slots.used);
+    if (slots.used === 2) slots.filled.resolve();
+    await slots.filled.promise;
+    return bash(EXPERIMENT);
+  }
+  const script = (request) => (request.system.includes("Add a row") ? keepMemory(request) : train(request));
+  const world = await createParentWorld(script, { trusted: true });
   cpSync(join(ROOT, "examples", "autolab"), world.project, { recursive: true });
   commitAll(world.project);
-  const worker = ["--agent", "experiment-worker", "Run the experiment."];
-  expect((await world.cli(["run", ...worker])).stderr).toContain("only in a reserved worktree");
-
-  const rates = { slow: "0.001", quick: "0.05", quicker: "0.2" };
-  for (const [name, rate] of Object.entries(rates))
-    await world.cli(["reserve", name, "--env", "AUTOLAB_CAMPAIGN=rates", "--env", `AUTOLAB_HYPOTHESIS=${rate}`]);
-  const preview = await world.json(["run", "--name", "slow", "--dry-run", ...worker]);
-  expect([preview.pool, preview.variables.filter((name) => name.startsWith("AUTOLAB_")).length]).toEqual(["gpu", 6]);
-
-  expect(preview.reserved.AUTOLAB_HYPOTHESIS).toBe("0.001");
+  expect((await world.cli(["run", ...WORKER])).stderr).toContain("only in a reserved worktree");
 
   const parent = world.rpc();
-  await parent.say("/autolab rates 1 3");
-  expect(world.requests[0]).toMatchObject({
-    system: expect.stringContaining("You coordinate"),
-    said: [expect.stringContaining("gpu --runs 1")],
+  await parent.say("/autolab rates 2 4");
+  expect(world.requests[0].system).toContain("You coordinate");
+  await world.cli(/`deputy (pools set .*?)`/.exec(world.requests[0].said[0])[1].split(" "));
+
+  const changes = { slow: "RATE = 0.001", quick: "RATE = 0.03", quicker: "RATE = 0.05", longer: "STEPS = 100" };
+  for (const [name, change] of Object.entries(changes))
+    await world.cli(["reserve", name, "--env", "AUTOLAB_CAMPAIGN=rates", "--env", `AUTOLAB_HYPOTHESIS=${change}`]);
+  const preview = (name) => world.json(["run", "--name", name, "--dry-run", ...WORKER]);
+  expect(await preview("slow")).toMatchObject({
+    ...{ pool: "gpu", warnings: [] },
+    reserved: { AUTOLAB_HYPOTHESIS: "RATE = 0.001" },
   });
-  const tasks = Object.keys(rates).map((name) => ({ name, task: "Run the experiment." }));
-  const runs = (await parent.call({ agent: "experiment-worker", tasks })).structuredContent;
-  const spans = await Promise.all(
-    runs.map(async (run) => [
-      (await world.event(run, "started")).at,
-      (await world.event(run, "reply", ({ stop }) => stop === "answer")).at,
-    ]),
-  );
-  const times = spans.sort(([a], [b]) => a - b).flat();
-  expect(times).toEqual(times.toSorted());
 
-  const losses = Object.keys(rates).map((name) => Number(world.read(`research/live/${name}.log`).split(" ")[1]));
-  expect(losses[0] > losses[1] && losses[1] > losses[2]).toBe(true);
+  async function round(names, best) {
+    await parent.call({ agent: "experiment-worker", tasks: names.map((name) => ({ name, task: WORKER[2] })) });
+    await world.cli(["apply", best]);
+    expect((await world.print("-p", `/run memory-keeper Record ${names.join(" ")}.`)).status).toBe(0);
+    expect((await world.json(["clean", best])).removed).toEqual(["worktree", "branch", "run"]);
+  }
+  await round(["slow", "quick", "quicker"], "quicker");
+  expect(slots.most).toBe(2);
   expect(world.read("research/experiments/slow.md")).toMatch(
-    /CAMPAIGN=rates\n.*ID=slow\n.*slow\.md\n.*=0.001\n.*slow\.log\n.*WORKER_ID=\w{6}\n$/,
+    /CAMPAIGN=rates\n.*ID=slow\n.*slow\.md\n.*= 0.001\n.*slow\.log\n.*WORKER_ID=\w{6}\n$/,
   );
-  expect((await world.print("-p", "/run memory-keeper Record them in research/notebook.md.")).status).toBe(0);
-  expect(world.read("research/notebook.md")).toBe("recorded");
-
-  await world.cli(["apply", "quicker"]);
-  expect(world.read("train.mjs")).toContain("RATE = 0.2");
-  expect((await world.json(["clean", "quicker"])).removed).toEqual(["worktree", "branch", "run"]);
   expect((await world.json(["clean", "slow"])).left).toContain("never applied");
+
+  expect((await preview("longer")).warnings).toEqual([expect.stringMatching(/old baseline.*train\.mjs/)]);
+  await world.cli(["reserve", "longer", "--refresh"]);
+  await round(["longer"], "longer");
+  expect(world.read("train.mjs")).toMatch(/RATE = 0.05;\nconst STEPS = 100;/);
+  const losses = [...world.read(NOTEBOOK).matchAll(/^\| (\w+) .*\| (\d\.\d+) /gm)].sort((a, b) => b[2] - a[2]);
+  expect(losses.map(([, name]) => name)).toEqual(["slow", "start", "quick", "quicker", "longer"]);
 });

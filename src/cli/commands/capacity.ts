@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import { parseAmount, timeoutOption } from "../../client/flags/options.ts";
 import { connect, type KindStats, type Overdue, type PoolStatus } from "../../client/index.ts";
+import type { KindFilter, WatchSettings } from "../../core/protocol/api.ts";
 import type { PoolRule } from "../../core/run/plan.ts";
 import { labelOf } from "../../core/run/run.ts";
 import { formatCost } from "../../core/text/describe-run.ts";
@@ -9,6 +10,11 @@ import { formatDuration } from "../../core/text/duration.ts";
 import { oneLine, plural } from "../../core/text/text.ts";
 import { EXIT, type JsonFlag, note, print, printJson, printTable } from "../output.ts";
 import type { WaitFlags } from "../results.ts";
+
+const withKindFilter = (command: Command): Command =>
+  command
+    .option("--agent <name>", "only the runs of this agent")
+    .option("--model <id>", "only the runs on this model, or on a pattern such as provider/*");
 
 export function addCapacityCommands(program: Command): void {
   const pools = program
@@ -22,8 +28,9 @@ export function addCapacityCommands(program: Command): void {
     .option("--runs <n>", "runs at once", parseAmount)
     .option("--requests <n>", "model requests at once", parseAmount)
     .option("--daily-cost <usd>", "spend in a UTC day", parseAmount)
-    .action(async (name: string, { json, ...limits }: JsonFlag & PoolRule) =>
-      printPools(await connect().changePool(name, limits), { json }),
+    .option("--here", "replace only the limits in this project's config")
+    .action(async (name: string, { json, here, ...limits }: JsonFlag & PoolRule & { here?: boolean }) =>
+      printPools(await connect().changePool(name, limits, { here }), { json }),
     );
   pools
     .command("clear")
@@ -47,25 +54,26 @@ export function addCapacityCommands(program: Command): void {
       print(describePresets(result));
     });
 
-  program
-    .command("stats")
+  withKindFilter(program.command("stats"))
     .description("sum up the ended runs of each agent and model")
-    .action(async ({ json }: JsonFlag) => {
-      const stats = await connect().stats();
+    .action(async ({ json, ...filter }: JsonFlag & KindFilter) => {
+      const stats = await connect().stats(filter);
       if (json) return printJson(stats);
-      if (stats.length === 0) return note("No run has ended yet.");
+      if (stats.length === 0) return note(`No ${(filter.agent ?? filter.model) ? "such " : ""}run has ended yet.`);
       printTable([
         ["AGENT", "MODEL", "RUNS", "DONE", "TURNS p50", "p95", "TIME p50", "p95", "COST"],
         ...stats.map(statsRow),
       ]);
     });
 
-  program
-    .command("watch")
+  withKindFilter(program.command("watch"))
     .description("block until a run takes longer than nine in ten of its kind, and name it")
+    .argument("[run...]", "only these runs or batches")
+    .option("--here", "only the runs of this project")
+    .option("--again", "also the runs that were reported before")
     .addOption(timeoutOption())
-    .action(async ({ timeout, json }: WaitFlags) => {
-      const overdue = await connect().watch({ timeoutMs: timeout });
+    .action(async (runs: string[], { timeout, json, ...filter }: WaitFlags & WatchSettings) => {
+      const overdue = await connect().watch({ ...filter, runs, timeoutMs: timeout });
       if (json) printJson(overdue);
       else print(overdue.map(describeOverdue));
       if (overdue.length === 0) process.exitCode = EXIT.stillGoing;

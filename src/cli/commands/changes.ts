@@ -92,9 +92,11 @@ export function addChangeCommands(program: Command): void {
     .addOption(envOption())
     .option("--note <path>", "a file outside the worktree that the worker may write ($DEPUTY_NOTE)")
     .option("--log <path>", "another, for its log ($DEPUTY_LOG)")
+    .option("--refresh", "move an existing reservation onto your files as they are now")
     .action(async (name: string, { json, ...settings }: JsonFlag & ReserveSettings) => {
-      const { variables, ...reservation } = await connect().reserve(name, settings);
-      if (json) printJson({ ...reservation, variables });
+      const { variables, renamed, ...reservation } = await connect().reserve(name, settings);
+      if (renamed) note(`An earlier ${name} left files, which are now: ${renamed.join(", ")}`);
+      if (json) printJson({ ...reservation, variables, renamed });
       else print(fields([...Object.entries(reservation), ["variables", Object.keys(variables).join(" ")]]));
     });
 

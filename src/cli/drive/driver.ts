@@ -4,10 +4,10 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Deputy, EndedRun, Run } from "../../client/index.ts";
 import { codeOf, DeputyError, isUsageError, messageOf } from "../../core/errors.ts";
 import { isWithin } from "../../core/paths.ts";
-import { ASK_TOOL } from "../../core/run/report.ts";
+import type { RunSettings } from "../../core/protocol/api.ts";
 import { SESSION_FILE } from "../../core/run/run.ts";
-import { newPauseOf } from "../../core/text/describe-run.ts";
 import { awakeNow } from "../../system/clock.ts";
+import { tryOr } from "../../system/files.ts";
 import { showDialogs } from "../dialogs.ts";
 import { Feed } from "./feed.ts";
 import { drainInbox } from "./inbox.ts";
@@ -15,7 +15,7 @@ import { sessionStatsOf } from "./session-stats.ts";
 
 const POLL_MS = 100;
 
-export interface DriveSettings {
+export interface DriveSettings extends Pick<RunSettings, "agent" | "thinking" | "tools" | "files" | "worktree"> {
   runFolder: string;
   workingFolder?: string;
   provider?: string;
@@ -49,6 +49,7 @@ export class Driver {
   readonly #startedAt = awakeNow();
   readonly #feed: Feed;
   #run: Run | undefined;
+  #sessionFile: string | undefined;
 
   constructor(deputy: Deputy, settings: DriveSettings) {
     this.#deputy = deputy;
@@ -70,13 +71,15 @@ export class Driver {
       const endReason = await this.#supervise(this.#run, signal);
       this.#run = await this.#deputy.cancel(this.#run);
       await this.#copyEvents(this.#run);
-      this.#copySessionBack(this.#run);
+      this.#sessionFile = this.#keepSession(this.#run);
       ending = { endReason, error: (this.#run as EndedRun).error };
     } catch (error) {
       const wasRefused = !this.#run && isUsageError(error);
       ending = { endReason: wasRefused ? "prompt-rejected" : "driver-failed", error: messageOf(error) };
       this.#feed.write("problem", { text: ending.error });
-      if (this.#run) await this.#deputy.cancel(this.#run).catch(() => {});
+      const run = this.#run;
+      if (run) await this.#deputy.cancel(run).catch(() => {});
+      this.#sessionFile = run && tryOr(undefined, () => this.#keepSession(run));
     }
     this.#writeSummary(ending);
     return ending;
@@ -95,12 +98,12 @@ export class Driver {
 
   #start(task: string): Promise<Run> {
     const { provider, model, wallSeconds, session, retryCap, retryBaseSeconds } = this.#settings;
+    const { agent, thinking, tools, files, worktree } = this.#settings;
     if (provider && !model) throw new DeputyError("--provider needs --model.");
     return this.#deputy.start({
-      task,
+      ...{ task, agent, thinking, tools, files, worktree },
       cwd: this.#settings.workingFolder,
       model: provider && !model?.startsWith(`${provider}/`) ? `${provider}/${model}` : model,
-      tools: [`-${ASK_TOOL}`],
       maxTurns: this.#settings.turnCap ?? 0,
       hardLimits: true,
       plainPi: true,
@@ -114,14 +117,10 @@ export class Driver {
   async #supervise(started: Run, signal: AbortSignal): Promise<string> {
     const { wallSeconds, idleSeconds, turnCap = 0 } = this.#settings;
     const deputy = this.#deputy;
-    const told: string[] = [];
+    let idleMs = 0;
     for (let run = started; ; ) {
       await this.#copyEvents(run);
-      const pause = newPauseOf(run, told);
-      if (pause) {
-        told.push(pause);
-        this.#feed.write("problem", { text: `The run is ${pause}.` });
-      }
+      this.#feed.noteWaiting(run);
       if (signal.aborted) return "driver-failed";
       if (existsSync(this.#path("stop"))) return "stop-file";
       const reason = run.state === "ended" ? (END_REASONS[run.endReason] ?? "driver-failed") : undefined;
@@ -138,8 +137,12 @@ export class Driver {
       await drainInbox(this.#path("inbox"), deliver, (text) => this.#feed.write("problem", { text }));
       if (isOverCap) return "turn-cap";
       if (run.state === "ended" && Date.now() - Date.parse(run.endedAt) >= idleSeconds * 1000) return "idle";
-      if (wallSeconds && awakeNow() - this.#startedAt >= wallSeconds * 1000) return "wall-clock";
-      if (run.state === "ended") await sleep(POLL_MS);
+      if (wallSeconds && run.elapsedMs + idleMs >= wallSeconds * 1000) return "wall-clock";
+      if (run.state === "ended") {
+        const since = awakeNow();
+        await sleep(POLL_MS);
+        idleMs += awakeNow() - since;
+      }
       run = await deputy.wait(run, { timeoutMs: POLL_MS });
     }
   }
@@ -148,14 +151,16 @@ export class Driver {
     for await (const event of this.#deputy.events(run, { after: this.#feed.seq, follow: false })) this.#feed.add(event);
   }
 
-  /** Updates the `--session` file, as Pi itself would. The session file of another Deputy run is left unchanged. */
-  #copySessionBack({ folder }: Run): void {
+  /** Copies the session out of `clean`'s reach: to `--session`, unless that is another Deputy run's, or to the run folder. */
+  #keepSession({ folder }: Run): string | undefined {
     const { session } = this.#settings;
     const own = join(folder, SESSION_FILE);
-    if (!session || isWithin(dirname(folder), resolve(session)) || !existsSync(own)) return;
-    mkdirSync(dirname(session), { recursive: true });
-    copyFileSync(own, `${session}.tmp`);
-    renameSync(`${session}.tmp`, session);
+    if (!existsSync(own)) return undefined;
+    const kept = resolve(session && !isWithin(dirname(folder), resolve(session)) ? session : this.#path(SESSION_FILE));
+    mkdirSync(dirname(kept), { recursive: true });
+    copyFileSync(own, `${kept}.tmp`);
+    renameSync(`${kept}.tmp`, kept);
+    return kept;
   }
 
   #writeSummary({ endReason, error }: Ending): void {
@@ -163,10 +168,11 @@ export class Driver {
       endReason,
       totalMilliseconds: awakeNow() - this.#startedAt,
       ...this.#feed.counts,
-      sessionStats: this.#run ? sessionStatsOf(join(this.#run.folder, SESSION_FILE)) : null,
+      sessionStats: this.#sessionFile ? sessionStatsOf(this.#sessionFile) : null,
       ...(endReason === "model-error" && { modelError: error, modelErrorAttempts: this.#feed.failedRequests }),
       ...(endReason === "pi-exited" && { piExit: error }),
       run: this.#run?.id,
+      branch: this.#run?.branch,
       error,
     };
     // Publish with a hard link, which is atomic and never overwrites a file.

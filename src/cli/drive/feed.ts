@@ -2,10 +2,13 @@ import { appendFileSync } from "node:fs";
 import { messageOf } from "../../core/errors.ts";
 import { toJsonLine } from "../../core/json-lines.ts";
 import type { RunEvent } from "../../core/run/events.ts";
-import { INTERRUPTIONS } from "../../core/run/run.ts";
+import { INTERRUPTIONS, type Run } from "../../core/run/run.ts";
+import { newPauseOf } from "../../core/text/describe-run.ts";
 import { clip } from "../../core/text/text.ts";
 
 const preview = (text: string): string => clip(text, 500);
+/** Every run waits for a moment on its way to a host and to the model. */
+const NOTABLE_WAIT_MS = 1000;
 const PI_STOP_REASONS = { answer: "stop", tools: "toolUse", "written-call": "stop" } as Record<string, string>;
 
 /** Writes a run's events as the lines of `feed.jsonl`, and keeps the counts for the summary. */
@@ -28,6 +31,8 @@ export class Feed {
   readonly #startedAt: number;
   #isInTurn = false;
   #openTools = 0;
+  readonly #pausesTold: string[] = [];
+  #wait: { reason: string | undefined; since: number } = { reason: undefined, since: 0 };
 
   constructor(path: string, startedAt: number) {
     this.#path = path;
@@ -41,6 +46,21 @@ export class Feed {
     } catch (error) {
       this.counts.feedProblem ??= messageOf(error);
     }
+  }
+
+  /** Says once what a run waits for. A retry has a line of its own. */
+  noteWaiting(run: Run): void {
+    const pause = newPauseOf(run, this.#pausesTold);
+    if (pause) {
+      this.#pausesTold.push(pause);
+      this.write("problem", { text: `The run is ${pause}.` });
+    }
+    const isHeld = run.state === "running" && run.isWaiting && this.failedRequests === 0;
+    const reason = run.state === "queued" ? `waiting for ${run.waitingFor}` : isHeld ? run.activity : undefined;
+    if (reason !== this.#wait.reason) this.#wait = { reason, since: Date.now() };
+    if (!reason || Date.now() - this.#wait.since < NOTABLE_WAIT_MS) return;
+    this.write("waiting", { text: `The run is ${reason}.` });
+    this.#wait.since = Infinity;
   }
 
   add(event: RunEvent): void {

@@ -1,4 +1,4 @@
-import { existsSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { parseJsonLine } from "../../core/json-lines.ts";
 
 type Tokens = Record<"input" | "output" | "cacheRead" | "cacheWrite", number>;
@@ -11,8 +11,7 @@ interface Entry {
 }
 
 /** What Pi's `get_session_stats` gives for this file. */
-export function sessionStatsOf(sessionFile: string): object | null {
-  if (!existsSync(sessionFile)) return null;
+export function sessionStatsOf(sessionFile: string): object {
   const entries = readFileSync(sessionFile, "utf8")
     .split("\n")
     .flatMap((line) => parseJsonLine<Entry>(line) ?? []);

@@ -104,8 +104,10 @@ export interface RunSettings extends Budget {
   retry?: Partial<Retry>;
   /** The worker is stopped at a limit without first being told to wrap up. */
   hardLimits?: boolean;
-  /** As in a plain `pi`, the worker may repeat itself and claim what it likes. */
+  /** As in a plain `pi`, the worker has the user's whole set-up, and may repeat itself and claim what it likes. */
   plainPi?: boolean;
+  /** The run only tries a model, so it says nothing about how long real work takes. */
+  isProbe?: boolean;
   /** Run it on a node of the cluster. `false` keeps an agent that is `remote` on this machine. */
   remote?: boolean;
   /** Run it on a node that has this label. */
@@ -175,12 +177,27 @@ export interface Packet {
 /** `saved` is the checkpoint of what was there before. */
 export type Restored = Landing & { saved?: string };
 
+/** `model` may be a pattern with `*`, and may leave out the provider. */
+export interface KindFilter {
+  agent?: string;
+  model?: string;
+}
+
+export interface WatchSettings extends KindFilter {
+  /** Only the runs of the caller's project. */
+  here?: boolean;
+  /** Also the runs that an earlier watch has reported. */
+  again?: boolean;
+}
+
 export interface ReserveSettings {
   cwd?: string;
   base?: string;
   env?: Variables;
   note?: string;
   log?: string;
+  /** Moves an existing reservation onto the checkout as it is now. */
+  refresh?: boolean;
 }
 
 export interface Reservation {
@@ -192,6 +209,8 @@ export interface Reservation {
   note: string;
   log: string;
   variables: Variables;
+  /** Where the note and log of an earlier experiment of this name are now. */
+  renamed?: string[];
 }
 
 export interface CleanSettings {
@@ -370,11 +389,11 @@ export interface Api {
   clean(params: CleanSettings): Cleaned[];
   processes(params: { run: string }): RunProcess[];
   pools(params: object): PoolStatus[];
-  changePool(params: { name: string; change: PoolChange }): PoolStatus[];
+  changePool(params: { name: string; change: PoolChange; here?: boolean }): PoolStatus[];
   /** `null` switches presets off. */
   preset(params: { name?: string | null }): Presets;
-  stats(params: object): KindStats[];
-  watch(params: { timeoutMs?: number }): Overdue[];
+  stats(params: KindFilter): KindStats[];
+  watch(params: WatchSettings & { runs?: string[]; timeoutMs?: number }): Overdue[];
   agents(params: object): { agents: AgentListing[]; warnings: string[] };
   roster(params: object): Roster;
   nodes(params: object): NodeListing[];

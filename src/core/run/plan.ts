@@ -125,6 +125,7 @@ export interface Plan {
   pipedAt?: number;
   hardLimits?: boolean;
   plainPi?: boolean;
+  isProbe?: boolean;
   guard: GuardSettings;
   workspace?: Partial<typeof DEFAULT_COPYING>;
   /** What a writer may change. Unset for a reader. */

@@ -25,7 +25,7 @@ import { start, startGroup } from "./handlers/start.ts";
 import { steer } from "./handlers/steer.ts";
 import { trends } from "./handlers/trends.ts";
 import { wait } from "./handlers/wait.ts";
-import { watch } from "./handlers/watch.ts";
+import { stats, watch } from "./handlers/watch.ts";
 import { wrap } from "./handlers/wrap.ts";
 
 /** The calls that change something, and so must be finished before the service gives up its store. */
@@ -37,14 +37,13 @@ export const WRITING_HANDLERS = {
 /** The handler of each call in `core/protocol/api.ts`, apart from those about the service itself and those of plugins. */
 export const HANDLERS = {
   ...WRITING_HANDLERS,
-  ...{ preview, previewMap, wait, watch, wrap, cancel },
+  ...{ preview, previewMap, wait, stats, watch, wrap, cancel },
   ...{ get, list, glance, outstanding, members, flows, steps, draft, processes },
   ...{ fleet, dismiss, searchTasks, trends },
   ...{ models, recordVerdict, preset, pools, changePool, ownerSetup, checkpoints, doctor },
   dialogs: ({ dialogs, runs }, params, { caller, origin }) =>
     dialogs.isEmpty ? [] : dialogs.showTo(caller.id, params.runs && idsOf(runs, params.runs, origin)),
   answerDialog: ({ dialogs }, { id, answer }) => dialogs.answer(id, answer) ?? null,
-  stats: ({ history }) => history.stats(),
   agents: ({ paths, settings }, _params, { caller }) => {
     const where = configPathsOf(paths.agentDir, caller);
     return listAgents(where, settings.presetIn(where.cwd));

@@ -19,7 +19,15 @@ const resumable = { model: word, thinking: thinkingLevel, env: variables, verify
 
 export const resumeSchema = strictObject({ ...resumable, text: z.string(), score: word }).partial();
 
-export const reserveSchema = strictObject({ name, cwd: path, base: word, env: variables, note: path, log: path })
+export const reserveSchema = strictObject({
+  name,
+  cwd: path,
+  base: word,
+  env: variables,
+  note: path,
+  log: path,
+  refresh: z.boolean(),
+})
   .partial()
   .required({ name: true });
 
@@ -65,6 +73,7 @@ export const submissionSchema = strictObject({
   pipedAt: z.int().min(0),
   hardLimits: z.boolean(),
   plainPi: z.boolean(),
+  isProbe: z.boolean(),
   remote: z.boolean(),
   on: word,
   retry: strictObject({ maxRetries: z.int().min(0), baseDelayMs: z.number().min(0) }).partial(),

@@ -157,7 +157,8 @@ export class Dispatcher {
   }
 
   applyRules(): void {
-    this.scheduler.capacity.setRules(configuredPools(this.config), this.#parts.settings.all("pool"));
+    const { settings } = this.#parts;
+    this.scheduler.capacity.setRules(configuredPools(this.config), settings.all("pool"), settings.all("project-pools"));
     this.#parts.hosts.maxMegabytes = this.config.maxHostMemoryMb;
   }
 

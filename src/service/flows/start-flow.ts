@@ -17,7 +17,7 @@ import { prepare } from "../runs/prepare.ts";
 import { newRecord, type RunRecord } from "../runs/record.ts";
 import { reopen } from "../runs/reopen.ts";
 import type { Submitted } from "../runs/submit.ts";
-import { gitEnvOf } from "../workspaces/reservations.ts";
+import { gitEnvOf } from "../workspaces/plan-worktree.ts";
 import { liveStepsOf } from "./flow-view.ts";
 import { Journal } from "./journal.ts";
 import { loadScript, parseScript } from "./scripts.ts";

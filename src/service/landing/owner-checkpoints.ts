@@ -19,7 +19,7 @@ import type { Git } from "../../workspace/git/git.ts";
 import { bytesOf, countFitting, keepOnly, repositoryBytes } from "../../workspace/git/prune.ts";
 import { storeDifferences, withTempFolder } from "../../workspace/git/trees.ts";
 import type { Needs } from "../services.ts";
-import { gitEnvOf } from "../workspaces/reservations.ts";
+import { gitEnvOf } from "../workspaces/plan-worktree.ts";
 import { refuseBusyFiles } from "./ended-runs.ts";
 
 const DEFAULT_MAX_MB = 256;

@@ -1,5 +1,4 @@
-import { mkdirSync, writeFileSync } from "node:fs";
-import { dirname, join, relative, resolve } from "node:path";
+import { join, relative, resolve } from "node:path";
 import { loadConfig } from "../../config/config.ts";
 import { type ConfigPaths, configPathsOf } from "../../config/config-paths.ts";
 import { guardSettingsOf } from "../../config/guard-settings.ts";
@@ -9,43 +8,25 @@ import type { Caller, Reservation, ReserveSettings } from "../../core/protocol/a
 import { looksSecret, pick, type Variables } from "../../core/variables.ts";
 import { realPathOf } from "../../guard/policy/real-path.ts";
 import { readSmallFile } from "../../system/files.ts";
-import { projectOf, type StatePaths } from "../../system/locations.ts";
+import { projectOf } from "../../system/locations.ts";
 import { withLock } from "../../system/locks.ts";
-import { deleteBranch, type Worktree } from "../../workspace/git/branch.ts";
-import type { Repository } from "../../workspace/git/git.ts";
+import { deleteBranch, UNCOMMITTED_WORK } from "../../workspace/git/branch.ts";
 import { requireGit } from "../../workspace/git/version.ts";
 import type { Resources } from "../resources.ts";
 import { nameKey } from "../runs/names.ts";
 import type { StoredReservation } from "../store/settings.ts";
-import { Isolation } from "./isolation.ts";
-import { RunWorktree } from "./run-worktree.ts";
+import { upgradeWorktree } from "../workspaces/format-1.ts";
+import { type Copying, Isolation } from "../workspaces/isolation.ts";
+import { gitEnvOf, planWorktree } from "../workspaces/plan-worktree.ts";
+import { RunWorktree, type WorktreeOwner } from "../workspaces/run-worktree.ts";
+import { refreshBaseline } from "./baseline.ts";
+import { createFiles } from "./files.ts";
 
-/** Enough for git to find itself and the user's config, long after the caller has gone. */
-export function gitEnvOf({ env }: Caller): Variables {
-  return pick(env, (name) => /^(PATH|HOME|XDG_CONFIG_HOME|GIT_CONFIG_(GLOBAL|SYSTEM|NOSYSTEM))$/.test(name));
-}
-
-export async function planWorktree(
-  { paths, workspaces }: Pick<Resources, "paths" | "workspaces">,
-  id: string,
-  cwd: string,
-  env: Variables,
-): Promise<Worktree> {
-  const repository = await workspaces.repositoryOf(cwd, env);
-  if (!repository)
-    throw new DeputyError(
-      `A worktree or a remote run needs a git repository, and ${cwd} is in none. Run "git init", or work in place.`,
-    );
-  return worktreeFor(paths, id, repository);
-}
-
-export function worktreeFor({ state }: StatePaths, id: string, repository: Repository): Worktree {
-  return { repository, path: join(state, "worktrees", id), branch: `deputy/${id}` };
-}
+type Parts = Pick<Resources, "paths" | "runs" | "workspaces" | "settings">;
 
 /** All of it or none: the reservation is stored last, and what was made for it is removed if anything fails. */
 export function createReservation(
-  parts: Pick<Resources, "paths" | "runs" | "workspaces" | "settings">,
+  parts: Parts,
   caller: Caller,
   key: string,
   name: string,
@@ -65,27 +46,69 @@ export function createReservation(
     await requireGit(cwd, gitEnv);
     const worktree = { ...(await planWorktree(parts, id, cwd, gitEnv)), reserved: true };
     const { note, log, variables } = filesAndVariablesOf(where, { id, name }, settings, join(paths.state, "notes", id));
-    const loaded = loadConfig(where);
-    const plan = { cwd, guard: guardSettingsOf(loaded, false).guard, workspace: loaded.config.workspace };
     const files = new RunWorktree(workspaces, { id, name, gitEnv, worktree });
     try {
-      const copying = await new Isolation(workspaces, plan, worktree.repository.root, caller.env).copying();
+      const copying = await copyingFor(parts, caller, { cwd, worktree });
       await files.fixBase(settings.base, copying);
       await files.create(copying);
       files.markCreated();
-      for (const path of [note, log]) {
-        mkdirSync(dirname(path), { recursive: true });
-        writeFileSync(path, "", { flag: "a" });
-      }
-      const reservation = { id, key, name, origin, cwd, worktree, gitEnv, variables, note, log };
+      const renamed = createFiles(stored, { name, note, log, worktree });
+      const hasChosenBase = settings.base !== undefined || undefined;
+      const reservation = { id, key, name, origin, cwd, worktree, gitEnv, variables, note, log, hasChosenBase };
       stored.set("reservation", nameKey(origin, name), reservation);
-      return viewOf(reservation);
+      return { ...viewOf(reservation), renamed: renamed.length > 0 ? renamed : undefined };
     } catch (error) {
       files.remove();
       await deleteBranch(worktree, gitEnv);
       throw error;
     }
   });
+}
+
+export function refreshReservation(parts: Parts, caller: Caller, name: string): Promise<Reservation> {
+  const { runs, workspaces, settings } = parts;
+  const key = nameKey(projectOf(caller.cwd), name);
+  return withLock(key, async () => {
+    const reservation = settings.get("reservation", key);
+    if (!reservation) throw new DeputyError(`"${name}" is not reserved in this project. Leave out --refresh.`);
+    if (runs.lookUp(reservation.id))
+      throw new DeputyError(`"${name}" has a run already, so it cannot be refreshed. Reserve another name.`);
+    const persist = (): void => settings.set("reservation", key, reservation);
+    await upgradeWorktree(workspaces, reservation, persist);
+    await refreshBaseline(workspaces, reservation, await copyingFor(parts, caller, reservation), persist);
+    return viewOf(reservation);
+  });
+}
+
+/**
+ * Puts what the user has changed in a reserved worktree on its branch, for a remote run. The function that is returned
+ * removes the worktree, which the node's work would leave out of date.
+ */
+export async function saveForTravel(
+  { workspaces, settings }: Parts,
+  owner: WorktreeOwner & { origin: string },
+): Promise<() => Promise<void>> {
+  const key = nameKey(owner.origin, owner.name ?? "");
+  const stored = settings.get("reservation", key);
+  const persist = (): void => stored && settings.set("reservation", key, { ...stored, worktree: owner.worktree });
+  await upgradeWorktree(workspaces, owner, persist);
+  const worktree = new RunWorktree(workspaces, owner, persist);
+  const work = worktree.exists ? await worktree.save(undefined, undefined, UNCOMMITTED_WORK) : undefined;
+  persist();
+  return async () => {
+    const stays = work && (await worktree.retire(work, undefined));
+    if (stays) throw new DeputyError(`A remote run takes its reserved worktree with it. ${stays}`);
+  };
+}
+
+export function copyingFor(
+  { paths, workspaces }: Pick<Parts, "paths" | "workspaces">,
+  caller: Caller,
+  { cwd, worktree }: Pick<StoredReservation, "cwd" | "worktree">,
+): Promise<Copying> {
+  const loaded = loadConfig(configPathsOf(paths.agentDir, caller, cwd));
+  const plan = { cwd, guard: guardSettingsOf(loaded, false).guard, workspace: loaded.config.workspace };
+  return new Isolation(workspaces, plan, worktree.repository.root, caller.env).copying();
 }
 
 /** The call's note, log and variables, over the config's. A worker may write the two files, so the config's must be the project's. */

@@ -9,14 +9,14 @@ import type { Needs } from "../services.ts";
 import type { RunInput } from "../store/run-folder.ts";
 import type { NewRun } from "../store/store.ts";
 import { Isolation } from "../workspaces/isolation.ts";
-import { gitEnvOf, planWorktree } from "../workspaces/reservations.ts";
+import { gitEnvOf, planWorktree } from "../workspaces/plan-worktree.ts";
 import { RunWorktree, type WorktreeOwner } from "../workspaces/run-worktree.ts";
 import { type Environment, envSnapshotOf } from "./environment.ts";
 import { executorFor } from "./executor.ts";
 import { type GroupContext, type PrepareParts, prepare } from "./prepare.ts";
 import { newRecord, type RunRecord } from "./record.ts";
 
-export type AdmissionParts = PrepareParts & Needs<"workspaces" | "lifecycle">;
+export type AdmissionParts = PrepareParts & Needs<"lifecycle">;
 
 /** A run that has passed its checks and has its folder, but is not stored yet. */
 export interface PlannedRun extends NewRun {

@@ -25,9 +25,11 @@ import type { Dispatcher } from "../attempts/dispatcher.ts";
 import { isLive, requireWinner, standInFor } from "../contests/members.ts";
 import { resolveChain } from "../hosts/resolve-chain.ts";
 import { userGuardsOf } from "../hosts/user-guards.ts";
+import { describeOldBaseline } from "../reservations/baseline.ts";
+import { copyingFor } from "../reservations/reserve.ts";
 import type { Needs } from "../services.ts";
 import type { StoredReservation } from "../store/settings.ts";
-import { gitEnvOf } from "../workspaces/reservations.ts";
+import { gitEnvOf } from "../workspaces/plan-worktree.ts";
 import { adoptedSession } from "./adopted-session.ts";
 import { executorFor } from "./executor.ts";
 import { nameKey, requireUniqueName } from "./names.ts";
@@ -48,7 +50,7 @@ export interface Prepared extends Pick<PlanDraft, "config" | "warnings" | "forks
   reservation: StoredReservation | undefined;
 }
 
-export type PrepareParts = Needs<"paths" | "runs" | "settings" | "hosts" | "dispatcher" | "executors">;
+export type PrepareParts = Needs<"paths" | "runs" | "settings" | "hosts" | "dispatcher" | "executors" | "workspaces">;
 
 /** What a run gets from the group that it is submitted in. */
 export interface GroupContext {
@@ -95,9 +97,9 @@ export async function prepare(
   const spelling = submission.step && familyOf(submission.model ?? "") && { origin: "file" };
   const draft = draftPlan(where, { ...call, ...spelling }, settings.presetIn(where.cwd));
   draft.plan.isCandidate = submission.isCandidate;
+  // Nobody is there to answer a step, and a plain Pi has no caller to ask.
+  if (submission.step || submission.plainPi) draft.plan.tools = draft.plan.tools.filter((tool) => tool !== ASK_TOOL);
   if (submission.step) {
-    // Nobody is there to answer a step.
-    draft.plan.tools = draft.plan.tools.filter((tool) => tool !== ASK_TOOL);
     const { isShared, ...step } = submission.step;
     const canShare = draft.plan.scope && !isNarrow(draft.plan.scope) && draft.plan.guard.sandbox;
     draft.plan.step = isShared && canShare ? submission.step : step;
@@ -139,7 +141,8 @@ export async function prepare(
   const base = named && !isLive(named) ? requireWinner(runs, named) : named;
   const standIns = after.map((run) => standInFor(runs, run));
   if (submission.fromParent && submission.cwd === undefined) requireFolderAfter(standIns, where.cwd);
-  const stack = stackOf(standIns, base, where.cwd);
+  // A reservation has its files already.
+  const stack = reservation ? undefined : stackOf(standIns, base, where.cwd);
   if (stack) {
     const revision = stack.map((id) => runs.lookUp(id)?.plan.base).find(Boolean);
     Object.assign(draft.plan, { stack, base: (base ? undefined : submission.base) ?? revision });
@@ -152,8 +155,7 @@ export async function prepare(
     draft.plan.baseRun = base.id;
   }
   if (executor.isDetached) {
-    if (reservation || session)
-      throw new DeputyError("A reservation and a session file are this machine's, so the run cannot be remote.");
+    if (session) throw new DeputyError("A session file is this machine's, so the run cannot be remote.");
     // Its files travel as a branch, and come back as one.
     draft.wantsWorktree = draft.plan.access !== "none" || draft.plan.verify.length > 0;
     if (draft.wantsWorktree) await requireGit(where.cwd, gitEnvOf(caller));
@@ -220,6 +222,10 @@ export async function prepare(
       `${unguarded}. So only the user can choose it, with "runner" in an agent's file or in the config.`,
     );
   if (guards.length > 0) warnings.push(unguarded);
+  const oldBaseline =
+    reservation &&
+    (await describeOldBaseline(parts.workspaces, reservation, await copyingFor(parts, caller, reservation)));
+  if (oldBaseline) warnings.push(oldBaseline);
   if (draft.forks && !conversation)
     warnings.push(`${plan.agent} is meant to start from a parent's conversation, and there is none here.`);
   return { ...draft, plan, task, inputs, session, warnings: [...draft.warnings, ...warnings], after, reservation };

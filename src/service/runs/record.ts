@@ -1,4 +1,5 @@
 import { join, relative } from "node:path";
+import { isWithin } from "../../core/paths.ts";
 import type { Message } from "../../core/protocol/host.ts";
 import type { AttemptCause } from "../../core/run/events.ts";
 import type { ModelChoice, Plan } from "../../core/run/plan.ts";
@@ -101,6 +102,10 @@ export function newRecord(
 export function workFolderOf({ plan, worktree }: RunRecord): string {
   return worktree ? join(worktree.path, relative(worktree.repository.root, plan.cwd)) : plan.cwd;
 }
+
+/** Whether a run was started from a project, or works in it. */
+export const belongsTo = ({ origin, plan }: RunRecord, project: string): boolean =>
+  origin === project || isWithin(project, plan.cwd);
 
 /** A question that has an answer on its way is no longer open. */
 export function questionOf({ status, progress, inbox, order }: RunRecord): string | undefined {

@@ -174,7 +174,7 @@ export class Runs {
       this.emit(record, { type: "ended", attempt: record.attempt, ...verdict, at });
     const finished = reduce(record, { type: "finished", verdict });
     const run = this.#saveAttempt(finished);
-    if (record.progress.taskDelivered && !record.foreignId) this.#history.add(run);
+    if (record.progress.taskDelivered && !record.foreignId && !record.plan.isProbe) this.#history.add(run);
     this.store.save(finished);
     this.#publish(Object.assign(record, finished));
   }

@@ -1,6 +1,6 @@
 import type { PoolSample } from "../../core/protocol/fleet.ts";
 import type { ModelVerdict } from "../../core/protocol/setup.ts";
-import type { PoolRule } from "../../core/run/plan.ts";
+import type { PoolRule, PoolRules } from "../../core/run/plan.ts";
 import type { Variables } from "../../core/variables.ts";
 import { projectOf } from "../../system/locations.ts";
 import type { Worktree } from "../../workspace/git/branch.ts";
@@ -17,6 +17,8 @@ export interface StoredReservation {
   variables: Variables;
   note: string;
   log: string;
+  /** It was given a base, so later changes to the checkout are no news. */
+  hasChosenBase?: true;
 }
 
 interface Kinds {
@@ -32,6 +34,8 @@ interface Kinds {
   dismissed: string;
   /** By pool: what `deputy pools set` has set. */
   pool: PoolRule;
+  /** By project: what `deputy pools set --here` has set. */
+  "project-pools": PoolRules;
   /** By model. */
   verdict: ModelVerdict;
   /** By project and name: the last run that asked for a name that was taken. */
@@ -44,6 +48,8 @@ interface Kinds {
   preset: string;
   /** By project and name. `key` is that of the request that made it. */
   reservation: StoredReservation & { key: string };
+  /** By the path of a note or a log in a project: the name that it was last reserved for. */
+  "reserved-file": string;
 }
 
 /** What the service has learned or been told, apart from runs. */

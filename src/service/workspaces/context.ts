@@ -15,18 +15,21 @@ import { Trash } from "../../workspace/trash.ts";
 import { CheckoutWriter } from "../landing/checkout-writer.ts";
 import type { RunRecord } from "../runs/record.ts";
 import type { Runs } from "../runs/runs.ts";
+import type { Settings } from "../store/settings.ts";
 
 /** The folders, caches and writer that all workspaces share. */
 export abstract class WorkspaceContext {
   readonly paths: StatePaths;
   readonly runs: Runs;
+  readonly settings: Settings;
   readonly trash: Trash;
   readonly spares: Spares;
   readonly checkout: CheckoutWriter;
   readonly #repositories = new Map<string, { stamp: string; repository: Promise<Repository | undefined> }>();
   readonly #overlays = new Map<string, OverlaySupport>();
 
-  constructor(paths: StatePaths, runs: Runs) {
+  constructor(paths: StatePaths, runs: Runs, settings: Settings) {
+    this.settings = settings;
     this.paths = paths;
     this.runs = runs;
     this.trash = new Trash(join(paths.state, "trash"));

@@ -9,7 +9,7 @@ import type { Guard } from "../../guard/guard.ts";
 import { adviceOnSockets } from "../../guard/policy/advice.ts";
 import { Git } from "../../workspace/git/git.ts";
 import { newRecord } from "../runs/record.ts";
-import { gitEnvOf } from "./reservations.ts";
+import { gitEnvOf } from "./plan-worktree.ts";
 import { serviceGuard } from "./service-guard.ts";
 import type { Workspaces } from "./workspaces.ts";
 

@@ -47,7 +47,7 @@ export interface Worktree {
   linkedGitDir?: string;
 }
 
-const UNCOMMITTED_WORK = "Uncommitted work that the run started from";
+export const UNCOMMITTED_WORK = "Uncommitted work that the run started from";
 export const STACKED_WORK = "Work of earlier Deputy runs: ";
 /** Whether a commit with this subject holds work that is in none of the user's own commits. */
 export const isStartingWork = (subject: string): boolean =>
@@ -157,6 +157,10 @@ export async function createBranches(trees: { tree: Worktree; start: StartingPoi
         await repositoryGit(repository, env).bytes(["update-ref", "--create-reflog", "--stdin"], lines.join(""));
     }
 }
+
+/** The name of the branch that takes a worktree's work when it moves to another base. */
+export const nextBranchOf = ({ branch }: Worktree): string =>
+  branch.replace(/(?:\+(\d+))?$/, (_, number = 0) => `+${Number(number) + 1}`);
 
 export async function moveBranch(tree: Worktree, commit: string, env: Variables): Promise<void> {
   const args = ["update-ref", "--create-reflog", `refs/heads/${tree.branch}`, commit];

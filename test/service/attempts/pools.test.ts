@@ -1,3 +1,4 @@
+import { join } from "node:path";
 import { expect, test } from "vitest";
 import { writeFiles } from "../../support/files.ts";
 import { bash, createWorld, heldReply, refusal } from "../../support/world.ts";
@@ -162,4 +163,26 @@ test("no run starts while memory is short", async () => {
   expect(run).toMatchObject({ state: "queued", waitingFor: expect.stringMatching(/^memory/) });
   writeFiles(world.agentDir, { "deputy.json": {} });
   expect(await world.deputy.wait(run)).toMatchObject({ outcome: "done" });
+});
+
+test("--here replaces a project's limit for that project alone, and the user's own limit still holds", async () => {
+  const config = { ".pi/deputy.json": { pools: { gpu: { runs: 1 } } } };
+  const world = await createWorld(() => new Promise(() => {}), {
+    project: config,
+    config: { pools: { gpu: { runs: 3 } } },
+  });
+  const elsewhere = join(world.root, "elsewhere");
+  writeFiles(elsewhere, config);
+  writeFiles(world.agentDir, { "trust.json": { [world.root]: true } });
+  const limitIn = async (cwd) => (await world.client({ cwd }).pools()).find(({ name }) => name === "gpu").runLimit;
+  for (const task of "abcd") await world.readers.start({ task, pool: "gpu" });
+
+  await world.cli(["pools", "set", "gpu", "--runs", "8", "--here"]);
+  await expect
+    .poll(() => poolOf(world, "gpu"), { timeout: 60_000 })
+    .toMatchObject({ runs: 3, runLimit: 3, waiting: 1 });
+  expect(await limitIn(elsewhere)).toBe(1);
+  await world.cli(["pools", "reset", "gpu"]);
+  expect(await limitIn(world.project)).toBe(1);
+  expect((await world.cli(["pools", "set", "tpu", "--runs", "2", "--here"])).stderr).toContain("leave out --here");
 });

@@ -30,7 +30,7 @@ test("watch names only a run that is past what is usual for its kind, and show s
   );
   const [held, unknownKind] = [world.heldCommand(), world.heldCommand("other")];
   for (let count = 0; count < 5; count++) await world.deputy.run("quick");
-  await world.deputy.start({ task: "no history", agent: "explorer" });
+  const other = await world.deputy.start({ task: "no history", agent: "explorer" });
   await unknownKind.begun();
   expect(await world.cli(["watch", "--timeout", "300ms"])).toEqual({ status: 124, stdout: "", stderr: "" });
 
@@ -42,6 +42,14 @@ test("watch names only a run that is past what is usual for its kind, and show s
     stdout: expect.stringMatching(/^slow is at [^\n]*nine in ten general runs[^\n]*\n$/),
     stderr: "",
   });
+
+  const reportsOf = async (...flags) => (await world.json(["watch", "--timeout", "0", ...flags])).length;
+  expect(await reportsOf()).toBe(0);
+  for (const filter of [["slow"], ["--here"], ["--agent", "General"], ["--model", "main"], ["--model", "lab/*"]])
+    expect(await reportsOf("--again", ...filter), filter.join()).toBe(1);
+  for (const filter of [[other.id], ["--agent", "explorer"], ["--model", "other"]])
+    expect(await reportsOf("--again", ...filter), filter.join()).toBe(0);
+  expect(await world.client({ cwd: world.home }).watch({ here: true, again: true, timeoutMs: 0 })).toEqual([]);
 
   await expect
     .poll(() => world.deputy.processes("slow"), { timeout: 30_000 })
@@ -56,4 +64,16 @@ test("watch names only a run that is past what is usual for its kind, and show s
     /tool +for [\d.]+s: bash echo begun.*\nquiet +for [\d.]+s\nprocess +\d+ sleeping for [\d.]+s: /,
   );
   expect(stdout).not.toContain("other-go");
+});
+
+test("stats can be filtered, and the probes of bench are not in it", async () => {
+  const world = await createWorld();
+  await world.deputy.run("t");
+  await world.readers.run({ task: "t", model: "other" });
+  await world.cli(["bench"]);
+  expect(world.requests.length).toBeGreaterThan(2);
+  const kinds = async (...flags) => (await world.json(["stats", ...flags])).map(({ agent, runs }) => [agent, runs]);
+  expect(await kinds("--agent", "general")).toEqual([["general", 1]]);
+  expect(await kinds("--model", "other")).toEqual([["explorer", 1]]);
+  expect(await kinds("--agent", "general", "--model", "lab/other")).toEqual([]);
 });

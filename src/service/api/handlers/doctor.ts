@@ -17,7 +17,7 @@ import { userGuardsOf } from "../../hosts/user-guards.ts";
 import { requireSandbox } from "../../runs/requirements.ts";
 import { checkRunner } from "../../runs/runners.ts";
 import { Isolation } from "../../workspaces/isolation.ts";
-import { gitEnvOf } from "../../workspaces/reservations.ts";
+import { gitEnvOf } from "../../workspaces/plan-worktree.ts";
 import { rootOf } from "../../workspaces/run-paths.ts";
 import { proveSandbox } from "../../workspaces/sandbox-proof.ts";
 import type { Handler } from "../call.ts";

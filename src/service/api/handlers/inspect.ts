@@ -1,10 +1,9 @@
-import { isWithin } from "../../../core/paths.ts";
 import { abridged } from "../../../core/run/run.ts";
 import { processesOf } from "../../../guard/sandbox/processes.ts";
 import { winnerOf } from "../../contests/members.ts";
 import { refreshIfFree } from "../../landing/ended-runs.ts";
 import { requireUniqueName } from "../../runs/names.ts";
-import type { RunRecord } from "../../runs/record.ts";
+import { belongsTo, type RunRecord } from "../../runs/record.ts";
 import { type Handler, idsOf } from "../call.ts";
 
 const RECENT_RUNS = 20;
@@ -32,7 +31,7 @@ export const list: Handler<"list", "runs" | "lifecycle" | "workspaces"> = async 
   { origin },
 ) => {
   const { runs, lifecycle } = parts;
-  const counts = (record: RunRecord): boolean => !here || record.origin === origin || isWithin(origin, record.plan.cwd);
+  const counts = (record: RunRecord): boolean => !here || belongsTo(record, origin);
   const ended = runs.store.ended(all || here || unapplied ? undefined : RECENT_RUNS).filter(counts);
   if (!unapplied) {
     const live = [...runs.live.values()].filter(counts);

@@ -4,13 +4,18 @@ import { configPathsOf } from "../../../config/config-paths.ts";
 import { poolRule } from "../../../config/schema.ts";
 import { DeputyError } from "../../../core/errors.ts";
 import type { Caller } from "../../../core/protocol/api.ts";
+import type { ProjectLimits } from "../../../core/run/plan.ts";
 import { RUNNER_POOLS } from "../../../core/run/runner.ts";
 import { didYouMean } from "../../../core/text/suggest.ts";
 import { type Pool, poolOf } from "../../../scheduler/pools.ts";
 import { steadyNow, wallTimeOf } from "../../../system/clock.ts";
+import type { StatePaths } from "../../../system/locations.ts";
 import type { Needs } from "../../services.ts";
 import type { Handler } from "../call.ts";
 import { validate } from "../schemas.ts";
+
+const limitsOfCaller = ({ agentDir }: StatePaths, caller: Caller): ProjectLimits | undefined =>
+  projectLimitsOf(loadConfig(configPathsOf(agentDir, caller)));
 
 /** The configured pools, as the caller's project sees them, then each model that has been used. */
 function poolsSeenBy(
@@ -19,7 +24,7 @@ function poolsSeenBy(
 ): Pool[] {
   const { capacity } = dispatcher.scheduler;
   dispatcher.refresh();
-  const configured = capacity.poolsIn(projectLimitsOf(loadConfig(configPathsOf(paths.agentDir, caller))));
+  const configured = capacity.poolsIn(limitsOfCaller(paths, caller));
   const used = new Set([...capacity.models.keys(), ...capacity.runs.models(), ...capacity.spend.models()]);
   const others = [...used].filter((model) => model !== "" && !configured.some(({ name }) => name === model));
   // A runner's pool is left out until it has been used or changed.
@@ -67,28 +72,36 @@ export const pools: Handler<"pools", "dispatcher" | "paths" | "settings"> = (par
 
 export const changePool: Handler<"changePool", "dispatcher" | "paths" | "settings"> = (
   parts,
-  { name, change },
+  { name, change, here },
   call,
 ) => {
   const { dispatcher, settings } = parts;
   const names = poolsSeenBy(parts, call.caller).map((pool) => pool.name);
   const pool = poolOf(name, {});
   const models = [...dispatcher.scheduler.capacity.models].filter(([model]) => pool.covers({ model }));
+  const { path: project = "", pools: ofProject = {} } = limitsOfCaller(parts.paths, call.caller) ?? {};
+  const { [name]: setHere, ...othersHere } = settings.get("project-pools", project) ?? {};
+  if (here && !ofProject[name])
+    throw new DeputyError(
+      `This project has no trusted config with a pool "${name}". Add it there, or leave out --here.`,
+    );
 
   if (typeof change === "object") {
     const { limits } = validate(z.object({ limits: poolRule }), { limits: change });
     if (name.trim() === "" || name.startsWith("/"))
       throw new DeputyError(`"${name}" cannot be set here. Name a pool or a model.`);
     if (Object.keys(limits).length === 0) throw new DeputyError("Give a limit to set: runs, requests or a daily cost.");
-    settings.set("pool", name, { ...settings.get("pool", name), ...limits });
+    if (here) settings.set("project-pools", project, { ...othersHere, [name]: { ...setHere, ...limits } });
+    else settings.set("pool", name, { ...settings.get("pool", name), ...limits });
   } else if (!names.includes(name) && models.length === 0) {
     throw new DeputyError(`There is no pool "${name}".${didYouMean(name, names) || ' "deputy pools" lists them.'}`);
   }
   if (change === "reset") settings.set("pool", name, undefined);
+  if (change === "reset" && setHere) settings.set("project-pools", project, othersHere);
   for (const [, health] of models) {
     if (typeof change === "string") health.clear();
     // A limit on requests that the user sets replaces the learned one.
-    if (change === "reset" || (typeof change === "object" && change.requests)) health.learner.forget();
+    if (change === "reset" || (typeof change === "object" && change.requests && !here)) health.learner.forget();
   }
   dispatcher.applyRules();
   dispatcher.decide();

@@ -12,7 +12,7 @@ import type { Worktree } from "../../../workspace/git/branch.ts";
 import { groupIdOf } from "../../groups/group-id.ts";
 import { newRecord, type RunRecord } from "../../runs/record.ts";
 import { reduce } from "../../runs/reducer.ts";
-import { worktreeFor } from "../../workspaces/reservations.ts";
+import { worktreeFor } from "../../workspaces/plan-worktree.ts";
 import type { RunFolder, SavedRun } from "../run-folder.ts";
 
 const RECOVERED = "The run was recovered without its settings";

@@ -19,6 +19,7 @@ import { reversed } from "../../../workspace/changes/write-files.ts";
 import { nameOf } from "../../../workspace/files.ts";
 import { type RawPath, rawOf, readable } from "../../../workspace/git/git.ts";
 import { shortName } from "../../../workspace/git/ref-changes.ts";
+import { experimentsChangeFinder } from "../../reservations/files.ts";
 import { type Recorded, Recorder } from "../recorder.ts";
 import { maskFinder, unstageMasks } from "../secret-files.ts";
 import type { Attempt } from "../workspace.ts";
@@ -31,6 +32,7 @@ export type Writable = Pick<BackupArea, "tops" | "gitDirs" | "skips"> & { backup
 export abstract class RecordedWorkspace extends LayeredWorkspace {
   #recorder: Recorder | undefined;
   #withMasks: Difference[] = [];
+  #lookedAt = this.record.createdAt;
 
   protected abstract writable(): Writable;
 
@@ -80,7 +82,9 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
   protected async look(isActive: boolean, hasJobs?: boolean): Promise<string | undefined> {
     const { root } = this.paths;
     this.requireFolder(root);
+    const now = Date.now();
     await this.#open().look(isActive, { jobsOf: hasJobs ? this.record.id : undefined, deadline: this.deadline });
+    this.#lookedAt = now;
     return await this.#takeBack(this.#withMasks.splice(0));
   }
 
@@ -148,7 +152,9 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
       cwd: rawOf(relative(root, cwd)),
       skips: (path, isFolder) => others.has(path) || skips(path, isFolder),
     };
-    this.#recorder = new Recorder(area, Backup.open(backup, root), this.store, this.folder, (recorded) => {
+    this.#recorder = new Recorder(area, Backup.open(backup, root), this.store, this.folder, (all) => {
+      const isExperiments = experimentsChangeFinder(this.context, root, this.store, this.#lookedAt);
+      const recorded = { ...all, files: all.files.filter((change) => !isExperiments(change)) };
       const hasMask = maskFinder(this.paths, this.store);
       // A backup of an env file may stay until the run ends, so that the worker can restore the original from it.
       const isBackup = ({ path, from }: Difference): boolean => !from && isEnvFile(nameOf(path));
