@@ -3,6 +3,7 @@ import { writeFileSync } from "node:fs";
 import { availableParallelism, cpus } from "node:os";
 import { join } from "node:path";
 import pMap from "p-map";
+import { compareBills } from "./bill.ts";
 import { chartOf } from "./chart.ts";
 import { type Contender, DEPUTY_IN_PI, installPeers, PI_SUBAGENTS, TINTINWEB } from "./contenders.ts";
 import { createFixture, DEPUTY, type Measurement, PI, ROOT, repeat, summarize, threeTurns } from "./fixture.ts";
@@ -120,6 +121,8 @@ const PARTS: Record<string, () => Promise<void>> = {
     row("A flow of 10,000 steps", "Deputy", 10_000, many);
     target("A flow of 10,000 steps: time for each over that at 100", many.ms / few.ms / 100, "at most", 1);
   },
+
+  bill: compareBills,
 
   async stored() {
     const fixture = await createFixture(() => "ok");

@@ -12,7 +12,7 @@ const LIFTED = { maxConcurrent: 1000, composition: { maxDelegationsPerTurn: 1000
 
 export interface Race {
   workers: number;
-  /** The measured rounds. They follow one unmeasured round with `warmUp` workers. */
+  /** The measured rounds. They follow one unmeasured round with `warmUp` workers, unless that is 0. */
   rounds: number;
   script: Script;
   warmUp?: number;
@@ -86,7 +86,7 @@ async function startRacer(
     await send({ type: "new_session" }, '"command":"new_session"');
     return { ms, megabytes, finished };
   };
-  await round();
+  if (warmUp > 0) await round();
   count = workers;
   return {
     round,

@@ -18,6 +18,7 @@ import { AwakeTimer, awakeNow } from "../system/clock.ts";
 import { findModel, nameOf } from "./models.ts";
 import { ResponseWatcher } from "./response-watcher.ts";
 import { usageOf } from "./session/translate.ts";
+import { PrefixTracker, withCacheKey } from "./shared-prefix.ts";
 
 type Stream = ModelRuntime["streamSimple"];
 type Context = Parameters<Stream>[1];
@@ -55,6 +56,7 @@ export class RequestGate {
   readonly #spec: AttemptSpec;
   readonly #report: (update: RequestUpdate) => void;
   readonly #waiting = new Map<number, (order: RequestOrder | undefined) => void>();
+  readonly #prefix = new PrefixTracker();
   #choice: number;
   #lastAsk = 0;
 
@@ -93,7 +95,8 @@ export class RequestGate {
     };
     const summary = options.sessionId !== this.session?.sessionId;
     const routed = nameOf(model) === this.#spec.plan.chain[this.#choice]?.model ? undefined : nameOf(model);
-    this.#report({ type: "request", ask: call.ask, summary, routed });
+    const prefix = call.ask === 1 && !summary ? this.#prefix.first(model, context.messages) : undefined;
+    this.#report({ type: "request", ask: call.ask, summary, routed, prefix });
     void this.#sendWithRetries(call).then((message) => {
       const { stopReason: reason } = message;
       const failed = reason === "error" || reason === "aborted";
@@ -167,6 +170,7 @@ export class RequestGate {
       events++;
       if (events % EVENTS_PER_YIELD === 0) await nextTurn();
     };
+    const cacheKey = order.cacheKey && this.#prefix.isMostOf(call.context.messages) ? order.cacheKey : undefined;
     const exchange = async (): Promise<AssistantMessage> => {
       await this.#switchModel(order.choice, call);
       const signal = call.options.signal ? AbortSignal.any([call.options.signal, stop.signal]) : stop.signal;
@@ -174,6 +178,7 @@ export class RequestGate {
         ...call.options,
         signal,
         onResponse,
+        onPayload: withCacheKey(call.options.onPayload, cacheKey),
         onProviderStreamEvent,
         fetch: call.options.fetch ?? watcher.fetchFor(call.model.api),
         // The watchdog replaces Pi's timeout, which would cut a model that thinks in silence for longer.

@@ -71,12 +71,19 @@ export interface ResolvedModel extends ModelChoice {
 export type ModelAnswer = ResolvedModel | { error: string };
 
 /** Each `request`, and each failure after it, is answered with one of these. */
+/** The prompt and tools of a first request. With `isKeyed`, only requests with one cache key share a cache. */
+export interface SharedPrefix {
+  digest: string;
+  isKeyed: boolean;
+}
+
 export type RequestOrder =
-  { type: "send"; ask: number; choice: number; silenceMs: number } | { type: "refuse"; ask: number; error: string };
+  | { type: "send"; ask: number; choice: number; silenceMs: number; cacheKey?: string }
+  | { type: "refuse"; ask: number; error: string };
 
 export type RequestUpdate =
   /** `routed` is the model that it goes to, where that is not the chain's own. */
-  | { type: "request"; ask: number; summary: boolean; routed?: string }
+  | { type: "request"; ask: number; summary: boolean; routed?: string; prefix?: SharedPrefix }
   /** Tokens are coming. A few times a second at most. The first has what the rate-limit headers said. */
   | { type: "heard"; ask: number; draft: string; allowances?: Allowance[] }
   | { type: "settled"; ask: number; result: "served" | "dropped" | Failure; usage: Usage; address?: string };

@@ -29,7 +29,7 @@ import { inheritConversation, isInherited } from "./first-message.ts";
 import { GuardStops, restrictToGuarding } from "./guards.ts";
 import { ToolHooks } from "./hooks.ts";
 import { openGuard } from "./open-guard.ts";
-import { makePromptPathsRelative } from "./prompt-prefix.ts";
+import { dropPiDocs, makePromptPathsRelative } from "./prompt-prefix.ts";
 import { loadResources } from "./resources.ts";
 
 const BUILT_IN_TOOLS = [...Object.keys(FILE_TOOL_USES), "bash", "powershell"];
@@ -124,6 +124,7 @@ export async function openWorker(
   // Before each request Pi copies the whole conversation for extensions to edit, even if there are none.
   if (!selectsAny(plan.extensions)) session.extensionRunner.emitContext = async (messages) => messages;
   if (!selectsAny(plan.extensions)) restrictToGuarding(resourceLoader.getExtensions().runtime);
+  if (!plan.plainPi) dropPiDocs(session);
   if (paths.worktree) makePromptPathsRelative(session, plan.cwd, paths.worktree);
 
   // Pi's MCP and codemode tools never delete their temp files, so give them a folder that ends with the run. A run with

@@ -15,6 +15,7 @@ import type { Activity } from "../runs/executor.ts";
 import type { RunRecord } from "../runs/record.ts";
 import { dayOf } from "../store/history.ts";
 import { availableMegabytes } from "./free-memory.ts";
+import { PromptCaches } from "./prompt-caches.ts";
 
 /** While something waits, the dispatcher polls for an edited config, freed memory and a new day, since none of them sends an event. */
 const RECHECK_MS = 1000;
@@ -49,6 +50,7 @@ type DispatcherParts = Pick<Resources, "paths" | "settings" | "history" | "hosts
 export class Dispatcher {
   readonly scheduler = new Scheduler<RunDemand>();
   readonly samples = new Samples();
+  readonly promptCaches = new PromptCaches();
   /** The user's, as last read without a mistake. */
   config: Config;
   configError: string | undefined;

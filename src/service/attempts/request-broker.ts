@@ -8,6 +8,7 @@ import type { Decision } from "../../scheduler/scheduler.ts";
 import { awakeNow, steadyNow } from "../../system/clock.ts";
 import type { ExternalLimits } from "../runs/environment.ts";
 import type { Dispatcher, RunDemand } from "./dispatcher.ts";
+import type { CacheUse } from "./prompt-caches.ts";
 import type { RunClock } from "./run-clock.ts";
 
 const GATE_RETRY_MS = 1000;
@@ -35,24 +36,41 @@ export class RequestBroker {
   gaveUp: FallbackReason | undefined;
   readonly #options: BrokerOptions;
   readonly #asks = new Map<number, Ask>();
+  #cache: CacheUse | undefined;
+  /** The request that has waited for another worker to fill the cache. */
+  #held: number | undefined;
 
   constructor(options: BrokerOptions) {
     this.#options = options;
   }
 
   receive(update: RequestUpdate): void {
-    const { demand, dispatcher, clock } = this.#options;
+    const { dispatcher, clock } = this.#options;
     const ask = this.#asks.get(update.ask);
+    if (update.type !== "request" && this.#cache && "fill" in this.#cache) this.#cache.fill();
     if (update.type === "request") {
       clock.pause();
-      const request = dispatcher.scheduler.queueRequest(demand, steadyNow(), update.routed);
-      this.#asks.set(update.ask, { number: update.ask, request, summary: update.summary, sentAt: 0 });
-      dispatcher.decideSoon();
+      const cache = update.prefix && dispatcher.promptCaches.use(update.prefix);
+      this.#cache ??= cache;
+      if (cache && "filled" in cache) {
+        this.#held = update.ask;
+        void cache.filled.then(() => this.#held === update.ask && this.#queue(update));
+      } else this.#queue(update);
+    } else if (!ask && update.ask === this.#held) {
+      this.#held = undefined;
+      clock.resume();
     } else if (ask && update.type === "heard") {
       dispatcher.scheduler.heard(ask.request, steadyNow(), update.allowances);
     } else if (ask && update.type === "settled") {
       this.#settle(ask, update);
     }
+  }
+
+  #queue({ ask: number, summary, routed }: RequestUpdate & { type: "request" }): void {
+    const { demand, dispatcher } = this.#options;
+    const request = dispatcher.scheduler.queueRequest(demand, steadyNow(), routed);
+    this.#asks.set(number, { number, request, summary, sentAt: 0 });
+    dispatcher.decideSoon();
   }
 
   follow(decision: Decision<RunDemand> & { type: "send" | "retry" | "give-up" }): void {
@@ -77,6 +95,7 @@ export class RequestBroker {
 
   /** The attempt is over. */
   close(): void {
+    this.#held = undefined;
     for (const ask of this.#asks.values()) ask.release?.abort();
   }
 
@@ -85,7 +104,7 @@ export class RequestBroker {
     if (!ask.summary) clock.resume(timeFactor);
     ask.sentAt = awakeNow();
     const silenceMs = (demand.record.plan.budget.maxSilenceMs ?? DEFAULT_SILENCE_MS) * timeFactor;
-    send({ type: "send", ask: ask.number, choice: demand.choice, silenceMs });
+    send({ type: "send", ask: ask.number, choice: demand.choice, silenceMs, cacheKey: this.#cache?.key });
   }
 
   async #sendThrough(gate: ExternalLimits, ask: Ask, timeFactor: number): Promise<void> {
