@@ -1,4 +1,4 @@
-import { ACCOUNT_FAULTS, type FailureCause, LONGEST_WAIT_MS } from "../core/run/failure.ts";
+import { ACCOUNT_FAULTS, COOLDOWN_MS, type FailureCause, LONGEST_WAIT_MS } from "../core/run/failure.ts";
 import { LearnedLimit } from "./learned-limit.ts";
 import { LearnedRate } from "./learned-rate.ts";
 import { LimitLearner } from "./limit-learner.ts";
@@ -20,14 +20,6 @@ const MAX_CLOSURES = 36;
 /** Refusals further apart than this start a new streak, which resets the backoff. */
 const STREAK_GAP_MS = 2 * 60_000;
 const LONGEST_COOLDOWN_MS = 60 * 60_000;
-const COOLDOWN_MS: Partial<Record<FailureCause, number>> = {
-  transient: 15_000,
-  capacity: 30_000,
-  outage: 30_000,
-  auth: 60_000,
-  "no-model": 2 * 60_000,
-  quota: 10 * 60_000,
-};
 const EVERY_ACCOUNT = "*";
 
 interface Cooldown {

@@ -7,6 +7,16 @@ export type FailureCause =
 /** The causes that lie with the caller's login, so that others may still be served. */
 export const ACCOUNT_FAULTS: string[] = ["auth", "quota", "no-model"] satisfies FailureCause[];
 
+/** How long a model is avoided after a failure, where there is another to use. */
+export const COOLDOWN_MS: Partial<Record<FailureCause, number>> = {
+  transient: 15_000,
+  capacity: 30_000,
+  outage: 30_000,
+  auth: 60_000,
+  "no-model": 2 * 60_000,
+  quota: 10 * 60_000,
+};
+
 /** What was seen of a model request that failed. */
 export interface Failure {
   text: string;
