@@ -7,6 +7,7 @@ import { oneLine } from "../core/text/text.ts";
 import { describeAgents, describeSetup } from "./describe-setup.ts";
 import { openInspector } from "./inspector.ts";
 import type { ParentSession } from "./parent-session.ts";
+import { BENCH_USAGE, parseBench } from "./parse-command.ts";
 import { type Completer, commandRegistrar } from "./register-command.ts";
 import { flowCommand, flowCompleter, runCommand, runCompleter } from "./run-commands.ts";
 
@@ -55,13 +56,12 @@ export function registerCommands(pi: ExtensionAPI, parent: ParentSession): void 
   );
   register(
     "bench",
-    "Try the configured models, or those named, on text and on tools: /bench [MODEL...]",
+    `Try the configured models, or those named, on text and on tools: ${BENCH_USAGE}`,
     async (line, { ui }) => {
+      const { json, ...options } = parseBench(line);
       ui.setStatus("deputy", "Trying models…");
-      const results = await parent.deputy
-        .bench({ models: line.split(/[\s,]+/).filter(Boolean) })
-        .finally(() => ui.setStatus("deputy", undefined));
-      return table(benchRows(results));
+      const results = await parent.deputy.bench(options).finally(() => ui.setStatus("deputy", undefined));
+      return json ? JSON.stringify(results, null, 2).split("\n") : table(benchRows(results));
     },
   );
   register("subagents", "Inspect live and ended runs", async (_line, ctx) => {

@@ -2,6 +2,8 @@ import { homedir } from "node:os";
 import { resolve } from "node:path";
 import type { AutocompleteItem } from "@earendil-works/pi-tui";
 import { Command } from "commander";
+import type { BenchOptions } from "../client/bench.ts";
+import { type BenchFlags, benchOptionsOf, withBenchOptions } from "../client/flags/bench-flags.ts";
 import { type FlowFlags, flowSettingsOf, withFlowOptions } from "../client/flags/flow-flags.ts";
 import { optionsOf, type RunFlags, withContestOptions, withRunOptions } from "../client/flags/run-flags.ts";
 import type { RunOptions } from "../client/index.ts";
@@ -40,14 +42,7 @@ export function parseCommand(name: "run" | "parallel", line: string, cwd: string
     : "Give an agent and a task: /run AGENT [FLAGS] TASK";
   const steps = new CommandSplitter(flagParser().options, { hasSteps, message }).split(line);
   const locate = (path: string): string => resolve(cwd, expandHome(path, { HOME: homedir() }));
-  const parsed = flagsBySteps(steps).map((flags) =>
-    flagParser(locate)
-      .parse(
-        flags.map(({ argument }) => argument),
-        { from: "user" },
-      )
-      .opts<RunFlags>(),
-  );
+  const parsed = flagsBySteps(steps).map((flags) => flagsOf<RunFlags>(flagParser(locate), flags));
   const runs = steps.map(({ agent, task }, place): RunOptions => {
     const options = optionsOf(parsed[place] ?? {});
     if (agent && options.agent)
@@ -69,9 +64,29 @@ export function parseFlow(line: string): FlowSettings & Pick<RunFlags, "bg" | "t
   const [{ before, agent: flow = "", own, task, after }] = new CommandSplitter(parser.options, usage).split(line) as [
     Step,
   ];
-  const typed = [...before, ...own, ...after].map(({ argument }) => argument);
-  const flags = parser.parse(typed, { from: "user" }).opts<FlowFlags>();
+  const flags = flagsOf<FlowFlags>(parser, [...before, ...own, ...after]);
   return { ...flowSettingsOf(flow, task ? [task] : [], flags), bg: flags.bg, timeout: flags.timeout };
+}
+
+export const BENCH_USAGE = '/bench [MODEL...] ["PROMPT"] [--models A,B] [--concurrency N] [--timeout 2m] [--json]';
+
+/** Reads what follows `/bench`. Bare words are models, unless `--models` names those and no prompt is in quotes. */
+export function parseBench(line: string): BenchOptions & Pick<BenchFlags, "json"> {
+  const parser = throwing(withBenchOptions(new Command()).option("--json"));
+  const usage = { hasSteps: false, message: `Give one prompt at most: ${BENCH_USAGE}` };
+  const { flags: typed, words, texts } = new CommandSplitter(parser.options, usage).splitWords(line);
+  if (texts.length > 1) throw new DeputyError(usage.message);
+  const flags = flagsOf<BenchFlags>(parser, typed);
+  const options =
+    flags.models && texts.length === 0
+      ? benchOptionsOf(words.join(" ") || undefined, flags)
+      : benchOptionsOf(texts[0], { ...flags, models: [...words, ...(flags.models ?? [])] });
+  return { ...options, json: flags.json };
+}
+
+function flagsOf<Flags extends object>(parser: Command, typed: Flag[]): Flags {
+  const args = typed.map(({ argument }) => argument);
+  return parser.parse(args, { from: "user" }).opts<Flags>();
 }
 
 /** Flags at either end of the command hold for every step, and a step's own override them. */

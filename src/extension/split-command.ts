@@ -62,6 +62,23 @@ export class CommandSplitter {
     }
   }
 
+  /** For a command that has no agent: its flags, wherever they stand, its bare words, and its texts in quotes or after `--`. */
+  splitWords(line: string): { flags: Flag[]; words: string[]; texts: string[] } {
+    const [flags, rest] = this.flagsAt(line.trim());
+    const mistake = flags.find((flag) => flag.mistake)?.mistake;
+    if (mistake) throw new DeputyError(mistake);
+    if (rest === "") return { flags, words: [], texts: [] };
+    if (END_OF_FLAGS.test(rest)) return { flags, words: [], texts: [rest.replace(END_OF_FLAGS, "")] };
+    const [quoted] = QUOTED_WORD.exec(rest) ?? [];
+    const word = quoted ?? rest.replace(/\s.*/s, "");
+    const later = this.splitWords(rest.slice(word.length));
+    return {
+      flags: [...flags, ...later.flags],
+      words: quoted ? later.words : [word, ...later.words],
+      texts: quoted ? [unquote(quoted), ...later.texts] : later.texts,
+    };
+  }
+
   /** The flags that `text` starts with, and what follows them. */
   flagsAt(text: string): [flags: Flag[], rest: string] {
     const flags: Flag[] = [];

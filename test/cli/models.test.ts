@@ -47,6 +47,13 @@ test("/bench prints the table in Pi", async () => {
   expect((await world.print("-p", "/bench other")).stdout).toMatch(/lab\/other +pass +pass +\d+ ms +\d+/);
 });
 
+test("/bench takes the arguments of deputy bench", async () => {
+  const world = await createParentWorld(solve);
+  const { stdout } = await world.print("-p", '/bench "Say hi" --models lab/other --concurrency 1 --timeout 1m --json');
+  expect(JSON.parse(stdout)).toMatchObject([{ model: "lab/other", text: "pass", tools: "pass" }]);
+  expect(world.requests[0].said[0]).toContain("Say hi");
+});
+
 function onlyThinks({ response }) {
   const choices = [{ index: 0, delta: { reasoning_content: "Hmm." }, finish_reason: "stop" }];
   response.writeHead(200, { "content-type": "text/event-stream" });

@@ -1,6 +1,6 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { expectsAgent, flagsStartingWith, parseCommand } from "../../src/extension/parse-command.ts";
+import { expectsAgent, flagsStartingWith, parseBench, parseCommand } from "../../src/extension/parse-command.ts";
 import { scratchFolder, writeFiles } from "../support/files.ts";
 
 const run = (line, cwd = "/project") => parseCommand("run", line, cwd);
@@ -104,4 +104,24 @@ test("completion knows where an agent stands, and leaves a whole flag alone", ()
   expect(expectsAgent("fixer a -> ", false)).toBe(false);
   expect(flagsStartingWith("--mod").map(({ value }) => value)).toEqual(["--model", "--models"]);
   expect(flagsStartingWith("--bg")).toEqual([]);
+});
+
+test.each([
+  ["", { models: [] }],
+  ["a, b c,d", { models: ["a", "b", "c", "d"] }],
+  ["a --timeout 30s b --concurrency=2", { models: ["a", "b"], timeoutMs: 30_000, concurrency: 2 }],
+  ['"Say --json" a --models b', { prompt: "Say --json", models: ["a", "b"] }],
+  ["what's a hash? --models a,b --models c --json", { prompt: "what's a hash?", models: ["a", "b", "c"], json: true }],
+  ["a -- explain --timeout", { prompt: "explain --timeout", models: ["a"] }],
+])("/bench %s", (line, options) => {
+  expect(parseBench(line)).toEqual(options);
+});
+
+test.each([
+  ["--model a", /Did you mean "--models"/],
+  ["--timeout", /needs a value/],
+  ["--concurrency many", /Give a number/],
+  ['"one" "two"', /one prompt at most/],
+])("/bench %s is refused", (line, message) => {
+  expect(() => parseBench(line)).toThrow(message);
 });

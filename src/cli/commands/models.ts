@@ -1,16 +1,9 @@
 import type { Command } from "commander";
 import { benchRows } from "../../client/bench.ts";
-import { parseAmount, repeated } from "../../client/flags/options.ts";
+import { type BenchFlags, benchOptionsOf, withBenchOptions } from "../../client/flags/bench-flags.ts";
 import { connect, type ModelListing } from "../../client/index.ts";
-import { parseDuration } from "../../core/text/duration.ts";
 import { EXIT, type JsonFlag, note, printJson, printTable } from "../output.ts";
 import { interruptSignal } from "../results.ts";
-
-interface BenchFlags extends JsonFlag {
-  models?: string[];
-  concurrency?: number;
-  timeout?: number;
-}
 
 export function addModelCommands(program: Command): void {
   program
@@ -23,22 +16,12 @@ export function addModelCommands(program: Command): void {
       else printTable([["MODEL", "CONTEXT", "$/M IN", "$/M OUT", "VISION", "TOOLS"], ...models.map(modelRow)]);
     });
 
-  program
-    .command("bench")
+  withBenchOptions(program.command("bench"))
     .description("try each configured model on a text task and a tool loop, and store the verdicts")
     .argument("[prompt]", "the text task")
-    .option("--models <a,b>", "these models or aliases instead; repeatable", repeated)
-    .option("--concurrency <n>", "models at once (default: 4)", parseAmount)
-    .option("--timeout <duration>", "for each task (default: 2m)", parseDuration)
-    .action(async (prompt: string | undefined, { json, models, concurrency, timeout }: BenchFlags) => {
-      const results = await connect().bench({
-        prompt,
-        models: models?.flatMap((list) => list.split(",")).filter((model) => model.trim() !== ""),
-        concurrency,
-        timeoutMs: timeout,
-        signal: interruptSignal(),
-      });
-      if (json) printJson(results);
+    .action(async (prompt: string | undefined, flags: BenchFlags) => {
+      const results = await connect().bench({ ...benchOptionsOf(prompt, flags), signal: interruptSignal() });
+      if (flags.json) printJson(results);
       else printTable(benchRows(results));
       if (results.some(({ problem }) => problem)) process.exitCode = EXIT.notDone;
     });
