@@ -1,5 +1,6 @@
 import type { Submission } from "../core/protocol/api.ts";
 import { budgetOf } from "../core/run/budget.ts";
+import { oneLine } from "../core/text/text.ts";
 import { readPacket } from "./formats/work-packet.ts";
 
 /** Adds the settings of a call's work packet to the call. What the call sets itself wins. */
@@ -15,4 +16,11 @@ export function applyPacket(call: Submission): Submission {
     verify: [...(call.verify ?? []), ...packet.verify],
     readOnly: packet.readOnly,
   };
+}
+
+export function packetWarnings({ packet }: Submission): string[] {
+  return (packet === undefined ? [] : readPacket(packet).prose).map(
+    (entry) =>
+      `Deputy could not run "${oneLine(entry, 100)}", which is not a command. The worker is asked to check it.`,
+  );
 }

@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { isProse } from "../../core/checks/prose.ts";
 import { DeputyError } from "../../core/errors.ts";
 import type { Packet, RunSettings } from "../../core/protocol/api.ts";
 import { firstProblem, strictObject } from "../strict-object.ts";
@@ -25,8 +26,16 @@ const packetSchema = strictObject({
   .partial()
   .required({ goal: true });
 
+interface PacketSettings extends RunSettings {
+  task: string;
+  verify: string[];
+  /** The verification entries that are not commands. They are in the task, for the worker to check. */
+  prose: string[];
+  readOnly: boolean;
+}
+
 /** Translates picopi's work packet into a task and run settings. A limit of 0 means that it is not set. */
-export function readPacket(given: unknown): RunSettings & { task: string; verify: string[]; readOnly: boolean } {
+export function readPacket(given: unknown): PacketSettings {
   const wrapper = Object(
     JSON.parse(JSON.stringify(given), (key, value) => (value === null || key === "_comment" ? undefined : value)),
   );
@@ -38,11 +47,14 @@ export function readPacket(given: unknown): RunSettings & { task: string; verify
   }
   const { scope, expected, budget } = result.data;
   const readOnly = scope?.edits === "forbidden";
+  const entries = expected?.verification?.filter((entry) => entry.trim() !== "") ?? [];
+  const prose = entries.filter(isProse);
   return {
     agent: wrapper.packet && typeof wrapper.agent === "string" ? wrapper.agent : undefined,
-    task: taskTextOf(result.data),
+    task: taskTextOf(result.data, prose),
     files: readOnly ? undefined : scope?.files,
-    verify: expected?.verification ?? [],
+    verify: entries.filter((entry) => !isProse(entry)),
+    prose,
     maxTurns: budget?.maxTurns || undefined,
     maxToolCalls: budget?.maxToolCalls || undefined,
     maxTimeMs: budget?.timeoutSec ? budget.timeoutSec * 1000 : undefined,
@@ -50,7 +62,7 @@ export function readPacket(given: unknown): RunSettings & { task: string; verify
   };
 }
 
-function taskTextOf({ goal, context, scope, expected }: Packet): string {
+function taskTextOf({ goal, context, scope, expected }: Packet, prose: string[]): string {
   const sections = {
     Context: context?.summary,
     "Files to know": context?.files,
@@ -59,6 +71,7 @@ function taskTextOf({ goal, context, scope, expected }: Packet): string {
     "In scope": scope?.files,
     "Not goals": scope?.nonGoals,
     Deliverable: expected?.deliverable,
+    "Check these yourself, and say what you found": prose,
   };
   const written = Object.entries(sections).flatMap(([title, content]) =>
     content?.length

@@ -57,6 +57,8 @@ export interface Progress {
   openTools: { call: string; label: string; since: number; command?: string }[];
   question?: string;
   report?: unknown;
+  /** The report from before the worker was sent back, until it gives another. */
+  earlierReport?: unknown;
   /** The worker's last try at a report, valid or not. */
   rawReport?: unknown;
   verification: Verification[];
@@ -118,6 +120,7 @@ function changesBy(event: RunEvent, progress: Progress): Partial<Progress> | und
       return {
         ...((cause === "resume" || cause === "escalation") && withoutAnswer(progress)),
         ...((cause === "resume" || cause === "steer") && { baseline: totalsOf(progress) }),
+        ...(cause === "resume" && { earlierReport: undefined }),
         ...(cause !== "recovery" && cause !== "requeue" && { mendRounds: 0, doubtsRaised: undefined }),
         score: undefined,
       };
@@ -196,6 +199,7 @@ function changesBy(event: RunEvent, progress: Progress): Partial<Progress> | und
         ...answered(answers),
         ...(event.replacesAnswer && { answersBeforeSteer: 0 }),
         report: event.report,
+        earlierReport: undefined,
         lastReply: { stop: "answer", empty: false },
       };
     }
@@ -265,6 +269,7 @@ function withoutAnswer(progress: Progress): Partial<Progress> {
     awaitsQuote: undefined,
     lastReply: undefined,
     report: undefined,
+    earlierReport: progress.report ?? progress.earlierReport,
     rawReport: undefined,
     isVerified: false,
   };

@@ -1,4 +1,5 @@
 import { saysTestsPass } from "../checks/claims.ts";
+import { isProse } from "../checks/prose.ts";
 import { runsTests, testCommandsIn } from "../checks/test-runs.ts";
 import type { Change, Verification } from "./run.ts";
 
@@ -84,7 +85,7 @@ export function contradictions(
     const checked = verification.find(({ command }) => command === claim.command);
     const ran = commands.findLast(({ command }) => command.includes(claim.command));
     const hasFailed = checked ? checked.exitCode !== 0 : ran?.failed && !runsTests(claim.command);
-    const fact = hasFailed ? "it failed" : !checked && !ran && "it was not seen to run";
+    const fact = hasFailed ? "it failed" : !checked && !ran && !isProse(claim.command) && "it was not seen to run";
     if (fact) found.push(`The report says that \`${claim.command}\` passed, but ${fact}.`);
   }
 

@@ -3,7 +3,7 @@ import { join, resolve } from "node:path";
 import { configPathsOf } from "../../config/config-paths.ts";
 import { familyOf, type WantedModels } from "../../config/models.ts";
 import { parentLimitsOf, usesRtk } from "../../config/owner.ts";
-import { applyPacket } from "../../config/packet.ts";
+import { applyPacket, packetWarnings } from "../../config/packet.ts";
 import { draftPlan, type PlanDraft } from "../../config/planning.ts";
 import { checkResultSchema } from "../../config/result-schema.ts";
 import { DeputyError } from "../../core/errors.ts";
@@ -96,6 +96,7 @@ export async function prepare(
   // A script says "sonnet" as an agent's file does.
   const spelling = submission.step && familyOf(submission.model ?? "") && { origin: "file" };
   const draft = draftPlan(where, { ...call, ...spelling }, settings.presetIn(where.cwd));
+  draft.warnings.push(...packetWarnings(given));
   draft.plan.isCandidate = submission.isCandidate;
   // Nobody is there to answer a step, and a plain Pi has no caller to ask.
   if (submission.step || submission.plainPi) draft.plan.tools = draft.plan.tools.filter((tool) => tool !== ASK_TOOL);

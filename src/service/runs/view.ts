@@ -7,6 +7,7 @@ import type { Activity } from "./executor.ts";
 import { choiceOf, questionOf, type RunRecord, workFolderOf } from "./record.ts";
 
 const ASKS_FOR_EDIT = /^\s*(please )?(fix|mend|add|implement|rename|remove|delete|refactor|update) /i;
+const EARLIER_REPORT = "[Its report from before it was sent back:]";
 const ONLY_TALKED = "The task asks for a change, but the worker called no tool.";
 
 /** What a run's view needs beside its record. */
@@ -76,7 +77,9 @@ function workOf(
   verdict?: Verdict,
 ): Omit<Run, keyof Identity | "state"> {
   const { progress, plan } = record;
-  const text = textOf(progress);
+  const said = textOf(progress);
+  const earlier = plan.schema ? undefined : (progress.earlierReport as Report | undefined);
+  const text = earlier && !said.includes(earlier.summary) ? `${said}\n\n${EARLIER_REPORT}\n${earlier.summary}` : said;
   const hasAnswer =
     verdict?.outcome === "done" ||
     /^(reported|verification-failed|check-cannot-start|weakened-tests|false-claim|shrunk-rewrite|no-report|not-applied)$/.test(
@@ -89,7 +92,7 @@ function workOf(
   const { worktree, changeSet: { state } = {} } = record;
   const landsOnApply = worktree !== undefined || plan.rewrite !== undefined;
   const isUnapplied = state === "unapplied" || (state === "undone" && landsOnApply);
-  const untrue = verdict ? contradictions(text, claim, evidence, [plan.cwd, workFolderOf(record)]) : [];
+  const untrue = verdict ? contradictions(said, claim, evidence, [plan.cwd, workFolderOf(record)]) : [];
   const { testChanges = [] } = progress;
   const hasOnlyTalked =
     verdict?.outcome === "done" && plan.access === "write" && progress.toolCalls === 0 && ASKS_FOR_EDIT.test(task);
@@ -99,7 +102,9 @@ function workOf(
     textIsPartial: !hasAnswer && text !== "" ? true : undefined,
     report:
       progress.report ??
-      (owesReport && status ? reportFromEvidence(status, text, evidence, progress.rawReport) : undefined),
+      (owesReport && status
+        ? { ...earlier, ...reportFromEvidence(status, text, evidence, progress.rawReport) }
+        : undefined),
     hasSchema: plan.schema && true,
     changed: record.changed,
     verification: progress.verification,

@@ -147,6 +147,18 @@ test("a packet sets the task, scope, verification and budget, and the report is 
   );
 });
 
+test.each([
+  ["answers in plain text", "I cannot mend that.", {}],
+  ["runs out of turns", bash("true"), { maxTurns: 3 }],
+])("a report comes back even if the worker is sent to mend its work and then %s", async (_what, reply, budget) => {
+  const first = report({ evidence: ["a.ts:3"], risks: ["none known"] });
+  const world = await createWorld(({ turn }) => (turn === 0 ? first : reply));
+  const run = await world.deputy.run({ packet: { goal: "Look.", expected: { verification: ["false"] }, budget } });
+  expect(run.outcome).not.toBe("done");
+  expect(run.text.match(/All good/g)).toHaveLength(1);
+  expect(run.report).toMatchObject({ status: run.outcome, evidence: ["a.ts:3"], risks: ["none known"] });
+});
+
 test("forbidden edits make a reader, and the report's status is the outcome", async () => {
   const world = await createWorld([bash("touch made && echo touched"), report({ status: "blocked" })]);
   const run = await world.deputy.run({ packet: { version: 1, goal: "Look.", scope: { edits: "forbidden" } } });
