@@ -92,6 +92,54 @@ test("a step that is tied to a run takes what Deputy saw, not what the owner say
   );
 });
 
+test("a step with a verification is done only with a result that is about it", async () => {
+  const world = await createParentWorld();
+  const parent = world.rpc("--owner");
+  await parent.call({
+    tasks: [
+      { name: "checked", task: "t", verify: "true" },
+      { name: "unchecked", task: "t" },
+    ],
+  });
+  const step = { text: "Fix", verification: "npm test" };
+  const update = (fields) => ({ action: "update", id: "1", ...fields });
+  const changes = [
+    ["refused", { action: "set_plan", steps: [{ ...step, status: "done" }] }],
+    ["taken", { action: "set_plan", steps: [step] }],
+    ["refused", update({ status: "done" })],
+    ["refused", update({ status: "done", result: " " })],
+    ["taken", update({ status: "blocked", result: "3 tests fail" })],
+    ["refused", update({ status: "done" })],
+    ["taken", update({ status: "done", result: "12 tests pass" })],
+    ["taken", update({ text: "Fix it" })],
+    ["refused", update({ verification: "npm run lint" })],
+    ["taken", update({ status: "in_progress" })],
+    ["refused", update({ status: "done" })],
+    ["refused", update({ status: "done", jobId: "unchecked" })],
+    ["taken", update({ status: "done", jobId: "unchecked", result: "I ran it" })],
+    ["taken", { action: "add", steps: [{ ...step, status: "done", jobId: "checked" }] }],
+  ];
+  const results = await parent.callAll(...changes.map(([, change]) => todo(change)));
+  expect(results.map(({ isError }) => (isError ? "refused" : "taken"))).toEqual(changes.map(([fate]) => fate));
+  expect(results[0].text).toMatch(/Step 1 .*npm test.*result/);
+  expect(await parent.command("/todos")).toMatch(/2 of 2 done.*not verified; I ran it.*true passed/s);
+});
+
+test("a packet's prose is for the worker to check, and the owner gets the report and hears what was not run", async () => {
+  const report = { status: "done", summary: "Found it.", evidence: ["a.ts:3"] };
+  const prose = ["Confirm that each cited symbol exists", "test that `touch ran` is harmless"];
+  const verification = prose.map((command) => ({ command, outcome: "passed" }));
+  const world = await createParentWorld([{ calls: [["subagent_report", { ...report, verification }]] }]);
+  const packet = { goal: "Look.", expected: { verification: [...prose, "true"] } };
+  const { text, structuredContent } = await world.rpc("--owner").call({ packet });
+
+  expect(structuredContent).toMatchObject({ outcome: "done", verification: [{ command: "true" }] });
+  expect(text).toMatch(/Found it.*a\.ts:3.*could not run.*cited symbol.*could not run.*harmless/s);
+  expect(text).not.toContain("untrue");
+  expect(world.workerRequests().map(({ said }) => said[0])).toEqual([expect.stringContaining(`- ${prose[0]}`)]);
+  expect(existsSync(join(world.project, "ran"))).toBe(false);
+});
+
 async function ownedRepository(options) {
   const project = { "changed.txt": "old", "deleted.txt": "old", ".gitignore": "*.log\n" };
   const world = await createParentWorld(undefined, { project, ...options });

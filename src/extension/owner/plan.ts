@@ -14,9 +14,12 @@ interface Step {
   status: (typeof STATUSES)[number];
   owner?: string;
   verification?: string;
+  /** What the model says that it observed. */
   result?: string;
-  /** The run that carries out the step. `result` then comes from that run, not from the model. */
+  /** The run that carries out the step. */
   jobId?: string;
+  /** What Deputy saw of that run. */
+  run?: { result: string; isUnchecked: boolean };
 }
 
 export interface OwnerPlan {
@@ -48,7 +51,7 @@ export function applyChange(plan: OwnerPlan, { action, goal, mode, steps: given 
           `There is no step "${step.id ?? ""}". The ids: ${[...steps.keys()].join(", ") || "none"}.`,
         );
       if (action === "remove") steps.delete(known.id);
-      else steps.set(known.id, { ...known, ...step });
+      else steps.set(known.id, updated(known, step));
       continue;
     }
     if (known) throw new DeputyError(`There is a step "${known.id}" already. Update it, or leave out the id.`);
@@ -59,6 +62,27 @@ export function applyChange(plan: OwnerPlan, { action, goal, mode, steps: given 
   }
   if (steps.size > MAX_STEPS) throw new DeputyError(`A plan may have ${MAX_STEPS} steps. Merge some.`);
   return { goal: goal ?? kept.goal, mode: mode ?? kept.mode, steps: [...steps.values()], lastNumber };
+}
+
+/** A result is dropped when the step is taken up again or gets another check, because it no longer describes it. */
+function updated(known: Step, change: Partial<Step>): Step {
+  const { status, verification } = { ...known, ...change };
+  const isReopened = status !== known.status && (known.status === "done" || known.status === "blocked");
+  const isStale = isReopened || verification !== known.verification;
+  return { ...known, ...(isStale && { result: undefined }), ...change };
+}
+
+const lacksResult = ({ status, verification, result, run }: Step): boolean =>
+  status === "done" && Boolean(verification) && !result && (!run || run.isUnchecked);
+
+/** Refuses a change that leaves a step done with nothing to show for its verification. A stored plan may have such steps. */
+export function requireResults(before: OwnerPlan, after: OwnerPlan): void {
+  const stored = before.steps.filter(lacksResult).map(({ id }) => id);
+  const step = after.steps.find((one) => lacksResult(one) && !stored.includes(one.id));
+  if (step)
+    throw new DeputyError(
+      `Nothing was changed. Step ${step.id} needs the verification "${step.verification}". Carry it out, and give what you observed as result when you mark the step done.`,
+    );
 }
 
 /** Updates steps from their runs. A step cannot be done before its run is, whatever the model says. */
@@ -72,18 +96,16 @@ export function withRunResults(plan: OwnerPlan, runs: Run[]): OwnerPlan {
     const hasEnded = run.state === "ended";
     const result = `run ${statusOf(run)}${hasEnded ? `, ${checks.join(", ") || "not verified"}` : ""}`;
     const whenDone = step.status === "done" ? "done" : "in_progress";
-    return { ...step, result, status: !hasEnded ? "in_progress" : run.outcome === "done" ? whenDone : "blocked" };
+    const status = !hasEnded ? "in_progress" : run.outcome === "done" ? whenDone : "blocked";
+    return { ...step, status, run: { result, isUnchecked: hasEnded && run.outcome === "done" && checks.length === 0 } };
   });
   return { ...plan, steps };
 }
 
-export function describeStep({ id, status, text, owner, verification, result, jobId }: Step): string {
-  const notes = [
-    owner,
-    jobId && `jobId ${jobId}`,
-    verification && `verify: ${verification}`,
-    result && `seen: ${result}`,
-  ];
+export function describeStep({ id, status, text, owner, verification, result, jobId, run }: Step): string {
+  // The model's word counts only where Deputy has no evidence of its own.
+  const seen = [run?.result, (!run || run.isUnchecked) && result].filter(Boolean).join("; ");
+  const notes = [owner, jobId && `jobId ${jobId}`, verification && `verify: ${verification}`, seen && `seen: ${seen}`];
   return oneLine([`${id} [${status}] ${text}`, ...notes].filter(Boolean).join(" · "), 400);
 }
 

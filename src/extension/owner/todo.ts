@@ -13,6 +13,7 @@ import {
   type OwnerPlan,
   type PlanChange,
   planTitle,
+  requireResults,
   STATUSES,
   withRunResults,
 } from "./plan.ts";
@@ -39,7 +40,7 @@ const PARAMETERS = {
           status: { ...text, enum: STATUSES },
           owner: { ...text, description: "Who or which workstream" },
           verification: { ...text, description: "The check that it needs" },
-          result: { ...text, description: "What you observed" },
+          result: { ...text, description: "What you observed. A step with a verification needs it to be done" },
           jobId: { ...text, description: "A run that does it. Its outcome and checks become the result" },
         },
       },
@@ -48,10 +49,14 @@ const PARAMETERS = {
   required: ["action"],
 };
 
-/** Drops empty values, and accepts a step that is given as a string, or beside the action instead of in a list. */
+/** Drops empty values and `run`, which only Deputy sets, and accepts a step that is given as a string, or beside the action instead of in a list. */
 function normalizeArguments(given: unknown): PlanChange {
   const withoutEmpty = (value: object): object =>
-    Object.fromEntries(Object.entries(value).filter(([, inner]) => inner));
+    Object.fromEntries(
+      Object.entries(value).filter(
+        ([key, inner]) => key !== "run" && (typeof inner === "string" ? inner.trim() : inner),
+      ),
+    );
   const { action, goal, mode, steps, ...inlineStep } = withoutEmpty(Object(given)) as PlanChange;
   const key = action === "remove" ? "id" : "text";
   const listed = [steps ?? []]
@@ -74,10 +79,12 @@ export function registerTodo(pi: ExtensionAPI, parent: ParentSession): void {
     if (ctx.mode === "tui")
       ctx.ui.setWidget(ENTRY, isPanelShown ? (_tui, theme) => linesComponent(() => panelOf(plan, theme)) : undefined);
   };
-  const refresh = async (ctx: ExtensionContext, change = (plan: OwnerPlan): OwnerPlan => plan): Promise<OwnerPlan> => {
-    const ids = change(planOf(ctx)).steps.flatMap(({ jobId }) => jobId ?? []);
+  const refresh = async (ctx: ExtensionContext, change?: PlanChange): Promise<OwnerPlan> => {
+    const changed = (): OwnerPlan => (change ? applyChange(planOf(ctx), change) : planOf(ctx));
+    const ids = changed().steps.flatMap(({ jobId }) => jobId ?? []);
     const runs = ids.length > 0 ? await parent.deputy.glance({ runs: ids }) : [];
-    const plan = withRunResults(change(planOf(ctx)), runs);
+    const plan = withRunResults(changed(), runs);
+    if (change) requireResults(planOf(ctx), plan);
     if (JSON.stringify(plan) !== JSON.stringify(planOf(ctx))) pi.appendEntry(ENTRY, plan);
     showPanel(ctx);
     return plan;
@@ -110,7 +117,7 @@ export function registerTodo(pi: ExtensionAPI, parent: ParentSession): void {
     async execute(_call, given, _signal, _onUpdate, ctx) {
       const change = given as PlanChange;
       for (const step of change.steps ?? []) if (step.jobId) step.jobId = await parent.idOf(step.jobId);
-      const plan = await refresh(ctx, (before) => applyChange(before, change));
+      const plan = await refresh(ctx, change);
       return textResult(describeRemaining(plan));
     },
   } as ToolDefinition);
