@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { parseJsonLine } from "../core/json-lines.ts";
-import type { SearchSettings, WebReply, WebRequest } from "../core/protocol/web.ts";
+import type { SearchSettings, WebDocument, WebReply, WebRequest } from "../core/protocol/web.ts";
 import { asData } from "../core/run/plan.ts";
 import { textResult } from "../core/tool-result.ts";
 import type { Variables } from "../core/variables.ts";
@@ -15,12 +15,14 @@ const DOCUMENTS_KEPT = 4;
 /** The time limit for a whole call, including fallbacks and parsing. */
 const CALL_LIMIT_MS = 60_000;
 
+interface FetchArguments {
+  url: string;
+  page?: number;
+  raw?: boolean;
+}
+
 /** Each call gets its own process, so that no page can block Pi or fill its memory. */
-async function runWebProcess(
-  request: WebRequest,
-  env: Partial<Variables>,
-  signal?: AbortSignal,
-): Promise<{ source: string; text: string }> {
+async function runWebProcess(request: WebRequest, env: Partial<Variables>, signal?: AbortSignal): Promise<WebDocument> {
   const args = ["--max-old-space-size=768", join(packageRoot(), "dist", "web.cjs")];
   const child = spawn(currentRelease().node, args, {
     env,
@@ -38,7 +40,7 @@ async function runWebProcess(
 
 /** The web tools as Pi tool definitions, for both the owner and workers. */
 export function webTools(settings: SearchSettings, env: Partial<Variables>): { name: string }[] {
-  const documents = new Map<string, { source: string; text: string }>();
+  const documents = new Map<string, WebDocument>();
   const search = {
     name: "web_search",
     label: "Web search",
@@ -63,20 +65,27 @@ export function webTools(settings: SearchSettings, env: Partial<Variables>): { n
     description: "Read a public web page as Markdown, or a text, JSON or PDF file. Long ones come in pages.",
     parameters: {
       type: "object",
-      properties: { url: { type: "string" }, page: { type: "number", description: "From 1" } },
+      properties: {
+        url: { type: "string" },
+        page: { type: "number", description: "From 1" },
+        raw: { type: "boolean", description: "The HTML as it was sent" },
+      },
       required: ["url"],
     },
-    async execute(_call: string, { url, page: asked }: { url: string; page?: number }, signal?: AbortSignal) {
+    async execute(_call: string, { url, page: asked, raw = false }: FetchArguments, signal?: AbortSignal) {
       const page = Math.max(1, Math.floor(asked || 1));
+      const key = `${raw} ${url}`;
       // Later pages come from the same version of the document as the first.
-      const document = (page > 1 && documents.get(url)) || (await runWebProcess({ url }, env, signal));
-      documents.set(url, document);
+      const document = (page > 1 && documents.get(key)) || (await runWebProcess({ url, raw }, env, signal));
+      documents.set(key, document);
       for (const old of [...documents.keys()].slice(0, -DOCUMENTS_KEPT)) documents.delete(old);
       const pages = Math.max(1, Math.ceil(document.text.length / PAGE_CHARS));
       if (page > pages) throw new Error(`There is no page ${page}. The last is ${pages}.`);
       const part = document.text.slice((page - 1) * PAGE_CHARS, page * PAGE_CHARS).toWellFormed();
       const more = page < pages ? `\nFor more, ask for page ${page + 1}.` : "";
-      return textResult(asData("content", { url: document.source, page: `${page} of ${pages}` }, part) + more);
+      const content = asData("content", { url: document.source, page: `${page} of ${pages}` }, part) + more;
+      if (document.failure) throw new Error(`${document.failure}\n${content}`);
+      return textResult(content);
     },
   };
   return [search, fetch];

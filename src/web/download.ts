@@ -38,6 +38,8 @@ export interface Download {
   url: string;
   contentType: string;
   bytes: Buffer;
+  /** Set if the bytes are the body of an error reply. */
+  failure?: string;
 }
 
 export async function download(start: string, dispatcher: Dispatcher): Promise<Download> {
@@ -50,14 +52,18 @@ export async function download(start: string, dispatcher: Dispatcher): Promise<D
     if (reason) throw new BlockedError(`Refused: ${hops > 0 ? "it redirects, and " : ""}${reason}.`);
     await checkNameForProxy(url.hostname);
     const response: Response = await fetch(url, { dispatcher, signal, headers, redirect: "manual" });
-    if (response.ok)
-      return { url: url.href, contentType: response.headers.get("content-type") ?? "", bytes: await bodyOf(response) };
-    await response.body?.cancel();
     const location = response.headers.get("location");
-    if (!location || response.status >= 400) throw new Error(`${url.host} answered with status ${response.status}.`);
+    if (response.ok || !location || response.status >= 400) return await downloadOf(url, response);
+    await response.body?.cancel();
     url = URL.parse(location, url.href);
   }
   throw new Error(`It redirects more than ${MAX_REDIRECTS} times.`);
+}
+
+async function downloadOf({ href, host }: URL, response: Response): Promise<Download> {
+  const failure = response.ok ? undefined : `${host} answered with status ${response.status}.`;
+  const bytes = await bodyOf(response).catch((error) => Promise.reject(failure ? new Error(failure) : error));
+  return { url: href, contentType: response.headers.get("content-type") ?? "", bytes, failure };
 }
 
 /** Reads a body up to `MAX_BYTES`, counted after decompression. */

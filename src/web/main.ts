@@ -7,7 +7,10 @@ import { search } from "./search.ts";
 async function serve(request: WebRequest): Promise<WebReply> {
   if ("query" in request) return await search(request, process.env, guardedDispatcher());
   const found = await download(request.url, guardedDispatcher());
-  return { source: found.url, text: await readableOf(found) };
+  const { url: source, failure } = found;
+  // An error's status matters more than a body that cannot be read.
+  const text = await readableOf(found, request).catch((error) => (failure ? "" : Promise.reject(error)));
+  return failure && text.trim() === "" ? { error: failure } : { source, text, failure };
 }
 
 // The PDF reader logs warnings, and standard output is reserved for the reply.

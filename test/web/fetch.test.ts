@@ -33,6 +33,9 @@ const PAGES = {
   "/paper": () => [200, { "content-type": "application/octet-stream" }, PDF],
   "/image": () => [200, { "content-type": "image/png" }, "PNG"],
   "/bomb": () => [200, { "content-encoding": "gzip" }, gzipSync(Buffer.alloc(21 * 2 ** 20))],
+  "/gone": () => [410, { "content-type": "text/html" }, "<h1>Gone</h1><p>Use version 2.</p>"],
+  "/limited": () => [429, { "content-type": "application/json" }, `{"retry":60,"why":"${"a".repeat(20_000)}END"}`],
+  "/broken": () => [500, { "content-type": "image/png" }, "PNG"],
   "/loop": () => [302, { location: "/loop" }],
   "/trap": (port) => [302, { location: `http://127.0.0.1:${port}/private` }],
 };
@@ -53,7 +56,7 @@ async function research(callsFor, { proxied = true } = {}) {
   await once(server.listen(0, "127.0.0.1"), "listening");
   onTestFinished(() => server.close().closeAllConnections());
   const { port } = server.address();
-  const calls = callsFor(port).map(([url, page]) => ["fetch_content", { url, page }]);
+  const calls = callsFor(port).map(([url, page, raw]) => ["fetch_content", { url, page, raw }]);
   const world = await createWorld(doing({ calls }));
   writeFiles(world.root, { "resolver.cjs": RESOLVER });
   const env = {
@@ -92,6 +95,30 @@ test("what is too large, not text, endless or missing is an error, and a redirec
     /larger than 20 MB.*\n.*image\/png.*\n.*more than 10.*\n.*404.*\nRefused: it redirects.*\nRefused/,
   );
   expect(asked).not.toContain("/private");
+});
+
+test("an error reply comes with its body, as data and in pages", async () => {
+  const { results } = await research(() =>
+    [["/gone"], ["/limited"], ["/limited", 2], ["/broken"]].map(([path, page]) => [`http://site.example${path}`, page]),
+  );
+  expect(results).toEqual([
+    expect.stringMatching(/^site.example answered with status 410.\n<content .*# Gone\n\nUse version 2/s),
+    expect.stringMatching(/status 429.*"retry":60.*ask for page 2/s),
+    expect.stringMatching(/status 429.*END/s),
+    "site.example answered with status 500.",
+  ]);
+});
+
+test("raw gives the page as it was sent, in pages too", async () => {
+  const url = "http://site.example/docs/a";
+  const [raw, second] = (
+    await research(() => [
+      [url, 1, true],
+      ["http://site.example/long", 2, true],
+    ])
+  ).results;
+  expect(raw).toContain(ARTICLE);
+  expect(second).toContain("END");
 });
 
 test("a name that leads to a private address is refused when the connection is made", async () => {

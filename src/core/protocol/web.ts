@@ -8,5 +8,13 @@ export interface SearchSettings {
   apiKeys?: Partial<Record<SearchProvider, string>>;
 }
 
-export type WebRequest = { url: string } | { query: string; count: number; settings: SearchSettings };
-export type WebReply = { source: string; text: string } | { error: string };
+export type WebRequest = { url: string; raw: boolean } | { query: string; count: number; settings: SearchSettings };
+
+export interface WebDocument {
+  source: string;
+  text: string;
+  /** Set if the text is the body of an error reply. */
+  failure?: string;
+}
+
+export type WebReply = WebDocument | { error: string };
