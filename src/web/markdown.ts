@@ -127,7 +127,7 @@ function protectCode(document: Document, verbatim: VerbatimTexts): void {
   }
   for (const node of all(body, "pre")) {
     const language = /language-([\w+#-]+)/.exec(`${node.className} ${node.querySelector("code")?.className}`)?.[1];
-    const code = node.textContent?.trimEnd() ?? "";
+    const code = node.textContent?.replace(/^\r?\n/, "").trimEnd() ?? "";
     const fence = fenceFor(code, 3);
     const block = document.createElement("p");
     block.textContent = code && verbatim.placeholderFor(`${fence}${language ?? ""}\n${code}\n${fence}`);

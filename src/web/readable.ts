@@ -10,9 +10,10 @@ export async function readableOf({ url, contentType, bytes }: Download, { raw = 
   if (start.startsWith("%PDF-")) return await pdfText(bytes);
   const isHtml = /html/.test(type) || (type === "" && /^\s*<(!doctype )?html/i.test(start));
   const text = decoderFor(`${contentType} ${isHtml ? start : ""}`).decode(bytes);
-  if (MEDIA_TYPE.test(type) || text.includes("\0"))
-    throw new Error(`It is ${type || "binary"}, which has no text to read.`);
-  return isHtml && !raw ? markdownOf(text, url) : text;
+  // Real pages hold stray NULs, which browsers ignore.
+  const isBinary = text.includes("\0") && !(isHtml && /^\s*</.test(text));
+  if (MEDIA_TYPE.test(type) || isBinary) throw new Error(`It is ${type || "binary"}, which has no text to read.`);
+  return isHtml && !raw ? markdownOf(text.replaceAll("\0", ""), url) : text;
 }
 
 function decoderFor(declarations: string): InstanceType<typeof TextDecoder> {

@@ -42,6 +42,8 @@ test.each([
   ["<pre>```js\nx\n```</pre>", "````\n```js\nx\n```\n````"],
   ["<ul><li>Run<pre>if a:\n\n    b</pre></li></ul>", "* Run  \n```\nif a:\n\n    b\n```"],
   ["<table><tr><td class=linenos><pre>1\n2</pre></td><td><pre>a\nb</pre></td></tr></table>", "```\na\nb\n```"],
+  ["<pre>\na</pre>", "```\na\n```"],
+  ["<p>A NUL\0 is ignored</p>", "A NUL is ignored"],
   ["<details><summary>Why</summary>Because</details>", "Why\n\nBecause"],
   ["<noscript><p>Without scripts</p></noscript>", "Without scripts"],
   ["<svg><title>Icon</title><text>SELECT</text><text>FROM</text></svg>", "SELECT FROM"],
