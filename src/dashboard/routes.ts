@@ -1,8 +1,9 @@
 import pMap from "p-map";
 import { RECEIPTS } from "../client/delegate/delegator.ts";
 import { applyAndTell } from "../client/delegate/landings.ts";
-import { connect, type Deputy } from "../client/index.ts";
+import type { Deputy } from "../client/index.ts";
 import { DeputyError } from "../core/errors.ts";
+import { existingAmong } from "../core/protocol/apply-runs.ts";
 import type { Trends } from "../core/protocol/fleet.ts";
 import type { ApplySettings } from "../core/protocol/landing.ts";
 import type { PoolStatus } from "../core/protocol/setup.ts";
@@ -28,8 +29,16 @@ export type PoolsAndTrends = Trends & { pools: PoolStatus[] };
 export interface ActionResult {
   note: string;
   isError?: boolean;
-  /** The runs that were held back, and that their workers can mend. */
-  resolvable?: string[];
+  resolution?: Resolution;
+}
+
+/** What a landing that has held runs back needs for a second try. */
+interface Resolution {
+  /** The runs that their workers can mend. */
+  held: string[];
+  /** All the runs of the landing. Without the others, one that broke the combined check would land unchecked. */
+  runs: string[];
+  force?: boolean;
 }
 
 interface Query {
@@ -69,9 +78,20 @@ export function routesOf(deputy: Deputy, passive: Deputy): Routes {
     return transcript;
   }
 
-  /** `ids` are separated by commas. */
-  async function apply(ids: string, settings?: ApplySettings): Promise<ActionResult> {
-    return await applyAndTell(deputy, await deputy.get(ids.split(",")), settings);
+  async function apply(named: Pick<Run, "id" | "name">[], settings: ApplySettings = {}): Promise<ActionResult> {
+    const { note, isError, resolvable: held = [] } = await applyAndTell(deputy, named, settings);
+    if (held.length === 0) return { note, isError };
+    const runs = await pMap(await deputy.get(named), (run) => (run.flow ? deputy.steps(run) : [run]));
+    return { note, isError, resolution: { held, runs: runs.flat().map(({ id }) => id), force: settings.force } };
+  }
+
+  /** The user may have undone or discarded some of the runs since, and those stay out. */
+  async function resolve({ held, runs, force }: Resolution): Promise<ActionResult> {
+    const existing = await existingAmong(deputy, [...new Set([...runs, ...held])]);
+    return await apply(
+      existing.filter(({ id, applied }) => applied || held.includes(id)),
+      { force, resolve: true },
+    );
   }
 
   return {
@@ -89,9 +109,9 @@ export function routesOf(deputy: Deputy, passive: Deputy): Routes {
     "POST runs/:run/resume": ({ run, text }) => deputy.resume(run, text).then(() => ({ note: "It goes on." })),
     "POST runs/:run/wrap": ({ run }) => deputy.wrap(run).then(() => ({ note: "It is told to wrap up." })),
     "POST runs/:run/cancel": async ({ run }) => ({ note: `It ended as ${(await deputy.cancel(run)).outcome}.` }),
-    "POST apply": ({ text }) => apply(text),
-    "POST force-apply": ({ text }) => apply(text, { force: true }),
-    "POST resolve": ({ text }) => apply(text, { resolve: true }),
+    "POST apply": async ({ text }) => apply(await deputy.get(text.split(","))),
+    "POST force-apply": async ({ text }) => apply([await deputy.get(text)], { force: true }),
+    "POST resolve": ({ text }) => resolve(JSON.parse(text)),
     "POST dismiss": ({ text }) => deputy.dismiss(text.split(",")).then(() => ({ note: "Dismissed." })),
     "POST discard": async ({ text }) => {
       const results = await deputy.discard(text.split(","));
@@ -100,9 +120,8 @@ export function routesOf(deputy: Deputy, passive: Deputy): Routes {
       return { note, isError: stayed.length > 0 };
     },
     "POST runs/:run/apply-batch": async ({ run }) => {
-      const { cwd, batch = run } = await deputy.get(run);
-      // A batch's name means something only in its own project.
-      return await applyAndTell(connect({ cwd }), [{ id: batch }]);
+      const { group = run, batch } = await deputy.get(run);
+      return await apply([{ id: group, name: batch }]);
     },
     "POST runs/:run/undo": async ({ run }) => {
       const { changed, conflicts, notes = [] } = await deputy.undo(run);

@@ -141,7 +141,8 @@ test("the page leaves a stopped service stopped, catches up when it is back, and
 
 test("the runs of a batch name their files and are applied together", async () => {
   const world = await createWorld(() => "new\n", { project: { "a.txt": "old\n", "b.txt": "old\n" } });
-  await world.cli(["map", "--rewrite", "--name", "all", "tidy", "a.txt", "b.txt"]);
+  const map = ["map", "--cwd", world.project, "--rewrite", "--name", "all", "tidy", "a.txt", "b.txt"];
+  await world.cli(map, { cwd: world.home });
   const page = await openPage((await startUi(world, ["--no-open"], { cwd: world.home })).url);
   await page.getByRole("link", { name: /b.txt: tidy/ }).click();
   await page.getByRole("button", { name: "Apply its whole batch" }).click();

@@ -60,7 +60,7 @@ export function ActionButton({ actions, path, text, kind, children }: ActionButt
 
 /** What the last action came to, with a button for the runs that their workers can mend. */
 export function Outcome({ actions }: { actions: Actions }): VNode {
-  const { note, isError, resolvable = [] } = actions.outcome ?? {};
+  const { note, isError, resolution } = actions.outcome ?? {};
   const frame = useRef<HTMLDivElement>(null);
   useEffect(() => void (note && frame.current?.scrollIntoView({ block: "nearest" })), [actions.outcome]);
   return (
@@ -68,9 +68,9 @@ export function Outcome({ actions }: { actions: Actions }): VNode {
       <p role="status" class={isError ? "error" : "receipt"}>
         {note}
       </p>
-      {resolvable.length > 0 && (
-        <ActionButton actions={actions} path="resolve" text={resolvable.join()} kind="primary">
-          {resolvable.length === 1 ? "Resolve with its worker" : "Resolve with their workers"}
+      {resolution && (
+        <ActionButton actions={actions} path="resolve" text={JSON.stringify(resolution)} kind="primary">
+          {resolution.held.length === 1 ? "Resolve with its worker" : "Resolve with their workers"}
         </ActionButton>
       )}
     </div>

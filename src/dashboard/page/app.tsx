@@ -113,7 +113,7 @@ function View({ route, rows, filter, setFilter, bulk, heardAt }: ViewProps): VNo
       ) : route === "timeline" ? (
         <Timeline rows={shown} now={heardAt ?? Date.now()} />
       ) : (
-        <Runs rows={shown} isFlat={Object.keys(filter).some((key) => key !== "project")} bulk={bulk} />
+        <Runs rows={shown} all={rows} isFlat={Object.keys(filter).some((key) => key !== "project")} bulk={bulk} />
       )}
     </>
   );

@@ -16,8 +16,16 @@ const INDENT = { px: 18, deepest: 6 };
 /** These outlive the view, so that the user can look at a run and come back. */
 const kept = { scroll: { top: 0 }, opened: new Map<string, boolean>(), selected: new Set<string>() };
 
-/** `isFlat`: the rows are the matches of a filter, which no folded group may hide. */
-export function Runs({ rows, isFlat, bulk }: { rows: RunRow[]; isFlat: boolean; bulk: Actions }): VNode {
+interface RunsProps {
+  rows: RunRow[];
+  /** Also the runs that a filter hides. */
+  all: RunRow[];
+  /** The rows are the matches of a filter, which no folded group may hide. */
+  isFlat: boolean;
+  bulk: Actions;
+}
+
+export function Runs({ rows, all, isFlat, bulk }: RunsProps): VNode {
   const [opened, setOpened] = useState(kept.opened);
   const [selected, setSelected] = useState(kept.selected);
   Object.assign(kept, { opened, selected });
@@ -29,7 +37,7 @@ export function Runs({ rows, isFlat, bulk }: { rows: RunRow[]; isFlat: boolean; 
     const ids = new Set(some.map(({ id }) => id));
     setSelected(ids.isSubsetOf(selected) ? selected.difference(ids) : selected.union(ids));
   };
-  const ownRows = ({ row, rows: all }: TreeLine): RunRow[] => (row && !row.kind ? [row] : all);
+  const ownRows = ({ row, rows: below }: TreeLine): RunRow[] => (row && !row.kind ? [row] : below);
   const onKey = (line: TreeLine, key: string): boolean => {
     if (key === "x" || (key === " " && line.row)) toggle(ownRows(line));
     else if (key === "ArrowLeft" || key === "ArrowRight") open(line, key === "ArrowRight");
@@ -65,7 +73,7 @@ export function Runs({ rows, isFlat, bulk }: { rows: RunRow[]; isFlat: boolean; 
           <Checkbox label="Select all" rows={rows} selected={selected} onToggle={toggle} isInTabOrder />
         </span>
         {chosen.length > 0 ? (
-          <SelectionBar rows={chosen} actions={bulk} onClear={() => setSelected(new Set())} />
+          <SelectionBar rows={chosen} all={all} actions={bulk} onClear={() => setSelected(new Set())} />
         ) : (
           <div class="head" aria-hidden="true">
             <span>State</span>

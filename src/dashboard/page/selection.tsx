@@ -1,5 +1,6 @@
 import type { VNode } from "preact";
 import type { RunRow } from "../../core/protocol/fleet.ts";
+import { plural } from "../../core/text/text.ts";
 import { ActionButton, type Actions, DiscardButton } from "./actions.tsx";
 import { isLive } from "./data.ts";
 
@@ -26,18 +27,34 @@ export function Checkbox({ label, rows, selected, onToggle, isInTabOrder }: Chec
   );
 }
 
+/** A contest or a flow takes its members with it, so it stays unless they all go. */
+function discardableOf(chosen: RunRow[], all: RunRow[]): RunRow[] {
+  const going = new Set(chosen.filter((row) => !isLive(row) && (row.kind || row.changes !== "applied")));
+  const members = Map.groupBy(all, ({ group }) => group);
+  const goes = (row: RunRow): boolean => going.has(row) && (members.get(row.id) ?? []).every(goes);
+  return chosen.filter(goes);
+}
+
+interface SelectionBarProps {
+  rows: RunRow[];
+  all: RunRow[];
+  actions: Actions;
+  onClear(): void;
+}
+
 /** Each button takes those of the selected runs that it can, and says how many they are. */
-export function SelectionBar({ rows, actions, onClear }: { rows: RunRow[]; actions: Actions; onClear(): void }): VNode {
+export function SelectionBar({ rows, all, actions, onClear }: SelectionBarProps): VNode {
   const idsOf = (some: RunRow[]): string[] => some.toSorted((a, b) => a.createdAt - b.createdAt).map(({ id }) => id);
   // A contest or a flow is selected with its members, which hold its changes.
-  const ended = rows.filter((row) => !isLive(row));
+  const unapplied = rows.filter(({ kind, changes }) => !kind && changes === "unapplied");
+  const undecided = new Set(
+    all.flatMap(({ id, kind, standing }) => (kind === "contest" && standing !== "done" ? id : [])),
+  );
   const toApply = idsOf(
-    ended.filter(({ kind, changes, lost }) => !kind && changes === "unapplied" && !(lost && rows.length > 1)),
+    unapplied.filter(({ standing, lost, group = "" }) => standing === "done" && !lost && !undecided.has(group)),
   );
-  const keeping = new Set(
-    rows.flatMap((row) => (isLive(row) || (!row.kind && row.changes === "applied") ? [row.id, row.group] : [])),
-  );
-  const toDiscard = idsOf(ended.filter(({ id }) => !keeping.has(id)));
+  const leftOut = unapplied.length - toApply.length;
+  const toDiscard = idsOf(discardableOf(rows, all));
   const toDismiss = idsOf(rows.filter(({ need }) => need && need !== "asking"));
   return (
     <div class="selection">
@@ -56,6 +73,7 @@ export function SelectionBar({ rows, actions, onClear }: { rows: RunRow[]; actio
       <button type="button" onClick={onClear}>
         Clear
       </button>
+      {leftOut > 0 && <small>Apply leaves out {plural(leftOut, "run")} that did not finish or win.</small>}
     </div>
   );
 }

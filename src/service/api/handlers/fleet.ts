@@ -4,8 +4,10 @@ import { detailOf, statusOf } from "../../../core/text/describe-run.ts";
 import { oneLine } from "../../../core/text/text.ts";
 import { projectOf } from "../../../system/locations.ts";
 import { yieldIfDue } from "../../../workspace/files.ts";
+import { contestOf, isLive, membersOf, ownerOf } from "../../contests/members.ts";
 import { runningChecks } from "../../landing/combined-check.ts";
 import type { RunRecord } from "../../runs/record.ts";
+import type { Runs } from "../../runs/runs.ts";
 import type { Handler } from "../call.ts";
 import { overdueRuns } from "./watch.ts";
 
@@ -27,23 +29,31 @@ export const fleet: Handler<"fleet", Parts> = async (parts, { since = "" }) => {
     ...{ cursor: feed.cursor, isWhole: !changed, runs: [], gone: [] },
     ...{ checks: [...runningChecks], configError: dispatcher.configError },
   };
-  for (const id of changed ? new Set([...changed, ...overdue, ...live.keys().take(LIVE_ALWAYS_SENT)]) : store.ids()) {
+  const ids = new Set(changed ? [...changed, ...overdue, ...live.keys().take(LIVE_ALWAYS_SENT)] : store.ids());
+  for (const id of ids) {
     const record = runs.lookUp(id);
     await yieldIfDue();
     if (!record) {
       result.gone.push(id);
       continue;
     }
+    if (changed) for (const other of rowsChangedBy(runs, record)) ids.add(other.id);
     const { cwd } = record.plan;
     const project = projects.get(cwd) ?? projectOf(cwd);
     projects.set(cwd, project);
     const run = lifecycle.view(record);
-    const need = overdue.has(id) ? "overdue" : needOf(run);
+    const need = overdue.has(id) ? "overdue" : needOf(run, contestOf(runs, record));
     const isDismissed = need !== "asking" && dismissed[id] === dismissalOf(record);
     result.runs.push({ ...rowOf(run, record), project, need: isDismissed ? undefined : need });
   }
   return result;
 };
+
+/** A contest or a flow shows its members' changes, and a contest's end decides which candidates have lost. */
+function rowsChangedBy(runs: Runs, record: RunRecord): RunRecord[] {
+  const candidates = record.plan.contest && !isLive(record) ? membersOf(runs, record) : [];
+  return [ownerOf(runs, record) ?? [], candidates].flat();
+}
 
 function rowOf(run: Run, { progress }: RunRecord): Omit<RunRow, "project"> {
   const { id, name, batch, file, agent, model, turns, elapsedMs, group, step, changed, unapplied, undone } = run;
@@ -65,9 +75,9 @@ function rowOf(run: Run, { progress }: RunRecord): Omit<RunRow, "project"> {
 }
 
 /** Why a run needs a person. A failure counts for a day, or until it is dismissed. */
-function needOf(run: Run): RunRow["need"] {
+function needOf(run: Run, contest: RunRecord | undefined): RunRow["need"] {
   if (run.state !== "ended") return run.state === "asking" && !run.contest ? "asking" : undefined;
-  if (run.lost) return undefined;
+  if (run.lost || (contest && isLive(contest))) return undefined;
   const { outcome, endedAt } = run;
   if ((outcome === "failed" || outcome === "blocked") && Date.now() - Date.parse(endedAt) < DAY_MS) return outcome;
   // A contest's winner has a row of its own, and so have a flow's steps.

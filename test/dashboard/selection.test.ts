@@ -1,0 +1,72 @@
+import { expect, test } from "vitest";
+import { button, eventually, openDashboard, tasksOn } from "../support/browser.ts";
+import { commitAll, git } from "../support/files.ts";
+import { bash, createWorld, heldReply, obeying, refusal } from "../support/world.ts";
+
+async function project(script) {
+  const world = await createWorld(script, { project: { kept: "" } });
+  commitAll(world.project);
+  return { ...world, status: () => git(world.project, "status", "--short").trim() };
+}
+
+test("Apply takes no unfinished work, and of a contest only the winner once there is one", async () => {
+  const slow = heldReply();
+  const world = await project((request) => {
+    const { said, turn, model } = request;
+    if (said[0].startsWith("half")) return turn === 0 ? bash("touch half") : refusal(400, "No such thing");
+    if (turn === 0) return bash(`echo ${model === "main" ? 1 : 7} > ${model}.n`);
+    return model === "main" ? "Raised." : slow(request);
+  });
+  await world.deputy.run({ task: "half", worktree: true });
+  const contest = await world.deputy.start({ task: "t", name: "up", models: ["main", "other"], score: "cat *.n" });
+  await world.deputy.wait("up.1");
+  const page = await openDashboard(world);
+  await page.getByLabel("Select all").check();
+  expect(await page.locator(".selection button").allTextContents()).toEqual(["Dismiss 1", "Discard", "Clear"]);
+
+  slow.give("Raised more.");
+  await world.deputy.wait(contest);
+  await page.locator(".row", { hasText: "another has won" }).waitFor();
+  await button(page, "Apply 1").click();
+  await page.getByText("applied 1 file").waitFor();
+  expect(world.status()).toBe("?? other.n");
+  await page.getByLabel("Search").fill(contest.id);
+  await eventually(() => page.locator(".row small").first().textContent()).toMatch(/· applied$/);
+});
+
+test("Discard leaves a flow whose steps are filtered out or not selected", async () => {
+  const world = await project((request) => (request.said[0] === "break" ? refusal(400, "No") : obeying(request)));
+  const script = `export const meta = { name: "f" };
+    await agent("touch good", { worktree: true }); await agent("break").catch(() => {}); throw new Error("Stuck")`;
+  const flow = await world.deputy.flow({ script });
+  const page = await openDashboard(world, "?standing=failed");
+  await page.getByLabel("Select all").check();
+  await page.getByText("2 selected").waitFor();
+  await button(page, "Discard").click();
+  await page.getByRole("button", { name: "for good" }).click();
+  await page.getByText("Discarded").waitFor();
+  await page.getByLabel("outcomes").selectOption("");
+  await eventually(() => tasksOn(page)).toEqual([expect.anything(), "touch good"]);
+
+  await page.getByLabel("Select all").check();
+  await button(page, "Discard").click();
+  await button(page, "Delete these 2 for good").click();
+  await page.getByText("No runs yet").waitFor();
+  expect(await world.deputy.glance({ runs: [flow.id] })).toEqual([]);
+});
+
+test("Resolve checks a held run against those that have landed beside it", async () => {
+  const world = await project((request) =>
+    request.said.length > 1 && request.body.messages.at(-1).role === "user"
+      ? bash("mv right mended")
+      : obeying(request),
+  );
+  for (const name of ["left", "right"])
+    await world.deputy.run({ name, task: `touch ${name}`, worktree: true, verify: ["! ls left right"] });
+  const page = await openDashboard(world);
+  await page.getByLabel("Select all").check();
+  await button(page, "Apply 2").click();
+  await button(page, "Resolve with its worker").click();
+  await page.locator(".result .receipt", { hasText: "applied" }).waitFor();
+  expect(world.status()).toBe("?? left\n?? mended");
+});
