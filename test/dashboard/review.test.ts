@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { button, eventually, isInView, openDashboard, tasksOn } from "../support/browser.ts";
 import { commitAll, git } from "../support/files.ts";
-import { bash, createWorld, obeying, refusal } from "../support/world.ts";
+import { bash, createWorld, heldReply, obeying, refusal } from "../support/world.ts";
 
 const LINES = "1\n2\n3\n4\n5\n6\n7\n8\n9\n";
 const LONG_REPORT = "A line of the report.\n".repeat(200);
@@ -14,16 +14,17 @@ async function project(script = obeying, files = {}, options = {}) {
 }
 
 test("a diff is on the first screen, lists its files, is highlighted and wraps long lines", async () => {
-  const command = `printf 'const long = "%0400d\u202e";\\n' 1 > a.ts; mv old.md new.md; printf '\\0\\1' > b.bin; rm lines`;
+  const command = `printf 'const long = "%0400d\u202e";\\n' 1 > a.ts; mv old.md new.md; printf '\\0\\1' > b\u202e.bin; rm lines`;
   const world = await project([bash(command), LONG_REPORT], { "old.md": "A text that moves.\n" });
   const { id } = await world.worker("a", "t");
   const page = await openDashboard(world, `run/${id}`, { viewport: { width: 1280, height: 720 } });
   await eventually(() => page.getByLabel("Files").getByRole("button").allTextContents()).toEqual([
     "addeda.ts+1 −0",
     "deletedlines+0 −9",
-    "addedb.binbinary",
+    "addedb<U+202E>.binbinary",
     "renamedold.md → new.md",
   ]);
+  expect(await page.locator(".total").textContent()).toBe("4 files +1 −9");
   expect(await isInView(page.locator(".plus"))).toBe(true);
   expect(await page.locator(".plus .hljs-keyword").textContent()).toBe("const");
   expect(await page.locator(".plus code").textContent()).toMatch(/1<U\+202E>";$/);
@@ -54,6 +55,36 @@ test("comments on lines outlast a reload, and go to the worker as one follow-up"
   expect(await page.locator(".comment").count()).toBe(0);
 });
 
+test("a comment whose line a resume has changed can still be read and removed", async () => {
+  const world = await project();
+  const { id } = await world.worker("a", "echo first > new");
+  const page = await openDashboard(world, `run/${id}`);
+  await button(page, "Comment on line 1 of new").click();
+  await page.locator("textarea:focus").fill("Why?");
+  await world.deputy.resume(id, "echo second > new");
+  const outdated = page.locator(".file", { hasText: "outdated new:1 first" });
+  expect(await outdated.getByLabel("Comment").inputValue()).toBe("Why?");
+  await button(outdated, "Remove").click();
+  await button(page, "Send 1 comment").waitFor({ state: "detached" });
+});
+
+test("typing a comment draws no line of the diff again", async () => {
+  const world = await project();
+  const { id } = await world.worker("a", "seq 1500 > new");
+  const page = await openDashboard(world, `run/${id}`);
+  await button(page, "Comment on line 1 of new").click();
+  const box = page.locator("textarea:focus");
+  // Drawing a line makes its key with JSON.stringify.
+  await box.evaluate(() => {
+    const { stringify } = JSON;
+    globalThis.keys = 0;
+    JSON.stringify = (...args) => ++globalThis.keys && stringify(...args);
+  });
+  await box.pressSequentially("Why?");
+  await button(page, "Send 1 comment").waitFor();
+  expect(await page.evaluate("keys")).toBeLessThan(1500);
+});
+
 test("selected runs are checked together in view, and the one that is held back can be discarded", async () => {
   const world = await project();
   const check = world.heldCommand();
@@ -65,6 +96,14 @@ test("selected runs are checked together in view, and the one that is held back 
   await check.begun();
   await page.getByText("Checking 2 runs (left, right)").waitFor();
   expect(world.status()).toBe("");
+  // The diff of a run waits for its landing, and no number of such visits may use up the browser's connections.
+  for (let visits = 0; visits < 7; visits++) {
+    await Promise.all([page.waitForRequest(/diff$/), page.locator(".row", { hasText: "touch left" }).click()]);
+    await page.keyboard.press("Escape");
+  }
+  await page.locator(".row", { hasText: "touch unselected" }).click();
+  await page.locator(".file").waitFor();
+  await page.keyboard.press("Escape");
   await check.release();
   // The failure is confirmed by a second check.
   void check.begun().then(() => check.release());
@@ -85,6 +124,7 @@ test("a conflict is shown by its button in a narrow window, and one click has it
   await world.deputy.apply(await world.worker("a", "sed -i 5s/5/left/ lines"));
   const page = await openDashboard(world, `run/${id}`, { viewport: { width: 960, height: 600 } });
   await page.locator(".plus", { hasText: "250" }).scrollIntoViewIfNeeded();
+  expect(await page.locator(".transcript:focus").count()).toBe(0);
   await button(page, "Apply").click();
   const message = page.getByRole("status").filter({ hasText: /<{7} checkout/ });
   await eventually(() => isInView(message)).toBe(true);
@@ -92,6 +132,19 @@ test("a conflict is shown by its button in a narrow window, and one click has it
   await button(page, "Resolve with its worker").click();
   await button(page, "Undo").waitFor();
   expect(world.read("lines")).toBe(LINES.replace("5", "both"));
+});
+
+test("a worker's failure to resolve a conflict is told on the run's page", async () => {
+  const attempt = heldReply();
+  const world = await project((request) => (request.said.length > 1 ? attempt(request) : obeying(request)));
+  const { id } = await world.worker("b", "sed -i 5s/5/right/ lines");
+  await world.deputy.apply(await world.worker("a", "sed -i 5s/5/left/ lines"));
+  const page = await openDashboard(world, `run/${id}`);
+  await button(page, "Apply").click();
+  await button(page, "Resolve with its worker").click();
+  await page.locator(".changes").waitFor({ state: "detached" });
+  attempt.give(refusal(400, "No such thing"));
+  await page.getByText("its worker did not resolve it").waitFor();
 });
 
 test("a run that wrote in place can be undone and applied again", async () => {

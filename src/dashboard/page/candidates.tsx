@@ -2,6 +2,7 @@ import type { VNode } from "preact";
 import type { RunRow } from "../../core/protocol/fleet.ts";
 import type { Contest, Run } from "../../core/run/run.ts";
 import { describeEffort } from "../../core/text/describe-run.ts";
+import { useActions } from "./actions.tsx";
 import { linkTo } from "./address.ts";
 import { Changes } from "./changes.tsx";
 import { useFetched } from "./data.ts";
@@ -26,6 +27,7 @@ export function Candidates({ contest, members }: { contest: Contest; members: Ru
 
 function Candidate({ row, whyWon }: { row: RunRow; whyWon: string | undefined }): VNode {
   const { value: run } = useFetched<Run>(`runs/${row.id}`, [row.seq, row.changes, row.standing]);
+  const actions = useActions();
   const score = run?.score === undefined ? [] : `score ${run.score}`;
   return (
     <article>
@@ -39,7 +41,7 @@ function Candidate({ row, whyWon }: { row: RunRow; whyWon: string | undefined })
         <p class="words">{run?.text}</p>
         {run && <Checks run={run} />}
       </section>
-      {run?.state === "ended" && Boolean(run.changed?.length) && <Changes run={run} />}
+      {run?.state === "ended" && Boolean(run.changed?.length) && <Changes run={run} actions={actions} />}
     </article>
   );
 }

@@ -2,15 +2,22 @@ import type { VNode } from "preact";
 import type { Run } from "../../core/run/run.ts";
 import { plural } from "../../core/text/text.ts";
 import { followUpOf } from "../patch.ts";
-import { ActionButton, DiscardButton, Outcome, useActions } from "./actions.tsx";
+import { ActionButton, type Actions, DiscardButton, Outcome } from "./actions.tsx";
 import { type Comments, Diff } from "./diff.tsx";
 import { useDraft } from "./drafts.ts";
 import { Badge } from "./parts.tsx";
 
-/** An ended run's diff, with all that can be done about it. `isUndone` is for a flow, whose steps hold that state. */
-export function Changes({ run, isUndone = run.undone }: { run: Run & { state: "ended" }; isUndone?: boolean }): VNode {
+interface ChangesProps {
+  run: Run & { state: "ended" };
+  /** The parent's, because this panel is gone while a worker resolves a conflict, and the outcome comes after that. */
+  actions: Actions;
+  /** For a flow, whose steps hold that state. */
+  isUndone?: boolean;
+}
+
+/** An ended run's diff, with all that can be done about it. */
+export function Changes({ run, actions, isUndone = run.undone }: ChangesProps): VNode {
   const { id, unapplied, batch, needsForce, outcome, endedAt, flow } = run;
-  const actions = useActions();
   const [comments, setComments] = useDraft<Comments>(`comments ${id}`, {});
   const written = Object.values(comments)
     .filter(({ text }) => text.trim() !== "")

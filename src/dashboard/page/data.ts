@@ -8,13 +8,16 @@ const token = new URLSearchParams(location.search).get("token");
 /** Shown when `deputy ui` has exited, or another instance has taken its port. */
 const SERVER_GONE = 'The dashboard has stopped. Run "deputy ui" again, and open the address that it prints.';
 
-type ApiError = Error & { isServiceStopped?: true };
+type ApiError = Error & { isServiceStopped?: true; isOverdue?: true };
+
+const OVERDUE: ApiError = Object.assign(new Error("The service does not answer."), { isOverdue: true as const });
 
 /** Sends a GET, or with `text` a POST. */
-export async function callApi<T>(path: string, text?: string): Promise<T> {
+export async function callApi<T>(path: string, text?: string, signal?: AbortSignal): Promise<T> {
   const request = {
     method: text === undefined ? "GET" : "POST",
     body: text,
+    signal,
     headers: { authorization: `Bearer ${token}` },
   };
   const response = await fetch(`/api/${path}`, request).catch(() => undefined);
@@ -34,7 +37,7 @@ export function usePolling(step: () => Promise<void>, pauseMs: number, alsoHidde
     void (async () => {
       for (let isFirst = true; !isStopped; isFirst = false) {
         if (isFirst || alsoHidden || !document.hidden) {
-          const overdue = setTimeout(() => setFailure(new Error("The service does not answer.")), PATIENCE_MS);
+          const overdue = setTimeout(() => setFailure(OVERDUE), PATIENCE_MS);
           setFailure(
             await latest.current().then(
               () => undefined,
@@ -57,9 +60,12 @@ export function usePolling(step: () => Promise<void>, pauseMs: number, alsoHidde
 export function useFetched<T>(path: string, stamp: unknown): { value: T | undefined; failure: ApiError | undefined } {
   const [value, setValue] = useState<T>();
   const fetched = useRef("");
+  // A browser has six connections to a server, so requests that nobody waits for would soon block all others.
+  const [gone] = useState(() => new AbortController());
+  useEffect(() => () => gone.abort(), []);
   const failure = usePolling(async () => {
     const wanted = JSON.stringify([path, stamp]);
-    if (wanted !== fetched.current) setValue(await callApi<T>(path));
+    if (wanted !== fetched.current) setValue(await callApi<T>(path, undefined, gone.signal));
     fetched.current = wanted;
   }, 200);
   return { value, failure };

@@ -1,8 +1,9 @@
 import { Fragment, type VNode } from "preact";
 import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { plural } from "../../core/text/text.ts";
 import type { LineComment, PatchFile, PatchLine } from "../patch.ts";
 import { useFetched } from "./data.ts";
-import { highlightHunk } from "./highlight.tsx";
+import { highlightHunk, withControlsShown } from "./highlight.tsx";
 import { Badge } from "./parts.tsx";
 
 /** Files beyond this many lines start folded, and are drawn when they are opened. */
@@ -20,8 +21,11 @@ const keyOf = (path: string, { before, after, text }: PatchLine): string => JSON
 
 /** `stamp` changes when the diff may have. With `review`, the user can comment on lines. */
 export function Diff({ id, stamp, review }: { id: string; stamp: unknown; review?: Review }): VNode {
-  const { value: files = [], failure } = useFetched<PatchFile[]>(`runs/${id}/diff`, stamp);
+  const { value: files, failure } = useFetched<PatchFile[]>(`runs/${id}/diff`, stamp);
   const frame = useRef<HTMLDivElement>(null);
+  if (!files && failure && !failure.isOverdue) return <p class="error">{failure.message}</p>;
+  if (!files)
+    return <p class="hint">Reading the diff…{failure && " A run that is being landed shows it afterwards."}</p>;
   let lines = 0;
   const show = (place: number): void => {
     const file = frame.current?.querySelectorAll("details")[place];
@@ -31,7 +35,12 @@ export function Diff({ id, stamp, review }: { id: string; stamp: unknown; review
   };
   return (
     <div class="diff" ref={frame}>
-      {failure && <p class="error">{failure.message}</p>}
+      {review && <OutdatedComments files={files} review={review} />}
+      {files.length > 1 && (
+        <p class="total">
+          {plural(files.length, "file")} <Counts files={files} />
+        </p>
+      )}
       {files.length > 1 && (
         <ul class="files" aria-label="Files">
           {files.map((file, place) => (
@@ -53,27 +62,62 @@ export function Diff({ id, stamp, review }: { id: string; stamp: unknown; review
   );
 }
 
+/** A resume can move or change a line that has a comment. The comment is still sent, with the line as it was. */
+function OutdatedComments({ files, review }: { files: PatchFile[]; review: Review }): VNode[] {
+  const comments = Object.entries(review.comments);
+  const isShown = ([key, { path, line }]: [string, LineComment]): boolean =>
+    files.some(
+      (file) =>
+        file.path === path && file.hunks.flat().some((one) => one.text === line.text && keyOf(path, one) === key),
+    );
+  return comments
+    .filter((comment) => !isShown(comment))
+    .map(([key, { path, line }]) => (
+      <div key={key} class="file outdated">
+        <p>
+          <Badge word="outdated" />{" "}
+          <code>{withControlsShown(`${path}:${line.after ?? line.before}  ${line.text}`)}</code>
+        </p>
+        <CommentBox id={key} review={review} isNew={false} />
+      </div>
+    ));
+}
+
+function Counts({ files }: { files: PatchFile[] }): VNode | null {
+  const [added, deleted] = (["added", "deleted"] as const).map((key) =>
+    files.reduce((sum, file) => sum + file[key], 0),
+  );
+  if (!added && !deleted) return null;
+  return (
+    <small class="figure">
+      <span class="receipt">+{added}</span> <span class="error">−{deleted}</span>
+    </small>
+  );
+}
+
 function FileTitle({ file }: { file: PatchFile }): VNode {
-  const { path, oldPath, status, isBinary, isLeftOut, mode, added, deleted } = file;
+  const { path, oldPath, status, isBinary, isLeftOut, mode } = file;
   return (
     <>
       <Badge word={status} />
-      <code>{oldPath ? `${oldPath} → ${path}` : path}</code>
+      <code>{withControlsShown(oldPath ? `${oldPath} → ${path}` : path)}</code>
       {isBinary && <Badge word="binary" />}
       {isLeftOut && <Badge word="too large" />}
       {mode && <small>mode {mode.slice(-3)}</small>}
-      {added + deleted > 0 && (
-        <small class="figure">
-          <span class="receipt">+{added}</span> <span class="error">−{deleted}</span>
-        </small>
-      )}
+      <Counts files={[file]} />
     </>
   );
 }
 
 function File({ file, startsOpen, review }: { file: PatchFile; startsOpen: boolean; review?: Review }): VNode {
-  const [isOpen, setOpen] = useState(startsOpen);
   const { path, hunks, isBinary, isLeftOut } = file;
+  const commented = Object.entries(review?.comments ?? {}).flatMap(([key, one]) => (one.path === path ? key : []));
+  const [isOpen, setOpen] = useState(startsOpen || commented.length > 0);
+  // Thousands of lines are too many to draw again for each letter of a comment.
+  const drawn = useMemo(
+    () => isOpen && hunks.map((lines, place) => <Hunk key={place} path={path} lines={lines} review={review} />),
+    [hunks, isOpen, commented.join()],
+  );
   const whyEmpty = isLeftOut
     ? 'It is too large for this page. "deputy diff" shows it.'
     : isBinary
@@ -84,7 +128,7 @@ function File({ file, startsOpen, review }: { file: PatchFile; startsOpen: boole
       <summary>
         <FileTitle file={file} />
       </summary>
-      {isOpen && hunks.map((lines, place) => <Hunk key={place} path={path} lines={lines} review={review} />)}
+      {drawn}
       {hunks.length === 0 && <p class="hint">{whyEmpty}</p>}
     </details>
   );
@@ -151,7 +195,7 @@ function CommentBox({ id, review, isNew }: { id: string; review: Review; isNew: 
         rows={2}
         aria-label="Comment"
         placeholder="What should change here?"
-        value={comments[id]?.text}
+        defaultValue={comments[id]?.text}
         onInput={({ currentTarget }) => write(currentTarget.value)}
       />
       <button type="button" onClick={() => setComments(({ [id]: _removed, ...others }) => others)}>

@@ -29,7 +29,9 @@ export function Findings({ run }: { run: Run }): VNode {
           Evidence <small>what Deputy saw</small>
         </h2>
         <Checks run={run} />
-        {hasEnded && verification.length === 0 && <p class="hint">No check was run.</p>}
+        {hasEnded && verification.length === 0 && (
+          <p class="hint">{run.flow ? "The checks are on the pages of its steps." : "No check was run."}</p>
+        )}
         {!changed?.length && (
           <p class="hint">
             {!hasEnded
@@ -64,11 +66,6 @@ export function Checks({ run: { contradictions, testChanges, verification } }: {
           Untrue: {claim}
         </p>
       ))}
-      {testChanges.slice(0, MAX_CHANGES).map((change) => (
-        <p key={change.path} class={change.weakens ? "warning" : "hint"}>
-          Test: {describeTestChange(change)}
-        </p>
-      ))}
       {verification.map(({ command, exitCode, tail, ...more }) => (
         <details key={command} open={exitCode !== 0}>
           <summary>
@@ -80,6 +77,14 @@ export function Checks({ run: { contradictions, testChanges, verification } }: {
           </pre>
         </details>
       ))}
+      {testChanges
+        .toSorted((a, b) => Number(!a.weakens) - Number(!b.weakens))
+        .slice(0, MAX_CHANGES)
+        .map((change) => (
+          <p key={change.path} class={change.weakens ? "warning" : "hint"}>
+            Test: {describeTestChange(change)}
+          </p>
+        ))}
     </>
   );
 }

@@ -24,7 +24,7 @@ export function highlightHunk(path: string, lines: PatchLine[]): VNode[][] {
 }
 
 /** A control character, or one that turns the direction of text, could make code look other than it is. */
-const withControlsShown = (line: string): string =>
+export const withControlsShown = (line: string): string =>
   line
     .replace(/\r$/, "")
     .replace(

@@ -21,6 +21,7 @@ export function RunDetail({ row, rows }: { row: RunRow; rows: RunRow[] }): VNode
   const stamp = [row.standing, row.turns, row.endedAt, row.detail, row.changes, isLive(row) || [row.seq, states]];
   const { value: run, failure } = useFetched<Run>(`runs/${id}`, stamp);
   const actions = useActions();
+  const landing = useActions();
   if (!run) return failure ? <Empty title="This run cannot be shown now">{failure.message}</Empty> : null;
 
   const button = (action: string, label: string, kind?: string): VNode => (
@@ -71,7 +72,9 @@ export function RunDetail({ row, rows }: { row: RunRow; rows: RunRow[] }): VNode
         </div>
         <div class="findings">
           <Findings run={run} />
-          {run.state === "ended" && hasChanges && !run.contest && <Changes run={run} isUndone={isUndone} />}
+          {run.state === "ended" && hasChanges && !run.contest && (
+            <Changes run={run} actions={landing} isUndone={isUndone} />
+          )}
         </div>
       </div>
     </div>

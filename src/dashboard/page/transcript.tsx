@@ -20,7 +20,11 @@ export function LiveTranscript({ row, task }: { row: RunRow; task: string }): VN
     setSkipped(skipped ?? Math.max(0, more.entries.length - ENTRIES_AT_FIRST));
     setTranscript({ ...more, entries: more.entries.length > 0 ? [...entries, ...more.entries] : entries });
   }, 250);
-  useLayoutEffect(() => frame.current?.focus({ preventScroll: true }), []);
+  useLayoutEffect(() => {
+    // Below a diff or a contest's candidates, it would take the focus out of view.
+    if (frame.current && frame.current.getBoundingClientRect().top < innerHeight / 2)
+      frame.current.focus({ preventScroll: true });
+  }, []);
   useLayoutEffect(() => {
     if (seen.isAtEnd) frame.current?.scrollTo(0, frame.current.scrollHeight);
   }, [entries, draft]);
