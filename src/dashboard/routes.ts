@@ -7,9 +7,9 @@ import { existingAmong } from "../core/protocol/apply-runs.ts";
 import type { Trends } from "../core/protocol/fleet.ts";
 import type { ApplySettings } from "../core/protocol/landing.ts";
 import type { PoolStatus } from "../core/protocol/setup.ts";
-import type { Run } from "../core/run/run.ts";
+import { labelOf, type Run } from "../core/run/run.ts";
 import { eventText } from "../core/text/describe-event.ts";
-import { clip, plural, stripControls } from "../core/text/text.ts";
+import { clip, formatList, plural, stripControls } from "../core/text/text.ts";
 import { filesIn } from "./patch.ts";
 import { type RunTimeline, TimelineBuilder } from "./timeline.ts";
 
@@ -27,6 +27,8 @@ export interface Transcript {
 export type PoolsAndTrends = Trends & { pools: PoolStatus[] };
 
 export interface ActionResult {
+  /** The gist of a long note. */
+  headline?: string;
   note: string;
   isError?: boolean;
   resolution?: Resolution;
@@ -79,10 +81,18 @@ export function routesOf(deputy: Deputy, passive: Deputy): Routes {
   }
 
   async function apply(named: Pick<Run, "id" | "name">[], settings: ApplySettings = {}): Promise<ActionResult> {
-    const { note, isError, resolvable: held = [] } = await applyAndTell(deputy, named, settings);
-    if (held.length === 0) return { note, isError };
+    const { note, isError, heldBack = [], resolvable: held = [] } = await applyAndTell(deputy, named, settings);
+    if (heldBack.length === 0) return { note, isError };
+    const labels = (await deputy.glance({ runs: heldBack })).map((run) => run.file ?? labelOf(run));
+    const headline = `${plural(labels.length, "run")} ${labels.length === 1 ? "was" : "were"} held back: ${formatList(labels)}.`;
+    if (held.length === 0) return { headline, note, isError };
     const runs = await pMap(await deputy.get(named), (run) => (run.flow ? deputy.steps(run) : [run]));
-    return { note, isError, resolution: { held, runs: runs.flat().map(({ id }) => id), force: settings.force } };
+    return {
+      headline,
+      note,
+      isError,
+      resolution: { held, runs: runs.flat().map(({ id }) => id), force: settings.force },
+    };
   }
 
   /** The user may have undone or discarded some of the runs since, and those stay out. */

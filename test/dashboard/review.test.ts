@@ -96,18 +96,10 @@ test("selected runs are checked together in view, and the one that is held back 
   await check.begun();
   await page.getByText("Checking 2 runs (left, right)").waitFor();
   expect(world.status()).toBe("");
-  // The diff of a run waits for its landing, and no number of such visits may use up the browser's connections.
-  for (let visits = 0; visits < 7; visits++) {
-    await Promise.all([page.waitForRequest(/diff$/), page.locator(".row", { hasText: "touch left" }).click()]);
-    await page.keyboard.press("Escape");
-  }
-  await page.locator(".row", { hasText: "touch unselected" }).click();
-  await page.locator(".file").waitFor();
-  await page.keyboard.press("Escape");
   await check.release();
   // The failure is confirmed by a second check.
   void check.begun().then(() => check.release());
-  await page.getByText("Held back: right").waitFor();
+  await page.getByText("1 run was held back: right.").waitFor();
   expect(world.status()).toBe("?? left");
 
   await button(page, "Discard").click();

@@ -70,3 +70,24 @@ test("Resolve checks a held run against those that have landed beside it", async
   await page.locator(".result .receipt", { hasText: "applied" }).waitFor();
   expect(world.status()).toBe("?? left\n?? mended");
 });
+
+test("the page stays live however many diffs the user has asked for during their landing", async () => {
+  const world = await project(obeying);
+  const check = world.heldCommand();
+  const verify = [`! ls 1 2 || { ${check.call[1].command}; }`];
+  // A browser has six connections to a server.
+  const tasks = [1, 2, 3, 4, 5, 6].map((name) => `touch ${name}`);
+  await Promise.all(tasks.map((task) => world.deputy.run({ task, worktree: true, verify })));
+  const page = await openDashboard(world);
+  await page.getByLabel("Select all").check();
+  await button(page, "Apply 6").click();
+  await check.begun();
+  for (const hasText of tasks) {
+    await Promise.all([page.waitForRequest(/diff$/), page.locator(".row", { hasText }).click()]);
+    await page.keyboard.press("Escape");
+  }
+  await world.readers.run("true");
+  await page.locator(".row", { hasText: "true" }).waitFor();
+  await check.release();
+  await page.getByText("applied 6 files").waitFor();
+});

@@ -60,12 +60,13 @@ export function ActionButton({ actions, path, text, kind, children }: ActionButt
 
 /** What the last action came to, with a button for the runs that their workers can mend. */
 export function Outcome({ actions }: { actions: Actions }): VNode {
-  const { note, isError, resolution } = actions.outcome ?? {};
+  const { headline, note, isError, resolution } = actions.outcome ?? {};
   const frame = useRef<HTMLDivElement>(null);
   useEffect(() => void (note && frame.current?.scrollIntoView({ block: "nearest" })), [actions.outcome]);
   return (
     <div class="outcome" ref={frame}>
-      <p role="status" class={isError ? "error" : "receipt"}>
+      {headline && <b class="error">{headline}</b>}
+      <p role="status" class={headline ? "details" : isError ? "error" : "receipt"}>
         {note}
       </p>
       {resolution && (

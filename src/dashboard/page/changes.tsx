@@ -26,7 +26,10 @@ export function Changes({ run, actions, isUndone = run.undone }: ChangesProps): 
         a.path.localeCompare(b.path) || (a.line.after ?? a.line.before ?? 0) - (b.line.after ?? b.line.before ?? 0),
     );
   const send = async (): Promise<void> => {
-    if (await actions.act(`runs/${id}/resume`, followUpOf(written))) setComments(() => ({}));
+    if (!(await actions.act(`runs/${id}/resume`, followUpOf(written)))) return;
+    setComments(() => ({}));
+    // This panel is back only when the run has ended, and by then the receipt is untrue.
+    actions.clear();
   };
   const isOut = unapplied || isUndone;
   const isSound = outcome === "done" && !needsForce;
