@@ -55,17 +55,19 @@ test("Discard leaves a flow whose steps are filtered out or not selected", async
   expect(await world.deputy.glance({ runs: [flow.id] })).toEqual([]);
 });
 
-test("Resolve checks a held run against those that have landed beside it", async () => {
+test("Resolve checks a held run against those that have landed beside it, and leaves out one that was undone", async () => {
   const world = await project((request) =>
     request.said.length > 1 && request.body.messages.at(-1).role === "user"
       ? bash("mv right mended")
       : obeying(request),
   );
-  for (const name of ["left", "right"])
+  for (const name of ["left", "undone", "right"])
     await world.deputy.run({ name, task: `touch ${name}`, worktree: true, verify: ["! ls left right"] });
   const page = await openDashboard(world);
   await page.getByLabel("Select all").check();
-  await button(page, "Apply 2").click();
+  await button(page, "Apply 3").click();
+  await page.getByText("1 run was held back").waitFor();
+  await world.deputy.undo("undone");
   await button(page, "Resolve with its worker").click();
   await page.locator(".result .receipt", { hasText: "applied" }).waitFor();
   expect(world.status()).toBe("?? left\n?? mended");
