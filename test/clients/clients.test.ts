@@ -75,7 +75,7 @@ test.each(Object.keys(CLIENTS))("%s, set up by Deputy, has the skill, delegates 
   const steps = async (...flags) => (await world.json(["setup", name, ...flags], { env })).steps.length;
   const readConfig = () => world.read(`../home/${config[0]}`);
 
-  expect([await steps("--dry-run"), await steps(), await steps()]).toEqual([2, 2, 0]);
+  expect([await steps("--dry-run"), await steps(), await steps()]).toEqual([3, 3, 0]);
   expect(await world.launch(name, args, { env })).toMatchObject({
     status: 0,
     stdout: expect.stringContaining("The worker says: sum is 42"),
@@ -88,7 +88,7 @@ test.each(Object.keys(CLIENTS))("%s, set up by Deputy, has the skill, delegates 
     const moved = await world.cli(["setup", name], { env: { ...env, DEPUTY_PI: "other-pi" } });
     expect(moved).toMatchObject({ status: 2, stderr: expect.stringContaining("would drop your env_vars") });
   }
-  expect([await steps("--remove"), await steps("--remove")]).toEqual([2, 0]);
+  expect([await steps("--remove"), await steps("--remove")]).toEqual([3, 0]);
   expect(readConfig()).toContain("mine");
   expect(readConfig()).not.toContain("deputy.cjs");
 });
