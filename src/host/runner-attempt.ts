@@ -49,8 +49,8 @@ export class RunnerAttempt extends Attempt {
   protected async work(): Promise<void> {
     const { spec, caller, halted } = this;
     const { openRunnerWorker } = await import("../runners/worker.ts");
-    const worker = await openRunnerWorker(this.#pi, spec, {
-      ...{ caller, signal: halted.signal, askWorkspace: this.askWorkspace },
+    const worker = await openRunnerWorker({
+      ...{ pi: this.#pi, spec, caller, signal: halted.signal, askWorkspace: this.askWorkspace },
       emit: (event) => {
         if (event.type === "reply" || event.type === "spent") this.#cost += event.usage.cost;
         if (event.type === "delivered") this.answer = undefined;

@@ -1,7 +1,7 @@
 import type { Image, Plan } from "../core/run/plan.ts";
 import type { ThinkingLevel } from "../core/run/run.ts";
 import type { Variables } from "../core/variables.ts";
-import type { Transcript } from "./transcript.ts";
+import type { ToolOutcome, Transcript } from "./transcript.ts";
 
 /** A part of a login file: the entries that the program refreshes. */
 export type Tokens = object;
@@ -32,8 +32,8 @@ export interface Tool {
   inputSchema: object;
 }
 
-/** One start of a program: what it is told, and what it can tell. */
-export interface Conversation {
+/** What a program is told before its first message. */
+export interface Briefing {
   cwd: string;
   root: string;
   plan: Plan;
@@ -42,11 +42,15 @@ export interface Conversation {
   instructions: string;
   /** Deputy's own tools, for a report or a question. */
   tools: Tool[];
+}
+
+/** One start of a program: what it is told, and what it can tell. */
+export interface Conversation extends Briefing {
   /** The program's id of the session to go on with. */
   session: string | undefined;
   transcript: Transcript;
   send(message: object): void;
-  callTool(name: string, input: unknown): Promise<{ text: string; isError: boolean }>;
+  callTool(name: string, input: unknown): Promise<ToolOutcome>;
   onSession(id: string, model: string): void;
   /** The model has been given the message with this key. */
   onDelivered(key: string): void;

@@ -1,4 +1,12 @@
-import type { AssistantMessage, Usage as PiUsage, ToolCall, ToolResultMessage } from "@earendil-works/pi-ai";
+import {
+  type Api,
+  type AssistantMessage,
+  calculateCost,
+  type Model,
+  type ToolCall,
+  type ToolResultMessage,
+  type Usage,
+} from "@earendil-works/pi-ai";
 import type { SessionManager } from "@earendil-works/pi-coding-agent";
 import type { WorkerEvent } from "../core/run/events.ts";
 import { bothEndsOf, previewOf, replyOf, usageOf } from "../host/session/translate.ts";
@@ -24,8 +32,7 @@ export interface TranscriptOptions {
   session: SessionManager;
   /** The worker's temp folder. */
   temp: string;
-  model(): Pick<AssistantMessage, "provider" | "model"> & { contextWindow?: number };
-  priced(tokens: Tokens): PiUsage;
+  provider: string;
   mask<T>(value: T): T;
   emit(event: WorkerEvent): void;
   onDraft(text: string): void;
@@ -45,6 +52,8 @@ interface OpenTurn extends Turn {
 export class Transcript {
   /** From then on, what the program still does is no part of the conversation. */
   isClosed = false;
+  /** `listing` is the model in Pi's catalogue, which has its prices. */
+  model: { id: string; listing?: Model<Api> } = { id: "default" };
   readonly #options: TranscriptOptions;
   /** A command can go on after its turn has ended. */
   readonly #running = new Map<string, ToolCall>();
@@ -105,17 +114,18 @@ export class Transcript {
   }
 
   endReply(tokens: Tokens, stopReason: "stop" | "toolUse" | "length", contextWindow?: number): void {
-    const { priced, emit, model } = this.#options;
-    const usage = priced(tokens);
-    if (this.isClosed || this.#turn?.isAnnounced) {
-      const { provider, model: id } = model();
-      emit({ type: "spent", model: `${provider}/${id}`, usage: usageOf(usage) });
-    }
+    if (this.isClosed || this.#turn?.isAnnounced) this.spend(tokens);
     if (this.isClosed) return;
     const turn = this.#open();
-    Object.assign(turn.message, { usage, stopReason });
+    Object.assign(turn.message, { usage: this.#priced(tokens), stopReason });
     this.#announce(turn, contextWindow);
     this.#store(turn);
+  }
+
+  /** For usage that is part of no reply, or of one that has been emitted. */
+  spend(tokens: Tokens): void {
+    const { provider, emit } = this.#options;
+    emit({ type: "spent", model: `${provider}/${this.model.id}`, usage: usageOf(this.#priced(tokens)) });
   }
 
   /** Forgets a reply that has come only in part. */
@@ -156,17 +166,21 @@ export class Transcript {
   }
 
   #open(): OpenTurn {
-    const { model, priced } = this.#options;
-    const { provider, model: id } = model();
     const message: AssistantMessage = {
-      ...{ role: "assistant", content: [], api: "runner", provider, model: id },
-      ...{ usage: priced(NO_TOKENS), stopReason: "stop", timestamp: Date.now() },
+      ...{ role: "assistant", content: [], api: "runner", provider: this.#options.provider, model: this.model.id },
+      ...{ usage: this.#priced(NO_TOKENS), stopReason: "stop", timestamp: Date.now() },
     };
     this.#turn ??= { message, toolResults: [] };
     return this.#turn;
   }
 
-  #announce(turn: OpenTurn, contextWindow = this.#options.model().contextWindow): void {
+  #priced(tokens: Tokens): Usage {
+    const totalTokens = tokens.input + tokens.output + tokens.cacheRead + tokens.cacheWrite;
+    const usage = { ...tokens, totalTokens, cost: { ...NO_TOKENS, total: 0 } };
+    return this.model.listing ? { ...usage, cost: calculateCost(this.model.listing, usage) } : usage;
+  }
+
+  #announce(turn: OpenTurn, contextWindow = this.model.listing?.contextWindow): void {
     if (turn.isAnnounced) return;
     turn.isAnnounced = true;
     this.#options.onDraft("");
