@@ -8,7 +8,7 @@ import type { Guard } from "../guard/guard.ts";
 import { awakeNow } from "../system/clock.ts";
 import { BudgetEnforcer } from "./budget-enforcer.ts";
 import { LoopDetector, type ToolUse } from "./loop-detector.ts";
-import { describeProcesses, hasUnfinishedJob, NUDGES, type Reminders } from "./reminders.ts";
+import { describeProcesses, NUDGES, type Reminders } from "./reminders.ts";
 import { CallerTools } from "./tools/caller-tools.ts";
 
 /** A tool can ignore its abort signal, and Pi would wait for it for ever. */
@@ -47,6 +47,8 @@ export abstract class Attempt {
   /** `now` also ends the running command. */
   protected abstract steer(message: Message, now: boolean): void;
   protected abstract get isRunningTools(): boolean;
+  /** Whether the worker has a background job to wait for. */
+  protected abstract hasJob(): Promise<boolean>;
   /** Call it last, when the sandbox has ended. */
   protected abstract closeWorker(): Promise<void>;
   protected followRequestOrder(_order: RequestOrder): void {}
@@ -148,9 +150,10 @@ export abstract class Attempt {
   }
 
   async #watchForLoop(uses: ToolUse[]): Promise<Stop | string | undefined> {
-    if (this.spec.plan.plainPi) return undefined;
+    // A turn in which Codex polls a command shows no call.
+    if (this.spec.plan.plainPi || uses.length === 0) return undefined;
     const tookMs = awakeNow() - this.#repliedAt;
-    const action = await this.loops.afterTurn({ uses, tookMs, hasJob: () => hasUnfinishedJob(this.guard as Guard) });
+    const action = await this.loops.afterTurn({ uses, tookMs, hasJob: () => this.hasJob() });
     if (!action) return undefined;
     const call = uses.map(({ tool, args }) => describeToolCall(tool, args))[0];
     if (action === "stop")

@@ -7,7 +7,7 @@ import type { Image, Plan } from "../core/run/plan.ts";
 import { ASK_TOOL, REPORT_TOOL } from "../core/run/report.ts";
 import { Attempt } from "./attempt.ts";
 import type { HostPi } from "./pi.ts";
-import { NUDGES, Reminders } from "./reminders.ts";
+import { hasUnfinishedJob, NUDGES, Reminders } from "./reminders.ts";
 import { RequestGate } from "./request-gate.ts";
 import type { AskPerson } from "./session/dialogs.ts";
 import { firstMessageOf, type TaggedMessage } from "./session/first-message.ts";
@@ -54,6 +54,10 @@ export class PiAttempt extends Attempt {
 
   protected get isRunningTools(): boolean {
     return Boolean(this.#worker?.session.agent.state.pendingToolCalls.size);
+  }
+
+  protected hasJob(): Promise<boolean> {
+    return hasUnfinishedJob((this.#worker as Worker).guard);
   }
 
   protected override followRequestOrder(order: RequestOrder): void {

@@ -9,6 +9,7 @@ import type { CallerTools } from "./tools/caller-tools.ts";
 export const NUDGES = {
   writtenCall: "You wrote a tool call as text, so nothing ran. Make a real tool call, or give your answer.",
   onlyThought: "Your reply held only thinking. Make a tool call, or give your answer.",
+  noAnswer: "You stopped without an answer. Make a tool call, or give your final answer.",
   loop: "You keep making the same calls and getting the same results. Try another way, or answer with what you have and say what is in the way. To repeat something or wait for it on purpose, use one command with a shell loop. If you go on like this, you will be stopped.",
 };
 

@@ -1,9 +1,11 @@
+import { startsJob } from "../core/checks/test-runs.ts";
 import type { AttemptOrder, AttemptSpec, AttemptUpdate, Message } from "../core/protocol/host.ts";
+import type { WorkerEvent } from "../core/run/events.ts";
 import type { Turn } from "../runners/transcript.ts";
 import type { RunnerWorker } from "../runners/worker.ts";
 import { Attempt } from "./attempt.ts";
 import type { HostPi } from "./pi.ts";
-import { Reminders } from "./reminders.ts";
+import { NUDGES, Reminders } from "./reminders.ts";
 import { firstMessageOf } from "./session/first-message.ts";
 import { toolUsesIn } from "./session/translate.ts";
 
@@ -14,6 +16,7 @@ export class RunnerAttempt extends Attempt {
   #inbox: Message[] | undefined;
   #worker: RunnerWorker | undefined;
   #cost = 0;
+  #hasStartedJob = false;
   /** A program reads a reminder one turn late, so a second copy would come after its answer. */
   readonly #reminded = new Set<string>();
 
@@ -42,6 +45,11 @@ export class RunnerAttempt extends Attempt {
     return this.#worker?.isRunningTools ?? false;
   }
 
+  /** The sandbox's processes cannot tell, because the program's own are among them. */
+  protected async hasJob(): Promise<boolean> {
+    return this.#hasStartedJob || this.isRunningTools;
+  }
+
   protected async closeWorker(): Promise<void> {
     await this.#worker?.exited;
   }
@@ -51,11 +59,7 @@ export class RunnerAttempt extends Attempt {
     const { openRunnerWorker } = await import("../runners/worker.ts");
     const worker = await openRunnerWorker({
       ...{ pi: this.#pi, spec, caller, signal: halted.signal, askWorkspace: this.askWorkspace },
-      emit: (event) => {
-        if (event.type === "reply" || event.type === "spent") this.#cost += event.usage.cost;
-        if (event.type === "delivered") this.answer = undefined;
-        this.emit(event);
-      },
+      emit: (event) => this.#observe(event),
       onDraft: (draft) => this.tell({ type: "heard", ask: 0, draft }),
       onTurnEnd: (turn) => void this.#afterTurn(turn).catch(console.error),
     });
@@ -81,6 +85,14 @@ export class RunnerAttempt extends Attempt {
         worker.say({ text });
       }
     }
+  }
+
+  #observe(event: WorkerEvent): void {
+    if (event.type === "reply" || event.type === "spent") this.#cost += event.usage.cost;
+    if (event.type === "reply") this.nudge = event.stop === "tools" ? NUDGES.noAnswer : undefined;
+    if (event.type === "tool_start") this.#hasStartedJob ||= startsJob(String(event.args.command));
+    if (event.type === "delivered") this.answer = undefined;
+    this.emit(event);
   }
 
   async #afterTurn(turn: Turn): Promise<void> {

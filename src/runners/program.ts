@@ -1,6 +1,6 @@
 import type { Image, Plan } from "../core/run/plan.ts";
 import type { ThinkingLevel } from "../core/run/run.ts";
-import type { Variables } from "../core/variables.ts";
+import { looksSecret, type Variables } from "../core/variables.ts";
 import type { ToolOutcome, Transcript } from "./transcript.ts";
 
 /** A part of a login file: the entries that the program refreshes. */
@@ -25,6 +25,9 @@ export interface Setup {
   loginKind: string;
   model?: string;
 }
+
+/** The sandbox withholds a proxy's address if it holds a password, but the program needs it to reach its model. */
+export const isProxyLogin = (name: string, value: string): boolean => /_PROXY$/i.test(name) && looksSecret(name, value);
 
 export interface Tool {
   name: string;
@@ -62,6 +65,7 @@ export interface Conversation extends Briefing {
 /** Speaks one program's protocol. */
 export interface Driver {
   args: string[];
+  variables?: Variables;
   start(): void;
   receive(message: object): void;
   /** The first message starts the work, and later ones steer it. `key` is a UUID. */

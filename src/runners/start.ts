@@ -80,7 +80,7 @@ export class ProgramStart {
         for (const message of mailbox.markRead(key)) emit({ type: "delivered", message });
       },
       onRetry(text, delayMs = 0, status) {
-        const cause = classify({ text, status }, false);
+        const cause = classify({ text, status, piSays: "retry" }, false);
         emit({ type: "retry", model: `@${runner}/${transcript.model.id}`, cause, error: mask(text), delayMs });
       },
       onIdle: (error) => this.#onIdle(error),
@@ -95,7 +95,7 @@ export class ProgramStart {
     this.sendUnread();
     const exit = await this.#child.run(guard, this.#view, {
       ...{ command: [path, ...this.#driver.args], env: spec.env, signal: this.#kill.signal },
-      variables: { ...variables, [homeVariable]: spec.paths.runner?.home ?? "" },
+      variables: { ...variables, ...this.#driver.variables, [homeVariable]: spec.paths.runner?.home ?? "" },
       onMessage: (message) => {
         try {
           this.#driver.receive(message);

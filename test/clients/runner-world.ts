@@ -15,6 +15,7 @@ const CALLS = {
       name: "apply_patch",
       input: `*** Begin Patch\n*** Add File: ${path}\n+${text}\n*** End Patch`,
     }),
+    script: (code) => ({ name: "exec", input: code }),
     other: (input, name) => ({ name, input }),
   },
   messages: {
@@ -33,6 +34,9 @@ function requestOf(api, text, headers) {
   return { runner: api === "responses" ? "codex" : "claude", body, text, headers, results: results.map(resultText) };
 }
 
+/** A call as Codex's newer models make it, from a script. */
+export const inScript = (code) => ({ calls: [["script", code]] });
+
 export const codexConfig = (url, login = 'env_key = "MOCK_KEY"') => `model = "gpt-5.5"
 model_provider = "mock"
 analytics.enabled = false
@@ -45,7 +49,8 @@ ${login}
 
 /**
  * A user's machine with the real Codex and Claude Code, whose model is `script`. That is a function of the request, or a
- * list with a reply for each request in turn. `serve` answers requests that are for no model.
+ * list with a reply for each request in turn. A reply that is itself a list holds the events of a stream.
+ * `serve` answers requests that are for no model.
  */
 export async function createRunnerWorld(
   script,
@@ -59,7 +64,7 @@ export async function createRunnerWorld(
     const place = asked.push(request) - 1;
     const next = Array.isArray(script) ? (script[place] ?? script.at(-1)) : script;
     const reply = await (typeof next === "function" ? next(request) : next);
-    if (reply.json) return reply;
+    if (reply.json || Array.isArray(reply)) return reply;
     const calls = (reply.calls ?? []).map(([name, input]) => (CALLS[api][name] ?? CALLS[api].other)(input, name));
     return REPLIES[api](reply.calls ? reply.text : reply, calls, request.body.model);
   });

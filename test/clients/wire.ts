@@ -36,7 +36,13 @@ export const REPLIES = {
   },
   responses(words, calls) {
     const items = [
-      ...(words ? [{ type: "message", role: "assistant", content: [{ type: "output_text", text: words }] }] : []),
+      // `words` may also name a text for each phase of the reply.
+      ...(typeof words === "object" ? Object.entries(words) : words ? [[undefined, words]] : []).map(
+        ([phase, text]) => ({
+          ...{ type: "message", role: "assistant", phase },
+          content: [{ type: "output_text", text }],
+        }),
+      ),
       ...calls.map(({ input, ...call }) => ({
         ...{ ...call, call_id: `call_${++lastId}` },
         ...(typeof input === "string"

@@ -26,7 +26,7 @@ export const OPEN_IN_HOME = [
   ),
   ...inFolder(".", "npmrc yarnrc yarnrc.yml bunfig.toml pip condarc mambarc pydistutils.cfg gemrc bazelrc mavenrc R"),
   ...inFolder(".", "tool-versions nvmrc node-version python-version ruby-version editorconfig ripgreprc lfsconfig"),
-  ...inFolder(".", "agents/skills claude/skills"),
+  ...inFolder(".", "agents/skills claude/skills codex/packages"),
   ...inFolder(
     ".config/",
     "git pip uv pdm pypoetry/config.toml mise go pnpm yarn nvm ccache sccache ruff nix NuGet fontconfig",

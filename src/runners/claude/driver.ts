@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import type { Image } from "../../core/run/plan.ts";
 import { textIn } from "../../core/tool-result.ts";
+import type { Variables } from "../../core/variables.ts";
 import type { Conversation, Driver } from "../program.ts";
 
 const SERVER = "deputy";
@@ -70,18 +71,25 @@ const blocksOf = ({ content }: Reply): Block[] => (typeof content === "string" ?
 /** Speaks to `claude --print` in stream-json, as Anthropic's agent SDK does. */
 export class ClaudeDriver implements Driver {
   readonly args: string[];
+  readonly variables: Variables;
   readonly #conversation: Conversation;
   /** The keys of the messages that it has queued. It takes them up even after an answer. */
   readonly #unread = new Set<string>();
   /** The reply that is coming in. */
   #reply: Pick<Reply, "usage" | "stop_reason"> | undefined;
+  /** The text of a reply that has not ended well. If it is cut off, Claude Code has the model say only the rest. */
+  #unfinished = "";
+  /** What the next reply goes on from. */
+  #cutOff = "";
 
   constructor(conversation: Conversation) {
     this.#conversation = conversation;
     const { plan, model, thinking, session } = conversation;
     const effort = thinking === "off" || thinking === "minimal" ? "low" : thinking;
+    // The user's own value of this variable would win over --effort.
+    this.variables = effort ? { CLAUDE_CODE_EFFORT_LEVEL: effort } : {};
     const options = {
-      ...{ "input-format": "stream-json", "output-format": "stream-json", model, effort, resume: session },
+      ...{ "input-format": "stream-json", "output-format": "stream-json", model, resume: session },
       tools: [...new Set(plan.tools.flatMap((name) => TOOLS[name] ?? []))].join(),
       // Deputy's sandbox confines it. A project's own settings could send the login elsewhere.
       ...{ "permission-mode": "bypassPermissions", "setting-sources": "user" },
@@ -134,8 +142,8 @@ export class ClaudeDriver implements Driver {
   #onStreamEvent({ type, message, delta, usage }: Message["event"]): void {
     const { transcript } = this.#conversation;
     if (type === "message_start") {
-      // A stream that broke off is asked for again, and what it had said does not count.
       transcript.dropReply();
+      this.#cutOff = this.#unfinished;
       this.#reply = message;
     } else if (type === "content_block_delta") transcript.draft(delta.text ?? "");
     else if (type === "message_delta")
@@ -149,8 +157,13 @@ export class ClaudeDriver implements Driver {
     if (reply.model === NO_MODEL) return;
     if (reply.stop_reason) this.#reply = reply;
     for (const { type, text, id, name, input } of blocksOf(reply)) {
-      if (type === "text") transcript.addText(text);
+      if (type === "text") {
+        this.#unfinished += text;
+        transcript.addText(this.#cutOff + text);
+        this.#cutOff = "";
+      }
       if (type !== "tool_use") continue;
+      this.#unfinished = "";
       const { file_path: path, ...rest } = input;
       const tool = PI_NAMES.get(name);
       transcript.addCall(id, tool ?? name.replace(`mcp__${SERVER}__`, ""), tool && path ? { path, ...rest } : input);
@@ -171,6 +184,7 @@ export class ClaudeDriver implements Driver {
     const { usage, stop_reason: reason } = this.#reply ?? {};
     this.#reply = undefined;
     if (!usage || !reason) return;
+    if (reason !== "max_tokens") this.#unfinished = "";
     const tokens = {
       ...{ input: usage.input_tokens ?? 0, output: usage.output_tokens ?? 0 },
       ...{ cacheRead: usage.cache_read_input_tokens ?? 0, cacheWrite: usage.cache_creation_input_tokens ?? 0 },

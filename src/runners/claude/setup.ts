@@ -4,7 +4,7 @@ import { DeputyError } from "../../core/errors.ts";
 import { looksSecret, pick, type Variables } from "../../core/variables.ts";
 import { readPiJson, readSmallFile, tryOr } from "../../system/files.ts";
 import { homeOf } from "../../system/locations.ts";
-import type { Setup } from "../program.ts";
+import { isProxyLogin, type Setup } from "../program.ts";
 
 /** The settings that choose the model and the account. The rest starts other programs or holds other logins. */
 const KEPT =
@@ -46,7 +46,10 @@ export function readClaudeSetup(callersEnv: Variables): Setup {
     KEYS.includes(name) ||
     /^(ANTHROPIC|CLAUDE_CODE_(MAX|CLIENT)|MAX_THINKING)_/.test(name) ||
     Boolean(cloud && CLOUDS[cloud]?.test(name));
-  const variables = pick(env, (name, value) => isOwn(name) || (name in set && !looksSecret(name, value)));
+  const variables = pick(
+    env,
+    (name, value) => isOwn(name) || isProxyLogin(name, value) || (name in set && !looksSecret(name, value)),
+  );
 
   // This file grows with every project, and can pass the limit for settings.
   const statePath = join(callersEnv.CLAUDE_CONFIG_DIR || homeOf(env), ".claude.json");

@@ -48,8 +48,9 @@ export class CodexDriver implements Driver {
   #threadId: string | undefined;
   /** Gives the id of the turn, or nothing if it could not start. */
   #turn: Promise<string | undefined> | undefined;
-  /** Unset until the first message has been read. Before that Codex only repeats an earlier start's count. */
-  #tokensSeen: number | undefined;
+  #tokensSeen = 0;
+  /** What Codex's next count of tokens is for. Before its first message it only repeats an earlier start's count. */
+  #counting: "nothing" | "reply" | "summary" = "nothing";
   #isCommentary = false;
 
   constructor(conversation: Conversation) {
@@ -137,22 +138,27 @@ export class CodexDriver implements Driver {
     else if (method === "item/started") this.#onItemStart(params.item);
     else if (method === "item/completed") this.#onItemEnd(params.item);
     else if (method === "thread/tokenUsage/updated") this.#onUsage(params.tokenUsage);
-    else if (method === "error" && params.willRetry) onRetry(describe(params.error));
-    else if (method === "turn/completed") onIdle(params.turn.error ? describe(params.turn.error) : undefined);
+    else if (method === "error" && params.willRetry) {
+      transcript.dropReply();
+      onRetry(describe(params.error));
+    } else if (method === "turn/completed") onIdle(params.turn.error ? describe(params.turn.error) : undefined);
   }
 
   #onItemStart(item: Item): void {
+    if (item.type === "contextCompaction") this.#counting = "summary";
     const call = callOf(item);
     if (call) this.#conversation.transcript.addCall(item.id, call.tool, call.args, true);
   }
 
   #onItemEnd(item: Item): void {
     const { transcript, onDelivered } = this.#conversation;
-    if (item.type === "userMessage") {
-      this.#tokensSeen ??= 0;
-      onDelivered(item.clientId ?? "");
-    } else if (item.type === "agentMessage") {
-      this.#isCommentary = item.phase === "commentary";
+    if (item.type === "userMessage" || item.type === "contextCompaction") this.#counting = "reply";
+    if (item.type === "userMessage") onDelivered(item.clientId ?? "");
+    else if (item.type === "agentMessage") {
+      // Commentary that comes just before an answer is no part of it.
+      const isCommentary = item.phase === "commentary" || item.delivery === "async";
+      if (this.#isCommentary && !isCommentary) transcript.dropReply();
+      this.#isCommentary = isCommentary;
       transcript.addText(item.text);
     } else if (item.type === "contextCompaction") transcript.noteCompaction();
     else if (callOf(item)) transcript.addResult(item.id, resultOf(item));
@@ -161,10 +167,15 @@ export class CodexDriver implements Driver {
   /** Codex gives a reply's usage when its tools have run, so this is also where a reply ends. */
   #onUsage({ total, last, modelContextWindow }: Params["tokenUsage"]): void {
     const { transcript } = this.#conversation;
-    if (this.#tokensSeen === undefined || this.#tokensSeen === total.totalTokens) return;
+    const isNew = this.#counting !== "nothing" && this.#tokensSeen !== total.totalTokens;
     this.#tokensSeen = total.totalTokens;
+    if (!isNew) return;
     const { cachedInputTokens: cacheRead, cacheWriteInputTokens: cacheWrite = 0, outputTokens: output } = last;
     const tokens = { input: last.inputTokens - cacheRead - cacheWrite, output, cacheRead, cacheWrite };
+    if (this.#counting === "summary") {
+      transcript.spend(tokens);
+      return;
+    }
     // Some tools, such as the one that polls a command, show as no item.
     transcript.endReply(tokens, this.#isCommentary || !transcript.hasText ? "toolUse" : "stop", modelContextWindow);
     transcript.endTurn();

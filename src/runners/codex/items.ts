@@ -7,6 +7,7 @@ export interface Item {
   clientId?: string;
   text: string;
   phase?: string;
+  delivery?: string;
   status?: string;
   command: string;
   aggregatedOutput?: string;

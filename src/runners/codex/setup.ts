@@ -4,13 +4,14 @@ import { DeputyError, messageOf } from "../../core/errors.ts";
 import { pick, type Variables } from "../../core/variables.ts";
 import { readPiJson, readSmallFile, tryOr } from "../../system/files.ts";
 import { homeOf } from "../../system/locations.ts";
-import type { LoginFile, Setup } from "../program.ts";
+import { isProxyLogin, type LoginFile, type Setup } from "../program.ts";
 
 /** The settings that choose the model and the account, and the user's opt-outs. The rest starts other programs or holds other logins. */
 const KEPT =
   /^(model(?!_providers|_instructions_file|_catalog_json)\w*|(openai|chatgpt)_base_url|service_tier|forced_\w+|analytics|feedback)$/;
 /** Features that start more workers, reach the user's other accounts, or write the environment to a file. */
 const SWITCHED_OFF = ["multi_agent", "goals", "apps", "plugins", "hooks", "memories", "shell_snapshot"];
+const SCRIPT_WAIT_MS = 3_600_000;
 
 interface Provider {
   env_key?: string;
@@ -44,12 +45,24 @@ export function readCodexSetup(env: Variables): Setup {
     one === key || Object.values(headers).includes(one) || (/bedrock/.test(name) && one.startsWith("AWS_"));
   const variables = pick(
     env,
-    (one) => isOwn(one) || (requires_openai_auth && /^CODEX_(API_KEY|REFRESH_TOKEN_URL_OVERRIDE)$/.test(one)),
+    (one, value) =>
+      isOwn(one) ||
+      isProxyLogin(one, value) ||
+      (requires_openai_auth && /^CODEX_(API_KEY|REFRESH_TOKEN_URL_OVERRIDE)$/.test(one)),
   );
   const own = {
     ...Object.fromEntries(Object.entries(config).filter(([setting]) => KEPT.test(setting))),
     ...(provider && { model_providers: { [name]: provider } }),
-    features: Object.fromEntries(SWITCHED_OFF.map((feature) => [feature, false])),
+    features: {
+      ...Object.fromEntries(SWITCHED_OFF.map((feature) => [feature, false])),
+      // A run has no limit on time by default, so it would wait for ever for a server that is not there.
+      unbounded_connection_retries: false,
+      // Newer models call tools from a script. They would poll one that waits for the caller's answer, at a request each time.
+      code_mode: { default_exec_yield_time_ms: SCRIPT_WAIT_MS },
+    },
+    // Newer models get their subagents whatever the features say.
+    agents: { enabled: false },
+    skills: { include_instructions: false },
     shell_environment_policy: { exclude: Object.keys(variables) },
     // A login shell would replace the caller's PATH.
     allow_login_shell: false,
