@@ -3,6 +3,7 @@ import {
   globSync,
   mkdirSync,
   readdirSync,
+  readFileSync,
   realpathSync,
   renameSync,
   rmSync,
@@ -57,9 +58,15 @@ export class ProgramHome {
     process.on("exit", this.close);
   }
 
+  /** A program that was killed early leaves a session without messages, which it refuses to go on with. */
   hasSession(id: string): boolean {
-    const files = globSync("**/*.jsonl*", { cwd: join(this.#path, this.#program.sessionsFolder) });
-    return files.some((file) => basename(file).includes(id));
+    const cwd = join(this.#path, this.#program.sessionsFolder);
+    return globSync("**/*.jsonl*", { cwd, withFileTypes: true }).some(
+      (file) =>
+        file.isFile() &&
+        file.name.includes(id) &&
+        (!file.name.endsWith(".jsonl") || readFileSync(join(file.parentPath, file.name)).includes('"role":"user"')),
+    );
   }
 
   readonly close = (): void => {

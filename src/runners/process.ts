@@ -1,8 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { closeSync, constants, fstatSync, openSync, writeSync } from "node:fs";
 import { join } from "node:path";
-import { createInterface } from "node:readline";
-import { PassThrough } from "node:stream";
+import { StringDecoder } from "node:string_decoder";
 import { stripVTControlCharacters } from "node:util";
 import { parseJsonLine, toJsonLine } from "../core/json-lines.ts";
 import type { ShellView } from "../core/protocol/workspace.ts";
@@ -25,6 +24,20 @@ export interface ProcessOptions {
   onMessage(message: object): void;
 }
 
+/** Node's own line reader also breaks at U+2028, which Codex does not escape. */
+function lineSplitter(onLine: (text: string) => void): (data: Buffer) => void {
+  const decoder = new StringDecoder();
+  let line = "";
+  return (data) => {
+    const [rest, ...more] = decoder.write(data).split("\n");
+    line += rest;
+    for (const next of more) {
+      onLine(line);
+      line = next;
+    }
+  };
+}
+
 /** A program that runs as one command in the run's sandbox, and speaks JSON lines. Its input is a named pipe. */
 export class ProgramProcess {
   #input: number | undefined;
@@ -42,24 +55,17 @@ export class ProgramProcess {
     const [input, errors] = [pipe, `${pipe}.log`].map(shellQuote);
     const unset = Object.keys(env).filter((name) => CALLERS_SESSION.test(name));
     // Its errors go to a file, because they could land in the middle of a message.
-    const line = `unset _none ${unset.join(" ")}; mkfifo ${input} && echo ${key} && { rm ${input}; ${command.map(shellQuote).join(" ")} 2>${errors}; } <${input}
-status=$?; echo; tail -n 3 ${errors}; rm -f ${errors}; exit $status`;
+    const line = `unset _none ${unset.join(" ")}; mkfifo ${input} && echo ${key} && { rm ${input}; ${command.map(shellQuote).join(" ")} 2>${errors}; } <${input} 2>/dev/null
+status=$?; echo; tail -n 3 ${errors}; echo; rm -f ${errors}; exit $status`;
     let complaint = "";
-    const output = new PassThrough();
-    const lines = createInterface({ input: output });
-    const ended = Promise.withResolvers<void>();
-    lines.on("close", ended.resolve).on("line", (text) => {
+    const onData = lineSplitter((text) => {
       const message = parseJsonLine<unknown>(text);
       if (text === key) this.#open(pipe);
       else if (typeof message === "object" && message) onMessage(message);
       else complaint = `${complaint} ${text}`.slice(-1000);
     });
     try {
-      const status = await guard
-        .openSandbox()
-        .run(view, line, { variables, signal, onData: (data) => output.write(data) });
-      output.end();
-      await ended.promise;
+      const status = await guard.openSandbox().run(view, line, { variables, signal, onData });
       return oneLine(`exit status ${status}. ${stripVTControlCharacters(complaint)}`, 600);
     } finally {
       this.#unsent = Buffer.alloc(0);

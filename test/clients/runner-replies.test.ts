@@ -32,6 +32,11 @@ describe("the answer is whole, and holds nothing else", () => {
   });
 });
 
+test.each(["codex", "claude"])("%s can read and say a line separator", async (runner) => {
+  const { run } = await runOn(runner, [bash("printf 'a\\342\\200\\250b'"), "c\u2028d"], { task: "e\u2028f" });
+  expect(run).toMatchObject({ outcome: "done", text: "c\u2028d", toolCalls: 1 });
+});
+
 test.each(["codex", "claude"])("%s is stopped when it goes in circles", async (runner) => {
   const { run } = await runOn(runner, [bash("cat test.log")], { maxTurns: 15 });
   expect(run).toMatchObject({ endReason: "loop", error: expect.stringContaining("cat test.log") });

@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, globSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test, vi } from "vitest";
 import { contentsOf, filesHolding, ROOT, writeFiles } from "../support/files.ts";
@@ -13,7 +13,7 @@ const MODELS = { codex: "gpt-5.4", claude: "claude-sonnet-4-6" };
 
 /** The processes that have the run's mark in their environment. */
 const processesOf = ({ id }) =>
-  execFileSync("ps", ["-A", "-ww", "e", "-o", "args="], { encoding: "utf8" })
+  execFileSync("ps", ["-A", "-ww", "e", "-o", "pid=,args="], { encoding: "utf8" })
     .split("\n")
     .filter((line) => line.includes(`DEPUTY_RUN=${id}`));
 
@@ -174,6 +174,22 @@ describe.each(["codex", "claude"])("%s", (runner) => {
     expect(processesOf(run)).toEqual([]);
     await world.deputy.undo(run);
     expect(world.read("a.txt")).toBe("old\n");
+  });
+
+  test("fails when the program is killed, and is told its task again if its session has no message yet", async () => {
+    const held = heldReply();
+    const world = await createRunnerWorld([held, "Recovered."]);
+    const run = await world.deputy.start({ task: "Count the sheep", runner });
+    await held.asked;
+    const program = processesOf(run).findLast((line) => /^ *\d+ \S+ (app-server|--print)/.test(line));
+    process.kill(Number.parseInt(program, 10), "SIGKILL");
+    expect((await world.deputy.wait(run)).error).toMatch(/stopped with exit status 137\.(?!.*(pipes|deprecated))/);
+    const sessions = join(world.agentDir, "deputy/runs", run.id, "runner");
+    for (const file of globSync(`${sessions}/**/*.jsonl`))
+      writeFileSync(file, readFileSync(file, "utf8").split("\n")[0]);
+    await world.deputy.resume(run, { text: "Go on" });
+    expect(await world.deputy.wait(run)).toMatchObject({ outcome: "done", text: "Recovered." });
+    expect(world.asked[1].text).toMatch(/Count the sheep.*Go on/s);
   });
 
   test("stops at its limits on turns, time and cost", async () => {

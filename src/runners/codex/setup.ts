@@ -10,7 +10,7 @@ import { isProxyLogin, type LoginFile, type Setup } from "../program.ts";
 const KEPT =
   /^(model(?!_providers|_instructions_file|_catalog_json)\w*|(openai|chatgpt)_base_url|service_tier|forced_\w+|analytics|feedback)$/;
 /** Features that start more workers, reach the user's other accounts, or write the environment to a file. */
-const SWITCHED_OFF = ["multi_agent", "goals", "apps", "plugins", "hooks", "memories", "shell_snapshot"];
+const SWITCHED_OFF = ["goals", "apps", "plugins", "hooks", "memories", "shell_snapshot"];
 const SCRIPT_WAIT_MS = 3_600_000;
 
 interface Provider {
@@ -60,7 +60,6 @@ export function readCodexSetup(env: Variables): Setup {
       // Newer models call tools from a script. They would poll one that waits for the caller's answer, at a request each time.
       code_mode: { default_exec_yield_time_ms: SCRIPT_WAIT_MS },
     },
-    // Newer models get their subagents whatever the features say.
     agents: { enabled: false },
     skills: { include_instructions: false },
     shell_environment_policy: { exclude: Object.keys(variables) },
