@@ -18,9 +18,11 @@ export function briefingOf(
   const { model, thinking } = plan.chain[choice] ?? plan.chain[0];
   const context = plan.projectContext ? loadProjectContextFiles({ cwd: plan.cwd, agentDir: paths.agentDir }) : [];
   const root = relocated ?? paths.root;
+  const copy = relocated && `You work on a copy of ${paths.root}. Wherever that folder is named, use ${relocated}.`;
+  const instructions = [plan.instructions, sandbox, copy, ...context.map(({ content }) => content)];
   return {
     ...{ plan, model: splitRunner(model).model, thinking, root, cwd: join(root, relative(paths.root, paths.cwd)) },
-    instructions: [plan.instructions, sandbox, ...context.map(({ content }) => content)].filter(Boolean).join("\n\n"),
+    instructions: instructions.filter(Boolean).join("\n\n"),
     tools: tools.map(({ name, description, parameters }) => ({ name, description, inputSchema: parameters })),
   };
 }

@@ -1,5 +1,6 @@
 import type { SessionManager } from "@earendil-works/pi-coding-agent";
 import { messageOf } from "../core/errors.ts";
+import { movePaths } from "../core/paths.ts";
 import type { AttemptSpec } from "../core/protocol/host.ts";
 import type { ShellView } from "../core/protocol/workspace.ts";
 import { classify } from "../core/run/failure.ts";
@@ -54,7 +55,7 @@ export class ProgramStart {
       spec.plan.tools.includes(name),
     );
     const briefing = briefingOf(spec, view, guard.briefing, tools);
-    const mask = <T>(value: T): T => guard.masker().maskAll(value);
+    const mask = <T>(value: T): T => guard.masker().maskAll(inCheckout(value, view, spec.paths.root));
     const transcript = new Transcript({ ...parts, temp: guard.policy.temp, provider: `@${runner}`, mask });
     this.transcript = transcript;
     transcript.model = { id: briefing.model ?? "default" };
@@ -141,6 +142,14 @@ export class ProgramStart {
     this.transcript.close(error);
     setTimeout(() => this.#kill.abort(), EXIT_GRACE_MS).unref();
   }
+}
+
+/** A program names files by their paths in the run's copy, but its caller and the service know only the checkout. */
+function inCheckout<T>(value: T, { relocated }: ShellView, root: string): T {
+  if (!relocated || value === undefined) return value;
+  return JSON.parse(
+    JSON.stringify(value, (_, part) => (typeof part === "string" ? movePaths(part, relocated, root) : part)),
+  );
 }
 
 /** The program's own session to go on with, unless a crash has lost it. */

@@ -97,6 +97,22 @@ describe.each(["codex", "claude"])("%s", (runner) => {
     expect(await world.deputy.run({ task: "Edit", runner })).toMatchObject({ changed: [{ path: "b.txt" }] });
   });
 
+  test.each([
+    ["at the checkout's path", () => ({})],
+    ["at a path of its own", () => ({ path: pathWithout("bwrap") })],
+  ])("%s, keeps an ignored source file that it writes, and names the checkout's files", async (_, machine) => {
+    const cwd = ({ results }) => results[0].trim().split("\n").at(-1);
+    const script = [
+      bash("pwd"),
+      (asked) => write(`${cwd(asked)}/src/build/b.ts`, "b"),
+      (asked) => `I wrote in ${cwd(asked)}`,
+    ];
+    const world = await createRunnerWorld(script, { ...machine(), project: { ".gitignore": "build/\n" } });
+    const run = await world.deputy.run({ task: "Add it", runner, worktree: true });
+    expect(run).toMatchObject({ changed: [{ path: "src/build/b.ts" }], text: `I wrote in ${world.project}` });
+    expect(world.asked[0].text.includes("You work on a copy")).toBe(cwd(world.asked[1]) !== world.project);
+  });
+
   test("needs no login in Pi, sees an attached image, and wraps up when told", async () => {
     const script = [];
     const world = await createRunnerWorld(script, { home: () => ({ ".pi/agent/models.json": { providers: {} } }) });

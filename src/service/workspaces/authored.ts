@@ -52,6 +52,7 @@ export function authoredIn(folder: RunFolder, { root, cwd }: RunPaths): IsAuthor
     targets ??= folder.recoverEvents(0).flatMap((event) => {
       if (event.type !== "tool_start") return [];
       if (event.tool === "write" || event.tool === "edit") return resolve(cwd, String(event.args.path));
+      if (event.tool === "apply_patch") return String(event.args.path).split(", ");
       // A command may have changed its folder, so only the end of its path is known.
       return [...String(event.args.command).matchAll(TARGET)].map(([, name = ""]) => normalize(`/${name}`));
     });
