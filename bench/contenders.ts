@@ -1,5 +1,5 @@
 import { execFileSync } from "node:child_process";
-import { existsSync, mkdirSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { ToolCall } from "../src/demo/scripted-model.ts";
 import { type Fixture, ROOT } from "./fixture.ts";
@@ -36,15 +36,22 @@ export const TINTINWEB: Contender = {
     ]),
 };
 
+/** pi-subagents leaves a temp folder behind for each worker. */
+export function keepTempFilesInHome({ home, env }: Fixture): void {
+  env.TMPDIR = mkdtempSync(join(home, "tmp-"));
+}
+
 /** With its workers inside the parent, which is much its faster way. */
 export const PI_SUBAGENTS: Contender = {
   name: "pi-subagents",
   folder: join(CACHE, "node_modules", "pi-subagents"),
-  prepare: ({ project }) =>
+  prepare(fixture) {
+    keepTempFilesInHome(fixture);
     writeFileSync(
-      join(project, "all.js"),
+      join(fixture.project, "all.js"),
       'const all = await runs.all(args.tasks.map((task, n) => ({ key: "t" + n, agent: "delegate", task, async: false })));\nreturn all.length;',
-    ),
+    );
+  },
   callsFor(tasks, cap, { project }) {
     const options = { globalConcurrencyLimit: cap, maxSubagentSpawnsPerRun: tasks.length };
     const many = { workflow: join(project, "all.js"), args: { tasks }, options };

@@ -1,6 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { type Contender, DEPUTY_IN_PI, PI_SUBAGENTS, TINTINWEB } from "./contenders.ts";
+import { type Contender, DEPUTY_IN_PI, keepTempFilesInHome, PI_SUBAGENTS, TINTINWEB } from "./contenders.ts";
 import { createFixture, DEPUTY, type Measurement } from "./fixture.ts";
 
 const META = 'export const meta = { name: "stages", description: "Takes each item through two stages." };';
@@ -28,14 +28,16 @@ export const FLOW_CONTENDERS: Contender[] = [
   {
     ...PI_SUBAGENTS,
     name: "pi-subagents, 32 at once",
-    prepare: ({ project }) =>
+    prepare(fixture) {
+      keepTempFilesInHome(fixture);
       writeFileSync(
-        join(project, "stages.js"),
+        join(fixture.project, "stages.js"),
         `const all = await Promise.all(args.tasks.map((task, n) =>
   runs.run("a" + n, { agent: "delegate", task, async: false }).then((last) =>
     runs.run("b" + n, { agent: "delegate", task: task + " Check: " + last.output, async: false }))));
 return all.length;`,
-      ),
+      );
+    },
     callsFor(tasks, cap, { project }) {
       const options = { globalConcurrencyLimit: cap, maxSubagentSpawnsPerRun: 2 * tasks.length };
       return [["subagent", { workflow: join(project, "stages.js"), args: { tasks }, options, async: false }]];
