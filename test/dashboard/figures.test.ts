@@ -94,6 +94,9 @@ test("another project's daily budget has its meter, which the turn of the UTC da
   const page = await openDashboard(world, "pools", options);
   await page.locator(".meter.full", { hasText: "lab/*, in project$0.0020 of $0.0020" }).waitFor();
 
+  await world.deputy.changePool("lab/*", { dailyCost: 3 }, { here: true });
+  await page.locator(".meter", { hasText: "in project$0.0020 of $3.00" }).waitFor();
+
   world.set(untilMidnight + MINUTE);
   await page.locator(".meter:not(.full)", { hasText: /lab\/\*, in project\$0(\.0+)? of/ }).waitFor();
   const today = new Date(Date.now() + untilMidnight - 60 * MINUTE).toISOString().slice(5, 10);

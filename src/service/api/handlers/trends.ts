@@ -1,6 +1,5 @@
 import { type DailyBudget, TREND_DAYS } from "../../../core/protocol/fleet.ts";
-import type { ProjectLimits } from "../../../core/run/plan.ts";
-import { poolOf } from "../../../scheduler/pools.ts";
+import type { Pool } from "../../../scheduler/pools.ts";
 import { dayOf } from "../../store/history.ts";
 import type { Handler } from "../call.ts";
 
@@ -13,15 +12,17 @@ export const trends: Handler<"trends", "dispatcher" | "history" | "runs"> = ({ d
   dispatcher.refresh();
   // A project's limits are those of its latest run.
   const projects = new Map(runs.store.projectLimitsSince(now - DAY_MS).map((limits) => [limits.path, limits]));
-  const poolsOf = ({ path, pools = {} }: ProjectLimits) =>
-    Object.entries(pools).map(([name, rule]) => ({ ...poolOf(name, rule), project: path }));
-  const budgets = [...capacity.poolsIn(undefined), ...projects.values().flatMap(poolsOf)].flatMap(
-    (pool): DailyBudget[] => {
+  const budgetsOf = (pools: Pool[], project?: string): DailyBudget[] =>
+    pools.flatMap((pool) => {
       const { name, dailyCost } = pool;
-      const project = "project" in pool ? String(pool.project) : undefined;
-      return dailyCost === undefined ? [] : [{ name, project, dailyCost, spentToday: capacity.spend.sum(pool) }];
-    },
-  );
+      return dailyCost === undefined ? [] : { name, project, dailyCost, spentToday: capacity.spend.sum(pool) };
+    });
+  const users = capacity.poolsIn(undefined);
+  // A project's own pools follow the user's.
+  const ofProjects = projects
+    .values()
+    .flatMap((limits) => budgetsOf(capacity.poolsIn(limits).slice(users.length), limits.path));
+  const budgets = [...budgetsOf(users), ...ofProjects];
   return {
     ...{ days, budgets, samples: Object.fromEntries(dispatcher.samples.byModel) },
     spending: history.spendingSince(days[0] ?? ""),
