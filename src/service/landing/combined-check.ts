@@ -57,7 +57,8 @@ export class CombinedCheck {
   /** Gives the runs that may land, in their order. If all pass together, that costs one check. */
   async select(): Promise<{ passing: Changed[] } & Partial<Landing>> {
     const { verify, markers, isRetry } = this.#request;
-    const isWanted = verify ?? (!markers && (this.#withAbsorbed(this.#queue).length > 1 || isRetry));
+    const wasHeld = this.#queue.some(({ brokeCheck }) => brokeCheck);
+    const isWanted = verify ?? (!markers && (this.#withAbsorbed(this.#queue).length > 1 || isRetry || wasHeld));
     for (const record of isWanted && !verify ? this.#queue : [])
       if (record.plan.remote?.label && record.plan.verify.length > 0)
         this.#notes.add(`The checks of ${labelOf(record)} need its node, so they were not run on the combined result.`);
@@ -124,10 +125,30 @@ export class CombinedCheck {
             "service",
           );
         good = mended;
-      } else broken.set(culprit.record.id, heldBackOf(culprit.record, { reason: "check", command, cwd, detail: tail }));
+      } else {
+        broken.set(culprit.record.id, heldBackOf(culprit.record, { reason: "check", command, cwd, detail: tail }));
+        this.#rememberFailure(culprit.record, bad.failure);
+      }
       // The run that is held back may take a run with it that these needed.
       if (needsLater) good = { count: 0, results: [] };
     }
+  }
+
+  /** So that the run does not land unchecked when it is next applied alone. */
+  #rememberFailure(record: RunRecord, { command, cwd }: Result): void {
+    if (!this.#request.verify && record.brokeCheck?.command === command) return;
+    const owner = this.#request.verify
+      ? undefined
+      : [record, ...this.#queue].find(({ plan }) => plan.cwd === cwd && plan.verify.includes(command));
+    const check = { command, cwd, variables: owner?.variables, owner: owner?.id };
+    this.#parts.runs.emitIfPossible(record, { type: "broke-check", check });
+  }
+
+  /** The check that a run broke in an earlier landing. Another run's counts only while that run is applied. */
+  #earlierCheckOf({ brokeCheck }: RunRecord): Command[] {
+    if (!brokeCheck) return [];
+    const { owner, ...check } = brokeCheck;
+    return !owner || this.#parts.runs.lookUp(owner)?.changeSet?.state === "applied" ? [check] : [];
   }
 
   /** The lower part of a stack need not pass by itself, so the first runs get another try with those that build on them. */
@@ -187,7 +208,11 @@ export class CombinedCheck {
       verify?.map((command) => ({ command, cwd })) ??
       this.#withAbsorbed(records)
         .filter((record) => !record.plan.remote?.label && !reasonToRefuseApply(record))
-        .flatMap(({ plan, variables }) => plan.verify.map((command) => ({ command, cwd: plan.cwd, variables })));
+        .flatMap((record) => {
+          const { plan, variables } = record;
+          const own = plan.verify.map((command) => ({ command, cwd: plan.cwd, variables }));
+          return [...own, ...this.#earlierCheckOf(record)];
+        });
     return distinct(checks);
   }
 

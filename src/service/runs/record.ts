@@ -68,6 +68,8 @@ export interface RunFields {
   /** Set until a run from format 1 has the versions of its change set. `applied` is a commit of its branch. */
   format1?: { applied?: string };
   worktree?: Readonly<Worktree>;
+  /** The combined check for which it was last held back. `owner` is the run whose own check that is. */
+  brokeCheck?: { command: string; cwd: string; variables?: Variables; owner?: string };
   /** A reservation's note and log. */
   reservedFiles?: string[];
   /** What its executor has to remember across a restart. It is dropped when this service queues the run again. */

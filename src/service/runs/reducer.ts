@@ -24,6 +24,7 @@ export type PrivateEvent =
   | { type: "changes-unknown" }
   | { type: "migrated"; part: "format1" | "checkpoint" }
   | { type: "executor-state"; state: unknown }
+  | { type: "broke-check"; check: RunRecord["brokeCheck"] }
   | { type: "finished"; verdict: Verdict };
 
 const PRIVATE_TYPES: Record<PrivateEvent["type"], true> = {
@@ -36,6 +37,7 @@ const PRIVATE_TYPES: Record<PrivateEvent["type"], true> = {
   "changes-unknown": true,
   migrated: true,
   "executor-state": true,
+  "broke-check": true,
   finished: true,
 };
 
@@ -128,6 +130,8 @@ function privateChanges(record: RunRecord, event: PrivateEvent): Partial<RunFiel
       return { changed: undefined };
     case "migrated":
       return { [event.part]: undefined };
+    case "broke-check":
+      return { brokeCheck: event.check };
     case "executor-state":
       return { executorState: event.state };
     case "finished":

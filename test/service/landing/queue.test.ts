@@ -70,6 +70,20 @@ test("the runs' own checks are used by default, each only once its run is in, an
   expect((await world.cli(["apply", "left", "right", "--no-verify"])).stdout).toBe("added    right\n");
 });
 
+test("a run that a check has held back does not land unchecked by itself", async () => {
+  const world = await project(resolving("mv right mended"));
+  await world.workers({ left: "touch left" }, { verify: [`ls left && ${NOT_BOTH}`] });
+  await world.workers({ right: "touch right", rival: "touch right" });
+  for (const name of ["right", "rival"]) {
+    expect((await world.deputy.apply(["left", name])).heldBack).toMatchObject([{ label: name, reason: "check" }]);
+    expect((await world.deputy.apply(name)).heldBack).toMatchObject([{ label: name, reason: "check" }]);
+  }
+  expect((await world.cli(["apply", "right", "--resolve"])).status).toBe(0);
+  expect(world.status()).toBe("?? left\n?? mended");
+  await world.deputy.undo("left");
+  expect((await world.deputy.apply("rival")).changed).toMatchObject([{ path: "right" }]);
+});
+
 test("a check that fails without any of the changes blames none of them", async () => {
   const world = await project();
   await world.workers({ a: "touch a", b: "touch b" });
