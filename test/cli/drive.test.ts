@@ -147,3 +147,18 @@ test.each(["session_start", "before_agent_start"])(
     expect(world.requests.map(({ body }) => body.reasoning_effort)).toEqual(["high"]);
   },
 );
+
+test("a drive is not credited with the run folders in its checkout, so its undo leaves them", async () => {
+  const world = await createWorld(({ turn, tools }) =>
+    turn === 0 && tools.includes("write") ? bash(`${held.call[1].command}; echo new > a`) : "ok",
+  );
+  const held = world.heldCommand();
+  const writer = drive(world, [], "project/runs/1");
+  await held.begun();
+  const reader = drive(world, ["--agent=explorer"], "project/runs/2");
+  await reader.ended;
+  await held.release();
+  const { changed } = await world.deputy.undo((await writer.summary()).run);
+  expect(changed.map(({ path }) => path)).toEqual(["a"]);
+  expect(readdirSync(reader.folder).sort()).toEqual(["feed.jsonl", "inbox", "session.jsonl", "summary.json"]);
+});

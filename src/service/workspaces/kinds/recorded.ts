@@ -20,6 +20,7 @@ import { nameOf } from "../../../workspace/files.ts";
 import { type RawPath, rawOf, readable } from "../../../workspace/git/git.ts";
 import { shortName } from "../../../workspace/git/ref-changes.ts";
 import { experimentsChangeFinder } from "../../reservations/files.ts";
+import { isDrivesChange } from "../drive-folders.ts";
 import { type Recorded, Recorder } from "../recorder.ts";
 import { maskFinder, unstageMasks } from "../secret-files.ts";
 import type { Attempt } from "../workspace.ts";
@@ -154,7 +155,13 @@ export abstract class RecordedWorkspace extends LayeredWorkspace {
     };
     this.#recorder = new Recorder(area, Backup.open(backup, root), this.store, this.folder, (all) => {
       const isExperiments = experimentsChangeFinder(this.context, root, this.store, this.#lookedAt);
-      const recorded = { ...all, files: all.files.filter((change) => !isExperiments(change)) };
+      const recorded = {
+        ...all,
+        files: all.files.filter(
+          (change) => !isExperiments(change) && !isDrivesChange(join(root, readable(change.path)), change),
+        ),
+        folders: all.folders.filter((edit) => !isDrivesChange(readable(edit.path), edit)),
+      };
       const hasMask = maskFinder(this.paths, this.store);
       // A backup of an env file may stay until the run ends, so that the worker can restore the original from it.
       const isBackup = ({ path, from }: Difference): boolean => !from && isEnvFile(nameOf(path));
