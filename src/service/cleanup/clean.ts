@@ -17,6 +17,7 @@ import { differences } from "../../workspace/git/trees.ts";
 import { isLive, lossOf, membersOf, ownerOf } from "../contests/members.ts";
 import { refreshApplied, withEndedRun } from "../landing/ended-runs.ts";
 import { readApplied } from "../landing/land.ts";
+import { releaseFiles } from "../reservations/files.ts";
 import { nameKey } from "../runs/names.ts";
 import type { RunRecord } from "../runs/record.ts";
 import type { Runs } from "../runs/runs.ts";
@@ -170,8 +171,10 @@ function cleanRun(parts: CleanParts, id: string, options: CleanOptions): Promise
     const retired = worktree && (await cleanWorktree(parts, record as Owner, cleaned, ofWorktree, { retire, save }));
     if (unconfirmed.length > 0)
       cleaned.left ??= `Its work is in no commit, and these files have changed since it was applied: ${formatList(unconfirmed)}. If you do not need it, pass --discard.`;
-    if (worktree && !record.worktree?.reserved && !how.dryRun)
+    if (worktree && !record.worktree?.reserved && !how.dryRun) {
       settings.set("reservation", nameKey(record.origin, name), undefined);
+      releaseFiles(settings, record);
+    }
     const isUnsaved = kindOf(record) === "scoped" && existsSync(workspaces.folderOf(id));
     // Without its repository, the run's folder may have the only copy of a worktree's work.
     if (!hasBranch && !cleaned.left && !how.discard && (isUnsaved || runs.viewOf(record).unapplied))

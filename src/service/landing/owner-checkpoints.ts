@@ -18,6 +18,7 @@ import type { Checkpoint, Checkpoints } from "../../workspace/git/checkpoint.ts"
 import type { Git } from "../../workspace/git/git.ts";
 import { bytesOf, countFitting, keepOnly, repositoryBytes } from "../../workspace/git/prune.ts";
 import { storeDifferences, withTempFolder } from "../../workspace/git/trees.ts";
+import { experimentsFileFinder } from "../reservations/files.ts";
 import type { Needs } from "../services.ts";
 import { gitEnvOf } from "../workspaces/plan-worktree.ts";
 import { refuseBusyFiles } from "./ended-runs.ts";
@@ -67,7 +68,7 @@ export class OwnerCheckpoints {
       .map(({ id, label, at }) => ({ id, label, at }));
   }
 
-  /** Ignored files stay as they are. With `dryRun` it says only what would change. */
+  /** Ignored files, and the notes and logs of experiments, stay as they are. With `dryRun` it says only what would change. */
   restore(id: string, dryRun: boolean): Promise<Restored> {
     return withLock(`timeline ${this.#folder}`, () => this.#restore(id, dryRun));
   }
@@ -83,7 +84,10 @@ export class OwnerCheckpoints {
     const checkpoints = await this.#open(store);
     const now = await checkpoints.take();
     const isIgnored = covers(now.outside);
-    const all = (await checkpoints.changesBetween(target, now)).map(reversed);
+    const isExperiments = experimentsFileFinder(this.#parts.workspaces.settings, this.#folder, Date.parse(target.at));
+    const all = (await checkpoints.changesBetween(target, now))
+      .filter(({ path, to }) => !to || !isExperiments(path))
+      .map(reversed);
     // If the restore changes the ignore rules, also restore the files that only the current rules ignore.
     const changesRules = all.some(({ path }) => /(^|\/)\.gitignore$/.test(path));
     const changes = all.filter(({ path, to }) => !isIgnored(path) || (changesRules && to !== undefined));

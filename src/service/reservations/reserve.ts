@@ -5,12 +5,15 @@ import { guardSettingsOf } from "../../config/guard-settings.ts";
 import { howToTrust } from "../../config/trust.ts";
 import { DeputyError } from "../../core/errors.ts";
 import type { Caller, Reservation, ReserveSettings } from "../../core/protocol/api.ts";
+import { formatList } from "../../core/text/text.ts";
 import { looksSecret, pick, type Variables } from "../../core/variables.ts";
 import { realPathOf } from "../../guard/policy/real-path.ts";
 import { readSmallFile } from "../../system/files.ts";
 import { projectOf } from "../../system/locations.ts";
 import { withLock } from "../../system/locks.ts";
 import { deleteBranch, UNCOMMITTED_WORK } from "../../workspace/git/branch.ts";
+import { readable, repositoryGit } from "../../workspace/git/git.ts";
+import { differences } from "../../workspace/git/trees.ts";
 import { requireGit } from "../../workspace/git/version.ts";
 import type { Resources } from "../resources.ts";
 import { nameKey } from "../runs/names.ts";
@@ -95,13 +98,21 @@ export async function saveForTravel(
   const worktree = new RunWorktree(workspaces, owner, persist);
   const work = worktree.exists ? await worktree.save(undefined, undefined, UNCOMMITTED_WORK) : undefined;
   persist();
+  const { worktree: tree, gitEnv } = owner;
+  const committed = work ? await differences(repositoryGit(tree.repository, gitEnv), tree.base ?? "", work.commit) : [];
+  const paths = new Set(committed.map(({ path }) => path));
+  const left = work?.changes.flatMap(({ path }) => (paths.has(path) ? [] : readable(path))) ?? [];
+  if (left.length > 0)
+    throw new DeputyError(
+      `These changes in ${tree.path} cannot travel: ${formatList(left)}. Take them out, or run it on this machine.`,
+    );
   return async () => {
     const stays = work && (await worktree.retire(work, undefined));
     if (stays) throw new DeputyError(`A remote run takes its reserved worktree with it. ${stays}`);
   };
 }
 
-export function copyingFor(
+function copyingFor(
   { paths, workspaces }: Pick<Parts, "paths" | "workspaces">,
   caller: Caller,
   { cwd, worktree }: Pick<StoredReservation, "cwd" | "worktree">,

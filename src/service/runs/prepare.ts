@@ -26,7 +26,6 @@ import { isLive, requireWinner, standInFor } from "../contests/members.ts";
 import { resolveChain } from "../hosts/resolve-chain.ts";
 import { userGuardsOf } from "../hosts/user-guards.ts";
 import { describeOldBaseline } from "../reservations/baseline.ts";
-import { copyingFor } from "../reservations/reserve.ts";
 import type { Needs } from "../services.ts";
 import type { StoredReservation } from "../store/settings.ts";
 import { gitEnvOf } from "../workspaces/plan-worktree.ts";
@@ -223,9 +222,7 @@ export async function prepare(
       `${unguarded}. So only the user can choose it, with "runner" in an agent's file or in the config.`,
     );
   if (guards.length > 0) warnings.push(unguarded);
-  const oldBaseline =
-    reservation &&
-    (await describeOldBaseline(parts.workspaces, reservation, await copyingFor(parts, caller, reservation)));
+  const oldBaseline = reservation && (await describeOldBaseline(parts.workspaces, reservation));
   if (oldBaseline) warnings.push(oldBaseline);
   if (draft.forks && !conversation)
     warnings.push(`${plan.agent} is meant to start from a parent's conversation, and there is none here.`);

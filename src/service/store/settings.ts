@@ -48,8 +48,8 @@ interface Kinds {
   preset: string;
   /** By project and name. `key` is that of the request that made it. */
   reservation: StoredReservation & { key: string };
-  /** By the path of a note or a log in a project: the name that it was last reserved for. */
-  "reserved-file": string;
+  /** By the path of a note or a log in a project: the name that it was last reserved for, and when Deputy or a cleaned run last wrote it. */
+  "reserved-file": { name: string; writtenAt: number };
 }
 
 /** What the service has learned or been told, apart from runs. */

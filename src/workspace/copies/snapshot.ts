@@ -47,10 +47,8 @@ export function takeSnapshot(
   return coalesce(key, async () => {
     const at = Date.now();
     const last = latest.get(key);
-    const leavesOut = (path: RawPath): boolean =>
-      isSecret(path) || (statsOf(project.root, path)?.size ?? 0) > LARGEST_UNTRACKED_BYTES;
     const [{ commit, index, stored, leftOut }, git, first] = await Promise.all([
-      commitOfCheckout(repository, project.env, { leavesOut }),
+      commitForSnapshot(project, repository, isSecret),
       readGitState(repository, project.env),
       takeInventory(project, options, last && unchangedSince(last, repository, project).catch(() => undefined)),
     ]);
@@ -68,6 +66,17 @@ export function takeSnapshot(
     keep(key, snapshot);
     return snapshot;
   });
+}
+
+/** The commit that a snapshot would have now. It is cheaper than the snapshot, and has no size limit. */
+export function commitForSnapshot(
+  { root, env }: Project,
+  repository: Repository,
+  isSecret: (path: RawPath) => boolean,
+): ReturnType<typeof commitOfCheckout> {
+  const leavesOut = (path: RawPath): boolean =>
+    isSecret(path) || (statsOf(root, path)?.size ?? 0) > LARGEST_UNTRACKED_BYTES;
+  return commitOfCheckout(repository, env, { leavesOut });
 }
 
 function keep(key: string, snapshot: Snapshot): void {

@@ -1,6 +1,6 @@
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { commitAll, git, writeFiles } from "../../support/files.ts";
 import { createWorld, ISOLATIONS, obeying } from "../../support/world.ts";
 
@@ -50,6 +50,32 @@ test("a refresh that conflicts with edits by hand changes nothing", async () => 
   const run = await world.deputy.run({ name: "a", task: "grep 'rate 2' settings", verify: ["grep 'rate 2' settings"] });
   expect(run).toMatchObject({ outcome: "done", changed: [{ path: "settings" }] });
   expect(run.warnings).toEqual([expect.stringContaining("old baseline")]);
+});
+
+test("a refresh that is killed halfway keeps the edits by hand", async () => {
+  const world = await lab();
+  const { worktree, branch } = await world.deputy.reserve("a");
+  // They take long enough to write for the kill to fall in between.
+  const many = Array.from({ length: 300 }, (_, place) => [`many/${place}`, `${place}`]);
+  writeFiles(worktree, { settings: SETTINGS.replace("steps 1", "steps 2"), ...Object.fromEntries(many) });
+  writeFiles(world.project, { settings: SETTINGS.replace("rate 1", "rate 9") });
+  const { pid } = await world.deputy.serviceStatus();
+  const killed = world.cli(["reserve", "a", "--refresh"]);
+  const isHalfway = () => [join(world.project, ".git/refs/heads", `${branch}+1`), worktree].every(existsSync);
+  await vi.waitUntil(isHalfway, { timeout: 60_000, interval: 1 });
+  process.kill(pid, "SIGKILL");
+  await killed;
+  await world.deputy.reserve("a", { refresh: true });
+  expect(readFileSync(join(worktree, "settings"), "utf8")).toBe("rate 9\n\n\nsteps 2\n");
+  expect(readdirSync(join(worktree, "many"))).toHaveLength(many.length);
+});
+
+test("a checkout that has grown too large to copy does not stop an experiment that has its files", async () => {
+  const world = await lab({ config: { workspace: { overlay: false, maxCopyMb: 1 } } });
+  await world.deputy.reserve("a");
+  writeFiles(world.project, { "weights.bin": Buffer.alloc(3 * 2 ** 20), settings: "rate 9\n" });
+  const run = await world.deputy.run({ name: "a", task: "true" });
+  expect(run).toMatchObject({ outcome: "done", warnings: [expect.stringMatching(/old baseline.*: settings\./)] });
 });
 
 test("an experiment that waits for its slot is told of a promotion meanwhile", async () => {
@@ -107,4 +133,43 @@ test("a writer in place is not credited with what experiments write, and its und
   await world.deputy.undo(writer);
   expect([FILES.note, FILES.log, "b.log"].map(world.read)).toEqual(["loss 1\n", "loss 1\n", "loss 2\n"]);
   expect(existsSync(join(world.project, "later.log"))).toBe(true);
+});
+
+test("the undo of a writer in place leaves the logs of experiments that were cleaned or reserved again meanwhile", async () => {
+  const world = await lab();
+  const writing = world.heldCommand();
+  const experiment = async (name, text) => {
+    await world.deputy.reserve(name, { log: `${name}.log` });
+    await world.deputy.run({ name, task: `echo ${text} >> $DEPUTY_LOG` });
+    await world.deputy.clean({ run: name });
+  };
+  await experiment("a", "old loss");
+  await world.deputy.reserve("b", { log: "b.log" });
+  const writer = await world.deputy.start(`${writing.call[1].command}; echo mine > settings`);
+  await writing.begun();
+  await experiment("a", "new");
+  await world.deputy.run({ name: "b", task: "echo b >> $DEPUTY_LOG" });
+  await world.deputy.clean({ run: "b" });
+  await writing.release();
+  expect((await world.deputy.wait(writer)).changed.map(({ path }) => path)).toEqual(["settings"]);
+  await world.deputy.undo(writer);
+  expect(["a.log", "a~1.log", "b.log"].map(world.read)).toEqual(["new\n", "old loss\n", "b\n"]);
+});
+
+test("going back to a checkpoint leaves notes and logs, but for one that was deleted", async () => {
+  const world = await lab();
+  const training = world.heldCommand();
+  await world.promote("b", "echo 2 > settings");
+  await world.deputy.reserve("a", FILES);
+  const { id } = await world.deputy.checkpoint("before");
+  await world.deputy.reserve("later", { log: "later.log" });
+  await world.deputy.start({
+    name: "a",
+    task: `echo 1 | tee -a $DEPUTY_NOTE $DEPUTY_LOG; ${training.call[1].command}`,
+  });
+  await training.begun();
+  writeFiles(world.project, { settings: "3" });
+  rmSync(join(world.project, "logs/b.log"));
+  expect((await world.deputy.restore(id)).changed.map(({ path }) => path)).toEqual(["logs/b.log", "settings"]);
+  expect([FILES.note, FILES.log, "later.log", "logs/b.log"].map(world.read)).toEqual(["1\n", "1\n", "", "1\n"]);
 });

@@ -33,8 +33,7 @@ import {
 } from "../../../workspace/git/branch.ts";
 import { Git, type RawPath, readable } from "../../../workspace/git/git.ts";
 import { unresolvedIn } from "../../landing/conflicts.ts";
-import { describeOldBaseline } from "../../reservations/baseline.ts";
-import { nameKey } from "../../runs/names.ts";
+import { warnOfOldBaseline } from "../../reservations/baseline.ts";
 import { rewriteEditOf } from "../../runs/rewrites.ts";
 import type { NewEvent } from "../../runs/runs.ts";
 import { sideEffectsIn } from "../authored.ts";
@@ -75,17 +74,7 @@ export class WorktreeWorkspace extends Workspace {
       this.flush();
     }
     await this.#worktree.restoreOutputs(this.#output);
-    await this.#warnOfOldBaseline();
-  }
-
-  /** The checkout can change while an experiment waits for its slot. */
-  async #warnOfOldBaseline(): Promise<void> {
-    const { id, origin, name = "", progress } = this.record;
-    const isStarting = this.#tree.reserved && !progress.taskDelivered;
-    const reservation = isStarting ? this.context.settings.get("reservation", nameKey(origin, name)) : undefined;
-    if (reservation?.id !== id) return;
-    const warning = await describeOldBaseline(this.context, reservation, await this.isolation.copying());
-    if (warning && !progress.warnings.includes(warning)) this.warn(warning);
+    if (!this.record.progress.taskDelivered) await warnOfOldBaseline(this.context, this.record);
   }
 
   override flush(): void {
