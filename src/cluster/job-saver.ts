@@ -59,7 +59,7 @@ export class JobSaver {
     const all = this.#events.splice(0);
     const end = status.state === "ended" ? { verdict: status.verdict, at: status.endedAt } : undefined;
     const events = end ? all.filter((event) => event.type !== "ended" || event.attempt < this.#record.attempt) : all;
-    const reserved = await this.#reservedChanges();
+    const reserved = await this.#reservedChanges(end !== undefined);
     // No later save would carry a warning about those.
     if (end) events.push(...this.#events.splice(0));
     const session = await this.#newSession();
@@ -68,13 +68,15 @@ export class JobSaver {
     return events.length > 0 || session || reserved || end ? { events, session, files, reserved, end } : undefined;
   }
 
-  async #reservedChanges(): Promise<LogEntry["reserved"]> {
+  async #reservedChanges(isLast: boolean): Promise<LogEntry["reserved"]> {
     const changes: FileChange[] = [];
     for (const follower of this.#followers) {
       const [{ path }, change] = [follower, await follower.next()];
       const text = `A note or a log stops travelling at ${MAX_SENT_MEGABYTES} MB. The whole of it is in ${path}.`;
       if (change === "too large") this.#runs.emit(this.#record, { type: "warning", text, path });
       else if (change) changes.push(change);
+      const tail = isLast && (await follower.tail());
+      if (tail) changes.push(tail);
     }
     return changes.length > 0 ? changes : undefined;
   }

@@ -4,6 +4,7 @@ import { unfinishedVerdict } from "../core/run/answer-verdict.ts";
 import type { Verdict } from "../core/run/run.ts";
 import type { Variables } from "../core/variables.ts";
 import { budgetFor } from "../service/attempts/attempt-spec.ts";
+import { warnOfOldBaseline } from "../service/reservations/baseline.ts";
 import { CANCELLED } from "../service/runs/attempt-verdicts.ts";
 import type { Activity, Job } from "../service/runs/executor.ts";
 import type { RunRecord } from "../service/runs/record.ts";
@@ -106,6 +107,9 @@ export class RemoteRun {
     ]);
     if (!isKnown && assignment.server !== server.name)
       throw new Error(`it is on ${assignment.server}, which cluster.url no longer names`);
+
+    if (entries.length > 0 && !record.progress.taskDelivered)
+      await warnOfOldBaseline(this.#submitter.parts.workspaces, record).catch(console.error);
 
     if (!this.#submitter.has(this)) return;
     let end: LogEntry["end"];

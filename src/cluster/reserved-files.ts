@@ -66,6 +66,17 @@ export class FileFollower {
       : undefined;
   }
 
+  /** The end of a file that was too large. A log's result is in its last lines. */
+  async tail(): Promise<FileChange | undefined> {
+    const stats = lstatSync(this.path, { throwIfNoEntry: false });
+    if (this.#room >= 0 || !stats?.isFile()) return undefined;
+    const gap = Buffer.from(
+      "\n[Deputy left out a part of this file, which is too large to travel. Its end follows.]\n",
+    );
+    const bytes = Buffer.concat([gap, await this.#read(Math.max(0, stats.size - HEAD_BYTES), stats.size)]);
+    return { place: this.#place, base64: bytes.toString("base64"), replaces: false };
+  }
+
   async #read(start: number, end: number): Promise<Buffer> {
     return end > start ? await buffer(createReadStream(this.path, { start, end: end - 1 })) : Buffer.alloc(0);
   }

@@ -1,4 +1,4 @@
-import { appendFileSync, readFileSync, writeFileSync } from "node:fs";
+import { appendFileSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
@@ -65,6 +65,34 @@ test("a secret in a reserved worktree or a note does not travel, and the reserva
     writeFileSync(path, "plain");
   }
   expect(await world.deputy.start({ name: "e", task: "t", remote: true })).toMatchObject({ state: "queued" });
+});
+
+test("an edit by hand that cannot travel is not removed with the worktree", async () => {
+  const world = await createCluster(obeying);
+  const { worktree } = await world.deputy.reserve("e");
+  writeFiles(worktree, { ".env": "RATE=7\n", "by-hand": "mine\n" });
+  await expect(world.deputy.start({ name: "e", task: "t", remote: true })).rejects.toThrow(/cannot travel: \.env\./);
+  expect(readFileSync(join(worktree, ".env"), "utf8")).toBe("RATE=7\n");
+});
+
+test("an experiment that waits for a node is told of a promotion meanwhile", async () => {
+  const world = await createCluster(obeying);
+  await world.deputy.reserve("e", FILES);
+  const run = await world.deputy.start({ name: "e", task: "true", remote: true });
+  writeFiles(world.project, { "a.txt": "promoted\n" });
+  await world.node("one");
+  expect((await world.deputy.wait(run)).warnings).toEqual([expect.stringMatching(/old baseline.*: a\.txt\./)]);
+});
+
+test("the end of a log that is too large to travel comes back with the run", async () => {
+  const world = await createCluster(obeying);
+  await world.node("one");
+  await world.deputy.reserve("e", FILES);
+  const task = "yes | head -c 60000000 >> $DEPUTY_LOG; echo loss 1 >> $DEPUTY_LOG";
+  const { warnings } = await world.deputy.run({ name: "e", task, remote: true });
+  expect(world.read(FILES.log).slice(-9)).toBe("y\nloss 1\n");
+  expect(world.read(FILES.log).includes("Deputy left out")).toBe(true);
+  expect(statSync(/is in (.*)\.$/.exec(warnings[0])[1]).size).toBe(60_000_007);
 });
 
 test("the copy of a followed file is the same as the file, whatever is done to it", async () => {
