@@ -363,6 +363,18 @@ test("a reservation with no run gives its run the variables, the note and the us
   expectFiles();
 });
 
+test("a reservation with no run is told of an old baseline, and a refresh keeps the user's edit", async () => {
+  const { deputy, project } = await restored();
+  const warnings = async () => (await deputy.preview({ name: "reserved", task: "t" })).warnings.join();
+  writeFiles(project, { "promoted.txt": "new\n" });
+  expect(await warnings()).toMatch(/old baseline.*promoted\.txt/);
+  const { worktree, note } = await deputy.reserve("reserved", { refresh: true });
+  expect(git(worktree, "status", "--short")).toBe(" M reserved.txt\n");
+  expect(readFileSync(join(worktree, "promoted.txt"), "utf8")).toBe("new\n");
+  writeFileSync(note, "A hypothesis.");
+  expect(await warnings()).toBe("");
+});
+
 test("a reservation's finished run keeps its worktree, variables, note and log", async () => {
   const { deputy, resume, expectFiles } = await restored();
   const { worktree } = await deputy.get("experiment");
