@@ -315,10 +315,8 @@ export class Deputy extends SetupClient {
 
   /** Deletes runs whose work you do not want, with that work. A group's runs that are applied stay. */
   async discard(runs: RunRef | RunRef[]): Promise<Cleaned[]> {
-    const cleaned: Cleaned[] = [];
-    for (const id of await discardableAmong(this, [runs].flat().map(referenceTo)))
-      cleaned.push(...(await this.clean({ run: id, discard: true, sparesLaterCommits: true })));
-    return cleaned;
+    const ids = await discardableAmong(this, [runs].flat().map(referenceTo));
+    return await this.transport.call("clean", { runs: ids, discard: true, sparesLaterCommits: true });
   }
 
   /** Claims a name and a worktree for a run that is started later under that name. */

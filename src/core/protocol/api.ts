@@ -386,7 +386,8 @@ export interface Api {
   /** Moves a run that was held back onto the checkout as it is now, and resumes it. `others` were applied with it. */
   resolve(params: { key: string; heldBack: HeldBack; others: string[] }): Run;
   reserve(params: { key: string; settings: ReserveSettings & { name: string } }): Reservation;
-  clean(params: CleanSettings): Cleaned[];
+  /** With `runs`, each of them is cleaned as `run` would be. */
+  clean(params: CleanSettings & { runs?: string[] }): Cleaned[];
   processes(params: { run: string }): RunProcess[];
   pools(params: object): PoolStatus[];
   changePool(params: { name: string; change: PoolChange; here?: boolean }): PoolStatus[];
