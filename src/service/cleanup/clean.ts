@@ -214,7 +214,10 @@ function cleanReservation(parts: CleanParts, reservation: StoredReservation, how
       if (how.dryRun) return await forecastRetirement(workspaces, reservation);
       await upgradeWorktree(workspaces, reservation, save);
       const worktree = new RunWorktree(workspaces, reservation, save);
-      const left = worktree.exists ? await worktree.retire(await worktree.save(), undefined) : undefined;
+      const work = worktree.exists ? await worktree.save() : undefined;
+      // Without a run, nothing but the worktree holds what is off its branch.
+      const left =
+        work && (await worktree.retire({ ...work, outputs: [...work.outputs, ...work.offBranch] }, undefined));
       if (!left) await worktree.dropUnusedBranch();
       return { left };
     };

@@ -37,7 +37,7 @@ export async function forecastRetirement(
     throw new Error(`${tree.branch} was moved by someone else`);
 
   const stays = `The worktree ${tree.path} stays, because`;
-  const outputs = work?.outputs.map(readable) ?? [];
+  const outputs = [...(work?.outputs ?? []), ...((!record && work?.offBranch) || [])].map(readable);
   if (tree.reserved && outputs.length > 0)
     return { left: `${stays} it holds files that git does not take: ${formatList(outputs)}` };
   const run = work && [...context.runs.live.values()].find(({ plan }) => isWithin(tree.path, plan.cwd));

@@ -12,8 +12,7 @@ import { readSmallFile } from "../../system/files.ts";
 import { projectOf } from "../../system/locations.ts";
 import { withLock } from "../../system/locks.ts";
 import { deleteBranch, UNCOMMITTED_WORK } from "../../workspace/git/branch.ts";
-import { readable, repositoryGit } from "../../workspace/git/git.ts";
-import { differences } from "../../workspace/git/trees.ts";
+import { readable } from "../../workspace/git/git.ts";
 import { requireGit } from "../../workspace/git/version.ts";
 import type { Resources } from "../resources.ts";
 import { nameKey } from "../runs/names.ts";
@@ -98,13 +97,9 @@ export async function saveForTravel(
   const worktree = new RunWorktree(workspaces, owner, persist);
   const work = worktree.exists ? await worktree.save(undefined, undefined, UNCOMMITTED_WORK) : undefined;
   persist();
-  const { worktree: tree, gitEnv } = owner;
-  const committed = work ? await differences(repositoryGit(tree.repository, gitEnv), tree.base ?? "", work.commit) : [];
-  const paths = new Set(committed.map(({ path }) => path));
-  const left = work?.changes.flatMap(({ path }) => (paths.has(path) ? [] : readable(path))) ?? [];
-  if (left.length > 0)
+  if (work?.offBranch.length)
     throw new DeputyError(
-      `These changes in ${tree.path} cannot travel: ${formatList(left)}. Take them out, or run it on this machine.`,
+      `These changes in ${owner.worktree.path} cannot travel: ${formatList(work.offBranch.map(readable))}. Take them out, or run it on this machine.`,
     );
   return async () => {
     const stays = work && (await worktree.retire(work, undefined));

@@ -57,6 +57,8 @@ export interface Work {
   /** The worker's HEAD, if it has moved since the start. */
   head?: string;
   changes: Difference[];
+  /** Those of the changes that no commit can hold: to secret files, and inside submodules. */
+  offBranch: RawPath[];
   dropped: Difference[];
   /** Files that are in no commit and cannot be rebuilt: ignored files, and the git folders of new repositories. */
   outputs: RawPath[];
@@ -197,6 +199,7 @@ export class WorktreeFiles {
       head: head === start ? undefined : head,
       commit: await commitIfChanged(this.#usersGit, tree, parent, message),
       changes: all.filter(({ path }) => !refused.has(path)),
+      offBranch: [...new Set(all.map(({ path }) => path)).difference(refused).difference(new Set(toCommit))],
       dropped: all.filter(({ path }) => refused.has(path)),
       outputs: [
         ...[...ignored].filter((path) => isFile(listing.get(path)) && !generated.has(path) && rules.isInScope(path)),

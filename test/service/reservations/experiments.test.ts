@@ -107,6 +107,15 @@ test.each([[FILES], [{ note: "a.md" }], [{ log: "train.log" }]])(
   },
 );
 
+test("clean leaves an unused reservation whose edits by hand no branch can hold", async () => {
+  const world = await lab();
+  const { worktree } = await world.deputy.reserve("a");
+  writeFiles(worktree, { ".env": "KEY=mine\n" });
+  for (const dryRun of [true, false])
+    expect(await world.deputy.clean({ run: "a", dryRun })).toMatchObject([{ left: expect.stringMatching(/: \.env$/) }]);
+  expect(readFileSync(join(worktree, ".env"), "utf8")).toBe("KEY=mine\n");
+});
+
 test("a note that was written beforehand and a shared log stay, and a log from a clone does not", async () => {
   const world = await lab();
   writeFiles(world.project, { "notes/a.md": "A hypothesis.", "all.log": "shared", "b.log": "loss 1" });
