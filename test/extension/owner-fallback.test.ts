@@ -68,6 +68,17 @@ test("a model that the user chooses after a fallback stays", async () => {
   expect(await parent.modelsAsked()).toEqual(["third"]);
 });
 
+test("a model that the user names when resuming after a fallback stays", async () => {
+  const { spent, start } = await ownerWithChain();
+  const earlier = start();
+  await earlier.say("hello");
+  await earlier.end();
+  spent.clear();
+  const parent = start("--continue", "--model", "lab/other");
+  await parent.command("/later");
+  expect(await parent.modelsAsked()).toEqual(["other"]);
+});
+
 test("without retrigger no prompt is risked on a return, until the fallback fails too", async () => {
   const { spent, start } = await ownerWithChain({ retrigger: false, maxHops: 1 });
   const parent = start();

@@ -65,6 +65,11 @@ export class OwnerModels {
     if (!choice && setup.thinking) this.#pi.setThinkingLevel(setup.thinking);
   }
 
+  /** Cancels the return from a fallback. Pi records no change of model for a conversation that is resumed with `--model`. */
+  stay(ctx: ExtensionContext): void {
+    if (leftModels(ctx).length > 0) this.#pi.appendEntry(ENTRY, []);
+  }
+
   async #moveTo(ctx: ExtensionContext, choices: Choice[]): Promise<Choice | undefined> {
     for (const choice of choices) {
       const model = modelOf(ctx, choice);

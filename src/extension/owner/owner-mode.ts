@@ -55,6 +55,7 @@ export async function enableOwnerMode(
   // Keep the model if the user named one on Pi's command line, or if the conversation has begun.
   const isNamed = (flag: string): boolean => process.argv.some((arg) => arg.split("=")[0] === flag);
   const hasBegun = ctx.sessionManager.getBranch().some(({ type }) => type === "message");
+  if (!isReload && isNamed("--model")) models.stay(ctx);
   if (isReload || hasBegun || isNamed("--model")) return;
   const level = pi.getThinkingLevel();
   await models.applySetup(ctx, setup);
