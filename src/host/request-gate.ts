@@ -170,9 +170,9 @@ export class RequestGate {
       events++;
       if (events % EVENTS_PER_YIELD === 0) await nextTurn();
     };
-    const cacheKey = order.cacheKey && this.#prefix.isMostOf(call.context.messages) ? order.cacheKey : undefined;
     const exchange = async (): Promise<AssistantMessage> => {
       await this.#switchModel(order.choice, call);
+      const cacheKey = this.#prefix.sharesKey(call.model, call.context.messages) ? order.cacheKey : undefined;
       const signal = call.options.signal ? AbortSignal.any([call.options.signal, stop.signal]) : stop.signal;
       const stream = this.#hostRuntime.streamSimple(call.model, call.context, {
         ...call.options,

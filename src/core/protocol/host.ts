@@ -70,13 +70,13 @@ export interface ResolvedModel extends ModelChoice {
 
 export type ModelAnswer = ResolvedModel | { error: string };
 
-/** Each `request`, and each failure after it, is answered with one of these. */
 /** The prompt and tools of a first request. With `isKeyed`, only requests with one cache key share a cache. */
 export interface SharedPrefix {
   digest: string;
   isKeyed: boolean;
 }
 
+/** Each `request`, and each failure after it, is answered with one of these. */
 export type RequestOrder =
   | { type: "send"; ask: number; choice: number; silenceMs: number; cacheKey?: string }
   | { type: "refuse"; ask: number; error: string };

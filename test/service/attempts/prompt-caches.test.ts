@@ -6,14 +6,13 @@ const cost = { input: 10, output: 100, cacheRead: 1, cacheWrite: 12 };
 const project = { "AGENTS.md": "A rule of the project.\n".repeat(300) };
 
 /** Pi sends a cache key only to an address with OpenAI's name in it. */
+function providerAt(model, path, id = "cached") {
+  const provider = model.provider([{ id, cost }]);
+  return { ...provider, baseUrl: provider.baseUrl + path };
+}
+
 const cachingWorld = (script, path = "") =>
-  createWorld(script, {
-    project,
-    providers: (model) => {
-      const provider = model.provider([{ id: "cached", cost }]);
-      return { shop: { ...provider, baseUrl: provider.baseUrl + path } };
-    },
-  });
+  createWorld(script, { project, providers: (model) => ({ shop: providerAt(model, path) }) });
 
 test.each([
   ["its reply", "ok"],
@@ -53,6 +52,20 @@ test("four workers share a cache key, and one whose conversation grows long take
   const keys = world.requests.map(({ body }) => body.prompt_cache_key);
   expect(keys).not.toContain(undefined);
   expect(keys.map((key) => [...new Set(keys)].indexOf(key))).toEqual([0, 0, 0, 0, 0, 1, 0, 0, 2, 2]);
+});
+
+test.each([
+  ["needs no key", ""],
+  ["has a key", "/api.openai.com"],
+])("workers that leave a model that %s bring no shared key to their fallback", async (_, path) => {
+  const world = await createWorld(({ model }) => (model === "cached" ? refusal(400, "No such thing") : "ok"), {
+    project,
+    config: { aliases: { both: ["shop/cached", "spare/keyed"] } },
+    providers: (model) => ({ shop: providerAt(model, path), spare: providerAt(model, "/api.openai.com", "keyed") }),
+  });
+  for (const task of ["a", "b"]) await world.readers.run({ task, model: "both" });
+  const keys = world.requests.filter(({ model }) => model === "keyed").map(({ body }) => body.prompt_cache_key);
+  expect(new Set(keys).size).toBe(2);
 });
 
 test("a writer's prompt has Pi's rules and not its guide to its own docs", async () => {
