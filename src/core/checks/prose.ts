@@ -1,8 +1,13 @@
 /** A program's name is seldom a capitalised word, or in a script that has no capitals. */
-const OPENS_SENTENCE = /^(?!(Rscript|Xvfb|Xvnc|Unity|Godot)$)(\p{Lu}\p{Ll}+('\w+)?[,:]?|\p{Lo}[^/=]*)$/u;
+const OPENS_SENTENCE =
+  /^(?!(Rscript|Xvfb|Xvnc|Unity|Godot)$)(\p{Lu}\p{Ll}+(['-]\p{Ll}+)?[,:]?|\p{Lo}[^/=]*|confirm|ensure|verify)$/u;
 /** Words that sentences have and commands seldom do. */
-const SENTENCE_WORD =
-  /^(the|an|that|whether|each|every|is|are|has|have|does|must|should|no|not|still|sure|and|of|passes|succeeds|fails|shows|returns|exits|works|compiles|\w+n't)[,.:]?$/;
+const SENTENCE_WORD = /^(passes|succeeds|fails|works|compiles|\w+n't)[,.:]?$/;
+/** In a sentence, more follows these. Last, or before a flag, they are names, as in `manage.py test returns`. */
+const INNER_WORD =
+  /^(the|an|that|whether|each|every|is|are|has|have|does|must|should|no|not|still|sure|and|of|shows|returns|exits)[,:]?$/;
+/** What follows a flag, a comparison, a redirection, `cd` or `npm run` is a value. */
+const BEFORE_VALUE = /(^cd| run|(^| )[-=!<>]\S*)$/;
 const ENDS_SENTENCE = /\s(pass|passed|passing|green|[a-z]{2,}\.)$/;
 /** The arguments of these may be any words. */
 const TAKES_TEXT = /^(echo|printf|for|case|:)$/;
@@ -22,10 +27,11 @@ export function isProse(entry: string): boolean {
   const [first = "", second = ""] = words;
   if (OPENS_SENTENCE.test(first) && !second.startsWith("-")) return true;
   if (TAKES_TEXT.test(first)) return false;
-  // What follows a flag or a comparison is a value.
-  const isValue = (place: number): boolean => /^[-=!]/.test(words[place - 1] ?? "");
+  const isValue = (place: number): boolean => BEFORE_VALUE.test(words.slice(0, place).join(" "));
+  const isSign = (word: string, place: number): boolean =>
+    SENTENCE_WORD.test(word) || (INNER_WORD.test(word) && /^[^-]/.test(words[place + 1] ?? ""));
   const signs =
-    words.filter((word, place) => SENTENCE_WORD.test(word) && !isValue(place)).length +
+    words.filter((word, place) => isSign(word, place) && !isValue(place)).length +
     Number(ENDS_SENTENCE.test(opening) && !isValue(words.length - 1));
   return signs > (TAKES_WORD.test(opening) ? 1 : 0);
 }
