@@ -38,7 +38,7 @@ export function markdownOf(html: string, url: string): string {
   const converter = new NodeHtmlMarkdown();
   const pieces = mainContentOf(body)
     .flatMap(piecesOf)
-    .map((piece) => converter.translate(piece).trim());
+    .map((piece) => withoutPadding(converter.translate(piece).trim()));
   const markdown = verbatim.restore(pieces.filter(Boolean).join("\n\n"));
   if (markdown === "") throw new Error("The page has no text. It may need JavaScript, which is not run.");
   return title ? `# ${title}\n\n${markdown}` : markdown;
@@ -55,8 +55,16 @@ function mainContentOf(body: Element): Element[] {
     );
     for (const menu of menus) menu.remove();
   }
-  return mains.length > 0 ? mains : [body];
+  if (mains.length > 0) return mains;
+  // Unmarked menus and teasers can fill pages, so the one article with a headline goes before them.
+  const [article, other] = all(body, "article").filter((one) => one.querySelector("h1"));
+  if (article && !other) body.prepend(article);
+  return [body];
 }
+
+/** The converter pads each cell to the widest in its column, which can double a page. */
+const withoutPadding = (markdown: string): string =>
+  markdown.replace(/\|.*\|/g, (row) => row.replace(/ {2,}/g, " ").replace(/(?<=\| )-{4,}(?= \|)/g, "---"));
 
 /** The converter's time grows with the square of its input, so it gets one section at a time. */
 function piecesOf(root: Element): string[] {

@@ -52,6 +52,9 @@ test.each([
   ["<ul><li><input type=checkbox disabled checked>Done</li></ul>", "* ☑ Done"],
   ["<div>a &lt;b&gt; &amp;amp;<!-- c --></div>", "a <b> &amp;"],
   ["<p>Menu</p><main>One</main><div role=main>Two</div>", "One\n\nTwo"],
+  ["<p>Menu</p><div><article><h1>News</h1>Text</article></div><p>More</p>", "# News\n\nText\n\nMenu\n\nMore"],
+  ["<p>Text</p><article>A card</article>", "Text\n\nA card"],
+  ["<table><tr><th>a</th></tr><tr><td>a long cell</td></tr></table>", "| a |\n| --- |\n| a long cell |"],
   ["<main></main><nav>Menu</nav><p>Outside</p>", "Outside"],
   ["<main><nav>Menu</nav><article><nav>Contents</nav>Text</article></main>", "Contents\n\nText"],
 ])("%j reads as %j", async (html, markdown) => {
