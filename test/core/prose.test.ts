@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { isProse } from "../../src/core/checks/prose.ts";
+import { commandOf, isProse } from "../../src/core/checks/prose.ts";
 
 test.each([
   "Confirm that each cited symbol exists",
@@ -70,4 +70,19 @@ test.each([
   "python - <<EOF\nassert a is not None\nEOF",
 ])("%j is a command", (entry) => {
   expect(isProse(entry)).toBe(false);
+});
+
+test.each([
+  ["Run `npm test` and confirm it passes", "npm test"],
+  ["Run `pytest`.", "pytest"],
+  ["Confirm that `cargo test` still passes", "cargo test"],
+  ["`npm test` should exit 0", "npm test"],
+  ["`npm test`", "npm test"],
+  ["test -n `cat a`", "test -n `cat a`"],
+  ["Run `npm test` and confirm it fails", undefined],
+  ["Do not run `npm publish`", undefined],
+  ["`test_parse` passes", undefined],
+  ["`should parse dates` passes", undefined],
+])("the command of %j is %j", (entry, command) => {
+  expect(commandOf(entry)).toBe(command);
 });

@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { isProse } from "../../core/checks/prose.ts";
+import { commandOf } from "../../core/checks/prose.ts";
 import { DeputyError } from "../../core/errors.ts";
 import type { Packet, RunSettings } from "../../core/protocol/api.ts";
 import { firstProblem, strictObject } from "../strict-object.ts";
@@ -48,12 +48,12 @@ export function readPacket(given: unknown): PacketSettings {
   const { scope, expected, budget } = result.data;
   const readOnly = scope?.edits === "forbidden";
   const entries = expected?.verification?.filter((entry) => entry.trim() !== "") ?? [];
-  const prose = entries.filter(isProse);
+  const prose = entries.filter((entry) => !commandOf(entry));
   return {
     agent: wrapper.packet && typeof wrapper.agent === "string" ? wrapper.agent : undefined,
     task: taskTextOf(result.data, prose),
     files: readOnly ? undefined : scope?.files,
-    verify: entries.filter((entry) => !isProse(entry)),
+    verify: entries.flatMap((entry) => commandOf(entry) ?? []),
     prose,
     maxTurns: budget?.maxTurns || undefined,
     maxToolCalls: budget?.maxToolCalls || undefined,

@@ -15,6 +15,21 @@ const TAKES_TEXT = /^(echo|printf|for|case|:)$/;
 const TAKES_WORD = /^(! )?((git )?[ef]?grep |rg |ag |\.{0,2}\/|\w+=)|^\S+ (-|\S+\.\w+ )/;
 const QUOTED = /"(?:[^"\\]|\\.)*"|(?<!\w)'[^']*'|`[^`]*`|\$\([^)]*\)/gs;
 
+const CONFIRM = "(?:confirm|check|ensure|verify|make sure)(?: that)?";
+const PASSES = "(?:should |must |still )?(?:pass(?:es)?|succeeds?|exits? (?:with )?0)";
+/** A single word that passes may be a test's name, so it counts only after "run". */
+const ASKS_TO_PASS = [
+  `run:? \`([^\`]+)\`(?: and ${CONFIRM} (?:it|they|all tests) ${PASSES})?`,
+  `(?:${CONFIRM} )?\`([^\` ]+ [^\`]+)\` ${PASSES}`,
+  "`([^`]+)`",
+].map((form) => new RegExp(`^${form}\\.?$`, "i"));
+
+/** The command of a verification entry: the entry itself, or the one in backticks if all it asks is that this passes. */
+export function commandOf(entry: string): string | undefined {
+  const command = ASKS_TO_PASS.map((form) => form.exec(entry.trim())?.[1]).find(Boolean) ?? entry;
+  return isProse(command) ? undefined : command;
+}
+
 /** Whether a verification entry is a sentence for a reader, and not a shell command. In doubt it is a command. */
 export function isProse(entry: string): boolean {
   if (/^\s*(none|n\/a)\.?\s*$/i.test(entry)) return true;

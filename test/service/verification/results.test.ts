@@ -159,6 +159,13 @@ test.each([
   expect(run.report).toMatchObject({ status: run.outcome, evidence: ["a.ts:3"], risks: ["none known"] });
 });
 
+test("a packet's sentence that only asks for a command to pass is run as that command", async () => {
+  const world = await createWorld([report()]);
+  const verification = ["Run `test -f made` and confirm it passes"];
+  const run = await world.deputy.run({ packet: { goal: "Make it.", expected: { verification } } });
+  expect(run).toMatchObject({ outcome: "failed", verification: [{ command: "test -f made", exitCode: 1 }] });
+});
+
 test("forbidden edits make a reader, and the report's status is the outcome", async () => {
   const world = await createWorld([bash("touch made && echo touched"), report({ status: "blocked" })]);
   const run = await world.deputy.run({ packet: { version: 1, goal: "Look.", scope: { edits: "forbidden" } } });
