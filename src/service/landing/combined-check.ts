@@ -31,7 +31,8 @@ const MAX_STEPS_BACK = 3;
 export const runningChecks = new Set<LandingCheck>();
 
 type Parts = Needs<"paths" | "workspaces" | "runs" | "portConflicts">;
-type Request = Pick<ApplySettings, "verify" | "markers"> & Pick<Call, "caller" | "signal"> & { isRetry?: boolean };
+type Request = Pick<ApplySettings, "verify" | "markers" | "resolve"> &
+  Pick<Call, "caller" | "signal"> & { isRetry?: boolean };
 type Landed = Rehearsal["landed"];
 
 type Result = Verification & { cwd: string };
@@ -144,11 +145,12 @@ export class CombinedCheck {
     this.#parts.runs.emitIfPossible(record, { type: "broke-check", check });
   }
 
-  /** The check that a run broke in an earlier landing. Another run's counts only while that run is applied. */
+  /** The check that a run broke in an earlier landing. A run's own counts while that run is applied, and a `--verify` only to be resolved. */
   #earlierCheckOf({ brokeCheck }: RunRecord): Command[] {
     if (!brokeCheck) return [];
     const { owner, ...check } = brokeCheck;
-    return !owner || this.#parts.runs.lookUp(owner)?.changeSet?.state === "applied" ? [check] : [];
+    const counts = owner ? this.#parts.runs.lookUp(owner)?.changeSet?.state === "applied" : this.#request.resolve;
+    return counts ? [check] : [];
   }
 
   /** The lower part of a stack need not pass by itself, so the first runs get another try with those that build on them. */

@@ -84,6 +84,14 @@ test("a run that a check has held back does not land unchecked by itself", async
   expect((await world.deputy.apply("rival")).changed).toMatchObject([{ path: "right" }]);
 });
 
+test("--resolve mends a run for the --verify that has held it back", async () => {
+  const world = await project(resolving("mv right mended"));
+  await world.workers({ left: "touch left", right: "touch right" });
+  expect((await world.cli(["apply", "left", "right", "--verify", NOT_BOTH])).status).toBe(1);
+  expect((await world.cli(["apply", "right", "--resolve"])).status).toBe(0);
+  expect(world.status()).toBe("?? left\n?? mended");
+});
+
 test("a check that fails without any of the changes blames none of them", async () => {
   const world = await project();
   await world.workers({ a: "touch a", b: "touch b" });
