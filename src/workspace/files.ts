@@ -1,5 +1,15 @@
 import { execFile } from "node:child_process";
-import { chmodSync, cpSync, lstatSync, mkdirSync, readdirSync, renameSync, rmSync, type Stats } from "node:fs";
+import {
+  chmodSync,
+  cpSync,
+  lstatSync,
+  mkdirSync,
+  readdirSync,
+  renameSync,
+  rmSync,
+  type Stats,
+  statSync,
+} from "node:fs";
 import { dirname } from "node:path";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { promisify } from "node:util";
@@ -8,6 +18,9 @@ import { tryOr } from "../system/files.ts";
 import { ignoresSpelling, listedName } from "../system/spelling.ts";
 import { onDisk, type RawPath, rawOf, readable } from "./git/git.ts";
 
+/** Git and some filesystems keep whole seconds, so a second change to something this new can leave its time as it was. */
+export const TOO_NEW_MS = 2000;
+const IF_PRESENT = { throwIfNoEntry: false } as const;
 const SLICE_MS = 10;
 let sliceBegan = 0;
 
@@ -56,11 +69,13 @@ export function covers(paths: Iterable<RawPath>): (path: RawPath) => boolean {
   return (path) => all.size > 0 && (all.has(path) || parentsOf(path).some((parent) => all.has(parent)));
 }
 
+/** Like `onDisk`, but quicker in long loops: an ASCII path needs no conversion. */
+export const fileAt = (root: string, path: RawPath): string | Buffer =>
+  /^[ -~]+$/.test(path) ? `${root}/${path}` : onDisk(root, path);
+
 /** Undefined for what is gone or cannot be reached. */
 export function statsOf(root: string, path: RawPath): Stats | undefined {
-  // An ASCII path needs no conversion, and a string is quicker to pass than a buffer.
-  const file = /^[ -~]+$/.test(path) ? `${root}/${path}` : onDisk(root, path);
-  return tryOr(undefined, () => lstatSync(file, { throwIfNoEntry: false }));
+  return tryOr(undefined, () => lstatSync(fileAt(root, path), IF_PRESENT));
 }
 
 export function stampAt(root: string, path: RawPath): Stamp | undefined {
@@ -70,7 +85,7 @@ export function stampAt(root: string, path: RawPath): Stamp | undefined {
 
 /** Empty for a folder that is gone or cannot be read. */
 export function namesIn(root: string, folder: RawPath): string[] {
-  return tryOr([], () => readdirSync(onDisk(root, folder), "latin1"));
+  return tryOr([], () => readdirSync(fileAt(root, folder), "latin1"));
 }
 
 /** Like `statsOf`, but never follows a link in the path. A worker can put links anywhere in its own files. */
@@ -98,24 +113,33 @@ export function listedPath(root: string, path: RawPath): RawPath {
   return path && childOf(listedPath(root, parentOf(path)), rawOf(listedName(`${root}/${readable(path)}`)));
 }
 
+/** What each folder held when it was last read. That stays true for as long as the folder has the same change time. */
+export type FolderCache = Map<RawPath, { ino: number; ctimeMs: number; paths: RawPath[] }>;
+
 /** Lists one of Deputy's own folders recursively. The folders in `closed` are listed but not entered. */
-export async function listFiles(
-  root: string,
-  closed: RawPath[] = [],
-  folder: RawPath = "",
-  listing: Listing = new Map(),
-): Promise<Listing> {
-  for (const name of readdirSync(onDisk(root, folder), "latin1")) {
-    const path = childOf(folder, name);
-    const stats = lstatSync(onDisk(root, path), { throwIfNoEntry: false });
-    if (!stats) continue;
-    listing.set(path, stampFrom(stats));
-    if (!stats.isDirectory() || closed.includes(path)) continue;
-    // Make an unreadable folder readable, or its files would look deleted.
-    if ((stats.mode & 0o700) !== 0o700) chmodSync(onDisk(root, path), stats.mode | 0o700);
-    await yieldIfDue();
-    await listFiles(root, closed, path, listing);
-  }
+export async function listFiles(root: string, closed: RawPath[] = [], cache?: FolderCache): Promise<Listing> {
+  const listing: Listing = new Map();
+  const settledAt = Date.now() - TOO_NEW_MS;
+  const pathsIn = (folder: RawPath, { ino, ctimeMs }: Stats): RawPath[] => {
+    const known = cache?.get(folder);
+    if (known?.ino === ino && known.ctimeMs === ctimeMs) return known.paths;
+    const paths = readdirSync(fileAt(root, folder), "latin1").map((name) => childOf(folder, name));
+    if (ctimeMs < settledAt) cache?.set(folder, { ino, ctimeMs, paths });
+    return paths;
+  };
+  const enter = async (folder: RawPath, own: Stats): Promise<void> => {
+    for (const path of pathsIn(folder, own)) {
+      const stats = lstatSync(fileAt(root, path), IF_PRESENT);
+      if (!stats) continue;
+      listing.set(path, stampFrom(stats));
+      if (!stats.isDirectory() || closed.includes(path)) continue;
+      // Make an unreadable folder readable, or its files would look deleted.
+      if ((stats.mode & 0o700) !== 0o700) chmodSync(fileAt(root, path), stats.mode | 0o700);
+      await yieldIfDue();
+      await enter(path, stats);
+    }
+  };
+  await enter("", statSync(root));
   return listing;
 }
 

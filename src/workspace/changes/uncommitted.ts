@@ -21,7 +21,8 @@ export async function preserveUncommittedWork(
   isSideEffect: IsSideEffect,
 ): Promise<ChangeSet> {
   // Look at three commits, because a set-up command's output may be committed on top of those two.
-  const log = await git.text(["log", "-3", "--first-parent", "--no-show-signature", "--format=%H %P %s", base]);
+  const args = ["log", "-3", "--first-parent", "--no-show-signature", "--format=%H %P %s", base];
+  const log = await git.remember(args.join(), () => git.text(args));
   let spared = set;
   for (const [, work = "", parent = "", subject = ""] of log.matchAll(/^(\w+) (\w+) (.*)/gm)) {
     if (!isStartingWork(subject)) continue;

@@ -15,7 +15,6 @@ import {
   covers,
   isFile,
   type Listing,
-  listFiles,
   makeParents,
   namesIn,
   type Stamp,
@@ -161,7 +160,7 @@ export class PrivateFiles {
 
   list(): Promise<Listing> {
     const own = ["", ...Object.keys(this.contents.repositories)].map((top) => childOf(top, ".git"));
-    return listFiles(this.path, own);
+    return this.copy.list(own);
   }
 
   /** The mounts that show these files in place of the checkout. A layer hides the checkout's version of `owns`. */

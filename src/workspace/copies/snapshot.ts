@@ -1,5 +1,5 @@
 import { coalesce } from "../../system/locks.ts";
-import { changeTimeIn, type Stamp, stampAt, statsOf } from "../files.ts";
+import { changeTimeIn, type Stamp, stampAt, statsOf, TOO_NEW_MS } from "../files.ts";
 import { commitOfCheckout } from "../git/branch.ts";
 import { checkoutGit, type RawPath, type Repository } from "../git/git.ts";
 import { type GitState, readGitState, writeIndex } from "../git/git-folder.ts";
@@ -11,8 +11,6 @@ import { type Inventory, type InventoryOptions, takeInventory } from "./inventor
 const FRESH_MS = 10_000;
 const KEPT_MS = 30 * 60_000;
 const MAX_KEPT = 8;
-/** Git compares times to the second, so it can miss a second change to a file that was this new. */
-const TOO_NEW_MS = 2000;
 /** Larger untracked files are not committed, because each version stays in the user's repository for weeks. */
 const LARGEST_UNTRACKED_BYTES = 2 ** 20;
 const EXACT_STAT_CHECKS = ["checkStat=default", "trustCtime=true", "fileMode=true"].flatMap((one) => [

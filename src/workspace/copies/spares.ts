@@ -7,12 +7,16 @@ import { Copy } from "./copy.ts";
 
 const LIMITS = { copies: 64, entries: 600_000, bytes: 4 * 2 ** 30 };
 const KEPT_MS = 30 * 60_000;
+/** Spares are reverted once no run has ended for this long, so that the last runs of a group do not wait for that. */
+const QUIET_MS = 300;
 
 interface Spare {
   key: string;
   copy: Copy;
   bytes: number;
-  reverted: Promise<void>;
+  /** What the copy held when its run ended. */
+  listing?: Listing;
+  reverted?: Promise<void>;
   expiry: NodeJS.Timeout;
 }
 
@@ -23,6 +27,7 @@ export class Spares {
   readonly #isSecret: (name: string) => boolean;
   /** The oldest first. */
   readonly #spares = new Set<Spare>();
+  readonly #quiet = setTimeout(() => this.#revertAll(), QUIET_MS).unref();
 
   constructor(folder: string, trash: Trash, isSecret: (name: string) => boolean) {
     this.#folder = folder;
@@ -38,7 +43,7 @@ export class Spares {
     if (!spare) return new Copy(path, this.#trash);
     this.#forget(spare);
     try {
-      await spare.reverted;
+      await this.#revert(spare);
       mkdirSync(dirname(path), { recursive: true });
       renameSync(spare.copy.path, path);
       return Object.assign(spare.copy, { path });
@@ -56,18 +61,26 @@ export class Spares {
     chmodSync(copy.path, statSync(this.#folder).mode);
     renameSync(copy.path, path);
     copy.path = path;
-    // A stamp that matches nothing makes `revert` delete the file, so no secret file stays behind in a spare.
-    const kept = new Map(listing);
-    for (const name of listing.keys()) if (this.#isSecret(nameOf(name))) kept.set(name, "");
     const expiry = setTimeout(() => this.#drop(spare), KEPT_MS).unref();
-    const spare: Spare = { key, copy, bytes, reverted: copy.revert(kept), expiry };
-    spare.reverted.catch(() => {});
+    const spare: Spare = { key, copy, bytes, listing, expiry };
+    this.#quiet.refresh();
     this.#spares.add(spare);
     for (const oldest of this.#spares) if (this.#isOverfull()) void this.#drop(oldest);
   }
 
   async clear(): Promise<void> {
     await Promise.all([...this.#spares].map((spare) => this.#drop(spare)));
+  }
+
+  async #revertAll(): Promise<void> {
+    for (const spare of this.#spares) await this.#revert(spare).catch(() => this.#drop(spare));
+  }
+
+  /** No secret file stays behind in a spare either. */
+  #revert(spare: Spare): Promise<void> {
+    spare.reverted ??= spare.copy.revert(spare.listing ?? new Map(), (path) => this.#isSecret(nameOf(path)));
+    spare.listing = undefined;
+    return spare.reverted;
   }
 
   #isOverfull(): boolean {
@@ -86,6 +99,8 @@ export class Spares {
 
   async #drop(spare: Spare): Promise<void> {
     this.#forget(spare);
-    await spare.reverted.finally(() => this.#trash.add(spare.copy.path)).catch(console.error);
+    await Promise.resolve(spare.reverted)
+      .finally(() => this.#trash.add(spare.copy.path))
+      .catch(console.error);
   }
 }

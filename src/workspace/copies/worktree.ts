@@ -1,4 +1,4 @@
-import { appendFileSync, existsSync, readFileSync } from "node:fs";
+import { appendFileSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Variables } from "../../core/variables.ts";
 import type { ChangeSet } from "../changes/change-set.ts";
@@ -289,10 +289,10 @@ export class WorktreeFiles {
     const undone = committed.filter(
       (change) => !(onDisk.has(change.path) || touchesSubmodule(change) || isUnseen(change.path)),
     );
-    if (paths.length + undone.length === 0 && !submodules)
-      return this.#usersGit.text(["rev-parse", `${parent}^{tree}`]);
-    return withScratchIndex(checkoutGit({ ...this.#tree.repository, root }, this.#env), async (git) => {
-      await git.bytes(["read-tree", parent]);
+    if (paths.length + undone.length === 0 && !submodules) return this.#usersGit.treeOf(parent);
+    return withScratchIndex(checkoutGit({ ...this.#tree.repository, root }, this.#env), async (git, scratch) => {
+      const read = (): Promise<Buffer> => git.bytes(["read-tree", parent]).then(() => readFileSync(scratch));
+      writeFileSync(scratch, await this.#usersGit.remember(`index ${parent}`, read));
       const gone = `0 ${"0".repeat(parent.length)}`;
       const isGone = (path: RawPath): boolean => statsAsSpelled(root, path)?.isDirectory() !== false;
       const links = submodules ? [...(await submodulesIn(git)).keys()].filter((path) => !submodules.has(path)) : [];

@@ -13,7 +13,7 @@ import {
   versionAt,
 } from "../changes/versions.ts";
 import { checkoutGit, type Git, type RawPath, type Repository, repositoryGit } from "./git.ts";
-import { type Index, readIndex, writeIndex } from "./git-folder.ts";
+import { type Index, looseRef, readIndex, writeIndex } from "./git-folder.ts";
 import { differences, stage, storeDifferences, touchesSubmodule, withScratchIndex } from "./trees.ts";
 
 /** A run's worktree and branch. The worktree comes and goes; the branch holds the work. */
@@ -100,7 +100,7 @@ export async function commitIfChanged(
   parent: string | undefined,
   text: string,
 ): Promise<string> {
-  if (parent && (await git.text(["rev-parse", `${parent}^{tree}`])) === tree) return parent;
+  if (parent && (await git.treeOf(parent)) === tree) return parent;
   const parents = parent ? ["-p", parent] : [];
   return await git.text(["commit-tree", "--no-gpg-sign", tree, ...parents], Buffer.from(`${text}\n`));
 }
@@ -188,7 +188,9 @@ export async function deleteBranch(tree: Worktree, env: Variables, expected?: st
 
 /** Reads the branch itself, because the user may have added commits to it. */
 export async function tipOf(tree: Worktree, env: Variables): Promise<string | undefined> {
-  return tree.base && ((await repositoryGit(tree.repository, env).commitOf(`refs/heads/${tree.branch}`)) ?? tree.saved);
+  const { base, repository, branch, saved } = tree;
+  const ref = `refs/heads/${branch}`;
+  return base && (looseRef(repository.commonDir, ref) ?? (await repositoryGit(repository, env).commitOf(ref)) ?? saved);
 }
 
 export async function isAncestor(git: Git, commit: string, of: string): Promise<boolean> {

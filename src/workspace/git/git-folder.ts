@@ -1,6 +1,7 @@
 import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, statSync, utimesSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import type { Variables } from "../../core/variables.ts";
+import { readSmallFile, tryOr } from "../../system/files.ts";
 import { checkoutGit, type Repository } from "./git.ts";
 
 /** An index with its file's date. Git uses that date to notice files that changed just after being indexed. */
@@ -17,6 +18,11 @@ export function writeIndex(path: string, index: Index | undefined): void {
   if (!index) return;
   writeFileSync(path, index.bytes);
   utimesSync(path, index.time, index.time);
+}
+
+/** A ref that has a file of its own, which is much quicker to read than asking git. Undefined for any other. */
+export function looseRef(gitDir: string, ref: string): string | undefined {
+  return /^([0-9a-f]{40,64})\n$/.exec(tryOr("", () => readSmallFile(join(gitDir, ref)) ?? ""))?.[1];
 }
 
 /** What a copy's own git folder starts with. */

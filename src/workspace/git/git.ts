@@ -43,6 +43,10 @@ export class GitError extends DeputyError {
   output: Buffer | undefined;
 }
 
+/** Runs that start together ask the same about their first commit, within moments. */
+const REMEMBERED_MS = 5000;
+const remembered = new Map<string, Promise<unknown>>();
+
 /** Git in one folder, with one environment. */
 export class Git {
   /** Takes a worker's filters and hooks out of the repositories in which its sandbox cannot keep it from adding them. */
@@ -109,6 +113,23 @@ export class Git {
     // On macOS git composes the Unicode names that it reads from folders and arguments, but not those of its input.
     if (items.length > 0)
       await this.bytes(args, process.platform === "darwin" ? rawOf(readable(input).normalize()) : input);
+  }
+
+  /** Shares the answer to a question that names its commits by their ids, and so always has the same one. */
+  remember<T>(question: string, ask: () => Promise<T>): Promise<T> {
+    const key = `${this.cwd}\0${question}`;
+    if (!remembered.has(key)) {
+      const answer = ask();
+      remembered.set(key, answer);
+      const forget = (): boolean => remembered.delete(key);
+      answer.then(() => setTimeout(forget, REMEMBERED_MS).unref(), forget);
+    }
+    return remembered.get(key) as Promise<T>;
+  }
+
+  /** `commit` is an id. */
+  treeOf(commit: string): Promise<string> {
+    return this.remember(`tree ${commit}`, () => this.text(["rev-parse", `${commit}^{tree}`]));
   }
 
   commitOf(revision: string): Promise<string | undefined> {

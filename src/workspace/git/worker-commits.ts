@@ -5,6 +5,7 @@ import type { Variables } from "../../core/variables.ts";
 import { readSmallFile, tryOr } from "../../system/files.ts";
 import { childOf, isFile, listFiles, nameOf, namesIn, statsInside } from "../files.ts";
 import { checkoutGit, type Git, type RawPath, type Repository, repositoryGit, withAlternates } from "./git.ts";
+import { looseRef } from "./git-folder.ts";
 import { submodulesIn } from "./trees.ts";
 
 /**
@@ -31,8 +32,7 @@ export class WorkerRepository {
   /** Undefined if the worker has broken the repository. */
   async head(): Promise<string | undefined> {
     const [, branch] = /^ref: (refs\/[\w/-]+)$/m.exec(this.#textOf("HEAD")) ?? [];
-    const loose = branch && /^[0-9a-f]{40,64}$/m.exec(this.#textOf(branch))?.[0];
-    return loose || (await this.#own.commitOf("HEAD"));
+    return (branch && looseRef(this.#gitDir, branch)) || (await this.#own.commitOf("HEAD"));
   }
 
   /** Those of the paths that are in its index. */
