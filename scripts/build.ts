@@ -9,22 +9,25 @@ rmSync("dist", { recursive: true, force: true });
 
 // CommonJS starts sooner: importing a built-in module from ESM loads everything that it exports.
 const program: BuildOptions = { format: "cjs", define: { "import.meta.dirname": "__dirname" } };
-// Pi's loader resolves and wraps every import statement, which would double what the extension adds to Pi's start.
-const directBuiltIns: Plugin = {
-  name: "direct-built-ins",
-  setup(bundler) {
-    bundler.onResolve({ filter: /^node:/ }, ({ path }) => ({ path, namespace: "built-in" }));
-    bundler.onLoad({ filter: /^/, namespace: "built-in" }, ({ path }) => ({
-      contents: `module.exports = process.getBuiltinModule("${path}");`,
-    }));
-  },
-};
+// Pi's loader compiles all that it loads with Babel, which takes over a second for one of these on a cold cache. So it
+// gets only a short file, which hands the running Pi's packages to a bundle that Node loads by itself.
+const EXTENSIONS = { host: "src/host/main.ts", deputy: "src/extension/main.ts" };
+const PI_PACKAGES = ["pi-ai", "pi-coding-agent", "pi-tui"].map((name) => `@earendil-works/${name}`);
 const extension: BuildOptions = {
-  format: "esm",
-  external: ["@earendil-works/*", "./owner-mode.ts", "./parse-command.ts"],
-  plugins: [directBuiltIns],
-  minifyWhitespace: true,
+  ...program,
+  external: PI_PACKAGES,
+  banner: { js: "module.exports = (require, module) => {" },
+  footer: { js: "return module.exports.default;\n};" },
 };
+const loaderOf = (name: string): string => `${PI_PACKAGES.map((id, n) => `import * as pi${n} from "${id}";`).join("\n")}
+
+const packages = { ${PI_PACKAGES.map((id, n) => `"${id}": pi${n}`).join(", ")} };
+const load = process.getBuiltinModule("node:module").createRequire(import.meta.url);
+const bundle = load.resolve("./${name}-extension.cjs");
+// A reload after an update must read the new file.
+delete load.cache[bundle];
+export default load(bundle)((id) => packages[id] ?? load(id), {});
+`;
 // The page shares pure modules with the rest, and none of their parts that need Node.
 const dropBuiltIns: Plugin = {
   name: "drop-built-ins",
@@ -74,11 +77,11 @@ const targets: BuildOptions[] = [
     external: ["koffi"],
   },
   { format: "esm", entryPoints: ["src/client/index.ts"], outfile: "dist/index.js" },
-  // Named .ts so that Pi's loader binds the imports to the running Pi. As .js they could reach another copy.
-  { format: "esm", entryPoints: ["src/host/main.ts"], outfile: "dist/host.ts", external: ["@earendil-works/*"] },
-  { ...extension, entryPoints: ["src/extension/main.ts"], outfile: "dist/deputy.ts" },
-  { ...extension, entryPoints: ["src/extension/owner/owner-mode.ts"], outfile: "dist/owner-mode.ts" },
-  { ...extension, entryPoints: ["src/extension/parse-command.ts"], outfile: "dist/parse-command.ts" },
+  ...Object.entries(EXTENSIONS).map(([name, entry]) => ({
+    ...extension,
+    entryPoints: [entry],
+    outfile: `dist/${name}-extension.cjs`,
+  })),
 ];
 const results = await Promise.all(
   targets.map((target) =>
@@ -93,6 +96,8 @@ const results = await Promise.all(
   ),
 );
 
+// Named .ts so that Pi's loader binds the imports to the running Pi. As .js they could reach another copy.
+for (const name of Object.keys(EXTENSIONS)) writeFileSync(`dist/${name}.ts`, loaderOf(name));
 copyFileSync(new URL(import.meta.resolve("quickjs-wasi/quickjs.wasm")), "dist/quickjs.wasm");
 
 const inputs = results.flatMap((result) => Object.keys(result.metafile?.inputs ?? {}));

@@ -9,21 +9,14 @@ import { table } from "../core/text/table.ts";
 import { oneLine } from "../core/text/text.ts";
 import { CARD_MESSAGE, type Card, cardOf } from "./cards.ts";
 import type { ParentSession } from "./parent-session.ts";
+import { expectsAgent, flagsStartingWith, parseCommand, parseFlow } from "./parse-command.ts";
 import type { Completer, Handler } from "./register-command.ts";
-
-let parser: Promise<typeof import("./parse-command.ts")> | undefined;
-
-/** The parser is a separate bundle, so that Pi starts without loading Commander. */
-function loadParser(): NonNullable<typeof parser> {
-  parser ??= import("./parse-command.ts");
-  return parser;
-}
 
 /** The handler of `/run` or `/parallel`. */
 export function runCommand(name: "run" | "parallel", pi: ExtensionAPI, parent: ParentSession): Handler {
   return async (line, ctx) => {
     const { cwd, hasUI, ui } = ctx;
-    const { runs, warnings, bg, timeout, dryRun } = (await loadParser()).parseCommand(name, line, cwd);
+    const { runs, warnings, bg, timeout, dryRun } = parseCommand(name, line, cwd);
     if (!parent.isOpen) return [];
     for (const warning of warnings) hasUI ? ui.notify(warning, "warning") : console.error(warning);
     if (dryRun) return (await Promise.all(runs.map((run) => describeDryRun(parent.deputy, run, runs)))).flat();
@@ -39,7 +32,7 @@ export function flowCommand(pi: ExtensionAPI, parent: ParentSession): Handler {
       const { flows, warnings } = await parent.deputy.flows();
       return [...describeFlows(flows), ...warnings];
     }
-    const { bg, timeout, ...settings } = (await loadParser()).parseFlow(line);
+    const { bg, timeout, ...settings } = parseFlow(line);
     return parent.isOpen
       ? await delegateAsUser(pi, parent, { ...settings, background: bg, timeoutMs: timeout }, ctx)
       : [];
@@ -94,7 +87,6 @@ export function runCompleter(name: "run" | "parallel", parent: ParentSession): C
   return async (line) => {
     const start = line.split(/\s/).at(-1) ?? "";
     const before = line.slice(0, line.length - start.length);
-    const { expectsAgent, flagsStartingWith } = await loadParser();
     const agentItems = async (): Promise<AutocompleteItem[]> =>
       (await parent.deputy.agents()).agents
         .filter((agent) => !agent.error && agent.name.startsWith(start) && agent.name !== start)

@@ -19,7 +19,7 @@ export function registerOwner(pi: ExtensionAPI, parent: ParentSession): void {
     const setup = await parent.deputy.ownerSetup().catch((error) => warn(`Owner mode is off. ${messageOf(error)}`));
     if (!setup || !(isFlagged || setup.isAskedFor)) return;
 
-    // Owner mode is a separate bundle, so that other sessions do not load it.
+    // Other sessions do not pay for loading owner mode.
     const { enableOwnerMode } = await import("./owner-mode.ts");
     await enableOwnerMode(pi, parent, { ctx, setup, isReload: reason === "reload", warn });
   });
