@@ -33,6 +33,12 @@ const EXIT_GRACE_MS = 5000;
 const WATCH_TICK_MS = 10_000;
 const SILENT_TICKS_TO_KILL = 12;
 
+/**
+ * On a machine with plenty of memory, V8 lets a young generation of 128 MB and 200 MB of old garbage gather before its
+ * first full collection. These sizes can be set only at the start. `src/host/heap.ts` limits the growth after it.
+ */
+const HEAP_FLAGS = ["--max-semi-space-size=4", "--initial-old-space-size=48"];
+
 export interface AttemptListener {
   onUpdate(update: AttemptUpdate): void;
   onHostDeath(cause: string): void;
@@ -200,7 +206,7 @@ function spawnPi(paths: StatePaths, needs: HostNeeds, address: string): ChildPro
     ...[needs.trusted ? "--approve" : "--no-approve", "--extension", join(packageRoot(), "dist", "host.ts")],
   ];
   // A script runs on the service's Node: the one on the caller's PATH may be too old, or not there at all.
-  const [command, ...before] = /\.[cm]?js$/.test(needs.pi) ? [process.execPath, needs.pi] : [needs.pi];
+  const [command, ...before] = /\.[cm]?js$/.test(needs.pi) ? [process.execPath, ...HEAP_FLAGS, needs.pi] : [needs.pi];
   return spawn(command, [...before, ...args], {
     cwd: needs.cwd,
     env: {

@@ -78,7 +78,8 @@ export class RunWorktree {
   }
 
   /** Creates the files from the branch. They count as existing only after `markCreated`. */
-  async create(copying: Copying, start = this.#tree.saved ?? ""): Promise<void> {
+  async create(copying: Copying): Promise<void> {
+    const start = this.#tree.saved ?? "";
     Object.assign(this.#tree, { exists: undefined, isSetUp: undefined, saved: start });
     await this.git.create(await this.#snapshot(copying, start), start, copying.form, copying.clone);
   }
