@@ -2,6 +2,7 @@ import { createReadStream, existsSync, statSync } from "node:fs";
 import { buffer } from "node:stream/consumers";
 import { parseJsonLine } from "../core/json-lines.ts";
 import type { RunEvent } from "../core/run/events.ts";
+import { READING_TOOLS } from "../core/run/progress.ts";
 import type { RunRecord } from "../service/runs/record.ts";
 import type { Runs } from "../service/runs/runs.ts";
 import type { Needs } from "../service/services.ts";
@@ -12,8 +13,6 @@ import { sendChanges } from "./packs.ts";
 import type { FileChange, LogEntry } from "./protocol.ts";
 import type { RedisServer } from "./redis-server.ts";
 import { FileFollower, MAX_SENT_MEGABYTES } from "./reserved-files.ts";
-
-const READING_TOOLS = ["read", "grep", "find", "ls"];
 
 /** Gathers what a job has done since its last save: first the events, then the session, then the files. */
 export class JobSaver {

@@ -6,6 +6,7 @@ import type { Variables } from "../core/variables.ts";
 import { readSmallFile } from "../system/files.ts";
 import { withLock } from "../system/locks.ts";
 import { Git, type Repository } from "../workspace/git/git.ts";
+import { bytesOf } from "../workspace/git/prune.ts";
 import { KEYS } from "./protocol.ts";
 
 export const WORKSPACE_SECONDS = 7 * 86_400;
@@ -63,8 +64,7 @@ async function chainTo(
 }
 
 async function checkSize(git: Git, revisions: string[], what: string, cure: string): Promise<void> {
-  const megabytes =
-    Number(await git.text(["rev-list", "--objects", "--disk-usage", "--stdin"], lines(revisions))) / 2 ** 20;
+  const megabytes = (await bytesOf(git, revisions)) / 2 ** 20;
   if (megabytes > MAX_MEGABYTES)
     throw new DeputyError(
       `${what} ${Math.ceil(megabytes)} MB as git data, above the ${MAX_MEGABYTES} MB that can travel. ${cure}`,

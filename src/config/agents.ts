@@ -5,9 +5,8 @@ import type { AgentListing } from "../core/protocol/setup.ts";
 import { didYouMean } from "../core/text/suggest.ts";
 import { cachedReader, stampOf } from "../system/files.ts";
 import { HOME_AGENT_FOLDERS, PROJECT_AGENT_FOLDERS, packageRoot } from "../system/locations.ts";
-import type { ConfigPaths } from "./config-paths.ts";
+import { type ConfigPaths, findProjectFolders } from "./config-paths.ts";
 import { type AgentFile, namesInBrokenFile, parseAgentFile } from "./formats/agent-file.ts";
-import { howToTrust } from "./trust.ts";
 
 interface AgentEntry {
   name: string;
@@ -62,14 +61,9 @@ export function loadAgents(paths: ConfigPaths): AgentSet {
   };
 
   const userFolders = [join(paths.agentDir, "agents"), ...HOME_AGENT_FOLDERS.map((name) => join(paths.home, name))];
-  for (const { folder, trusted } of paths.projectFolders) {
-    const folders = PROJECT_AGENT_FOLDERS.map((name) => join(folder, name)).filter(
-      (path) => stampOf(path) !== "" && !userFolders.some((own) => stampOf(own) === stampOf(path)),
-    );
-    if (folders.length === 0) continue;
-    if (trusted()) for (const path of folders) add(path, "project");
-    else agentSet.untrusted.push(`Ignored the agents in ${folders.join(" and ")}: ${howToTrust(folder)}`);
-  }
+  const { folders, untrusted } = findProjectFolders(paths, "agents", PROJECT_AGENT_FOLDERS, userFolders);
+  agentSet.untrusted = untrusted;
+  for (const folder of folders) add(folder, "project");
   for (const folder of userFolders) add(folder, "user");
   add(BUILT_IN, "built-in");
   agentSet.agents = [...byName.values()];

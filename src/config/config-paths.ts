@@ -1,11 +1,12 @@
 import { realpathSync, statSync } from "node:fs";
-import { resolve } from "node:path";
+import { join, resolve } from "node:path";
 import { DeputyError } from "../core/errors.ts";
 import { ancestors } from "../core/paths.ts";
 import type { Caller } from "../core/protocol/api.ts";
 import type { Trust } from "../core/run/plan.ts";
+import { stampOf } from "../system/files.ts";
 import { expandHome, homeOf, projectOf } from "../system/locations.ts";
-import { isTrusted } from "./trust.ts";
+import { howToTrust, isTrusted } from "./trust.ts";
 
 /** The places that config and agents are read from, for one run. */
 export interface ConfigPaths {
@@ -28,6 +29,29 @@ export function configPathsOf(agentDir: string, caller: Caller, folder = ".", ap
     .slice(0, above.indexOf(projectOf(cwd)) + 1)
     .map((candidate) => ({ folder: candidate, trusted: () => isTrusted(candidate, agentDir, trust) }));
   return { agentDir, home: homeOf(caller.env), cwd, provider: caller.env.PI_PROVIDER, projectFolders, trust };
+}
+
+/**
+ * The folders of these `names` that hold a project's agents or flows, nearest first, and a warning for those that Pi
+ * does not trust. The user's `own` folders are left out, since the project may be the home folder.
+ */
+export function findProjectFolders(
+  paths: ConfigPaths,
+  kind: "agents" | "flows",
+  names: readonly string[],
+  own: string[],
+): { folders: string[]; untrusted: string[] } {
+  const folders: string[] = [];
+  const untrusted: string[] = [];
+  for (const { folder, trusted } of paths.projectFolders) {
+    const found = names
+      .map((name) => join(folder, name))
+      .filter((path) => stampOf(path) !== "" && !own.some((one) => stampOf(one) === stampOf(path)));
+    if (found.length === 0) continue;
+    if (trusted()) folders.push(...found);
+    else untrusted.push(`Ignored the ${kind} in ${found.join(" and ")}: ${howToTrust(folder)}`);
+  }
+  return { folders, untrusted };
 }
 
 export function realFolder(path: string): string {

@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { findNodeAtLocation, type Node } from "jsonc-parser";
 import { EVERY_RUN, LOCAL, type PoolRules, type ProjectLimits } from "../core/run/plan.ts";
 import { RUNNER_POOLS } from "../core/run/runner.ts";
+import { DAY_MS } from "../core/text/duration.ts";
 import { errorAt, parseJsonc } from "../core/text/jsonc.ts";
 import { cachedReader, stampOf } from "../system/files.ts";
 import type { ConfigPaths } from "./config-paths.ts";
@@ -73,7 +74,7 @@ export function loadUserConfig(agentDir: string | undefined): Config {
 /** The age at which runs and checkpoints expire. */
 export function maxAgeMsOf({ cleanup }: Config): number {
   const days = cleanup?.checkpointMaxAgeDays ?? 30;
-  return days === "off" ? Infinity : days * 86_400_000;
+  return days === "off" ? Infinity : days * DAY_MS;
 }
 
 export function configuredPools({ maxConcurrent, maxLocalConcurrent, pools }: Config): PoolRules {

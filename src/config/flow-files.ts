@@ -1,9 +1,8 @@
 import { readdirSync } from "node:fs";
 import { basename, join, resolve } from "node:path";
-import { stampOf, tryOr } from "../system/files.ts";
+import { tryOr } from "../system/files.ts";
 import { expandHome, packageRoot } from "../system/locations.ts";
-import type { ConfigPaths } from "./config-paths.ts";
-import { howToTrust } from "./trust.ts";
+import { type ConfigPaths, findProjectFolders } from "./config-paths.ts";
 
 const PROJECT_FOLDERS = [".pi/workflows", ".agents/workflows", ".claude/workflows"];
 const HOME_FOLDERS = [".agents/workflows", ".claude/workflows"];
@@ -25,17 +24,12 @@ export function findFlowFiles(paths: ConfigPaths): { files: FlowFile[]; untruste
         .map((name) => ({ name: basename(name).replace(SCRIPT, ""), file: join(folder, name), scope })),
     );
   const own = [join(paths.agentDir, "workflows"), ...HOME_FOLDERS.map((name) => join(paths.home, name))];
-  const files: FlowFile[] = [];
-  const untrusted: string[] = [];
-  for (const { folder, trusted } of paths.projectFolders) {
-    const folders = PROJECT_FOLDERS.map((name) => join(folder, name)).filter(
-      (path) => stampOf(path) !== "" && !own.some((one) => stampOf(one) === stampOf(path)),
-    );
-    if (folders.length === 0) continue;
-    if (trusted()) files.push(...filesIn(folders, "project"));
-    else untrusted.push(`Ignored the flows in ${folders.join(" and ")}: ${howToTrust(folder)}`);
-  }
-  files.push(...filesIn(own, "user"), ...filesIn([join(packageRoot(), "flows")], "built-in"));
+  const { folders, untrusted } = findProjectFolders(paths, "flows", PROJECT_FOLDERS, own);
+  const files = [
+    ...filesIn(folders, "project"),
+    ...filesIn(own, "user"),
+    ...filesIn([join(packageRoot(), "flows")], "built-in"),
+  ];
   return { files, untrusted };
 }
 

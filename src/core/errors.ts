@@ -25,7 +25,7 @@ export function codeOf(error: unknown): string | undefined {
   return (error as NodeJS.ErrnoException | undefined)?.code;
 }
 
-export const SQLITE_CODES = { ioError: 10, corrupt: 11, full: 13, cannotOpen: 14, notADatabase: 26 };
+export const SQLITE_CODES = { busy: 5, ioError: 10, corrupt: 11, full: 13, cannotOpen: 14, notADatabase: 26 };
 
 /** SQLite's primary result code, or 0 for an error of another kind. */
 export const sqliteCodeOf = (error: unknown): number =>

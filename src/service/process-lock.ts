@@ -1,7 +1,6 @@
 import { join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
-
-const SQLITE_BUSY = 5;
+import { SQLITE_CODES, sqliteCodeOf } from "../core/errors.ts";
 
 /** Makes this the only service of its folder. The system frees the lock however the process ends. */
 export function takeLock(stateFolder: string): { release(): void } | undefined {
@@ -12,7 +11,7 @@ export function takeLock(stateFolder: string): { release(): void } | undefined {
     return { release: () => database.close() };
   } catch (error) {
     database.close();
-    if ((error as { errcode?: number }).errcode === SQLITE_BUSY) return undefined;
+    if (sqliteCodeOf(error) === SQLITE_CODES.busy) return undefined;
     throw error;
   }
 }

@@ -1,5 +1,12 @@
 import type { Command } from "commander";
-import { parseAmount, repeated, thinkingOption } from "../../client/flags/options.ts";
+import {
+  agentOption,
+  filesOption,
+  parseAmount,
+  thinkingOption,
+  toolsOption,
+  worktreeOption,
+} from "../../client/flags/options.ts";
 import { readTextFile } from "../../system/input-files.ts";
 import { Driver, type DriveSettings } from "../drive/driver.ts";
 import { EXIT, note } from "../output.ts";
@@ -14,11 +21,11 @@ export function addDriveCommand(program: Command): void {
     .option("--working-folder <dir>", "the folder to work in")
     .option("--provider <name>", "the provider of --model")
     .option("--model <id>", "a model or an alias")
-    .option("--agent <name>", "who does it (default: general)")
+    .addOption(agentOption())
     .addOption(thinkingOption())
-    .option("--tools <a,b>", "replace the agent's tools, or change them with +name and -name", (list) => [list])
-    .option("--files <glob>", "what it may change; repeatable", repeated)
-    .option("--worktree", "work in a git worktree, and leave the changes for deputy apply")
+    .addOption(toolsOption())
+    .addOption(filesOption())
+    .addOption(worktreeOption())
     .option("--wall-seconds <n>", "end as wall-clock after so long, not counting waits", parseAmount)
     .option("--turn-cap <n>", "end as turn-cap after so many turns", parseAmount)
     .option("--idle-seconds <n>", "how long to wait for a message after an answer", parseAmount, 0)

@@ -13,6 +13,19 @@ export const modelOption = (): Option =>
 export const thinkingOption = (): Option =>
   new Option("--thinking <level>", "how hard the model thinks").choices(THINKING_LEVELS);
 
+export const agentOption = (): Option => new Option("--agent <name>", "who does it (default: general)");
+
+export const toolsOption = (): Option =>
+  new Option("--tools <a,b>", "replace the agent's tools, or change them with +name and -name").argParser((list) => [
+    list,
+  ]);
+
+export const filesOption = (): Option =>
+  new Option("--files <glob>", "what a writer may change; repeatable").argParser(repeated);
+
+export const worktreeOption = (): Option =>
+  new Option("--worktree", "work in a git worktree, and leave the changes for deputy apply");
+
 export const backgroundOption = (): Option =>
   new Option("--bg", "print the run's id and do not wait").conflicts("timeout");
 

@@ -5,15 +5,19 @@ import type { Budget } from "../../core/run/budget.ts";
 import { RUNNERS } from "../../core/run/runner.ts";
 import { readJsonFile } from "../../system/input-files.ts";
 import {
+  agentOption,
   type BudgetFlags,
   backgroundOption,
   envOption,
+  filesOption,
   modelOption,
   parseAmount,
   repeated,
   thinkingOption,
   timeoutOption,
+  toolsOption,
   withBudgetOptions,
+  worktreeOption,
 } from "./options.ts";
 
 export interface StartFlags extends BudgetFlags {
@@ -31,11 +35,11 @@ export function withRunOptions(command: Command, locate = (path: string) => path
   // Commander keeps both flags in one value, so it cannot tell that both were given.
   const toolFlags = new Set<string>();
   const withOwn = command
-    .option("--agent <name>", "who does it (default: general)")
+    .addOption(agentOption())
     .addOption(new Option("--runner <name>", "the program that does it (default: pi)").choices(RUNNERS))
     .addOption(modelOption())
     .addOption(thinkingOption())
-    .option("--tools <a,b>", "replace the agent's tools, or change them with +name and -name", (list) => [list])
+    .addOption(toolsOption())
     .option("--no-tools", "text in, text out")
     .on("option:tools", () => toolFlags.add("--tools"))
     .on("option:no-tools", () => toolFlags.add("--no-tools"))
@@ -50,8 +54,8 @@ export function withRunOptions(command: Command, locate = (path: string) => path
       "start when that run is done, with its answer and its unapplied files; repeatable",
       repeated,
     )
-    .option("--files <glob>", "what a writer may change; repeatable", repeated)
-    .option("--worktree", "work in a git worktree, and leave the changes for deputy apply")
+    .addOption(filesOption())
+    .addOption(worktreeOption())
     .option("--base <run|rev>", "start the worktree from this run's files, or from this revision")
     .option("--setup <command>", "run this in the worktree before the worker starts")
     .option("--verify <command>", "the run is done only if this passes; repeatable", repeated)

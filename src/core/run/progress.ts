@@ -17,7 +17,7 @@ import {
 
 const MAX_WARNINGS = 20;
 const COMMANDS_KEPT = 30;
-const READING_TOOLS = ["read", "grep", "find", "ls"];
+export const READING_TOOLS = ["read", "grep", "find", "ls"];
 const MAY_EDIT = /\b(sed|perl|patch|git|cat|echo|printf|mv|cp)\b/;
 
 /** What a run's worker has done so far. It follows from the logged events alone, so a crash loses none of it. */

@@ -1,3 +1,5 @@
+import { UNIT_MS } from "../text/duration.ts";
+
 /** What a response's headers say of one limit on a rate. */
 export interface Allowance {
   unit: "requests" | "tokens" | "input-tokens" | "output-tokens";
@@ -10,7 +12,6 @@ export interface Allowance {
 type Headers = Record<string, string | undefined>;
 
 const UNITS = ["requests", "tokens", "input-tokens", "output-tokens"] as const;
-const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 const SPAN = /(\d+(?:\.\d+)?) ?(ms|milliseconds?|s|sec(?:ond)?s?|m|min(?:ute)?s?|h|hrs?|hours?|d|days?)(?![a-z])/gi;
 const WAIT_IN_WORDS = new RegExp(
   `(?:(?:again|retry|resets?|available) (?:in|after)|wait(?: for)?) (?:about |~)?((?:${SPAN.source}(?:,? and |,? )?)+)`,

@@ -1,7 +1,7 @@
 import type { VNode } from "preact";
 import { useMemo, useRef, useState } from "preact/hooks";
 import type { RunRow } from "../../core/protocol/fleet.ts";
-import { formatDuration } from "../../core/text/duration.ts";
+import { DAY_MS, formatDuration } from "../../core/text/duration.ts";
 import { type Interval, TimeScale } from "../time-scale.ts";
 import type { Phase, RunTimeline } from "../timeline.ts";
 import { callApi, isLive, usePolling } from "./data.ts";
@@ -138,7 +138,7 @@ function runsToShow(rows: RunRow[]): RunRow[] {
 }
 
 const clockOf = (time: number, widthMs: number): string =>
-  widthMs > 86_400_000
+  widthMs > DAY_MS
     ? new Date(time).toLocaleString(undefined, { dateStyle: "short", timeStyle: "short" })
     : new Date(time).toLocaleTimeString();
 

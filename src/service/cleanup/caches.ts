@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { DAY_MS } from "../../core/text/duration.ts";
 import { scratchRootOf } from "../../system/locations.ts";
 import { withLock } from "../../system/locks.ts";
 import { namesIn, removeTrees, statsOf } from "../../workspace/files.ts";
@@ -6,7 +7,7 @@ import { expireCheckpoints } from "../landing/owner-checkpoints.ts";
 import { scopeInPlace } from "../runs/write-locks.ts";
 import type { Needs } from "../services.ts";
 
-const BACKUP_MS = 7 * 86_400_000;
+const BACKUP_MS = 7 * DAY_MS;
 
 /** Removes the caches that were last used before a time. `deputy clean` passes Infinity, to remove them all. */
 export async function expireCaches(

@@ -1,12 +1,12 @@
 import { truncate } from "node:fs";
 import { loadUserConfig, maxAgeMsOf } from "../../config/config.ts";
+import { DAY_MS } from "../../core/text/duration.ts";
 import { withLock } from "../../system/locks.ts";
 import { statsOf, yieldIfDue } from "../../workspace/files.ts";
 import { expireCaches } from "./caches.ts";
 import { type CleanParts, cleanIfDue } from "./clean.ts";
 import { fillReserve } from "./disk-reserve.ts";
 
-const DAY_MS = 86_400_000;
 /** The first sweep waits, so that it does not slow down the request that started the service. */
 const FIRST_SWEEP_MS = 5000;
 const LOG_CHECK_MS = 10_000;

@@ -5,6 +5,7 @@ import { familyOf } from "../../config/models.ts";
 import { draftPlan } from "../../config/planning.ts";
 import type { Caller } from "../../core/protocol/api.ts";
 import { WEB_TOOLS } from "../../core/protocol/web.ts";
+import { READING_TOOLS } from "../../core/run/progress.ts";
 import { REPORT_TOOL } from "../../core/run/report.ts";
 import { realPathOf } from "../../guard/policy/real-path.ts";
 import { readPiJson, tryOr } from "../../system/files.ts";
@@ -14,7 +15,7 @@ import type { Runs } from "../runs/runs.ts";
 import type { Needs } from "../services.ts";
 import type { StepRequest } from "./step-options.ts";
 
-const FILE_TOOLS = ["read", "grep", "find", "ls", "edit", "write"];
+const FILE_TOOLS = [...READING_TOOLS, "edit", "write"];
 
 /** The files and folders that a step may have looked at. A command, or a check, can look at all of the project. */
 export function pathsSeenBy(runs: Runs, { id, plan, gitEnv, progress }: RunRecord, root: string): string[] {

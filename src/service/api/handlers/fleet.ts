@@ -1,6 +1,7 @@
 import { type Fleet, type RunRow, SEARCHED_IN_PAGE } from "../../../core/protocol/fleet.ts";
 import type { Run } from "../../../core/run/run.ts";
 import { detailOf, statusOf } from "../../../core/text/describe-run.ts";
+import { DAY_MS } from "../../../core/text/duration.ts";
 import { oneLine } from "../../../core/text/text.ts";
 import { projectOf } from "../../../system/locations.ts";
 import { yieldIfDue } from "../../../workspace/files.ts";
@@ -11,7 +12,6 @@ import type { Runs } from "../../runs/runs.ts";
 import type { Handler } from "../call.ts";
 import { overdueRuns } from "./watch.ts";
 
-const DAY_MS = 86_400_000;
 /** A live run's clock and its reason to wait change with no event, so the oldest are always sent. */
 const LIVE_ALWAYS_SENT = 300;
 

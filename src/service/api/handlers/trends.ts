@@ -1,9 +1,8 @@
 import { type DailyBudget, TREND_DAYS } from "../../../core/protocol/fleet.ts";
+import { DAY_MS } from "../../../core/text/duration.ts";
 import type { Pool } from "../../../scheduler/pools.ts";
 import { dayOf } from "../../store/history.ts";
 import type { Handler } from "../call.ts";
-
-const DAY_MS = 86_400_000;
 
 export const trends: Handler<"trends", "dispatcher" | "history" | "runs"> = ({ dispatcher, history, runs }) => {
   const { capacity } = dispatcher.scheduler;
