@@ -1,6 +1,9 @@
+import { dirname } from "node:path";
 import type { DatabaseSync } from "node:sqlite";
 import { testCommandsIn } from "../../core/checks/test-runs.ts";
+import { newProgress, reduceProgress } from "../../core/run/progress.ts";
 import { groupIdOf } from "../groups/group-id.ts";
+import { RunFolder } from "./run-folder.ts";
 
 interface OldWorktree {
   repository: { root: string };
@@ -48,7 +51,8 @@ export function toFormat2(database: DatabaseSync): void {
 
   const saveRun = database.prepare("UPDATE runs SET record = ?, group_id = ? WHERE id = ?");
   const readRun = database.prepare("SELECT record FROM runs WHERE id = ?");
-  for (const { id = null } of database.prepare("SELECT id FROM runs").all()) {
+  const file = database.location();
+  for (const { id = null, ended_at } of database.prepare("SELECT id, ended_at FROM runs").all()) {
     const old: OldRecord = JSON.parse(String(readRun.get(id)?.record));
     const { saved, undone, applied, worktree, away, guestOf, ...rest } = old;
     const changeSet = changeSetOf(old);
@@ -59,6 +63,7 @@ export function toFormat2(database: DatabaseSync): void {
       group,
       progress: {
         ...old.progress,
+        ...(file && ended_at === null && { question: openQuestionIn(new RunFolder(dirname(file), String(id))) }),
         endedAttempt: undefined,
         failedTests: lastTests?.failed ? { command: lastTests.command } : undefined,
       },
@@ -77,6 +82,19 @@ export function toFormat2(database: DatabaseSync): void {
     const old = JSON.parse(String(value));
     saveReservation.run(JSON.stringify({ ...old, worktree: worktreeOf(old.worktree) }), name);
   }
+}
+
+/** The first release closed a worker's question when its service stopped. The log shows that nobody has answered it. */
+function openQuestionIn(folder: RunFolder): string | undefined {
+  const events = folder.recoverEvents(0);
+  const asked = events.findLastIndex(({ type }) => type === "question");
+  if (asked === -1) return undefined;
+  return events
+    .slice(asked)
+    .map((event) =>
+      event.type === "tool_end" && event.output === "No answer came." ? { ...event, isError: true } : event,
+    )
+    .reduce(reduceProgress, newProgress()).question;
 }
 
 function worktreeOf({ gitDir, setUp, applied, ...rest }: OldWorktree): object {

@@ -56,6 +56,18 @@ test.each(MIGRATIONS.slice(1).map((_, index) => index + 1))(
   },
 );
 
+// The sample is what the first release left when its service was stopped while a worker waited for an answer.
+test("a question that the first release closed when it stopped is open again", async () => {
+  const { deputy, agentDir, project, requests } = await createWorld(({ said }) => `heard ${said.at(-1)}`);
+  restore("1-question", join(agentDir, "deputy"), project).close();
+
+  expect(await deputy.wait("asker")).toMatchObject({ state: "asking", question: "Which file?" });
+  expect(requests).toEqual([]);
+
+  await deputy.steer("asker", "a.txt");
+  expect(await deputy.wait("asker")).toMatchObject({ outcome: "done", text: "heard a.txt" });
+});
+
 test("later steps are applied in order and keep the runs; a step that fails changes nothing", () => {
   const database = restore(1, scratchFolder());
   const added = "ALTER TABLE runs ADD COLUMN extra TEXT DEFAULT 'x'";
