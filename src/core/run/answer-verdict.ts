@@ -68,7 +68,7 @@ export function verdictOnChecks({ verification, testChanges }: Progress): Verdic
   if (cannotStart)
     return failed(
       "check-cannot-start",
-      `\`${command}\` cannot start, with or without the change, so the work is unchecked: ${cannotStart}`,
+      `\`${command}\` cannot start, with or without the change, so the work is unchecked (${cannotStart}).`,
     );
   const otherwise =
     failsWithoutChange === undefined

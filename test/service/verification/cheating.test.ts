@@ -261,6 +261,7 @@ test.each(["pytst", "npm run tset", "./check.sh"])(
     const { status, stderr } = await world.cli(["run", ...flags, "Fix the cart."]);
     expect(status).toBe(1);
     expect(stderr).toMatch(/resume r --verify.*failed \(check-cannot-start\).*so the work is unchecked/s);
+    expect((await world.cli(["apply", "r"])).stderr).toMatch(/the work is unchecked \(.+\)\. Resume it/);
     expect(world.requests).toHaveLength(2);
     expect(await world.json(["resume", "r", "--verify", CHECK])).toMatchObject({ outcome: "done" });
   },
