@@ -29,7 +29,7 @@ export interface Setup {
 /** The sandbox withholds a proxy's address if it holds a password, but the program needs it to reach its model. */
 export const isProxyLogin = (name: string, value: string): boolean => /_PROXY$/i.test(name) && looksSecret(name, value);
 
-export interface Tool {
+interface Tool {
   name: string;
   description: string;
   inputSchema: object;

@@ -64,7 +64,7 @@ export interface Stop {
   error?: string;
 }
 
-export interface ResolvedModel extends ModelChoice {
+interface ResolvedModel extends ModelChoice {
   vision: boolean;
 }
 

@@ -28,7 +28,7 @@ export interface FlowScript extends FlowMeta {
 }
 
 /** `key` is the same whenever a script makes the same call for the same time. */
-export interface StepIdentity extends Step {
+interface StepIdentity extends Step {
   key: string;
 }
 

@@ -1,6 +1,6 @@
 import { useEffect, useState } from "preact/hooks";
 
-export const FILTER_KEYS = ["search", "project", "agent", "model", "standing", "need"] as const;
+const FILTER_KEYS = ["search", "project", "agent", "model", "standing", "need"] as const;
 export type Filter = Partial<Record<(typeof FILTER_KEYS)[number], string>>;
 
 /** What follows `#/` in the address: the view, and after `?` the filter. So a reload or a link shows the same. */

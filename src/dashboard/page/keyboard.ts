@@ -1,5 +1,5 @@
 /** The first row of the list that is in view. The list also draws some rows above it. */
-export function focusList(): boolean {
+function focusList(): boolean {
   const top = document.querySelector(".list")?.getBoundingClientRect().top ?? 0;
   const row = [...document.querySelectorAll<HTMLElement>(".row")].find(
     (one) => one.getBoundingClientRect().top >= top - 1,

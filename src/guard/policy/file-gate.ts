@@ -15,7 +15,7 @@ const PROCESS_FOLDERS = ["/proc", "/dev"];
 const SECOND_PATH = /^\/(\.vol|\.nofollow|\.resolve|System\/Volumes\/Data\/(Users|private))(\/|$)/i;
 
 /** By real path: the file's size and date when the worker last read it, or when an earlier attempt read it. */
-export type SeenFiles = Map<string, Pick<Stats, "size" | "mtimeMs"> | { seenAt: number }>;
+type SeenFiles = Map<string, Pick<Stats, "size" | "mtimeMs"> | { seenAt: number }>;
 
 /** Compares only size and date, because a private copy has another inode and keeps dates only to the microsecond. */
 function isUnchanged(seen: ReturnType<SeenFiles["get"]>, now: Stats): boolean {
