@@ -40,7 +40,8 @@ export type Listing = Map<RawPath, Stamp>;
 
 export function stampFrom(stats: Stats): Stamp {
   if (stats.isDirectory()) return `d${stats.ino}:${stats.birthtimeMs}:${stats.mode}`;
-  return `${stats.isFile() || stats.isSymbolicLink() ? "f" : "x"}${stats.ino}:${stats.size}:${stats.ctimeMs}`;
+  // Unlike a template, `join` makes one flat string, which is a third of the size.
+  return [`${stats.isFile() || stats.isSymbolicLink() ? "f" : "x"}${stats.ino}`, stats.size, stats.ctimeMs].join(":");
 }
 
 /** NaN for a folder. */
@@ -116,22 +117,30 @@ export function listedPath(root: string, path: RawPath): RawPath {
 /** What each folder held when it was last read. That stays true for as long as the folder has the same change time. */
 export type FolderCache = Map<RawPath, { ino: number; ctimeMs: number; paths: RawPath[] }>;
 
+/** What makes listing a tree again quicker. */
+interface Earlier {
+  folders: FolderCache;
+  stampOf(path: RawPath): Stamp | undefined;
+}
+
 /** Lists one of Deputy's own folders recursively. The folders in `closed` are listed but not entered. */
-export async function listFiles(root: string, closed: RawPath[] = [], cache?: FolderCache): Promise<Listing> {
+export async function listFiles(root: string, closed: RawPath[] = [], earlier?: Earlier): Promise<Listing> {
   const listing: Listing = new Map();
   const settledAt = Date.now() - TOO_NEW_MS;
   const pathsIn = (folder: RawPath, { ino, ctimeMs }: Stats): RawPath[] => {
-    const known = cache?.get(folder);
+    const known = earlier?.folders.get(folder);
     if (known?.ino === ino && known.ctimeMs === ctimeMs) return known.paths;
     const paths = readdirSync(fileAt(root, folder), "latin1").map((name) => childOf(folder, name));
-    if (ctimeMs < settledAt) cache?.set(folder, { ino, ctimeMs, paths });
+    if (ctimeMs < settledAt) earlier?.folders.set(folder, { ino, ctimeMs, paths });
     return paths;
   };
   const enter = async (folder: RawPath, own: Stats): Promise<void> => {
     for (const path of pathsIn(folder, own)) {
       const stats = lstatSync(fileAt(root, path), IF_PRESENT);
       if (!stats) continue;
-      listing.set(path, stampFrom(stats));
+      // The same string takes no more memory, and is quick to compare again.
+      const [stamp, old] = [stampFrom(stats), earlier?.stampOf(path)];
+      listing.set(path, stamp === old ? old : stamp);
       if (!stats.isDirectory() || closed.includes(path)) continue;
       // Make an unreadable folder readable, or its files would look deleted.
       if ((stats.mode & 0o700) !== 0o700) chmodSync(fileAt(root, path), stats.mode | 0o700);

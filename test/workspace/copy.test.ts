@@ -7,11 +7,12 @@ import {
   readlinkSync,
   rmSync,
   symlinkSync,
+  utimesSync,
   writeFileSync,
 } from "node:fs";
 import { dirname, join } from "node:path";
 import * as fc from "fast-check";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { movePaths } from "../../src/core/paths.ts";
 import { afterLanding, emptyChangeSet, stepsTo, withChanges } from "../../src/workspace/changes/change-set.ts";
 import { VersionStore } from "../../src/workspace/changes/versions.ts";
@@ -81,6 +82,58 @@ test("whatever a worker and the user have changed, a reused copy is the checkout
       expect(readdirSync(outside)).toEqual([]);
     }),
   );
+});
+
+test("a copy's listing from the folders that it has read before is the same as a fresh one", async () => {
+  await fc.assert(
+    fc.asyncProperty(fc.array(fc.tuple(edits, edits), { minLength: 2, maxLength: 4 }), async (rounds) => {
+      const { checkout, copy } = folders();
+      for (const [users, workers] of rounds) {
+        edit(checkout, users);
+        await copy.update(checkout, await listFiles(checkout));
+        await listAsIfSettled(copy);
+        edit(copy.path, workers);
+        const listing = await listAsIfSettled(copy);
+        expect([...listing]).toEqual([...(await listFiles(copy.path))]);
+        await copy.revert(listing);
+      }
+    }),
+    { numRuns: 30 },
+  );
+});
+
+/** Lists the copy as if a minute had passed, and returns once the filesystem's clock has ticked. */
+async function listAsIfSettled(copy) {
+  const later = vi.spyOn(Date, "now").mockReturnValue(Date.now() + 60_000);
+  const listing = await copy.list().finally(() => later.mockRestore());
+  const tick = () => {
+    writeFileSync(`${copy.path}.clock`, "tick");
+    return lstatSync(`${copy.path}.clock`).ctimeMs;
+  };
+  for (const before = tick(); tick() <= before; );
+  return listing;
+}
+
+test("many files, which are copied several at a time, keep their bytes, modes and dates, and follow their folders", async () => {
+  const { checkout, copy } = folders();
+  const kinds = ["file", "executable", "link"];
+  const files = Array.from({ length: 600 }, (_, n) => ({
+    path: `${n % 7}/${n % 5}/é${n}`,
+    kind: kinds[n % 3],
+    text: `${n}`,
+  }));
+  edit(checkout, files);
+  chmodSync(join(checkout, "3"), 0o750);
+  utimesSync(join(checkout, "0/0/é0"), 1000, 1000);
+  const { copied, isExact } = await copy.update(checkout, await listFiles(checkout));
+
+  expect([filesIn(copy.path), copied.length, isExact]).toEqual([filesIn(checkout), 642, true]);
+  expect([lstatSync(join(copy.path, "3")).mode & 0o777, lstatSync(join(copy.path, "0/0/é0")).mtimeMs]).toEqual([
+    0o750, 1e6,
+  ]);
+  const order = [...copy.manifest.keys()];
+  expect(order.filter((path, place) => order.indexOf(dirname(path)) > place)).toEqual([]);
+  expect(copy.changesIn(await copy.list())).toEqual([]);
 });
 
 test("over any attempts and applies, apply makes the checkout the copy, and undo makes it what it was", async () => {

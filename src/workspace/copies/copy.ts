@@ -85,7 +85,7 @@ export class Copy {
 
   /** What the copy holds now. The folders in `closed` are not entered. */
   list(closed: RawPath[] = []): Promise<Listing> {
-    return listFiles(this.path, closed, this.#folders);
+    return listFiles(this.path, closed, { folders: this.#folders, stampOf: (path) => this.manifest.get(path)?.[1] });
   }
 
   /** The files that were added, changed or deleted in the copy. */
