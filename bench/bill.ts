@@ -1,7 +1,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { CACHING_KINDS, cachingProvider } from "./caching-providers.ts";
-import { type Contender, DEPUTY_IN_PI, PI_SUBAGENTS, TINTINWEB } from "./contenders.ts";
+import { CONTENDERS } from "./contenders.ts";
 import { type Fixture, threeTurns } from "./fixture.ts";
 import { raceInPi } from "./parent.ts";
 import { target } from "./targets.ts";
@@ -10,31 +10,13 @@ const WORKERS = 64;
 /** By the size of the project's AGENTS.md. */
 const PROJECT_BYTES = [0, 8000];
 
-/** Each tool's own agent for reading. */
-const READERS: Contender[] = [
-  DEPUTY_IN_PI,
-  {
-    ...TINTINWEB,
-    callsFor: (...given) =>
-      TINTINWEB.callsFor(...given).map(([tool, args]) => [tool, { ...args, subagent_type: "Explore" }]),
-  },
-  {
-    ...PI_SUBAGENTS,
-    prepare(fixture, cap) {
-      const script = join(fixture.project, "all.js");
-      PI_SUBAGENTS.prepare?.(fixture, cap);
-      writeFileSync(script, readFileSync(script, "utf8").replace('"delegate"', '"scout"'));
-    },
-  },
-];
-
 /** The workers' bill for a burst on a cold cache, in units of 1,000 uncached input tokens. */
 export async function compareBills(): Promise<void> {
-  console.log(`\n| Caching as | AGENTS.md | ${READERS.map(({ name }) => name).join(" | ")} |`);
+  console.log(`\n| Caching as | AGENTS.md | ${CONTENDERS.map(({ name }) => name).join(" | ")} |`);
   for (const kind of CACHING_KINDS)
     for (const bytes of PROJECT_BYTES) {
       const bills: number[] = [];
-      for (const contender of READERS) {
+      for (const contender of CONTENDERS) {
         const provider = cachingProvider(kind, threeTurns);
         const prepare = (fixture: Fixture, cap: number): void => {
           const path = join(fixture.agentDir, "models.json");

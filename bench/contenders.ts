@@ -7,12 +7,22 @@ import { type Fixture, ROOT } from "./fixture.ts";
 const PEERS = { "@tintinweb/pi-subagents": "0.19.0", "pi-subagents": "0.88.1" };
 const CACHE = join(ROOT, "node_modules", ".cache", "peers");
 
+export interface Work {
+  tasks: string[];
+  /** How many may run at once. */
+  cap: number;
+  /** Whether each is a writer in a worktree. Otherwise it is the tool's own agent for reading. */
+  worktree?: boolean;
+}
+
 export interface Contender {
   name: string;
   /** The Pi package. */
   folder: string;
-  /** The parent's tool calls that run these tasks, at most `cap` at once. */
-  callsFor(tasks: string[], cap: number, fixture: Fixture): ToolCall[];
+  /** The parent's tool calls that do the work. */
+  callsFor(work: Work, fixture: Fixture): ToolCall[];
+  /** The parent's next calls, if the work takes two. */
+  nextCalls?(work: Work, results: string[]): ToolCall[];
   /** Its call returns at once, and a message brings the result. */
   reportsLater?: boolean;
   prepare?(fixture: Fixture, cap: number): void;
@@ -21,7 +31,9 @@ export interface Contender {
 export const DEPUTY_IN_PI: Contender = {
   name: "Deputy",
   folder: ROOT,
-  callsFor: (tasks) => [["delegate", { agent: "explorer", tasks: tasks.map((task) => ({ task })) }]],
+  callsFor: ({ tasks, worktree }) => [
+    ["delegate", { ...(worktree ? { worktree } : { agent: "explorer" }), tasks: tasks.map((task) => ({ task })) }],
+  ],
 };
 
 export const TINTINWEB: Contender = {
@@ -29,35 +41,33 @@ export const TINTINWEB: Contender = {
   folder: join(CACHE, "node_modules", "@tintinweb/pi-subagents"),
   prepare: ({ agentDir }, cap) =>
     writeFileSync(join(agentDir, "subagents.json"), JSON.stringify({ maxConcurrentForeground: cap })),
-  callsFor: (tasks) =>
-    tasks.map((prompt) => [
-      "Agent",
-      { subagent_type: "general-purpose", description: "Work", prompt, run_in_background: false },
-    ]),
+  callsFor({ tasks, worktree }) {
+    const agent = worktree ? { subagent_type: "general-purpose", isolation: "worktree" } : { subagent_type: "Explore" };
+    return tasks.map((prompt) => ["Agent", { ...agent, description: "Work", prompt, run_in_background: false }]);
+  },
 };
-
-/** pi-subagents leaves a temp folder behind for each worker. */
-export function keepTempFilesInHome({ home, env }: Fixture): void {
-  env.TMPDIR = mkdtempSync(join(home, "tmp-"));
-}
 
 /** With its workers inside the parent, which is much its faster way. */
 export const PI_SUBAGENTS: Contender = {
   name: "pi-subagents",
   folder: join(CACHE, "node_modules", "pi-subagents"),
-  prepare(fixture) {
-    keepTempFilesInHome(fixture);
+  prepare({ home, env }) {
+    // It leaves a temp folder behind for each worker.
+    env.TMPDIR = mkdtempSync(join(home, "tmp-"));
     writeFileSync(
-      join(fixture.project, "all.js"),
-      'const all = await runs.all(args.tasks.map((task, n) => ({ key: "t" + n, agent: "delegate", task, async: false })));\nreturn all.length;',
+      join(home, "all.js"),
+      'const all = await runs.all(args.tasks.map((task, n) => ({ ...args.settings, key: "t" + n, task })));\nreturn all.map((run) => run.output);',
     );
   },
-  callsFor(tasks, cap, { project }) {
+  callsFor({ tasks, cap, worktree }, { home }) {
+    const settings = { ...(worktree ? { agent: "delegate", worktree } : { agent: "scout" }), async: false };
     const options = { globalConcurrencyLimit: cap, maxSubagentSpawnsPerRun: tasks.length };
-    const many = { workflow: join(project, "all.js"), args: { tasks }, options };
-    return [["subagent", { ...(tasks.length === 1 ? { agent: "delegate", task: tasks[0] } : many), async: false }]];
+    const many = { workflow: join(home, "all.js"), args: { tasks, settings }, options, async: false };
+    return [["subagent", tasks.length === 1 ? { ...settings, task: tasks[0] } : many]];
   },
 };
+
+export const CONTENDERS = [DEPUTY_IN_PI, TINTINWEB, PI_SUBAGENTS];
 
 export function installPeers(): void {
   if (existsSync(TINTINWEB.folder) && existsSync(PI_SUBAGENTS.folder)) return;

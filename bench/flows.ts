@@ -1,6 +1,6 @@
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { type Contender, DEPUTY_IN_PI, keepTempFilesInHome, PI_SUBAGENTS, TINTINWEB } from "./contenders.ts";
+import { type Contender, DEPUTY_IN_PI, PI_SUBAGENTS, TINTINWEB } from "./contenders.ts";
 import { createFixture, DEPUTY, type Measurement } from "./fixture.ts";
 
 const META = 'export const meta = { name: "stages", description: "Takes each item through two stages." };';
@@ -11,7 +11,7 @@ const all = await pipeline(${JSON.stringify(tasks)}, (task) => agent(task), (las
 return all.length;`;
 
 export const FLOW_CONTENDERS: Contender[] = [
-  { ...DEPUTY_IN_PI, callsFor: (tasks) => [["delegate", { flow: twoStages(tasks) }]] },
+  { ...DEPUTY_IN_PI, callsFor: ({ tasks }) => [["delegate", { flow: twoStages(tasks) }]] },
   {
     ...TINTINWEB,
     name: "tintinweb, 16 at once",
@@ -23,13 +23,13 @@ export const FLOW_CONTENDERS: Contender[] = [
       writeFileSync(preload, patch);
       env.NODE_OPTIONS = `--require ${preload}`;
     },
-    callsFor: (tasks) => [["SubagentWorkflow", { script: twoStages(tasks) }]],
+    callsFor: ({ tasks }) => [["SubagentWorkflow", { script: twoStages(tasks) }]],
   },
   {
     ...PI_SUBAGENTS,
     name: "pi-subagents, 32 at once",
-    prepare(fixture) {
-      keepTempFilesInHome(fixture);
+    prepare(fixture, cap) {
+      PI_SUBAGENTS.prepare?.(fixture, cap);
       writeFileSync(
         join(fixture.project, "stages.js"),
         `const all = await Promise.all(args.tasks.map((task, n) =>
@@ -38,7 +38,7 @@ export const FLOW_CONTENDERS: Contender[] = [
 return all.length;`,
       );
     },
-    callsFor(tasks, cap, { project }) {
+    callsFor({ tasks, cap }, { project }) {
       const options = { globalConcurrencyLimit: cap, maxSubagentSpawnsPerRun: 2 * tasks.length };
       return [["subagent", { workflow: join(project, "stages.js"), args: { tasks }, options, async: false }]];
     },

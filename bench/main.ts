@@ -5,12 +5,13 @@ import { join } from "node:path";
 import pMap from "p-map";
 import { compareBills } from "./bill.ts";
 import { chartOf } from "./chart.ts";
-import { type Contender, DEPUTY_IN_PI, installPeers, PI_SUBAGENTS, TINTINWEB } from "./contenders.ts";
+import { CONTENDERS, type Contender, DEPUTY_IN_PI, installPeers, TINTINWEB } from "./contenders.ts";
 import { createFixture, DEPUTY, type Measurement, PI, ROOT, repeat, summarize, threeTurns } from "./fixture.ts";
 import { FLOW_CONTENDERS, timeSteps } from "./flows.ts";
 import { limitedProvider, SLOTS } from "./limited-provider.ts";
 import { addedToStart, type Race, raceInPi } from "./parent.ts";
 import { printTargets, target } from "./targets.ts";
+import { LANDERS, VERIFIED_CHANGES, WRITERS } from "./writers.ts";
 
 const TASK = "Read note.txt twice.";
 const chart: Record<string, Record<string, number>> = {};
@@ -18,7 +19,8 @@ const chart: Record<string, Record<string, number>> = {};
 function row(work: string, who: string, workers: number, result: Measurement): Measurement {
   const memory = workers > 1 ? `${Math.round(result.megabytes)} MB` : "";
   console.log(`| ${work} | ${who} | ${result.finished} of ${workers} | ${Math.round(result.ms)} ms | ${memory} |`);
-  if (/^(64|48) /.test(work)) chart[work] = { ...chart[work], [who]: result.ms };
+  if (/^(64 workers|48 .* allowed|8 writers in worktrees)$/.test(work))
+    chart[work] = { ...chart[work], [who]: result.ms };
   if (who === "Deputy" && result.finished < workers) target(`${work}: finished`, result.finished, "at least", workers);
   return result;
 }
@@ -28,11 +30,11 @@ const raceAlone = async (contender: Contender, race: Race): Promise<Measurement>
 
 async function raceAll(
   work: string,
-  workers: number,
-  rounds: number,
+  race: Race,
+  contenders = CONTENDERS,
 ): Promise<{ ours: Measurement; best: Measurement }> {
-  const contenders = [DEPUTY_IN_PI, TINTINWEB, PI_SUBAGENTS];
-  const results = await raceInPi(contenders, { workers, rounds, script: threeTurns });
+  const { workers } = race;
+  const results = await raceInPi(contenders, race);
   for (const [place, result] of results.entries()) row(work, contenders[place]?.name ?? "", workers, result);
   const [ours, ...peers] = results as [Measurement, ...Measurement[]];
   const [best] = peers.filter(({ finished }) => finished === workers).sort((a, b) => a.ms - b.ms);
@@ -42,13 +44,13 @@ async function raceAll(
 
 const PARTS: Record<string, () => Promise<void>> = {
   async many() {
-    const { ours, best } = await raceAll("64 workers", 64, 9);
+    const { ours, best } = await raceAll("64 workers", { workers: 64, rounds: 9, script: threeTurns });
     const fixture = await createFixture();
     const pi = (): Promise<string> => fixture.execute(PI, ["-p", TASK]).catch(() => "");
     const each = await fixture.measure(async () => (await Promise.all(Array.from({ length: 64 }, pi))).join(""));
     await fixture.close();
     row("64 workers", "pi -p each", 64, each);
-    target("64 workers: speed over the fastest peer's", best.ms / ours.ms, "at least", 2);
+    target("64 workers: speed over the fastest peer's", best.ms / ours.ms, "at least", 2.5);
     target("64 workers: memory over that peer's", ours.megabytes / best.megabytes, "at most", 1);
     target("64 workers: speed over `pi -p`'s", each.ms / ours.ms, "at least", 30);
     target("64 workers: memory over `pi -p`'s", ours.megabytes / each.megabytes, "at most", 0.1);
@@ -56,18 +58,35 @@ const PARTS: Record<string, () => Promise<void>> = {
 
   async provider() {
     const work = `48 workers, ${SLOTS} requests allowed`;
-    const [ours, theirs] = [limitedProvider(), limitedProvider()];
+    const [ours, first, theirs] = [limitedProvider(), limitedProvider(), limitedProvider()];
     const race = { workers: 48, rounds: 1, warmUp: 1 };
     const { ms } = row(work, "Deputy", 48, await raceAlone(DEPUTY_IN_PI, { ...race, script: ours.script }));
+    const cold = await raceAlone(DEPUTY_IN_PI, { ...race, warmUp: 0, script: first.script });
+    row(`${work}, as a new Pi's first call`, "Deputy", 48, cold);
     const capped = await raceAlone(TINTINWEB, { ...race, script: theirs.script, cap: SLOTS });
     const peer = row(work, "tintinweb, capped", 48, capped);
-    target("Share of the provider's capacity used", ours.use(48, ms), "at least", 0.9);
+    target("Share of the provider's capacity used", ours.use(48, ms), "at least", 0.95);
+    target("That share in a new Pi's first call", first.use(48, cold.ms), "at least", 0.9);
     target("There, speed over the capped peer's", peer.ms / ms, "at least", 2);
     target("Refusals", ours.refusals(), "at most", 67);
   },
 
+  async worktrees() {
+    const work = "8 writers in worktrees";
+    const first = await raceAll(`${work}, the first time`, { ...WRITERS, rounds: 1, warmUp: 0 });
+    const warm = await raceAll(work, WRITERS);
+    target(`${work}: speed over the fastest peer's`, warm.best.ms / warm.ours.ms, "at least", 5);
+    target("The same, the first time", first.best.ms / first.ours.ms, "at least", 1);
+  },
+
+  async verified() {
+    const work = "8 verified changes, landed";
+    const { ours, best } = await raceAll(work, VERIFIED_CHANGES, LANDERS);
+    target(`${work}: speed over the peer's`, best.ms / ours.ms, "at least", 4);
+  },
+
   async one() {
-    const { ours, best } = await raceAll("One worker from Pi", 1, 61);
+    const { ours, best } = await raceAll("One worker from Pi", { workers: 1, rounds: 61, script: threeTurns });
     target("One worker from Pi: time over the fastest peer's", ours.ms / best.ms, "at most", 1);
     target("Milliseconds added to Pi's start", await addedToStart(DEPUTY_IN_PI), "at most", 30);
   },

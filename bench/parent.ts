@@ -3,8 +3,9 @@ import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
+import { text } from "node:stream/consumers";
 import type { Script } from "../src/demo/scripted-model.ts";
-import type { Contender } from "./contenders.ts";
+import type { Contender, Work } from "./contenders.ts";
 import { ANSWER, createFixture, type Fixture, type Measurement, median, PI, summarize } from "./fixture.ts";
 
 /** Only the caps on the number of runs are lifted. */
@@ -17,6 +18,13 @@ export interface Race {
   script: Script;
   warmUp?: number;
   cap?: number;
+  worktree?: boolean;
+  /** The task of a round's worker. */
+  task?(index: number): string;
+  /** Fills the project, before Pi starts. */
+  prepare?(fixture: Fixture): unknown;
+  /** Counts the work that a round has left in the project, and readies that for the next round. */
+  afterRound?(fixture: Fixture): Promise<number>;
 }
 
 const startPi = ({ project, env }: Fixture): ChildProcessWithoutNullStreams =>
@@ -43,12 +51,12 @@ interface Racer {
 }
 
 /** One long-lived Pi, warmed up. */
-async function startRacer(
-  contender: Contender,
-  { workers, script, warmUp = workers, cap = workers }: Race,
-): Promise<Racer> {
+async function startRacer(contender: Contender, race: Race): Promise<Racer> {
+  const { workers, script, warmUp = workers, cap = workers, worktree } = race;
+  const { task = (index) => `Read note.txt twice (${index}).` } = race;
+  const workFor = (length: number): Work => ({ tasks: Array.from({ length }, (_, n) => task(n)), cap, worktree });
   let [calledAt, ms, finished] = [0, Number.NaN, 0];
-  let count = warmUp;
+  let work = workFor(warmUp);
   const model: Script = async (request) => {
     if (request.said[0] !== "Start.") {
       const reply = await script(request);
@@ -56,21 +64,23 @@ async function startRacer(
       return reply;
     }
     if (request.turn === 0) {
-      const tasks = Array.from({ length: count }, (_, index) => `Read note.txt twice (${index}).`);
       calledAt = performance.now();
-      return { calls: contender.callsFor(tasks, cap, fixture) };
+      return { calls: contender.callsFor(work, fixture) };
     }
-    if (request.turn === (contender.reportsLater ? 2 : 1)) ms = performance.now() - calledAt;
+    if (request.turn === 1 && contender.nextCalls) return { calls: contender.nextCalls(work, request.toolResults) };
+    if (request.turn === (contender.reportsLater || contender.nextCalls ? 2 : 1)) ms = performance.now() - calledAt;
     return "Finished.";
   };
   const fixture: Fixture = await createFixture(model, LIFTED, [contender.folder]);
+  await race.prepare?.(fixture);
   contender.prepare?.(fixture, cap);
   const pi = startPi(fixture);
-  pi.stderr.resume();
+  const errors = text(pi.stderr);
+  const closed = once(pi, "close");
   const lines = createInterface({ input: pi.stdout })[Symbol.asyncIterator]();
   const hear = async (until: string): Promise<void> => {
-    let line = "";
-    while (!line.includes(until)) line = (await lines.next()).value;
+    for (let line = await lines.next(); !line.value?.includes(until); line = await lines.next())
+      if (line.done) throw new Error(`Pi exited with ${contender.name}: ${await errors}`);
   };
   const send = (command: object, until: string): Promise<void> => {
     pi.stdin.write(`${JSON.stringify(command)}\n`);
@@ -84,15 +94,15 @@ async function startRacer(
       return "";
     });
     await send({ type: "new_session" }, '"command":"new_session"');
-    return { ms, megabytes, finished };
+    return { ms, megabytes, finished: Math.min(finished, (await race.afterRound?.(fixture)) ?? finished) };
   };
   if (warmUp > 0) await round();
-  count = workers;
+  work = workFor(workers);
   return {
     round,
     async close() {
       pi.stdin.end();
-      await once(pi, "close");
+      await closed;
       await fixture.close();
     },
   };
