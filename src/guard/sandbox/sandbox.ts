@@ -1,10 +1,13 @@
 import { existsSync, writeFileSync } from "node:fs";
+import { availableParallelism } from "node:os";
 import { delimiter, join, relative } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../../core/errors.ts";
 import { DEADLINE_FILE, type ShellView } from "../../core/protocol/workspace.ts";
 import type { RunProcess } from "../../core/run/run.ts";
 import { type Variables, WORKER_VARIABLE } from "../../core/variables.ts";
 import { tryOr } from "../../system/files.ts";
+import { withLock } from "../../system/locks.ts";
 import { findProgram, USUAL_PATH } from "../../system/programs.ts";
 import type { Policy } from "../policy/policy.ts";
 import type { Launcher } from "./bubblewrap.ts";
@@ -16,6 +19,8 @@ import { endProcessesOf, processesOf } from "./processes.ts";
 
 /** Starting is retried because a file or socket can vanish between being listed and being mounted. */
 const TRIES_TO_START = 3;
+/** A sandbox that is slow to start holds up the next for no longer than this. */
+const LONGEST_TURN_MS = 50;
 /** An idle sandbox holds two processes: the namespace's init and the command server. */
 const OWN_PROCESSES = 2;
 /** How often overlays are refreshed during a command, so that it sees files that appear in the checkout. */
@@ -56,6 +61,23 @@ interface RunningServer {
 
 const hasNamespace = ({ confinement }: ShellView): boolean => confinement.kind === "bubblewrap";
 const canRefresh = ({ overlay }: ShellView): boolean => overlay?.method.kind === "mount";
+
+let starts = 0;
+
+/**
+ * Starting a sandbox blocks this thread and then keeps a core busy. Starts take turns and leave one core free, so that
+ * a burst of them does not hold up other workers' model requests.
+ */
+function inTurn<T>(start: () => Promise<T>): Promise<T> {
+  const lane = starts++ % Math.max(1, availableParallelism() - 1);
+  return new Promise((resolve) => {
+    void withLock(`sandbox start ${lane}`, () => {
+      const started = start();
+      resolve(started);
+      return Promise.race([started.catch(() => {}), sleep(LONGEST_TURN_MS, undefined, { ref: false })]);
+    });
+  });
+}
 
 /** A run's one sandbox. It starts with the first command, and again if its view has changed or a command has ended it. */
 export class Sandbox {
@@ -169,15 +191,18 @@ export class Sandbox {
     const countMounts = (): number => view.mounts.filter(({ path }) => existsSync(path)).length;
     for (let tries = 1; ; ) {
       const mountsBefore = countMounts();
-      if (this.#isClosed) throw new Error("The run has ended.");
       try {
-        this.#options.policy.createFolders();
-        this.#renewDeadline(view);
-        const launcher = launcherOf(view, this.#options.policy, this.#options.run);
-        const server = this.#start(view, launcher);
-        await server.ready.finally(launcher.onStarted);
-        return { server, view };
+        return await inTurn(async () => {
+          if (this.#isClosed) throw new Error("The run has ended.");
+          this.#options.policy.createFolders();
+          this.#renewDeadline(view);
+          const launcher = launcherOf(view, this.#options.policy, this.#options.run);
+          const server = this.#start(view, launcher);
+          await server.ready.finally(launcher.onStarted);
+          return { server, view };
+        });
       } catch (error) {
+        if (this.#isClosed) throw error;
         // In a busy /tmp, folders vanish all the time. A try that lost one does not count, as the next leaves it out.
         if (countMounts() >= mountsBefore && tries++ === TRIES_TO_START) throw error;
       }
