@@ -76,6 +76,7 @@ const targets: BuildOptions[] = [
     outfile: "dist/landlock.cjs",
     external: ["koffi"],
   },
+  { ...program, entryPoints: ["src/workspace/copies/copy-thread.ts"], outfile: "dist/copy-thread.cjs" },
   { format: "esm", entryPoints: ["src/client/index.ts"], outfile: "dist/index.js" },
   ...Object.entries(EXTENSIONS).map(([name, entry]) => ({
     ...extension,

@@ -114,10 +114,10 @@ async function listAsIfSettled(copy) {
   return listing;
 }
 
-test("many files, which are copied several at a time, keep their bytes, modes and dates, and follow their folders", async () => {
+test("many files, which are copied by several threads, keep their bytes, modes and dates, and follow their folders", async () => {
   const { checkout, copy } = folders();
   const kinds = ["file", "executable", "link"];
-  const files = Array.from({ length: 600 }, (_, n) => ({
+  const files = Array.from({ length: 2100 }, (_, n) => ({
     path: `${n % 7}/${n % 5}/é${n}`,
     kind: kinds[n % 3],
     text: `${n}`,
@@ -127,7 +127,7 @@ test("many files, which are copied several at a time, keep their bytes, modes an
   utimesSync(join(checkout, "0/0/é0"), 1000, 1000);
   const { copied, isExact } = await copy.update(checkout, await listFiles(checkout));
 
-  expect([filesIn(copy.path), copied.length, isExact]).toEqual([filesIn(checkout), 642, true]);
+  expect([filesIn(copy.path), copied.length, isExact]).toEqual([filesIn(checkout), 2142, true]);
   expect([lstatSync(join(copy.path, "3")).mode & 0o777, lstatSync(join(copy.path, "0/0/é0")).mtimeMs]).toEqual([
     0o750, 1e6,
   ]);

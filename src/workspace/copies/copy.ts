@@ -1,44 +1,37 @@
-import {
-  chmodSync,
-  constants,
-  copyFileSync,
-  lstatSync,
-  lutimesSync,
-  mkdirSync,
-  readlinkSync,
-  type Stats,
-  symlinkSync,
-} from "node:fs";
+import { once } from "node:events";
+import { chmodSync, constants, lstatSync, lutimesSync, mkdirSync } from "node:fs";
 import { copyFile } from "node:fs/promises";
-import pMap from "p-map";
-import { codeOf } from "../../core/errors.ts";
+import { availableParallelism } from "node:os";
+import { join } from "node:path";
+import { Worker } from "node:worker_threads";
+import { packageRoot } from "../../system/locations.ts";
+import { withLock } from "../../system/locks.ts";
 import { SMALL_FILE_BYTES } from "../changes/versions.ts";
 import {
   type FolderCache,
-  fileAt,
   isFile,
   isFolder,
-  isMissing,
   type Listing,
   listFiles,
   makeParents,
   parentOf,
-  type Stamp,
+  stampAt,
   stampFrom,
   statsInside,
-  statsOf,
   yieldIfDue,
 } from "../files.ts";
 import { onDisk, type RawPath } from "../git/git.ts";
 import type { Trash } from "../trash.ts";
 import type { Clone } from "./clone.ts";
+import { type CopyFile, copyAtOnce, copyEntry, type Stamps } from "./copy-entry.ts";
 
-/** From this many files on, Node's threads copy them, so that more than one core does the work. */
-const MANY_FILES = 200;
-const COPIES_AT_ONCE = 16;
+/** Fewer files are copied in less time than a thread takes to start. */
+const FILES_PER_THREAD = 1000;
+const THREADS = Math.min(availableParallelism(), 8);
+let threadsStarted = 0;
 
 /** For each entry of a copy: the stamp of its source, or "" if it has none, and its own stamp. */
-export type Manifest = Map<RawPath, [source: Stamp, own: Stamp]>;
+export type Manifest = Map<RawPath, Stamps>;
 
 /**
  * An exact copy of a folder. It keeps the files' dates, so that build caches stay valid, and uses stamps to find
@@ -59,27 +52,38 @@ export class Copy {
   /** Copies the new and changed entries. `isExact` is false if the source has changed since it was listed. */
   async update(root: string, entries: Listing, clone?: Clone): Promise<{ copied: RawPath[]; isExact: boolean }> {
     await this.#remove(this.manifest.keys(), (path) => entries.get(path) !== this.manifest.get(path)?.[0]);
-    mkdirSync(this.path, { recursive: true });
-    const missing = [...entries.keys()].filter((path) => !this.manifest.has(path));
     const ready = new Set([""]);
+    /** The folders that were made just now, in which nothing can be in the way. */
+    const empty = new Set(mkdirSync(this.path, { recursive: true }) ? [""] : []);
+    const missing = [...entries.keys()].filter((path) => !this.manifest.has(path));
+    const forThreads: RawPath[] = [];
     const copied: RawPath[] = [];
     let isExact = true;
-    // Each entry is begun in order, and a folder is made at once, so that it is there before its files.
-    const copyOne = async (path: RawPath): Promise<void> => {
-      if (!ready.has(parentOf(path))) makeParents(this.path, path);
-      ready.add(parentOf(path));
-      const stats = statsOf(root, path);
-      const isCopied = stats !== undefined && (await this.#copy(root, path, stats, clone, missing.length));
-      const stamp = isCopied ? stampFrom(stats) : undefined;
+    const record = (path: RawPath, stamps: Stamps | undefined): void => {
       const listed = entries.get(path) ?? "";
-      isExact &&= stamp === listed;
-      if (!stamp) return;
+      isExact &&= stamps?.[0] === listed;
+      if (!stamps) return;
       // Copies of one source share its stamps, which saves memory and makes them quick to compare.
-      this.manifest.set(path, [stamp === listed ? listed : stamp, stampFrom(lstatSync(fileAt(this.path, path)))]);
-      if (isFolder(stamp)) ready.add(path);
+      this.manifest.set(path, stamps[0] === listed ? [listed, stamps[1]] : stamps);
       copied.push(path);
     };
-    await pMap(missing, (path) => copyOne(path).then(yieldIfDue), { concurrency: COPIES_AT_ONCE });
+    const usesThreads = !clone && missing.length >= FILES_PER_THREAD;
+    for (const path of missing) {
+      if (usesThreads && isFile(entries.get(path)) && empty.has(parentOf(path))) {
+        forThreads.push(path);
+        continue;
+      }
+      await yieldIfDue();
+      if (!ready.has(parentOf(path))) makeParents(this.path, path);
+      ready.add(parentOf(path));
+      const kept = empty.has(parentOf(path)) ? undefined : this.#makeRoom(root, path);
+      const stamps = kept ?? (await copyEntry(root, this.path, path, copierOf(clone)));
+      if (isFolder(stamps?.[1])) ready.add(path);
+      if (isFolder(stamps?.[1]) && !kept) empty.add(path);
+      record(path, stamps);
+    }
+    for (const [place, stamps] of (await copyInThreads(root, this.path, forThreads)).entries())
+      record(forThreads[place] ?? "", stamps);
     return { copied, isExact };
   }
 
@@ -138,27 +142,23 @@ export class Copy {
     }
   }
 
-  /** False for a file that has gone, or that the user cannot read. */
-  async #copy(root: string, path: RawPath, stats: Stats, clone: Clone | undefined, count: number): Promise<boolean> {
-    const [from, to] = [fileAt(root, path), fileAt(this.path, path)];
-    const existing = statsOf(this.path, path);
-    if (existing?.isDirectory() && stats.isDirectory()) return true;
-    if (existing) this.#trash.add(to);
-    try {
-      if (stats.isDirectory()) mkdirSync(to, stats.mode | 0o700);
-      else if (stats.isSymbolicLink()) symlinkSync(readlinkSync(from, "buffer"), to);
-      else if (!stats.isFile()) return false;
-      else if (clone && tryToClone(clone, from, to)) chmodSync(to, stats.mode);
-      else if (stats.size > SMALL_FILE_BYTES || count >= MANY_FILES) await copyFile(from, to, constants.COPYFILE_EXCL);
-      else copyFileSync(from, to, constants.COPYFILE_EXCL);
-      lutimesSync(to, stats.atimeMs / 1000, stats.mtimeMs / 1000);
-      return true;
-    } catch (error) {
-      if (isMissing(error) || codeOf(error) === "EACCES") return false;
-      throw error;
-    }
+  /** Removes what is in an entry's place. A folder stays if the entry is one too, and then its stamps are returned. */
+  #makeRoom(root: string, path: RawPath): Stamps | undefined {
+    const own = stampAt(this.path, path);
+    const source = own && stampAt(root, path);
+    if (source && isFolder(source) && isFolder(own)) return [source, own];
+    if (source) this.#trash.add(onDisk(this.path, path));
+    return undefined;
   }
 }
+
+/** A large file is copied without blocking the service. */
+const copierOf =
+  (clone: Clone | undefined): CopyFile =>
+  (from, to, stats) => {
+    if (clone && tryToClone(clone, from, to)) return chmodSync(to, stats.mode);
+    return stats.size > SMALL_FILE_BYTES ? copyFile(from, to, constants.COPYFILE_EXCL) : copyAtOnce(from, to, stats);
+  };
 
 /** Cloning fails for a file on another mount, and for a name that is not UTF-8. */
 function tryToClone(clone: Clone, from: string | Buffer, to: string | Buffer): boolean {
@@ -168,4 +168,20 @@ function tryToClone(clone: Clone, from: string | Buffer, to: string | Buffer): b
   } catch {
     return false;
   }
+}
+
+/** Shares the files among the cores. Node's own threads are no help, as waking one costs more than copying a small file. */
+async function copyInThreads(root: string, target: string, all: RawPath[]): Promise<(Stamps | undefined)[]> {
+  const count = Math.min(THREADS, Math.ceil(all.length / FILES_PER_THREAD));
+  const size = Math.ceil(all.length / count);
+  const parts = Array.from({ length: count }, (_, place) =>
+    withLock(`copy thread ${threadsStarted++ % THREADS}`, async (): Promise<(Stamps | undefined)[]> => {
+      const workerData = { root, target, paths: all.slice(place * size, (place + 1) * size) };
+      const thread = new Worker(join(packageRoot(), "dist", "copy-thread.cjs"), { workerData, execArgv: [] });
+      return (await once(thread, "message"))[0];
+    }),
+  );
+  // After an error the caller removes the copy, so no thread may still be writing to it.
+  await Promise.allSettled(parts);
+  return (await Promise.all(parts)).flat();
 }
