@@ -47,6 +47,9 @@ export const TINTINWEB: Contender = {
   },
 };
 
+/** Without the files that this agent writes by default. */
+const READER = { agent: "scout", output: false, progress: false };
+
 /** With its workers inside the parent, which is much its faster way. */
 export const PI_SUBAGENTS: Contender = {
   name: "pi-subagents",
@@ -60,7 +63,7 @@ export const PI_SUBAGENTS: Contender = {
     );
   },
   callsFor({ tasks, cap, worktree }, { home }) {
-    const settings = { ...(worktree ? { agent: "delegate", worktree } : { agent: "scout" }), async: false };
+    const settings = { ...(worktree ? { agent: "delegate", worktree } : READER), async: false };
     const options = { globalConcurrencyLimit: cap, maxSubagentSpawnsPerRun: tasks.length };
     const many = { workflow: join(home, "all.js"), args: { tasks, settings }, options, async: false };
     return [["subagent", tasks.length === 1 ? { ...settings, task: tasks[0] } : many]];

@@ -1,6 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { ModelRequest, ToolCall } from "../src/demo/scripted-model.ts";
 import { type Contender, DEPUTY_IN_PI, TINTINWEB } from "./contenders.ts";
 import { ANSWER, type Fixture, fillRepository, ROOT } from "./fixture.ts";
@@ -26,15 +27,27 @@ function nameTheUser({ home }: Fixture): void {
   writeFileSync(join(home, ".gitconfig"), "[user]\nname = Bench\nemail = bench@localhost\n[gc]\nauto = 0\n");
 }
 
+const keptSoFar = new WeakMap<Fixture, number>();
+
 export const WRITERS: Race = {
   workers: 8,
-  rounds: 5,
+  rounds: 3,
   worktree: true,
   script: writer,
   task: (index) => `Add src/added${index}.ts and run \`test -s src/added${index}.ts\`.`,
   prepare(fixture) {
     nameTheUser(fixture);
     fillRepository(fixture, 10_000, 3000);
+  },
+  async afterRound(fixture) {
+    // What a tool tidies up after its round must not slow the next tool's.
+    await sleep(2000);
+    const branches = "git log --all --name-only --format= --not HEAD";
+    const patches = "find ~ -name 'part*' -prune -o -name '*.patch' -exec grep -h '^+++' {} +";
+    const kept = Number(await sh(fixture, `(${branches}; ${patches}) | grep -c src/added || true`));
+    const before = keptSoFar.get(fixture) ?? 0;
+    keptSoFar.set(fixture, kept);
+    return kept - before;
   },
 };
 
