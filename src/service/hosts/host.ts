@@ -19,6 +19,7 @@ import type { CatalogueEntry } from "../../core/run/plan.ts";
 import { OLDEST_PI } from "../../core/semver.ts";
 import { oneLine } from "../../core/text/text.ts";
 import { isIncidental, type Variables, WORKER_VARIABLE } from "../../core/variables.ts";
+import { realPathOf } from "../../guard/policy/real-path.ts";
 import { AwakeTimer } from "../../system/clock.ts";
 import { stampOf } from "../../system/files.ts";
 import { jsonLineWriter } from "../../system/json-stream.ts";
@@ -206,7 +207,8 @@ function spawnPi(paths: StatePaths, needs: HostNeeds, address: string): ChildPro
     ...[needs.trusted ? "--approve" : "--no-approve", "--extension", join(packageRoot(), "dist", "host.ts")],
   ];
   // A script runs on the service's Node: the one on the caller's PATH may be too old, or not there at all.
-  const [command, ...before] = /\.[cm]?js$/.test(needs.pi) ? [process.execPath, ...HEAP_FLAGS, needs.pi] : [needs.pi];
+  const file = realPathOf(needs.pi);
+  const [command, ...before] = /\.[cm]?js$/.test(file) ? [process.execPath, ...HEAP_FLAGS, file] : [needs.pi];
   return spawn(command, [...before, ...args], {
     cwd: needs.cwd,
     env: {

@@ -9,6 +9,7 @@ const LIMITS = { copies: 64, entries: 600_000, bytes: 4 * 2 ** 30 };
 const KEPT_MS = 30 * 60_000;
 /** Spares are reverted once no run has ended for this long, so that the last runs of a group do not wait for that. */
 const QUIET_MS = 300;
+const LONGEST_DELAY_MS = 2000;
 
 interface Spare {
   key: string;
@@ -28,6 +29,7 @@ export class Spares {
   /** The oldest first. */
   readonly #spares = new Set<Spare>();
   readonly #quiet = setTimeout(() => this.#revertAll(), QUIET_MS).unref();
+  #waitingSince: number | undefined;
 
   constructor(folder: string, trash: Trash, isSecret: (name: string) => boolean) {
     this.#folder = folder;
@@ -63,7 +65,8 @@ export class Spares {
     copy.path = path;
     const expiry = setTimeout(() => this.#drop(spare), KEPT_MS).unref();
     const spare: Spare = { key, copy, bytes, listing, expiry };
-    this.#quiet.refresh();
+    this.#waitingSince ??= performance.now();
+    if (performance.now() - this.#waitingSince < LONGEST_DELAY_MS) this.#quiet.refresh();
     this.#spares.add(spare);
     for (const oldest of this.#spares) if (this.#isOverfull()) void this.#drop(oldest);
   }
@@ -73,6 +76,7 @@ export class Spares {
   }
 
   async #revertAll(): Promise<void> {
+    this.#waitingSince = undefined;
     for (const spare of this.#spares) await this.#revert(spare).catch(() => this.#drop(spare));
   }
 

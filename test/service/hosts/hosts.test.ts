@@ -1,4 +1,4 @@
-import { chmodSync } from "node:fs";
+import { chmodSync, readFileSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { expect, test } from "vitest";
 import { readJsonLines, writeFiles } from "../../support/files.ts";
@@ -127,4 +127,12 @@ test.each(["models.json", "auth.json"])("a key that a command in %s prints is ea
   for (const ACCOUNT of ["work", "personal"]) {
     expect((await world.client({ env: { ACCOUNT } }).run("t")).text).toBe(`Bearer key-of-${ACCOUNT}`);
   }
+});
+
+test("a Pi that is reached through a link starts with the limits on its heap", async () => {
+  const world = await createWorld(() => "ok");
+  const extension = `export default () => process.getBuiltinModule("node:fs").writeFileSync(${JSON.stringify(join(world.root, "flags"))}, process.execArgv.join(" "));`;
+  writeFiles(world.agentDir, { "extensions/flags.ts": extension });
+  await world.deputy.run("t");
+  expect(readFileSync(join(world.root, "flags"), "utf8")).toContain("--max-semi-space-size");
 });
