@@ -1,5 +1,13 @@
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { type Difference, type VersionStore, versionAt } from "../changes/versions.ts";
+import {
+  type Difference,
+  readSmall,
+  SMALL_FILE_BYTES,
+  type Version,
+  type VersionStore,
+  versionAt,
+} from "../changes/versions.ts";
 import {
   covers,
   gitFolderOf,
@@ -8,6 +16,7 @@ import {
   type Listing,
   nameOf,
   parentsOf,
+  sizeIn,
   stampAt,
   statsInside,
   statsOf,
@@ -23,6 +32,9 @@ import type { CopyKind, PrivateFiles, Storage } from "./private-files.ts";
 
 /** A smaller layer is as quickly made anew, and would push larger spares out. */
 const SMALLEST_SPARE = 200;
+
+/** A small base is one file that lists these. Making and removing its folders would take longer than the rest of a run. */
+type PackedFile = [path: RawPath, { mode: string; text: string }];
 
 /** What was written in a layer. */
 interface Written {
@@ -62,8 +74,11 @@ export class Layer {
     await files.touchIfRelocated();
     this.#storage.trash.add(this.#base);
     const own = [...files.copy.listing].filter(([path, stamp]) => isFile(stamp) && this.#part.includes(path));
-    this.#baseCopy = own.length > 0 ? await this.#storage.spares.take(this.#baseKey, this.#base) : undefined;
-    await this.#baseCopy?.update(files.path, new Map(own), clone);
+    const isSmall =
+      own.length < SMALLEST_SPARE && own.reduce((sum, [, stamp]) => sum + sizeIn(stamp), 0) <= SMALL_FILE_BYTES;
+    this.#baseCopy = isSmall ? undefined : await this.#storage.spares.take(this.#baseKey, this.#base);
+    if (this.#baseCopy) await this.#baseCopy.update(files.path, new Map(own), clone);
+    else if (own.length > 0) this.#packBase(own.map(([path]) => path));
   }
 
   /** `known` are files that may differ although their stamps do not. `isCovered`: something else is mounted there. */
@@ -83,13 +98,14 @@ export class Layer {
     const isGeneratedHere = await this.#generatedAmong(touched, isAuthored);
     const isKnown = new Set(known);
     const isBorrowed = covers(contents.borrowed);
+    const addBase = this.#openBase(store);
     const changes: Difference[] = [];
     const dropped: RawPath[] = [];
     for (const path of touched.filter((one) => !isGeneratedHere(one) || isKnown.has(one))) {
       await yieldIfDue();
       const isWholeFolder = statsOf(project.root, path)?.isDirectory() && !statsInside(copy.path, path)?.isFile();
       if (this.#part.includes(path) && !(isWholeFolder && isBorrowed(path))) {
-        const from = await store.add(isBorrowed(path) ? project.root : this.#base, path);
+        const from = await (isBorrowed(path) ? store.add(project.root, path) : addBase(path));
         changes.push({ path, from, to: await store.add(copy.path, path) });
       } else if (isWholeFolder || (await versionAt(copy.path, path)) !== (await versionAt(project.root, path)))
         dropped.push(path);
@@ -118,6 +134,25 @@ export class Layer {
     files.remove(isKept ? await files.list() : undefined);
     if (base && base.manifest.size >= SMALLEST_SPARE) spares.keep(key, base, base.listing, bytes);
     else trash.add(this.#base);
+  }
+
+  #packBase(paths: RawPath[]): void {
+    const packed = paths.flatMap((path): PackedFile[] => {
+      const stats = statsOf(this.files.path, path);
+      const file = stats && readSmall(this.files.path, path, stats);
+      return file ? [[path, { mode: file.version.slice(0, 6), text: file.bytes.toString("latin1") }]] : [];
+    });
+    writeFileSync(this.#base, JSON.stringify(packed), { mode: 0o600 });
+  }
+
+  /** Returns a function that stores a file of the base. */
+  #openBase(store: VersionStore): (path: RawPath) => Promise<Version> {
+    if (!statsOf(this.#base, "")?.isFile()) return (path) => store.add(this.#base, path);
+    const packed = new Map<RawPath, PackedFile[1]>(JSON.parse(readFileSync(this.#base, "utf8")));
+    return async (path) => {
+      const file = packed.get(path);
+      return file && store.addBytes(Buffer.from(file.text, "latin1"), file.mode);
+    };
   }
 
   /** A base matches only the folder that it was copied from, whose stamp stays the same when it is moved. */
