@@ -1,12 +1,16 @@
 import { statSync } from "node:fs";
-import { join } from "node:path";
-import { isWithin } from "../../core/paths.ts";
+import { resolve } from "node:path";
+import { ancestors } from "../../core/paths.ts";
 import { type Scope, scopeCovers, scopesOverlap } from "../../core/run/scope.ts";
 import { hasStarted, type RunRecord } from "./record.ts";
 
 const isFile = (path: string): boolean => statSync(path, { throwIfNoEntry: false })?.isFile() === true;
 
-const topsOf = ({ root, entries }: Scope): string[] => entries.map(({ base }) => join(root, base));
+/** Labels a scope's top paths with `top`, and those paths and every folder above them with `above`. */
+function keysOf({ root, entries }: Scope, top: string, above: string): Set<string> {
+  const tops = entries.map(({ base }) => resolve(root, base));
+  return new Set([...tops.map((path) => top + path), ...tops.flatMap(ancestors).map((path) => above + path)]);
+}
 
 /** Undefined for a reader, and for a run in a worktree. */
 export function scopeInPlace({ plan, worktree }: RunRecord): Scope | undefined {
@@ -23,42 +27,56 @@ const mayShare = (a: RunRecord, b: RunRecord): boolean =>
   a.group === b.group &&
   !(a.cause === "resume" && b.cause === "resume");
 
+interface Entry {
+  record: RunRecord;
+  scope: Scope;
+  place: number;
+  /** The lists of the index that it is in. */
+  keys: Set<string>;
+}
+
 /** The writers that work in place, in the order in which they became ready. Those whose scopes overlap take turns. */
 export class WriteLocks {
-  readonly #queue: { record: RunRecord; scope: Scope; tops: string[] }[] = [];
+  readonly #queue = new Map<RunRecord, Entry>();
+  /** A batch puts thousands in the queue, so they are listed by the paths that their scopes are `at` and `under`. */
+  readonly #index = new Map<string, Entry[]>();
+  #lastPlace = 0;
 
   /** Puts the run in the queue if it is not there, and gives the nearest run before it that it has to wait for. */
   join(record: RunRecord): RunRecord | undefined {
     const scope = scopeInPlace(record);
-    if (scope && !this.#queue.some((entry) => entry.record === record))
-      this.#queue.push({ record, scope, tops: topsOf(scope) });
+    if (scope && !this.#queue.has(record)) {
+      const entry = { record, scope, place: ++this.#lastPlace, keys: keysOf(scope, "at", "under") };
+      this.#queue.set(record, entry);
+      for (const key of entry.keys) if (!this.#index.get(key)?.push(entry)) this.#index.set(key, [entry]);
+    }
     return this.ahead(record);
   }
 
   ahead(record: RunRecord): RunRecord | undefined {
     const scope = scopeInPlace(record);
     if (!scope) return undefined;
-    const place = this.#queue.findLastIndex((entry) => entry.record === record);
-    const tops = topsOf(scope);
-    // A batch puts thousands in the queue, so most are ruled out by a cheap test.
-    const isNear = (other: string): boolean => tops.some((top) => isWithin(top, other) || isWithin(other, top));
-    return this.#queue.findLast(
-      (entry, index) =>
-        (place < 0 || index < place) &&
-        !mayShare(record, entry.record) &&
-        entry.tops.some(isNear) &&
-        scopesOverlap(entry.scope, scope, isFile),
-    )?.record;
+    const own = this.#queue.get(record)?.place ?? Infinity;
+    const blocks = (entry: Entry): boolean =>
+      entry.place < own && !mayShare(record, entry.record) && scopesOverlap(entry.scope, scope, isFile);
+    const nearest = [...keysOf(scope, "under", "at")].flatMap((key) => this.#index.get(key)?.findLast(blocks) ?? []);
+    return nearest.sort((a, b) => b.place - a.place)[0]?.record;
   }
 
   leave(record: RunRecord): void {
-    const place = this.#queue.findIndex((entry) => entry.record === record);
-    if (place >= 0) this.#queue.splice(place, 1);
+    const entry = this.#queue.get(record);
+    if (!entry) return;
+    this.#queue.delete(record);
+    for (const key of entry.keys) {
+      const list = this.#index.get(key) ?? [];
+      list.splice(list.indexOf(entry), 1);
+      if (list.length === 0) this.#index.delete(key);
+    }
   }
 
   /** A writer that has begun, and may change one of these files. */
   workingOn(paths: string[]): RunRecord | undefined {
-    const begun = this.#queue.filter(({ record }) => hasBegun(record) && !record.plan.step?.isShared);
+    const begun = [...this.#queue.values()].filter(({ record }) => hasBegun(record) && !record.plan.step?.isShared);
     return begun.find(({ scope }) => paths.some((path) => scopeCovers(scope, path)))?.record;
   }
 }
