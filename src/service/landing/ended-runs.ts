@@ -76,6 +76,13 @@ export function landingUnitsOf(records: Changed[]): Changed[][] {
   return records.flatMap((record) => (isRewrite(record) ? rewrites.filter(([first]) => first === record) : [[record]]));
 }
 
+/** Whether undoing these runs in one write does the same as undoing each, as long as none conflicts. */
+export function canUndoAtOnce(records: Changed[]): boolean {
+  const hasOnlyFiles = (record: Changed): boolean =>
+    !record.worktree && !isRewrite(record) && !hasChanges({ ...record.changeSet, files: [] });
+  return records.length > 1 && records.every(hasOnlyFiles) && unitsOf(records).length === 1;
+}
+
 export function diffAll(
   { runs, workspaces }: Needs<"runs" | "workspaces">,
   ids: string[],

@@ -114,14 +114,16 @@ export async function land(
     mayLeave: isUndo ? (clashing) => ignoredOf(context, first, root, clashing) : undefined,
     purpose: { runs: runs.map(({ id }) => id), direction } satisfies Purpose,
     async after(written, ignored) {
-      const left = [...logs, ...ignored];
-      if (isUndo) notes.push(...(await keepOldVersions(context, first, left)));
+      const left = Map.groupBy([...logs, ...ignored], ({ store }) => store.folder);
+      const leftOf = ({ id }: RunRecord): Edit[] => left.get(context.runs.folderOf(id).versions.folder) ?? [];
+      for (const record of isUndo ? runs : []) notes.push(...(await keepOldVersions(context, record, leftOf(record))));
       if (hasGitToLand) notes.push(...(await landGitChanges(context, first, direction)));
-      const skipped = left.length > 0 ? left.map(({ path }) => path) : undefined;
       // An undo must take out the markers too, so what was written becomes the run's change.
       const marked = written.filter(({ path }) => conflictLog.marked.includes(readable(path)));
       for (const [record, set] of sets) {
         const changeSet = marked.reduce((rest, { path, from, to }) => rebased(rest, path, from, to), set);
+        const paths = leftOf(record).map(({ path }) => path);
+        const skipped = paths.length > 0 ? paths : undefined;
         const landed: NewEvent[] = changesAnything(changeSet, direction)
           ? [{ type: isUndo ? "undone" : "applied", skipped }]
           : [];

@@ -19,6 +19,7 @@ import { commitRun } from "./commit.ts";
 import { ConflictLog, unresolvedIn } from "./conflicts.ts";
 import {
   absorbedBy,
+  canUndoAtOnce,
   changedAmong,
   heldBackOf,
   heldWithSource,
@@ -255,9 +256,12 @@ async function landInOrder(
   const units = landingUnitsOf(records);
   const key = records[0]?.id ?? "";
   if (units.length > 1) settings.set("landing", key, { ids: records.map(({ id }) => id), direction });
-  const landings: Partial<Landing>[] = [];
+  // One write is quicker. If it fails, it changes nothing, and the runs are undone one by one.
+  const isOneWrite = direction === "undo" && canUndoAtOnce(records);
+  const atOnce = isOneWrite ? await land(workspaces, records, direction).catch(() => undefined) : undefined;
+  const landings: Partial<Landing>[] = atOnce?.conflicts.length === 0 ? [atOnce] : [];
   const uncommitted = new Set<string>();
-  for (const unit of units) {
+  for (const unit of landings.length > 0 ? [] : units) {
     const waiting = unit[0]?.worktree?.stacked && heldWithSource(unit[0], combined(landings).heldBack ?? []);
     if (waiting) {
       landings.push({ heldBack: [waiting] });
