@@ -94,6 +94,7 @@ export async function cleanIfDue(parts: CleanParts, id: string, before: number, 
 
 /** A contest or a flow goes after its members, and only if they all go. */
 async function cleanWithMembers(parts: CleanParts, record: RunRecord, how: CleanOptions): Promise<Cleaned[]> {
+  await yieldIfDue();
   const members = hasMembers(record.plan) && !isLive(record) ? membersOf(parts.runs, record) : [];
   const cleaned: Cleaned[] = [];
   // A flow's later steps may build on its earlier ones.

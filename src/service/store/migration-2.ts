@@ -34,12 +34,16 @@ const GROUPS = `
   ALTER TABLE runs ADD COLUMN member TEXT;
   CREATE INDEX runs_by_group ON runs (group_id, member) WHERE group_id IS NOT NULL;`;
 
+/** Without it, cleaning each run would read the records of all the others. */
+const STACKED = `CREATE INDEX runs_stacked ON runs (position) WHERE instr(record, '"stack":[')`;
+
 /**
  * Format 2 has groups where format 1 had batches, and one change set where that had three kinds. `workspaces/format-1.ts`
  * does the part that needs git.
  */
 export function toFormat2(database: DatabaseSync): void {
   database.exec(GROUPS);
+  database.exec(STACKED);
   const saveGroup = database.prepare("INSERT INTO groups VALUES (?, ?, ?)");
   const groups = new Map<string, string>();
   for (const { name, origin } of database.prepare("SELECT DISTINCT name, origin FROM batches").all()) {

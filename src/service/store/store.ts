@@ -179,9 +179,8 @@ export class Store {
 
   /** The runs whose plan has this run in its stack. */
   buildingOn(id: string): RunRecord[] {
-    return this.#records(`SELECT record FROM runs WHERE instr(record, '"stack":[') AND id != ?`, id).filter(
-      ({ plan }) => plan.stack?.includes(id),
-    );
+    const sql = `SELECT record FROM runs WHERE instr(record, '"stack":[') AND instr(record, ?1) AND id != ?1`;
+    return this.#records(sql, id).filter(({ plan }) => plan.stack?.includes(id));
   }
 
   /** A contest stands for its members, apart from a loser that has been resumed. */
