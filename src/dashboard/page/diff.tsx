@@ -8,6 +8,8 @@ import { Badge } from "./parts.tsx";
 
 /** Files beyond this many lines start folded, and are drawn when they are opened. */
 const LINES_AT_FIRST = 2000;
+/** The browser lays out a block of lines only when it comes near the screen. */
+const BLOCK_LINES = 100;
 
 /** By `keyOf`. */
 export type Comments = Record<string, LineComment>;
@@ -150,33 +152,41 @@ function Hunk({ path, lines, review }: { path: string; lines: PatchLine[]; revie
     review?.setComments((before) => ({ [keyOf(path, line)]: { path, line, text: "" }, ...before }));
     setAdded(keyOf(path, line));
   };
+  const rows = lines.map((line, place) => {
+    const key = keyOf(path, line);
+    const numbers = [line.before, line.after].map((number) => <span>{number}</span>);
+    return (
+      <Fragment key={place}>
+        <div class={`code ${line.kind}`}>
+          {review ? (
+            <button
+              type="button"
+              class="gutter"
+              tabIndex={place === 0 ? 0 : -1}
+              aria-label={`Comment on ${line.after ? `line ${line.after}` : `the deleted line ${line.before}`} of ${path}`}
+              onClick={() => comment(line)}
+              onKeyDown={moveAmongLines}
+            >
+              {numbers}
+            </button>
+          ) : (
+            <span class="gutter">{numbers}</span>
+          )}
+          <code>{code[place]}</code>
+        </div>
+        {review?.comments[key] && <CommentBox id={key} review={review} isNew={key === added} />}
+      </Fragment>
+    );
+  });
   return (
     <>
       {(lines[0]?.after ?? 0) > 1 && <div class="hunk">⋯</div>}
-      {lines.map((line, place) => {
-        const key = keyOf(path, line);
-        const numbers = [line.before, line.after].map((number) => <span>{number}</span>);
+      {Array.from({ length: Math.ceil(rows.length / BLOCK_LINES) }, (_, place) => {
+        const block = rows.slice(place * BLOCK_LINES, (place + 1) * BLOCK_LINES);
         return (
-          <Fragment key={place}>
-            <div class={`code ${line.kind}`}>
-              {review ? (
-                <button
-                  type="button"
-                  class="gutter"
-                  tabIndex={place === 0 ? 0 : -1}
-                  aria-label={`Comment on ${line.after ? `line ${line.after}` : `the deleted line ${line.before}`} of ${path}`}
-                  onClick={() => comment(line)}
-                  onKeyDown={moveAmongLines}
-                >
-                  {numbers}
-                </button>
-              ) : (
-                <span class="gutter">{numbers}</span>
-              )}
-              <code>{code[place]}</code>
-            </div>
-            {review?.comments[key] && <CommentBox id={key} review={review} isNew={key === added} />}
-          </Fragment>
+          <div key={place} class="lines" style={{ "--lines": block.length }}>
+            {block}
+          </div>
         );
       })}
     </>
