@@ -36,6 +36,9 @@ export async function discardableAmong(
     // A contest or a flow takes its members with it.
     for (const run of unwanted) if (!unwanted.some(({ id }) => id === run.group)) all.set(run.id, run);
   }
-  // The newest go first, since a run that another builds on has to stay.
-  return [...all.values()].sort((a, b) => b.createdAt.localeCompare(a.createdAt)).map(({ id }) => id);
+  // The newest go first, since a run that another builds on has to stay. Runs of one group can be equally old.
+  const depthOf = ({ stackedOn = [] }: Run): number => stackedOn.length;
+  return [...all.values()]
+    .sort((a, b) => b.createdAt.localeCompare(a.createdAt) || depthOf(b) - depthOf(a))
+    .map(({ id }) => id);
 }

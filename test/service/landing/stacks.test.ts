@@ -517,3 +517,12 @@ test("neither a manifest that has moved nor a fixture's keeps a run out, and an 
   const landing = await world.deputy.apply(["moves", "pretends", "root"], { verify });
   expect([landing.heldBack, landing.verification.length]).toEqual([undefined, 1]);
 });
+
+test("a stack that was started in one call is discarded whole", async () => {
+  const world = await project();
+  const names = ["s0", "s1", "s2", "s3", "s4", "s5"];
+  const stack = names.map((name, n) => ({ name, task: `$ touch ${name}`, worktree: true, after: names.slice(0, n) }));
+  await world.deputy.wait(await world.deputy.startGroup(stack));
+  await world.deputy.discard(names);
+  expect(await world.deputy.list({ all: true })).toEqual([]);
+});
