@@ -1,6 +1,16 @@
 import { isUtf8 } from "node:buffer";
-import { closeSync, constants, fstatSync, openSync, type Stats, statSync } from "node:fs";
-import { mkdir, open, readFile } from "node:fs/promises";
+import {
+  closeSync,
+  constants,
+  fstatSync,
+  ftruncateSync,
+  mkdirSync,
+  openSync,
+  type Stats,
+  statSync,
+  writeFileSync,
+} from "node:fs";
+import { readFile } from "node:fs/promises";
 import { basename, dirname, relative } from "node:path";
 import { isWithin } from "../../core/paths.ts";
 import { LARGEST_SAVED_BYTES } from "../../core/protocol/workspace.ts";
@@ -114,20 +124,21 @@ export class FileGate {
       throw new Error(`Refused: ${path} is too large to be saved for an undo, so it cannot be changed.`);
     if (isInPlace) await this.#guard.workspace("write", real);
     const located = this.#view.locate(real, true);
-    await mkdir(dirname(located), { recursive: true });
-    const file = await open(
+    // These calls are synchronous, because six trips to the thread pool would be most of the time of a write.
+    mkdirSync(dirname(located), { recursive: true });
+    const file = openSync(
       located,
       constants.O_WRONLY | constants.O_CREAT | constants.O_NONBLOCK | constants.O_NOFOLLOW,
     );
     try {
-      this.#checkOpened(file.fd, located, path);
-      await file.writeFile(text);
-      await file.truncate(Buffer.byteLength(text));
-      const { size, mtimeMs } = await file.stat();
+      this.#checkOpened(file, located, path);
+      writeFileSync(file, text);
+      ftruncateSync(file, Buffer.byteLength(text));
+      const { size, mtimeMs } = fstatSync(file);
       if (isKnown) this.#knowledge.seen.set(real, { size, mtimeMs });
       if (!isEdit) this.#knowledge.firstUnread.set(real, Infinity);
     } finally {
-      await file.close();
+      closeSync(file);
       this.#guard.maskedFiles.writeBack();
       if (isInPlace) await this.#guard.workspace("wrote", real);
     }
