@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { chmodSync, lstatSync, mkdirSync, readdirSync, renameSync, rmdirSync, unlinkSync } from "node:fs";
+import { rmdir } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { coalesce } from "../system/locks.ts";
@@ -8,10 +9,10 @@ import { isMissing, removeTrees } from "./files.ts";
 /** Runs that end close together share one `rm`. */
 const GATHER_MS = 200;
 const MAX_AT_ONCE = 2000;
-/** A tree up to this size is deleted directly, which is quicker than starting `rm`. */
+/** A tree up to this size is deleted by the service, which is quicker than starting `rm`. */
 const SMALL_ENTRIES = 150;
 
-/** Removes a tree from its path at once. A large tree is moved to the trash folder and deleted in the background. */
+/** Removes a tree from its path at once. It is moved to the trash folder and deleted in the background. */
 export class Trash {
   readonly #folder: string;
   #isDue = false;
@@ -23,14 +24,29 @@ export class Trash {
   }
 
   add(path: string | Buffer): void {
+    const top = Buffer.from(path);
+    const folders: Buffer[] = [];
+    const isSmall = unlinkIfSmall(top, { entries: SMALL_ENTRIES }, folders);
+    if (isSmall && folders.length === 0) return;
+    const moved = Buffer.from(join(this.#folder, randomUUID()));
     try {
-      const isRemoved = removeIfSmall(Buffer.from(path), { entries: SMALL_ENTRIES });
-      if (isRemoved) return;
-      renameSync(path, join(this.#folder, randomUUID()));
+      renameSync(top, moved);
     } catch (error) {
       if (isMissing(error)) return;
-      throw error;
+      if (!isSmall) throw error;
+      // A full disk can refuse the move.
+      for (const folder of folders) rmdirSync(folder);
+      return;
     }
+    // Removing a folder can wait for the disk, so the service's thread does not do it.
+    const removeFolders = async (): Promise<void> => {
+      for (const folder of folders) await rmdir(Buffer.concat([moved, folder.subarray(top.length)]));
+    };
+    if (isSmall) removeFolders().catch(() => this.#emptySoon());
+    else this.#emptySoon();
+  }
+
+  #emptySoon(): void {
     if (this.#isDue) return;
     this.#isDue = true;
     void sleep(GATHER_MS).then(() => {
@@ -48,8 +64,11 @@ export class Trash {
   }
 }
 
-/** Returns false, with the tree partly removed, if it has more than `left.entries` entries or a removal fails. */
-function removeIfSmall(path: Buffer, left: { entries: number }): boolean {
+/**
+ * Removes a tree's files, and adds its folders to `folders`, the innermost first. Returns false, with only some files
+ * removed, if it has more than `left.entries` entries or a removal fails.
+ */
+function unlinkIfSmall(path: Buffer, left: { entries: number }, folders: Buffer[]): boolean {
   try {
     const stats = lstatSync(path, { throwIfNoEntry: false });
     if (stats && !stats.isDirectory()) unlinkSync(path);
@@ -58,8 +77,9 @@ function removeIfSmall(path: Buffer, left: { entries: number }): boolean {
     const names = readdirSync(path, "buffer");
     left.entries -= names.length;
     const isEmpty =
-      left.entries >= 0 && names.every((name) => removeIfSmall(Buffer.concat([path, Buffer.from("/"), name]), left));
-    if (isEmpty) rmdirSync(path);
+      left.entries >= 0 &&
+      names.every((name) => unlinkIfSmall(Buffer.concat([path, Buffer.from("/"), name]), left, folders));
+    folders.push(path);
     return isEmpty;
   } catch {
     return false;
