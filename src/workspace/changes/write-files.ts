@@ -1,5 +1,17 @@
-import { chmodSync, lchownSync, mkdirSync, readdirSync, renameSync, rmdirSync, rmSync } from "node:fs";
+import {
+  chmodSync,
+  close,
+  constants,
+  lchownSync,
+  mkdirSync,
+  openSync,
+  readdirSync,
+  renameSync,
+  rmdirSync,
+  rmSync,
+} from "node:fs";
 import { DeputyError, messageOf } from "../../core/errors.ts";
+import { tryOr } from "../../system/files.ts";
 import {
   childOf,
   isFile,
@@ -158,11 +170,22 @@ async function replaceFile(root: string, path: RawPath, version: string, store: 
   try {
     if (statsOf(root, temp)) rmSync(onDisk(root, temp));
     await store.write(version, onDisk(root, temp));
-    copyOwner(statsOf(root, path) ? path : parentOf(path), root, temp);
-    renameSync(onDisk(root, temp), onDisk(root, path));
+    const old = statsOf(root, path);
+    copyOwner(old ? path : parentOf(path), root, temp);
+    (old?.isFile() ? renameOver : renameSync)(onDisk(root, temp), onDisk(root, path));
   } catch (error) {
     rmSync(onDisk(root, temp), { force: true });
     throw new Error(`${readable(path)} (${messageOf(error).split(",")[0]})`);
+  }
+}
+
+/** Freeing the old file's blocks can wait for the disk. That happens when it is closed, which another thread does. */
+function renameOver(from: Buffer, to: Buffer): void {
+  const old = tryOr(undefined, () => openSync(to, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK));
+  try {
+    renameSync(from, to);
+  } finally {
+    if (old !== undefined) close(old, () => {});
   }
 }
 
