@@ -32,6 +32,7 @@ export const GROUPS: Parts = {
         size,
       );
       const undo = await time("Its `undo`", ["undo", "b", "--json"], 0);
+      await time("The same writers, when they only read", ["map", "turns 2", ...files], 0);
       if (size < 5000) return;
       target("`map` of 5,000 writers: time over the rewrites'", writers / rewrites, "at most", 1.5);
       target("Its `undo`: time over their `apply`'s", undo / apply, "at most", 1.5);

@@ -1,4 +1,6 @@
 import { spawnSync } from "node:child_process";
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { createFixture, type Fixture, median } from "../fixture.ts";
 import { script } from "./script.ts";
 
@@ -46,6 +48,7 @@ export function check(result: unknown): void {
 
 export async function withFixture(part: (fixture: Fixture) => Promise<void>, packages: string[] = []): Promise<void> {
   const fixture = await createFixture(script, CONFIG, packages);
+  writeFileSync(join(fixture.home, ".gitconfig"), "[user]\nname = Bench\nemail = bench@localhost\n[gc]\nauto = 0\n");
   try {
     await fixture.deputy.run({ agent: "explorer", task: "shell true" });
     await part(fixture);

@@ -131,6 +131,22 @@ test("an undo of a batch takes back each run whole, and leaves one whose file ha
   expect(files.map(world.read)).toEqual(["new\n", "mine\n", "new\n"]);
 });
 
+test("an undo of a batch keeps the old version of a log that has grown with the run that changed it", async () => {
+  const files = ["a.log", "b.txt"];
+  const world = await createWorld(
+    ({ said, turn }) =>
+      turn === 0 ? { calls: [["write", { path: said[0].split("\n")[0], content: "new\n" }]] } : "ok",
+    { project: Object.fromEntries(files.map((file) => [file, "old\n"])) },
+  );
+  const { runs } = await world.deputy.map(files, { name: "all", task: "{}" });
+  await world.deputy.wait(runs);
+  writeFiles(world.project, { "a.log": "new\nmore\n" });
+
+  await world.deputy.undo("all");
+  expect(files.map(world.read)).toEqual(["new\nmore\n", "old\n"]);
+  expect(contentsOf(join(world.agentDir, "deputy/runs", runs[0], "before"))).toEqual({ "a.log": "old\n" });
+});
+
 test("items are text: they need no file, stay one word in a check, and can name a scope", async () => {
   const odd = `-it's "$(touch pwned)"`;
   const world = await createWorld(({ turn, said }) => {
