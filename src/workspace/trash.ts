@@ -42,7 +42,7 @@ export class Trash {
     const removeFolders = async (): Promise<void> => {
       for (const folder of folders) await rmdir(Buffer.concat([moved, folder.subarray(top.length)]));
     };
-    if (isSmall) removeFolders().catch(() => this.#emptySoon());
+    if (isSmall) removeFolders().catch((error) => isMissing(error) || this.#emptySoon());
     else this.#emptySoon();
   }
 
