@@ -40,7 +40,7 @@ export type Listing = Map<RawPath, Stamp>;
 
 export function stampFrom(stats: Stats): Stamp {
   if (stats.isDirectory()) return `d${stats.ino}:${stats.birthtimeMs}:${stats.mode}`;
-  // Unlike a template, `join` makes one flat string, which is a third of the size.
+  // Unlike a template, `join` makes one flat string, which is smaller and quicker to compare.
   return [`${stats.isFile() || stats.isSymbolicLink() ? "f" : "x"}${stats.ino}`, stats.size, stats.ctimeMs].join(":");
 }
 

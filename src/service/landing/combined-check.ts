@@ -145,7 +145,10 @@ export class CombinedCheck {
     this.#parts.runs.emitIfPossible(record, { type: "broke-check", check });
   }
 
-  /** The check that a run broke in an earlier landing. A run's own counts while that run is applied, and a `--verify` only to be resolved. */
+  /**
+   * The check that a run broke in an earlier landing. Another run's check counts only while that run is applied, and one
+   * that came from `--verify` only with `--resolve`.
+   */
   #earlierCheckOf({ brokeCheck }: RunRecord): Command[] {
     if (!brokeCheck) return [];
     const { owner, ...check } = brokeCheck;
